@@ -1,0 +1,86 @@
+"""Errors and warnings that point at the user's line."""
+
+from __future__ import annotations
+
+import inspect
+import linecache
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Location:
+    """A place in the user's source. Lines and columns count from 1; column 0 means unknown."""
+
+    file: str
+    line: int
+    column: int = 0
+
+    @staticmethod
+    def of(where: Any) -> Location | None:
+        """The location of a TVM span, of anything that has a `span`, or of a Location."""
+        span = getattr(where, "span", where)
+        if span is None or isinstance(span, Location):
+            return span
+        return Location(str(span.source_name.name), int(span.line), int(span.column))
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}"
+
+    def excerpt(self) -> list[str]:
+        """The source line with a caret under it, or nothing if the source is gone."""
+        source = linecache.getline(self.file, self.line).rstrip()
+        if not source:
+            return []
+        code = source.lstrip()
+        indent = len(source) - len(code)
+        return [f"    {code}", "    " + " " * max(self.column - 1 - indent, 0) + "^"]
+
+
+def caller() -> Location | None:
+    """The innermost line on the stack that belongs to neither this project nor TVM."""
+    frame = inspect.currentframe()
+    while frame is not None:
+        package = frame.f_globals.get("__name__", "").partition(".")[0]
+        if package not in ("tilelang_ascend", "ascend_sim", "tvm", "tvm_ffi", "contextlib", "functools"):
+            return Location(frame.f_code.co_filename, frame.f_lineno)
+        frame = frame.f_back
+    return None
+
+
+class CompileError(Exception):
+    """A kernel that cannot be compiled. `str()` gives file:line, the source line and a way out."""
+
+    def __init__(self, message: str, where: Any = None, hint: str = "") -> None:
+        self.message = message
+        self.location = Location.of(where)
+        self.hint = hint
+        super().__init__(message, self.location, hint)
+
+    def __str__(self) -> str:
+        headline, _, details = self.message.partition("\n")
+        lines = [f"{self.location}: {headline}", *self.location.excerpt()] if self.location else [headline]
+        if details:
+            lines.append(details)
+        if self.hint:
+            lines.append(f"hint: {self.hint}")
+        return "\n".join(lines)
+
+
+class CapacityError(CompileError):
+    """The kernel's buffers do not fit an on-chip memory."""
+
+
+class KernelWarning(UserWarning):
+    """The kernel works here, but may be slower or less portable than its author expects."""
+
+
+def warn(message: str, where: Any = None) -> None:
+    """Issue a KernelWarning at the user's line. `where` is as for CompileError."""
+    location = Location.of(where) or Location("<kernel>", 0)
+    warnings.warn_explicit(message, KernelWarning, location.file, location.line, registry=_ALREADY_WARNED)
+
+
+# Python's own record of what it has shown, so that each message appears once for a line.
+_ALREADY_WARNED: dict[Any, Any] = {}

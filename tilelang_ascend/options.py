@@ -1,0 +1,81 @@
+"""What a compilation depends on, besides the kernel."""
+
+from __future__ import annotations
+
+import enum
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, Literal
+
+from ascend_sim.chips import Chip, get_chip
+
+from tilelang_ascend.errors import CompileError, caller, warn
+
+
+class PassConfigKey(enum.StrEnum):
+    """The keys of `pass_configs`. Each may also be given as its string."""
+
+    NPUIR_ENABLE_AUTO_MULTI_BUFFER = "npuir.enable_auto_multi_buffer"
+    NPUIR_DISABLE_HIVM_AUTO_INJECT_SYNC = "npuir.disable_hivm_auto_inject_sync"
+    ASCEND_ENABLE_OPTIMIZER = "ascend.enable_optimizer"
+    # Existing kernels pass these. Nothing here depends on them.
+    TL_ENABLE_PLAN_AND_UPDATE_BUFFER_ALLOCATION = "tl.enable_plan_and_update_buffer_allocation"
+    TL_DISABLE_WARP_SPECIALIZED = "tl.disable_warp_specialized"
+    TL_DISABLE_TMA_LOWER = "tl.disable_tma_lower"
+
+
+@dataclass(frozen=True)
+class Options:
+    chip: Chip
+    planned: bool = True
+    """False stops before our own multi-buffering, addresses and flags, and leaves them to the vendor."""
+    auto_multi_buffer: bool = True
+    """Multi-buffer loops that are not `T.Pipelined` too."""
+    auto_sync: bool = True
+    """False leaves every flag inside a core to the author."""
+    optimize: bool = True
+    """False skips the passes that only buy time. They never change a result bit."""
+    mode: Literal["expert", "developer"] | None = None
+    """TILELANG_ASCEND_MODE, if it is set."""
+
+
+def make_options(
+    chip: Any = None, pass_configs: Mapping[Any, Any] | None = None, *, planned: bool = True
+) -> Options:
+    """Options from the user's arguments and environment."""
+    try:
+        resolved = get_chip(chip)
+    except ValueError as error:
+        raise CompileError(str(error), caller()) from None
+    configs = _checked(pass_configs or {})
+    return Options(
+        chip=resolved,
+        planned=planned,
+        auto_multi_buffer=configs.get(PassConfigKey.NPUIR_ENABLE_AUTO_MULTI_BUFFER, True),
+        auto_sync=not configs.get(PassConfigKey.NPUIR_DISABLE_HIVM_AUTO_INJECT_SYNC, False),
+        optimize=configs.get(PassConfigKey.ASCEND_ENABLE_OPTIMIZER, True),
+        mode=_mode_from_environment(),
+    )
+
+
+def _checked(pass_configs: Mapping[Any, Any]) -> dict[PassConfigKey, bool]:
+    configs = {}
+    for name, value in pass_configs.items():
+        try:
+            key = PassConfigKey(name)
+        except ValueError:
+            known = ", ".join(key.value for key in PassConfigKey if not key.startswith("tl."))
+            warn(f"pass_configs key {name!r} is unknown and has no effect; the keys are {known}", caller())
+            continue
+        if value not in (True, False):
+            raise CompileError(f"pass_configs[{key.value!r}] must be True or False, not {value!r}", caller())
+        configs[key] = bool(value)
+    return configs
+
+
+def _mode_from_environment() -> Literal["expert", "developer"] | None:
+    name = os.environ.get("TILELANG_ASCEND_MODE", "").lower()
+    if not name:
+        return None
+    return "expert" if name in ("expert", "exp", "e") else "developer"

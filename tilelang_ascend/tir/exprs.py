@@ -1,0 +1,40 @@
+"""Scalar expressions."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import tvm_ffi
+from tvm import ir, sym, tirx
+
+
+def as_expr(value: Any) -> ir.Expr:
+    """An index or a condition as an expression. Integers are int32 where they fit."""
+    if isinstance(value, ir.Expr):
+        return value
+    if isinstance(value, bool):
+        return tirx.IntImm("bool", value)
+    if hasattr(value, "asobject"):  # TVM defers `a == b` and `a != b`
+        return value.asobject()
+    return tirx.IntImm("int32" if -(2**31) <= value < 2**31 else "int64", int(value))
+
+
+def const_int(value: Any) -> int | None:
+    """The value of an integer literal, else None."""
+    if isinstance(value, int):
+        return value
+    return int(value.value) if isinstance(value, tirx.IntImm) else None
+
+
+def simplify(value: Any) -> ir.Expr:
+    """Simplify an index or a condition. Never pass a float: TVM's rules are not IEEE-safe."""
+    expr = as_expr(value)
+    return expr if isinstance(expr, tirx.IntImm | ir.Var) else sym.Analyzer().simplify(expr)
+
+
+def substitute(node: Any, values: Mapping[ir.Var, ir.Expr]) -> Any:
+    """`node` with variables or buffers replaced, in regions and definitions too, but not in annotations."""
+    if not values:
+        return node
+    return tvm_ffi.structural_map(node, (ir.Var, lambda var: values.get(var, var)))
