@@ -2,11 +2,18 @@
 
 from __future__ import annotations
 
+import contextlib
+import contextvars
+import functools
 import inspect
 import linecache
 import warnings
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 
 @dataclass(frozen=True)
@@ -49,12 +56,12 @@ def caller() -> Location | None:
     return None
 
 
-class CompileError(Exception):
-    """A kernel that cannot be compiled. `str()` gives file:line, the source line and a way out."""
+class UserError(Exception):
+    """A mistake in the user's program. `str()` gives file:line, the source line and a way out."""
 
     def __init__(self, message: str, where: Any = None, hint: str = "") -> None:
         self.message = message
-        self.location = Location.of(where)
+        self.location = Location.of(where) or caller()
         self.hint = hint
         super().__init__(message, self.location, hint)
 
@@ -68,19 +75,59 @@ class CompileError(Exception):
         return "\n".join(lines)
 
 
+class CompileError(UserError):
+    """A kernel that cannot be compiled."""
+
+
 class CapacityError(CompileError):
     """The kernel's buffers do not fit an on-chip memory."""
+
+
+class ArgumentError(UserError, TypeError, ValueError):
+    """A call whose arguments do not match the kernel's parameters."""
+
+
+def entry_point(function: Callable[P, R]) -> Callable[P, R]:
+    """Keep our own frames out of the traceback of a user's mistake or a kernel's fault."""
+    from ascend_sim.errors import KernelFault
+
+    @functools.wraps(function)
+    def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
+        try:
+            return function(*args, **kwargs)
+        except (UserError, KernelFault) as error:
+            raise error.with_traceback(None) from None
+
+    return wrapper
 
 
 class KernelWarning(UserWarning):
     """The kernel works here, but may be slower or less portable than its author expects."""
 
 
+Note = tuple[str, Location]
+
+_held: contextvars.ContextVar[list[Note] | None] = contextvars.ContextVar("held_warnings", default=None)
+# Python's own record of what it has shown, so that each message appears once for a line.
+_shown: dict[Any, Any] = {}
+
+
 def warn(message: str, where: Any = None) -> None:
     """Issue a KernelWarning at the user's line. `where` is as for CompileError."""
-    location = Location.of(where) or Location("<kernel>", 0)
-    warnings.warn_explicit(message, KernelWarning, location.file, location.line, registry=_ALREADY_WARNED)
+    location = Location.of(where) or caller() or Location("<kernel>", 0)
+    held = _held.get()
+    if held is None:
+        warnings.warn_explicit(message, KernelWarning, location.file, location.line, registry=_shown)
+    elif (message, location) not in held:
+        held.append((message, location))
 
 
-# Python's own record of what it has shown, so that each message appears once for a line.
-_ALREADY_WARNED: dict[Any, Any] = {}
+@contextlib.contextmanager
+def held_warnings() -> Iterator[list[Note]]:
+    """Collect what `warn` would issue, so that it can be dropped, or stored with a cached kernel."""
+    notes: list[Note] = []
+    token = _held.set(notes)
+    try:
+        yield notes
+    finally:
+        _held.reset(token)

@@ -10,7 +10,7 @@ from typing import Any, Literal
 
 from ascend_sim.chips import Chip, get_chip
 
-from tilelang_ascend.errors import CompileError, caller, warn
+from tilelang_ascend.errors import CompileError, warn
 
 
 class PassConfigKey(enum.StrEnum):
@@ -44,19 +44,22 @@ def make_options(
     chip: Any = None, pass_configs: Mapping[Any, Any] | None = None, *, planned: bool = True
 ) -> Options:
     """Options from the user's arguments and environment."""
-    try:
-        resolved = get_chip(chip)
-    except ValueError as error:
-        raise CompileError(str(error), caller()) from None
     configs = _checked(pass_configs or {})
     return Options(
-        chip=resolved,
+        chip=resolve_chip(chip),
         planned=planned,
         auto_multi_buffer=configs.get(PassConfigKey.NPUIR_ENABLE_AUTO_MULTI_BUFFER, True),
         auto_sync=not configs.get(PassConfigKey.NPUIR_DISABLE_HIVM_AUTO_INJECT_SYNC, False),
         optimize=configs.get(PassConfigKey.ASCEND_ENABLE_OPTIMIZER, True),
-        mode=_mode_from_environment(),
+        mode=mode_from_environment(),
     )
+
+
+def resolve_chip(chip: Any) -> Chip:
+    try:
+        return get_chip(chip)
+    except ValueError as error:
+        raise CompileError(str(error)) from None
 
 
 def _checked(pass_configs: Mapping[Any, Any]) -> dict[PassConfigKey, bool]:
@@ -66,15 +69,15 @@ def _checked(pass_configs: Mapping[Any, Any]) -> dict[PassConfigKey, bool]:
             key = PassConfigKey(name)
         except ValueError:
             known = ", ".join(key.value for key in PassConfigKey if not key.startswith("tl."))
-            warn(f"pass_configs key {name!r} is unknown and has no effect; the keys are {known}", caller())
+            warn(f"pass_configs key {name!r} is unknown and has no effect; the keys are {known}")
             continue
         if value not in (True, False):
-            raise CompileError(f"pass_configs[{key.value!r}] must be True or False, not {value!r}", caller())
+            raise CompileError(f"pass_configs[{key.value!r}] must be True or False, not {value!r}")
         configs[key] = bool(value)
     return configs
 
 
-def _mode_from_environment() -> Literal["expert", "developer"] | None:
+def mode_from_environment() -> Literal["expert", "developer"] | None:
     name = os.environ.get("TILELANG_ASCEND_MODE", "").lower()
     if not name:
         return None

@@ -1,0 +1,15 @@
+import os
+
+import pytest
+
+# The suite runs on several workers, and BLAS threads on top of them only contend.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+os.environ.setdefault("OMP_NUM_THREADS", "1")
+
+
+@pytest.fixture(autouse=True)
+def _clean_environment(monkeypatch, tmp_path_factory):
+    """No test sees the user's cache or settings, or a kernel that another test compiled."""
+    monkeypatch.setenv("TILELANG_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "cache"))
+    monkeypatch.setenv("TILELANG_DISABLE_CACHE", "1")
+    monkeypatch.delenv("TILELANG_ASCEND_MODE", raising=False)

@@ -1,0 +1,44 @@
+"""Checks that the compiler's tests share."""
+
+import numpy as np
+
+import ascend_sim
+import tilelang_ascend as tla
+from ascend_sim import vendor
+from tilelang_ascend.build import as_prim_func, build
+from tilelang_ascend.options import make_options
+from tilelang_ascend.runtime.arguments import bind
+
+
+def lowered_by_vendor(text, planned, chip="Ascend910B1"):
+    """The vendor's lowering of `text`, which must exist and call only functions that its library has."""
+    lowered = vendor.lower_hivm(text, planned=planned, chip=chip)
+    assert vendor.missing_library_calls(lowered) == []
+    return lowered.hivm
+
+
+def assert_vendor_accepts(func, chip="Ascend910B1", pass_configs=None):
+    for planned in (True, False):
+        lowered_by_vendor(
+            tla.lower(func, planned=planned, chip=chip, pass_configs=pass_configs), planned, chip
+        )
+
+
+def run_lowered_by_vendor(func, *inputs, planned, out_idx=(-1,), chip="Ascend910B1", pass_configs=None):
+    """Simulate what the vendor makes of our text. Returns the list of outputs."""
+    program = build(as_prim_func(func), make_options(chip, pass_configs, planned=planned))
+    positions = [index % len(program.parameters) for index in out_idx]
+    call = bind(program, positions, inputs)
+    text = lowered_by_vendor(program.hivm, planned, chip)
+    ascend_sim.run(text, *call.arguments, chip=chip, block_dim=call.blocks)
+    return [call.outputs[position] for position in positions]
+
+
+def check_kernel(func, inputs, expected, rtol=0.0, atol=0.0, chip="Ascend910B1"):
+    """The last parameter matches `expected`, and the vendor's lowering of both forms gives the same bits."""
+    ours = tla.compile(func, out_idx=[-1], chip=chip)(*inputs)
+    np.testing.assert_allclose(ours.astype(np.float64), expected, rtol=rtol, atol=atol)
+    for planned in (True, False):
+        (theirs,) = run_lowered_by_vendor(func, *inputs, planned=planned, chip=chip)
+        np.testing.assert_array_equal(theirs.astype(np.float64), ours.astype(np.float64))
+    return ours

@@ -1,0 +1,55 @@
+"""Write, verify and tune Ascend NPU kernels with no NPU.
+
+Names load on first use: every `import tvm` imports this package to register the target, and a saved
+kernel runs without TVM.
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tilelang_ascend.api import compile, jit, lower
+    from tilelang_ascend.errors import ArgumentError, CompileError, KernelWarning
+    from tilelang_ascend.options import PassConfigKey
+    from tilelang_ascend.runtime.kernel import Kernel, load
+
+__all__ = [
+    "ArgumentError",
+    "CompileError",
+    "Kernel",
+    "KernelWarning",
+    "PassConfigKey",
+    "compile",
+    "jit",
+    "load",
+    "lower",
+]
+
+_HOMES = {
+    "ArgumentError": "errors",
+    "CompileError": "errors",
+    "Kernel": "runtime.kernel",
+    "KernelWarning": "errors",
+    "PassConfigKey": "options",
+    "compile": "api",
+    "jit": "api",
+    "load": "runtime.kernel",
+    "lower": "api",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__
+
+
+def _register_target() -> None:
+    """TVM calls this, through an entry point, when it is imported."""
+    importlib.import_module(f"{__name__}.target")

@@ -1,0 +1,131 @@
+"""From a PrimFunc to a Program: run the passes, print the text and read off the signature."""
+
+from __future__ import annotations
+
+from dataclasses import astuple
+from typing import Any
+
+import tvm
+import tvm_ffi
+from tvm import ir, tirx
+
+from tilelang_ascend import tir
+from tilelang_ascend.codegen_hivm import emit
+from tilelang_ascend.errors import CompileError, Location, held_warnings, warn
+from tilelang_ascend.options import Options
+from tilelang_ascend.pipeline import run_passes
+from tilelang_ascend.runtime import cache
+from tilelang_ascend.runtime.program import Parameter, Program
+from tilelang_ascend.runtime.sizes import Size
+
+if not tvm_ffi.__version__.startswith("0.1.14"):
+    raise ImportError(
+        f"apache-tvm-ffi {tvm_ffi.__version__} crashes this TVM when it serialises a function. "
+        'Run: pip install "apache-tvm-ffi>=0.1.14.post0,<0.1.15"'
+    )
+
+_SIZE_OPERATORS = {
+    tirx.Add: "+",
+    tirx.Sub: "-",
+    tirx.Mul: "*",
+    tirx.FloorDiv: "//",
+    tirx.FloorMod: "%",
+    tirx.Div: "//",  # sizes are never negative, so truncating is flooring
+    tirx.Mod: "%",
+    tirx.Min: "min",
+    tirx.Max: "max",
+}
+
+
+def as_prim_func(source: Any) -> tirx.PrimFunc:
+    """The one function of a PrimFunc, an IRModule or a Schedule."""
+    if isinstance(source, tvm.s_tir.Schedule):
+        source = source.mod
+    if isinstance(source, tirx.PrimFunc):
+        return source
+    if not isinstance(source, tvm.IRModule):
+        hint = "decorate it with @T.prim_func; if it is a factory, call it first" if callable(source) else ""
+        raise CompileError(
+            f"expected a PrimFunc, an IRModule or a Schedule, not {type(source).__name__}", hint=hint
+        )
+    functions = list(source.functions.values())
+    if len(functions) != 1 or not isinstance(functions[0], tirx.PrimFunc):
+        raise CompileError(
+            f"expected a module with one PrimFunc, but it has {len(functions)} functions",
+            hint='pass mod["name"], or build the whole module with tvm.compile(mod, target="ascend")',
+        )
+    return functions[0]
+
+
+def cache_key(func: tirx.PrimFunc, options: Options) -> str:
+    return cache.key(ir.save_json(func), repr(options))
+
+
+def build(func: tirx.PrimFunc, options: Options) -> Program:
+    """Compile `func`, or take it from the disk cache. Its warnings are issued either way."""
+    key = cache_key(func, options)
+    entry = cache.get(key)
+    if entry is None:
+        with held_warnings() as notes:
+            program = _compile(func, options)
+        cache.put(key, {"program": program.to_json(), "notes": [(text, astuple(at)) for text, at in notes]})
+    else:
+        program = Program.from_json(entry["program"])
+        notes = [(text, Location(*at)) for text, at in entry["notes"]]
+    for note in notes:
+        warn(*note)
+    return program
+
+
+def _compile(func: tirx.PrimFunc, options: Options) -> Program:
+    if "global_symbol" not in func.attrs:
+        func = func.with_attr("global_symbol", "main")
+    lowered = run_passes(func, options)
+    symbols = tir.size_symbols(lowered)
+    names = _distinct_names([*lowered.params, *symbols])
+    written = {region.buffer for op in tir.tile_ops(lowered.body) for region in op.outs}
+    written |= {stmt.buffer for stmt in tir.walk(lowered.body) if isinstance(stmt, tirx.BufferStore)}
+    parameters = tuple(
+        Parameter(
+            names[param],
+            tir.dtype_of(param),
+            tuple(_size(e, names, param) for e in param.ty.shape) if tirx.is_buffer_var(param) else None,
+            param in written,
+        )
+        for param in lowered.params
+    )
+    launch = tir.Launch.of(lowered)
+    return Program(
+        name=str(lowered.attrs["global_symbol"]),
+        hivm=emit(lowered, options),
+        parameters=parameters,
+        symbols=tuple(names[symbol] for symbol in symbols),
+        blocks=_size(launch.blocks, names, launch),
+    )
+
+
+def _distinct_names(variables: list[ir.Var]) -> dict[ir.Var, str]:
+    """TVM tells variables apart by identity, so two may share a name. A Program has only the names."""
+    names: dict[ir.Var, str] = {}
+    for var in variables:
+        name = str(var.name)
+        while name in names.values():
+            name += "_"
+        names[var] = name
+    return names
+
+
+def _size(expr: ir.Expr, names: dict[ir.Var, str], where: Any) -> Size:
+    if isinstance(expr, tirx.IntImm):
+        return int(expr.value)
+    if isinstance(expr, tirx.Cast):
+        return _size(expr.value, names, where)
+    if isinstance(expr, ir.Var) and expr in names and "int" in tir.dtype_of(expr):
+        return names[expr]
+    if type(expr) in _SIZE_OPERATORS:
+        return (_SIZE_OPERATORS[type(expr)], _size(expr.a, names, where), _size(expr.b, names, where))
+    raise CompileError(
+        f"`{expr}` is not known before the launch, so it cannot give a shape or a grid",
+        where,
+        hint="use integer parameters and the sizes of tensors, with + - * // % T.min T.max T.ceildiv",
+    )

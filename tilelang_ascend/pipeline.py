@@ -1,0 +1,53 @@
+"""The order of the passes. Each takes a PrimFunc and the options, and returns a PrimFunc."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from tvm import tirx
+
+from tilelang_ascend.options import Options
+from tilelang_ascend.passes.clip_copies import clip_copies
+from tilelang_ascend.passes.expand_ops import expand_ops
+from tilelang_ascend.passes.insert_sync import insert_sync
+from tilelang_ascend.passes.lay_out_buffers import lay_out_buffers
+from tilelang_ascend.passes.legalize_dtypes import legalize_dtypes
+from tilelang_ascend.passes.legalize_operands import legalize_operands
+from tilelang_ascend.passes.multi_buffer import multi_buffer
+from tilelang_ascend.passes.order_blocks import order_blocks
+from tilelang_ascend.passes.place_buffers import place_buffers
+from tilelang_ascend.passes.plan_memory import plan_memory
+from tilelang_ascend.passes.remove_copies import remove_copies
+from tilelang_ascend.passes.split_cores import split_cores
+from tilelang_ascend.passes.vectorize import vectorize
+from tilelang_ascend.schedule.to_tile_level import to_tile_level
+
+Pass = Callable[[tirx.PrimFunc, Options], tirx.PrimFunc]
+
+# These make the kernel legal as it is written. Their result prints as unplanned HIVM.
+LEGALIZE: tuple[Pass, ...] = (
+    to_tile_level,
+    vectorize,
+    order_blocks,
+    place_buffers,
+    split_cores,
+    clip_copies,
+    expand_ops,
+    legalize_dtypes,
+    legalize_operands,
+    lay_out_buffers,
+)
+
+# These do what the vendor's compiler would do for unplanned text.
+PLAN: tuple[Pass, ...] = (
+    remove_copies,
+    multi_buffer,
+    plan_memory,
+    insert_sync,
+)
+
+
+def run_passes(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
+    for run in LEGALIZE + PLAN if options.planned else LEGALIZE:
+        func = run(func, options)
+    return func

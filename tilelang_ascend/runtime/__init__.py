@@ -1,0 +1,1 @@
+"""Calling, storing and caching compiled kernels. Nothing here imports TVM."""

@@ -1,0 +1,72 @@
+"""NumPy views of the array types that users pass: NumPy, torch and TVM."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import sys
+from typing import Any
+
+import numpy as np
+
+
+def numpy_dtype(name: str) -> np.dtype:
+    if name.startswith(("bfloat", "float8", "float4")):
+        import ml_dtypes
+
+        return np.dtype(getattr(ml_dtypes, name))
+    return np.dtype(name)
+
+
+def _is(value: Any, module: str, kind: str) -> bool:
+    # A package that was never imported cannot have made the value, so none is imported to find out.
+    return module in sys.modules and isinstance(value, getattr(sys.modules[module], kind))
+
+
+def is_torch(value: Any) -> bool:
+    return _is(value, "torch", "Tensor")
+
+
+def as_numpy(value: Any) -> np.ndarray | None:
+    """An array over the same memory as `value`, or None if it is no array."""
+    if isinstance(value, np.ndarray):
+        return np.asarray(value)
+    if is_torch(value):
+        return _torch_view(value)
+    if _is(value, "tvm_ffi", "Tensor"):
+        return _tvm_view(value)
+    if hasattr(value, "__array__") and not isinstance(value, np.generic):
+        # Whether this shares memory is unknown, so it must not serve as an output.
+        array = np.asarray(value).view()
+        array.flags.writeable = False
+        return array
+    return None
+
+
+def _torch_view(tensor: Any) -> np.ndarray:
+    torch = sys.modules["torch"]
+    name = str(tensor.dtype).removeprefix("torch.")
+    plain = tensor.detach().resolve_neg()
+    if name.startswith(("bfloat", "float8")):  # NumPy has no such type of its own
+        return plain.view(getattr(torch, f"int{8 * tensor.element_size()}")).numpy().view(numpy_dtype(name))
+    return plain.numpy()
+
+
+def _tvm_view(tensor: Any) -> np.ndarray:
+    # DLPack would do, but it crashes on the borrowed tensors that TVM hands to a callback.
+    dtype, shape = numpy_dtype(str(tensor.dtype)), tuple(map(int, tensor.shape))
+    if not math.prod(shape):
+        return np.empty(shape, dtype)
+    memory = (ctypes.c_uint8 * (math.prod(shape) * dtype.itemsize)).from_address(tensor.data_ptr())
+    return np.frombuffer(memory, dtype).reshape(shape)
+
+
+def new_output(shape: tuple[int, ...], dtype: str, like: Any) -> Any:
+    """An array of the same library as `like`, holding poison: NaN for floats, all ones for integers."""
+    if is_torch(like):
+        output = like.new_empty(shape, dtype=getattr(sys.modules["torch"], dtype))
+        view = _torch_view(output)
+    else:
+        output = view = np.empty(shape, numpy_dtype(dtype))
+    view.reshape(-1).view(np.uint8).fill(1 if dtype == "bool" else 0xFF)
+    return output

@@ -1,0 +1,99 @@
+"""A compiled kernel, which runs on the simulator."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import ascend_sim
+from ascend_sim.chips import Chip
+from tilelang_ascend.errors import ArgumentError, CompileError, entry_point, warn
+from tilelang_ascend.options import resolve_chip
+from tilelang_ascend.runtime import archive
+from tilelang_ascend.runtime.arguments import Call, bind, bind_scalars
+from tilelang_ascend.runtime.program import Program
+
+if TYPE_CHECKING:
+    from ascend_sim import Profile
+
+
+class Kernel:
+    """What `compile`, `jit` and `load` return. Call it with NumPy arrays or torch tensors."""
+
+    def __init__(self, program: Program, chip: Chip, out_idx: int | Sequence[int] | None = None) -> None:
+        self._program = program
+        self._chip = chip
+        self._out_idx = _output_positions(program, out_idx)
+
+    def __repr__(self) -> str:
+        parameters = ", ".join(map(str, self._program.parameters))
+        return f"<Kernel {self._program.name}({parameters}) for {self._chip.name}>"
+
+    @entry_point
+    def __call__(self, *args: Any) -> Any:
+        """Simulate with all checks on. Returns what `out_idx` names: one array, a list, or None."""
+        call = self._bind(args)
+        if call.blocks > 0:
+            result = ascend_sim.run(self._program.hivm, *call.arguments, **self._launch(call))
+            for finding in result.warnings:
+                warn(str(finding))
+            call.write_back()
+        outputs = [call.outputs[i] for i in self._out_idx]
+        return outputs[0] if len(outputs) == 1 else outputs or None
+
+    @entry_point
+    def profile(self, *args: Any) -> Profile:
+        """Simulate a call, and return its predicted timing."""
+        call = self._bind(args)
+        profile = ascend_sim.profile(self._program.hivm, *call.arguments, **self._launch(call))
+        call.write_back()
+        return profile
+
+    @entry_point
+    def estimate(self, /, **sizes: float) -> Profile:
+        """Predicted timing with no data and no arithmetic. Dynamic sizes and scalars go by name."""
+        call = bind_scalars(self._program, sizes)
+        return ascend_sim.estimate(self._program.hivm, *call.arguments, **self._launch(call))
+
+    def get_kernel_source(self) -> str:
+        """The planned HIVM text."""
+        return self._program.hivm
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the kernel to one file, which `load` reads without TVM."""
+        archive.write(path, archive.Archive(self._program, self._chip.name, self._out_idx))
+
+    def _bind(self, args: Sequence[Any]) -> Call:
+        return bind(self._program, self._out_idx, args)
+
+    def _launch(self, call: Call) -> dict[str, Any]:
+        if call.blocks <= 0:
+            raise ArgumentError(
+                f"these sizes give {self._program.name} no blocks, so there is nothing to time"
+            )
+        return {"chip": self._chip, "block_dim": call.blocks}
+
+
+@entry_point
+def load(path: str | os.PathLike[str], chip: Any = None) -> Kernel:
+    """A kernel that `Kernel.save` wrote. `chip` is needed only if it was built for a chip file of your own."""
+    saved = archive.read(path)
+    return Kernel(saved.program, resolve_chip(chip or saved.chip), saved.out_idx)
+
+
+def _output_positions(program: Program, out_idx: int | Sequence[int] | None) -> tuple[int, ...]:
+    count = len(program.parameters)
+    positions: list[int] = []
+    for index in out_idx if isinstance(out_idx, Sequence) else [] if out_idx is None else [out_idx]:
+        if not isinstance(index, int) or not -count <= index < count:
+            raise CompileError(f"out_idx has {index!r}, but {program.name} has {count} parameters")
+        parameter = program.parameters[index]
+        if parameter.shape is None:
+            raise CompileError(f"out_idx names the scalar {parameter}; only tensors can be outputs")
+        if index % count in positions:
+            raise CompileError(f"out_idx names {parameter.name} twice")
+        if not parameter.written:
+            warn(f"out_idx names {parameter.name}, which {program.name} never writes")
+        positions.append(index % count)
+    return tuple(positions)

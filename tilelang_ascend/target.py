@@ -1,0 +1,125 @@
+"""The TVM target "ascend". Importing this module registers it.
+
+Stock TVM cannot gain a target kind from Python, so "ascend" is a tag over `ext_dev`. TVM also picks
+its default pipeline without looking at the target, so that pipeline is wrapped: modules for other
+targets go through the stock passes untouched.
+"""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import tvm
+from tvm.tirx import compilation_pipeline
+
+if TYPE_CHECKING:
+    from tilelang_ascend.runtime.kernel import Kernel
+
+_KEY = "ascend"
+_PROGRAM = "ascend.program"
+
+
+class AscendModule:
+    """What `tvm.compile(...).mod` is for this target. Calling one of its functions simulates it."""
+
+    def __init__(self, kernels: dict[str, Kernel]) -> None:
+        self._kernels = kernels
+
+    def inspect_source(self, fmt: str = "") -> str:
+        """The HIVM text. Several functions give several modules, between MLIR's split markers."""
+        return "\n// -----\n".join(kernel.get_kernel_source() for kernel in self._kernels.values())
+
+    def get_function(self, name: str, query_imports: bool = False) -> Kernel:
+        if name == "main" and len(self._kernels) == 1:
+            return next(iter(self._kernels.values()))
+        if name not in self._kernels:
+            raise AttributeError(f"the module has no function {name!r}; it has {', '.join(self._kernels)}")
+        return self._kernels[name]
+
+    __getitem__ = get_function
+
+    @property
+    def main(self) -> Kernel:
+        return self.get_function("main")
+
+    def __call__(self, *args: Any) -> Any:
+        return self.main(*args)
+
+    def import_module(self, other: AscendModule) -> None:
+        self._kernels |= other._kernels
+
+    def _collect_from_import_tree(self, keep: Callable[..., bool]) -> list[Any]:
+        """TVM asks this for modules that still need a C compiler."""
+        return []
+
+
+def _is_ours(func: Any) -> bool:
+    target = func.attrs.get("target")
+    return target is not None and _KEY in target.keys
+
+
+def _chip_name(target: tvm.target.Target) -> str | None:
+    return str(target.attrs["model"]) if "model" in target.attrs else None
+
+
+def _lower(mod: tvm.IRModule) -> tvm.IRModule:
+    """Compile here and not in the code generator, where a CompileError would cross the FFI and be lost."""
+    from tilelang_ascend.build import build
+    from tilelang_ascend.errors import CompileError, entry_point
+    from tilelang_ascend.options import make_options
+
+    lowered = {}
+    for name, func in mod.functions.items():
+        if not _is_ours(func):
+            raise CompileError(
+                f'{name.name_hint} is for another target; build it apart from "ascend" functions'
+            )
+        options = entry_point(make_options)(_chip_name(func.attrs["target"]))
+        source = func.without_attr("target")
+        if "global_symbol" not in source.attrs:
+            source = source.with_attr("global_symbol", name.name_hint)
+        program = entry_point(build)(source, options)
+        lowered[name] = func.with_attr(_PROGRAM, json.dumps(program.to_json()))
+    return tvm.IRModule(lowered, attrs=mod.attrs)
+
+
+def _generate(mod: tvm.IRModule, target: tvm.target.Target) -> AscendModule:
+    from tilelang_ascend.options import resolve_chip
+    from tilelang_ascend.runtime.kernel import Kernel
+    from tilelang_ascend.runtime.program import Program
+
+    if _KEY not in target.keys:
+        raise RuntimeError('ext_dev has no code generator of its own; did you mean target="ascend"?')
+    programs = [Program.from_json(json.loads(str(func.attrs[_PROGRAM]))) for func in mod.functions.values()]
+    return AscendModule({p.name: Kernel(p, resolve_chip(_chip_name(target))) for p in programs})
+
+
+def _wrap(stock: Callable[..., Any]) -> Callable[..., Any]:
+    def make_pipeline(**kwargs: Any) -> tuple[Any, Any, Any]:
+        stock_passes, finalize_host, finalize_device = stock(**kwargs)
+        ours = False
+
+        def passes(mod: tvm.IRModule) -> tvm.IRModule:
+            nonlocal ours
+            ours = any(_is_ours(func) for func in mod.functions.values())
+            return _lower(mod) if ours else stock_passes(mod)
+
+        def unless_ours(finalize: Callable[[], Any]) -> Callable[[], Any]:
+            return lambda: (lambda mod: mod) if ours else finalize()
+
+        return passes, unless_ours(finalize_host), unless_ours(finalize_device)
+
+    return make_pipeline
+
+
+def _register() -> None:
+    device = {"kind": "ext_dev", "keys": [_KEY]}
+    # With the device as its own host, TVM asks LLVM for nothing and returns our module as it is.
+    tvm.target.register_tag(_KEY, {**device, "host": device}, override=True)
+    tvm.register_global_func("target.build.ext_dev", _generate, override=True)
+    compilation_pipeline.register_tir_pipeline("s_tir", _wrap(compilation_pipeline.PIPELINE_MAP["s_tir"]))
+
+
+_register()
