@@ -1,0 +1,129 @@
+"""The consumer of a launch's events that runs every check."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+
+from ascend_sim import events
+from ascend_sim.checks import races, scan, shadow
+from ascend_sim.checks.cross_core import CrossCore
+from ascend_sim.checks.flags import Flags, is_valid
+from ascend_sim.checks.footprints import Table
+from ascend_sim.checks.state import (
+    C_COUNT,
+    CONFLICT_COUNT,
+    FIRST_FLAG_CLOCK,
+    NONE,
+    PIPES,
+    SPACES,
+    grown,
+    initial_state,
+)
+from ascend_sim.events import Launch, Stall
+from ascend_sim.findings import Finding, FindingLog
+
+
+class Checker:
+    """Adds the races, deadlocks and misused flags of one launch to `log`."""
+
+    def __init__(self, log: FindingLog) -> None:
+        self._log = log
+
+    def begin(self, launch: Launch) -> None:
+        self._launch = launch
+        self._state = initial_state(launch)
+        self._flags = Flags(launch, self._log)
+        self._cross_core = CrossCore(launch, self._log)
+        self._flag_numbers: dict[tuple[int, int, int], int] = {}
+        self._forms_seen = 0
+        self._has_cross_core_flags = False
+        self._described: dict[int, Finding] = {}
+
+    def feed(self, rows: Table) -> None:
+        launch = self._launch
+        self._make_room()
+        index = 0
+        while True:
+            state = self._state
+            reason, index, slot = scan.scan(
+                state, launch.form_table, launch.access_table, rows, index, self._has_cross_core_flags
+            )
+            if reason == scan.DONE:
+                break
+            if reason == scan.OUT_OF_RECORDS:
+                self._double_records()
+            else:
+                self._handle(rows[index].tolist(), slot)
+                index += 1
+        self._publish_races()
+        if self._log.faults:
+            self._flags.give_up(self._state)
+
+    def stalled(self, stalls: Sequence[Stall], unstarted_blocks: int) -> None:
+        self._flags.give_up(self._state)
+        self._cross_core.report_stalls(stalls, unstarted_blocks)
+
+    def finish(self) -> None:
+        self._cross_core.finish()
+
+    def _handle(self, row: list[int], slot: int) -> None:
+        state, core, form = self._state, row[events.CORE], row[events.FORM]
+        match self._launch.forms[form].kind:
+            case events.BLOCK_SET:
+                self._cross_core.set_flag(state, core, slot, form)
+            case events.BLOCK_WAIT:
+                self._cross_core.wait_flag(state, core, slot, form)
+            case events.LOCK:
+                self._cross_core.lock(state, core, slot, form, row[events.ADDRESS])
+            case events.UNLOCK:
+                self._cross_core.unlock(state, core, slot, form, row[events.ADDRESS])
+            case events.SET_FLAG | events.WAIT_FLAG:
+                self._flags.handle(state, core, slot, form)
+            case events.END:
+                self._flags.end_core(state, core, slot)
+                self._cross_core.end_core(core)
+
+    def _make_room(self) -> None:
+        """Extend the state for the forms and buffers that the launch has gained."""
+        launch, state = self._launch, self._state
+        cores, _, threads = state.clocks.shape
+        flag_of_form = state.flag_of_form
+        if len(flag_of_form) < len(launch.forms):
+            flag_of_form = grown(flag_of_form, (2 * len(launch.forms),), NONE)
+        for index in range(self._forms_seen, len(launch.forms)):
+            form = launch.forms[index]
+            if form.kind in (events.SET_FLAG, events.WAIT_FLAG) and is_valid(form):
+                key = (form.pipe, form.to_pipe, form.flag)
+                flag_of_form[index] = self._flag_numbers.setdefault(key, len(self._flag_numbers))
+            self._has_cross_core_flags |= form.kind == events.BLOCK_SET
+            if form.kind == events.LOCK or (
+                form.kind == events.BLOCK_SET and form.mode == events.INTER_BLOCK
+            ):
+                threads = PIPES * len(launch.units) * (1 + launch.block_dim)
+        self._forms_seen = len(launch.forms)
+        flags = len(self._flag_numbers)
+        self._state = state._replace(
+            flag_of_form=flag_of_form,
+            clocks=grown(state.clocks, (cores, FIRST_FLAG_CLOCK + flags, threads)),
+            flags=grown(state.flags, (cores, flags, state.flags.shape[2]), NONE),
+            levels=grown(state.levels, (2 * (cores * SPACES + len(launch.buffers)), state.levels.shape[1])),
+        )
+
+    def _double_records(self) -> None:
+        state = self._state
+        records = grown(state.records, (2 * len(state.records), state.records.shape[1]))
+        chains = np.zeros(len(records), np.int64)
+        shadow.rehash(records, state.chains, chains)
+        self._state = state._replace(records=records, chains=chains)
+
+    def _publish_races(self) -> None:
+        conflicts = self._state.conflicts[: self._state.scalars[CONFLICT_COUNT]]
+        for row, conflict in enumerate(conflicts.tolist()):
+            if conflict[C_COUNT]:
+                if row not in self._described:
+                    self._described[row] = races.describe(self._launch, conflict)
+                self._log.add(dataclasses.replace(self._described[row], count=conflict[C_COUNT]))
+        conflicts[:, C_COUNT] = 0

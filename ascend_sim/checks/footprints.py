@@ -1,0 +1,96 @@
+"""Whether two strided tiles share a byte, decided exactly and without listing their bytes."""
+
+from __future__ import annotations
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+from ascend_sim.events import A_DIMS, A_RANK, A_RUN, MAX_DIMS, Operand
+
+Table = NDArray[np.int64]
+
+# Columns of the scratch table of `overlap`, which has a row for each distinct stride.
+_STRIDE, _LOW, _HIGH, _REST_LOW, _REST_HIGH, _NEXT, _LAST, _SUM = range(8)
+
+
+def overlap_scratch() -> Table:
+    return np.zeros((2 * MAX_DIMS + 1, 8), np.int64)
+
+
+@njit(cache=True)
+def same_shape(accesses: Table, a: int, b: int) -> bool:
+    """Whether rows `a` and `b` of the access table touch the same bytes from the same start."""
+    if a == b:
+        return True
+    for column in range(A_RUN, A_DIMS + 2 * accesses[a, A_RANK]):
+        if accesses[a, column] != accesses[b, column]:
+            return False
+    return True
+
+
+@njit(cache=True)
+def overlap(accesses: Table, a: int, b: int, distance: int, terms: Table) -> bool:
+    """Whether access `a` shares a byte with access `b`, which starts `distance` bytes after it.
+
+    They do if the offset of some run of `a`, less that of some run of `b`, is within a run's length of
+    `distance`. That is a sum of strides with bounded factors, searched from the largest stride down.
+    Equal strides share one factor, so two tiles of one matrix take a step or two.
+    """
+    count = i = j = 0
+    while i < accesses[a, A_RANK] or j < accesses[b, A_RANK]:
+        stride_a = accesses[a, A_DIMS + 2 * i + 1] if i < accesses[a, A_RANK] else 0
+        stride_b = accesses[b, A_DIMS + 2 * j + 1] if j < accesses[b, A_RANK] else 0
+        stride = max(stride_a, stride_b)
+        terms[count, _STRIDE] = stride
+        terms[count, _LOW] = terms[count, _HIGH] = 0
+        if stride_a == stride:
+            terms[count, _HIGH] = accesses[a, A_DIMS + 2 * i] - 1
+            i += 1
+        if stride_b == stride:
+            terms[count, _LOW] = 1 - accesses[b, A_DIMS + 2 * j]
+            j += 1
+        count += 1
+
+    # The window that the sum must hit, widened at each depth by what the smaller strides can add.
+    low = distance - accesses[a, A_RUN] + 1
+    high = distance + accesses[b, A_RUN] - 1
+    for depth in range(count - 1, -1, -1):
+        terms[depth, _REST_LOW], terms[depth, _REST_HIGH] = low, high
+        low -= terms[depth, _HIGH] * terms[depth, _STRIDE]
+        high -= terms[depth, _LOW] * terms[depth, _STRIDE]
+    if not low <= 0 <= high:
+        return False
+
+    depth = total = 0
+    while depth < count:
+        stride = terms[depth, _STRIDE]
+        terms[depth, _SUM] = total
+        terms[depth, _NEXT] = max(terms[depth, _LOW], -((total - terms[depth, _REST_LOW]) // stride))
+        terms[depth, _LAST] = min(terms[depth, _HIGH], (terms[depth, _REST_HIGH] - total) // stride)
+        while terms[depth, _NEXT] > terms[depth, _LAST]:
+            depth -= 1
+            if depth < 0:
+                return False
+        total = terms[depth, _SUM] + terms[depth, _NEXT] * terms[depth, _STRIDE]
+        terms[depth, _NEXT] += 1
+        depth += 1
+    return True
+
+
+def common_bytes(a: Operand, start_a: int, b: Operand, start_b: int) -> tuple[int, int]:
+    """The first byte that two overlapping operands share, and the one after the last."""
+    runs_a, runs_b = _run_starts(a, start_a), _run_starts(b, start_b)
+    first = np.searchsorted(runs_b, runs_a - b.run, side="right")
+    last = np.searchsorted(runs_b, runs_a + a.run, side="left") - 1
+    met = first <= last
+    low = np.maximum(runs_a[met], runs_b[first[met]]).min()
+    high = np.minimum(runs_a[met] + a.run, runs_b[last[met]] + b.run).max()
+    return int(low), int(high)
+
+
+def _run_starts(operand: Operand, start: int) -> Table:
+    starts = np.array([start], np.int64)
+    for count, stride in operand.dims:
+        starts = np.unique(starts[:, None] + np.arange(count) * stride)
+    return starts

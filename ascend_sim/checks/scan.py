@@ -1,0 +1,211 @@
+"""The compiled loop over events: happens-before inside a core, by vector clocks.
+
+It handles instructions, barriers and well-formed flags, and stops at any rarer event for Python to handle.
+"""
+
+from __future__ import annotations
+
+from ascend_sim import events
+from ascend_sim.checks.footprints import Table
+from ascend_sim.checks.shadow import check_access, compiled, new_record
+from ascend_sim.checks.state import (
+    BLOCK,
+    CORES_LEFT,
+    FIRST_FLAG_CLOCK,
+    FIRST_UNIT,
+    LAST_SET,
+    LIVE_RECORDS,
+    NONE,
+    PENDING_SET,
+    PENDING_WAIT,
+    PIPES,
+    R_ACCESS,
+    R_CORE,
+    R_END,
+    R_FORM,
+    R_PIPE,
+    R_REPEATED,
+    R_SEEN,
+    R_START,
+    R_TIME,
+    SLOT,
+    SPACES,
+    TIME,
+    UNIT_COUNT,
+    UNIT_FLAG_CLOCK,
+    State,
+)
+from ascend_sim.events import (
+    ADDRESS,
+    CORE,
+    F_ACCESSES,
+    F_FIRST_ACCESS,
+    F_KIND,
+    F_MODE,
+    F_PIPE,
+    F_TO_PIPE,
+    FORM,
+    GM_SHIFT,
+    PIPE_ALL,
+    PIPE_S,
+    UNITS,
+)
+
+# Why `scan` stopped. After OUT_OF_RECORDS it resumes at the same row, otherwise at the next.
+DONE, OUT_OF_RECORDS, UNHANDLED = range(3)
+
+
+@compiled
+def scan(
+    state: State, forms: Table, accesses: Table, rows: Table, first: int, stop_at_end: bool
+) -> tuple[int, int, int]:
+    """Process `rows` from `first`. Return why it stopped, at which row, and that row's core slot."""
+    scalars = state.scalars
+    for index in range(first, len(rows)):
+        if scalars[LIVE_RECORDS] + events.MAX_OPERANDS >= len(state.records):
+            return OUT_OF_RECORDS, index, 0
+        scalars[TIME] += 1
+        form, core = rows[index, FORM], rows[index, CORE]
+        kind, pipe = forms[form, F_KIND], forms[form, F_PIPE]
+        slot = _core_slot(state, core)
+        if kind == events.INSTRUCTION or kind == events.CUBE_LOAD or kind == events.CUBE_COMPUTE:
+            _instruction(state, forms, accesses, rows[index], slot)
+        elif kind == events.SET_FLAG or kind == events.WAIT_FLAG:
+            if not _flag(state, forms, form, slot):
+                return UNHANDLED, index, slot
+        elif kind == events.BARRIER:
+            _barrier(state, slot, pipe)
+        elif kind == events.BEGIN:
+            state.clocks[slot].fill(0)
+            state.flags[slot].fill(NONE)
+        elif kind == events.END:
+            state.slots[scalars[SLOT], CORES_LEFT] -= 1
+            if stop_at_end or _flags_pending(state.flags[slot]):
+                return UNHANDLED, index, slot
+        elif kind != events.SCALAR:
+            return UNHANDLED, index, slot
+    return DONE, len(rows), 0
+
+
+@compiled
+def _core_slot(state: State, core: int) -> int:
+    """The index of a core's clocks and flags. A block's first event claims a slot for it."""
+    scalars, slots = state.scalars, state.slots
+    block = core // UNITS
+    if slots[scalars[SLOT], BLOCK] != block:
+        chosen = NONE
+        for slot in range(len(slots)):
+            if slots[slot, BLOCK] == block:
+                chosen = slot
+                break
+            if chosen == NONE and slots[slot, CORES_LEFT] == 0:
+                chosen = slot
+        assert chosen != NONE, "more blocks are running than the chip holds"
+        if slots[chosen, BLOCK] != block:
+            slots[chosen, BLOCK] = block
+            slots[chosen, CORES_LEFT] = scalars[UNIT_COUNT]
+        scalars[SLOT] = chosen
+    return scalars[SLOT] * scalars[UNIT_COUNT] + core % UNITS - scalars[FIRST_UNIT]
+
+
+@compiled
+def _instruction(state: State, forms: Table, accesses: Table, row: Table, slot: int) -> None:
+    form = row[FORM]
+    kind, pipe = forms[form, F_KIND], forms[form, F_PIPE]
+    # A GM-level macro is a library call that uses every pipe and orders them itself.
+    is_macro = pipe == PIPE_ALL
+    if is_macro:
+        pipe = PIPE_S
+        _barrier(state, slot, PIPE_ALL)
+    clock = state.clocks[slot, pipe]
+    if kind == events.CUBE_COMPUTE:
+        release(state, slot, events.PIPE_MTE1, clock)
+    is_fixpipe = int(pipe == events.PIPE_FIX)
+    unit_flag = forms[form, F_MODE] if is_fixpipe or kind == events.CUBE_COMPUTE else events.UNIT_FLAG_OFF
+    if unit_flag >= events.UNIT_FLAG_KEEP:
+        _join(clock, state.clocks[slot, UNIT_FLAG_CLOCK + 1 - is_fixpipe])
+    if unit_flag == events.UNIT_FLAG_UPDATE:
+        release(state, slot, pipe, state.clocks[slot, UNIT_FLAG_CLOCK + is_fixpipe])
+
+    records, scalars = state.records, state.scalars
+    for operand in range(forms[form, F_ACCESSES]):
+        access = forms[form, F_FIRST_ACCESS] + operand
+        if accesses[access, events.A_RUN] == 0:
+            continue
+        start, space = row[ADDRESS + operand], accesses[access, events.A_SPACE]
+        if space == events.GM:
+            memory = len(state.clocks) * SPACES + (start >> GM_SHIFT)
+        else:
+            owner = accesses[access, events.A_OWNER]
+            memory = (slot if owner == events.OWN else slot - row[CORE] % UNITS + owner) * SPACES + space
+        new = new_record(state)
+        records[new, R_START] = start
+        records[new, R_END] = start + accesses[access, events.A_SPAN]
+        records[new, R_ACCESS] = access
+        records[new, R_FORM] = form
+        records[new, R_CORE] = row[CORE]
+        records[new, R_PIPE] = pipe
+        records[new, R_TIME] = scalars[TIME]
+        records[new, R_REPEATED] = 0
+        records[new, R_SEEN] = scalars[TIME] * events.MAX_OPERANDS + operand
+        check_access(state, forms, accesses, memory, new, clock, row[events.NOTES] & events.OVERWROTE != 0)
+
+
+@compiled
+def _flag(state: State, forms: Table, form: int, slot: int) -> bool:
+    """Apply a set or a wait. Return False, having done nothing, unless it is the next of a proper pair."""
+    flag = state.flag_of_form[form]
+    if flag == NONE:
+        return False
+    status = state.flags[slot, flag]
+    if forms[form, F_KIND] == events.SET_FLAG:
+        if status[PENDING_SET] != NONE or status[PENDING_WAIT] != NONE:
+            return False
+        status[PENDING_SET] = status[LAST_SET] = form
+        release(state, slot, forms[form, F_PIPE], state.clocks[slot, FIRST_FLAG_CLOCK + flag])
+    else:
+        if status[PENDING_SET] == NONE:
+            return False
+        status[PENDING_SET] = NONE
+        acquire(state, slot, forms[form, F_TO_PIPE], state.clocks[slot, FIRST_FLAG_CLOCK + flag])
+    return True
+
+
+@compiled
+def _flags_pending(flags: Table) -> bool:
+    for flag in range(len(flags)):
+        if flags[flag, PENDING_SET] != NONE or flags[flag, PENDING_WAIT] != NONE:
+            return True
+    return False
+
+
+@compiled
+def _barrier(state: State, slot: int, pipe: int) -> None:
+    clock = state.clocks[slot, PIPE_S if pipe == PIPE_ALL else pipe]
+    release(state, slot, pipe, clock)
+    if pipe == PIPE_ALL:
+        acquire(state, slot, PIPE_ALL, clock)
+
+
+@compiled
+def release(state: State, slot: int, pipe: int, into: Table) -> None:
+    """Add to the clock `into` all that is complete once the work so far of `pipe` is."""
+    own = slot % state.scalars[UNIT_COUNT] * PIPES
+    for source in range(PIPES):
+        if pipe in (source, PIPE_ALL):
+            _join(into, state.clocks[slot, source])
+            into[own + source] = state.scalars[TIME]
+
+
+@compiled
+def acquire(state: State, slot: int, pipe: int, clock: Table) -> None:
+    """Order the later work of `pipe` after `clock`. The scalar pipe issues all work, so it holds up all."""
+    for target in range(PIPES):
+        if pipe in (target, PIPE_S, PIPE_ALL):
+            _join(state.clocks[slot, target], clock)
+
+
+@compiled
+def _join(into: Table, other: Table) -> None:
+    for thread in range(len(other)):
+        into[thread] = max(into[thread], other[thread])

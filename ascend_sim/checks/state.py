@@ -1,0 +1,98 @@
+"""The arrays that the compiled checks work on, and how they grow.
+
+Time is an event's position in the stream, and a thread is one pipe of one core. A clock has an entry per
+thread: that thread's instructions up to this time are known to be complete. The entries for the clock's
+own block come first. Entries for every block follow only in a kernel that synchronises between blocks.
+
+A block holds a slot while it runs, so only the records of GM outlive it.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ascend_sim import events
+from ascend_sim.checks.footprints import Table, overlap_scratch
+from ascend_sim.events import Launch
+
+PIPES = events.PIPE_ALL
+SPACES = len(events.SPACE_NAMES)
+EVENT_IDS = 8
+NONE = -1
+
+# Entries of `State.scalars`.
+TIME, SLOT, FIRST_UNIT, UNIT_COUNT, SYNCED, IN_ORDER_PIPES, FREE_RECORD, USED_RECORDS = range(8)
+LIVE_RECORDS, CONFLICT_COUNT = 8, 9
+
+# Rows of a core's clocks: one for each pipe, then those of the last mmad and the last fixpipe that
+# updated a unit flag, then that of each flag's last set.
+UNIT_FLAG_CLOCK = PIPES
+FIRST_FLAG_CLOCK = UNIT_FLAG_CLOCK + 2
+
+# Columns of `State.slots`.
+BLOCK, CORES_LEFT = range(2)
+
+# Columns of `State.flags`: forms, or NONE.
+PENDING_SET, PENDING_WAIT, LAST_SET = range(3)
+
+# Columns of `State.records`, each of which remembers one access. Row 0 is unused and ends a chain.
+R_NEXT, R_KEY, R_START, R_END, R_ACCESS, R_FORM, R_CORE, R_PIPE, R_TIME, R_REPEATED, R_SEEN = range(11)
+RECORD_COLUMNS = 11
+
+# A record's level is the power of two that holds its span. See shadow.py.
+LEVELS = events.GM_SHIFT + 1
+LEVEL_MASK = LEVELS  # The column of `State.levels` with a bit for each level in use.
+
+# Columns of `State.conflicts`. The form, access, core and start of the earlier access are at C_EARLIER,
+# and those of the later one at C_LATER.
+C_COUNT, C_HARMLESS, C_EARLIER, C_LATER = 0, 1, 2, 6
+_MAX_CONFLICTS = 256
+
+
+class State(NamedTuple):
+    scalars: Table
+    slots: Table
+    clocks: Table  # [core slot, row, thread]
+    flags: Table  # [core slot, flag, column]
+    flag_of_form: Table  # The flag that a set or wait names; NONE if it is not a valid one.
+    records: Table
+    chains: Table  # The first record of each hash chain.
+    levels: Table  # [2 * memory + is_write, level]: how many records there are.
+    conflicts: Table  # One row for each pair of ops that race.
+    scratch: Table
+
+
+def initial_state(launch: Launch) -> State:
+    scalars = np.zeros(10, np.int64)
+    scalars[FIRST_UNIT] = launch.units[0]
+    scalars[UNIT_COUNT] = len(launch.units)
+    scalars[SYNCED] = launch.synced
+    # The cube library puts its own barrier between mmads that need one, and the 950 orders vector work.
+    in_order = [events.PIPE_S, events.PIPE_M] + [events.PIPE_V] * (launch.chip.family == "950")
+    scalars[IN_ORDER_PIPES] = sum(1 << pipe for pipe in in_order)
+    scalars[USED_RECORDS] = 1
+    slots = max(1, min(launch.block_dim, launch.resident_blocks))
+    cores = slots * len(launch.units)
+    return State(
+        scalars=scalars,
+        slots=np.tile(np.array([NONE, 0], np.int64), (slots, 1)),
+        clocks=np.zeros((cores, FIRST_FLAG_CLOCK, PIPES * len(launch.units)), np.int64),
+        flags=np.zeros((cores, 0, 3), np.int64),
+        flag_of_form=np.zeros(0, np.int64),
+        records=np.zeros((1024, RECORD_COLUMNS), np.int64),
+        chains=np.zeros(1024, np.int64),
+        levels=np.zeros((2 * cores * SPACES, LEVELS + 1), np.int64),
+        conflicts=np.zeros((_MAX_CONFLICTS, C_LATER + 4), np.int64),
+        scratch=overlap_scratch(),
+    )
+
+
+def grown(table: Table, shape: tuple[int, ...], fill: int = 0) -> Table:
+    """`table` extended to `shape`, or itself if it has that shape."""
+    if table.shape == shape:
+        return table
+    larger = np.full(shape, fill, np.int64) if fill else np.zeros(shape, np.int64)
+    larger[tuple(slice(size) for size in table.shape)] = table
+    return larger
