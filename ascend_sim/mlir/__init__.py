@@ -11,6 +11,7 @@ from ascend_sim.mlir.attributes import (
     SymbolRef,
 )
 from ascend_sim.mlir.ir import Block, Loc, Op, Position, Region, Value
+from ascend_sim.mlir.parser import parse
 from ascend_sim.mlir.types import (
     DYNAMIC,
     FunctionType,
@@ -50,4 +51,5 @@ __all__ = [
     "Type",
     "Value",
     "VectorType",
+    "parse",
 ]

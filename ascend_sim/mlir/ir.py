@@ -13,7 +13,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from ascend_sim.mlir.types import Type
+from ascend_sim.errors import ParseError, UnsupportedError
+from ascend_sim.mlir.types import DYNAMIC, Type
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +59,11 @@ class Source:
     def line_at(self, offset: int) -> str:
         end = self.text.find("\n", offset)
         return self.text[self.text.rfind("\n", 0, offset) + 1 : end if end >= 0 else None]
+
+    def place(self, offset: int) -> tuple[str, int, int, str]:
+        """The arguments that `ParseError` and `UnsupportedError` take after their message."""
+        position = self.position(offset)
+        return self.filename, position.line, position.column, self.line_at(offset)
 
 
 @dataclass(eq=False, slots=True)
@@ -160,7 +166,15 @@ class Op:
         """
         dynamic = iter(self.group(name))
         constants = self.attrs[static or f"static_{name}"]
-        return [next(dynamic) if item == -(2**63) else item for item in constants]
+        return [next(dynamic) if item == DYNAMIC else item for item in constants]
+
+    def invalid(self, message: str) -> ParseError:
+        """An error to raise, pointing at this op, for text that is ill-typed."""
+        return ParseError(f"{self.name}: {message}", *self.source.place(self.offset))
+
+    def unsupported(self, message: str) -> UnsupportedError:
+        """An error to raise, pointing at this op, for valid text that cannot be handled."""
+        return UnsupportedError(f"{self.name}: {message}", *self.source.place(self.offset))
 
     def walk(self) -> Iterator[Op]:
         """This op and all that it holds, in the order of the text."""
