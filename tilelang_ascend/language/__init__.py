@@ -1,0 +1,218 @@
+"""The kernel language, imported as `T`. docs/language.md is its reference."""
+
+# ruff: noqa: F401
+import difflib as _difflib
+import operator as _operator
+from typing import Any as _Any
+
+from tilelang_ascend.language import builder as _builder
+from tilelang_ascend.language import control as _control
+from tilelang_ascend.language import debug as _debug
+from tilelang_ascend.language import scalar_math as _math
+from tilelang_ascend.language import scalars as _scalars
+from tilelang_ascend.language.buffers import (
+    Tensor,
+    alloc_fragment,
+    alloc_L0A,
+    alloc_L0C,
+    alloc_L1,
+    alloc_local,
+    alloc_shared,
+    alloc_ub,
+    alloc_var,
+)
+from tilelang_ascend.language.control import (
+    GemmWarpPolicy,
+    Kernel,
+    Parallel,
+    Pipelined,
+    Scope,
+    annotate_layout,
+    evaluate,
+    func_attr,
+    grid,
+    meta_var,
+    serial,
+    unroll,
+    use_swizzle,
+    vectorized,
+)
+from tilelang_ascend.language.copies import (
+    atomic_add,
+    atomic_max,
+    atomic_min,
+    copy,
+    load_nd2nz,
+    store_fixpipe,
+    store_nz2nd,
+)
+from tilelang_ascend.language.debug import assert_
+from tilelang_ascend.language.elementwise import (
+    clear,
+    fill,
+    vabs,
+    vadd,
+    vand,
+    vbitcast,
+    vbrc,
+    vcast,
+    vceil,
+    vclamp,
+    vcmp,
+    vcos,
+    vdiv,
+    verf,
+    vexp,
+    vexp2,
+    vfloor,
+    vfloordiv,
+    vln,
+    vlog2,
+    vmax,
+    vmin,
+    vmod,
+    vmul,
+    vneg,
+    vnot,
+    vor,
+    vpow,
+    vrec,
+    vrelu,
+    vrsqrt,
+    vselect,
+    vshl,
+    vshr,
+    vsigmoid,
+    vsin,
+    vsqrt,
+    vsub,
+    vtanh,
+    vxor,
+)
+from tilelang_ascend.language.function import macro, prim_func
+from tilelang_ascend.language.matmul import gemm
+from tilelang_ascend.language.reductions import (
+    cumprod,
+    cumsum,
+    reduce,
+    reduce_absmax,
+    reduce_abssum,
+    reduce_max,
+    reduce_min,
+    reduce_prod,
+    reduce_sum,
+    sort,
+)
+from tilelang_ascend.language.scalar_math import (
+    Cast,
+    cast,
+    ceil,
+    ceildiv,
+    clamp,
+    cos,
+    erf,
+    exp,
+    exp2,
+    exp10,
+    floor,
+    floordiv,
+    floormod,
+    infinity,
+    isfinite,
+    isinf,
+    isnan,
+    log,
+    log1p,
+    log2,
+    log10,
+    max_value,
+    min_value,
+    nearbyint,
+    reinterpret,
+    rsqrt,
+    sigmoid,
+    sin,
+    sqrt,
+    symbolic,
+    tan,
+    tanh,
+    trunc,
+    truncdiv,
+    truncmod,
+)
+from tilelang_ascend.language.shapes import (
+    arange,
+    concat,
+    deinterleave,
+    flip,
+    gather,
+    interleave,
+    pad,
+    reshape,
+    transpose,
+)
+from tilelang_ascend.language.sync import (
+    block_barrier,
+    pipe_barrier,
+    rs,
+    set_flag,
+    subblock_barrier,
+    sync_block_set,
+    sync_block_wait,
+    wait_flag,
+)
+
+bool, float16, bfloat16, float32 = map(_scalars.DType, ["bool", "float16", "bfloat16", "float32"])
+int8, int16, int32, int64 = map(_scalars.DType, ["int8", "int16", "int32", "int64"])
+uint8, uint16, uint32, uint64 = map(_scalars.DType, ["uint8", "uint16", "uint32", "uint64"])
+float8_e4m3fn, float8_e5m2 = map(_scalars.DType, ["float8_e4m3fn", "float8_e5m2"])
+
+# These would hide Python's own in the modules that define them.
+min, max, abs, pow, round = _math.minimum, _math.maximum, _math.absolute, _scalars.power, nearbyint
+all, any, print = _math.logical_and, _math.logical_or, _debug.print_
+if_then_else = _scalars.select
+
+# Other spellings that existing kernels use.
+Buffer, Serial, Unroll, Select, dynamic = Tensor, serial, unroll, if_then_else, symbolic
+And, Or, Not, fabs, fmod, power, cdiv = all, any, _math.logical_not, abs, truncmod, pow, ceildiv
+bitwise_and, bitwise_or, bitwise_xor, bitwise_not = (
+    _operator.and_,
+    _operator.or_,
+    _operator.xor,
+    _operator.inv,
+)
+shift_left, shift_right = _operator.lshift, _operator.rshift
+alloc_L0B, atomic_addx2, atomic_addx4, device_assert = alloc_L0A, atomic_add, atomic_add, assert_
+npuir_dot, vsort = gemm, sort
+
+_OTHER_BRANCH_NAMES = {
+    "tile",
+    "gemm_v0",
+    "mma",
+    "barrier_all",
+    "set_cross_flag",
+    "wait_cross_flag",
+    "annotate_address",
+}
+
+
+class _UnknownName(_builder.CompileError, AttributeError):
+    """Also an AttributeError, so that `hasattr(T, name)` works."""
+
+
+def __getattr__(name: str) -> _Any:
+    known = globals()
+    # Each op is also spelled npuir_<op>: npuir_add is vadd, and npuir_reduce is reduce.
+    op = name.removeprefix("npuir_")
+    for spelling in (f"v{op}", op) if op != name else ():
+        if spelling in known:
+            return known[spelling]
+    if name.startswith("_"):
+        raise AttributeError(name)
+    if name in _OTHER_BRANCH_NAMES:
+        error = _builder.error(f"T.{name}: {_control.OTHER_BRANCH[0]}", _control.OTHER_BRANCH[1])
+    else:
+        names = [each for each, value in known.items() if callable(value) and not each.startswith("_")]
+        close = " or ".join(f"T.{each}" for each in _difflib.get_close_matches(op, names, n=2))
+        error = _builder.error(f"the language has no T.{name}", close and f"did you mean {close}?")
+    raise _UnknownName(error.message, error.location, error.hint)

@@ -1,0 +1,232 @@
+"""Buffers as kernels name them: parameters, allocations, slices and elements."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import tvm_ffi
+from tvm import ir, tirx
+
+from tilelang_ascend.language.builder import current, error, loads_in
+from tilelang_ascend.language.dtypes import BITS, dtype_name
+from tilelang_ascend.language.scalar_math import symbolic
+from tilelang_ascend.language.scalars import DType, Scalar, convert, index, is_scalar, show, wrap
+from tilelang_ascend.tir import Region, Space, const_int, dtype_of, new_buffer
+
+
+class FromEnd(int):
+    """A negative literal in a subscript. A computed negative index is before the start, not from the end."""
+
+
+class Tile:
+    """A whole buffer, or a slice of one."""
+
+    def __init__(self, region: Region, is_whole: bool = False) -> None:
+        self.region = region
+        self.is_whole = is_whole
+
+    @property
+    def shape(self) -> tuple[Any, ...]:
+        return tuple(wrap(extent) for extent in self.region.shape)
+
+    @property
+    def dtype(self) -> DType:
+        return DType(self.region.dtype)
+
+    @property
+    def name(self) -> str:
+        return self.region.name
+
+    def __repr__(self) -> str:
+        return describe(self.region)
+
+    def __getitem__(self, key: Any) -> Tile | Element:
+        region = self.region
+        keys = self._keys(key)
+        bounds = [_bounds(*axis) for axis in zip(keys, region.mins, region.extents, strict=True)]
+        if not any(isinstance(each, slice) for each in keys):
+            return Element(region.buffer, [start for start, _ in bounds])
+        mins, extents = ([current().without_loads(x) for x in side] for side in zip(*bounds, strict=True))
+        return Tile(Region.of(region.buffer, mins, extents))
+
+    def _keys(self, key: Any) -> list[Any]:
+        """One index or slice for each axis."""
+        keys = list(key) if isinstance(key, tuple | list) else [key]
+        rank = len(self.region.mins)
+        at = next((i for i, each in enumerate(keys) if each is Ellipsis), len(keys))
+        del keys[at : at + 1]
+        if len(keys) > rank:
+            raise error(f"{self} has {rank} axes, but {len(keys)} indices are given")
+        return [*keys[:at], *[slice(None)] * (rank - len(keys)), *keys[at:]]
+
+    def _no_arithmetic(self, *_: Any) -> Any:
+        raise error(
+            f"{self} is a tile, and Python's operators work only on its elements",
+            "use T.vadd(a, b, out) and the like, or index elements in a T.Parallel loop",
+        )
+
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __matmul__ = _no_arithmetic
+    __truediv__ = __rtruediv__ = __neg__ = __lt__ = __le__ = __gt__ = __ge__ = _no_arithmetic
+    __bool__ = __iter__ = _no_arithmetic
+
+
+def _bounds(key: Any, origin: ir.Expr, size: ir.Expr) -> tuple[ir.Expr, ir.Expr]:
+    def position(value: Any, default: Any = None) -> Any:
+        if value is None and default is not None:
+            return default
+        return wrap(size) + int(value) if isinstance(value, FromEnd) else wrap(index(value))
+
+    if not isinstance(key, slice):
+        return index(wrap(origin) + position(key)), index(1)
+    if key.step is not None and const_int(index(key.step)) != 1:
+        raise error(f"a slice cannot have a step of {key.step}", "use T.deinterleave, T.flip or T.gather")
+    start, stop = position(key.start, 0), position(key.stop, wrap(size))
+    return index(wrap(origin) + start), _length(key, start, stop)
+
+
+def _length(key: slice, start: Any, stop: Any) -> ir.Expr:
+    # In `x : x + n`, keep n as written. The simplifier would move x into a min, and hide n's bound.
+    if isinstance(key.start, Scalar) and isinstance(key.stop, Scalar) and isinstance(key.stop.expr, tirx.Add):
+        terms = key.stop.expr.a, key.stop.expr.b
+        for first, rest in (terms, terms[::-1]):
+            if tvm_ffi.structural_equal(first, key.start.expr):
+                return index(rest)
+    length = index(stop - start)
+    # `index` leaves loads alone, but they cancel in `p[0] * 8 : (p[0] + 1) * 8`.
+    return current().analyzer.simplify(length) if loads_in(length) else length
+
+
+class Element(Scalar):
+    """`buffer[i, j]`: a value in arithmetic, and the corner of a tile in a copy."""
+
+    def __init__(self, buffer: ir.Var, indices: Sequence[ir.Expr], value: ir.Expr | None = None) -> None:
+        super().__init__(tirx.BufferLoad(buffer, list(indices)) if value is None else value)
+        self.buffer = buffer
+        self.indices = list(indices)
+
+    def store(self, value: Any) -> None:
+        builder = current()
+        stored = convert(value, dtype_of(self.buffer))
+        builder.emit(tirx.BufferStore(self.buffer, stored, self.indices, builder.span))
+
+    def region(self, extents: Sequence[int | ir.Expr] | None = None) -> Region:
+        """The tile that starts here; by default just this element."""
+        mins = [current().without_loads(each) for each in self.indices]
+        return Region.of(self.buffer, mins, extents or [1] * len(mins))
+
+
+class Variable(Element):
+    """A mutable scalar. Assigning to its name stores to it."""
+
+    def __init__(self, name: str, dtype: str) -> None:
+        builder = current()
+        super().__init__(new_buffer(name, [1], dtype, Space.SCALAR, builder.span), [index(0)])
+        builder.emit(tirx.AllocBuffer(self.buffer, span=builder.span))
+
+    def __getitem__(self, key: Any) -> Element:
+        if not isinstance(key, int) or key != 0:
+            raise error(f"{self.buffer.name} is a scalar, so its only index is 0")
+        return Element(self.buffer, self.indices)
+
+
+@dataclass(frozen=True)
+class TensorType:
+    """The annotation of a parameter in global memory."""
+
+    shape: tuple[ir.Expr, ...]
+    dtype: str
+
+
+class _TensorAnnotation:
+    """`T.Tensor(shape, dtype)` or `T.Tensor[shape, dtype]`: a contiguous, row-major tensor."""
+
+    def __call__(self, shape: Any, dtype: Any = "float32") -> TensorType:
+        return TensorType(_shape(shape), dtype_name(dtype))
+
+    def __getitem__(self, key: Any) -> TensorType:
+        if isinstance(key, tuple) and len(key) == 2 and not is_scalar(key[1]):
+            return self(*key)
+        return self(key)
+
+
+Tensor = _TensorAnnotation()
+
+
+def _shape(shape: Any) -> tuple[ir.Expr, ...]:
+    extents = list(shape) if isinstance(shape, tuple | list) else [shape]
+    result = tuple(index(symbolic(x) if isinstance(x, str) else x, "an extent") for x in extents or [1])
+    if any((const_int(extent) or 0) < 0 for extent in result):
+        raise error(f"the shape {shape_text(result)} has a negative extent")
+    return result
+
+
+def allocate(name: str, shape: Sequence[int | ir.Expr], dtype: str, space: Space) -> Region:
+    builder = current()
+    buffer = new_buffer(name, shape, dtype, space, builder.span)
+    builder.emit(tirx.AllocBuffer(buffer, span=builder.span))
+    return Region.of(buffer)
+
+
+def _allocator(name: str, space: Space) -> Callable[..., Tile]:
+    def alloc(shape: Any, dtype: Any = "float32", scope: str | None = None) -> Tile:
+        extents = _shape(shape)
+        if any(const_int(extent) is None for extent in extents):
+            raise error(
+                f"an on-chip buffer needs a static shape, but {shape_text(extents)} is known only at run time",
+                "allocate the largest tile, and slice it: buffer[0:n]",
+            )
+        if any(const_int(extent) == 0 for extent in extents):
+            raise error(f"the shape {shape_text(extents)} holds no element")
+        return Tile(allocate(current().target or "buffer", extents, dtype_name(dtype), space), is_whole=True)
+
+    alloc.__name__ = alloc.__qualname__ = name
+    return alloc
+
+
+alloc_ub = _allocator("alloc_ub", Space.UB)
+alloc_L1 = _allocator("alloc_L1", Space.L1)
+alloc_L0C = _allocator("alloc_L0C", Space.L0C)
+alloc_shared = _allocator("alloc_shared", Space.SHARED)
+alloc_fragment = _allocator("alloc_fragment", Space.FRAGMENT)
+alloc_local = _allocator("alloc_local", Space.FRAGMENT)
+
+
+def alloc_L0A(shape: Any, dtype: Any = "float32") -> Tile:
+    raise error(
+        "L0A and L0B cannot be allocated: T.gemm fills them itself",
+        "keep both operands in T.alloc_L1 buffers",
+    )
+
+
+def alloc_var(dtype: Any, init: Any = None, scope: str | None = None) -> Variable:
+    """A mutable scalar, which starts at `init` or 0."""
+    variable = Variable(current().target or "var", dtype_name(dtype))
+    with current().setting(in_kernel=True):  # it may be declared before T.Kernel
+        variable.store(0 if init is None or isinstance(init, str) else init)
+    return variable
+
+
+def temporary(name: str, like: Region, dtype: str) -> Region:
+    """A new vector-side tile with the shape of `like`."""
+    assert dtype in BITS
+    whole = like.buffer.ty.shape
+    shape = [
+        size if size is not None else _largest(extent, whole[axis])
+        for size, extent, axis in zip(like.static_shape, like.shape, like.axes, strict=True)
+    ]
+    return Region.of(allocate(name, shape, dtype, Space.UB).buffer, None, like.shape)
+
+
+def _largest(extent: ir.Expr, limit: ir.Expr) -> int:
+    bound = int(current().analyzer.const_int_bound(extent).max_value)
+    return max(min(bound, const_int(limit) or bound), 1)
+
+
+def shape_text(shape: Sequence[Any]) -> str:
+    return "(" + ", ".join(show(extent) for extent in shape) + ")"
+
+
+def describe(region: Region) -> str:
+    return f"{region.name} {shape_text(region.shape)} {region.dtype}"

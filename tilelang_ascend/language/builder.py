@@ -1,0 +1,127 @@
+"""The kernel under construction. Every `T.*` call adds its statements here."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from contextvars import ContextVar
+from dataclasses import dataclass, field
+from typing import Any
+
+import tvm_ffi
+from tvm import ir, sym, tirx
+
+from tilelang_ascend import errors
+from tilelang_ascend.errors import CompileError
+from tilelang_ascend.tir import Core, Launch, TileOp, as_expr, dtype_of
+
+
+@dataclass
+class Builder:
+    span: ir.Span
+    """The user's statement that is being run."""
+    statements: list[tirx.Stmt] = field(default_factory=list)
+    """The innermost open block."""
+    attrs: dict[str, Any] = field(default_factory=dict)
+    analyzer: sym.Analyzer = field(default_factory=sym.Analyzer)
+    """Knows the range of each loop variable, so that the extent of a tile without a tail is static."""
+    launch: Launch | None = None
+    core: Core | None = None
+    pipe: str | None = None
+    """What the innermost `T.rs` names."""
+    in_kernel: bool = False
+    in_parallel: bool = False
+    depth: int = 0
+    """How many run-time loops and branches are open."""
+    target: str | None = None
+    """The name that the statement assigns, which a new buffer takes."""
+
+    def emit(self, statement: tirx.Stmt) -> None:
+        if not self.in_kernel and not isinstance(statement, tirx.Bind | tirx.AllocBuffer):
+            raise error(
+                "this statement is outside T.Kernel",
+                "indent it under `with T.Kernel(blocks, is_npu=True) as (cid, vid):`",
+            )
+        self.statements.append(statement)
+
+    def emit_op(self, name: str, ins: Any = (), outs: Any = (), params: Any = (), /, **attrs: Any) -> None:
+        params = tuple(self.without_loads(as_expr(param)) for param in params)
+        ins = tuple(self.without_loads(x) if isinstance(x, ir.Expr) else x for x in ins)
+        self.emit(TileOp(name, ins, tuple(outs), params, attrs, self.span).to_stmt())
+
+    def bind(self, name: str, value: ir.Expr) -> ir.Var:
+        var = tirx.Var(name, dtype_of(value), self.span)
+        self.emit(tirx.Bind(var, value, self.span))
+        return var
+
+    def without_loads(self, value: ir.Expr) -> ir.Expr:
+        """`value` with what it reads from memory read now, into variables."""
+        if not loads_in(value):
+            return value
+        calls: list[ir.Call] = []
+        tvm_ffi.structural_walk(value, (ir.Call, calls.append))
+        if calls:  # if_then_else may guard a load, which must stay under it
+            return self.bind("value", value)
+        return tvm_ffi.structural_map(value, (ir.TensorLoad, lambda x: self.bind(str(x.source.name), x)))
+
+    @contextlib.contextmanager
+    def block(self, **state: Any) -> Iterator[list[tirx.Stmt]]:
+        """Collect the statements of a nested block."""
+        body: list[tirx.Stmt] = []
+        with self.setting(statements=body, **state):
+            yield body
+
+    @contextlib.contextmanager
+    def setting(self, **state: Any) -> Iterator[None]:
+        saved = {name: getattr(self, name) for name in state}
+        vars(self).update(state)
+        try:
+            yield
+        finally:
+            vars(self).update(saved)
+
+    @contextlib.contextmanager
+    def activated(self) -> Iterator[None]:
+        token = _ACTIVE.set(self)
+        try:
+            yield
+        finally:
+            _ACTIVE.reset(token)
+
+
+_ACTIVE: ContextVar[Builder | None] = ContextVar("builder", default=None)
+
+
+def active() -> Builder | None:
+    return _ACTIVE.get()
+
+
+def current() -> Builder:
+    builder = _ACTIVE.get()
+    if builder is None:
+        raise error("this works only inside a kernel", "call it from a function marked @T.prim_func")
+    return builder
+
+
+def error(message: str, hint: str = "") -> CompileError:
+    """An error at the statement that is being run."""
+    builder = _ACTIVE.get()
+    return CompileError(message, builder.span if builder else errors.caller(), hint)
+
+
+def warn(message: str) -> None:
+    errors.warn(message, current().span)
+
+
+def loads_in(node: Any) -> list[ir.TensorLoad]:
+    found: list[ir.TensorLoad] = []
+    if not isinstance(node, tirx.IntImm | tirx.FloatImm | ir.Var):
+        tvm_ffi.structural_walk(node, (ir.TensorLoad, found.append))
+    return found
+
+
+def one_of(what: str, value: Any, choices: Any) -> Any:
+    """`value`, if it is among `choices`."""
+    if not isinstance(value, str) or value not in choices:
+        raise error(f"{value!r} is not a valid {what}", f"use one of {', '.join(map(repr, choices))}")
+    return value

@@ -1,0 +1,173 @@
+"""Moving tiles: `T.copy`, its cube-side spellings, and atomics."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+from tilelang_ascend.language.buffers import Tile, allocate, describe, shape_text
+from tilelang_ascend.language.builder import current, error, one_of, warn
+from tilelang_ascend.language.control import OTHER_BRANCH
+from tilelang_ascend.language.operands import checked, extents_of, is_point, is_whole, may_equal, region_of
+from tilelang_ascend.language.scalars import convert, is_scalar
+from tilelang_ascend.tir import Region, Space, const_int
+
+
+def copy(src: Any, dst: Any, coalesced_width: Any = None, size: Any = None, **others: Any) -> None:
+    """Copy a tile. Each side is a buffer, a slice, or the element at which the tile starts."""
+    if others.keys() & {"transpose", "pad_value", "enable_relu"}:
+        raise error(*OTHER_BRANCH)
+    if unknown := others.keys() - {"disable_tma", "eviction_policy"}:
+        raise error(f"T.copy has no argument {min(unknown)!r}")
+    if isinstance(coalesced_width, tuple | list):
+        raise error("the third argument of T.copy is not the size", f"write size={coalesced_width}")
+    source, target = _regions(src, dst, size)
+    current().emit_op("copy", [source], [target])
+
+
+def load_nd2nz(src: Any, dst: Any, size: Any = None) -> None:
+    copy(src, dst, size=size)
+
+
+def store_nz2nd(src: Any, dst: Any, size: Any = None) -> None:
+    copy(src, dst, size=size)
+
+
+def store_fixpipe(
+    src: Any,
+    dst: Any,
+    size: Any = None,
+    enable_nz2nd: bool = False,
+    channel_split: bool = False,
+    pre_relu_mode: str = "",
+) -> None:
+    """Copy a result out of L0C. Tensors are row-major, so the layout is converted in any case."""
+    if channel_split:
+        raise error("channel_split makes a fractal layout, and tensors are row-major", "leave it out")
+    one_of("pre_relu_mode", pre_relu_mode, ("", "relu", "leaky_relu", "prelu"))
+    if pre_relu_mode not in ("", "relu"):
+        raise error(
+            f"{pre_relu_mode} needs a slope, which T.store_fixpipe cannot be given",
+            "apply it with vector ops",
+        )
+    source, target = _regions(src, dst, size)
+    current().emit_op("copy", [source], [target], **({"relu": True} if pre_relu_mode else {}))
+
+
+def _atomic(kind: str, dst: Any, src: Any, size: Any) -> None:
+    builder = current()
+    if not region_of(dst).space.is_global:
+        raise error(
+            f"T.atomic_{kind} updates global memory, but {region_of(dst).name} is on the chip",
+            "the destination comes first",
+        )
+    if is_scalar(src) and not (is_point(src) and (size or isinstance(dst, Tile))):
+        target = region_of(dst)
+        shape = target.static_shape
+        if None in shape:
+            raise error("a scalar can update only a tile of static shape", "fill a buffer with it first")
+        staged = allocate("atomic_value", shape, target.dtype, Space.UB)  # type: ignore[arg-type]
+        builder.emit_op("brc", [convert(src, target.dtype)], [staged])
+        src = Tile(staged, is_whole=True)
+    source, target = _regions(src, dst, size)
+    builder.emit_op("atomic", [source], [target], kind=kind)
+
+
+def atomic_add(dst: Any, src: Any, size: Any = None) -> None:
+    """Add a tile or a scalar into global memory. The destination comes first."""
+    _atomic("add", dst, src, size)
+
+
+def atomic_max(dst: Any, src: Any, size: Any = None) -> None:
+    _atomic("max", dst, src, size)
+
+
+def atomic_min(dst: Any, src: Any, size: Any = None) -> None:
+    _atomic("min", dst, src, size)
+
+
+def _regions(src: Any, dst: Any, size: Any) -> tuple[Region, Region]:
+    extents = extents_of(size)
+    if extents is not None:
+        source, target = region_of(src, extents), region_of(dst, extents)
+        for operand, region in ((src, source), (dst, target)):
+            if isinstance(operand, Tile) and not operand.is_whole and _paired(operand.region, region) is None:
+                raise error(f"size={shape_text(extents)} contradicts the slice {operand}", "give only one")
+    else:
+        source, target = _beside(src, dst), _beside(dst, src)
+    for operand, region in ((src, source), (dst, target)):
+        if is_point(operand):
+            _warn_if_misplaced(region)
+    pair = _paired(checked(source), checked(target))
+    if pair is None:
+        raise error(
+            f"cannot copy {describe(source)} to {describe(target)}: the shapes differ",
+            "slice both sides to one shape; axes of extent 1 do not count",
+        )
+    return pair
+
+
+def _beside(operand: Any, peer: Any) -> Region:
+    """The region of one side of a copy, with the extents that it borrows from the other."""
+    if is_point(operand):
+        return region_of(operand, None if is_point(peer) else region_of(peer).extents)
+    region = region_of(operand)
+    if not is_whole(operand) or not isinstance(peer, Tile) or peer.is_whole:
+        return region
+    other = peer.region
+    if len(other.extents) == len(region.extents):
+        sized = replace(region, extents=other.extents)
+        fits = all(
+            a is None or b is None or a <= b
+            for a, b in zip(sized.static_shape, region.static_shape, strict=True)
+        )
+        if fits or _paired(region, other) is None:
+            return sized
+    # At another rank, a tail is still a tail: the axes that are not 1 correspond.
+    own, theirs = region.squeezed(), other.squeezed()
+    if len(own.axes) != len(theirs.axes):
+        pair = _paired(region, other)
+        if pair is None:
+            return region
+        own, theirs = pair
+    extents = list(region.extents)
+    for axis, extent in zip(own.axes, theirs.shape, strict=True):
+        if axis is not None:
+            extents[axis] = extent
+    return replace(region, extents=tuple(extents))
+
+
+def _warn_if_misplaced(region: Region) -> None:
+    """`Q[b, s, h, 0]` lays a (rows, d) tile over the axes h and d, which is seldom meant."""
+    sizes = [const_int(extent) for extent in region.buffer.ty.shape]
+    for axis, (extent, size) in enumerate(zip(region.static_shape[:-1], sizes, strict=False)):
+        spare = any(
+            n == 1 and (m is None or m >= (extent or 0))
+            for n, m in zip(region.static_shape[:axis], sizes, strict=False)
+        )
+        if spare and extent is not None and size is not None and extent > size:
+            warn(
+                f"the tile lies over the last axes of {region.name}, so it takes {extent} elements of axis {axis}, "
+                f"which has {size}; to choose the axes, write slices: {region.name}[b, s : s + {extent}, h, :]"
+            )
+
+
+def _paired(a: Region, b: Region) -> tuple[Region, Region] | None:
+    """Both regions with one shape, or None. Unit axes are dropped, but a matrix stays a matrix."""
+    for strict in (True, False):
+        left, right = (list(zip(r.axes, r.static_shape, strict=True)) for r in (a, b))
+        pairs: list[tuple[Any, Any, bool]] = []
+        while left and right:
+            (i, m), (j, n) = left[-1], right[-1]
+            if may_equal(m, n) and not (strict and (m == 1) != (n == 1)):
+                pairs.insert(0, (i, j, m == n == 1))
+                del left[-1], right[-1]
+            elif 1 in (m, n):
+                (left if m == 1 else right).pop()
+            else:
+                break
+        if all(extent == 1 for _, extent in left + right):
+            while len(pairs) > 2 and (unit := next((pair for pair in pairs if pair[2]), None)):
+                pairs.remove(unit)
+            return replace(a, axes=tuple(p[0] for p in pairs)), replace(b, axes=tuple(p[1] for p in pairs))
+    return None

@@ -1,0 +1,187 @@
+"""Elementwise ops on tiles. Sources come first and the destination last."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from tilelang_ascend.language.buffers import Tile, describe, temporary
+from tilelang_ascend.language.builder import current, error, one_of
+from tilelang_ascend.language.dtypes import BITS, dtype_name, is_float
+from tilelang_ascend.language.operands import broadcast, extents_of, is_point, on_chip, same_dtype
+from tilelang_ascend.language.scalars import binary, convert, is_scalar, select
+from tilelang_ascend.tir import Region
+
+_INTEGER_ONLY = {"and", "or", "xor", "shl", "shr"}
+_FLOAT_ONLY = {"exp", "exp2", "ln", "log2", "sqrt", "rsqrt", "rec", "sigmoid", "sin", "cos", "erf", "tanh"}
+
+
+def _operands(sources: Sequence[Any], out: Any, size: Any = None) -> tuple[list[Any], Region]:
+    """Each source as an aligned region or a scalar, and the destination."""
+    extents = extents_of(size)
+    dst = on_chip(out, extents)
+    is_single = all(extent == 1 for extent in dst.static_shape)
+
+    def is_tile(source: Any) -> bool:
+        if is_point(source) and extents is None:
+            region = source.region() if is_single else None
+            return region is not None and not region.space.is_global and region.dtype == dst.dtype
+        return is_point(source) or not is_scalar(source)
+
+    tiles = {i: on_chip(x, _clipped(x, extents)) for i, x in enumerate(sources) if is_tile(x)}
+    pairs = [(None if extents else sources[i], region) for i, region in tiles.items()]
+    regions, dst = broadcast(pairs, None if extents else out, dst)
+    aligned = dict(zip(tiles, regions, strict=True))
+    return [aligned.get(i, source) for i, source in enumerate(sources)], dst
+
+
+def _clipped(source: Any, extents: Any) -> Any:
+    """`size=` for one source: an axis that it repeats stays 1."""
+    if extents is None or not isinstance(source, Tile) or len(source.shape) != len(extents):
+        return extents
+    region = source.region
+    return [a if n == 1 else b for a, n, b in zip(region.shape, region.static_shape, extents, strict=True)]
+
+
+def _typed(operands: Sequence[Any], dtype: str) -> list[Any]:
+    return [x if isinstance(x, Region) else convert(x, dtype) for x in operands]
+
+
+def _tiles(operands: Sequence[Any]) -> list[Region]:
+    return [x for x in operands if isinstance(x, Region)]
+
+
+def _apply(op: str, sources: Sequence[Any], out: Any, size: Any = None, **attrs: Any) -> None:
+    operands, dst = _operands(sources, out, size)
+    dtype = same_dtype(f"T.v{op}", *_tiles(operands), dst)
+    if op in (_INTEGER_ONLY if is_float(dtype) else _FLOAT_ONLY):
+        kind = "integer" if is_float(dtype) else "float"
+        raise error(f"T.v{op} needs {kind} tiles, but {dst.name} is {dtype}", "convert with T.vcast")
+    if not _tiles(operands):
+        current().emit_op("brc", _typed(operands[:1], dtype), [dst])
+        operands[0] = dst
+    current().emit_op(op, _typed(operands, dtype), [dst], **attrs)
+
+
+def _named(function: Callable[..., None], op: str) -> Callable[..., None]:
+    function.__name__ = function.__qualname__ = f"T.v{op}"
+    return function
+
+
+def _binary(op: str) -> Callable[..., None]:
+    def function(A: Any, B: Any, C: Any) -> None:
+        _apply(op, [A, B], C)
+
+    return _named(function, op)
+
+
+def _unary(op: str) -> Callable[..., None]:
+    def function(A: Any, B: Any, size: Any = None) -> None:
+        _apply(op, [A], B, size)
+
+    return _named(function, op)
+
+
+vadd, vsub, vmul, vdiv, vmod, vfloordiv = map(_binary, ["add", "sub", "mul", "div", "mod", "floordiv"])
+vmax, vmin, vpow, vand, vor, vxor, vshl = map(_binary, ["max", "min", "pow", "and", "or", "xor", "shl"])
+vexp, vln, vsqrt, vrsqrt, vrec, vsigmoid = map(_unary, ["exp", "ln", "sqrt", "rsqrt", "rec", "sigmoid"])
+vabs, vneg, vrelu, vnot, vfloor, vceil = map(_unary, ["abs", "neg", "relu", "not", "floor", "ceil"])
+vsin, vcos, verf, vtanh = map(_unary, ["sin", "cos", "erf", "tanh"])
+
+
+def vshr(A: Any, B: Any, C: Any, round: bool = True) -> None:
+    """Shift right. With `round`, the last bit shifted out is added."""
+    _apply("shr", [A, B], C, round=bool(round))
+
+
+def vexp2(A: Any, B: Any, Tmp: Any = None) -> None:
+    """`Tmp` is accepted from existing kernels, and left untouched."""
+    _apply("exp2", [A], B)
+
+
+def vlog2(A: Any, B: Any, Tmp: Any = None) -> None:
+    """`Tmp` is accepted from existing kernels, and left untouched."""
+    _apply("log2", [A], B)
+
+
+def vclamp(src: Any, dst: Any, min_val: Any, max_val: Any) -> None:
+    out = dst
+    if isinstance(max_val, Tile) and max_val.region.buffer.same_as(on_chip(dst).buffer):
+        out = Tile(
+            temporary("clamp", on_chip(dst), on_chip(dst).dtype)
+        )  # the bound must outlive the first step
+    _apply("max", [src, min_val], out)
+    _apply("min", [out, max_val], dst)
+
+
+def vbrc(src: Any, dst: Any) -> None:
+    """Fill `dst` with a scalar, or repeat a tile along its axes of extent 1."""
+    [source], target = _operands([src], dst)
+    if isinstance(source, Region):
+        same_dtype("T.vbrc", source, target)
+    current().emit_op("brc", _typed([source], target.dtype), [target])
+
+
+def fill(buffer: Any, value: Any) -> None:
+    if not is_scalar(value):
+        raise error(f"T.fill(buffer, value) needs a scalar value, not {value!r}")
+    vbrc(value, buffer)
+
+
+def clear(buffer: Any) -> None:
+    vbrc(0, buffer)
+
+
+def vcast(src: Any, dst: Any, size: Any = None, round_mode: str = "rint") -> None:
+    if isinstance(size, str):
+        size, round_mode = None, size
+    one_of("round_mode", round_mode, ("rint", "round", "floor", "ceil", "trunc", "odd"))
+    if is_point(src) and not size:
+        src = Tile(src.region())
+    [source], target = _operands([src], dst, size)
+    if not isinstance(source, Region):
+        raise error("T.vcast converts a tile", "convert a scalar with T.cast(value, dtype)")
+    current().emit_op("cast", [source], [target], round_mode=round_mode)
+
+
+def vbitcast(src: Any, dtype: Any, size: Any = None) -> Tile:
+    """The bits of `src` as another dtype of the same width: in a new buffer, or in the tile `dtype`."""
+    source = on_chip(src, extents_of(size))
+    if isinstance(dtype, Tile):
+        result = dtype
+    else:
+        result = Tile(temporary(current().target or f"{source.name}_bits", source, dtype_name(dtype)))
+    if BITS[source.dtype] != BITS[result.dtype]:
+        raise error(f"{source.dtype} and {result.dtype} differ in width", "to convert values, use T.vcast")
+    [aligned], target = _operands([Tile(source)], result)
+    current().emit_op("bitcast", [aligned], [target])
+    return result
+
+
+def vcmp(A: Any, B: Any, C: Any, cmp_mod: str) -> None:
+    """Compare into a bool tile. As in IEEE 754, only "ne" holds for a NaN."""
+    one_of("comparison", cmp_mod, ("eq", "ne", "lt", "le", "gt", "ge"))
+    operands, dst = _operands([A, B], C)
+    if not _tiles(operands):
+        vbrc(binary(cmp_mod, A, B), C)
+        return
+    dtype = same_dtype("T.vcmp", *_tiles(operands))
+    mask = dst if dst.dtype == "bool" else temporary("mask", dst, "bool")
+    current().emit_op("cmp", _typed(operands, dtype), [mask], mode=cmp_mod)
+    if mask is not dst:
+        current().emit_op("select", _typed([mask, 1, 0], dst.dtype), [dst])
+
+
+def vselect(Cond: Any, A: Any, B: Any, Out: Any) -> None:
+    """Out = A where Cond holds, else B."""
+    (mask, *arms), dst = _operands([Cond, A, B], Out)
+    dtype = same_dtype("T.vselect", *_tiles(arms), dst)
+    if not isinstance(mask, Region):
+        if _tiles(arms):
+            raise error(f"the condition of T.vselect must be a tile like {describe(dst)}", "use an `if`")
+        vbrc(select(mask, *arms), Out)
+        return
+    if mask.dtype != "bool":
+        values, mask = mask, temporary("mask", mask, "bool")
+        current().emit_op("cmp", _typed([values, 0], values.dtype), [mask], mode="ne")
+    current().emit_op("select", [mask, *_typed(arms, dtype)], [dst])

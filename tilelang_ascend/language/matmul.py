@@ -1,0 +1,101 @@
+"""`T.gemm`: the cube's matrix product."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from tvm import ir
+
+from tilelang_ascend.language.buffers import describe, shape_text
+from tilelang_ascend.language.builder import current, error
+from tilelang_ascend.language.dtypes import is_float
+from tilelang_ascend.language.operands import checked, extents_of, is_point, is_whole, region_of, views
+from tilelang_ascend.language.scalar_math import logical_or
+from tilelang_ascend.language.scalars import convert, show
+from tilelang_ascend.tir import Region, const_int
+
+
+def gemm(
+    A: Any,
+    B: Any,
+    C: Any,
+    size: Any = None,
+    initC: Any = False,
+    a_transpose: bool = False,
+    b_transpose: bool = False,
+    *,
+    transpose_A: bool = False,
+    transpose_B: bool = False,
+    clear_accum: Any = False,
+    policy: Any = None,
+) -> None:
+    """C = A @ B if `initC`, else C += A @ B. `size` is [m, k, n], and picks the top-left corners."""
+    flip_a, flip_b = bool(a_transpose or transpose_A), bool(b_transpose or transpose_B)
+    sizes = None if isinstance(size, bool) else extents_of(size)
+    if size is not None and len(sizes or ()) != 3 and size not in ([], ()):
+        raise error(f"size must be [m, k, n], not {size!r}", "pass initC and the transposes by keyword")
+    # For each operand, which of m, k and n its rows and columns are.
+    roles = [(1, 0) if flip_a else (0, 1), (2, 1) if flip_b else (1, 2), (0, 2)]
+    operands = (A, B, C)
+    a, b, c = regions = [
+        _matrix(operand, sizes and [sizes[i] for i in role])
+        for operand, role in zip(operands, roles, strict=True)
+    ]
+    _check_dtypes(a, b, c)
+    extents = []
+    for dim, letter in enumerate("mkn"):
+        sides = [
+            (operand, region, region.shape[role.index(dim)])
+            for operand, region, role in zip(operands, regions, roles, strict=True)
+            if dim in role
+        ]
+        extents.append(_extent(letter, sides, sizes[dim] if sizes else None))
+    init = convert(logical_or(initC, clear_accum), "bool")
+    current().emit_op("gemm", [a, b], [c], [init, *extents], a_transpose=flip_a, b_transpose=flip_b)
+
+
+def _matrix(operand: Any, size: Sequence[ir.Expr] | None) -> Region:
+    if is_point(operand) and not size:
+        raise error("T.gemm cannot tell how large a tile starts at this element", "slice it, or pass size=")
+    region = checked(region_of(operand, size if is_point(operand) else None))
+    matrix = next(views(region, 2), None) if len(region.axes) >= 2 else None
+    if matrix is None:
+        raise error(f"T.gemm needs matrices, not {describe(region)}", "index the other axes: x[i, :, :]")
+    return matrix
+
+
+def _extent(letter: str, sides: Sequence[tuple[Any, Region, ir.Expr]], given: ir.Expr | None) -> ir.Expr:
+    """m, k or n, from the two operands that have it. A slice decides over a whole buffer."""
+    extent = given if given is not None else min(sides, key=lambda side: is_whole(side[0]))[2]
+    count = const_int(extent)
+    is_corner = given is not None or not all(is_whole(operand) for operand, _, _ in sides)
+    for operand, region, own in sides:
+        held = const_int(own)
+        if count is None or held is None or held == count:
+            continue
+        if given is not None and not 0 <= count <= held:
+            raise error(
+                f"size gives {letter} = {count}, but {describe(region)} holds {held}", "size is [m, k, n]"
+            )
+        if given is None and not (is_corner and is_whole(operand) and count < held):
+            (_, x, first), (_, y, second) = sides
+            raise error(
+                f"the shapes disagree on {letter}: it is {show(first)} in {x.name} {shape_text(x.shape)} "
+                f"and {show(second)} in {y.name} {shape_text(y.shape)}",
+                "A is (m, k), B is (k, n) and C is (m, n); pass b_transpose=True if B is (n, k)",
+            )
+    return extent
+
+
+def _check_dtypes(a: Region, b: Region, c: Region) -> None:
+    if a.dtype != b.dtype:
+        raise error(
+            f"T.gemm needs inputs of one dtype, but {a.name} is {a.dtype} and {b.name} is {b.dtype}",
+            "convert one of them first, with T.vcast",
+        )
+    if not is_float(a.dtype) and a.dtype != "int8":
+        raise error(f"the cube cannot multiply {a.dtype}", "use float16, bfloat16, float32 or int8")
+    expected = "float32" if is_float(a.dtype) else "int32"
+    if c.dtype != expected and not (is_float(a.dtype) and is_float(c.dtype)):
+        raise error(f"a product of {a.dtype} is {expected}, but {c.name} is {c.dtype}", f"make it {expected}")

@@ -1,0 +1,212 @@
+"""The functions of scalars: `T.min`, `T.exp`, `T.cast` and the like. They work on host values too."""
+
+from __future__ import annotations
+
+import functools
+import math
+import re
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from tvm import tirx
+
+from tilelang_ascend.language.builder import current, error, loads_in
+from tilelang_ascend.language.dtypes import BITS, dtype_name, is_float, limits
+from tilelang_ascend.language.scalars import (
+    DType,
+    Scalar,
+    binary,
+    convert,
+    expr_of,
+    intrinsic,
+    scalar,
+    select,
+    truth,
+    type_of,
+    wrap,
+)
+
+
+def symbolic(name: str, dtype: Any = "int32") -> Any:
+    """A size that is known only at the call. "M, N" gives a tuple. Equal names are the same size."""
+    names = re.findall(r"[^\s,]+", name)
+    if not names or is_float(dtype_name(dtype)):
+        raise error("a symbolic size needs a name and an integer type", 'write M = T.symbolic("M")')
+    symbols = tuple(_symbol(each, dtype_name(dtype)) for each in names)
+    return symbols if len(symbols) > 1 else symbols[0]
+
+
+@functools.cache
+def _symbol(name: str, dtype: str) -> Scalar:
+    return Scalar(tirx.Var(name, dtype)) if dtype == "int32" else _symbol(name, "int32").astype(dtype)
+
+
+def _known(*values: Any) -> bool:
+    return not any(isinstance(scalar(value), Scalar) for value in values)
+
+
+def ceildiv(a: Any, b: Any) -> Any:
+    a, b = scalar(a), scalar(b)
+    if _known(b) and b == 0:
+        raise error(f"T.ceildiv({a}, 0) divides by zero")
+    return int(-(-a // b)) if _known(a, b) else (a + (b - 1)) // b
+
+
+def floordiv(a: Any, b: Any) -> Any:
+    return scalar(a) // scalar(b)
+
+
+def floormod(a: Any, b: Any) -> Any:
+    return scalar(a) % scalar(b)
+
+
+def truncdiv(a: Any, b: Any) -> Any:
+    return binary("truncdiv", a, b)
+
+
+def truncmod(a: Any, b: Any) -> Any:
+    return binary("truncmod", a, b)
+
+
+def minimum(a: Any, b: Any, *more: Any) -> Any:
+    least = min(scalar(a), scalar(b)) if _known(a, b) else binary("min", a, b)
+    return minimum(least, *more) if more else least
+
+
+def maximum(a: Any, b: Any, *more: Any) -> Any:
+    greatest = max(scalar(a), scalar(b)) if _known(a, b) else binary("max", a, b)
+    return maximum(greatest, *more) if more else greatest
+
+
+def clamp(value: Any, low: Any, high: Any) -> Any:
+    return minimum(maximum(value, low), high)
+
+
+def absolute(value: Any) -> Any:
+    return abs(scalar(value))
+
+
+def cast(value: Any, dtype: Any) -> Any:
+    """Floats round to the nearest float, and towards zero to an integer."""
+    return DType(dtype_name(dtype))(scalar(value))
+
+
+def Cast(dtype: Any, value: Any) -> Any:
+    return cast(value, dtype)
+
+
+def reinterpret(dtype: Any, value: Any) -> Any:
+    """The same bits as another type. The arguments may come in either order."""
+    if isinstance(value, str):
+        dtype, value = value, dtype
+    source, target = type_of(scalar(value)), dtype_name(dtype)
+    if BITS[source] != BITS[target]:
+        raise error(
+            f"cannot reinterpret the {BITS[source]} bits of {source} as the {BITS[target]} of {target}"
+        )
+    return wrap(tirx.reinterpret(target, expr_of(value)))
+
+
+def infinity(dtype: Any = "float32") -> Any:
+    name = dtype_name(dtype)
+    if not is_float(name):
+        raise error(f"{name} has no infinity", "use T.max_value or T.min_value")
+    return wrap(convert(math.inf, name))
+
+
+def min_value(dtype: Any) -> Any:
+    return cast(limits(dtype_name(dtype))[0], dtype)
+
+
+def max_value(dtype: Any) -> Any:
+    return cast(limits(dtype_name(dtype))[1], dtype)
+
+
+def isnan(value: Any) -> Any:
+    return logical_not(binary("eq", value, value))
+
+
+def isinf(value: Any) -> Any:
+    return absolute(value) == math.inf
+
+
+def isfinite(value: Any) -> Any:
+    return absolute(value) < math.inf
+
+
+def logical_not(value: Any) -> Any:
+    test = truth(value)
+    return ~test if isinstance(test, Scalar) else not test
+
+
+def logical_and(*values: Any) -> Any:
+    return functools.reduce(lambda a, b: _connect(a, b, stop=False), map(truth, values), True)
+
+
+def logical_or(*values: Any) -> Any:
+    return functools.reduce(lambda a, b: _connect(a, b, stop=True), map(truth, values), False)
+
+
+def _connect(a: Any, b: Any, stop: bool) -> Any:
+    """`a and b` or `a or b`: `stop` is the value that decides alone."""
+    if not isinstance(a, Scalar):
+        return a if a == stop else b
+    if not isinstance(b, Scalar):
+        return b if b == stop else a
+    if loads_in(b.expr) and not current().in_parallel:  # as in `i < n and x[i] > 0`
+        return select(a, True, b) if stop else select(a, b, False)
+    return a | b if stop else a & b
+
+
+def _float_function(name: str, on_host: Callable[[float], Any]) -> Callable[[Any], Any]:
+    def function(x: Any) -> Any:
+        if not _known(x):
+            return intrinsic(name, x)
+        with np.errstate(all="ignore"):
+            return float(on_host(float(x)))
+
+    function.__name__ = function.__qualname__ = name
+    return function
+
+
+def _rounding(name: str, on_host: Callable[[float], Any]) -> Callable[[Any], Any]:
+    function = _float_function(name, on_host)
+    return lambda x: function(x) if is_float(type_of(scalar(x))) else x
+
+
+exp = _float_function("exp", np.exp)
+exp2 = _float_function("exp2", np.exp2)
+log = _float_function("log", np.log)
+log2 = _float_function("log2", np.log2)
+sqrt = _float_function("sqrt", np.sqrt)
+rsqrt = _float_function("rsqrt", lambda x: 1 / np.sqrt(x))
+sigmoid = _float_function("sigmoid", lambda x: 1 / (1 + np.exp(-x)))
+sin = _float_function("sin", np.sin)
+cos = _float_function("cos", np.cos)
+tanh = _float_function("tanh", np.tanh)
+erf = _float_function("erf", math.erf)
+floor = _rounding("floor", np.floor)
+ceil = _rounding("ceil", np.ceil)
+trunc = _rounding("trunc", np.trunc)
+nearbyint = _rounding("nearbyint", np.rint)
+
+
+def exp10(x: Any) -> Any:
+    return exp(scalar(x) * math.log(10))
+
+
+def log10(x: Any) -> Any:
+    return log(x) * (1 / math.log(10))
+
+
+def log1p(x: Any) -> Any:
+    # The quotient makes up for the digits of a small x that the sum loses.
+    total = 1 + scalar(x)
+    if _known(x):
+        return math.log1p(x)
+    return select(total == 1, x, select(total == math.inf, x, log(total) * (x / (total - 1))))
+
+
+def tan(x: Any) -> Any:
+    return sin(x) / cos(x)

@@ -1,0 +1,40 @@
+"""Ties each symbolic size that a kernel uses to one of its parameters."""
+
+from __future__ import annotations
+
+import tvm_ffi
+from tvm import ir, tirx
+
+from tilelang_ascend.errors import CompileError
+from tilelang_ascend.tir import dtype_of, size_symbols, substitute, walk
+
+
+def with_symbols_resolved(func: tirx.PrimFunc) -> tirx.PrimFunc:
+    """A symbol with the name of a scalar parameter is that parameter. Any other must be in a shape."""
+    scalars = {str(p.name): p for p in func.params if not tirx.is_buffer_var(p) and dtype_of(p) == "int32"}
+    named = {s: scalars[str(s.name)] for s in size_symbols(func) if str(s.name) in scalars}
+    func = substitute(func, named)
+    defined = {*func.params, *size_symbols(func)}
+    for statement in walk(func.body):
+        if isinstance(statement, tirx.For | tirx.Bind):
+            defined.add(statement.loop_var if isinstance(statement, tirx.For) else statement.var)
+    free = [var for var in _scalars_in(func.body) if var not in defined]
+    for var in free:
+        if var.span is None and str(var.name) in scalars:
+            func = substitute(func, {var: scalars[str(var.name)]})
+            continue
+        users = [s for s in walk(func.body) if s.span is not None and var in _scalars_in(s)]
+        if var.span is not None:
+            raise CompileError(f"`{var.name}` is used after the block that defines it has ended", users[-1])
+        raise CompileError(
+            f"the symbolic size {var.name} is in no parameter's shape, so a call cannot give it a value",
+            users[-1],
+            f"use it in a T.Tensor shape, or add the parameter `{var.name}: T.int32`",
+        )
+    return func
+
+
+def _scalars_in(statement: tirx.Stmt) -> dict[ir.Var, None]:
+    found: dict[ir.Var, None] = {}
+    tvm_ffi.structural_walk(statement, (ir.Var, found.setdefault))
+    return {var: None for var in found if not tirx.is_buffer_var(var) and str(var.name)}
