@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ascend_sim import events
-from ascend_sim.checks import races, scan, shadow
+from ascend_sim.checks import history, races, scan
 from ascend_sim.checks.cross_core import CrossCore
 from ascend_sim.checks.flags import Flags, is_valid
 from ascend_sim.checks.footprints import Table
@@ -38,6 +38,7 @@ class Checker:
         self._flags = Flags(launch, self._log)
         self._cross_core = CrossCore(launch, self._log)
         self._flag_numbers: dict[tuple[int, int, int], int] = {}
+        self._buffer_numbers: dict[str, int] = {}
         self._forms_seen = 0
         self._has_cross_core_flags = False
         self._described: dict[int, Finding] = {}
@@ -90,14 +91,18 @@ class Checker:
         """Extend the state for the forms and buffers that the launch has gained."""
         launch, state = self._launch, self._state
         cores, _, threads = state.clocks.shape
-        flag_of_form = state.flag_of_form
-        if len(flag_of_form) < len(launch.forms):
-            flag_of_form = grown(flag_of_form, (2 * len(launch.forms),), NONE)
+        flag_of_form = grown(state.flag_of_form, (len(launch.form_table),), NONE)
+        buffer_of_access = grown(state.buffer_of_access, (len(launch.access_table),), NONE)
         for index in range(self._forms_seen, len(launch.forms)):
             form = launch.forms[index]
             if form.kind in (events.SET_FLAG, events.WAIT_FLAG) and is_valid(form):
                 key = (form.pipe, form.to_pipe, form.flag)
                 flag_of_form[index] = self._flag_numbers.setdefault(key, len(self._flag_numbers))
+            for access, operand in enumerate(form.operands, launch.form_table[index, events.F_FIRST_ACCESS]):
+                # An SSA name says nothing: two views may be meant as one buffer.
+                if operand.name and not operand.name.startswith("%"):
+                    number = self._buffer_numbers.setdefault(operand.name, len(self._buffer_numbers))
+                    buffer_of_access[access] = number
             self._has_cross_core_flags |= form.kind == events.BLOCK_SET
             if form.kind == events.LOCK or (
                 form.kind == events.BLOCK_SET and form.mode == events.INTER_BLOCK
@@ -107,6 +112,7 @@ class Checker:
         flags = len(self._flag_numbers)
         self._state = state._replace(
             flag_of_form=flag_of_form,
+            buffer_of_access=buffer_of_access,
             clocks=grown(state.clocks, (cores, FIRST_FLAG_CLOCK + flags, threads)),
             flags=grown(state.flags, (cores, flags, state.flags.shape[2]), NONE),
             levels=grown(state.levels, (2 * (cores * SPACES + len(launch.buffers)), state.levels.shape[1])),
@@ -116,7 +122,7 @@ class Checker:
         state = self._state
         records = grown(state.records, (2 * len(state.records), state.records.shape[1]))
         chains = np.zeros(len(records), np.int64)
-        shadow.rehash(records, state.chains, chains)
+        history.rehash(records, state.chains, chains)
         self._state = state._replace(records=records, chains=chains)
 
     def _publish_races(self) -> None:

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from ascend_sim.checks.compiling import compiled, entry_point
 from ascend_sim.events import A_DIMS, A_RANK, A_RUN, MAX_DIMS, Operand
 
 Table = NDArray[np.int64]
@@ -18,7 +18,7 @@ def overlap_scratch() -> Table:
     return np.zeros((2 * MAX_DIMS + 1, 8), np.int64)
 
 
-@njit(cache=True)
+@compiled
 def same_shape(accesses: Table, a: int, b: int) -> bool:
     """Whether rows `a` and `b` of the access table touch the same bytes from the same start."""
     if a == b:
@@ -29,7 +29,7 @@ def same_shape(accesses: Table, a: int, b: int) -> bool:
     return True
 
 
-@njit(cache=True)
+@entry_point
 def overlap(accesses: Table, a: int, b: int, distance: int, terms: Table) -> bool:
     """Whether access `a` shares a byte with access `b`, which starts `distance` bytes after it.
 

@@ -1,4 +1,4 @@
-"""Words a pair of unordered accesses as a finding, with the synchronisation that would order them."""
+"""Words a pair of conflicting accesses as a finding, with the change that would set them apart."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from typing import NamedTuple
 from ascend_sim import events
 from ascend_sim.checks.footprints import common_bytes
 from ascend_sim.checks.sites import pipe_names, site_of
-from ascend_sim.checks.state import C_COUNT, C_EARLIER, C_HARMLESS, C_LATER
+from ascend_sim.checks.state import C_COUNT, C_EARLIER, C_LATER, C_VERDICT, EQUAL_WRITES, RACE, SHARED_BYTES
 from ascend_sim.events import PIPE_NAMES, READ, UNITS, Launch, Operand, core_name
 from ascend_sim.findings import Finding
 
@@ -35,13 +35,12 @@ def describe(launch: Launch, conflict: list[int]) -> Finding:
     if later.operand.space == events.GM:
         index = later.start >> events.GM_SHIFT
         buffer, base = f"GM {launch.buffers[index].name}", index << events.GM_SHIFT
-    if conflict[C_HARMLESS]:
-        message = (
-            f"{core_name(earlier.core)} and {core_name(later.core)} write equal values to the same bytes"
-        )
-        fix = "let one core write them; with other inputs the values may differ, and that is a race"
-    else:
-        message, fix = _explain(earlier, later, buffer)
+    verdict = conflict[C_VERDICT]
+    message, fix = (
+        _explain_race(earlier, later, buffer)
+        if verdict == RACE
+        else _explain_warning(verdict, earlier, later)
+    )
     sites = tuple(
         site_of(
             launch,
@@ -51,7 +50,7 @@ def describe(launch: Launch, conflict: list[int]) -> Finding:
         for access, other in ((earlier, later), (later, earlier))
     )
     return Finding(
-        kind="race",
+        kind="race" if verdict in (RACE, EQUAL_WRITES) else "overlap",
         message=message,
         sites=sites,
         core=core_name(later.core),
@@ -60,7 +59,7 @@ def describe(launch: Launch, conflict: list[int]) -> Finding:
         byte_range=common_bytes(earlier.operand, earlier.start - base, later.operand, later.start - base),
         fix=fix,
         count=conflict[C_COUNT],
-        is_fault=not conflict[C_HARMLESS],
+        is_fault=verdict == RACE,
     )
 
 
@@ -74,7 +73,24 @@ def _thread(access: _Access, other: _Access) -> str:
     return pipe if access.core == other.core else f"{pipe} of {core_name(access.core)}"
 
 
-def _explain(earlier: _Access, later: _Access, buffer: str) -> tuple[str, str]:
+def _explain_warning(verdict: int, earlier: _Access, later: _Access) -> tuple[str, str]:
+    if verdict == EQUAL_WRITES:
+        return (
+            f"{core_name(earlier.core)} and {core_name(later.core)} write equal values to the same bytes",
+            "let one core write them; with other inputs the values may differ, and that is a race",
+        )
+    if verdict == SHARED_BYTES:
+        return (
+            f"a read of {later.operand.name} gets bytes that were last written as {earlier.operand.name}",
+            f"give the two their own addresses while both are live, or write {later.operand.name} first",
+        )
+    return (
+        "a vector op's result runs ahead of an input that it overlaps, so a device would read new values",
+        "give the result its own bytes, or the input's start and no larger a size",
+    )
+
+
+def _explain_race(earlier: _Access, later: _Access, buffer: str) -> tuple[str, str]:
     first, second = ("read" if access.operand.mode == READ else "write" for access in (earlier, later))
     message = (
         f"nothing orders a {second} of {buffer} on {_thread(later, earlier)} "

@@ -6,8 +6,10 @@ It handles instructions, barriers and well-formed flags, and stops at any rarer 
 from __future__ import annotations
 
 from ascend_sim import events
+from ascend_sim.checks.compiling import compiled, entry_point
 from ascend_sim.checks.footprints import Table
-from ascend_sim.checks.shadow import check_access, compiled, new_record
+from ascend_sim.checks.history import new_record
+from ascend_sim.checks.shadow import check_access
 from ascend_sim.checks.state import (
     BLOCK,
     CORES_LEFT,
@@ -55,7 +57,7 @@ from ascend_sim.events import (
 DONE, OUT_OF_RECORDS, UNHANDLED = range(3)
 
 
-@compiled
+@entry_point
 def scan(
     state: State, forms: Table, accesses: Table, rows: Table, first: int, stop_at_end: bool
 ) -> tuple[int, int, int]:
@@ -187,7 +189,7 @@ def _barrier(state: State, slot: int, pipe: int) -> None:
         acquire(state, slot, PIPE_ALL, clock)
 
 
-@compiled
+@entry_point
 def release(state: State, slot: int, pipe: int, into: Table) -> None:
     """Add to the clock `into` all that is complete once the work so far of `pipe` is."""
     own = slot % state.scalars[UNIT_COUNT] * PIPES
@@ -197,7 +199,7 @@ def release(state: State, slot: int, pipe: int, into: Table) -> None:
             into[own + source] = state.scalars[TIME]
 
 
-@compiled
+@entry_point
 def acquire(state: State, slot: int, pipe: int, clock: Table) -> None:
     """Order the later work of `pipe` after `clock`. The scalar pipe issues all work, so it holds up all."""
     for target in range(PIPES):

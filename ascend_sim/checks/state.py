@@ -25,6 +25,8 @@ NONE = -1
 # Entries of `State.scalars`.
 TIME, SLOT, FIRST_UNIT, UNIT_COUNT, SYNCED, IN_ORDER_PIPES, FREE_RECORD, USED_RECORDS = range(8)
 LIVE_RECORDS, CONFLICT_COUNT = 8, 9
+# While a read is checked: when its own buffer last wrote to its bytes, and another buffer's last write.
+OWN_WRITE_TIME, FOREIGN_WRITE = 10, 11
 
 # Rows of a core's clocks: one for each pipe, then those of the last mmad and the last fixpipe that
 # updated a unit flag, then that of each flag's last set.
@@ -41,14 +43,16 @@ PENDING_SET, PENDING_WAIT, LAST_SET = range(3)
 R_NEXT, R_KEY, R_START, R_END, R_ACCESS, R_FORM, R_CORE, R_PIPE, R_TIME, R_REPEATED, R_SEEN = range(11)
 RECORD_COLUMNS = 11
 
-# A record's level is the power of two that holds its span. See shadow.py.
+# A record's level is the power of two that holds its span. See history.py.
 LEVELS = events.GM_SHIFT + 1
 LEVEL_MASK = LEVELS  # The column of `State.levels` with a bit for each level in use.
 
 # Columns of `State.conflicts`. The form, access, core and start of the earlier access are at C_EARLIER,
 # and those of the later one at C_LATER.
-C_COUNT, C_HARMLESS, C_EARLIER, C_LATER = 0, 1, 2, 6
+C_COUNT, C_VERDICT, C_EARLIER, C_LATER = 0, 1, 2, 6
 _MAX_CONFLICTS = 256
+# Verdicts. All but the first are warnings.
+RACE, EQUAL_WRITES, SHARED_BYTES, OVERWRITES_INPUT = range(4)
 
 
 class State(NamedTuple):
@@ -57,6 +61,7 @@ class State(NamedTuple):
     clocks: Table  # [core slot, row, thread]
     flags: Table  # [core slot, flag, column]
     flag_of_form: Table  # The flag that a set or wait names; NONE if it is not a valid one.
+    buffer_of_access: Table  # A number for each on-chip buffer that a `loc` names, or NONE.
     records: Table
     chains: Table  # The first record of each hash chain.
     levels: Table  # [2 * memory + is_write, level]: how many records there are.
@@ -65,7 +70,7 @@ class State(NamedTuple):
 
 
 def initial_state(launch: Launch) -> State:
-    scalars = np.zeros(10, np.int64)
+    scalars = np.zeros(12, np.int64)
     scalars[FIRST_UNIT] = launch.units[0]
     scalars[UNIT_COUNT] = len(launch.units)
     scalars[SYNCED] = launch.synced
@@ -81,6 +86,7 @@ def initial_state(launch: Launch) -> State:
         clocks=np.zeros((cores, FIRST_FLAG_CLOCK, PIPES * len(launch.units)), np.int64),
         flags=np.zeros((cores, 0, 3), np.int64),
         flag_of_form=np.zeros(0, np.int64),
+        buffer_of_access=np.zeros(0, np.int64),
         records=np.zeros((1024, RECORD_COLUMNS), np.int64),
         chains=np.zeros(1024, np.int64),
         levels=np.zeros((2 * cores * SPACES, LEVELS + 1), np.int64),
