@@ -1,0 +1,70 @@
+"""`tilelang-ascend run`: programs written for TileLang-Ascend and torch_npu, run on the CPU.
+
+Only the program that is started, and the Python processes that it starts, see the stand-ins.
+"""
+
+from __future__ import annotations
+
+import argparse
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+from ascend_sim.chips import get_chip
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--chip", help="the chip to simulate: a name such as Ascend910B4, or a .toml file")
+    parser.add_argument("--profile", metavar="DIR", help="save a profile of each launch in this folder")
+    rest = argparse.REMAINDER
+    parser.add_argument("-m", dest="module", nargs=rest, help="run a module with its arguments, as python -m")
+    parser.add_argument("script", nargs=rest, help="a Python script and its arguments")
+
+
+def run(args: argparse.Namespace) -> int:
+    """Run the program in a Python of its own, and return its exit status."""
+    try:
+        command, environment = _command(args), _environment(args)
+    except (ValueError, OSError) as problem:
+        print(f"tilelang-ascend run: {problem}", file=sys.stderr)
+        return 2
+    with subprocess.Popen(command, env=environment) as program:
+        # The terminal sends Ctrl-C to the program too, which decides what it means.
+        handlers = {signal.SIGINT: lambda *_: None, signal.SIGTERM: lambda *_: program.terminate()}
+        previous = {number: signal.signal(number, handler) for number, handler in handlers.items()}
+        try:
+            status = program.wait()
+        finally:
+            for number, handler in previous.items():
+                signal.signal(number, handler)
+    return status if status >= 0 else 128 - status
+
+
+def _command(args: argparse.Namespace) -> list[str]:
+    if args.module:
+        return [sys.executable, "-m", *args.module, *args.script]
+    script = args.script[1:] if args.script[:1] == ["--"] else args.script
+    if not script:
+        raise ValueError("name a script, or a module after -m")
+    if not os.path.exists(script[0]):
+        raise ValueError(f"there is no file {script[0]}")
+    return [sys.executable, "--", *script]
+
+
+def _environment(args: argparse.Namespace) -> dict[str, str]:
+    """The settings travel in the environment, so that the program's own workers inherit them."""
+    environment = dict(os.environ)
+    paths = [str(Path(__file__).parent / "site"), environment.get("PYTHONPATH", "")]
+    environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+    # A real torch_npu would load itself when torch is imported, and look for a driver.
+    environment["TORCH_DEVICE_BACKEND_AUTOLOAD"] = "0"
+    if args.chip:
+        chip = get_chip(args.chip)
+        is_file = args.chip.lower().endswith(".toml")
+        environment["TILELANG_ASCEND_CHIP"] = os.path.abspath(args.chip) if is_file else chip.name
+    if args.profile:
+        os.makedirs(args.profile, exist_ok=True)
+        environment["TILELANG_ASCEND_PROFILE_DIR"] = os.path.abspath(args.profile)
+    return environment

@@ -1,0 +1,102 @@
+"""`tilelang.compile`, `jit` and `lower`, with the arguments and the kernel methods of TileLang-Ascend."""
+
+from __future__ import annotations
+
+import functools
+import importlib.util
+from collections.abc import Sequence
+from typing import Any
+
+from tvm import tirx
+
+from tilelang_ascend import api
+from tilelang_ascend.build import as_prim_func, build
+from tilelang_ascend.compat.profiler import Profiler, TensorSupplyType
+from tilelang_ascend.errors import CompileError, entry_point
+from tilelang_ascend.options import Options, make_options
+from tilelang_ascend.runtime.arguments import Call, bind
+from tilelang_ascend.runtime.kernel import Kernel
+
+_TARGETS = ("npuir", "auto", "ascend")
+# These choose how a binary is built and launched, which has no counterpart here.
+_IGNORED = {"execution_backend", "target_host", "verbose", "debug_root_path", "compile_flags"}
+
+
+class NpuKernel(Kernel):
+    @property
+    def mlir_content(self) -> str:
+        return self.get_kernel_source()
+
+    def get_profiler(self, tensor_supply_type: TensorSupplyType = TensorSupplyType.Auto) -> Profiler:
+        inputs = [p for i, p in enumerate(self._program.parameters) if i not in self._out_idx]
+        return Profiler(self, inputs, tensor_supply_type)
+
+    def benchmark(self, *args: Any, **kwargs: Any) -> float:
+        """Predicted milliseconds, on random inputs."""
+        return self.get_profiler().do_bench()
+
+    def _bind(self, args: Sequence[Any]) -> Call:
+        # Outputs are "npu" tensors, also when no input shows what they should be.
+        like = None
+        if not any(hasattr(arg, "shape") for arg in args) and importlib.util.find_spec("torch"):
+            like = importlib.import_module("torch").empty(0, device="npu")
+        return bind(self._program, self._out_idx, args, like)
+
+
+def _compile(func: Any, out_idx: api.OutIdx, options: Options) -> NpuKernel:
+    return NpuKernel(build(as_prim_func(func), options), options.chip, out_idx)
+
+
+class _Factory(api.JitFactory):
+    def compile(self, func: Any, options: Options) -> Kernel:
+        return _compile(func, self.out_idx, options)
+
+
+def _check(target: Any, others: dict[str, Any]) -> None:
+    if "workspace_idx" in others or target in ("ascendc", "pto"):
+        from tilelang_ascend.language.control import OTHER_BRANCH
+
+        raise CompileError(OTHER_BRANCH[0], hint=OTHER_BRANCH[1])
+    if unknown := others.keys() - _IGNORED:
+        raise CompileError(f"there is no option {min(unknown)!r}", hint="use out_idx, target or pass_configs")
+    if target is not None and target not in _TARGETS:
+        raise CompileError(f"the target {target!r} cannot be simulated", hint='use target="npuir"')
+
+
+@entry_point
+def compile(
+    func: Any,
+    out_idx: api.OutIdx = None,
+    execution_backend: Any = None,
+    target: Any = "npuir",
+    target_host: Any = None,
+    verbose: bool = False,
+    pass_configs: api.PassConfigs = None,
+    **others: Any,
+) -> NpuKernel:
+    _check(target, others)
+    return _compile(func, out_idx, make_options(None, pass_configs))
+
+
+@entry_point
+def jit(
+    func: Any = None,
+    *,
+    out_idx: api.OutIdx = None,
+    target: Any = "npuir",
+    pass_configs: api.PassConfigs = None,
+    **others: Any,
+) -> Any:
+    _check(target, others)
+    if func is None:
+        return functools.partial(jit, out_idx=out_idx, pass_configs=pass_configs)
+    if isinstance(func, tirx.PrimFunc):
+        return compile(func, out_idx, pass_configs=pass_configs)
+    return _Factory(func, out_idx, None, pass_configs)
+
+
+@entry_point
+def lower(func: Any, target: Any = "auto", *_: Any, **__: Any) -> str:
+    """HIVM for Huawei's compiler to plan, as TileLang-Ascend's own `lower` gives."""
+    _check(target, {})
+    return api.lower(func, planned=False)

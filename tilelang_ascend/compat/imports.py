@@ -1,0 +1,70 @@
+"""Answers `import tilelang` and `import torch_npu`, and gives torch its "npu" when it is imported."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.abc
+import importlib.util
+import sys
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+# For each stand-in, the module that lists its contents. Neither loads before it is asked for.
+_CONTENTS = {"tilelang": "tilelang_ascend.compat.tilelang_api", "torch_npu": "tilelang_ascend.compat.npu_api"}
+
+
+def install() -> None:
+    # First on the path, so that a checkout of the real package in the working directory does not win.
+    sys.meta_path[:0] = [_StandIns(), _TorchHook()]
+
+
+class _StandIns(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        package = name.partition(".")[0]
+        if package not in _CONTENTS:
+            return None
+        if name != package and name not in _modules(package):
+            raise ModuleNotFoundError(f"{name} is not available under `tilelang-ascend run`", name=name)
+        return ModuleSpec(name, self, is_package=True)
+
+    def exec_module(self, module: ModuleType) -> None:
+        name = module.__name__
+        modules = _modules(name.partition(".")[0])
+        if isinstance(modules[name], ModuleType):
+            sys.modules[name] = modules[name]
+            return
+        children = [child for child in modules if child.rpartition(".")[0] == name]
+        for child in children:
+            importlib.import_module(child)
+        # Last, because a function may hide the submodule of its name, as `tilelang.jit` does.
+        vars(module).update(modules[name])
+
+
+def _modules(package: str) -> dict[str, Any]:
+    return importlib.import_module(_CONTENTS[package]).MODULES
+
+
+class _TorchHook(importlib.abc.MetaPathFinder):
+    """Most programs call `.npu()` without importing torch_npu, which torch loads by itself."""
+
+    is_searching = False
+
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        if name != "torch" or self.is_searching:
+            return None
+        self.is_searching = True
+        try:
+            spec = importlib.util.find_spec(name)
+        finally:
+            self.is_searching = False
+        if spec is None or spec.loader is None:
+            return None
+        load = spec.loader.exec_module
+
+        def load_and_extend(module: ModuleType) -> None:
+            load(module)
+            importlib.import_module("tilelang_ascend.compat.npu_device").install()
+
+        spec.loader.exec_module = load_and_extend  # type: ignore[method-assign]
+        return spec

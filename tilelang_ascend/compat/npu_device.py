@@ -1,0 +1,207 @@
+"""torch's "npu" device, on the CPU.
+
+A tensor is on the "npu" if its storage is marked so. Views, `Parameter.data` and `type(x)` then need
+no care, as they would with a subclass. A function mode marks what is computed from marked tensors.
+"""
+
+from __future__ import annotations
+
+import functools
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._device import DeviceContext, _device_constructors
+
+_MARK = "_is_on_npu"
+_HALVES = {torch.float16, torch.bfloat16}
+# The CPU's 16-bit products are many times slower than its 32-bit ones. An NPU sums them in 32 bits too.
+_PRODUCTS = {"matmul", "__matmul__", "mm", "bmm", "mv", "addmm", "baddbmm", "einsum", "linear", "conv2d"}
+
+
+def install() -> None:
+    from tilelang_ascend.compat import npu_module
+
+    torch.utils.rename_privateuse1_backend("npu")
+    torch._register_device_module("npu", npu_module)
+    torch.Tensor.npu = lambda self, *_, **__: self.to("npu")
+    torch.Tensor.is_npu = property(is_on_npu)
+    torch.nn.Module.npu = lambda self, *_, **__: self.to("npu")
+    _replace(torch, "load", _load)
+    _replace(DeviceContext, "__torch_function__", _with_default_device)
+    _replace(torch.autograd.function.BackwardCFunction, "apply", _backward)
+    _replace(threading.Thread, "start", _start_thread)
+    torch.Generator = _Generator
+    _NpuMode().__enter__()
+
+
+def _replace(owner: Any, name: str, function: Callable[..., Any]) -> None:
+    """`function` gets the original as its first argument."""
+    original = getattr(owner, name)
+    setattr(
+        owner, name, functools.wraps(original)(lambda *args, **kwargs: function(original, *args, **kwargs))
+    )
+
+
+def _storage(tensor: Any) -> Any:
+    with torch._C.DisableTorchFunction():
+        try:
+            return tensor.untyped_storage()
+        except (NotImplementedError, RuntimeError):  # sparse and functorch tensors have none
+            return tensor
+
+
+def is_on_npu(tensor: Any) -> bool:
+    return getattr(_storage(tensor), _MARK, False)
+
+
+def _marked(value: Any) -> Any:
+    for tensor in _tensors(value):
+        setattr(_storage(tensor), _MARK, True)
+    return value
+
+
+def _tensors(value: Any) -> Iterator[Any]:
+    if isinstance(value, torch.Tensor):
+        yield value
+    elif isinstance(value, tuple | list | dict):
+        for item in value.values() if isinstance(value, dict) else value:
+            if not isinstance(item, int | float):
+                yield from _tensors(item)
+
+
+def _is_npu(device: Any) -> bool:
+    if isinstance(device, int):  # a bare index means the accelerator
+        return not isinstance(device, bool)
+    return isinstance(device, str | torch.device) and str(device).partition(":")[0] == "npu"
+
+
+class _NpuMode(TorchFunctionMode):
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return _dispatch(func, args, dict(kwargs or {}))
+
+
+def _dispatch(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+    name = getattr(func, "__name__", "")
+    if name == "__get__":
+        return _attribute(func, args[0])
+    if func in (torch.device, torch._C._nn._parse_to):
+        return func(*args, **kwargs)
+    inputs = list(_tensors([args, kwargs]))
+    args, target = _on_cpu(name, args, kwargs)
+    unmarked = [_storage(tensor) for tensor in inputs if not is_on_npu(tensor)]
+    to_npu = len(unmarked) < len(inputs) if target is None else target
+    if name in ("backward", "grad"):
+        _backward_pass.is_on_npu = to_npu
+    result = _computed(func, name, args, kwargs, inputs)
+    if target is not None and isinstance(result, torch.Tensor):
+        # A move copies, or a reference computed on one side would alias a kernel's output on the other.
+        is_input = any(_storage(result) is _storage(tensor) for tensor in inputs)
+        if is_input and is_on_npu(result) != target and "out" not in kwargs:
+            result = result.clone()
+    if to_npu:
+        _marked([out for out in _tensors(result) if not any(_storage(out) is each for each in unmarked)])
+    return result
+
+
+def _attribute(getter: Any, tensor: Any) -> Any:
+    name = getattr(getter.__self__, "__name__", "")
+    if name in ("device", "is_cpu") and is_on_npu(tensor):
+        return torch.device("npu", 0) if name == "device" else False
+    value = getter(tensor)
+    return _marked(value) if isinstance(value, torch.Tensor) and is_on_npu(tensor) else value
+
+
+def _on_cpu(name: str, args: Any, kwargs: dict[str, Any]) -> tuple[Any, bool | None]:
+    """The arguments with "cpu" for "npu", and whether the result is asked for on the "npu", if either way."""
+    device = kwargs.get("device")
+    if device is not None:
+        kwargs["device"] = "cpu" if _is_npu(device) else device
+        return args, _is_npu(device)
+    if name in ("to", "type_as") and len(args) > 1 and not isinstance(args[1], torch.dtype):
+        if isinstance(args[1], torch.Tensor):
+            return args, is_on_npu(args[1])
+        return ((args[0], "cpu", *args[2:]), True) if _is_npu(args[1]) else (args, False)
+    return args, False if name == "cpu" else None
+
+
+def _computed(func: Any, name: str, args: Any, kwargs: dict[str, Any], inputs: list[Any]) -> Any:
+    floats = {tensor.dtype for tensor in inputs if tensor.dtype.is_floating_point}
+    is_in_place = "out" in kwargs or (name.endswith("_") and name != "__matmul__")
+    can_widen = len(floats) == 1 and floats <= _HALVES and not is_in_place
+    if not (can_widen and name in _PRODUCTS):
+        try:
+            return func(*args, **kwargs)
+        except RuntimeError as failure:  # the CPU lacks some 16-bit ops that an NPU has
+            if not can_widen or "not implemented for" not in str(failure):
+                raise
+    (half,) = floats
+    wide_args, wide_kwargs = _retyped((args, kwargs), half, torch.float32)
+    return _retyped(func(*wide_args, **wide_kwargs), torch.float32, half)
+
+
+def _retyped(value: Any, old: Any, new: Any) -> Any:
+    if isinstance(value, torch.Tensor):
+        return value.to(new) if value.dtype == old else value
+    if isinstance(value, dict):
+        return {key: _retyped(item, old, new) for key, item in value.items()}
+    return (
+        type(value)([_retyped(item, old, new) for item in value])
+        if isinstance(value, tuple | list)
+        else value
+    )
+
+
+def _with_default_device(
+    original: Any, context: Any, func: Any, types: Any, args: Any = (), kwargs: Any = None
+) -> Any:
+    """`torch.set_default_device` and `with torch.device(...)` act below every other mode."""
+    kwargs = dict(kwargs or {})
+    if _is_npu(context.device) and func in _device_constructors() and kwargs.get("device") is None:
+        return _dispatch(func, args, kwargs | {"device": "npu"})
+    return original(context, func, types, args, kwargs)
+
+
+def _load(original: Any, f: Any, map_location: Any = None, *args: Any, **kwargs: Any) -> Any:
+    if _is_npu(map_location):
+        return _marked(original(f, "cpu", *args, **kwargs))
+    return original(f, map_location, *args, **kwargs)
+
+
+_backward_pass = threading.local()
+
+
+def _backward(original: Any, node: Any, *gradients: Any) -> Any:
+    """A custom `backward` runs inside `Tensor.backward`, where torch has switched the mode off."""
+    if getattr(_backward_pass, "is_on_npu", False):
+        _marked(gradients)
+    with _NpuMode():
+        return original(node, *gradients)
+
+
+def _start_thread(original: Any, thread: Any) -> None:
+    """Modes belong to a thread."""
+    run = thread.run
+
+    def run_in_mode() -> None:
+        del thread.run
+        with _NpuMode():
+            run()
+
+    thread.run = run_in_mode
+    original(thread)
+
+
+_CpuGenerator = torch.Generator
+
+
+class _GeneratorType(type(_CpuGenerator)):  # type: ignore[misc]
+    def __instancecheck__(cls, instance: Any) -> bool:
+        return isinstance(instance, _CpuGenerator)
+
+
+class _Generator(_CpuGenerator, metaclass=_GeneratorType):  # type: ignore[misc,valid-type]
+    def __new__(cls, device: Any = "cpu") -> Any:
+        return _CpuGenerator("cpu" if _is_npu(device) else device)

@@ -1,0 +1,139 @@
+"""`tilelang.profiler`. Every time here is predicted, so one run stands for all repeats."""
+
+from __future__ import annotations
+
+import enum
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import ascend_sim
+from tilelang_ascend.errors import ArgumentError, warn
+from tilelang_ascend.runtime.program import Parameter
+
+
+class TensorSupplyType(enum.Enum):
+    Integer = 1
+    Uniform = 2
+    Normal = 3
+    Randn = 4
+    Zero = 5
+    One = 6
+    Auto = 7
+
+
+def do_bench(
+    fn: Callable[[], Any], *args: Any, quantiles: Sequence[float] | None = None, **kwargs: Any
+) -> Any:
+    """The predicted milliseconds of the kernels that `fn` launches. NaN if it launches none."""
+    with ascend_sim.record() as launches:
+        fn()
+    if not launches:
+        warn("this launches no kernel, so there is no time to predict: torch's own ops are not modelled")
+    time_ms = sum(profile.time_us for profile in launches) / 1000 if launches else math.nan
+    return [time_ms] * len(quantiles) if quantiles and len(quantiles) > 1 else time_ms
+
+
+def do_bench_npu(funcs: Any, *args: Any, **kwargs: Any) -> Any:
+    """`do_bench` of a function, or of each of a list."""
+    times = [do_bench(fn) for fn in (funcs if isinstance(funcs, list | tuple) else [funcs])]
+    return times[0] if len(times) == 1 else times
+
+
+def torch_assert_close(
+    tensor_a: Any,
+    tensor_b: Any,
+    rtol: float = 1e-2,
+    atol: float = 1e-3,
+    max_mismatched_ratio: float = 0.001,
+    verbose: bool = False,
+    equal_nan: bool = True,
+    **_: Any,
+) -> bool:
+    """At most a share `max_mismatched_ratio` of the elements may be out of tolerance."""
+    a, b = tensor_a.cpu().double(), tensor_b.cpu().double()
+    if a.shape != b.shape:
+        raise AssertionError(f"the shapes differ: {tuple(a.shape)} and {tuple(b.shape)}")
+    wrong = ~a.isclose(b, rtol=rtol, atol=atol, equal_nan=equal_nan)
+    count, allowed = int(wrong.sum()), int(wrong.numel() * max_mismatched_ratio)
+    if count > allowed:
+        first = tuple(wrong.nonzero()[0].tolist())
+        raise AssertionError(
+            f"{count} of {wrong.numel()} elements differ, and {allowed} may; "
+            f"the first is at {first}: {float(a[first])} against {float(b[first])}"
+        )
+    return True
+
+
+class Profiler:
+    """What `kernel.get_profiler()` returns. Without `input_tensors`, it makes up inputs."""
+
+    def __init__(self, kernel: Callable[..., Any], inputs: Sequence[Parameter], supply: TensorSupplyType):
+        self.func = kernel
+        self.supply_type = supply
+        self._parameters = inputs
+
+    def __call__(self, *args: Any) -> Any:
+        return self.func(*args)
+
+    def _get_inputs(self) -> list[Any]:
+        return [_supplied(parameter, self.supply_type) for parameter in self._parameters]
+
+    def run_once(self, func: Callable[..., Any] | None = None) -> Any:
+        return (func or self.func)(*self._get_inputs())
+
+    def do_bench(self, func: Any = None, *args: Any, input_tensors: Any = None, **kwargs: Any) -> Any:
+        inputs = self._get_inputs() if input_tensors is None else input_tensors
+        return do_bench(lambda: (func or self.func)(*inputs), **kwargs)
+
+    def _both(self, reference: Callable[..., Any], inputs: Any) -> tuple[list[Any], list[Any]]:
+        inputs = self._get_inputs() if inputs is None else inputs
+        expected = _listed(reference(*inputs))
+        actual = _listed(self.func(*inputs))
+        if len(actual) != len(expected) or not actual:
+            raise AssertionError(
+                f"the kernel returns {len(actual)} tensors and the reference {len(expected)}; "
+                "out_idx must name the outputs to compare"
+            )
+        return actual, expected
+
+    def assert_allclose(
+        self,
+        reference_program: Callable[..., Any],
+        input_tensors: Any = None,
+        atol: float = 1e-2,
+        rtol: float = 1e-2,
+        max_mismatched_ratio: float = 0.01,
+    ) -> None:
+        for actual, expected in zip(*self._both(reference_program, input_tensors), strict=True):
+            torch_assert_close(actual, expected, rtol, atol, max_mismatched_ratio)
+
+    def manual_assert_close(
+        self, reference_program: Callable[..., Any], input_tensors: Any = None, manual_check_prog: Any = None
+    ) -> None:
+        manual_check_prog(*self._both(reference_program, input_tensors))
+
+    def assert_consistent(self, repeat: int = 10) -> None:
+        """One run is enough: a race is a fault here, whichever way it falls."""
+        self.run_once()
+
+
+def _listed(outputs: Any) -> list[Any]:
+    return [] if outputs is None else list(outputs) if isinstance(outputs, list | tuple) else [outputs]
+
+
+def _supplied(parameter: Parameter, supply: TensorSupplyType) -> Any:
+    import torch
+
+    if parameter.shape is None or parameter.is_dynamic:
+        raise ArgumentError(f"no input can be made up for {parameter}", hint="pass input_tensors=[...]")
+    shape = parameter.shape
+    if supply in (TensorSupplyType.Zero, TensorSupplyType.One):
+        values = torch.full(shape, supply is TensorSupplyType.One)
+    elif supply is TensorSupplyType.Integer or "float" not in parameter.dtype:
+        values = torch.randint(-2 if parameter.dtype.startswith(("int", "float", "bfloat")) else 0, 3, shape)
+    elif supply in (TensorSupplyType.Normal, TensorSupplyType.Randn):
+        values = torch.randn(shape)
+    else:
+        values = torch.rand(shape) * 2 - 1
+    return values.to("npu", getattr(torch, parameter.dtype))

@@ -1,0 +1,210 @@
+"""Run TileLang-Ascend's own tests and examples, unedited and with all checks on, and print the table.
+
+    python tools/upstream_suite.py CHECKOUT --results results.jsonl
+    python tools/upstream_suite.py CHECKOUT --results results.jsonl --failed -v
+
+CHECKOUT is a clone of tile-ai/tilelang-ascend at its `npuir` branch. Nothing is written into it.
+Every kernel that a passing case compiles also goes to Huawei's compiler, planned and unplanned.
+"""
+
+import argparse
+import collections
+import json
+import multiprocessing
+import os
+import runpy
+import subprocess
+import sys
+import tempfile
+import time
+import traceback
+from pathlib import Path
+
+TESTS = "testing/npuir"
+LEFT_OUT = {"broken", "torch_tl_ops", "inference"}  # filed as broken, prebuilt binaries, model weights
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("checkout", type=lambda path: Path(path).resolve())
+    parser.add_argument("--results", type=lambda path: Path(path).resolve(), help="keep the outcomes here")
+    parser.add_argument("--only", choices=["tests", "examples", "table"], help="`table` runs nothing")
+    parser.add_argument("-k", default="", help="only files whose path has one of these comma-separated words")
+    parser.add_argument("--failed", action="store_true", help="skip what --results lists as passed")
+    parser.add_argument("--timeout", type=float, default=1200, help="seconds for each file")
+    parser.add_argument("-v", "--verbose", action="store_true", help="print whole error messages")
+    args = parser.parse_args()
+    if not (args.checkout / TESTS).is_dir():
+        parser.error(f"{args.checkout} has no {TESTS}; is it on the npuir branch?")
+    if args.only != "table" and "tilelang_ascend.compat.imports" not in sys.modules:
+        command = [sys.executable, "-m", "tilelang_ascend.cli", "run", *sys.argv]
+        return subprocess.call(command, env=os.environ | {"PYTHONDONTWRITEBYTECODE": "1"})
+    with tempfile.TemporaryDirectory() as scratch:
+        os.environ["TILELANG_CACHE_DIR"] = scratch  # the tests clear the cache
+        args.results = args.results or Path(scratch) / "results.jsonl"
+        if args.only != "table":
+            run_files(args)
+        print_table(read(args.results), args)
+    return 0
+
+
+def read(path):
+    """The latest outcome of each case. A file's own entry lasts only until its cases report."""
+    results = {}
+    for line in path.read_text().splitlines() if path.exists() else []:
+        record = json.loads(line)
+        results.pop(record["case"].partition("::")[0], None)
+        results[record["case"]] = record
+    return results
+
+
+def run_files(args):
+    # Each file gets a fork of this process, so these load once.
+    import pytest  # noqa: F401
+    import tilelang  # noqa: F401
+    import torch  # noqa: F401
+
+    files = [] if args.only == "examples" else sorted((args.checkout / TESTS).rglob("test_*.py"))
+    files += [] if args.only == "tests" else sorted((args.checkout / "examples").rglob("*.py"))
+    earlier = read(args.results) if args.failed else {}
+    for path in files:
+        name = path.relative_to(args.checkout).as_posix()
+        if LEFT_OUT & set(name.split("/")) or not any(word in name for word in args.k.split(",")):
+            continue
+        known = {case: r for case, r in earlier.items() if case.partition("::")[0] == name}
+        passed = {case for case, r in known.items() if not r["error"] and not r["vendor"]}
+        if known and len(passed) == len(known):
+            continue
+        print(name, file=sys.stderr, flush=True)
+        recorder = Recorder(args.results, name, passed)
+        with tempfile.TemporaryDirectory() as folder:
+            child = multiprocessing.get_context("fork").Process(
+                target=run_file, args=(path, folder, recorder)
+            )
+            child.start()
+            child.join(args.timeout)
+            if child.exitcode != 0:
+                problem = f"ended with status {child.exitcode}" if child.exitcode else "timed out"
+                child.kill()
+                child.join()
+                recorder.write(name, problem)
+
+
+def run_file(path, folder, recorder):
+    import pytest
+
+    os.chdir(folder)
+    with open("output.txt", "w") as output:
+        os.dup2(output.fileno(), 1)
+        os.dup2(output.fileno(), 2)
+    recorder.watch_compiler()
+    if recorder.file.startswith(TESTS):
+        pytest.main([str(path), "-q", "-o", "addopts=", "-p", "no:cacheprovider", "--tb=no"], [recorder])
+        return
+    sys.argv = [str(path)]
+    sys.path.insert(0, str(path.parent))
+    problem = ""
+    try:
+        runpy.run_path(str(path), run_name="__main__")
+    except (Exception, SystemExit) as error:
+        if not isinstance(error, SystemExit) or error.code:
+            problem = describe(error)
+    recorder.write(recorder.file, problem)
+
+
+def describe(error):
+    frames = traceback.extract_tb(error.__traceback__)[-4:]
+    places = "\n".join(f"  at {frame.filename}:{frame.lineno}" for frame in frames)
+    return f"{type(error).__name__}: {error}\n{places}"
+
+
+class Recorder:
+    """Writes each case's outcome, with the vendor's verdict on its kernels. It is a pytest plugin too."""
+
+    def __init__(self, results, file, skipped):
+        self.results, self.file, self.skipped = results, file, skipped
+        self.kernels = []
+        self.started = 0.0
+
+    def watch_compiler(self):
+        from tilelang_ascend.compat import host
+
+        build = host.build
+
+        def build_and_keep(func, options):
+            self.kernels.append((func, options))
+            return build(func, options)
+
+        host.build = build_and_keep
+
+    def write(self, case, error):
+        record = {"case": case, "error": error, "seconds": time.process_time() - self.started}
+        record |= {"kernels": len(self.kernels), "vendor": "" if error else vendor_refusal(self.kernels)}
+        with self.results.open("a") as results:
+            results.write(json.dumps(record) + "\n")
+        self.kernels, self.started = [], time.process_time()
+
+    def case_of(self, item):
+        return f"{self.file}::{item.nodeid.partition('::')[2]}"
+
+    def pytest_collection_modifyitems(self, items):
+        items[:] = [item for item in items if self.case_of(item) not in self.skipped]
+
+    def pytest_collectreport(self, report):
+        if report.failed:
+            self.write(self.file, report.longreprtext)
+
+    def pytest_runtest_makereport(self, item, call):
+        if call.when == "call" or call.excinfo:
+            self.write(self.case_of(item), describe(call.excinfo.value) if call.excinfo else "")
+
+
+def vendor_refusal(kernels):
+    """Why Huawei's compiler refuses one of these kernels, or "" if it takes them all."""
+    from dataclasses import replace
+
+    from ascend_sim import vendor
+    from tilelang_ascend.build import build
+
+    for func, options in kernels:
+        for planned in (True, False):
+            form = "planned" if planned else "unplanned"
+            try:
+                text = build(func, replace(options, planned=planned)).hivm
+                lowered = vendor.lower_hivm(
+                    text, planned=planned, chip=options.chip.target, multi_buffer=options.auto_multi_buffer
+                )
+            except Exception as error:
+                return f"{form}: {error}"
+            if missing := vendor.missing_library_calls(lowered):
+                return f"{form}: its library lacks {', '.join(missing)}"
+    return ""
+
+
+def print_table(results, args):
+    groups = collections.defaultdict(list)
+    for case, record in sorted(results.items()):
+        is_test = case.startswith(TESTS)
+        for group in (case.split("/")[2], "**all tests**") if is_test else ("**examples**",):
+            groups[group].append(record)
+    print("| Group | Cases | Pass | Of those, the vendor accepts | CPU seconds |\n|---|---|---|---|---|")
+    for group in sorted(groups, key=lambda name: (name.startswith("*"), name)):
+        records = groups[group]
+        passed = [record for record in records if not record["error"]]
+        accepted = sum(not record["vendor"] for record in passed)
+        seconds = sum(record["seconds"] for record in records)
+        print(f"| {group} | {len(records)} | {len(passed)} | {accepted} | {seconds:.0f} |")
+    causes = collections.defaultdict(list)
+    for case, record in sorted(results.items()):
+        problem = record["error"] or (record["vendor"] and f"vendor, {record['vendor']}")
+        if problem and any(word in case for word in args.k.split(",")):
+            problem = problem.replace(f"{args.checkout}/", "")
+            causes[case.partition("::")[0], problem.splitlines()[0][:60]].append((case, problem))
+    for cases in causes.values():
+        case, problem = cases[0]
+        others = f" and {len(cases) - 1} more" if cases[1:] else ""
+        print(f"\n{case}{others}\n    {problem if args.verbose else problem.splitlines()[0]}")
+
+
+if __name__ == "__main__":
+    sys.exit(main())
