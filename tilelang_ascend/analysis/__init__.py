@@ -1,0 +1,1 @@
+"""Read-only facts about tile-level TIR, shared by the passes."""

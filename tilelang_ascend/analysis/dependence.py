@@ -1,0 +1,227 @@
+"""Whether two accesses can touch the same bytes, in one iteration or in two."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass
+
+from tilelang_ascend.analysis.affine import Linear, Term
+from tilelang_ascend.analysis.program import SCALAR_PIPE, Access, Loop, Program, Storage
+from tilelang_ascend.tir import Space, dtype_of, layout
+
+Axis = tuple[Linear, int]
+"""A first index, and an upper bound on the extent."""
+
+Clash = frozenset[Term]
+"""Two accesses may meet, but only when each of these remainders (a ring's slot) is the same for both."""
+
+_ANY_BYTE = (0, 1 << 62)
+_LONGEST_RING = 8
+
+
+@dataclass(frozen=True, eq=False)
+class Footprint:
+    """The bytes that an access may touch. Accesses that touch the same ones share a Footprint."""
+
+    arena: Space | Storage
+    """Each GM parameter is a memory of its own."""
+    frame: object
+    """Equal for two footprints whose `axes` count in the same coordinates."""
+    address: Axis
+    axes: tuple[Axis, ...]
+
+
+class Dependences:
+    """Conflicts among the accesses of a section whose buffers have their offsets."""
+
+    def __init__(self, program: Program) -> None:
+        self._frames: dict[Storage, tuple[object, tuple[int, ...] | None, int]] = {}
+        self._shared: dict[object, Footprint] = {}
+        self._clashes: dict[object, Clash | None] = {}
+        self._footprints = [self._footprint(access) for access in program.accesses]
+        self.nearby = self._find_nearby(program.accesses)
+        """For each access, a bit set of those that might conflict with it at some time."""
+
+    def within(self, earlier: Access, later: Access, depth: int) -> bool:
+        """Whether they conflict in one iteration of the `depth` loops around both."""
+        return self._clash(earlier, later, depth + 1, None) is not None
+
+    def across(self, earlier: Access, later: Access, loop: Loop) -> Clash | None:
+        """How `earlier`, in one iteration of `loop`, conflicts with `later` in a following one."""
+        if loop.persistent and earlier.storage.space is Space.GM and not (earlier.writes and later.writes):
+            return None  # these are different blocks, which have no order to keep
+        return self._clash(earlier, later, loop.counter.depth, loop.counter)
+
+    def _clash(self, earlier: Access, later: Access, depth: int, counter: Term | None) -> Clash | None:
+        if earlier.writes and later.writes and (kind := _atomic(earlier)) and kind == _atomic(later):
+            return None
+        key = (self._footprints[earlier.index], self._footprints[later.index], depth, counter)
+        if key not in self._clashes:
+            self._clashes[key] = _compare(*key)
+        return self._clashes[key]
+
+    def _footprint(self, access: Access) -> Footprint:
+        storage = access.storage
+        if storage not in self._frames:
+            self._frames[storage] = _frame(storage)
+        frame, strides, bits = self._frames[storage]
+        key = (frame, access.box, access.pipe == SCALAR_PIPE)
+        if key not in self._shared:
+            axes = _axes(access, bits)
+            low, high = _byte_range(storage, axes, strides, bits)
+            arena = storage if storage.space is Space.GM else storage.space
+            self._shared[key] = Footprint(arena, frame, (storage.offset.plus(Linear(low)), high - low), axes)
+        return self._shared[key]
+
+    def _find_nearby(self, accesses: list[Access]) -> list[int]:
+        hulls = [(f.arena, f.address[0].low, f.address[0].high + f.address[1]) for f in self._footprints]
+        touching: dict[object, dict[tuple[int, int], int]] = defaultdict(lambda: defaultdict(int))
+        writers = 0
+        for access, (arena, low, high) in zip(accesses, hulls, strict=True):
+            touching[arena][low, high] |= 1 << access.index
+            writers |= access.writes << access.index
+        near: dict[object, int] = {}
+        for arena, ranges in touching.items():
+            open_ranges: list[tuple[int, int]] = []
+            for low, high in sorted(ranges):
+                open_ranges = [other for other in open_ranges if other[1] > low]
+                mine = near[arena, low, high] = ranges[low, high]
+                for other in open_ranges:
+                    near[arena, low, high] |= ranges[other]
+                    near[arena, *other] |= mine
+                open_ranges.append((low, high))
+        return [near[h] if a.writes else near[h] & writers for a, h in zip(accesses, hulls, strict=True)]
+
+
+def _atomic(access: Access) -> str | None:
+    op = access.step.op
+    return op.attrs.get("kind", "add") if op is not None and op.name == "atomic" else None
+
+
+def _frame(storage: Storage) -> tuple[object, tuple[int, ...] | None, int]:
+    """What identifies a buffer's coordinates, its strides if they are simple, and its element's width."""
+    dtype = dtype_of(storage.buffer)
+    bits = max(layout.bits(dtype), 8) if storage.space.is_global else layout.bits(dtype)
+    static = not any(end.terms for _, end in storage.whole)
+    strides = layout.strides(storage.buffer) if static and not layout.is_fractal(storage.buffer) else None
+    if storage.space is Space.GM:
+        return storage, strides, bits
+    return (storage.space, storage.offset, storage.whole, strides, bits), strides, bits
+
+
+def _axes(access: Access, bits: int) -> tuple[Axis, ...]:
+    storage = access.storage
+    axes = [
+        (first, max(min(end.minus(first).high, size.high), 1))
+        for (first, end), (_, size) in zip(access.box, storage.whole, strict=True)
+    ]
+    if storage.space in (Space.L1, Space.L0C):
+        return tuple(axes[:-2])  # the cube's instructions move whole fractals of a matrix
+    if storage.space is Space.UB and axes and (access.pipe != SCALAR_PIPE or bits < 8):
+        # Copies and vector instructions work in whole blocks.
+        first, extent = axes[-1]
+        block = layout.BLOCK_BYTES * 8 // bits
+        if math.gcd(first.const, block, *(factor for _, factor in first.terms)) < block:
+            first, extent = first.plus(Linear(1 - block)), extent + 2 * (block - 1)
+        axes[-1] = (first, layout.round_up(extent, block))
+        strides = layout.strides(storage.buffer)
+        if len(strides) > 1 and strides[-2] % block:
+            return ()  # a block spans several rows
+    return tuple(axes)
+
+
+def _byte_range(
+    storage: Storage, axes: tuple[Axis, ...], strides: tuple[int, ...] | None, bits: int
+) -> tuple[int, int]:
+    """The bytes of its buffer that an access stays within."""
+    if strides is None or len(axes) != len(strides):
+        return _ANY_BYTE if storage.space.is_global else (0, storage.size)
+    low = high = 0
+    for (first, extent), (_, size), stride in zip(axes, storage.whole, strides, strict=True):
+        low += min(max(first.low, 0), size.const - 1) * stride
+        high += (max(min(first.high + extent, size.const), 1) - 1) * stride
+    low, high = low * bits // 8, -(-(max(high, low) + 1) * bits // 8)
+    if storage.space.is_global:
+        return low, high
+    return low - low % layout.BLOCK_BYTES, layout.round_up(high, layout.BLOCK_BYTES)
+
+
+def _compare(earlier: Footprint, later: Footprint, depth: int, counter: Term | None) -> Clash | None:
+    """Terms of less than `depth` are the same for both. `counter` is smaller for the earlier one."""
+    if earlier.arena != later.arena:
+        return None
+    pairs = [(earlier.address, later.address)]
+    if earlier.frame == later.frame:
+        pairs += zip(earlier.axes, later.axes, strict=True)
+    equal: set[Term] = set()
+    if any(_apart(a, b, depth, counter, equal) for a, b in pairs):
+        return None
+    # Two numbers with the same quotient and the same remainder are the same.
+    joined: set[tuple[Linear, int]] = set()
+    while whole := _divided(equal, remainder=True) & _divided(equal, remainder=False) - joined:
+        joined |= whole
+        if any(_apart((dividend, 1), (dividend, 1), depth, counter, equal) for dividend, _ in whole):
+            return None
+    if counter in equal:
+        return None
+    return frozenset(term for term in equal if term.is_remainder and term.divisor <= _LONGEST_RING)
+
+
+def _divided(terms: set[Term], remainder: bool) -> set[tuple[Linear, int]]:
+    return {(t.dividend, t.divisor) for t in terms if t.dividend is not None and t.is_remainder == remainder}
+
+
+def _apart(a: Axis, b: Axis, depth: int, counter: Term | None, equal: set[Term]) -> bool:
+    """Whether two ranges never overlap. Adds to `equal` the terms that must agree for them to do so."""
+    (a_first, a_extent), (b_first, b_extent) = a, b
+
+    def misses(low: int, high: int) -> bool:  # the range of a_first - b_first
+        return low >= b_extent or high <= -a_extent
+
+    if not (a_first.terms or b_first.terms):
+        return misses(*[a_first.const - b_first.const] * 2)
+    a_factors, b_factors = dict(a_first.terms), dict(b_first.terms)
+    fixed, moving = [], []
+    low = high = a_first.const - b_first.const
+    for term in a_factors | b_factors:
+        a_factor, b_factor = a_factors.get(term, 0), b_factors.get(term, 0)
+        if term.depth < depth:
+            if a_factor != b_factor:
+                fixed.append((term, a_factor - b_factor))
+        elif a_factor == b_factor:
+            reach = term.high - term.low
+            ends = (-reach * a_factor, (-1 if term is counter else reach) * a_factor)
+            moving.append((abs(a_factor), term, min(ends), max(ends)))
+        else:
+            for part in (Linear(0, ((term, a_factor),)), Linear(0, ((term, -b_factor),))):
+                low, high = low + part.low, high + part.high
+
+    shifts = _values(Linear(0, tuple(fixed)))
+    # As with the digits of a number, the terms are settled from the largest factor down.
+    moving.sort(key=lambda entry: entry[0])
+    while True:
+        reach_low, reach_high = low + sum(m[2] for m in moving), high + sum(m[3] for m in moving)
+        if all(misses(reach_low + least, reach_high + most) for least, most in shifts):
+            return True
+        if not moving:
+            return False
+        factor, term, term_low, term_high = moving.pop()
+        rest_low = reach_low - term_low + min(least for least, _ in shifts)
+        rest_high = reach_high - term_high + max(most for _, most in shifts)
+        if rest_low + factor < b_extent or rest_high - factor > -a_extent:
+            return False
+        equal.add(term)
+
+
+def _values(value: Linear) -> list[tuple[int, int]]:
+    """Ranges that hold every value. Remainders of one counter, as in `k % 2 - (k + 1) % 2`, are exact."""
+    dividends = [
+        (t.dividend, t.divisor, f) for t, f in value.terms if t.dividend is not None and t.is_remainder
+    ]
+    if dividends and len(dividends) == len(value.terms) and len({(d.terms, n) for d, n, _ in dividends}) == 1:
+        turn = dividends[0][1]
+        if turn <= _LONGEST_RING:
+            totals = [sum((phase + d.const) % turn * f for d, _, f in dividends) for phase in range(turn)]
+            return [(total, total) for total in totals]
+    return [(value.low, value.high)]

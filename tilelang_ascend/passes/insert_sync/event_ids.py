@@ -1,0 +1,166 @@
+"""Fitting edges into the eight event ids of each pair of pipes.
+
+Where they do not fit, an edge is made stricter: it signals later or waits earlier, which orders more
+and needs its id for less long. The last resort is a barrier on all pipes, which needs none.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections import defaultdict
+
+from tilelang_ascend.analysis.program import Block, Program, blocks_in
+from tilelang_ascend.passes.insert_sync.edges import ALL_PIPES, Edge, Gap
+from tilelang_ascend.tir import Core
+
+EVENT_IDS = 8
+# The vendor's vector and copy routines set and wait for this one themselves (LIB_EVENT_ID0 in Utils.h).
+_LIBRARY_ID = 7
+
+Busy = dict[int, int]
+"""For each id that we may use, a bit set of the times at which it is taken."""
+
+
+class EventIds:
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        self._times: dict[Block, list[int]] = {}
+        self._number(program.body, itertools.count(1, 3))
+        self._authors: dict[tuple[str, str], set[int]] = defaultdict(set)
+        for step in program.steps:
+            if (op := step.op) is not None and op.name in ("set_flag", "wait_flag"):
+                event = program.linear(op.params[0])
+                possible = range(max(event.low, 0), min(event.high + 1, EVENT_IDS))
+                self._authors[op.attrs["src"], op.attrs["dst"]].update(possible)
+
+    def _number(self, block: Block, clock: itertools.count[int]) -> None:
+        """Time each gap's sets. A carried edge's last wait is one tick before, and other waits one after."""
+        times = self._times[block] = [next(clock)]
+        for node in block.nodes:
+            for inner in blocks_in(node):
+                self._number(inner, clock)
+            times.append(next(clock))
+
+    def free(self, src: str, dst: str) -> list[int]:
+        """The ids that neither the author nor the vendor's library uses."""
+        taken = self._authors[src, dst] | ({_LIBRARY_ID} if self._program.core is Core.VECTOR else set())
+        return [event for event in range(EVENT_IDS) if event not in taken]
+
+    def assign(self, edges: list[Edge]) -> list[Edge]:
+        """The edges with their ids and scopes, some of them merged."""
+        pairs: dict[tuple[str, str], list[Edge]] = defaultdict(list)
+        for edge in edges:
+            pairs[edge.src, edge.dst].append(edge)
+        for (src, dst), flags in pairs.items():
+            if src != dst:
+                self._assign_pair(flags, dict.fromkeys(self.free(src, dst), 0))
+        return [edge for flags in pairs.values() for edge in flags]
+
+    def _assign_pair(self, edges: list[Edge], busy: Busy) -> None:
+        nests: dict[object, list[Edge]] = defaultdict(list)
+        for edge in edges:
+            nests[edge.block.loops[0] if edge.block.loops else None].append(edge)
+        for nest in nests.values():
+            while not self._place_carried(nest, busy, outermost=True):
+                if merged := _merge_closest(nest):
+                    edges.remove(merged)
+                elif self._place_carried(nest, busy, outermost=False):
+                    break
+                else:
+                    _tighten(
+                        min((e for e in nest if e.carried), key=lambda e: (len(e.block.loops), -e.width))
+                    )
+        # Inner edges first: an outer one can still find room by signalling later.
+        forward = [edge for edge in edges if not edge.carried]
+        for edge in sorted(forward, key=lambda e: (-len(e.block.loops), self._wait_time(e))):
+            self._place_forward(edge, busy)
+        for edge in edges:
+            if edge.carried:
+                self._widen(edge, busy)
+
+    def _wait_time(self, edge: Edge) -> int:
+        return self._times[edge.block][edge.wait.node] + 1
+
+    def _place_carried(self, nest: list[Edge], busy: Busy, outermost: bool) -> bool:
+        """Give ids to the carried edges of a loop nest, if they fit.
+
+        Held across the whole nest, they let a loop's first copies overlap the end of its previous run.
+        """
+        trial = dict(busy)
+        if trial and not all(edge.carried for edge in nest):
+            del trial[max(trial)]
+        for edge in sorted((edge for edge in nest if edge.carried), key=lambda edge: -edge.width):
+            loop = edge.block.loops[0 if outermost else -1]
+            times = self._times[loop.block]
+            span = _span(times[loop.index], times[loop.index + 1] - 1)
+            starts = (e for e in trial if all(not trial.get(e + i, span) & span for i in range(edge.width)))
+            # An id that no other nest has can stay set until the section ends.
+            if (event := min(starts, key=lambda e: bool(busy[e]), default=None)) is None:
+                return False
+            edge.event, edge.scope = event, (loop.block, loop.index, loop.index + 1)
+            for slot in range(edge.width):
+                trial[event + slot] |= span
+        busy.update(trial)
+        return True
+
+    def _place_forward(self, edge: Edge, busy: Busy) -> None:
+        times, end = self._times[edge.block], self._wait_time(edge)
+        for node in range(edge.signal.node + bool(edge.signal.part), edge.wait.node + 1):
+            span = _span(times[node], end)
+            if (event := next((e for e, taken in busy.items() if not taken & span), None)) is not None:
+                busy[event] |= span
+                edge.event = event
+                if node > edge.signal.node + bool(edge.signal.part):
+                    edge.signal = Gap(node)
+                return
+        edge.src = edge.dst = ALL_PIPES
+
+    def _widen(self, edge: Edge, busy: Busy) -> None:
+        """Move the first set and the last wait to the section's ends, where they hold nothing up."""
+        assert edge.scope is not None
+        block, first, last = edge.scope
+        if block is not self._program.body:
+            return
+        times, events = self._times[block], range(edge.event, edge.event + edge.width)
+
+        def take(span: int) -> bool:
+            if any(busy[event] & span for event in events):
+                return False
+            for event in events:
+                busy[event] |= span
+            return True
+
+        if take(_span(0, times[first] - 1)):
+            first = 0
+        if take(_span(times[last], times[-1] - 1)):
+            last = len(block.nodes)
+        edge.scope = (block, first, last)
+
+
+def _span(first: int, last: int) -> int:
+    return (1 << last + 1) - (1 << first)
+
+
+def _merge_closest(nest: list[Edge]) -> Edge | None:
+    """Let one carried edge do the work of two, where that delays the least. Returns the one left over."""
+    alike: dict[object, list[Edge]] = defaultdict(list)
+    for edge in nest:
+        if edge.carried:
+            alike[edge.block, edge.ring].append(edge)
+    pairs = [
+        pair for edges in alike.values() for pair in itertools.pairwise(sorted(edges, key=lambda e: e.wait))
+    ]
+    if not pairs:
+        return None
+    kept, dropped = min(pairs, key=lambda p: abs(p[0].signal.node - p[1].signal.node))
+    kept.signal = max(kept.signal, dropped.signal)
+    nest.remove(dropped)
+    return dropped
+
+
+def _tighten(edge: Edge) -> None:
+    """Wait for the previous run whatever its slot; failing that, for everything before this run."""
+    if edge.ring is not None:
+        edge.ring = None
+    else:
+        edge.carried, edge.signal = False, Gap(0)

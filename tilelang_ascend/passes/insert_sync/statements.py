@@ -1,0 +1,124 @@
+"""Writing edges into a section as flags, barriers and the sync arguments of gemms."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import replace
+
+from tvm import ir, tirx
+
+from tilelang_ascend.analysis.program import Block, Node, Program, Step, iteration_count
+from tilelang_ascend.ops import Family
+from tilelang_ascend.options import Options
+from tilelang_ascend.passes.insert_sync.edges import ALL_PIPES, Edge
+from tilelang_ascend.passes.insert_sync.event_ids import EventIds
+from tilelang_ascend.tir import TileOp, as_expr, layout
+from tilelang_ascend.tir.walk import Piece
+
+_LOADED = ("PIPE_MTE2", "PIPE_MTE1")
+_RELEASED = ("PIPE_MTE1", "PIPE_MTE2")
+_L0_FREE = ("PIPE_M", "PIPE_MTE1")
+_UNUSED = -1
+
+# The order of the statements in one gap.
+_LAST_WAIT, _SET, _WAIT, _BARRIER = range(4)
+
+
+def with_sync(program: Program, edges: list[Edge], ids: EventIds, options: Options) -> tirx.Stmt:
+    writer = _Writer(program)
+    for edge in edges:
+        writer.add(edge)
+    if options.auto_sync:
+        writer.overlap_gemms(ids, options)
+    writer.put(program.body, len(program.body.nodes), _BARRIER, "pipe_barrier", None, pipe=ALL_PIPES)
+    return program.rebuild(writer.step, writer.gap)
+
+
+class _Writer:
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        self._gaps: dict[tuple[Block, int], list[tuple[int, TileOp]]] = defaultdict(list)
+        self._gemms: dict[Node, list[ir.Expr | None]] = {
+            step: [None] * 7
+            for step in program.steps
+            if step.op is not None and step.op.family is Family.CUBE
+        }
+        """Each gemm's sync_related_args: waits for A and B, sets for A and B, a counter, and two ids."""
+
+    def put(self, block: Block, node: int, rank: int, name: str, event: ir.Expr | None, **attrs: str) -> None:
+        # A set belongs to the statement before it, and anything else to the one after.
+        near = min(max(node - (rank == _SET), 0), len(block.nodes) - 1)
+        span = block.nodes[near].stmt.span if block.nodes else self._program.section.span
+        op = TileOp(name, params=() if event is None else (event,), attrs=attrs, span=span)
+        self._gaps[block, node].append((rank, op))
+
+    def add(self, edge: Edge) -> None:
+        block, signal, wait = edge.block, edge.signal, edge.wait
+        if edge.is_barrier:
+            self.put(block, wait.node, _BARRIER, "pipe_barrier", None, pipe=edge.dst)
+            return
+        pair, pipes = (edge.src, edge.dst), {"src": edge.src, "dst": edge.dst}
+        event = as_expr(edge.event) if edge.ring is None else edge.ring.expr + edge.event
+        if not (pair == _RELEASED and signal.part and self._fold(block, signal.node, 1 + signal.part, event)):
+            self.put(block, signal.node + bool(signal.part), _SET, "set_flag", event, **pipes)
+        if not (pair == _LOADED and wait.part < 2 and self._fold(block, wait.node, wait.part, event)):
+            self.put(block, wait.node, _WAIT, "wait_flag", event, **pipes)
+        if edge.carried and edge.scope is not None:
+            self._balance(*edge.scope, range(edge.event, edge.event + edge.width), pipes)
+
+    def _balance(
+        self, block: Block, first: int, last: int, events: Iterable[int], pipes: dict[str, str]
+    ) -> None:
+        for event in events:
+            self.put(block, first, _SET, "set_flag", as_expr(event), **pipes)
+            self.put(block, last, _LAST_WAIT, "wait_flag", as_expr(event), **pipes)
+
+    def _fold(self, block: Block, node: int, argument: int, event: ir.Expr) -> bool:
+        """Hand a flag to the gemm at `node`, which sets or waits for it right at its operand."""
+        arguments = self._gemms.get(block.nodes[node]) if node < len(block.nodes) else None
+        if arguments is None or arguments[argument] is not None:
+            return False
+        arguments[argument] = event
+        return True
+
+    def overlap_gemms(self, ids: EventIds, options: Options) -> None:
+        """Let each gemm fill one half of L0A and L0B while the one before still computes from the other.
+
+        Left to itself, the library waits for the cube at the end of every call.
+        """
+        gemms = [step for step in self._gemms if isinstance(step, Step)]
+        free = [event for event in ids.free(*_L0_FREE) if event in ids.free(*_L0_FREE[::-1])]
+        repeated = len(gemms) > 1 or any(step.block.loops for step in gemms)
+        if not repeated or len(free) < 2 or not all(_fits_half_of_l0(step, options) for step in gemms):
+            return
+        body = self._program.body
+        self._balance(body, 0, len(body.nodes), free[:2], {"src": _L0_FREE[0], "dst": _L0_FREE[1]})
+        by_loop: dict[object, list[Step]] = defaultdict(list)
+        for step in gemms:
+            by_loop[step.block.loops].append(step)
+        for steps in by_loop.values():
+            runs = iteration_count(steps[0].block, 2) if len(steps) % 2 else as_expr(0)
+            for number, step in enumerate(steps):
+                self._gemms[step][4:] = [runs + number, as_expr(free[0]), as_expr(free[1])]
+
+    def step(self, step: Step) -> Iterable[Piece]:
+        arguments = self._gemms.get(step)
+        if step.op is None or arguments is None or all(argument is None for argument in arguments):
+            return [step.stmt]
+        filled = (as_expr(_UNUSED) if argument is None else argument for argument in arguments)
+        return [replace(step.op, params=(*step.op.params[:4], *filled))]
+
+    def gap(self, block: Block, node: int) -> Iterable[Piece]:
+        return [op for _, op in sorted(self._gaps.get((block, node), ()), key=lambda entry: entry[0])]
+
+
+def _fits_half_of_l0(step: Step, options: Options) -> bool:
+    """Whether the thinnest slice of K fits half of L0A and L0B. If not, the library takes all of both."""
+    assert step.op is not None
+    out = step.accesses[-1].storage
+    longest = max(end.const for _, end in out.whole[-2:])
+    width = layout.bits(step.op.sources[0].dtype) // 8
+    unit = max(layout.BLOCK_BYTES // width, layout.FRACTAL_ROWS)
+    half = min(options.chip.l0a_bytes, options.chip.l0b_bytes) // 2
+    return layout.round_up(longest, unit) * unit * width <= half

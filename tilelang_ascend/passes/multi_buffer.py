@@ -1,0 +1,121 @@
+"""Give each value in on-chip memory a buffer of its own, and choose those that a loop cycles.
+
+Every lifetime of a buffer gets its own AllocBuffer, just before its first use, in the innermost block
+that the value never leaves. One that passes between pipes inside a loop then asks for several slots, so
+that the next iteration's copy need not wait for this one's compute. `plan_memory` grants what fits.
+
+Annotations left for it: `stages`, the slots wanted; `asked`, if the author chose that number; `origin`,
+equal for the parts of one buffer; `undefined`, if it may read lanes that nothing wrote; and
+`exclusive`, if it must share no byte.
+"""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import Any
+
+from tvm import ir, tirx
+
+from tilelang_ascend.analysis.liveness import Lifetime, Liveness
+from tilelang_ascend.analysis.program import (
+    SCALAR_PIPE,
+    Block,
+    Program,
+    Step,
+    Storage,
+    programs,
+    with_sections,
+)
+from tilelang_ascend.analysis.provenance import is_temporary
+from tilelang_ascend.errors import warn
+from tilelang_ascend.options import Options
+from tilelang_ascend.tir import Space, substitute
+
+# A ring takes an event id for each slot. The vendor's library keeps one of the eight, and so do other flags.
+MOST_STAGES = 6
+
+
+def multi_buffer(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
+    return with_sections(func, [_split_buffers(program, options) for program in programs(func)])
+
+
+def _split_buffers(program: Program, options: Options) -> tirx.Stmt:
+    liveness = Liveness(program)
+    allocs: dict[tuple[Block, int], list[tirx.Stmt]] = defaultdict(list)
+    renamed: dict[Step, dict[ir.Var, ir.Var]] = defaultdict(dict)
+    moved: set[Step | None] = set()
+    for origin, storage in enumerate(program.on_chip()):
+        assert storage.alloc is not None
+        moved.add(storage.alloc)
+        exclusive = not options.auto_sync and not is_temporary(storage)
+        fixed = exclusive or "address" in storage.notes
+        for number, life in enumerate(liveness.lifetimes(storage, split=not fixed)):
+            buffer = _twin(storage) if number else storage.buffer
+            if number:
+                for access in life.accesses:
+                    renamed[access.step][storage.buffer] = buffer
+            notes = {
+                **storage.notes,
+                "origin": origin,
+                "undefined": life.reads_undefined,
+                "exclusive": exclusive,
+            }
+            if options.auto_sync and not fixed:
+                notes |= _stages(life, options)
+            allocs[life.block, life.first.index].append(
+                tirx.AllocBuffer(buffer, notes, storage.alloc.stmt.span)
+            )
+    return program.rebuild(
+        lambda step: () if step in moved else [substitute(step.stmt, renamed.get(step, {}))],
+        lambda block, index: allocs.get((block, index), ()),
+    )
+
+
+def _twin(storage: Storage) -> ir.Var:
+    return ir.Var(storage.name, storage.buffer.ty, storage.buffer.span)
+
+
+def _stages(life: Lifetime, options: Options) -> dict[str, Any]:
+    """The annotations that ask for slots."""
+    loops = [loop for loop in life.block.loops if loop.trips.high > 1]
+    chosen = life.storage.notes.get("multi_buffer")
+    if not loops:
+        return {}
+    if chosen is not None:
+        stages, asked, where = int(chosen), True, life.storage.buffer
+    elif not _passes_between_pipes(life):
+        return {}
+    elif life.storage.space is Space.L0C:
+        stages, asked, where = 2 if options.optimize and _pipelined(life, options) else 1, False, None
+    elif given := int(loops[-1].stmt.annotations.get("num_stages", 0)):
+        stages, asked, where = given, True, loops[-1].stmt
+    else:
+        stages, asked, where = 2 if options.auto_multi_buffer else 1, False, None
+    if stages > MOST_STAGES:
+        warn(f"{stages} stages need more event ids than a core has; using {MOST_STAGES}", where)
+    runs = 1
+    for loop in loops:
+        runs *= loop.trips.high
+    return {"stages": min(stages, MOST_STAGES, runs), "asked": asked}
+
+
+def _pipelined(life: Lifetime, options: Options) -> bool:
+    given = int(life.block.loops[-1].stmt.annotations.get("num_stages", 0))
+    return given > 1 if given else options.auto_multi_buffer
+
+
+def _passes_between_pipes(life: Lifetime) -> bool:
+    """Whether slots would let two pipes overlap, and the author has not made slots by hand."""
+    pipes = {access.pipe for access in life.accesses if not _is_fill(access.step)}
+    if len(pipes) < 2 or pipes == {"PIPE_V", SCALAR_PIPE}:
+        return False
+    depth = len(life.block.loops)
+    return not any(
+        term.is_remainder and term.depth == depth
+        for access in life.accesses
+        for term, _ in access.box[0][0].terms
+    )
+
+
+def _is_fill(step: Step) -> bool:
+    return step.op is not None and bool(step.op.attrs.get("tail_fill"))

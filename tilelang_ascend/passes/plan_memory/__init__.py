@@ -1,0 +1,56 @@
+"""Give every on-chip buffer its offset in one arena per memory.
+
+`insert_sync` orders whatever shares bytes, so any placement that keeps live values apart is correct.
+Sharing can make one pipe wait for another, though, so buffers share only as much as space demands.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from tvm import tirx
+
+from tilelang_ascend.analysis.program import Program, Step, iteration_count, programs, with_sections
+from tilelang_ascend.options import Options
+from tilelang_ascend.passes.plan_memory.arena import Arena, Place
+from tilelang_ascend.passes.plan_memory.search import plan_arena
+from tilelang_ascend.tir import Space, instructions
+
+
+def plan_memory(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
+    chip = options.chip
+    capacities = {Space.UB: chip.ub_bytes, Space.L1: chip.l1_bytes, Space.L0C: chip.l0c_bytes}
+    sizes: dict[str, int] = {}
+    sections = []
+    for program in programs(func):
+        places: dict[Step | None, Place] = {}
+        for space, capacity in capacities.items():
+            storages = [storage for storage in program.on_chip() if storage.space is space]
+            if not storages:
+                continue
+            scratch, user = _largest_scratch(program) if space is Space.UB else (0, None)
+            arena = Arena(space, capacity, storages, program.length, scratch, user)
+            for storage, place in plan_arena(arena, options).items():
+                places[storage.alloc] = place
+                sizes[space.value] = max(sizes.get(space.value, 0), place.end)
+        sections.append(_with_offsets(program, places))
+    return with_sections(func, sections).with_attr("ascend.arenas", sizes)
+
+
+def _largest_scratch(program: Program) -> tuple[int, Step | None]:
+    needs = ((instructions.scratch_bytes(step.op), step) for step in program.steps if step.op is not None)
+    return max(needs, key=lambda need: need[0], default=(0, None))
+
+
+def _with_offsets(program: Program, places: dict[Step | None, Place]) -> tirx.Stmt:
+    def annotate(step: Step) -> Iterable[tirx.Stmt]:
+        place = places.get(step)
+        if place is None:
+            return [step.stmt]
+        offset = tirx.IntImm("int32", place.offset)
+        if place.slots > 1:
+            slot = tirx.FloorMod(iteration_count(step.block, place.slots), tirx.IntImm("int32", place.slots))
+            offset = slot * place.stride + offset
+        return [tirx.AllocBuffer(step.stmt.buffer, {"offset": offset}, step.stmt.span)]
+
+    return program.rebuild(annotate)

@@ -1,0 +1,240 @@
+"""The buffers of one memory: when each is live, which may lie on which, and packing them."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from tilelang_ascend.analysis.program import SCALAR_PIPE, Block, Step, Storage
+from tilelang_ascend.tir import Space, instructions
+
+_COMPUTE_PIPES = frozenset({"PIPE_V", SCALAR_PIPE})
+
+
+class InPlace(enum.IntEnum):
+    """Which elementwise results may overwrite a source that dies there."""
+
+    NEVER = 0
+    TEMPORARIES = 1
+    """Only among buffers that no copy touches."""
+    ONE_COPY = 2
+    """As long as the same bytes are not both loaded and stored: the next load would wait for the store."""
+    ALWAYS = 3
+
+
+class Hold(enum.IntEnum):
+    """For how long a buffer that a copy touches keeps its bytes to itself."""
+
+    EVERYTHING = 0
+    """No buffer of any kind shares."""
+    SECTION = 1
+    OUTER_LOOP = 2
+    LOOP = 3
+    MARGIN = 4
+    """Its lifetime, and `Sharing.margin` steps each way."""
+
+
+class Sharing(NamedTuple):
+    in_place: InPlace
+    hold: Hold
+    margin: int = 0
+
+
+class Place(NamedTuple):
+    offset: int
+    stride: int
+    slots: int
+
+    @property
+    def end(self) -> int:
+        return self.offset + self.stride * self.slots
+
+
+@dataclass(eq=False)
+class Group:
+    """Buffers at one address, each taking over from the one before."""
+
+    members: list[Storage]
+    start: int
+    end: int
+    size: int
+    copies: frozenset[str]
+    """The pipes that touch it, besides the vector and scalar units."""
+
+    @property
+    def block(self) -> Block:
+        assert self.members[0].alloc is not None
+        return self.members[0].alloc.block
+
+    @property
+    def address(self) -> int | None:
+        """The offset that the author chose."""
+        address = self.members[0].notes.get("address")
+        return None if address is None else int(address)
+
+    def absorb(self, other: Group) -> None:
+        self.members += other.members
+        self.start, self.end = min(self.start, other.start), max(self.end, other.end)
+        self.size, self.copies = max(self.size, other.size), self.copies | other.copies
+
+
+class Claim(NamedTuple):
+    """Bytes that a group needs from one position to another."""
+
+    group: Group
+    start: int
+    end: int
+    slots: int
+
+    @property
+    def size(self) -> int:
+        return self.group.size * self.slots
+
+
+class Arena:
+    def __init__(
+        self,
+        space: Space,
+        capacity: int,
+        storages: list[Storage],
+        length: int,
+        scratch: int,
+        user: Step | None,
+    ) -> None:
+        self.space, self.capacity, self.storages, self.length = space, capacity, storages, length
+        self.scratch, self.scratch_user = scratch, user
+        self.room = capacity - scratch
+        self._groups: dict[InPlace, list[Group]] = {}
+        self._donors = {storage: _donors(storage) for storage in storages}
+
+    def groups(self, in_place: InPlace) -> list[Group]:
+        if in_place not in self._groups:
+            group_of: dict[Storage, Group] = {}
+            for storage in self.storages:
+                group = group_of[storage] = self._alone(storage)
+                for donor in self._donors[storage]:
+                    host = group_of[donor]
+                    if host.members[-1] is donor and _may_join(host, group, in_place):
+                        host.absorb(group)
+                        group_of[storage] = host
+                        break
+            self._groups[in_place] = list(dict.fromkeys(group_of.values()))
+        return self._groups[in_place]
+
+    def claims(self, sharing: Sharing, slots: Mapping[Storage, int]) -> list[Claim]:
+        claims = []
+        for group in self.groups(sharing.in_place):
+            count = max(slots.get(member, 1) for member in group.members)
+            claims.append(Claim(group, *self._held(group, sharing), count))
+        return claims
+
+    def claims_as_written(self) -> list[Claim]:
+        """One claim for each of the author's buffers, whatever lifetimes it was split into."""
+        groups: dict[int, Group] = {}
+        for storage in self.storages:
+            group = self._alone(storage)
+            if (host := groups.setdefault(int(storage.notes["origin"]), group)) is not group:
+                host.absorb(group)
+        return [Claim(group, group.start, group.end, 1) for group in groups.values()]
+
+    def peak(self, claims: list[Claim]) -> tuple[int, int]:
+        """The most bytes claimed at once, and the position where that is."""
+        change = [0] * (self.length + 2)
+        for claim in claims:
+            change[claim.start] += claim.size
+            change[claim.end + 1] -= claim.size
+        totals = np.cumsum(change)
+        return int(totals.max()), int(totals.argmax())
+
+    def pack(self, claims: list[Claim]) -> dict[Claim, int] | None:
+        """Offsets at which no two claims meet, if some are found."""
+        if self.peak(claims)[0] > self.room:
+            return None
+        for order in (
+            lambda c: (c.start - c.end, -c.size),
+            lambda c: (-c.size, c.start),
+            lambda c: (c.start, -c.size),
+            lambda c: (-c.end, -c.size),
+        ):
+            if (offsets := self._first_fit(sorted(claims, key=order))) is not None:
+                return offsets
+        return None
+
+    def _first_fit(self, claims: list[Claim]) -> dict[Claim, int] | None:
+        claims = sorted(claims, key=lambda claim: claim.group.address is None)
+        starts, ends = np.array([(claim.start, claim.end) for claim in claims]).T
+        taken: list[tuple[int, int]] = []
+        for count, claim in enumerate(claims):
+            offset = claim.group.address
+            if offset is None:
+                offset = 0
+                rivals = np.flatnonzero((starts[:count] <= claim.end) & (ends[:count] >= claim.start))
+                for low, high in sorted({taken[rival] for rival in rivals}):
+                    if offset + claim.size <= low:
+                        break
+                    offset = max(offset, high)
+            if offset + claim.size > self.room:
+                return None
+            taken.append((offset, offset + claim.size))
+        return {claim: low for claim, (low, _) in zip(claims, taken, strict=True)}
+
+    def _alone(self, storage: Storage) -> Group:
+        start, end = (0, self.length) if storage.notes.get("exclusive") else storage.span
+        copies = frozenset(access.pipe for access in storage.accesses) - _COMPUTE_PIPES
+        return Group([storage], start, end, storage.size, copies)
+
+    def _held(self, group: Group, sharing: Sharing) -> tuple[int, int]:
+        loops = group.block.loops
+        # On bytes of its own, a read of lanes that nothing wrote is still reported as one.
+        undefined = any(member.notes.get("undefined") for member in group.members)
+        if sharing.hold is Hold.EVERYTHING or (sharing.hold is Hold.SECTION and (group.copies or undefined)):
+            return 0, self.length
+        if not group.copies:
+            return group.start, group.end
+        low, high = 0, self.length
+        if loops:
+            loop = loops[0 if sharing.hold is Hold.OUTER_LOOP else -1]
+            low, high = loop.start, loop.end
+        if sharing.hold is Hold.MARGIN or (sharing.hold is Hold.LOOP and not loops):
+            low, high = max(low, group.start - sharing.margin), min(high, group.end + sharing.margin)
+        return min(low, group.start), max(high, group.end)
+
+
+def _donors(storage: Storage) -> list[Storage]:
+    """The buffers that die at the op where `storage` is born, and that its result may lie exactly on."""
+    born = storage.accesses[0]
+    step = born.step
+    if step.op is None or not born.writes or not _is_free_at(storage, step):
+        return []
+    donors = []
+    for source in dict.fromkeys(access.storage for access in step.accesses if not access.writes):
+        uses = [access for access in step.accesses if access.storage is source]
+        if source.space is not storage.space or source.accesses[-1].step is not step:
+            continue
+        if _is_free_at(source, step) and all(
+            use.region is not None
+            and use.box == born.box
+            and instructions.may_run_in_place(step.op, use.region)
+            for use in uses
+        ):
+            donors.append(source)
+    return donors
+
+
+def _is_free_at(storage: Storage, step: Step) -> bool:
+    """Whether the buffer belongs to the block of `step`, and is ours to place."""
+    notes = storage.notes
+    chosen = notes.get("exclusive") or "address" in notes or "multi_buffer" in notes
+    return storage.alloc is not None and storage.alloc.block is step.block and not chosen
+
+
+def _may_join(host: Group, group: Group, in_place: InPlace) -> bool:
+    if in_place is InPlace.TEMPORARIES:
+        return not (host.copies or group.copies)
+    if in_place is InPlace.ONE_COPY:
+        return not (host.copies and group.copies)
+    return in_place is InPlace.ALWAYS
