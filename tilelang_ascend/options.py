@@ -57,7 +57,7 @@ def make_options(
 
 def resolve_chip(chip: Any) -> Chip:
     try:
-        return get_chip(chip)
+        return get_chip(chip or os.environ.get("TILELANG_ASCEND_CHIP") or None)
     except ValueError as error:
         raise CompileError(str(error)) from None
 

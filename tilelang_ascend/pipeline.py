@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from dataclasses import replace
 
 from tvm import tirx
 
+from tilelang_ascend.errors import CapacityError, held_warnings, warn
 from tilelang_ascend.options import Options
 from tilelang_ascend.passes.clip_copies import clip_copies
 from tilelang_ascend.passes.expand_ops import expand_ops
@@ -15,6 +17,7 @@ from tilelang_ascend.passes.legalize_dtypes import legalize_dtypes
 from tilelang_ascend.passes.legalize_operands import legalize_operands
 from tilelang_ascend.passes.multi_buffer import multi_buffer
 from tilelang_ascend.passes.order_blocks import order_blocks
+from tilelang_ascend.passes.overlap_cores import overlap_cores
 from tilelang_ascend.passes.place_buffers import place_buffers
 from tilelang_ascend.passes.plan_memory import plan_memory
 from tilelang_ascend.passes.remove_copies import remove_copies
@@ -24,12 +27,14 @@ from tilelang_ascend.schedule.to_tile_level import to_tile_level
 
 Pass = Callable[[tirx.PrimFunc, Options], tirx.PrimFunc]
 
-# These make the kernel legal as it is written. Their result prints as unplanned HIVM.
+# These make the kernel legal, and their result prints as unplanned HIVM. For that text they keep the
+# kernel as it is written: the optimisations among them run only when we plan it.
 LEGALIZE: tuple[Pass, ...] = (
     to_tile_level,
     vectorize,
-    order_blocks,
     place_buffers,
+    order_blocks,
+    overlap_cores,
     split_cores,
     clip_copies,
     expand_ops,
@@ -48,6 +53,20 @@ PLAN: tuple[Pass, ...] = (
 
 
 def run_passes(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
+    if options.planned and options.optimize:
+        try:
+            with held_warnings() as notes:
+                lowered = _run(func, options)
+        except CapacityError:
+            # Optimisations spend memory. Only a kernel that is too large as written is an error.
+            return _run(func, replace(options, optimize=False))
+        for note in notes:
+            warn(*note)
+        return lowered
+    return _run(func, options)
+
+
+def _run(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
     for run in LEGALIZE + PLAN if options.planned else LEGALIZE:
         func = run(func, options)
     return func

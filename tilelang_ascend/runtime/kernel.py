@@ -12,6 +12,7 @@ from tilelang_ascend.errors import ArgumentError, CompileError, entry_point, war
 from tilelang_ascend.options import resolve_chip
 from tilelang_ascend.runtime import archive
 from tilelang_ascend.runtime.arguments import Call, bind, bind_scalars
+from tilelang_ascend.runtime.launch_log import logged_launch
 from tilelang_ascend.runtime.program import Program
 
 if TYPE_CHECKING:
@@ -35,7 +36,8 @@ class Kernel:
         """Simulate with all checks on. Returns what `out_idx` names: one array, a list, or None."""
         call = self._bind(args)
         if call.blocks > 0:
-            result = ascend_sim.run(self._program.hivm, *call.arguments, **self._launch(call))
+            with logged_launch(self._program.name):
+                result = ascend_sim.run(self._program.hivm, *call.arguments, **self._launch(call))
             for finding in result.warnings:
                 warn(str(finding))
             call.write_back()

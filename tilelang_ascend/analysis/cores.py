@@ -1,0 +1,71 @@
+"""Which kind of core a statement needs, once its buffers are placed."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from typing import NamedTuple
+
+from tvm import ir, tirx
+
+from tilelang_ascend import tir
+from tilelang_ascend.analysis.uses import is_scalar_definition, own_uses
+from tilelang_ascend.ops import Family
+from tilelang_ascend.tir import Core, Space, TileOp
+
+PERSISTENT = "persistent"
+"""The annotation of the loop that runs several of the author's blocks on one core."""
+
+_CORE_OF_SPACE = {Space.UB: Core.VECTOR, Space.L1: Core.CUBE, Space.L0C: Core.CUBE}
+_CORE_OF_PIPE = {"PIPE_V": Core.VECTOR, "PIPE_M": Core.CUBE, "PIPE_MTE1": Core.CUBE, "PIPE_FIX": Core.CUBE}
+
+
+def core_needed(stmt: tirx.Stmt) -> Core | None:
+    """The core that has the memory or the pipe that a tile op or a store works on. None if both do."""
+    if (op := TileOp.of(stmt)) is None:
+        return _CORE_OF_SPACE.get(tir.space_of(stmt.buffer)) if isinstance(stmt, tirx.BufferStore) else None
+    if op.family is Family.SYNC:
+        cores = [_CORE_OF_PIPE.get(value) for value in op.attrs.values()]
+    else:
+        cores = [_CORE_OF_SPACE.get(region.space) for region in op.regions]
+    return next(filter(None, cores), None)
+
+
+def cores_needed(body: tirx.Stmt) -> set[Core]:
+    """The kinds of core that `body` has work or a section for."""
+    return {core for stmt in tir.walk(body) if (core := tir.core_of(stmt) or core_needed(stmt))}
+
+
+def is_split_by_hand(body: tirx.Stmt) -> bool:
+    return any(tir.core_of(stmt) for stmt in tir.walk(body))
+
+
+def is_work(stmt: tirx.Stmt) -> bool:
+    """Whether `stmt` is a tile op or a store to memory, which is what a kernel is run for."""
+    if isinstance(stmt, tirx.Evaluate):
+        return isinstance(stmt.value, ir.Call)
+    return isinstance(stmt, tirx.BufferStore) and not is_scalar_definition(stmt)
+
+
+class Transfer(NamedTuple):
+    """Two copies that pass a tile from one kind of core to the other, through a workspace buffer."""
+
+    send: tirx.Stmt
+    receive: tirx.Stmt
+
+
+def transfers(body: tirx.Stmt) -> dict[ir.Var, Transfer]:
+    """By workspace buffer. Each receive runs exactly once for each send."""
+    users: dict[ir.Var, list[tirx.Stmt]] = defaultdict(list)
+    for stmt in tir.walk(body):
+        for var in own_uses(stmt).touched:
+            if tirx.is_buffer_var(var) and tir.space_of(var) is Space.WORKSPACE:
+                users[var].append(stmt)
+    return {
+        buffer: Transfer(*pair)
+        for buffer, pair in users.items()
+        if len(pair) == 2
+        and {core_needed(stmt) for stmt in pair} == set(Core)
+        and all(
+            (op := TileOp.of(stmt)) and any(r.buffer.same_as(buffer) for r in op.regions) for stmt in pair
+        )
+    }

@@ -1,0 +1,103 @@
+"""Which buffers and variables a statement reads and writes, by name and not by address."""
+
+from __future__ import annotations
+
+import functools
+from collections import defaultdict
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import tvm_ffi
+from tvm import ir, tirx
+
+from tilelang_ascend import tir
+from tilelang_ascend.tir import Region, TileOp
+
+
+class Uses(NamedTuple):
+    """A Bind or a loop writes its variable. An op that only updates its output counts as a writer."""
+
+    reads: frozenset[ir.Var]
+    writes: frozenset[ir.Var]
+
+    @property
+    def touched(self) -> frozenset[ir.Var]:
+        return self.reads | self.writes
+
+
+def variables_in(*nodes: Any) -> frozenset[ir.Var]:
+    """The variables in expressions, and the buffers that they load from."""
+    found: set[ir.Var] = set()
+    tvm_ffi.structural_walk(list(nodes), (ir.Var, found.add))
+    return frozenset(found)
+
+
+def scalar_expressions(stmt: tirx.Stmt) -> list[ir.Expr]:
+    """What the scalar unit evaluates for `stmt` itself, apart from the statements inside it."""
+    if (op := TileOp.of(stmt)) is not None:
+        bounds = [expr for region in op.regions for expr in (*region.mins, *region.extents)]
+        return [*(x for x in op.ins if not isinstance(x, Region)), *op.params, *bounds]
+    if isinstance(stmt, tirx.BufferStore):
+        return [stmt.value, *stmt.indices]
+    if isinstance(stmt, tirx.For):
+        return [stmt.min, stmt.extent]
+    if isinstance(stmt, tirx.IfThenElse):
+        return [stmt.condition]
+    return [stmt.value] if isinstance(stmt, tirx.Bind) else []
+
+
+def loaded_elements(stmt: tirx.Stmt) -> list[Region]:
+    """The elements that `scalar_expressions(stmt)` load."""
+    loads: list[ir.TensorLoad] = []
+    tvm_ffi.structural_walk(scalar_expressions(stmt), (ir.TensorLoad, loads.append))
+    return [Region.of(load.source, load.indices, [1] * len(load.indices)) for load in loads]
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def own_uses(stmt: tirx.Stmt) -> Uses:
+    """The uses of `stmt` itself, apart from the statements inside it."""
+    reads = variables_in(*scalar_expressions(stmt))
+    if (op := TileOp.of(stmt)) is not None:
+        return Uses(reads | {r.buffer for r in op.sources}, frozenset(r.buffer for r in op.outs))
+    if isinstance(stmt, tirx.BufferStore):
+        return Uses(reads, frozenset([stmt.buffer]))
+    if isinstance(stmt, tirx.For):
+        return Uses(reads, frozenset([stmt.loop_var]))
+    return Uses(reads, frozenset([stmt.var] if isinstance(stmt, tirx.Bind) else []))
+
+
+@functools.lru_cache(maxsize=1 << 14)
+def uses(stmt: tirx.Stmt) -> Uses:
+    parts = [own_uses(stmt), *map(uses, tir.children(stmt))]
+    return Uses(frozenset().union(*(p.reads for p in parts)), frozenset().union(*(p.writes for p in parts)))
+
+
+def slice_for(body: tirx.Stmt, is_wanted: Callable[[tirx.Stmt], bool]) -> set[tirx.Stmt]:
+    """The wanted statements, with the loops and branches around them and the scalars that all these need."""
+    parents: dict[tirx.Stmt, list[tirx.Stmt]] = defaultdict(list)
+    definitions: dict[ir.Var, list[tirx.Stmt]] = defaultdict(list)
+    pending = []
+    for stmt in tir.walk(body):
+        for child in tir.children(stmt):
+            parents[child].append(stmt)
+        if isinstance(stmt, tirx.AllocBuffer):
+            definitions[stmt.buffer].append(stmt)
+        elif is_scalar_definition(stmt):
+            definitions[next(iter(own_uses(stmt).writes))].append(stmt)
+        elif not tir.children(stmt) and is_wanted(stmt):
+            pending.append(stmt)
+    kept: set[tirx.Stmt] = set()
+    while pending:
+        if (stmt := pending.pop()) not in kept:
+            kept.add(stmt)
+            pending += parents[stmt]
+            for var in own_uses(stmt).touched:
+                pending += definitions.pop(var, [])
+    return kept
+
+
+def is_scalar_definition(stmt: tirx.Stmt) -> bool:
+    """Whether `stmt` only sets a register, so that any core can repeat it."""
+    if isinstance(stmt, tirx.BufferStore):
+        return tir.space_of(stmt.buffer) is tir.Space.SCALAR
+    return isinstance(stmt, tirx.Bind)

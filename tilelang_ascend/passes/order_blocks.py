@@ -1,0 +1,110 @@
+"""Choose which of the author's blocks each core runs, and in what order.
+
+A launch with more blocks than cores pays for each extra wave, and no block's loads overlap the work
+of the block before. So each core gets one block that loops over the author's. `T.use_swizzle`
+renumbers a 2-D grid so that the blocks that run together share more of their operands in L2.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import replace
+
+import tvm_ffi
+from tvm import ir, sym, tirx
+
+from tilelang_ascend import tir
+from tilelang_ascend.analysis.cores import PERSISTENT, cores_needed, is_split_by_hand
+from tilelang_ascend.analysis.uses import own_uses, variables_in
+from tilelang_ascend.errors import CompileError, warn
+from tilelang_ascend.ops import Family
+from tilelang_ascend.options import Options
+from tilelang_ascend.tir import Core, Launch, Space
+
+
+def order_blocks(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
+    launch = Launch.of(func)
+    optimize = options.optimize and options.planned
+    if optimize and "ascend.swizzle" in func.attrs:
+        launch = _swizzled(launch, int(func.attrs["ascend.swizzle"]))
+    pairs_cores = Core.CUBE in cores_needed(launch.body) or is_split_by_hand(launch.body)
+    cores = options.chip.cube_cores if pairs_cores else options.chip.vector_cores
+    if not sym.Analyzer().can_prove(launch.blocks <= cores) and _should_persist(launch, optimize, options):
+        launch = _persistent(launch, cores)
+    return func.with_body(launch.to_stmt(), func.span)
+
+
+def _should_persist(launch: Launch, optimize: bool, options: Options) -> bool:
+    """A workspace is sized by the block, so it needs few blocks whether or not we optimise."""
+    allocs = (stmt.buffer for stmt in tir.walk(launch.body) if isinstance(stmt, tirx.AllocBuffer))
+    has_workspace = any(tir.space_of(buffer) is Space.WORKSPACE for buffer in allocs)
+    flags = [op for op in tir.tile_ops(launch.body) if op.family is Family.SYNC]
+    if not flags and options.auto_sync:
+        return optimize or has_workspace
+    # The author's flags were written for one block, and a barrier for blocks that all run at once.
+    if has_workspace and tir.const_int(tir.simplify(launch.blocks)) is None:
+        raise CompileError(
+            "a kernel with its own flags needs a static grid to pass tiles between cube and vector cores",
+            flags[0] if flags else launch,
+            hint="leave the flags to the compiler, or launch a fixed number of blocks and loop inside them",
+        )
+    return False
+
+
+def _persistent(launch: Launch, cores: int) -> Launch:
+    dtype = tir.dtype_of(launch.block)
+    core, wave = ir.Var("core", dtype), ir.Var("wave", dtype)
+    blocks = tir.simplify(tirx.Cast(dtype, launch.blocks))
+
+    def position(wave: ir.Expr) -> ir.Expr:
+        if not _is_uneven(launch):
+            return core
+        # Every other wave runs backwards, which evens out work that grows with the block's number.
+        return core + wave % 2 * (cores - 1 - 2 * core)
+
+    full = blocks // cores
+    waves = tir.simplify(full + tirx.Cast(dtype, tir.as_expr(position(full) < blocks % cores)))
+    if tir.const_int(tir.simplify(blocks % cores)) == 0:
+        waves = tir.simplify(full)
+    # The min changes no value. It lets later passes prove that the block is inside the grid.
+    block = tirx.Bind(launch.block, tirx.Min(wave * cores + position(wave), blocks - 1), launch.span)
+    body = tir.seq([block, launch.body])
+    loop = tirx.For(
+        wave, tirx.IntImm(dtype, 0), waves, tirx.ForKind.SERIAL, body, None, {PERSISTENT: 1}, span=launch.span
+    )
+    return replace(launch, block=core, blocks=tir.simplify(tirx.min(blocks, cores)), body=loop)
+
+
+def _is_uneven(launch: Launch) -> bool:
+    """Whether some loop's trip count depends on the block, as in causal attention."""
+    dependent = {launch.block}
+    for stmt in tir.walk(launch.body):
+        if own_uses(stmt).reads & dependent:
+            if isinstance(stmt, tirx.For):
+                return True
+            if isinstance(stmt, tirx.Bind):
+                dependent.add(stmt.var)
+    return False
+
+
+def _swizzled(launch: Launch, panel: int) -> Launch:
+    """Walk the grid in panels of `panel` rows, column by column."""
+    divisors: list[ir.Expr] = []
+
+    def note(expr: ir.Expr) -> None:
+        if expr.a.same_as(launch.block) and not variables_in(expr.b) - variables_in(launch.blocks):
+            divisors.append(expr.b)
+
+    tvm_ffi.structural_walk(launch.body, (tirx.FloorMod, note))
+    whole = [d for d in divisors if tir.const_int(tir.simplify(launch.blocks % d)) == 0]
+    if not whole:
+        warn("T.use_swizzle has no effect: the kernel takes no `cid % columns` that divides its grid", launch)
+        return launch
+    commonest = Counter(map(str, whole)).most_common(1)[0][0]
+    columns = next(d for d in whole if str(d) == commonest)
+    order = ir.Var("order", launch.block.ty)
+    first_row, inside = order // (columns * panel) * panel, order % (columns * panel)
+    height = tirx.min(launch.blocks // columns - first_row, panel)
+    block = (first_row + inside % height) * columns + inside // height
+    bind = tirx.Bind(launch.block, tirx.max(tirx.min(block, launch.blocks - 1), 0), launch.span)
+    return replace(launch, block=order, body=tir.seq([bind, launch.body]))

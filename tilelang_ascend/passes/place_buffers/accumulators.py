@@ -1,0 +1,235 @@
+"""Make every gemm's output a tile that only gemms write, since nothing else can write L0C."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import replace
+
+from tvm import ir, tirx
+
+from tilelang_ascend import tir
+from tilelang_ascend.analysis.uses import own_uses, uses, variables_in
+from tilelang_ascend.ops import Family
+from tilelang_ascend.tir import Region, Space, TileOp
+from tilelang_ascend.tir.restructure import bounding_shape, for_each_matrix, rewrite_sequences, with_children
+from tilelang_ascend.tir.walk import Piece
+
+_FRACTAL = 16
+
+
+def isolate_accumulators(body: tirx.Stmt, movable: Collection[Space]) -> tirx.Stmt:
+    """Where other ops write a gemm's output too, multiply into a new tile and then copy or add that."""
+    body = _fold_clears(body)
+    gemms = [op for op in tir.tile_ops(body) if op.family is Family.CUBE]
+    shared = {op.outs[0].buffer for op in gemms if op.outs[0].dtype != _accumulator_dtype(op)}
+    for stmt in tir.walk(body):
+        op = TileOp.of(stmt)
+        if op is None or not (op.family is Family.CUBE or _is_clear(op)):
+            shared |= own_uses(stmt).writes
+    for buffer in dict.fromkeys(op.outs[0].buffer for op in gemms):
+        if buffer in shared and tir.space_of(buffer) in movable:
+            body = _isolate(body, buffer)
+    return _fold_clears(body)
+
+
+def clear_on_the_cube(body: tirx.Stmt) -> tirx.Stmt:
+    """Turn each zero fill of L0C that is left into a product of zeros."""
+
+    def change(stmt: tirx.Stmt) -> list[Piece] | None:
+        op = TileOp.of(stmt)
+        if op is None or not _is_clear(op) or op.outs[0].space is not Space.L0C:
+            return None
+        out = op.outs[0]
+        rows, columns = tir.static_shape(out.buffer)[-2:]
+        dtype, depth = ("int8", 2 * _FRACTAL) if out.dtype == "int32" else ("float16", _FRACTAL)
+        zeros = [
+            Region.of(tir.new_buffer(f"{out.name}_zeros", shape, dtype, Space.L1, op.span))
+            for shape in ((rows, depth), (depth, columns))
+        ]
+        pieces: list[Piece] = [tirx.AllocBuffer(zero.buffer, span=op.span) for zero in zeros]
+        pieces += [TileOp("brc", (tirx.const(0, dtype),), (zero,), span=op.span) for zero in zeros]
+        attrs = {"a_transpose": False, "b_transpose": False}
+
+        def multiply(matrix: Region) -> TileOp:
+            sizes = (tir.as_expr(True), matrix.shape[0], tir.as_expr(depth), matrix.shape[1])
+            return TileOp("gemm", tuple(zeros), (matrix,), sizes, attrs, op.span)
+
+        return [*pieces, for_each_matrix(out, multiply, op.span)]
+
+    return tir.rewrite(body, change)
+
+
+def _accumulator_dtype(gemm: TileOp) -> str:
+    return "int32" if "int" in gemm.sources[0].dtype else "float32"
+
+
+def _is_clear(op: TileOp) -> bool:
+    value = op.ins[0] if op.name == "brc" else None
+    while isinstance(value, tirx.Cast):
+        value = value.value
+    return isinstance(value, tirx.IntImm | tirx.FloatImm) and value.value == 0
+
+
+def _product_region(gemm: TileOp) -> Region:
+    _, m, _, n = gemm.params[:4]
+    return gemm.outs[0].narrowed(0, 0, m).narrowed(1, 0, n)
+
+
+def _same_place(a: Region, b: Region) -> bool:
+    return all(
+        tir.const_int(tir.simplify(x - y)) == 0
+        for x, y in zip(a.mins + a.extents, b.mins + b.extents, strict=True)
+    )
+
+
+def _fold_clears(body: tirx.Stmt) -> tirx.Stmt:
+    """Drop a clear whose next use is a gemm on the same region, and let that gemm start afresh."""
+
+    def fold(stmts: list[tirx.Stmt]) -> list[Piece]:
+        clears: dict[ir.Var, tuple[int, Region]] = {}
+        for i, stmt in enumerate(stmts):
+            for buffer in uses(stmt).touched & clears.keys():
+                position, region = clears.pop(buffer)
+                if (started := _starting_afresh(stmts[i], region, tir.as_expr(True))) is not None:
+                    stmts[position], stmts[i] = tir.seq([]), started
+            if (op := TileOp.of(stmt)) is not None and _is_clear(op):
+                clears[op.outs[0].buffer] = (i, op.outs[0])
+        return stmts
+
+    return rewrite_sequences(body, fold)
+
+
+def _starting_afresh(stmt: tirx.Stmt, region: Region, first: ir.Expr) -> tirx.Stmt | None:
+    """`stmt` with its first gemm set to overwrite `region`, if it is sure to run before any other use."""
+    if (op := TileOp.of(stmt)) is not None:
+        if op.family is not Family.CUBE or region.buffer in own_uses(stmt).reads:
+            return None
+        if not _same_place(_product_region(op), region):
+            return None
+        return replace(op, params=(tir.simplify(tirx.Or(op.params[0], first)), *op.params[1:])).to_stmt()
+    if not isinstance(stmt, tirx.For) or (tir.const_int(tir.simplify(stmt.extent)) or 0) < 1:
+        return None
+    inner = tir.statements(stmt.body)
+    i = next((i for i, s in enumerate(inner) if region.buffer in uses(s).touched), None)
+    first = tirx.And(first, tirx.EQ(stmt.loop_var, stmt.min))
+    if i is None or (started := _starting_afresh(inner[i], region, first)) is None:
+        return None
+    return tir.with_body(stmt, tir.seq([*inner[:i], started, *inner[i + 1 :]]))
+
+
+def _isolate(body: tirx.Stmt, buffer: ir.Var) -> tirx.Stmt:
+    """Replace the longest runs of gemms on `buffer`, outermost first, so that few tiles cross cores."""
+    stmts = tir.statements(body)
+    pieces: list[Piece] = []
+    done = 0
+    for start, stmt in enumerate(stmts):
+        if start < done:
+            continue
+        done = start + 1
+        if not _gemms(stmt, buffer):
+            pieces.append(stmt)
+            continue
+        for end in _possible_ends(stmts, start, buffer):
+            if (replacement := _isolate_run(tir.seq(stmts[start:end]), buffer)) is not None:
+                pieces += replacement
+                done = end
+                break
+        else:
+            pieces.append(with_children(stmt, [_isolate(child, buffer) for child in tir.children(stmt)]))
+    return tir.seq(pieces)
+
+
+def _gemms(stmt: tirx.Stmt, buffer: ir.Var) -> list[TileOp]:
+    ops = tir.tile_ops(stmt) if buffer in uses(stmt).writes else ()
+    return [op for op in ops if op.family is Family.CUBE and op.outs[0].buffer.same_as(buffer)]
+
+
+def _only_multiplies_into(stmt: tirx.Stmt, buffer: ir.Var) -> bool:
+    writers = sum(buffer in own_uses(inner).writes for inner in tir.walk(stmt))
+    return buffer not in uses(stmt).reads and writers == len(_gemms(stmt, buffer))
+
+
+def _possible_ends(stmts: list[tirx.Stmt], start: int, buffer: ir.Var) -> list[int]:
+    """Where a run from `start` may end: after the last gemm before another use, or else at once."""
+    end = None
+    for i in range(start, len(stmts)):
+        if buffer in uses(stmts[i]).touched:
+            if not _only_multiplies_into(stmts[i], buffer):
+                break
+            end = i + 1
+    if end is None:  # a lone gemm may still read its own output as an operand
+        return [start + 1] if TileOp.of(stmts[start]) else []
+    return list(dict.fromkeys([end, start + 1]))
+
+
+def _isolate_run(run: tirx.Stmt, buffer: ir.Var) -> list[Piece] | None:
+    gemms = _gemms(run, buffer)
+    region, span = _product_region(gemms[0]), gemms[-1].span
+    if variables_in(*region.mins, *region.extents) & uses(run).writes:
+        return None
+    if not all(_same_place(_product_region(op), region) for op in gemms):
+        return None
+    shape = bounding_shape(gemms[0].outs[0])
+
+    def new_tile(suffix: str, dtype: str, space: Space) -> Region:
+        tile = tir.new_buffer(f"{buffer.name}_{suffix}", shape, dtype, space, span)
+        return Region.of(tile, extents=region.shape)
+
+    product = new_tile("product", _accumulator_dtype(gemms[0]), Space.L0C)
+    part = new_tile("part", region.dtype, Space.UB)
+    alloc = tirx.AllocBuffer(product.buffer, span=span)
+    overwrite = TileOp("copy", (product,), (region,), span=span)
+    add = tir.seq(
+        [
+            tirx.AllocBuffer(part.buffer, span=span),
+            TileOp("copy", (product,), (part,), span=span),
+            TileOp("add", (region, part), (region,), span=span),
+        ]
+    )
+
+    def redirected(stmt: tirx.Stmt) -> list[Piece] | None:
+        if TileOp.of(stmt) is None or not (found := _gemms(stmt, buffer)):
+            return None
+        return [replace(found[0], outs=(Region.of(product.buffer),))]
+
+    multiply = tir.rewrite(run, redirected)
+    if (runs := _overwrites_if(run, buffer, {})) is not None:
+        if tir.const_int(runs) == 1:
+            return [alloc, multiply, overwrite]
+        if len(tir.statements(run)) == 1:
+            return [alloc, multiply, tirx.IfThenElse(runs, overwrite.to_stmt(), None, span)]
+    if all(tir.const_int(tir.simplify(op.params[0])) == 0 for op in gemms):
+        return [alloc, TileOp("brc", (tirx.const(0, product.dtype),), (product,), span=span), multiply, add]
+    if (op := TileOp.of(multiply)) is not None:
+        always = replace(op, params=(tir.as_expr(True), *op.params[1:]))
+        return [alloc, always, tirx.IfThenElse(op.params[0], overwrite.to_stmt(), add, span)]
+    return None
+
+
+def _overwrites_if(stmt: tirx.Stmt, buffer: ir.Var, firsts: dict[ir.Var, ir.Expr]) -> ir.Expr | None:
+    """If `stmt` runs a gemm on `buffer` only after one that overwrites: the condition for running any."""
+
+    def in_first_iteration(condition: ir.Expr) -> int | None:
+        return tir.const_int(tir.simplify(tir.substitute(condition, firsts)))
+
+    if (op := TileOp.of(stmt)) is not None:
+        return tir.as_expr(True) if in_first_iteration(op.params[0]) == 1 else None
+    if isinstance(stmt, tirx.IfThenElse):
+        taken = in_first_iteration(stmt.condition)
+        inner = None if taken is None else stmt.then_case if taken else stmt.else_case
+    elif isinstance(stmt, tirx.For):
+        inner, firsts = stmt.body, {**firsts, stmt.loop_var: tir.substitute(stmt.min, firsts)}
+    else:
+        users = [child for child in tir.children(stmt) if buffer in uses(child).touched]
+        if len(users) == 1:
+            return _overwrites_if(users[0], buffer, firsts)
+        inner = users[0] if users else None
+    if inner is None or buffer not in uses(inner).touched:
+        return None
+    runs = _overwrites_if(inner, buffer, firsts)
+    if runs is None or tir.const_int(runs) != 1:
+        return None
+    if not isinstance(stmt, tirx.For):
+        return runs
+    # The caller tests this after the loop, when an element that the bound loaded may have changed.
+    return None if own_uses(stmt).reads & uses(stmt).writes else tir.simplify(stmt.extent > 0)

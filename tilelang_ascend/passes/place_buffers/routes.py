@@ -1,0 +1,120 @@
+"""Split each copy into legs that the hardware has, and refuse operands in the wrong memory."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from tvm import ir, tirx
+
+from tilelang_ascend import tir
+from tilelang_ascend.analysis.uses import loaded_elements, variables_in
+from tilelang_ascend.errors import CompileError
+from tilelang_ascend.ops import Family
+from tilelang_ascend.tir import Region, Space, TileOp
+from tilelang_ascend.tir.restructure import bounding_shape
+from tilelang_ascend.tir.walk import Piece
+
+_DIRECT = {("GM", "UB"), ("UB", "GM"), ("UB", "UB"), ("GM", "L1"), ("L1", "GM"), ("L0C", "GM")}
+_THROUGH_GM = {("L0C", "UB"), ("L0C", "L1"), ("UB", "L1")}
+_FIXPIPE_ROUNDS = {("float32", "float16"), ("float32", "bfloat16")}
+_FIXPIPE_CONVERTS = _FIXPIPE_ROUNDS | {("int32", "int8")}
+_ROUTES = "the routes are GM -> UB -> GM for vector work, and GM -> L1, T.gemm, L0C -> GM for the cube"
+
+
+def _memory(region: Region) -> str:
+    return (
+        "GM"
+        if region.space.is_global
+        else "a register"
+        if region.space is Space.SCALAR
+        else region.space.name
+    )
+
+
+def _describe(region: Region) -> str:
+    return f"`{region.name}` in {_memory(region)}"
+
+
+def route_copies(body: tirx.Stmt, vector_core: ir.Var, by_hand: bool) -> tirx.Stmt:
+    def route(op: TileOp) -> list[Piece]:
+        (source,), (target,) = op.sources, op.outs
+        ends = (_memory(source), _memory(target))
+        if ends not in _DIRECT | _THROUGH_GM:
+            hint = "to start from zero, pass initC=True to T.gemm" if ends[1] == "L0C" else _ROUTES
+            raise CompileError(f"nothing can copy from {_describe(source)} to {_describe(target)}", op, hint)
+        if ends in _THROUGH_GM:
+            problem = f"there is no path from {_describe(source)} to {_describe(target)}"
+            stop = _workspace_between(source, target, vector_core, op.span)
+        elif not _needs_vector_core(op, source, target):
+            return [op]
+        elif source.space is Space.L1:
+            raise CompileError(f"a copy out of {_describe(source)} can neither convert nor add", op, _ROUTES)
+        else:
+            action = "add" if op.name == "atomic" else f"convert {source.dtype} to {target.dtype}"
+            problem = f"a copy from {_describe(source)} to {_describe(target)} cannot {action}"
+            on_chip = target if source.space.is_global else source
+            staging = tir.new_buffer(on_chip.name, bounding_shape(on_chip), source.dtype, Space.UB, op.span)
+            stop = Region.of(staging, extents=on_chip.shape)
+        if by_hand:
+            hint = (
+                "pass the tile between the scopes through a GM tensor, or drop T.Scope and the compiler will"
+            )
+            raise CompileError(problem, op, hint)
+        relu = {key: value for key, value in op.attrs.items() if key == "relu"}
+        rest = {key: value for key, value in op.attrs.items() if key != "relu"}
+        first = TileOp("copy", (source,), (stop,), attrs=relu, span=op.span)
+        second = replace(op, ins=(stop,), attrs=rest)
+        return [tirx.AllocBuffer(stop.buffer, span=op.span), *route(first), *route(second)]
+
+    def change(stmt: tirx.Stmt) -> list[Piece] | None:
+        op = TileOp.of(stmt)
+        return route(op) if op is not None and op.family is Family.COPY else None
+
+    return tir.rewrite(body, change)
+
+
+def _needs_vector_core(op: TileOp, source: Region, target: Region) -> bool:
+    if Space.UB in (source.space, target.space):
+        return False
+    if op.name == "atomic":
+        return True
+    converts = source.space is Space.L0C and (source.dtype, target.dtype) in _FIXPIPE_CONVERTS
+    return source.dtype != target.dtype and not converts
+
+
+def _workspace_between(source: Region, target: Region, vector_core: ir.Var, span: ir.Span | None) -> Region:
+    """The region of a new workspace buffer. It has the target's dtype if the first leg can convert."""
+    converts = source.space is Space.UB or (source.dtype, target.dtype) in _FIXPIPE_ROUNDS
+    dtype = target.dtype if converts else source.dtype
+    on_cube = source if source.space is Space.L0C else target
+    if vector_core in variables_in(*on_cube.mins):
+        # Each vector core has its own part of the tile, so each needs its own part of the workspace.
+        whole = tir.new_buffer(on_cube.name, on_cube.buffer.ty.shape, dtype, Space.WORKSPACE, span)
+        return replace(on_cube, buffer=whole)
+    shape = tuple(map(min, bounding_shape(source), bounding_shape(target)))
+    return Region.of(tir.new_buffer(on_cube.name, shape, dtype, Space.WORKSPACE, span), extents=on_cube.shape)
+
+
+def check_spaces(body: tirx.Stmt) -> None:
+    free = "allocate it with T.alloc_shared or T.alloc_fragment, and the compiler places it"
+    for stmt in tir.walk(body):
+        elements = loaded_elements(stmt)
+        if isinstance(stmt, tirx.BufferStore):
+            elements.append(Region.of(stmt.buffer))
+        for element in elements:
+            if element.space in (Space.L1, Space.L0C):
+                raise CompileError(f"single elements of {_describe(element)} cannot be reached", stmt, free)
+        op = TileOp.of(stmt)
+        if op is None or op.family in (Family.COPY, Family.DEBUG):
+            continue
+        if op.family is Family.CUBE:
+            wanted = [Space.L1, Space.L1, Space.L0C]
+        elif op.name == "brc" and not op.sources and op.outs[0].space is Space.L1:
+            continue
+        else:
+            wanted = [Space.UB] * len(op.regions)
+        for region, space in zip(op.regions, wanted, strict=True):
+            if region.space is not space:
+                hint = "T.copy it into a tile first" if region.space.is_global else free
+                needs = f"{op.name} needs `{region.name}` in {space.name}, but it is in {_memory(region)}"
+                raise CompileError(needs, op, hint)

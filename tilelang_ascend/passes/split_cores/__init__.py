@@ -1,0 +1,55 @@
+"""Divide a kernel into a program for the cube core and one for the vector cores.
+
+Each core gets its own work, with the loops, branches and scalars that this work needs. If the author
+did not split the kernel with `T.Scope`, flags first order the two cores' uses of GM, and the vector
+work is then shared between both vector cores.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from tvm import ir, tirx
+
+from tilelang_ascend import tir
+from tilelang_ascend.analysis.cores import cores_needed, is_split_by_hand
+from tilelang_ascend.analysis.uses import uses
+from tilelang_ascend.options import Options
+from tilelang_ascend.passes.split_cores.flags import FlagIds, add_cross_core_flags
+from tilelang_ascend.passes.split_cores.project import for_both_vector_cores, project
+from tilelang_ascend.passes.split_cores.share_rows import share_rows
+from tilelang_ascend.passes.split_cores.workspace import with_workspace
+from tilelang_ascend.tir import Core, Launch
+
+
+def split_cores(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
+    launch = Launch.of(func)
+    body, vid = launch.body, launch.vector_core
+    needed = cores_needed(body) or {Core.VECTOR}
+    if is_split_by_hand(body) and (Core.VECTOR in needed or _signals_other_cores(body)):
+        programs = {
+            Core.CUBE: _as_core_zero(project(body, Core.CUBE), vid),
+            Core.VECTOR: project(body, Core.VECTOR),
+        }
+    elif len(needed) == 1:
+        (core,) = needed
+        programs = {core: _as_core_zero(project(body, core, alone=True), vid)}
+    else:
+        ids = FlagIds(body)
+        body = add_cross_core_flags(body, ids)
+        cube, vector = for_both_vector_cores(project(body, Core.CUBE), vid), project(body, Core.VECTOR)
+        halved_by_author = vid in uses(vector).reads
+        programs = {
+            Core.CUBE: cube,
+            Core.VECTOR: vector if halved_by_author else share_rows(vector, vid, ids),
+        }
+    sections = tir.seq(tir.core_section(core, program, launch.span) for core, program in programs.items())
+    return with_workspace(func, replace(launch, body=sections))
+
+
+def _as_core_zero(program: tirx.Stmt, vector_core: ir.Var) -> tirx.Stmt:
+    return tir.substitute(program, {vector_core: tirx.IntImm(tir.dtype_of(vector_core), 0)})
+
+
+def _signals_other_cores(body: tirx.Stmt) -> bool:
+    return any(op.attrs.get("mode") == "intra_block" for op in tir.tile_ops(body))

@@ -1,0 +1,244 @@
+"""Order the cube's and the vector cores' uses of GM with cross-core flags.
+
+Everything goes over a link: the sender takes a credit, writes, and signals; the receiver waits,
+reads, and returns the credit. Credits keep the sender from overwriting a tile that is still being
+read, and keep a flag's counter below its limit of 15.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+
+from tvm import ir, tirx
+
+from tilelang_ascend import tir
+from tilelang_ascend.analysis.cores import Transfer, core_needed, is_work, transfers
+from tilelang_ascend.analysis.uses import own_uses, slice_for, uses
+from tilelang_ascend.errors import CompileError
+from tilelang_ascend.passes.split_cores.project import runs_on
+from tilelang_ascend.tir import Core, Region, Space, TileOp
+from tilelang_ascend.tir.instructions import pipes
+from tilelang_ascend.tir.restructure import buffer_like, with_children
+from tilelang_ascend.tir.walk import Piece
+
+_IDS = 14  # of 16: the vendor's compiler keeps the last two for its all-core barriers
+_LOAD_PIPE = "PIPE_MTE2"
+_OTHER = {Core.CUBE: Core.VECTOR, Core.VECTOR: Core.CUBE}
+
+
+class FlagIds:
+    """The cross-core flag ids that the author has not used."""
+
+    def __init__(self, body: tirx.Stmt) -> None:
+        self._authors = [op for op in tir.tile_ops(body) if op.name.startswith("sync_block")]
+        taken = {tir.const_int(tir.simplify(op.params[0])) for op in self._authors}
+        self._free = [] if None in taken else [i for i in range(_IDS) if i not in taken]
+
+    def __len__(self) -> int:
+        return len(self._free)
+
+    def take(self) -> int:
+        if not self._free:
+            raise CompileError(
+                "the kernel's own cross-core flags leave the compiler no id for passing tiles between cores",
+                self._authors[0],
+                hint="use fewer ids, all constant, or split the kernel by hand with T.Scope",
+            )
+        return self._free.pop(0)
+
+
+def flag_op(action: str, flag: int, pipe: str, span: ir.Span | None, mode: str = "intra_block") -> TileOp:
+    return TileOp(
+        f"sync_block_{action}", params=(tir.as_expr(flag),), attrs={"pipe": pipe, "mode": mode}, span=span
+    )
+
+
+def pipe_of(stmt: tirx.Stmt) -> str:
+    """The pipe whose flag covers a statement. A scalar access is over before any later op starts."""
+    op = TileOp.of(stmt)
+    used = pipes(op) if op is not None else None
+    return _LOAD_PIPE if used is None or used.writes == "PIPE_S" else used.writes
+
+
+@dataclass(frozen=True)
+class _Link:
+    sender: Core
+    ready: int
+    free: int | None
+    """None for a link that is used at most once."""
+    credits: int
+
+    def _on(self, core: Core, action: str, flag: int | None, pipe: str, span: ir.Span | None) -> tirx.Stmt:
+        if flag is None:
+            return tir.seq([])
+        return tir.core_section(core, flag_op(action, flag, pipe, span).to_stmt(), span)
+
+    def send(self, write: list[Piece], pipe: str, span: ir.Span | None) -> list[Piece]:
+        core = self.sender
+        return [
+            self._on(core, "wait", self.free, pipe, span),
+            *write,
+            self._on(core, "set", self.ready, pipe, span),
+        ]
+
+    def receive(self, read: list[Piece], span: ir.Span | None) -> list[Piece]:
+        core = _OTHER[self.sender]
+        wait = self._on(core, "wait", self.ready, _LOAD_PIPE, span)
+        return [wait, *read, self._on(core, "set", self.free, _LOAD_PIPE, span)]
+
+    def open(self, span: ir.Span | None) -> list[Piece]:
+        return [
+            self._on(_OTHER[self.sender], "set", self.free, _LOAD_PIPE, span) for _ in range(self.credits)
+        ]
+
+    def close(self, span: ir.Span | None) -> list[Piece]:
+        """A count left at exit would be seen by the next kernel."""
+        return [self._on(self.sender, "wait", self.free, _LOAD_PIPE, span) for _ in range(self.credits)]
+
+
+class _Links:
+    """Links of their own while the ids last, and then one for each direction that all the rest share."""
+
+    _RESERVED = 5  # the two shared links, and the barrier between the vector cores
+
+    def __init__(self, ids: FlagIds) -> None:
+        self._ids = ids
+        self._shared: dict[Core, _Link] = {}
+        self.all: list[_Link] = []
+
+    def shared(self, sender: Core) -> _Link:
+        """Its one credit makes the sender wait for the last tile to be read, whichever that was."""
+        if sender not in self._shared:
+            self._shared[sender] = _Link(sender, self._ids.take(), self._ids.take(), 1)
+            self.all.append(self._shared[sender])
+        return self._shared[sender]
+
+    def private(self, sender: Core, repeats: bool) -> _Link:
+        if len(self._ids) - 1 - repeats < self._RESERVED - 2 * len(self._shared):
+            return self.shared(sender)
+        self.all.append(_Link(sender, self._ids.take(), self._ids.take() if repeats else None, 1 + repeats))
+        return self.all[-1]
+
+
+def add_cross_core_flags(body: tirx.Stmt, ids: FlagIds) -> tirx.Stmt:
+    links = _Links(ids)
+    body = _bind_loaded_conditions(body)
+    found = transfers(body)
+    prologue: list[Piece] = []
+    replacements: dict[tirx.Stmt, list[Piece]] = {}
+    in_loops = frozenset().union(
+        *(uses(stmt).writes for stmt in tir.walk(body) if isinstance(stmt, tirx.For))
+    )
+    siblings = {child: stmt for stmt in tir.walk(body) for child in tir.children(stmt)}
+    # A receive that lags an iteration behind its send needs two slots, so those choose first.
+    for buffer, transfer in sorted(
+        found.items(), key=lambda t: siblings[t[1].send] == siblings[t[1].receive]
+    ):
+        link = links.private(core_needed(transfer.send) or Core.VECTOR, buffer in in_loops)
+        prologue += _add_transfer(buffer, transfer, link, replacements)
+    contested = _Contested(body, found.keys())
+
+    def rebuild(stmt: tirx.Stmt, covered: bool) -> tirx.Stmt:
+        if isinstance(stmt, tirx.AllocBuffer) and stmt.buffer in found:
+            return tir.seq([])
+        accesses = {} if covered else contested.accesses(stmt)
+        inner = tir.children(stmt)
+        signals = bool(accesses) and (not inner or len({core for core, _ in accesses}) == 1)
+        rebuilt = with_children(stmt, [rebuild(child, signals or not accesses) for child in inner])
+        pieces = list(replacements.get(stmt, [rebuilt]))
+        for (core, pipe), span in accesses.items() if signals else ():
+            pieces += links.shared(core).send([], pipe, span) + links.shared(core).receive([], span)
+        return tir.seq(pieces)
+
+    body = rebuild(body, False)
+    span = next(op.span for op in tir.tile_ops(body))
+    opening = [piece for link in links.all for piece in link.open(span)]
+    return tir.seq([*prologue, *opening, body, *(piece for link in links.all for piece in link.close(span))])
+
+
+def _add_transfer(
+    buffer: ir.Var, transfer: Transfer, link: _Link, replacements: dict[tirx.Stmt, list[Piece]]
+) -> list[Piece]:
+    """Put the two copies under the link's flags. Returns the allocations that they then need."""
+    span = transfer.send.span
+    ring = buffer_like(buffer, shape=(link.credits, *tir.static_shape(buffer)))
+    prologue: list[Piece] = [tirx.AllocBuffer(ring, span=span)]
+
+    def in_turn(copy: tirx.Stmt) -> list[Piece]:
+        if link.credits == 1:
+            return [_in_slot(copy, buffer, ring, tir.as_expr(0))]
+        zero, slot = tir.as_expr(0), ir.Var("slot", "int32")
+        turn = tir.new_buffer(f"{buffer.name}_turn", [1], "int32", Space.SCALAR, span)
+        prologue.extend([tirx.AllocBuffer(turn, span=span), tirx.BufferStore(turn, zero, [zero], span)])
+        return [
+            tirx.Bind(slot, tirx.BufferLoad(turn, [zero]), span),
+            _in_slot(copy, buffer, ring, slot),
+            tirx.BufferStore(turn, 1 - slot, [zero], span),
+        ]
+
+    replacements[transfer.send] = link.send(in_turn(transfer.send), pipe_of(transfer.send), span)
+    replacements[transfer.receive] = link.receive(in_turn(transfer.receive), span)
+    return prologue
+
+
+def _in_slot(copy: tirx.Stmt, buffer: ir.Var, ring: ir.Var, slot: ir.Expr) -> TileOp:
+    def moved(region: Region) -> Region:
+        if not region.buffer.same_as(buffer):
+            return region
+        axes = [None if axis is None else axis + 1 for axis in region.axes]
+        return Region.of(ring, (slot, *region.mins), (1, *region.extents), axes)
+
+    op = TileOp.of(copy)
+    assert op is not None
+    return replace(op, ins=tuple(map(moved, op.sources)), outs=tuple(map(moved, op.outs)))
+
+
+def _global_buffers(variables: Collection[ir.Var]) -> set[ir.Var]:
+    return {var for var in variables if tirx.is_buffer_var(var) and tir.space_of(var).is_global}
+
+
+class _Contested:
+    """The GM buffers, other than those of transfers, that one kind of core writes and the other uses."""
+
+    def __init__(self, body: tirx.Stmt, transferred: Collection[ir.Var]) -> None:
+        self._programs = {
+            core: slice_for(body, lambda s, c=core: is_work(s) and runs_on(s, c)) for core in Core
+        }
+        self._buffers: set[ir.Var] = set()
+        for core, program in self._programs.items():
+            written = _global_buffers({var for stmt in program for var in own_uses(stmt).writes})
+            self._buffers |= written & {
+                var for s in self._programs[_OTHER[core]] for var in own_uses(s).touched
+            }
+        self._buffers -= set(transferred)
+
+    def accesses(self, stmt: tirx.Stmt) -> dict[tuple[Core, str], ir.Span | None]:
+        """The cores and pipes that use these buffers in `stmt`, each with the last line that does."""
+        return {
+            (core, pipe_of(inner)): inner.span
+            for inner in (tir.walk(stmt) if uses(stmt).touched & self._buffers else ())
+            for core, program in self._programs.items()
+            if inner in program and own_uses(inner).touched & self._buffers
+        }
+
+
+def _bind_loaded_conditions(body: tirx.Stmt) -> tirx.Stmt:
+    """Move loads of written GM out of conditions and loop bounds, so that a flag can follow them."""
+    written = _global_buffers(uses(body).writes)
+
+    def change(stmt: tirx.Stmt) -> list[Piece] | None:
+        if not tir.children(stmt) or not own_uses(stmt).reads & written:
+            return None
+        values = [stmt.min, stmt.extent] if isinstance(stmt, tirx.For) else [stmt.condition]
+        binds = [tirx.Bind(ir.Var("loaded", value.ty), value, stmt.span) for value in values]
+        if isinstance(stmt, tirx.For):
+            low, count = (bind.var for bind in binds)
+            stmt = tirx.For(
+                stmt.loop_var, low, count, stmt.kind, stmt.body, None, stmt.annotations, span=stmt.span
+            )
+        else:
+            stmt = tirx.IfThenElse(binds[0].var, stmt.then_case, stmt.else_case, stmt.span)
+        return [*binds, stmt]
+
+    return tir.rewrite(body, change)

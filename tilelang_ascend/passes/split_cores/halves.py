@@ -1,0 +1,147 @@
+"""Choose the UB buffers that the two vector cores can each hold half of, and the axis to halve.
+
+A buffer that is not halved is computed whole by both cores, which is always right. So the search
+starts from a hopeful choice and gives up buffers until every statement can run on its own half.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+import tvm_ffi
+from tvm import ir, tirx
+
+from tilelang_ascend import tir
+from tilelang_ascend.analysis.uses import loaded_elements
+from tilelang_ascend.ops import Family
+from tilelang_ascend.tir import Region, Space, TileOp
+
+Halved = Mapping[ir.Var, int]
+"""The halved axis of each halved buffer."""
+
+_ALONG_LAST_AXIS = ("sort", "gather", "interleave", "deinterleave")
+_AXIS_ATTRS = ("dims", "dim", "axis")
+
+
+@dataclass(frozen=True, eq=False)
+class Cut:
+    """How one statement is shared: each core takes half of `dim`, or the core that holds `row` runs it."""
+
+    half: int
+    dim: int | None = None
+    row: ir.Expr | None = None
+
+    def matches(self, other: Cut | None) -> bool:
+        if other is None or (self.half, self.dim) != (other.half, other.dim):
+            return False
+        return self.row is None or bool(tvm_ffi.structural_equal(self.row, other.row))
+
+
+class Step:
+    """A statement, with the regions and single elements that it uses."""
+
+    def __init__(self, stmt: tirx.Stmt) -> None:
+        self.op = op = TileOp.of(stmt)
+        self.outs = list(op.outs) if op else []
+        self.sources = list(op.sources) if op else []
+        self.elements = loaded_elements(stmt)
+        self.dims = _independent_dims(op) if op else set()
+        if isinstance(stmt, tirx.BufferStore):
+            self.outs = [Region.of(stmt.buffer, stmt.indices, [1] * len(stmt.indices))]
+        self.regions = self.outs + self.sources + self.elements
+        # Two cores' scalar stores to GM could share a cache line, so only one core makes them.
+        self.divisible = bool(self.outs) and (op is not None or self.outs[0].space is Space.UB)
+
+    def cut(self, halved: Halved) -> Cut | None:
+        """None if the statement uses no halved buffer."""
+        return next((self._cut_of(r, halved) for r in self.regions if r.buffer in halved), None)
+
+    def obstacles(self, halved: Halved) -> set[ir.Var]:
+        """The halved buffers that this statement needs whole."""
+        used = [region for region in self.regions if region.buffer in halved]
+        if not used:
+            return set()
+        if not self.divisible or any(out.space is Space.UB and out.buffer not in halved for out in self.outs):
+            return {region.buffer for region in used}
+        if (cut := self._cut_of(used[0], halved)) is None:
+            return {used[0].buffer}
+        return {region.buffer for region in used if not cut.matches(self._cut_of(region, halved))}
+
+    def _cut_of(self, region: Region, halved: Halved) -> Cut | None:
+        axis = halved[region.buffer]
+        half = tir.static_shape(region.buffer)[axis] // 2
+        if tir.const_int(region.extents[axis]) == 1:
+            return Cut(half, row=tir.simplify(region.mins[axis]))
+        dim = region.axes.index(axis)
+        return Cut(half, dim) if dim in self.dims and tir.const_int(region.mins[axis]) == 0 else None
+
+
+def _independent_dims(op: TileOp) -> set[int]:
+    """The dimensions along which each slice of the output comes from the same slice of the inputs."""
+    dims = set(range(len(op.outs[0].axes))) if op.outs else set()
+    if op.family in (Family.ELEMENTWISE, Family.COPY) or op.name == "arange":
+        return dims
+    if any(len(region.axes) != len(dims) for region in op.regions):
+        return set()
+    if op.name in _ALONG_LAST_AXIS:
+        return dims - {len(dims) - 1}
+    for key in _AXIS_ATTRS:
+        if (along := op.attrs.get(key)) is not None:
+            return dims - {dim % len(dims) for dim in (along if isinstance(along, tuple) else (along,))}
+    return set()
+
+
+def choose_halves(steps: list[Step]) -> Halved:
+    users: dict[ir.Var, list[Step]] = defaultdict(list)
+    for step in steps:
+        for region in step.regions:
+            users[region.buffer].append(step)
+    halved: dict[ir.Var, int] = {}
+    for group in _linked_axes(steps):
+        added = {buffer: axis for buffer, axis in reversed(group) if buffer not in halved}
+        trial = halved | added
+        pending = list(added)
+        while pending:
+            for step in users[pending.pop()]:
+                while obstacles := step.obstacles(trial):
+                    pending += obstacles
+                    for buffer in obstacles:
+                        del trial[buffer]
+        if sum(map(_elements, trial.keys() - halved.keys())) > sum(
+            map(_elements, halved.keys() - trial.keys())
+        ):
+            halved = trial
+    return halved
+
+
+def _elements(buffer: ir.Var) -> int:
+    return math.prod(tir.static_shape(buffer))
+
+
+def _linked_axes(steps: list[Step]) -> list[list[tuple[ir.Var, int]]]:
+    """Groups of (buffer, axis) that ops run along together. Rows come first: they keep copies long."""
+    group_of: dict[tuple[ir.Var, int], list[tuple[ir.Var, int]]] = {}
+    for step in steps:
+        for dim in sorted(step.dims):
+            group: list[tuple[ir.Var, int]] | None = None
+            for region in step.outs + step.sources:
+                axis = region.axes[dim]
+                if axis is None or region.space is not Space.UB or region.static_shape[dim] == 1:
+                    continue
+                if tir.static_shape(region.buffer)[axis] % 2:
+                    continue
+                other = group_of.setdefault((region.buffer, axis), [(region.buffer, axis)])
+                if group is not None and other is not group:
+                    other, group = sorted((group, other), key=len)
+                    group += other
+                    group_of |= dict.fromkeys(other, group)
+                group = group or other
+
+    def cuts_rows_short(group: list[tuple[ir.Var, int]]) -> bool:
+        return any(0 < axis == len(buffer.ty.shape) - 1 for buffer, axis in group)
+
+    groups = {id(group): sorted(group, key=lambda member: member[1]) for group in group_of.values()}
+    return sorted(groups.values(), key=lambda g: (cuts_rows_short(g), -sum(_elements(b) for b, _ in g)))

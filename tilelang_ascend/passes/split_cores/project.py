@@ -1,0 +1,68 @@
+"""One core's share of a kernel."""
+
+from __future__ import annotations
+
+from tvm import ir, tirx
+
+from tilelang_ascend import tir
+from tilelang_ascend.analysis.cores import core_needed, is_work
+from tilelang_ascend.analysis.uses import loaded_elements, own_uses, slice_for, variables_in
+from tilelang_ascend.errors import CompileError
+from tilelang_ascend.ops import Family
+from tilelang_ascend.tir import Core, Space, TileOp
+from tilelang_ascend.tir.restructure import keep_only, with_children
+from tilelang_ascend.tir.walk import Piece
+
+
+def runs_on(stmt: tirx.Stmt, core: Core) -> bool:
+    """Whether `core` runs a piece of work that stands in no section of a mixed kernel."""
+    if (needed := core_needed(stmt)) is not None:
+        return needed is core
+    op = TileOp.of(stmt)
+    return core is Core.VECTOR or (op is not None and op.family is Family.SYNC)
+
+
+def project(body: tirx.Stmt, core: Core, alone: bool = False) -> tirx.Stmt:
+    """`body` as `core` runs it. `alone` says that there is no other core to take scalar work."""
+
+    def own_part(stmt: tirx.Stmt, in_section: bool) -> tirx.Stmt:
+        if (section := tir.core_of(stmt)) is not None:
+            return own_part(stmt.body, True) if section is core else tir.seq([])
+        if not is_work(stmt):
+            return with_children(stmt, [own_part(child, in_section) for child in tir.children(stmt)])
+        if in_section and (needed := core_needed(stmt)) not in (None, core):
+            raise CompileError(
+                f"this needs a {needed} core, but stands in the {core.title()} scope",
+                stmt,
+                hint="a cube core has L1, L0C and the pipes M, MTE1 and FIX; a vector core has UB and pipe V",
+            )
+        return stmt if in_section or alone or runs_on(stmt, core) else tir.seq([])
+
+    part = own_part(body, False)
+    part = keep_only(part, slice_for(part, is_work))
+    if core is Core.CUBE:
+        for stmt in tir.walk(part):
+            for load in loaded_elements(stmt):
+                if load.space is Space.UB:
+                    hint = "read the element from a GM tensor instead"
+                    raise CompileError(f"a cube core cannot read `{load.name}`, which is in UB", stmt, hint)
+    return part
+
+
+def for_both_vector_cores(cube: tirx.Stmt, vector_core: ir.Var) -> tirx.Stmt:
+    """The cube's program, with each copy of one vector core's part of a tile made for both."""
+
+    def change(stmt: tirx.Stmt) -> list[Piece] | None:
+        if vector_core not in own_uses(stmt).reads:
+            return None
+        op = TileOp.of(stmt)
+        if op is None or op.family is not Family.COPY or vector_core not in variables_in(*op.outs[0].mins):
+            raise CompileError(
+                f"cube work depends on `{vector_core.name}`, but one cube core serves both vector cores",
+                stmt,
+                hint="leave it unused, and the compiler shares the vector work between them",
+            )
+        dtype = tir.dtype_of(vector_core)
+        return [tir.substitute(stmt, {vector_core: tirx.IntImm(dtype, index)}) for index in range(2)]
+
+    return tir.rewrite(cube, change)

@@ -1,0 +1,158 @@
+"""Share the vector work of a mixed kernel between the two vector cores of each block."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from dataclasses import replace
+
+import tvm_ffi
+from tvm import ir, tirx
+
+from tilelang_ascend import tir
+from tilelang_ascend.analysis.cores import PERSISTENT
+from tilelang_ascend.analysis.uses import own_uses, uses, variables_in
+from tilelang_ascend.passes.split_cores.flags import FlagIds, flag_op, pipe_of
+from tilelang_ascend.passes.split_cores.halves import Cut, Halved, Step, choose_halves
+from tilelang_ascend.tir import Region, Space, TileOp
+from tilelang_ascend.tir.restructure import buffer_like, when, with_children
+from tilelang_ascend.tir.walk import Piece
+
+
+def share_rows(program: tirx.Stmt, vid: ir.Var, ids: FlagIds) -> tirx.Stmt:
+    steps = {stmt: Step(stmt) for stmt in tir.walk(program)}
+    halved = choose_halves(list(steps.values()))
+    halves = {buffer: buffer_like(buffer, shape=_half_shape(buffer, axis)) for buffer, axis in halved.items()}
+    contested = _contested(program, steps, halved)
+    barrier = ids.take() if contested else 0
+
+    def rebuild(stmt: tirx.Stmt) -> tirx.Stmt:
+        if inner := tir.children(stmt):
+            return with_children(stmt, [rebuild(child) for child in inner])
+        step = steps[stmt]
+        if (cut := step.cut(halved)) is not None:
+            shared = (
+                _own_half(step, cut, halved, vid) if cut.row is None else _own_row(stmt, cut, halved, vid)
+            )
+        elif _is_done_once(step):
+            shared = when(vid == 0, [stmt], stmt.span)
+        else:
+            shared = stmt
+        pieces: list[Piece] = [shared]
+        if own_uses(stmt).touched & contested:
+            pieces += [
+                flag_op(a, barrier, pipe_of(stmt), stmt.span, "inter_subblock") for a in ("set", "wait")
+            ]
+        return tir.seq(pieces)
+
+    return tir.substitute(rebuild(program), halves)
+
+
+def _half_shape(buffer: ir.Var, axis: int) -> list[int]:
+    return [extent // 2 if i == axis else extent for i, extent in enumerate(tir.static_shape(buffer))]
+
+
+def _is_done_once(step: Step) -> bool:
+    """Whether a statement that both cores could run has an effect outside them."""
+    return any(out.space.is_global for out in step.outs) or (step.op is not None and step.op.name == "print")
+
+
+def _own_half(step: Step, cut: Cut, halved: Halved, vid: ir.Var) -> tirx.Stmt:
+    op, dim, start = step.op, cut.dim, vid * cut.half
+    assert op is not None and dim is not None
+    whole = next(region for region in op.regions if region.buffer in halved).shape[dim]
+    is_full = tir.const_int(whole) == 2 * cut.half
+    extent = tir.as_expr(cut.half) if is_full else tirx.min(whole - start, cut.half)
+
+    def narrowed(region: Region) -> Region:
+        if region.static_shape[dim] == 1:  # broadcast
+            return region
+        return region.narrowed(dim, 0 if region.buffer in halved else start, extent)
+
+    params = op.params
+    if op.name == "arange":
+        stride = params[1 + dim]
+        params = (params[0] + tirx.Cast(tir.dtype_of(stride), start) * stride, *params[1:])
+    ins = tuple(narrowed(x) if isinstance(x, Region) else x for x in op.ins)
+    half = replace(op, ins=ins, outs=tuple(map(narrowed, op.outs)), params=params)
+    return half.to_stmt() if is_full else when(extent > 0, [half], op.span)
+
+
+def _own_row(stmt: tirx.Stmt, cut: Cut, halved: Halved, vid: ir.Var) -> tirx.Stmt:
+    def local(buffer: ir.Var, indices: list[ir.Expr]) -> list[ir.Expr]:
+        return [
+            index - vid * cut.half if halved.get(buffer) == axis else index
+            for axis, index in enumerate(indices)
+        ]
+
+    def moved(region: Region) -> Region:
+        return replace(region, mins=tuple(local(region.buffer, list(region.mins))))
+
+    def moved_load(load: ir.TensorLoad) -> ir.Expr:
+        return tirx.BufferLoad(load.source, local(load.source, load.indices), load.span)
+
+    span = stmt.span
+    stmt = tvm_ffi.structural_map(stmt, (ir.TensorLoad, moved_load))
+    if (op := TileOp.of(stmt)) is not None:
+        ins = tuple(moved(x) if isinstance(x, Region) else x for x in op.ins)
+        stmt = replace(op, ins=ins, outs=tuple(map(moved, op.outs))).to_stmt()
+    else:
+        stmt = tirx.BufferStore(stmt.buffer, stmt.value, local(stmt.buffer, stmt.indices), span)
+    # A row outside the buffer still has an owner, so that the simulator reports it.
+    owner = tirx.Cast(tir.dtype_of(vid), tirx.GE(cut.row, tirx.const(cut.half, tir.dtype_of(cut.row))))
+    return when(owner == vid, [stmt], span)
+
+
+def _contested(program: tirx.Stmt, steps: dict[tirx.Stmt, Step], halved: Halved) -> set[ir.Var]:
+    """The written GM buffers in which one vector core may use an element that the other one does."""
+    accesses: dict[ir.Var, list[tuple[Step, Region]]] = defaultdict(list)
+    written = uses(program).writes
+    for step in steps.values():
+        for region in step.regions:
+            if region.space.is_global and region.buffer in written:
+                accesses[region.buffer].append((step, region))
+    loops = (s for s in steps if isinstance(s, tirx.For) and PERSISTENT not in s.annotations)
+    varying = frozenset().union(*(uses(loop).writes for loop in loops))
+    return {
+        buffer
+        for buffer, found in accesses.items()
+        # A lone write to the workspace is a transfer's, and waits for the cube to read the last one.
+        if not (tir.space_of(buffer) is Space.WORKSPACE and len(found) == 1)
+        and not all(step.op is not None and step.op.name == "atomic" for step, _ in found)
+        and not all(step.cut(halved) is None and _is_done_once(step) for step, _ in found)
+        and not _same_owners([_stripes(step, region, halved) for step, region in found], varying)
+    }
+
+
+_Stripes = tuple[int, int, ir.Expr]
+"""(axis, width, origin): along that axis of GM, the cores own alternate stripes, from core 0's at origin."""
+
+
+def _stripes(step: Step, region: Region, halved: Halved) -> _Stripes | None:
+    cut = step.cut(halved)
+    if cut is None or region in step.elements:
+        return None
+    if cut.dim is not None:
+        axis = region.axes[cut.dim]
+        return None if axis is None else (axis, cut.half, region.mins[axis])
+    for axis, (low, extent) in enumerate(zip(region.mins, region.extents, strict=True)):
+        if tir.const_int(extent) == 1 and variables_in(low) & variables_in(cut.row):
+            return (axis, cut.half, low - cut.row)
+    return None
+
+
+def _same_owners(patterns: list[_Stripes | None], varying: frozenset[ir.Var]) -> bool:
+    if patterns[0] is None:
+        return False
+    axis, width, origin = patterns[0]
+    origin = tir.simplify(origin)
+    if any(map(tirx.is_buffer_var, variables_in(origin))):
+        return False
+    elsewhen = tir.substitute(
+        origin, {var: ir.Var(var.name, var.ty) for var in variables_in(origin) & varying}
+    )
+    return all(
+        pattern is not None
+        and pattern[:2] == (axis, width)
+        and tir.const_int(tir.simplify((pattern[2] - elsewhen) % (2 * width))) == 0
+        for pattern in patterns
+    )
