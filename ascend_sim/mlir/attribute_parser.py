@@ -6,7 +6,6 @@ import math
 import re
 from typing import Any
 
-import ml_dtypes
 import numpy as np
 
 from ascend_sim.mlir import affine_parser
@@ -16,15 +15,8 @@ from ascend_sim.mlir.ir import NO_LOC, Loc, Position, Source
 from ascend_sim.mlir.lexer import DIGITS
 from ascend_sim.mlir.type_parser import TypeParser
 from ascend_sim.mlir.types import F64, I64, ScalarType, ShapedType, Type
+from ascend_sim.numerics.dtypes import dtype_of
 
-_FLOAT_STORAGE = {
-    "f16": np.float16,
-    "bf16": ml_dtypes.bfloat16,
-    "f32": np.float32,
-    "f64": np.float64,
-    "f8E4M3FN": ml_dtypes.float8_e4m3fn,
-    "f8E5M2": ml_dtypes.float8_e5m2,
-}
 _PARAMETER = re.compile(r"\w+\s*=")
 # A number as written: its value, whether it was hexadecimal, and where it stands.
 _Literal = tuple[int | float, bool, int]
@@ -192,12 +184,10 @@ class AttributeParser(TypeParser):
         """Numbers from their little-endian bytes."""
         if type.name == "i1":
             return np.unpackbits(np.frombuffer(data, np.uint8), bitorder="little").tolist()
-        if type.is_float and type.name in _FLOAT_STORAGE:
-            dtype = np.dtype(_FLOAT_STORAGE[type.name])
-        elif not type.is_float and type.bits in (8, 16, 32, 64):
-            dtype = np.dtype(f"{'u' if type.is_unsigned else 'i'}{type.bits // 8}")
-        else:
-            raise self.unsupported(f"hexadecimal {type} constants are not supported", start)
+        try:
+            dtype = dtype_of(type.name).storage
+        except KeyError:
+            raise self.unsupported(f"hexadecimal {type} constants are not supported", start) from None
         if len(data) % dtype.itemsize:
             raise self.error(f"these {len(data)} bytes are no whole number of {type}", start)
         values = np.frombuffer(data, dtype)

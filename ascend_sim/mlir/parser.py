@@ -120,8 +120,7 @@ class Parser(AttributeParser):
             self.advance()
             types = DEFINITIONS[op.name].read(self, op)
         if op.name in DEFINITIONS:
-            for name, value in DEFINITIONS[op.name].defaults.items():
-                op.attrs.setdefault(name, value)
+            DEFINITIONS[op.name].complete(op)
         self.optional_location(op)
         block.ops.append(op)
         if names and sum(count for _, count, _ in names) != len(types):

@@ -20,7 +20,7 @@ variadic one, and `:index` gives a type that the text leaves out. The syntax is 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -107,13 +107,36 @@ class Definition:
     #: Whether the op carries `operandSegmentSizes`.
     segments: bool
     defaults: dict[str, Any]
-    #: The attributes that the syntax names: their kind, and whether they must be present.
-    attributes: dict[str, tuple[str, bool]] = field(default_factory=dict)
+
+    @cached_property
+    def attributes(self) -> dict[str, tuple[str, bool]]:
+        """The attributes that the syntax names: their kind, and whether they must be present."""
+        found, optional = {}, 0
+        for piece in self.syntax.split():
+            optional += (piece == "(?") - (piece == ")?")
+            if piece[0] == "$":
+                name, kind = piece[1:].split(":")
+                found[name] = kind, not optional
+            elif piece[0] == "&":
+                found[_mixed_names(piece)[1]] = "dims", not optional
+        return found
+
+    @cached_property
+    def mixed_lists(self) -> list[tuple[str, str]]:
+        return [_mixed_names(piece) for piece in self.syntax.split() if piece[0] == "&"]
+
+    @cached_property
+    def same_types(self) -> list[list[str]]:
+        return [piece[1:].split(",") for piece in self.syntax.split() if piece[0] == "!" and "," in piece]
+
+    @cached_property
+    def fixed_types(self) -> list[Group]:
+        return [group for group in (*self.operands, *self.results) if group.type]
 
     @cached_property
     def steps(self) -> list[Step]:
         """Compiled on first use: a module uses few of the ops."""
-        return self._compile(iter(self.syntax.split()), required=True)
+        return self._compile(iter(self.syntax.split()))
 
     def read(self, parser: Parser, op: Op) -> list[Type]:
         """Fill in `op` from its custom syntax, and return its result types."""
@@ -135,19 +158,26 @@ class Definition:
             results += [group.type] if group.type else types.get(group.name) or ()
         return results
 
-    def _compile(self, pieces: Iterator[str], required: bool) -> list[Step]:
+    def complete(self, op: Op) -> None:
+        """Add default attributes, whichever syntax `op` was read from."""
+        for name, value in self.defaults.items():
+            op.attrs.setdefault(name, value)
+        if not self.segments:
+            op.attrs.pop("operandSegmentSizes", None)
+
+    def _compile(self, pieces: Iterator[str]) -> list[Step]:
         steps = []
         for piece in pieces:
             if piece == ")?":
                 break
             if piece == "(?":
                 first = next(pieces)
-                steps.append(_optional(first, [self._step(first, False), *self._compile(pieces, False)]))
+                steps.append(_optional(first, [self._step(first), *self._compile(pieces)]))
             else:
-                steps.append(self._step(piece, required))
+                steps.append(self._step(piece))
         return steps
 
-    def _step(self, piece: str, required: bool) -> Step:
+    def _step(self, piece: str) -> Step:
         sigil, name = piece[0], piece[1:]
         if piece == "{}":
             return attribute_dict
@@ -158,13 +188,9 @@ class Definition:
         if sigil == "!":
             return _types([self._group(each) for each in name.split(",")], self.operands)
         if sigil == "&":
-            group, _, static = name.partition(":")
-            self.attributes[static or f"static_{group}"] = ("dims", required)
-            return _mixed_list(group, static or f"static_{group}")
+            return _mixed_list(*_mixed_names(piece))
         if sigil == "$":
-            name, kind = name.split(":")
-            self.attributes[name] = (kind, required)
-            return _attribute(name, kind)
+            return _attribute(*name.split(":"))
         return _literal(piece)
 
     def _group(self, name: str) -> Group:
@@ -286,6 +312,11 @@ def read_mixed(parser: Parser, opener: str = "[") -> tuple[list[Use], tuple[int,
         return DYNAMIC
 
     return uses, tuple(parser.enclosed(opener, item))
+
+
+def _mixed_names(piece: str) -> tuple[str, str]:
+    group, _, static = piece[1:].partition(":")
+    return group, static or f"static_{group}"
 
 
 def _mixed_list(group: str, static: str) -> Step:

@@ -29,7 +29,7 @@ _INTEGER = re.compile(r"[su]?i[1-9][0-9]{0,2}")
 _SIZE = re.compile(r"\s*([0-9]{1,18}|\?)\s*x")
 # Types are most of the text and repeat a lot, so each spelling is read once. This finds the end of
 # the usual ones without reading them.
-_WHOLE_SHAPED = re.compile(r"\w+<(?:[^<>\n/]++|<[^<>\n/]*+>)*+>")
+_WHOLE_SHAPED = re.compile(r"\w+<(?:[^<>\n/-]++|<[^<>\n/-]*+>)*+>")
 
 
 class TypeParser(Lexer):

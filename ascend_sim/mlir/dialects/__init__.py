@@ -11,9 +11,14 @@ def normalize_generic(op: Op) -> None:
     if "operand_segment_sizes" in op.attrs:
         op.attrs["operandSegmentSizes"] = op.attrs.pop("operand_segment_sizes")
     sizes = op.attrs.get("operandSegmentSizes")
-    if op.name in hivm.ELEMENTWISE and isinstance(sizes, tuple):
-        # Which of these ops have a temp_buffer differs between the vendor's releases.
+    if op.name == "hivm.hir.mmadmxL1" and sizes is None:
+        sizes = (1,) * len(op.operands)
+    if op.name == "hivm.hir.fixpipe":
+        hivm.normalize_dma_mode(op.attrs)
+    if op.name in OPERAND_GROUPS and op.name.startswith("hivm.") and isinstance(sizes, tuple):
+        # The vendor's releases differ in the optional groups at the end, such as temp_buffer.
         op.attrs["operandSegmentSizes"] = sizes + (0,) * (len(OPERAND_GROUPS[op.name]) - len(sizes))
     if op.name in structured.IMPLICIT_BODY:
         op.regions.clear()
-        op.attrs.pop("linalg.memoized_indexing_maps", None)
+        op.attrs.pop("hfusion.memoized_indexing_maps", None)
+    op.attrs.pop("linalg.memoized_indexing_maps", None)

@@ -313,9 +313,7 @@ define("scf.if", "condition:i1 -> results*", "%condition @branches {}", branches
 define("scf.while", "inits* -> results*", "@loop", loop=_while)
 define("scf.condition", "condition:i1 args*", "( %condition ) {} (? %args: )?")
 define("scf.execute_region", "-> results*", "@types @body {}", types=_arrow_types, body=region())
-define(
-    "scf.index_switch", "arg:index -> results*", "%arg {} @types @cases", types=_arrow_types, cases=_switch
-)
+define("scf.index_switch", "arg:index -> results*", "%arg {} (? -> !results )? @cases", cases=_switch)
 define(
     "scf.forall",
     "dynamicLowerBound*:index dynamicUpperBound*:index dynamicStep*:index outputs* -> results*",

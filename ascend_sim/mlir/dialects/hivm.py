@@ -31,8 +31,12 @@ def _flag(parser: Parser, draft: Draft) -> None:
 
 
 def _dma_mode(parser: Parser, draft: Draft) -> None:
-    if draft.attrs.pop("enable_nz2nd", False):
-        draft.attrs["dma_mode"] = enum("hivm.dma_mode", "nz2nd")
+    normalize_dma_mode(draft.attrs)
+
+
+def normalize_dma_mode(attrs: dict[str, Any]) -> None:
+    if attrs.pop("enable_nz2nd", False):
+        attrs["dma_mode"] = enum("hivm.dma_mode", "nz2nd")
 
 
 def _unit_flags(parser: Parser, draft: Draft) -> None:
@@ -120,7 +124,7 @@ _op(
 _op(
     "varange",
     "dst offset?:index strides*:index -> result?",
-    f"{{}} (? offset [ %offset ] )? strides [ %strides ] outs ( %dst: ) {_RESULT}",
+    f"{{}} (? offset [ (? %offset )? ] )? strides [ %strides ] outs ( %dst: ) {_RESULT}",
     True,
 )
 _op(
@@ -200,8 +204,8 @@ _op(
 _op(
     "nd2nz",
     "src dst pad_value? init_condition? -> result*",
-    f"{{}} {_IO} {_keyed('init_out_buffer:bool', 'pad_value=%pad_value:', 'init_condition=%init_condition:')} "
-    + _RESULT,
+    f"{{}} {_IO} {_keyed('init_out_buffer:bool', 'pad_value=%pad_value:')} "
+    f"{_keyed('init_condition=%init_condition:')} {_RESULT}",
     True,
 )
 _op("nz2nd l12ub", "src dst -> result?", f"{{}} {_IO} {_RESULT}")
@@ -344,6 +348,6 @@ _op("custom", "inputs* outputs* temp_buffers* -> result*", f"{_CUSTOM} {_RESULT}
 _op(
     "custom_macro",
     "inputs* outputs* temp_buffers* sync_related_args* -> result*",
-    f"{_CUSTOM} {_SYNC_ARGS} {_RESULT}",
+    f"{_CUSTOM} {_SYNC_ARGS} {_RESULT} {_SYNC_ARGS}",
     True,
 )

@@ -184,7 +184,8 @@ define(
 
 define("index.constant", "-> result:index", "{} $value:i64")
 define(
-    "add sub mul divs divu ceildivs ceildivu floordivs rems remu maxs maxu mins minu shl shrs shru and or xor",
+    "add sub mul divs divu ceildivs ceildivu floordivs rems remu maxs maxu mins minu "
+    "shl shrs shru and or xor",
     "lhs:index rhs:index -> result:index",
     "%lhs , %rhs {}",
     prefix="index.",

@@ -22,14 +22,12 @@ _NAMED_LINALG = (
 _NAMED_HFUSION = (
     "load store elemwise_unary elemwise_binary elemwise_ternary compare select cast bitcast group_matmul"
 )
+_OTHER_HFUSION = "reduce_with_index arange gather gather_mask conv1d conv2d conv3d"
 
 #: The ops whose body MLIR builds from the op's name and attributes. We leave that body out.
 IMPLICIT_BODY = frozenset(
     [f"linalg.{name}" for name in f"{_NAMED_LINALG} broadcast transpose".split()]
-    + [
-        f"hfusion.{name}"
-        for name in f"{_NAMED_HFUSION} reduce_with_index arange gather gather_mask conv1d conv2d conv3d".split()
-    ]
+    + [f"hfusion.{name}" for name in f"{_NAMED_HFUSION} {_OTHER_HFUSION}".split()]
 )
 
 
@@ -45,8 +43,13 @@ def _tensor_results(parser: Parser, draft: Draft) -> None:
     draft.types["result"] = [type for type in outputs if isinstance(type, TensorType)]
 
 
-def iterator_types(parser: Parser, draft: Draft) -> None:
-    """Custom syntax spells the iterator types as strings."""
+def read_trait(parser: Parser, draft: Draft) -> None:
+    """Reads the op's trait, a dictionary or an alias of one, which spells iterator types as strings."""
+    start = parser.start
+    trait = parser.attribute()
+    if not isinstance(trait, dict):
+        raise parser.error("expected indexing_maps and iterator_types", start)
+    draft.attrs.update(trait)
     words = draft.attrs.get("iterator_types")
     if not isinstance(words, tuple) or not all(isinstance(word, str) for word in words):
         raise draft.op.invalid("needs 'iterator_types'")
@@ -108,9 +111,9 @@ for _prefix, _names in (("linalg.", _NAMED_LINALG), ("hfusion.", _NAMED_HFUSION)
 define(
     "linalg.generic",
     "inputs* outputs* -> result*",
-    f"{{}} @iterators {_INS_OUTS} (? attrs = {{}} )? @body {_RESULTS}",
+    f"@trait {_INS_OUTS} (? attrs = {{}} )? @body {_RESULTS}",
     segments=True,
-    iterators=iterator_types,
+    trait=read_trait,
     body=region(),
 )
 for _name, _attribute in (("broadcast", "dimensions"), ("transpose", "permutation")):

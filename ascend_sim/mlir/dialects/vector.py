@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from ascend_sim.mlir.affine import AffineMap
 from ascend_sim.mlir.dialects.control import element_of
-from ascend_sim.mlir.dialects.structured import iterator_types
+from ascend_sim.mlir.dialects.structured import read_trait
 from ascend_sim.mlir.syntax import Draft, define, enum
 from ascend_sim.mlir.types import ShapedType, TensorType, VectorType
 
@@ -29,15 +29,6 @@ def _transfer(parser: Parser, draft: Draft) -> None:
         draft.types["padding"] = [source.element]
     elif isinstance(source, TensorType):
         draft.types["result"] = [source]
-
-
-def _trait(parser: Parser, draft: Draft) -> None:
-    start = parser.start
-    trait = parser.attribute()
-    if not isinstance(trait, dict):
-        raise parser.error("expected the contraction's indexing_maps and iterator_types", start)
-    draft.attrs.update(trait)
-    iterator_types(parser, draft)
 
 
 def _masked(parser: Parser, draft: Draft) -> None:
@@ -64,7 +55,7 @@ def _op(names: str, signature: str, syntax: str, segments: bool = False, kind: b
         segments=segments,
         defaults={"kind": enum("vector.kind", "add")} if kind else {},
         transfer=_transfer,
-        trait=_trait,
+        trait=read_trait,
         masked=_masked,
         outer=_outer_product_types,
         splat=element_of("aggregate", "input"),
@@ -110,7 +101,8 @@ _op(
 _op(
     "scatter",
     "base indices*:index index_vec mask valueToStore",
-    "%base [ %indices ] [ %index_vec ] , %mask , %valueToStore {} : !base , !index_vec , !mask , !valueToStore",
+    "%base [ %indices ] [ %index_vec ] , %mask , %valueToStore {} "
+    ": !base , !index_vec , !mask , !valueToStore",
 )
 _op("create_mask", "operands*:index -> result", "%operands {} : !result")
 _op("constant_mask", "-> result", "$mask_dim_sizes:dims {} : !result")
@@ -130,7 +122,8 @@ _op("outerproduct", "lhs rhs acc? -> result", "%lhs , %rhs (? , %acc )? {} : !lh
 _op(
     "reduction",
     "vector acc? -> dest",
-    "$kind:vector.kind , %vector (? , %acc )? (? fastmath $fastmath:arith.fastmath )? {} : !vector into !dest",
+    "$kind:vector.kind , %vector (? , %acc )? (? fastmath $fastmath:arith.fastmath )? {} "
+    ": !vector into !dest",
 )
 _op(
     "multi_reduction",
