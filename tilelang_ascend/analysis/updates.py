@@ -1,0 +1,64 @@
+"""Stores that accumulate: the scalar form of a reduction."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from tvm import ir, tirx
+
+from tilelang_ascend.analysis.indices import constant, same, variables
+from tilelang_ascend.tir import dtype_of
+
+_MODES = {
+    tirx.Add: "sum",
+    tirx.Mul: "prod",
+    tirx.Max: "max",
+    tirx.Min: "min",
+    tirx.Or: "any",
+    tirx.And: "all",
+    tirx.BitwiseXor: "xori",
+    tirx.BitwiseOr: "ori",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Update:
+    """A store `x[i] = combine(x[i], term)`, where `combine` is associative and commutative."""
+
+    combine: type
+    term: ir.Expr
+
+    @staticmethod
+    def of(store: tirx.BufferStore) -> Update | None:
+        if type(store.value) not in _MODES:
+            return None
+        for old, term in ((store.value.a, store.value.b), (store.value.b, store.value.a)):
+            if (
+                isinstance(old, ir.TensorLoad)
+                and old.source.same_as(store.buffer)
+                and same(old.indices, store.indices)
+                and store.buffer not in variables([term, store.indices])
+            ):
+                return Update(type(store.value), term)
+        return None
+
+    @property
+    def mode(self) -> str:
+        return _MODES[self.combine]
+
+    @property
+    def identity(self) -> ir.Expr:
+        return identity(self.mode, dtype_of(self.term))
+
+
+def identity(mode: str, dtype: str) -> ir.Expr:
+    """The value that leaves a reduction unchanged."""
+    if mode not in ("max", "min"):
+        return constant(mode in ("prod", "all"), dtype)
+    if "float" in dtype:
+        return constant(-math.inf if mode == "max" else math.inf, dtype)
+    if dtype == "bool":
+        return constant(mode == "min", dtype)
+    return tirx.const(int(np.iinfo(dtype).min if mode == "max" else np.iinfo(dtype).max), dtype)

@@ -1,0 +1,74 @@
+"""Stores that involve an accumulator in L0C: the matrix product, and the copy that drains it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from tvm import ir, tirx
+
+from tilelang_ascend.analysis.updates import Update
+from tilelang_ascend.errors import CompileError
+from tilelang_ascend.passes.vectorize.lanes import Access, Lane, NotALane, Scope
+from tilelang_ascend.tir import Region, Space, TileOp, as_expr, dtype_of, space_of, static_shape
+
+
+def multiply(store: tirx.BufferStore, update: Update, target: Access, scope: Scope) -> tirx.Stmt:
+    """`C[i, j] += A[i, k] * B[k, j]` on the last two axes of each buffer. A and B may be transposed."""
+    factors = [update.term.a, update.term.b] if isinstance(update.term, tirx.Mul) else []
+    factors = [x.value if isinstance(x, tirx.Cast) else x for x in factors]
+    refusal = CompileError(
+        f"{store.buffer.name} is in L0C, which can only accumulate a product of two matrices",
+        store.span,
+        hint='write C[i, j] += A[i, k].astype("float32") * B[k, j].astype("float32"), or keep it in UB',
+    )
+    if update.mode != "sum" or not factors or not all(isinstance(x, ir.TensorLoad) for x in factors):
+        raise refusal
+    a, b = (Access.of(x.source, x.indices, scope) for x in factors)
+    if scope.mask is not None or min(len(x.along) for x in (a, b, target)) < 2:
+        raise refusal
+    for access in (target, a, b):
+        for lane in access.along[:-2]:
+            if lane is not None:
+                raise NotALane(lane, "it counts whole matrices")
+    m, n = target.along[-2:]
+    if m in b.lanes or n in a.lanes:
+        a, b = b, a
+    summed = [lane for lane in scope.lanes if lane not in target.lanes]
+    if len(summed) > 1:
+        raise NotALane(summed[0], "it counts whole matrices")
+    k = summed[0] if summed else None
+    if a.along[-2:] not in ((m, k), (k, m)) or b.along[-2:] not in ((k, n), (n, k)):
+        raise refusal
+    attrs = {"a_transpose": a.along[-2:] != (m, k), "b_transpose": b.along[-2:] != (k, n)}
+    params = (as_expr(False), *(_extent(lane) for lane in (m, k, n)))
+    return TileOp("gemm", (_matrix(a), _matrix(b)), (_matrix(target),), params, attrs, store.span).to_stmt()
+
+
+def _extent(lane: Lane | None) -> ir.Expr:
+    return as_expr(1) if lane is None else lane.extent
+
+
+def _matrix(access: Access) -> Region:
+    """The whole static tile: a gemm takes its real sizes as parameters."""
+    rank = len(access.along)
+    extents = [1 if lane is None else lane.bound for lane in access.along]
+    if not space_of(access.buffer).is_global:
+        extents = [min(pair) for pair in zip(extents, static_shape(access.buffer), strict=True)]
+    return Region.of(access.buffer, access.mins, extents, (rank - 2, rank - 1))
+
+
+def drain(value: ir.Expr, target: Region) -> tuple[ir.TensorLoad, dict[str, Any]] | None:
+    """The load and the copy's attributes, if `value` is an accumulator narrowed or rectified on its way."""
+    relu, narrowed = False, False
+    while target.space.is_global and not isinstance(value, ir.TensorLoad):
+        if isinstance(value, tirx.Cast) and dtype_of(value) in ("float16", "bfloat16") and not narrowed:
+            value, narrowed = value.value, True
+        elif isinstance(value, tirx.Max) and isinstance(value.b, tirx.FloatImm) and value.b.value == 0:
+            value, relu = value.a, True
+        else:
+            return None
+    if not isinstance(value, ir.TensorLoad) or dtype_of(value) != "float32":
+        return None
+    if space_of(value.source) == Space.L0C or (space_of(value.source) == Space.FRAGMENT and not relu):
+        return value, {"relu": True} if relu else {}
+    return None

@@ -1,0 +1,63 @@
+"""Fold the fill that starts an accumulator into the reduction or the gemm that follows it."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from tvm import ir, tirx
+
+from tilelang_ascend.analysis.indices import all_of, loads, same, variables
+from tilelang_ascend.analysis.updates import identity
+from tilelang_ascend.tir import Region, TileOp, as_expr, const_int, rewrite, seq, statements, with_body
+
+
+def fold_initial_fills(body: tirx.Stmt) -> tirx.Stmt:
+    def fold(stmt: tirx.Stmt) -> list[tirx.Stmt] | None:
+        if isinstance(stmt, tirx.For | tirx.AttrStmt):
+            return [with_body(stmt, _fold(stmt.body))]
+        if isinstance(stmt, tirx.IfThenElse):
+            return [tirx.IfThenElse(stmt.condition, _fold(stmt.then_case), stmt.else_case, stmt.span)]
+        return None
+
+    return rewrite(body, fold)
+
+
+def _fold(body: tirx.Stmt) -> tirx.Stmt:
+    stmts = statements(body)
+    for at, stmt in enumerate(stmts):
+        when = as_expr(True)
+        if isinstance(stmt, tirx.IfThenElse) and stmt.else_case is None and not loads(stmt.condition):
+            when, stmt = stmt.condition, stmt.then_case
+        fill = TileOp.of(stmt)
+        if fill is None or fill.name != "brc" or not isinstance(fill.ins[0], tirx.FloatImm | tirx.IntImm):
+            continue
+        buffer = fill.outs[0].buffer
+        user = next((i for i in range(at + 1, len(stmts)) if buffer in variables(stmts[i])), None)
+        op = None if user is None else TileOp.of(stmts[user])
+        if user is not None and op is not None and (started := _started(op, fill, when)):
+            stmts[at], stmts[user] = seq([]), started.to_stmt()
+    return seq(stmts)
+
+
+def _started(op: TileOp, fill: TileOp, when: ir.Expr) -> TileOp | None:
+    """`op` made to start afresh under `when`, if that is what `fill` before it amounts to."""
+    filled, value = fill.outs[0], fill.ins[0]
+    if op.name not in ("gemm", "reduce") or any(x.buffer.same_as(filled.buffer) for x in op.sources):
+        return None
+    out = op.outs[0]
+    if op.name == "gemm":
+        init, m, _, n = op.params[:4]
+        out = out.narrowed(0, 0, m).narrowed(1, 0, n)
+        if value.value == 0 and const_int(init) == 0 and _same_elements(out, filled):
+            return replace(op, params=(all_of([when]), *op.params[1:]))
+        return None
+    mode = op.attrs["mode"]
+    if not const_int(when) or not op.attrs.get("accumulate") or mode not in ("sum", "max", "min"):
+        return None
+    if same(value, identity(mode, out.dtype)) and _same_elements(out, filled):
+        return replace(op, attrs={**op.attrs, "accumulate": False})
+    return None
+
+
+def _same_elements(a: Region, b: Region) -> bool:
+    return a.buffer.same_as(b.buffer) and same([a.mins, a.extents], [b.mins, b.extents])

@@ -1,0 +1,124 @@
+"""Lanes, the loops that become dimensions of tile ops, and how a buffer access runs along them."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import tvm
+from tvm import ir
+
+from tilelang_ascend.analysis.indices import Facts, linear, variables
+from tilelang_ascend.tir import Region, as_expr, dtype_of, static_shape
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """What a nest needs to know of the function around it."""
+
+    written: frozenset[ir.Var]
+    spare_bytes: int
+    """How much UB the temporaries of one store may take."""
+
+
+@dataclass(frozen=True, eq=False)
+class Lane:
+    """`var` counts from 0 to `extent`, which is at least 1 and at most `bound`."""
+
+    var: ir.Var
+    extent: ir.Expr
+    bound: int
+
+
+@dataclass(frozen=True, eq=False)
+class Scope:
+    """Where a statement of a nest stands."""
+
+    kernel: Kernel
+    facts: Facts
+    lanes: tuple[Lane, ...] = ()
+    mask: ir.Expr | None = None
+    """Which lanes run the statement, if not all."""
+    held_bytes: int = 0
+    """The size of the tiles that hold the nest's bindings and masks."""
+
+    def lanes_in(self, node: Any) -> tuple[Lane, ...]:
+        used = variables(node) if self.lanes else ()
+        return tuple(lane for lane in self.lanes if lane.var in used)
+
+    @property
+    def vars(self) -> list[ir.Var]:
+        return [lane.var for lane in self.lanes]
+
+
+class NotALane(Exception):
+    """This loop has to be serial."""
+
+    def __init__(self, lane: Lane, reason: str) -> None:
+        self.var, self.reason = lane.var, reason
+
+
+class TooWide(Exception):
+    """This loop has to run in strips, for its temporaries to fit."""
+
+    def __init__(self, lane: Lane, width: int) -> None:
+        self.var, self.width = lane.var, width
+
+
+@dataclass(frozen=True, eq=False)
+class Access:
+    """An element access that covers a rectangle: each axis of the buffer follows one lane, or none."""
+
+    buffer: ir.Var
+    mins: tuple[ir.Expr, ...]
+    along: tuple[Lane | None, ...]
+
+    @staticmethod
+    def of(buffer: ir.Var, indices: Sequence[ir.Expr], scope: Scope) -> Access:
+        mins: list[ir.Expr] = []
+        along: list[Lane | None] = []
+        for index in indices:
+            form = linear(index, scope.vars) or linear(scope.facts.simplify(index), scope.vars)
+            if form is None:
+                lane = scope.lanes_in(index)[0]
+                raise NotALane(lane, f"the index `{index}` of {buffer.name} does not step evenly")
+            moving = [lane for lane in scope.lanes if lane.var in form.steps]
+            if len(moving) > 1 or any(step != 1 for step in form.steps.values()):
+                lane = max(moving, key=lambda lane: abs(form.steps[lane.var]))
+                raise NotALane(lane, f"the index `{index}` of {buffer.name} does not step by 1")
+            if moving and moving[0] in along:
+                raise NotALane(moving[0], f"{moving[0].var.name} indexes two axes of {buffer.name}")
+            mins.append(scope.facts.simplify(form.base))
+            along.append(moving[0] if moving else None)
+        return Access(buffer, tuple(mins), tuple(along))
+
+    @property
+    def lanes(self) -> tuple[Lane, ...]:
+        return tuple(lane for lane in self.along if lane is not None)
+
+    @property
+    def extents(self) -> tuple[ir.Expr, ...]:
+        return tuple(as_expr(1) if lane is None else lane.extent for lane in self.along)
+
+    def follows(self, order: Sequence[Lane | None]) -> bool:
+        return self.lanes == tuple(lane for lane in order if lane in self.lanes)
+
+    def region(self, order: Sequence[Lane | None]) -> Region:
+        """The rectangle with one axis for each lane of `order`, which it must follow."""
+        axes = [self.along.index(lane) if lane in self.lanes else None for lane in order]
+        # Show a column `s[i, 0]` with its own unit axis, as a hand-written op on `s` would.
+        if axes and axes[-1] is None and self.lanes and self.along[-1] is None:
+            axes[-1] = len(self.along) - 1
+        return Region(self.buffer, self.mins, self.extents, tuple(axes))
+
+    def in_bounds(self, facts: Facts) -> bool:
+        return all(
+            facts.proves(start >= 0) and facts.proves(start + extent <= size)
+            for start, extent, size in zip(self.mins, self.extents, self.buffer.ty.shape, strict=True)
+        )
+
+
+def bytes_of(buffer: ir.Var) -> int:
+    return math.prod(static_shape(buffer)) * tvm.DataType(dtype_of(buffer)).bits // 8

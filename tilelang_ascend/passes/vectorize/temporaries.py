@@ -1,0 +1,163 @@
+"""The ops of one store, and the buffers of their intermediate results."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tvm import ir, tirx
+
+from tilelang_ascend.analysis.indices import same
+from tilelang_ascend.ops import Family
+from tilelang_ascend.passes.vectorize.lanes import Lane, bytes_of
+from tilelang_ascend.tir import (
+    Region,
+    Space,
+    TileOp,
+    as_expr,
+    const_int,
+    dtype_of,
+    new_buffer,
+    seq,
+    static_shape,
+)
+
+
+@dataclass
+class _Step:
+    op: TileOp
+    when: ir.Expr | None
+
+
+class Code:
+    """Straight-line ops. Each result starts with a buffer of its own, and `finish` shares them out."""
+
+    def __init__(self, span: ir.Span | None) -> None:
+        self._span = span
+        self._bindings: list[tirx.Stmt] = []
+        self._steps: list[_Step] = []
+        self._temporaries: dict[ir.Var, Region] = {}
+        self._staging: set[ir.Var] = set()
+
+    def bind(self, scalar: ir.Expr) -> ir.Var:
+        """Compute a scalar before all the ops."""
+        var = tirx.Var("scalar", dtype_of(scalar))
+        self._bindings.append(tirx.Bind(var, scalar, self._span))
+        return var
+
+    def temporary(self, name: str, dtype: str, axes: Sequence[Lane | None], staging: bool = False) -> Region:
+        """A `staging` tile is one end of a transfer. It is not shared, so that transfers can overlap ops."""
+        buffer = new_buffer(name, [x.bound if x else 1 for x in axes], dtype, Space.UB, self._span)
+        self._temporaries[buffer] = Region.of(buffer, extents=[x.extent if x else 1 for x in axes])
+        if staging:
+            self._staging.add(buffer)
+        return self._temporaries[buffer]
+
+    def add(
+        self,
+        name: str,
+        ins: Sequence[Region | ir.Expr],
+        out: Region,
+        params: Sequence[Any] = (),
+        when: ir.Expr | None = None,
+        **attrs: Any,
+    ) -> None:
+        op = TileOp(name, tuple(ins), (out,), tuple(map(as_expr, params)), attrs, self._span)
+        if when is None or const_int(when) != 0:
+            self._steps.append(_Step(op, None if const_int(when) else when))
+
+    def deliver(self, result: Region, target: Region) -> None:
+        """Put `result` into `target`: by computing it there if that is possible, else with a copy."""
+        if target.space not in (Space.UB, Space.SHARED, Space.FRAGMENT):
+            self._staging.add(result.buffer)
+        elif self._steps and self._steps[-1].op.outs[0] is result and self._move(result, target):
+            self._compute_in(target)
+            return
+        self.add("copy", [result], target)
+
+    def _compute_in(self, target: Region) -> None:
+        """Work backwards from the last op, moving one operand after another into `target`."""
+        at = len(self._steps) - 1
+        while (op := self._steps[at].op).family == Family.ELEMENTWISE:
+            fitting = [
+                source
+                for source in op.sources
+                if source.buffer not in self._staging
+                and source.dtype == target.dtype
+                and source.static_shape == target.static_shape
+            ]
+            for source in fitting:
+                first, last = self._lifetime(source.buffer)
+                if last == at and self._move(source, target):
+                    at = first
+                    break
+            else:
+                return
+
+    def _move(self, tile: Region, target: Region) -> bool:
+        """Rename a temporary to `target`, unless it would overwrite what an op still has to read."""
+        first, last = self._lifetime(tile.buffer)
+        steps = self._steps[first : last + 1]
+        if self._temporaries.get(tile.buffer) is not tile:
+            return False
+        for at, step in enumerate(steps):
+            op = step.op
+            if any(region.buffer.same_as(tile.buffer) and region is not tile for region in op.regions):
+                return False
+            in_place = at == 0 and op.family == Family.ELEMENTWISE
+            for source in op.sources:
+                if source.buffer.same_as(target.buffer) and not (in_place and same_region(source, target)):
+                    return False
+        for step in steps:
+            step.op = replace(
+                step.op,
+                ins=tuple(target if x is tile else x for x in step.op.ins),
+                outs=tuple(target if x is tile else x for x in step.op.outs),
+            )
+        del self._temporaries[tile.buffer]
+        return True
+
+    def _lifetime(self, buffer: ir.Var) -> tuple[int, int]:
+        uses = [at for at, s in enumerate(self._steps) if any(r.buffer.same_as(buffer) for r in s.op.regions)]
+        return uses[0], uses[-1]
+
+    def finish(self) -> tuple[tirx.Stmt, int]:
+        """The code, and the bytes of UB that it needs with its transfers double-buffered."""
+        last_use = {region.buffer: at for at, step in enumerate(self._steps) for region in step.op.regions}
+        home: dict[ir.Var, ir.Var] = {}
+        free: list[ir.Var] = []
+        transfers, work = [], []
+
+        def housed(operand: Any) -> Any:
+            if isinstance(operand, Region) and operand.buffer in home:
+                return replace(operand, buffer=home[operand.buffer])
+            return operand
+
+        for at, step in enumerate(self._steps):
+            op, out = step.op, step.op.outs[0].buffer
+            ending = {x.buffer: None for x in op.sources if x.buffer in home and last_use[x.buffer] == at}
+            released = [home[buffer] for buffer in ending if buffer not in self._staging]
+            if out in self._temporaries and out not in home:
+                spare = released + free if op.family == Family.ELEMENTWISE else free
+                fitting = [x for x in spare if _interchangeable(x, out) and out not in self._staging]
+                home[out] = fitting[0] if fitting else out
+            free = [x for x in released + free if out not in home or not x.same_as(home[out])]
+            stmt = replace(op, ins=tuple(map(housed, op.ins)), outs=tuple(map(housed, op.outs))).to_stmt()
+            if step.when is not None:
+                stmt = tirx.IfThenElse(step.when, stmt, None, self._span)
+            # Loads go first: the transfer unit then never waits behind the arithmetic.
+            is_load = op.name == "copy" and op.sources[0].space.is_global and step.when is None
+            (transfers if is_load and self._lifetime(out)[0] == at and out in home else work).append(stmt)
+        buffers = list(dict.fromkeys(home.values()))
+        allocations = [tirx.AllocBuffer(buffer, span=self._span) for buffer in buffers]
+        size = sum(bytes_of(buffer) * (1 + (buffer in self._staging)) for buffer in buffers)
+        return seq([*self._bindings, *allocations, *transfers, *work]), size
+
+
+def _interchangeable(a: ir.Var, b: ir.Var) -> bool:
+    return dtype_of(a) == dtype_of(b) and static_shape(a) == static_shape(b)
+
+
+def same_region(a: Region, b: Region) -> bool:
+    return a.buffer.same_as(b.buffer) and a.axes == b.axes and same([a.mins, a.extents], [b.mins, b.extents])

@@ -1,0 +1,329 @@
+"""Compute an expression for all lanes at once."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import tvm
+import tvm_ffi
+from tvm import ir, tirx
+
+from tilelang_ascend.analysis.indices import (
+    Facts,
+    all_of,
+    call_name,
+    constant,
+    is_choice,
+    is_integer,
+    linear,
+    loads,
+    map_loads,
+    operands,
+    same,
+)
+from tilelang_ascend.ops import OPS, Family
+from tilelang_ascend.passes.vectorize.lanes import Access, Lane, NotALane, Scope
+from tilelang_ascend.passes.vectorize.temporaries import Code
+from tilelang_ascend.tir import Region, Space, as_expr, const_int, dtype_of, space_of, substitute
+
+_OPERATORS = {
+    tirx.Add: "add",
+    tirx.Sub: "sub",
+    tirx.Mul: "mul",
+    tirx.Div: "div",
+    tirx.Mod: "mod",
+    tirx.FloorDiv: "floordiv",
+    tirx.FloorMod: "floormod",
+    tirx.Min: "min",
+    tirx.Max: "max",
+    tirx.And: "and",
+    tirx.Or: "or",
+    tirx.Not: "not",
+    tirx.BitwiseAnd: "and",
+    tirx.BitwiseOr: "or",
+    tirx.BitwiseXor: "xor",
+    tirx.BitwiseNot: "not",
+    tirx.LShift: "shl",
+    tirx.RShift: "shr",
+}
+_COMPARISONS = {tirx.EQ: "eq", tirx.NE: "ne", tirx.LT: "lt", tirx.LE: "le", tirx.GT: "gt", tirx.GE: "ge"}
+_DIVISIONS = (tirx.Div, tirx.Mod, tirx.FloorDiv, tirx.FloorMod)
+# TVM's functions whose tile op has another name. TVM's `round` takes ties to even.
+_FUNCTIONS = {
+    "log": "ln",
+    "fabs": "abs",
+    "nearbyint": "rint",
+    "round": "rint",
+    "fmod": "mod",
+    "reinterpret": "bitcast",
+}
+# float32 holds every integer below this.
+_EXACT = 2**24
+# A gather from GM first loads all that it might pick from: at most this many elements a row.
+_GATHER_SPAN = 8192
+
+
+@dataclass(frozen=True, eq=False)
+class Tile:
+    """A value for each combination of `lanes`. The region has unit axes for the other lanes."""
+
+    region: Region
+    lanes: frozenset[Lane]
+
+
+Value = Tile | ir.Expr
+
+
+def unconditional_loads(expr: ir.Expr) -> Iterator[ir.TensorLoad]:
+    """The loads that every evaluation of `expr` makes."""
+    if isinstance(expr, ir.TensorLoad):
+        yield expr
+    lazy = is_choice(expr) or isinstance(expr, tirx.And | tirx.Or)
+    for operand in operands(expr)[: 1 if lazy else None]:
+        yield from unconditional_loads(operand)
+
+
+def harmless(scalar: ir.Expr, facts: Facts) -> ir.Expr:
+    """A scalar that may be computed even if no lane wants it: it stays in bounds and never divides by 0."""
+
+    def clamp(load: ir.TensorLoad) -> ir.Expr:
+        sizes = load.source.ty.shape
+        inside = [tirx.max(tirx.min(i, n - 1), 0) for i, n in zip(load.indices, sizes, strict=True)]
+        return tirx.BufferLoad(load.source, [facts.simplify(index) for index in inside], load.span)
+
+    return tvm_ffi.structural_map(map_loads(scalar, clamp), (_DIVISIONS, _never_by_zero))
+
+
+def _never_by_zero(division: ir.Expr) -> ir.Expr:
+    divisor = division.b
+    if not is_integer(division) or const_int(divisor):
+        return division
+    zero, one = (constant(value, dtype_of(divisor)) for value in (0, 1))
+    return type(division)(division.a, tirx.Select(tirx.EQ(divisor, zero), one, divisor))
+
+
+class Evaluator:
+    """Emits tile ops with one axis for each lane of `order`.
+
+    Each subexpression is computed once, over only the lanes that it depends on. Both arms of a choice
+    are computed for all lanes, so in a `guarded` place nothing may fault for the lanes that skip it.
+    """
+
+    def __init__(
+        self, order: Sequence[Lane], scope: Scope, code: Code, safe: Sequence[ir.TensorLoad]
+    ) -> None:
+        self.order, self.scope, self.code = tuple(order), scope, code
+        self._safe = safe
+        self._known: dict[int, list[tuple[ir.Expr, Value]]] = {}
+
+    def value(self, expr: ir.Expr, guarded: bool) -> Value:
+        bucket = self._known.setdefault(tvm_ffi.structural_hash(expr), [])
+        for known, value in bucket:
+            if same(known, expr):
+                return value
+        value = self._compute(expr, guarded) if self.scope.lanes_in(expr) else self.scalar(expr, guarded)
+        bucket.append((expr, value))
+        return value
+
+    def tile(self, value: Value, lanes: frozenset[Lane]) -> Tile:
+        """`value`, broadcast to `lanes`."""
+        if isinstance(value, Tile) and value.lanes == lanes:
+            return value
+        dtype = value.region.dtype if isinstance(value, Tile) else dtype_of(value)
+        return self.emit("brc", [value], dtype, lanes)
+
+    def scalar(self, expr: ir.Expr, guarded: bool) -> ir.Expr:
+        expr = harmless(expr, self.scope.facts) if guarded else expr
+        return self.code.bind(expr) if loads(expr) else expr
+
+    def emit(
+        self, name: str, ins: Sequence[Value], dtype: str, lanes: frozenset[Lane] = frozenset(), **attrs: Any
+    ) -> Tile:
+        lanes = lanes.union(*(value.lanes for value in ins if isinstance(value, Tile)))
+        out = self.temporary(name, dtype, lanes)
+        self.code.add(name, [x.region if isinstance(x, Tile) else x for x in ins], out.region, **attrs)
+        return out
+
+    def temporary(self, name: str, dtype: str, lanes: frozenset[Lane]) -> Tile:
+        axes = [lane if lane in lanes else None for lane in self.order]
+        return Tile(self.code.temporary(name, dtype, axes), lanes)
+
+    def access(self, buffer: ir.Var, indices: Sequence[ir.Expr], guarded: bool) -> Access:
+        access = Access.of(buffer, indices, self.scope)
+        mins = [self.value(start, guarded) if loads(start) else start for start in access.mins]
+        return replace(access, mins=tuple(mins))
+
+    def _compute(self, expr: ir.Expr, guarded: bool) -> Value:
+        dtype, kind = dtype_of(expr), type(expr)
+        if isinstance(expr, ir.TensorLoad):
+            return self._load(expr, guarded and not any(same(expr, load) for load in self._safe))
+        if counted := self._count(expr, guarded):
+            return counted
+        if isinstance(expr, tirx.Cast):
+            return self._cast(expr.value, dtype, guarded)
+        if is_choice(expr):
+            return self._choose(*operands(expr), guarded=guarded)
+        if kind in _COMPARISONS:
+            return self._compare(expr, guarded)
+        if isinstance(expr, tirx.Let):
+            return self.value(substitute(expr.body, {expr.var: expr.value}), guarded)
+        function = call_name(expr)
+        if function == "likely":
+            return self.value(expr.args[0], guarded)
+        if function == "isnan":
+            return self.value(tirx.Not(tirx.EQ(expr.args[0], expr.args[0])), guarded)
+        name = _FUNCTIONS.get(function, function) if function else _OPERATORS.get(kind)
+        if name not in OPS or OPS[name].family != Family.ELEMENTWISE:
+            raise NotALane(self.scope.lanes_in(expr)[-1], f"{function or kind.__name__} has no vector form")
+        if guarded and kind in _DIVISIONS:
+            expr = _never_by_zero(expr)
+        lazy = kind in (tirx.And, tirx.Or)
+        ins = [self.value(x, guarded or (lazy and at > 0)) for at, x in enumerate(operands(expr))]
+        if dtype == "bool":
+            ins = [self._mask(value) if len(ins) > 1 else value for value in ins]
+        return self.emit(name, ins, dtype, **({"round": False} if name == "shr" else {}))
+
+    def _count(self, expr: ir.Expr, guarded: bool) -> Tile | None:
+        """A linear function of one lane is one op. A sum of several is cheaper by broadcasting."""
+        dtype = dtype_of(expr)
+        integer = expr.value if isinstance(expr, tirx.Cast) and dtype == "float32" else expr
+        form = linear(integer, self.scope.vars) if dtype_of(integer) in ("int32", "int64") else None
+        if form is None or len(form.steps) != 1:
+            return None
+        if dtype == "float32" and max(map(abs, self.scope.facts.bounds(integer))) >= _EXACT:
+            return None
+        steps = [form.steps.get(lane.var, 0) for lane in self.order]
+        out = self.temporary("index", dtype, frozenset(x for x in self.order if x.var in form.steps))
+        offset = self.scalar(self.scope.facts.simplify(form.base), guarded)
+        self.code.add("arange", [], out.region, params=[offset, *steps])
+        return out
+
+    def _cast(self, source: ir.Expr, dtype: str, guarded: bool) -> Value:
+        old = dtype_of(source)
+        if old == dtype:
+            return self.value(source, guarded)
+        if old == "bool":
+            return self._choose(source, constant(1, dtype), constant(0, dtype), guarded)
+        if dtype == "bool":
+            return self.value(tirx.Not(tirx.EQ(source, constant(0, old))), guarded)
+        mode = "trunc" if "float" in old and "float" not in dtype else "rint"
+        return self.emit("cast", [self.value(source, guarded)], dtype, round_mode=mode)
+
+    def _choose(self, condition: ir.Expr, a: ir.Expr, b: ir.Expr, guarded: bool) -> Value:
+        if dtype_of(a) == "bool":
+            return self.value(tirx.Or(tirx.And(condition, a), tirx.And(tirx.Not(condition), b)), guarded)
+        if isinstance(condition, tirx.Not):
+            return self._choose(condition.a, b, a, guarded)
+        mask = self._mask(self.value(condition, guarded))
+        return self.emit("select", [mask, self.value(a, True), self.value(b, True)], dtype_of(a))
+
+    def _mask(self, condition: Value) -> Tile:
+        if isinstance(condition, Tile):
+            return condition
+        one, zero = constant(1, "float32"), constant(0, "float32")
+        row = self.tile(tirx.Select(condition, one, zero), frozenset(self.order[-1:]))
+        return self.emit("cmp", [row, one], "bool", mode="eq")
+
+    def _compare(self, expr: ir.Expr, guarded: bool) -> Value:
+        a, b = expr.a, expr.b
+        if dtype_of(a) == "bool":
+            a, b = tirx.Cast("float16", a), tirx.Cast("float16", b)
+        elif dtype_of(a) in ("int32", "int64"):
+            a, b = self._as_floats(a, b)
+        ins = [self.value(a, guarded), self.value(b, guarded)]
+        return self.emit("cmp", ins, "bool", mode=_COMPARISONS[type(expr)])
+
+    def _as_floats(self, a: ir.Expr, b: ir.Expr) -> tuple[ir.Expr, ir.Expr]:
+        """Integers compare slowly. Rounding keeps their order as long as one side is exact."""
+        facts = self.scope.facts
+        last = next(lane for lane in reversed(self.order) if lane in self.scope.lanes_in([a, b]))
+        form = None if loads([a, b]) else linear(a - b, [last.var])
+        if form and form.steps:
+            a, b = last.var * form.steps[last.var], facts.simplify(0 - form.base)
+        if min(max(map(abs, facts.bounds(side))) for side in (a, b)) >= _EXACT:
+            return a, b
+        return a.astype("float32"), b.astype("float32")
+
+    def _load(self, load: ir.TensorLoad, guarded: bool) -> Value:
+        try:
+            access = self.access(load.source, load.indices, guarded)
+        except NotALane:
+            if gathered := self._gather(load, guarded):
+                return gathered
+            raise
+        lanes = frozenset(access.lanes)
+        if not lanes:
+            return self.scalar(tirx.BufferLoad(access.buffer, access.mins), guarded)
+        # The same unit axes as the result, with the lanes in the buffer's order.
+        stored = iter(access.lanes)
+        layout = [next(stored) if lane in lanes else None for lane in self.order]
+        region = self._in_ub(access, layout, guarded)
+        if access.follows(self.order):
+            return Tile(region, lanes)
+        out = self.temporary(f"{access.buffer.name}_transposed", region.dtype, lanes)
+        permutation = [layout.index(lane) if lane in lanes else at for at, lane in enumerate(self.order)]
+        self.code.add("transpose", [region], out.region, permutation=tuple(permutation))
+        return out
+
+    def _in_ub(self, access: Access, layout: Sequence[Lane | None], guarded: bool) -> Region:
+        facts, source = self.scope.facts, access.region(layout)
+        clip = guarded and not access.in_bounds(facts)
+        if not clip and source.space in (Space.UB, Space.SHARED, Space.FRAGMENT):
+            return source
+        tile = self.code.temporary(f"{source.name}_tile", source.dtype, layout, staging=True)
+        if not clip:
+            self.code.add("copy", [source], tile)
+            return tile
+        # Copy the part that exists. The lanes beyond it are ones that the guard turns away.
+        part, exists = tile, []
+        for lane, start, size in zip(access.along, access.mins, access.buffer.ty.shape, strict=True):
+            if lane is None:
+                exists += [start >= 0, start < size]
+                continue
+            skip = facts.simplify(tirx.max(0 - start, 0))
+            count = facts.simplify(tirx.min(lane.extent, size - start) - skip)
+            source, part = (r.narrowed(layout.index(lane), skip, count) for r in (source, part))
+            exists.append(count > 0)
+        # Defined values, so that no later op works on garbage, such as an index.
+        self.code.add("brc", [constant(0, tile.dtype)], tile)
+        self.code.add("copy", [source], part, when=facts.simplify(all_of(exists)))
+        return tile
+
+    def _gather(self, load: ir.TensorLoad, guarded: bool) -> Tile | None:
+        """A load whose last index alone is irregular picks from whole rows."""
+        buffer, facts, last = load.source, self.scope.facts, self.order[-1]
+        *leading, index = load.indices
+        rows = self.access(buffer, leading, guarded)
+        lanes = frozenset({*rows.lanes, last})
+        picks = self.scope.lanes_in(index)
+        if last in rows.lanes or last not in picks or not lanes.issuperset(picks):
+            return None
+        if not rows.follows(self.order) or tvm.DataType(dtype_of(buffer)).bits not in (16, 32):
+            return None
+        size = buffer.ty.shape[-1]
+        start, count, bound = as_expr(0), size, const_int(size)
+        if space_of(buffer).is_global:
+            if buffer in self.scope.kernel.written:  # another core may own the elements in between
+                return None
+            form = linear(index, self.scope.vars)
+            if form and len(form.steps) == 1 and not guarded:
+                step = form.steps[last.var]
+                start = self.scalar(facts.simplify(form.base + min(step, 0) * (last.extent - 1)), False)
+                count, bound = (abs(step) * (n - 1) + 1 for n in (last.extent, last.bound))
+                index = facts.simplify(step * last.var - min(step, 0) * (last.extent - 1))
+                if abs(step) > 16:
+                    return None
+            elif bound is None or bound > _GATHER_SPAN:
+                return None
+        assert bound is not None
+        span = Lane(tirx.Var("span", "int32"), facts.simplify(count), bound)
+        layout = [*(lane if lane in lanes else None for lane in self.order[:-1]), span]
+        source = self._in_ub(Access(buffer, (*rows.mins, start), (*rows.along, span)), layout, guarded)
+        if guarded:
+            index = tirx.max(tirx.min(index, size - 1), 0)
+        positions = self.tile(self.value(index.astype("int32"), guarded), lanes)
+        out = self.temporary(f"{buffer.name}_gathered", source.dtype, lanes)
+        self.code.add("gather", [source, positions.region], out.region)
+        return out
