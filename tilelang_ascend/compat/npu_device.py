@@ -128,23 +128,24 @@ def _on_cpu(name: str, args: Any, kwargs: dict[str, Any]) -> tuple[Any, bool | N
 
 
 def _computed(func: Any, name: str, args: Any, kwargs: dict[str, Any], inputs: list[Any]) -> Any:
-    floats = {tensor.dtype for tensor in inputs if tensor.dtype.is_floating_point}
+    """Call `func`, in float32 where the CPU is slow at 16-bit floats or lacks the op."""
+    floats = [tensor.dtype for tensor in inputs if tensor.dtype.is_floating_point]
     is_in_place = "out" in kwargs or (name.endswith("_") and name != "__matmul__")
-    can_widen = len(floats) == 1 and floats <= _HALVES and not is_in_place
+    can_widen = bool(_HALVES & set(floats)) and not is_in_place
+    # An NPU also multiplies matrices of different dtypes, and gives the first one's.
     if not (can_widen and name in _PRODUCTS):
         try:
             return func(*args, **kwargs)
-        except RuntimeError as failure:  # the CPU lacks some 16-bit ops that an NPU has
+        except RuntimeError as failure:
             if not can_widen or "not implemented for" not in str(failure):
                 raise
-    (half,) = floats
-    wide_args, wide_kwargs = _retyped((args, kwargs), half, torch.float32)
-    return _retyped(func(*wide_args, **wide_kwargs), torch.float32, half)
+    wide_args, wide_kwargs = _retyped((args, kwargs), _HALVES, torch.float32)
+    return _retyped(func(*wide_args, **wide_kwargs), {torch.float32}, floats[0])
 
 
 def _retyped(value: Any, old: Any, new: Any) -> Any:
     if isinstance(value, torch.Tensor):
-        return value.to(new) if value.dtype == old else value
+        return value.to(new) if value.dtype in old else value
     if isinstance(value, dict):
         return {key: _retyped(item, old, new) for key, item in value.items()}
     return (

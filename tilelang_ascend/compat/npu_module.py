@@ -122,7 +122,7 @@ class Event:
         return True
 
     def elapsed_time(self, end: Event) -> float:
-        """The predicted milliseconds of the kernels launched in between. torch's own ops count for nothing."""
+        """The predicted milliseconds of the kernels launched in between, without torch's own ops."""
         if self._time_ms is None or end._time_ms is None:
             raise RuntimeError("both events must be made with enable_timing=True, and recorded")
         return end._time_ms - self._time_ms

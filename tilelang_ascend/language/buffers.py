@@ -120,6 +120,9 @@ class Element(Scalar):
 class Variable(Element):
     """A mutable scalar. Assigning to its name stores to it."""
 
+    has_name = False
+    """Once it has, assigning it to another name copies its value."""
+
     def __init__(self, name: str, dtype: str) -> None:
         builder = current()
         super().__init__(new_buffer(name, [1], dtype, Space.SCALAR, builder.span), [index(0)])
@@ -174,7 +177,7 @@ def _allocator(name: str, space: Space) -> Callable[..., Tile]:
         extents = _shape(shape)
         if any(const_int(extent) is None for extent in extents):
             raise error(
-                f"an on-chip buffer needs a static shape, but {shape_text(extents)} is known only at run time",
+                f"an on-chip buffer needs a static shape, and {shape_text(extents)} is not",
                 "allocate the largest tile, and slice it: buffer[0:n]",
             )
         if any(const_int(extent) == 0 for extent in extents):

@@ -22,6 +22,8 @@ class Builder:
     """The user's statement that is being run."""
     statements: list[tirx.Stmt] = field(default_factory=list)
     """The innermost open block."""
+    aliases: list[tirx.Stmt] = field(default_factory=list)
+    """The reshapes that make two buffers one."""
     attrs: dict[str, Any] = field(default_factory=dict)
     analyzer: sym.Analyzer = field(default_factory=sym.Analyzer)
     """Knows the range of each loop variable, so that the extent of a tile without a tail is static."""

@@ -10,6 +10,7 @@ from typing import Any
 
 from tvm import ir, tirx
 
+from tilelang_ascend.language.aliases import with_aliases_honoured
 from tilelang_ascend.language.builder import current, error, loads_in, warn
 from tilelang_ascend.language.scalars import Scalar, index, wrap
 from tilelang_ascend.tir import Core, Launch, const_int, core_section, seq, substitute, walk
@@ -172,7 +173,8 @@ def Kernel(*blocks: Any, is_npu: bool = False, threads: Any = None, **_: Any) ->
         else:
             with grid(*sizes[1:]).opened([f"b{axis}" for axis in "yzw"[: len(sizes) - 1]]) as inner:
                 yield GridIndices((Scalar(block), *(inner or ()), Scalar(vector_core)))
-    builder.launch = Launch(block, sizes[0], vector_core, seq([*builder.statements, *body]), span)
+    whole = with_aliases_honoured(seq([*builder.statements, *body]), builder.aliases)
+    builder.launch = Launch(block, sizes[0], vector_core, whole, span)
 
 
 class Scope:

@@ -10,7 +10,7 @@ from tilelang_ascend.language.builder import current, error, one_of, warn
 from tilelang_ascend.language.control import OTHER_BRANCH
 from tilelang_ascend.language.operands import checked, extents_of, is_point, is_whole, may_equal, region_of
 from tilelang_ascend.language.scalars import convert, is_scalar
-from tilelang_ascend.tir import Region, Space, const_int
+from tilelang_ascend.tir import Region, Space
 
 
 def copy(src: Any, dst: Any, coalesced_width: Any = None, size: Any = None, **others: Any) -> None:
@@ -138,18 +138,15 @@ def _beside(operand: Any, peer: Any) -> Region:
 
 
 def _warn_if_misplaced(region: Region) -> None:
-    """`Q[b, s, h, 0]` lays a (rows, d) tile over the axes h and d, which is seldom meant."""
-    sizes = [const_int(extent) for extent in region.buffer.ty.shape]
-    for axis, (extent, size) in enumerate(zip(region.static_shape[:-1], sizes, strict=False)):
-        spare = any(
-            n == 1 and (m is None or m >= (extent or 0))
-            for n, m in zip(region.static_shape[:axis], sizes, strict=False)
+    """`Q[b, s, h, 0]` lays a (rows, d) tile over the axes h and d, where s and d were likely meant."""
+    sizes, extents = Region.of(region.buffer).static_shape, region.static_shape
+    if len(sizes) < 3 or extents[-3] != 1 or None in (rows := extents[-2], held := sizes[-2]):
+        return
+    if rows > held and sizes[-3] != 1 and (sizes[-3] or rows) >= rows:  # type: ignore[operator]
+        warn(
+            f"the tile lies over the last two axes of {region.name}, and its {rows} rows exceed the {held} "
+            f"there; to choose the axes, write slices: {region.name}[b, s : s + {rows}, h, :]"
         )
-        if spare and extent is not None and size is not None and extent > size:
-            warn(
-                f"the tile lies over the last axes of {region.name}, so it takes {extent} elements of axis {axis}, "
-                f"which has {size}; to choose the axes, write slices: {region.name}[b, s : s + {extent}, h, :]"
-            )
 
 
 def _paired(a: Region, b: Region) -> tuple[Region, Region] | None:

@@ -1,4 +1,4 @@
-"""Runs a kernel's statements. Python evaluates the expressions; control flow on run-time values builds TIR."""
+"""Runs a kernel's statements. Python evaluates the expressions, and run-time control flow builds TIR."""
 
 from __future__ import annotations
 
@@ -103,17 +103,16 @@ class Interpreter:
         first = node.targets[0]
         self.builder.target = first.id if isinstance(first, ast.Name) else None
         value = self.value(node.value)
-        declares = isinstance(node.value, ast.Call) and type(value) is Variable
         if len(node.targets) > 1:
             value = snapshot("value", value)
         for target in node.targets:
-            self._assign(target, value, declares)
+            self._assign(target, value)
 
     def _AnnAssign(self, node: ast.AnnAssign) -> None:
         self.builder.target = node.target.id if isinstance(node.target, ast.Name) else None
         dtype = self.value(node.annotation)
         if node.value is None:
-            self._assign(node.target, alloc_var(dtype), True)
+            self._assign(node.target, alloc_var(dtype))
         else:
             value = self.value(node.value)
             self._assign(node.target, dtype(value) if isinstance(dtype, DType) else value)
@@ -133,9 +132,9 @@ class Interpreter:
             return tuple(self._key(each) for each in node.elts)
         return self.value(node)
 
-    def _assign(self, target: ast.expr, value: Any, declares: bool = False) -> None:
+    def _assign(self, target: ast.expr, value: Any) -> None:
         if isinstance(target, ast.Name):
-            self.names.assign(target.id, value, declares)
+            self.names.assign(target.id, value)
         elif isinstance(target, ast.Tuple | ast.List):
             for each, item in _paired(target, snapshot("value", tuple(value))):
                 self._assign(each, item)

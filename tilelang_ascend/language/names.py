@@ -55,12 +55,13 @@ class Names:
         self._variables.pop(name, None)
         self._fixed.discard(name)
         if type(value) is Variable:
+            value.has_name = True
             self._variables[name] = value
         self.define(name, value)
 
-    def assign(self, name: str, value: Any, is_new_variable: bool = False) -> None:
+    def assign(self, name: str, value: Any) -> None:
         variable = self._variables.get(name)
-        if is_new_variable:
+        if _is_new_variable(value):
             self.declare(name, value)
         elif isinstance(variable, _Carried):
             self._update(name, variable, value)
@@ -132,6 +133,10 @@ class Names:
                 self._variables, self._fixed = saved
 
 
+def _is_new_variable(value: Any) -> bool:
+    return type(value) is Variable and not value.has_name
+
+
 def _cannot_carry(name: str) -> Exception:
     return error(
         f"`{name}` is rebound in a run-time loop or branch and read later, which only a scalar can be",
@@ -143,7 +148,7 @@ def snapshot(name: str, value: Any) -> Any:
     """`value` as it is now, whatever is stored later."""
     if type(value) in (tuple, list) and any(isinstance(item, Scalar) for item in value):
         return type(value)(snapshot(name, item) for item in value)
-    if not isinstance(value, Scalar):
+    if not isinstance(value, Scalar) or _is_new_variable(value):
         return value
     if not loads_in(value.expr):
         return value if isinstance(value, Element) else folded(value)

@@ -46,7 +46,15 @@ def region_of(operand: Any, size: Sequence[ir.Expr] | None = None) -> Region:
         del extents[units[0]]
     if len(extents) > rank:
         raise error(f"a tile of shape {shape_text(size)} has more axes than {region.name}, which has {rank}")
-    return replace(region, extents=(as_expr(1),) * (rank - len(extents)) + tuple(extents))
+    extents = [as_expr(1)] * (rank - len(extents)) + extents
+    if is_whole(operand) and not region.space.is_global:
+        # A size of [1, n] also describes an (n, 1) buffer.
+        axes = [axis for axis, extent in enumerate(region.static_shape) if extent != 1]
+        long = [axis for axis, extent in enumerate(extents) if const_int(extent) != 1]
+        if len(axes) == len(long):
+            moved = dict(zip(axes, long, strict=True))
+            extents = [extents[moved[axis]] if axis in moved else as_expr(1) for axis in range(rank)]
+    return replace(region, extents=tuple(extents))
 
 
 def checked(region: Region) -> Region:

@@ -270,7 +270,8 @@ def intrinsic(name: str, *values: Any) -> Scalar:
     """One of TIR's float functions. Integers are converted to float32."""
     args = promoted(*values)[:2] if len(values) == 2 else [expr_of(values[0])]
     dtype = dtype_of(args[0]) if is_float(dtype_of(args[0])) else "float32"
-    return Scalar(tirx.call_intrin(dtype, f"tirx.{name}", *(convert(arg, dtype) for arg in args)))
+    op = f"prim.{name}" if name in ("log2", "ceil") else f"tirx.{name}"  # as TVM registers them
+    return Scalar(tirx.call_intrin(dtype, op, *(convert(arg, dtype) for arg in args)))
 
 
 def power(base: Any, exponent: Any) -> Any:

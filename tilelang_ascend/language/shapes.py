@@ -22,7 +22,8 @@ from tilelang_ascend.language.operands import (
     same_dtype,
 )
 from tilelang_ascend.language.scalars import convert, index, wrap
-from tilelang_ascend.tir import Region, const_int
+from tilelang_ascend.options import mode_from_environment
+from tilelang_ascend.tir import Region, Space, const_int
 
 
 def _result(name: str, sources: Sequence[Any], regions: Sequence[Region], dst: Any, shape: Any) -> Region:
@@ -104,7 +105,17 @@ def reshape(src: Any, dst: Any) -> None:
     counts = [const_int(index(math.prod(map(wrap, region.shape)))) for region in (source, target)]
     if not may_equal(*counts):
         raise error(f"{describe(source)} has {counts[0]} elements, but {describe(target)} has {counts[1]}")
-    current().emit_op("reshape", [source], [target])
+    is_whole_buffers = is_whole(src) and is_whole(dst)
+    if is_whole_buffers and source.buffer.same_as(target.buffer):
+        return
+    builder = current()
+    builder.emit_op("reshape", [source], [target])
+    if (
+        is_whole_buffers
+        and source.space == target.space == Space.UB
+        and mode_from_environment() != "developer"
+    ):
+        builder.aliases.append(builder.statements[-1])
 
 
 def concat(*args: Any, dim: Any = None, size: Any = None) -> None:
