@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from tilelang_ascend.errors import ArgumentError, CompileError, KernelWarning
     from tilelang_ascend.options import PassConfigKey
     from tilelang_ascend.runtime.kernel import Kernel, load
+    from tilelang_ascend.tuning.tuner import autotune
 
 __all__ = [
     "ArgumentError",
@@ -21,6 +22,7 @@ __all__ = [
     "Kernel",
     "KernelWarning",
     "PassConfigKey",
+    "autotune",
     "compile",
     "jit",
     "load",
@@ -33,6 +35,7 @@ _HOMES = {
     "Kernel": "runtime.kernel",
     "KernelWarning": "errors",
     "PassConfigKey": "options",
+    "autotune": "tuning.tuner",
     "compile": "api",
     "jit": "api",
     "load": "runtime.kernel",

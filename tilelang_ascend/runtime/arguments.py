@@ -17,6 +17,7 @@ from tilelang_ascend.runtime.arrays import as_numpy, is_torch, new_output, numpy
 from tilelang_ascend.runtime.program import Parameter, Program
 
 _INT32_MAX = 2**31 - 1
+_KINDS = ("Auto", "Uniform", "Normal", "Randn", "Integer", "Zero", "One")
 
 
 @dataclass
@@ -83,6 +84,28 @@ def bind_scalars(program: Program, named: Mapping[str, Any]) -> Call:
     for parameter in program.parameters:
         _shape(parameter, checked)
     return Call(_evaluate(program.blocks, checked), list(checked.values()))
+
+
+def random_arguments(parameters: Sequence[Parameter], kind: str) -> list[np.ndarray]:
+    if kind not in _KINDS:
+        raise ArgumentError(f"{kind!r} is not a kind of input; the kinds are {', '.join(_KINDS)}")
+    rng = np.random.default_rng(0)
+    arrays = []
+    for parameter in parameters:
+        if parameter.shape is None or parameter.is_dynamic:
+            hint = "pass your own inputs; autotune takes them from supply_prog"
+            raise ArgumentError(f"no input can be made up for {parameter}", hint=hint)
+        shape = _shape(parameter, {})
+        if kind in ("Zero", "One"):
+            values = np.full(shape, kind == "One")
+        elif kind == "Integer" or "float" not in parameter.dtype:
+            values = rng.integers(0 if parameter.dtype.startswith(("uint", "bool")) else -2, 3, shape)
+        elif kind in ("Normal", "Randn"):
+            values = rng.standard_normal(shape, np.float32)
+        else:
+            values = rng.random(shape, np.float32) * 2 - 1
+        arrays.append(np.asarray(values).astype(numpy_dtype(parameter.dtype)))
+    return arrays
 
 
 def _checked(parameter: Parameter, value: Any) -> Any:

@@ -70,3 +70,8 @@ def new_output(shape: tuple[int, ...], dtype: str, like: Any) -> Any:
         output = view = np.empty(shape, numpy_dtype(dtype))
     view.reshape(-1).view(np.uint8).fill(1 if dtype == "bool" else 0xFF)
     return output
+
+
+def as_list(result: Any) -> list[Any]:
+    """What a kernel or a reference returned, whether nothing, one array or several."""
+    return [] if result is None else list(result) if isinstance(result, list | tuple) else [result]

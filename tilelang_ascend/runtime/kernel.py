@@ -11,9 +11,9 @@ from ascend_sim.chips import Chip
 from tilelang_ascend.errors import ArgumentError, CompileError, entry_point, warn
 from tilelang_ascend.options import resolve_chip
 from tilelang_ascend.runtime import archive
-from tilelang_ascend.runtime.arguments import Call, bind, bind_scalars
+from tilelang_ascend.runtime.arguments import Call, bind, bind_scalars, random_arguments
 from tilelang_ascend.runtime.launch_log import logged_launch
-from tilelang_ascend.runtime.program import Program
+from tilelang_ascend.runtime.program import Parameter, Program
 
 if TYPE_CHECKING:
     from ascend_sim import Profile
@@ -26,6 +26,7 @@ class Kernel:
         self._program = program
         self._chip = chip
         self._out_idx = _output_positions(program, out_idx)
+        self._tuner_result: dict[str, Any] | None = None
 
     def __repr__(self) -> str:
         parameters = ", ".join(map(str, self._program.parameters))
@@ -61,6 +62,21 @@ class Kernel:
     def get_kernel_source(self) -> str:
         """The planned HIVM text."""
         return self._program.hivm
+
+    def get_tuner_result(self) -> dict[str, Any]:
+        """From `autotune`: the `config`, its predicted `latency` in milliseconds, and all `trials`."""
+        if self._tuner_result is None:
+            raise ArgumentError(f"{self._program.name} was not tuned", hint="leave the tuned arguments out")
+        return self._tuner_result
+
+    @property
+    def inputs(self) -> tuple[Parameter, ...]:
+        """The parameters that a call passes, each with a `name`, a `dtype` and a `shape`."""
+        return tuple(p for i, p in enumerate(self._program.parameters) if i not in self._out_idx)
+
+    def random_inputs(self, kind: str = "Auto") -> list[Any]:
+        """Seeded arguments for a call. `kind` is Auto, Uniform, Normal, Integer, Zero or One."""
+        return random_arguments(self.inputs, kind)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the kernel to one file, which `load` reads without TVM."""

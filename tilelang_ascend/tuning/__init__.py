@@ -1,0 +1,1 @@
+"""`autotune`: rank a kernel's configurations by predicted time."""

@@ -1,0 +1,67 @@
+"""Compile one configuration and predict its time."""
+
+from __future__ import annotations
+
+import linecache
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from ascend_sim import KernelFault, UnsupportedError
+from tilelang_ascend.build import as_prim_func, build, cache_key
+from tilelang_ascend.errors import ArgumentError, UserError, held_warnings
+from tilelang_ascend.options import Options
+from tilelang_ascend.runtime.kernel import Kernel
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A predicted time, a reason to drop the configuration, or neither if only data can tell."""
+
+    time_us: float | None = None
+    reason: str = ""
+    program: str = ""
+    """The cache key of the kernel that this holds for. Empty if trying again might give another outcome."""
+
+
+@dataclass(frozen=True)
+class Trial:
+    factory: Callable[..., Any]
+    args: tuple[Any, ...]
+    kwargs: Mapping[str, Any]
+    options: Options
+    source: tuple[str, list[str]]
+    """The factory's file and its lines. The front end reads them, and a worker may not have the file."""
+
+    def program(self) -> str:
+        with held_warnings():
+            return cache_key(as_prim_func(self.factory(*self.args, **self.kwargs)), self.options)
+
+    def run(self) -> Outcome:
+        file, lines = self.source
+        if lines and not linecache.getlines(file):
+            linecache.cache[file] = (sum(map(len, lines)), None, lines, file)
+        program = ""
+        try:
+            with held_warnings():  # the winner's are issued when it is compiled for the user
+                func = as_prim_func(self.factory(*self.args, **self.kwargs))
+                program = cache_key(func, self.options)
+                kernel = Kernel(build(func, self.options), self.options.chip)
+            try:
+                return Outcome(kernel.estimate().time_us, program=program)
+            except (ArgumentError, UnsupportedError):
+                return Outcome(program=program)
+        except (UserError, KernelFault) as error:
+            return Outcome(reason=reason_for(error), program=program)
+        except (
+            Exception
+        ) as error:  # the factory is the user's code, and may reject a configuration as it likes
+            return Outcome(reason=reason_for(error))
+
+
+def reason_for(error: BaseException) -> str:
+    if isinstance(error, UserError):
+        return error.message.partition("\n")[0]
+    if isinstance(error, KernelFault):
+        return str(error.findings[0]).partition("\n")[0]
+    return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0]}".removesuffix(": ")

@@ -1,0 +1,202 @@
+"""The `autotune` decorator."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import itertools
+import linecache
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from typing import Any
+
+from rich.console import Console
+from rich.progress import MofNCompleteColumn, Progress
+from rich.table import Table
+from rich.text import Text
+
+from ascend_sim import KernelFault
+from tilelang_ascend.api import JitFactory, call_key
+from tilelang_ascend.errors import ArgumentError, CompileError, entry_point, held_warnings
+from tilelang_ascend.options import Options
+from tilelang_ascend.runtime.kernel import Kernel
+from tilelang_ascend.tuning.check import Check
+from tilelang_ascend.tuning.sweep import sweep
+from tilelang_ascend.tuning.trial import Outcome, Trial, reason_for
+
+Config = dict[str, Any]
+
+
+def autotune(
+    configs: Iterable[Config] | Mapping[str, Sequence[Any]] | Callable[..., Any],
+    *,
+    ref_prog: Callable[..., Any] | None = None,
+    supply_prog: Callable[..., Sequence[Any]] | None = None,
+    supply_type: Any = None,
+    manual_check_prog: Callable[..., Any] | None = None,
+    rtol: float = 1e-2,
+    atol: float = 1e-2,
+    max_mismatched_ratio: float = 0.01,
+    skip_check: bool = False,
+    timeout: float = 100,
+    executor: Executor | None = None,
+    warmup: int | None = None,
+    rep: int | None = None,
+    cache_input_tensors: bool | None = None,
+) -> Callable[[Any], Tuner]:
+    """Decorate a `jit` factory so that a call returns its configuration with the least predicted time.
+
+    `configs` is a list of keyword arguments, a dict of each one's choices, or a function of the
+    call's arguments that gives either. `warmup`, `rep` and `cache_input_tensors` only matter when
+    timing a device, and are ignored.
+    """
+    if timeout <= 0:
+        raise ArgumentError(f"timeout must be a positive number of seconds, not {timeout}")
+    check = Check(ref_prog, supply_prog, supply_type, manual_check_prog, rtol, atol, max_mismatched_ratio)
+    listed = configs if callable(configs) or isinstance(configs, Mapping) else list(configs)
+    settings = _Settings(listed, check, skip_check, timeout, executor)
+    return lambda factory: Tuner(
+        factory if isinstance(factory, JitFactory) else JitFactory(factory, None, None, None), settings
+    )
+
+
+@dataclass(frozen=True)
+class _Settings:
+    configs: Any
+    check: Check
+    skip_check: bool
+    timeout: float
+    executor: Executor | None
+
+
+class Tuner:
+    """A kernel factory under `autotune`."""
+
+    def __init__(self, jit: JitFactory, settings: _Settings) -> None:
+        functools.update_wrapper(self, jit.factory)
+        self._jit = jit
+        self._settings = settings
+        self._kernels: dict[Hashable, Kernel] = {}
+
+    @entry_point
+    def __call__(self, *args: Any, **kwargs: Any) -> Kernel:
+        options = self._jit.options()
+        key = (call_key(self._jit.factory, args, kwargs), options)
+        if key not in self._kernels:
+            configs = self._configs(args, kwargs)
+            is_fixed = configs == [{}]
+            self._kernels[key] = (
+                self._jit(*args, **kwargs) if is_fixed else self._tune(configs, args, kwargs, options)
+            )
+        return self._kernels[key]
+
+    def _configs(self, args: tuple[Any, ...], kwargs: Config) -> list[Config]:
+        """The distinct configurations, without the arguments that the call has fixed."""
+        configs = self._settings.configs
+        if callable(configs):
+            configs = configs(*args, **kwargs) if inspect.signature(configs).parameters else configs()
+        if isinstance(configs, Mapping):
+            configs = [
+                dict(zip(configs, values, strict=True)) for values in itertools.product(*configs.values())
+            ]
+        signature = inspect.signature(self._jit.factory)
+        fixed = signature.bind_partial(*args, **kwargs).arguments.keys() | kwargs.keys()
+        distinct: dict[str, Config] = {}
+        for config in configs:
+            if not isinstance(config, Mapping):
+                raise ArgumentError(f"a configuration must be a dict of keyword arguments, not {config!r}")
+            free = {name: value for name, value in config.items() if name not in fixed}
+            try:
+                signature.bind(*args, **kwargs, **free)
+            except TypeError as error:
+                raise ArgumentError(
+                    f"the configuration {config} does not suit {self._name}: {error}"
+                ) from None
+            distinct.setdefault(repr(free), free)
+        if not distinct:
+            raise ArgumentError(f"there are no configurations to try for {self._name}")
+        return list(distinct.values())
+
+    @property
+    def _name(self) -> str:
+        return getattr(self._jit.factory, "__name__", "the kernel")
+
+    def _tune(self, configs: list[Config], args: tuple[Any, ...], kwargs: Config, options: Options) -> Kernel:
+        factory, settings = self._jit.factory, self._settings
+        file = getattr(getattr(factory, "__code__", None), "co_filename", "")
+        trials = [
+            Trial(factory, args, kwargs | c, options, (file, linecache.getlines(file))) for c in configs
+        ]
+
+        def kernel_for(i: int) -> Kernel:
+            return self._jit.compile(factory(*args, **trials[i].kwargs), options)
+
+        console = Console(stderr=True)
+        outcomes: dict[int, Outcome] = {}
+        columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+        with Progress(*columns, console=console, transient=True) as progress:
+            task = progress.add_task("Tuning", total=len(trials))
+            for i, outcome in sweep(trials, settings.timeout, settings.executor):
+                if outcome.time_us is None and not outcome.reason:
+                    with held_warnings():
+                        outcome = self._profiled(kernel_for(i), configs[i])
+                outcomes[i] = outcome
+                progress.advance(task)
+
+        winner = None
+        for i in _ranked(outcomes):
+            if outcomes[i].reason:
+                break
+            kernel = kernel_for(i)
+            if not (reason := self._failure(kernel, configs[i])):
+                winner = i
+                break
+            outcomes[i] = Outcome(outcomes[i].time_us, reason)
+
+        rows = [(configs[i], outcomes[i]) for i in _ranked(outcomes)]
+        if winner is None:
+            reasons = "\n".join(f"  {_show(config)}: {outcome.reason}" for config, outcome in rows)
+            raise CompileError(f"no configuration of {self._name} works\n{reasons}")
+        console.print(_table(f"{self._name} on {options.chip.name}", rows))
+        kernel._tuner_result = {
+            "config": configs[winner],
+            "latency": (outcomes[winner].time_us or 0.0) / 1000,
+            "ref_latency": None,
+            "trials": [{"config": c, "time_us": o.time_us, "dropped": o.reason or None} for c, o in rows],
+        }
+        return kernel
+
+    def _profiled(self, kernel: Kernel, config: Config) -> Outcome:
+        """For a kernel whose sizes or control flow depend on its data."""
+        try:
+            return Outcome(kernel.profile(*self._settings.check.inputs(kernel, config)).time_us)
+        except KernelFault as fault:
+            return Outcome(reason=reason_for(fault))
+
+    def _failure(self, kernel: Kernel, config: Config) -> str:
+        try:
+            return "" if self._settings.skip_check else self._settings.check.failure(kernel, config)
+        except KernelFault as fault:
+            return reason_for(fault)
+
+
+def _ranked(outcomes: Mapping[int, Outcome]) -> list[int]:
+    """Fastest first, dropped ones last, and ties in the user's order."""
+    return sorted(outcomes, key=lambda i: (bool(outcomes[i].reason), outcomes[i].time_us or 0.0, i))
+
+
+def _show(config: Config) -> str:
+    return ", ".join(f"{name}={value!r}" for name, value in config.items())
+
+
+def _table(title: str, rows: list[tuple[Config, Outcome]]) -> Table:
+    table = Table(title=Text(title), title_justify="left")
+    table.add_column("configuration")
+    table.add_column("predicted us", justify="right")
+    table.add_column("")
+    for rank, (config, outcome) in enumerate(rows):
+        time = "" if outcome.time_us is None else f"{outcome.time_us:.1f}"
+        note = f"dropped: {outcome.reason}" if outcome.reason else "" if rank else "best"
+        table.add_row(Text(_show(config)), time, Text(note), style="dim" if outcome.reason else "")
+    return table
