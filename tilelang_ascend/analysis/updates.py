@@ -62,3 +62,15 @@ def identity(mode: str, dtype: str) -> ir.Expr:
     if dtype == "bool":
         return constant(mode == "min", dtype)
     return tirx.const(int(np.iinfo(dtype).min if mode == "max" else np.iinfo(dtype).max), dtype)
+
+
+def as_drained(value: ir.Expr) -> tuple[ir.Expr, bool]:
+    """`value` without the narrowing and ReLU that a copy out of L0C can do, and whether it had a ReLU."""
+    inner, relu, narrowed = value, False, False
+    while True:
+        if isinstance(inner, tirx.Cast) and dtype_of(inner) in ("float16", "bfloat16") and not narrowed:
+            inner, narrowed = inner.value, True
+        elif isinstance(inner, tirx.Max) and isinstance(inner.b, tirx.FloatImm) and inner.b.value == 0:
+            inner, relu = inner.a, True
+        else:
+            return (inner, relu) if dtype_of(inner) == "float32" else (value, False)

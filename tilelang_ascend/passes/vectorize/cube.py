@@ -6,10 +6,10 @@ from typing import Any
 
 from tvm import ir, tirx
 
-from tilelang_ascend.analysis.updates import Update
+from tilelang_ascend.analysis.updates import Update, as_drained
 from tilelang_ascend.errors import CompileError
 from tilelang_ascend.passes.vectorize.lanes import Access, Lane, NotALane, Scope
-from tilelang_ascend.tir import Region, Space, TileOp, as_expr, dtype_of, space_of, static_shape
+from tilelang_ascend.tir import Region, Space, TileOp, as_expr, space_of, static_shape
 
 
 def multiply(store: tirx.BufferStore, update: Update, target: Access, scope: Scope) -> tirx.Stmt:
@@ -59,16 +59,9 @@ def _matrix(access: Access) -> Region:
 
 def drain(value: ir.Expr, target: Region) -> tuple[ir.TensorLoad, dict[str, Any]] | None:
     """The load and the copy's attributes, if `value` is an accumulator narrowed or rectified on its way."""
-    relu, narrowed = False, False
-    while target.space.is_global and not isinstance(value, ir.TensorLoad):
-        if isinstance(value, tirx.Cast) and dtype_of(value) in ("float16", "bfloat16") and not narrowed:
-            value, narrowed = value.value, True
-        elif isinstance(value, tirx.Max) and isinstance(value.b, tirx.FloatImm) and value.b.value == 0:
-            value, relu = value.a, True
-        else:
-            return None
-    if not isinstance(value, ir.TensorLoad) or dtype_of(value) != "float32":
+    load, relu = as_drained(value) if target.space.is_global else (value, False)
+    if not isinstance(load, ir.TensorLoad):
         return None
-    if space_of(value.source) == Space.L0C or (space_of(value.source) == Space.FRAGMENT and not relu):
-        return value, {"relu": True} if relu else {}
+    if space_of(load.source) == Space.L0C or (space_of(load.source) == Space.FRAGMENT and not relu):
+        return load, {"relu": True} if relu else {}
     return None

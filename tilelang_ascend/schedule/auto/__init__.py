@@ -1,0 +1,83 @@
+"""The auto-scheduler: a schedule for a TensorIR function that has none.
+
+graph       reads the function as stages, and writes it back
+fuse        which results get a buffer
+reshape     the shapes in which buffers are seen
+groups      the axes that can be spread over blocks
+tiles       tile sizes for vector work
+matmul      matrix products and their tiles
+plans       chooses among the ways
+primitives  applies the choice to an `s_tir.Schedule`
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import tvm
+import tvm_ffi
+from tvm import ir, s_tir, tirx
+
+from tilelang_ascend.errors import CompileError, caller
+from tilelang_ascend.options import make_options
+from tilelang_ascend.schedule.auto.graph import Unschedulable, read_graph, write_graph
+from tilelang_ascend.schedule.auto.plans import CubePlan, Plan, plan
+from tilelang_ascend.schedule.auto.primitives import apply_cube_plan, apply_vector_plan
+from tilelang_ascend.tir import const_int
+
+
+def auto_schedule(func: tirx.PrimFunc | tvm.IRModule, chip: Any = None) -> s_tir.Schedule:
+    """The schedule that compiling `func` would apply. Raises CompileError if there is none."""
+    chosen = _plan(func, chip)
+    sch = s_tir.Schedule(write_graph(chosen.graph))
+    for part in chosen.parts:
+        if isinstance(part, CubePlan):
+            apply_cube_plan(sch, part, chosen.graph)
+        else:
+            apply_vector_plan(sch, part, chosen.graph)
+    return sch
+
+
+def fused(func: tirx.PrimFunc | tvm.IRModule, chip: Any = None) -> tirx.PrimFunc:
+    """`func` as its automatic schedule starts from it: elementwise blocks inlined, and reshapes resolved."""
+    return write_graph(_plan(func, chip).graph)
+
+
+def schedule_script(func: tirx.PrimFunc | tvm.IRModule, chip: Any = None) -> str:
+    """The automatic schedule as Python source, to edit. It defines `schedule(func) -> Schedule`."""
+    steps = auto_schedule(func, chip).trace.as_python()
+    name = make_options(chip).chip.target
+    head = ["import tvm", "from tilelang_ascend.schedule import fused", "", "", "def schedule(func):"]
+    body = [f"sch = tvm.s_tir.Schedule(fused(func, {name!r}))", *steps, "return sch"]
+    return "\n".join([*head, *(f"    {line}" for line in body), ""])
+
+
+def why_not_one_kernel(func: tirx.PrimFunc | tvm.IRModule, chip: Any = None) -> str | None:
+    """Why `func` cannot be scheduled, or would be much faster as several kernels. None if it is fine."""
+    try:
+        return _plan(func, chip).drawback
+    except Unschedulable as refusal:
+        return refusal.reason
+
+
+def wants_a_schedule(func: tirx.PrimFunc) -> bool:
+    """Whether `func` is made of blocks that nobody has scheduled."""
+    blocks: list[s_tir.SBlockRealize] = []
+    loops: list[tirx.For] = []
+    tvm_ffi.structural_walk(func.body, [(s_tir.SBlockRealize, blocks.append), (tirx.For, loops.append)])
+    scopes = {str(buffer.ty.storage_scope) or "global" for x in blocks for buffer in x.block.alloc_buffers}
+    bindings = [value for block in blocks for value in block.iter_values]
+    return (
+        bool(bindings or len(blocks) > 1)
+        and all(isinstance(value, ir.Var) or const_int(value) is not None for value in bindings)
+        and all(loop.thread_binding is None and not loop.annotations for loop in loops)
+        and scopes <= {"global"}
+    )
+
+
+def _plan(func: tirx.PrimFunc | tvm.IRModule, chip: Any) -> Plan:
+    if isinstance(func, tvm.IRModule) and len(func.functions) == 1:
+        (func,) = func.functions.values()
+    if not isinstance(func, tirx.PrimFunc):
+        raise CompileError(f"expected a PrimFunc or a module with one, not {type(func).__name__}", caller())
+    return plan(read_graph(func), make_options(chip).chip)

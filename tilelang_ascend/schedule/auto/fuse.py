@@ -1,0 +1,196 @@
+"""Decide which results get a buffer. All others are computed where they are used."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import tvm_ffi
+from tvm import ir, tirx
+
+from tilelang_ascend.analysis.indices import (
+    is_choice,
+    linear,
+    load_at,
+    loads,
+    map_accesses,
+    map_loads,
+    operands,
+    subexpressions,
+    variables,
+)
+from tilelang_ascend.analysis.updates import Update, identity
+from tilelang_ascend.schedule.auto.graph import Axis, Graph, Stage
+from tilelang_ascend.schedule.views import reshaped
+from tilelang_ascend.tir import as_expr, const_int, dtype_of, substitute
+
+# An expression is a tree, so inlining a result that is used twice doubles it. Past this it keeps its buffer.
+_LARGEST_REPEAT = 200
+
+
+def separate_results(graph: Graph) -> Graph:
+    """Give every reduction, and every output that is read again, a buffer of its own to stay on chip."""
+    for stage in graph.stages:
+        stage = next(x for x in graph.stages if x.buffer.same_as(stage.buffer))
+        is_reread = any(reader is not stage for reader in graph.readers(stage.buffer))
+        if stage.combine is not None and all(const_int(axis.extent) == 1 for axis in stage.reduced):
+            value = substitute(stage.value, {axis.var: as_expr(0) for axis in stage.reduced})
+            plain = Stage(stage.name, stage.buffer, stage.axes, stage.combine(stage.init, value), stage.span)
+            graph, stage = _replaced(graph, stage, [plain]), plain
+        if stage.combine is not None:
+            graph = _replaced(graph, stage, _accumulated(stage))
+            stage = next(x for x in graph.stages if x.buffer.same_as(stage.buffer))
+        if is_reread and graph.is_param(stage.buffer):
+            inner = replace(stage, buffer=_like(stage.buffer, "value"), name=f"{stage.name}_value")
+            params = graph.params
+            graph = _replaced(graph, stage, [inner]).redirected(stage.buffer, inner.buffer, list)
+            graph = Graph(graph.source, params, (*graph.stages, _reading(stage, inner.buffer)))
+    return graph
+
+
+def _like(buffer: ir.Var, suffix: str, dtype: str | None = None) -> ir.Var:
+    return reshaped(buffer, buffer.ty.shape, dtype, f"{buffer.name}_{suffix}")
+
+
+def _replaced(graph: Graph, old: Stage, new: Sequence[Stage]) -> Graph:
+    return graph.with_stages([x for stage in graph.stages for x in (new if stage is old else [stage])])
+
+
+def _reading(stage: Stage, source: ir.Var) -> Stage:
+    """A stage with the buffer and the name of `stage`, that copies `source`."""
+    axes = tuple(Axis.new(axis.var.name, axis.extent) for axis in stage.axes)
+    return Stage(stage.name, stage.buffer, axes, load_at(source, [axis.var for axis in axes]), stage.span)
+
+
+def _accumulated(stage: Stage) -> list[Stage]:
+    """A reduction from a constant, summing in float32, and the stage that finishes it."""
+    assert stage.combine is not None and stage.init is not None
+    dtype, term = dtype_of(stage.buffer), stage.value
+    wide = "float32" if stage.combine is tirx.Add and dtype in ("float16", "bfloat16") else dtype
+    if wide != dtype:
+        is_product = isinstance(term, tirx.Mul)
+        term = tirx.Mul(term.a.astype(wide), term.b.astype(wide)) if is_product else term.astype(wide)
+    start = identity(Update(stage.combine, term).mode, wide)
+    total = replace(stage, buffer=_like(stage.buffer, "total", wide), value=term, init=start)
+    finish = replace(_reading(stage, total.buffer), name=f"{stage.name}_result")
+    value = finish.value
+    if not (isinstance(stage.init, tirx.FloatImm | tirx.IntImm) and stage.init.value == start.value):
+        init = substitute(stage.init, {a.var: b.var for a, b in zip(stage.axes, finish.axes, strict=True)})
+        value = stage.combine(value, init.astype(wide))
+    return [total, replace(finish, value=value.astype(dtype))]
+
+
+def inline(graph: Graph, keep_shared: bool) -> Graph:
+    """Inline the elementwise stages. With `keep_shared`, not the large ones that several others use."""
+    largest, sizes = max(stage.size for stage in graph.stages), graph.sizes
+    stages: list[Stage] = []
+    for stage in reversed(graph.stages):
+        uses = [[x for x in loads(later.value) if x.source.same_as(stage.buffer)] for later in stages]
+        every = [load for found in uses for load in found]
+        shared = keep_shared and stage.size == largest and sum(map(bool, uses)) > 1
+        repeats = (len(every) - 1) * sum(1 for _ in subexpressions(stage.value))
+        keep = (shared or repeats > _LARGEST_REPEAT or len(every) > 16) and all(map(_is_plain, every))
+        if graph.is_param(stage.buffer) or (every and (keep or stage.combine is not None)):
+            stages.insert(0, stage)
+            continue
+
+        def inlined(load: ir.TensorLoad, stage: Stage = stage) -> ir.Expr:
+            if not load.source.same_as(stage.buffer):
+                return load
+            return substitute(stage.value, {x.var: i for x, i in zip(stage.axes, load.indices, strict=True)})
+
+        stages = [
+            later.with_value(map_loads(later.value, inlined), sizes) if found else later
+            for later, found in zip(stages, uses, strict=True)
+        ]
+    return graph.with_stages(stages)
+
+
+def _is_plain(load: ir.TensorLoad) -> bool:
+    return all(isinstance(index, ir.Var | tirx.IntImm) for index in load.indices)
+
+
+def load_inputs_once(graph: Graph) -> Graph:
+    """Add a stage that brings on chip each large input that several stages read."""
+    largest = max(stage.size for stage in graph.stages)
+    written = {stage.buffer for stage in graph.stages}
+    for param in graph.params:
+        readers = graph.readers(param) if tirx.is_buffer_var(param) and param not in written else []
+        parts = [x for reader in readers for x in subexpressions(reader.value)]
+        uses = [x for x in parts if _loads(x, param)]
+        if len(readers) < 2 or not all(map(_is_plain, uses)):
+            continue
+        axes = tuple(Axis.new(f"i{at}", size) for at, size in enumerate(param.ty.shape))
+        casts = [dtype_of(x) for x in parts if isinstance(x, tirx.Cast) and _loads(x.value, param)]
+        dtype = casts[0] if len(casts) == len(uses) and len(set(casts)) == 1 else dtype_of(param)
+        value = load_at(param, [axis.var for axis in axes]).astype(dtype)
+        tile = Stage(f"{param.name}_tile", _like(param, "tile", dtype), axes, value, readers[0].span)
+        if tile.size == largest:
+            graph = graph.with_stages(
+                [tile, *(_from_tile(stage, param, tile.buffer) for stage in graph.stages)]
+            )
+    return graph
+
+
+def _loads(expr: ir.Expr, buffer: ir.Var) -> bool:
+    return isinstance(expr, ir.TensorLoad) and expr.source.same_as(buffer)
+
+
+def _from_tile(stage: Stage, param: ir.Var, tile: ir.Var) -> Stage:
+    if dtype_of(param) == dtype_of(tile):
+        value = map_accesses(stage.value, lambda buffer, at: (tile, at) if buffer.same_as(param) else None)
+    else:
+        value = tvm_ffi.structural_map(
+            stage.value,
+            (tirx.Cast, lambda x: load_at(tile, x.value.indices) if _loads(x.value, param) else x),
+        )
+    return replace(stage, value=value)
+
+
+def split_concatenations(graph: Graph) -> Graph:
+    """Write each piece of a concatenated output by itself, with no masks and no unaligned tiles."""
+    own = {stage.buffer for stage in graph.stages}
+
+    def pieces(stage: Stage) -> list[Stage]:
+        seam = _seam(stage) if graph.is_param(stage.buffer) and not stage.inputs & own else None
+        if seam is None:
+            return [stage]
+        dim, at = seam
+        parts = [_part(stage, dim, *span, graph.sizes) for span in ((0, at), (at, stage.axes[dim].extent))]
+        return [piece for part in parts for piece in pieces(part)]
+
+    return graph.with_stages([piece for stage in graph.stages for piece in pieces(stage)])
+
+
+def _seam(stage: Stage) -> tuple[int, int] | None:
+    """The axis and the place where a choice between two loaded values changes."""
+    for expr in subexpressions(stage.value):
+        if not is_choice(expr) or not all(loads(arm) for arm in operands(expr)[1:]):
+            continue
+        test = operands(expr)[0]
+        if not isinstance(test, tirx.LT | tirx.LE | tirx.GT | tirx.GE) or dtype_of(test.a) != "int32":
+            continue
+        for dim, axis in enumerate(stage.axes):
+            form = linear(test.a - test.b, [axis.var])
+            if form and abs(form.steps.get(axis.var, 0)) == 1 and not variables(form.base):
+                step, base = form.steps[axis.var], const_int(stage.facts([]).simplify(form.base)) or 0
+                at = -base * step + (isinstance(test, tirx.LE | tirx.GT) == (step > 0))
+                if 0 < at < (const_int(axis.extent) or 0):
+                    return dim, at
+    return None
+
+
+def _part(stage: Stage, dim: int, start: int, stop: int | ir.Expr, sizes: Sequence[ir.Var]) -> Stage:
+    old = stage.axes[dim]
+    new = Axis.new(old.var.name, stop - start)
+    offsets = list(stage.offsets or [as_expr(0)] * len(stage.axes))
+    offsets[dim] += start
+    part = replace(stage, axes=(*stage.axes[:dim], new, *stage.axes[dim + 1 :]), offsets=tuple(offsets))
+    facts = part.facts(sizes)
+
+    def decided(expr: ir.Expr) -> ir.Expr:
+        known = const_int(facts.simplify(operands(expr)[0])) if is_choice(expr) else None
+        return expr if known is None else operands(expr)[1 if known else 2]
+
+    value = substitute(stage.value, {old.var: new.var + start})
+    return part.with_value(tvm_ffi.structural_map(value, ((tirx.Select, ir.Call), decided)), sizes)

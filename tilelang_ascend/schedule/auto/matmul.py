@@ -1,0 +1,129 @@
+"""Recognise matrix products, and choose their tiles."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+
+from tvm import ir, tirx
+
+from ascend_sim.chips import Chip
+from tilelang_ascend.analysis.indices import linear, load_at, loads, variables
+from tilelang_ascend.schedule.auto.graph import Axis, Graph, Stage
+from tilelang_ascend.schedule.intrinsics import ACCUMULATORS
+from tilelang_ascend.schedule.views import reshaped
+from tilelang_ascend.tir import const_int, dtype_of, substitute
+from tilelang_ascend.tir.layout import FRACTAL_ROWS, bits, round_up
+
+# Only the ratios of these matter. Multiply-adds per cycle by operand width, and bytes per cycle.
+_MACS = {8: 8192, 16: 4096, 32: 1024}
+_LOAD_RATE, _DRAIN_RATE, _START_CYCLES = 96, 96, 400
+
+
+@dataclass(frozen=True, eq=False)
+class Matmul:
+    """`stage` sums `a * b`, where `a` runs along (m, k) and `b` along (k, n). Other axes count matrices."""
+
+    stage: Stage
+    a: ir.Expr
+    b: ir.Expr
+    m: Axis
+    n: Axis
+    k: Axis
+
+    @staticmethod
+    def of(stage: Stage) -> Matmul | None:
+        if stage.combine is not tirx.Add or not isinstance(stage.value, tirx.Mul):
+            return None
+        a, b = stage.value.a, stage.value.b
+        if isinstance(a, tirx.Cast) and isinstance(b, tirx.Cast) and dtype_of(a.value) == dtype_of(b.value):
+            is_exact = ACCUMULATORS.get(dtype_of(a.value)) == dtype_of(a)
+            a, b = (a.value, b.value) if is_exact else (a, b)
+        in_a, in_b = variables(a), variables(b)
+        m = _pick([x for x in stage.axes if x.var in in_a - in_b], a)
+        n = _pick([x for x in stage.axes if x.var in in_b - in_a], b)
+        k = _pick([x for x in stage.reduced if x.var in in_a & in_b], a, b)
+        if m is None or n is None or k is None or ACCUMULATORS.get(dtype_of(a)) != dtype_of(stage.buffer):
+            return None
+        if stage.axes.index(n) < stage.axes.index(m):
+            return Matmul(stage, b, a, n, m, k)
+        return Matmul(stage, a, b, m, n, k)
+
+    def is_stored(self, operand: ir.Expr, graph: Graph) -> bool:
+        """Whether `operand` is a matrix in a parameter, so that one copy brings a tile of it into L1."""
+        if not isinstance(operand, ir.TensorLoad) or not graph.is_param(operand.source):
+            return False
+        forms = [linear(index, [self.m.var, self.n.var, self.k.var]) for index in operand.indices]
+        steps = [list(form.steps.values()) if form else [] for form in forms]
+        regular = all(forms) and not loads(list(operand.indices))
+        return regular and steps[-1] == [1] and [step for step in steps if step] == [[1], [1]]
+
+
+def _pick(axes: list[Axis], *operands: ir.Expr) -> Axis | None:
+    """The axis along which an operand is contiguous, or else the longest."""
+    last = variables([load.indices[-1] for load in loads(list(operands)) if len(load.indices)])
+    return max(axes, key=lambda axis: (axis.var in last, axis.size), default=None)
+
+
+def matrices_last(graph: Graph) -> Graph:
+    """Order the axes of each product as L0C has them: the matrix comes last."""
+    for at in range(len(graph.stages)):
+        stage = graph.stages[at]
+        if (product := Matmul.of(stage)) is None:
+            continue
+        axes = (*(x for x in stage.axes if x not in (product.m, product.n)), product.m, product.n)
+        order = [stage.axes.index(axis) for axis in axes]
+        new = replace(stage, axes=axes, buffer=reshaped(stage.buffer, [axis.extent for axis in axes]))
+        graph = graph.with_stages([new if x is stage else x for x in graph.stages])
+        graph = graph.redirected(stage.buffer, new.buffer, lambda old, order=order: [old[i] for i in order])  # type: ignore[misc]
+    return graph
+
+
+def operand_stages(product: Matmul) -> tuple[list[Stage], Stage]:
+    """A stage that fills each operand's tile, and the product rewritten to read those."""
+    stage, stages, factors = product.stage, [], []
+    for name, operand, outer in (("a", product.a, product.m), ("b", product.b, product.n)):
+        matrix = [outer, product.k]
+        last = variables([load.indices[-1] for load in loads(operand) if len(load.indices)])
+        if outer.var in last and product.k.var not in last:
+            matrix.reverse()
+        along = [x for x in stage.domain if x.var in variables(operand) and x not in matrix] + matrix
+        axes = tuple(Axis.new(axis.var.name, axis.extent) for axis in along)
+        name = f"{stage.name}_{name}"
+        buffer = reshaped(stage.buffer, [axis.extent for axis in axes], dtype_of(operand), name)
+        value = substitute(operand, {old.var: new.var for old, new in zip(along, axes, strict=True)})
+        stages.append(Stage(name, buffer, axes, value, stage.span))
+        factors.append(load_at(buffer, [axis.var for axis in along]).astype(dtype_of(stage.buffer)))
+    return stages, replace(stage, value=tirx.Mul(*factors))
+
+
+def cube_tiles(product: Matmul, chip: Chip, whole: set[Axis], most_elements: int) -> dict[Axis, int] | None:
+    """The (m, n, k) tile with which the busiest core is done soonest. Axes in `whole` are not cut."""
+    m, n, k = product.m, product.n, product.k
+    width = bits(dtype_of(product.a)) // 8
+    batch = math.prod(axis.size for axis in product.stage.axes if axis not in (m, n))
+    depth = math.prod(axis.size for axis in product.stage.reduced)
+
+    def sizes(axis: Axis) -> list[int]:
+        padded = round_up(axis.size, FRACTAL_ROWS)
+        if axis in whole:
+            return [padded] if const_int(axis.extent) is not None else []
+        return sorted({min(size, padded) for size in (16, 32, 64, 96, 128, 160, 192, 256, 512)})
+
+    def cycles(tile: tuple[int, int]) -> float:
+        rows, columns = tile
+        blocks = batch * -(-m.size // rows) * -(-n.size // columns)
+        multiply = rows * columns * depth / _MACS[width * 8]
+        load = (rows + columns) * depth * width / _LOAD_RATE
+        one = max(multiply, load) + min(multiply, load) / 16 + rows * columns * 2 / _DRAIN_RATE
+        return -(-blocks // chip.cube_cores) * (one + _START_CYCLES)
+
+    limit = min(chip.l0c_bytes // 4, most_elements)
+    fitting = [(rows, columns) for rows in sizes(m) for columns in sizes(n) if rows * columns <= limit]
+    if not fitting:
+        return None
+    rows, columns = min(fitting, key=cycles)
+    step = 512
+    while step > 32 and (2 * (rows + columns) * step * width > chip.l1_bytes or step >= max(k.size, 256)):
+        step //= 2
+    return {m: rows, n: columns, k: step}

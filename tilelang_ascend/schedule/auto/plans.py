@@ -1,0 +1,213 @@
+"""Choose, for each group of stages, what stays on chip and how its loops are tiled."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from tvm import ir
+
+from ascend_sim.chips import Chip
+from tilelang_ascend.analysis.indices import load_at, map_accesses, same
+from tilelang_ascend.analysis.updates import as_drained
+from tilelang_ascend.schedule.auto.fuse import (
+    inline,
+    load_inputs_once,
+    separate_results,
+    split_concatenations,
+)
+from tilelang_ascend.schedule.auto.graph import Axis, Graph, Stage
+from tilelang_ascend.schedule.auto.groups import Group, find_groups
+from tilelang_ascend.schedule.auto.matmul import Matmul, cube_tiles, matrices_last, operand_stages
+from tilelang_ascend.schedule.auto.reshape import simplify_shapes
+from tilelang_ascend.schedule.auto.tiles import Footprint, Tiles, vector_tiles
+from tilelang_ascend.schedule.views import reshaped
+from tilelang_ascend.tir import const_int
+
+# The footprint is an estimate, and the vendor's library takes some scratch of its own.
+_USABLE_UB = 0.94
+# Work of fewer elements is not worth a second kernel, however few cores it keeps busy.
+_SMALL = 2**16
+
+
+@dataclass(frozen=True, eq=False)
+class VectorPlan:
+    group: Group
+    tiles: Tiles
+
+    @property
+    def stages(self) -> tuple[Stage, ...]:
+        return self.group.stages
+
+
+@dataclass(frozen=True, eq=False)
+class CubePlan:
+    """Operands go to L1 and the product to L0C. The epilogue leaves from there, or works in UB."""
+
+    operands: tuple[Stage, ...]
+    product: Stage
+    epilogue: tuple[Stage, ...]
+    shared: tuple[dict[Stage, Axis], ...]
+    tiles: Tiles
+    rows: dict[Stage, Axis] | None = None
+    """The axis that the two vector cores halve, if they are needed. The first epilogue stage fetches."""
+    strip: int = 0
+    """How many rows the rest of the epilogue takes at a time."""
+
+    @property
+    def stages(self) -> tuple[Stage, ...]:
+        return (*self.operands, self.product, *self.epilogue)
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    graph: Graph
+    parts: tuple[VectorPlan | CubePlan, ...]
+    drawback: str | None = None
+    """Why several kernels would be much faster, if they would."""
+
+
+def plan(graph: Graph, chip: Chip) -> Plan:
+    graph = separate_results(graph)
+    # Keeping what several stages use saves loads and arithmetic, but needs whole rows on chip.
+    lean = _arranged(inline(graph, keep_shared=False), share_inputs=False)
+    kept = _arranged(inline(graph, keep_shared=True), share_inputs=True)
+    products = [product for stage in lean.stages if (product := Matmul.of(stage))]
+    if products:
+        return _plan_cube(lean, products, chip)
+    is_parallel = _fewest_parts(kept) >= min(_fewest_parts(lean), 4 * chip.vector_cores)
+    if is_parallel and (parts := _plan_vector(kept, chip, whole_rows=True)):
+        return Plan(kept, parts, _idle_cores(kept, chip))
+    if parts := _plan_vector(lean, chip, whole_rows=False):
+        return Plan(lean, parts, _idle_cores(lean, chip))
+    stage = max(
+        (x for x in lean.stages if not lean.is_param(x.buffer)), key=lambda x: x.size, default=lean.stages[0]
+    )
+    shape = ", ".join(str(axis.extent) for axis in stage.axes)
+    raise stage.refusal(f"its result of shape ({shape}) is needed across blocks, and may not fit in UB")
+
+
+def _arranged(graph: Graph, share_inputs: bool) -> Graph:
+    graph = matrices_last(split_concatenations(simplify_shapes(graph)))
+    return load_inputs_once(graph) if share_inputs else graph
+
+
+def _fewest_parts(graph: Graph) -> int:
+    return max(find_groups(graph), key=lambda group: group.main.size).independent_parts
+
+
+def _plan_vector(graph: Graph, chip: Chip, whole_rows: bool) -> tuple[VectorPlan, ...] | None:
+    groups = find_groups(graph)
+    budget = int(chip.ub_bytes * _USABLE_UB) // len(groups)
+    plans = []
+    for group in groups:
+        tiles = vector_tiles(group, graph, budget, chip.vector_cores, whole_rows)
+        if tiles is None or (whole_rows and _has_short_rows(group, tiles, graph)):
+            return None
+        plans.append(VectorPlan(group, tiles))
+    return tuple(plans)
+
+
+def _has_short_rows(group: Group, tiles: Tiles, graph: Graph) -> bool:
+    """Whether whole columns fit only in tiles so narrow that their copies crawl."""
+    last = {array.axes[-1] for array in Footprint(group.stages, graph).transfers if len(array.axes) > 1}
+    return any(tiles.get(axis, axis.size) < min(axis.size, 64) for axis in last)
+
+
+def _idle_cores(graph: Graph, chip: Chip) -> str | None:
+    for group in find_groups(graph):
+        for stage in group.stages:
+            alone = Group((stage,), tuple({stage: axis} for axis in stage.axes)).independent_parts
+            if stage.size > _SMALL and group.independent_parts * 4 < min(alone, chip.vector_cores):
+                return stage.refusal(
+                    f"beside the other blocks it has only {group.independent_parts} independent parts"
+                ).reason
+    return None
+
+
+def _plan_cube(graph: Graph, products: list[Matmul], chip: Chip) -> Plan:
+    product, *others = products
+    if others:
+        raise others[0].stage.refusal(
+            f"a kernel holds one matrix product, and block {product.stage.name} is one"
+        )
+    stage = product.stage
+    for buffer in stage.inputs:
+        if not graph.is_param(buffer):
+            raise stage.refusal(f"its operand needs {buffer.name}, which is a reduction in the same kernel")
+    groups = find_groups(graph)
+    group = next(group for group in groups if stage in group.stages)
+    for other in groups:
+        if other is not group:
+            raise other.main.refusal(f"it does not use the matrix product {stage.name}")
+    shared = {axes[stage]: axes for axes in group.shared}
+    whole = {axis for axis in stage.axes if axis not in shared}
+    epilogue = [other for other in group.stages if other is not stage]
+    refusal = epilogue[-1].refusal(
+        f"it needs more of the matrix product {stage.name} at once than fits on chip"
+    )
+    if whole - {product.n} or any(
+        const_int(x.extent) is None for s in epilogue for x in s.domain if x not in group.shared_in(s)
+    ):
+        raise refusal
+
+    direct = len(epilogue) == 1 and _only_drains(epilogue[0], product)
+    # Half of the product's tile is in each UB, and takes at most a third of it.
+    sizes = cube_tiles(product, chip, whole, chip.l0c_bytes if direct else chip.ub_bytes // 6)
+    if sizes is None:
+        raise refusal
+    tiles = {axis: sizes.get(key, 1) for key, axes in shared.items() for axis in axes.values()}
+    tiles |= {axis: sizes.get(axis, 1) for axis in stage.reduced}
+    operands, multiply = operand_stages(product)
+    links = [{**axes, multiply: key} for key, axes in shared.items()]
+    cube = CubePlan(tuple(operands), multiply, tuple(epilogue), tuple(links), tiles)
+    if not direct:
+        with_vectors = _with_vector_epilogue(cube, product.m, graph, chip)
+        if with_vectors is None:
+            raise refusal
+        cube = with_vectors
+    computed = [x for x in (product.a, product.b) if not product.is_stored(x, graph)]
+    drawback = None
+    if computed and stage.size > _SMALL * 128:
+        drawback = stage.refusal("its operand would be computed again for every tile of the product").reason
+    return Plan(graph.with_stages(cube.stages), (cube,), drawback)
+
+
+def _only_drains(stage: Stage, product: Matmul) -> bool:
+    load, _ = as_drained(stage.value)
+    if not isinstance(load, ir.TensorLoad) or stage.combine is not None:
+        return False
+    axes = [axis.var for axis in stage.axes]
+    return (
+        len(load.indices) == len(axes)
+        and all(isinstance(x, ir.Var) for x in load.indices)
+        and same(load.indices[-1], axes[-1])
+    )
+
+
+def _with_vector_epilogue(cube: CubePlan, m: Axis, graph: Graph, chip: Chip) -> CubePlan | None:
+    """Fetch the product into UB, and cut the work on it into strips of rows that fit beside it."""
+    product = cube.product
+    own = {axis: Axis.new(axis.var.name, axis.extent) for axis in product.axes}
+    buffer = reshaped(product.buffer, product.buffer.ty.shape, name=f"{product.name}_ub")
+    value = load_at(product.buffer, [axis.var for axis in own.values()])
+    fetch = Stage(buffer.name, buffer, tuple(own.values()), value, product.span)
+
+    def from_ub(stage: Stage) -> Stage:
+        value = map_accesses(stage.value, lambda x, at: (buffer, at) if x.same_as(product.buffer) else None)
+        return replace(stage, value=value)
+
+    renewed = {stage: from_ub(stage) for stage in cube.epilogue}
+    shared = [
+        {renewed.get(s, s): x for s, x in axes.items()} | {fetch: own[axes[product]]} for axes in cube.shared
+    ]
+    tiles = {**cube.tiles, **{new: cube.tiles[old] for old, new in own.items() if old in cube.tiles}}
+    rows = next(axes for axes in shared if axes[product] is m)
+    half = tiles[m] // 2
+    columns = product.axes[-1]
+    budget = chip.ub_bytes * _USABLE_UB - half * tiles.get(columns, columns.size) * 4
+    footprint = Footprint(renewed.values(), graph)
+    for strip in (size for size in range(half, 0, -1) if half % size == 0):
+        if footprint.size(tiles | dict.fromkeys(rows.values(), strip)) <= budget:
+            epilogue = (fetch, *renewed.values())
+            return CubePlan(cube.operands, product, epilogue, tuple(shared), tiles, rows, strip)
+    return None

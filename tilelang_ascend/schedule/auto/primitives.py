@@ -1,0 +1,116 @@
+"""Carry a plan out with the primitives of `s_tir.Schedule`, as a user could by hand."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tvm import s_tir
+
+from tilelang_ascend.schedule.auto.graph import Axis, Graph, Stage, block_names
+from tilelang_ascend.schedule.auto.plans import CubePlan, VectorPlan
+from tilelang_ascend.schedule.auto.tiles import Tiles
+from tilelang_ascend.schedule.grid import BLOCK, VECTOR_CORE
+from tilelang_ascend.tir import Space, const_int
+
+
+@dataclass
+class _Nest:
+    """A stage's loops after tiling, outermost first."""
+
+    block: Any
+    grid: Any
+    levels: list[Any]
+    """Loops between the grid and the tile that the stages have in common."""
+    steps: list[Any]
+    """The stage's own loops over tiles."""
+
+
+def _tile(
+    sch: s_tir.Schedule,
+    graph: Graph,
+    stage: Stage,
+    shared: Sequence[Axis],
+    tiles: Tiles,
+    rows: Axis | None = None,
+    levels: Sequence[int] = (),
+) -> _Nest:
+    """Split and reorder. `rows` is cut further, into as many parts as each of `levels` says."""
+    block = sch.get_sblock(block_names(graph)[stage])
+    loops = sch.get_loops(block)
+    outer, middle, inner = {}, [], []
+    for axis, loop in zip(stage.domain, loops, strict=True):
+        size, extent = tiles.get(axis), const_int(axis.extent)
+        if axis is rows and size is not None:
+            for parts in levels:
+                size //= parts
+            outer[axis], *middle, low = sch.split(loop, [None, *levels, size])
+            inner.append(low)
+        elif size is None or (extent is not None and size >= extent and axis not in shared):
+            inner.append(loop)
+        elif size == 1:
+            outer[axis] = loop
+        else:
+            outer[axis], low = sch.split(loop, [None, min(size, extent or size)])
+            inner.append(low)
+    grid = [outer.pop(axis) for axis in shared]
+    order = [*grid, *middle, *outer.values(), *inner]
+    if len(order) > 1:
+        sch.reorder(*order)
+    fused = (
+        sch.fuse(*grid)
+        if len(grid) > 1
+        else grid[0]
+        if grid
+        else sch.add_unit_loop(order[0] if order else block)
+    )
+    return _Nest(block, fused, middle, list(outer.values()))
+
+
+def _merged(sch: s_tir.Schedule, loops: Sequence[Any]) -> Any:
+    return sch.merge(*loops) if len(loops) > 1 else loops[0]
+
+
+def apply_vector_plan(sch: s_tir.Schedule, plan: VectorPlan, graph: Graph) -> None:
+    nests = [_tile(sch, graph, stage, plan.group.shared_in(stage), plan.tiles) for stage in plan.stages]
+    for stage, nest in zip(plan.stages, nests, strict=True):
+        if not graph.is_param(stage.buffer):
+            sch.set_scope(nest.block, 0, Space.UB.value)
+    steps = [len(nest.steps) for nest in nests]
+    grid = _merged(sch, [nest.grid for nest in nests])
+    for nest, count in zip(nests, steps, strict=True):
+        if count:  # merging renews the loops
+            sch.annotate(sch.get_loops(nest.block)[count], "num_stages", 2)
+    sch.bind(grid, BLOCK)
+
+
+def apply_cube_plan(sch: s_tir.Schedule, plan: CubePlan, graph: Graph) -> None:
+    def tile(stage: Stage, levels: Sequence[int] = ()) -> _Nest:
+        rows = plan.rows[stage] if plan.rows and levels else None
+        return _tile(sch, graph, stage, [axes[stage] for axes in plan.shared], plan.tiles, rows, levels)
+
+    product = tile(plan.product)
+    sch.set_scope(product.block, 0, Space.L0C.value)
+    for stage in plan.operands:
+        block = sch.get_sblock(block_names(graph)[stage])
+        sch.set_scope(block, 0, Space.L1.value)
+        sch.compute_at(block, (product.steps or [product.grid])[-1])
+    if plan.rows is None:
+        epilogue = [tile(stage) for stage in plan.epilogue]
+    else:
+        fetch, *rest = plan.epilogue
+        strips = plan.tiles[plan.rows[fetch]] // 2 // plan.strip
+        epilogue = [tile(fetch, [2]), *(tile(stage, [2, strips]) for stage in rest)]
+    for stage, nest in zip(plan.epilogue, epilogue, strict=True):
+        if not graph.is_param(stage.buffer):
+            sch.set_scope(nest.block, 0, Space.UB.value)
+    grid = _merged(sch, [nest.grid for nest in (product, *epilogue)])
+    if plan.rows is not None:
+        _merged(sch, [sch.get_loops(nest.block)[1] for nest in epilogue])
+        strip = _merged(sch, [sch.get_loops(nest.block)[2] for nest in epilogue[1:]])
+        sch.annotate(strip, "num_stages", 2)
+        sch.bind(sch.get_loops(epilogue[0].block)[1], VECTOR_CORE)
+    if product.steps:
+        sch.annotate(sch.get_loops(product.block)[len(product.steps)], "num_stages", 2)
+    sch.bind(grid, BLOCK)

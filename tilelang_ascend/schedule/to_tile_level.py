@@ -1,0 +1,66 @@
+"""Bring a TensorIR function, with a schedule or without, to the tile level.
+
+TVM's own lowering passes are not used: they simplify floating-point arithmetic by rules that change
+values, and leave buffers with run-time sizes where a split does not divide.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from tvm import ir, tirx
+
+from tilelang_ascend.analysis.indices import Facts
+from tilelang_ascend.options import Options
+from tilelang_ascend.schedule.auto import auto_schedule, wants_a_schedule
+from tilelang_ascend.schedule.blocks import remove_blocks
+from tilelang_ascend.schedule.compact import allocate_tiles
+from tilelang_ascend.schedule.grid import to_launch
+from tilelang_ascend.schedule.int32 import narrow_body, narrow_signature
+from tilelang_ascend.schedule.views import flatten_fused_accesses, with_params
+from tilelang_ascend.tir import rewrite, size_symbols, statements, static_shape
+
+
+def to_tile_level(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
+    if "ascend.tile_level" in func.attrs:
+        return func
+    if wants_a_schedule(func):
+        func = auto_schedule(func, options.chip).mod["main"]
+    body, buffers = remove_blocks(func.body, func.span)
+    func, body, buffers = narrow_signature(func, body, buffers)
+    facts = Facts(size_symbols(func))
+    body, views = flatten_fused_accesses(narrow_body(body, facts.sizes), facts)
+    func = with_params(func, [views.get(param, param) for param in func.params])
+    body = allocate_tiles(body, [views.get(buffer, buffer) for buffer in buffers], facts, options.chip)
+    launch = to_launch(rewrite(body, _mark_parallel), facts, func)
+    return func.with_body(launch.to_stmt(), func.span).with_attr("ascend.tile_level", True)
+
+
+def _mark_parallel(stmt: tirx.Stmt) -> Iterable[tirx.Stmt] | None:
+    """Hand each innermost nest to the vectoriser, which checks for itself what may run at once."""
+    if not isinstance(stmt, tirx.For) or stmt.kind != tirx.ForKind.SERIAL or stmt.annotations:
+        return None
+    if not _is_nest(stmt.body):
+        return None
+    return [tirx.For(stmt.loop_var, stmt.min, stmt.extent, tirx.ForKind.PARALLEL, stmt.body, span=stmt.span)]
+
+
+def _is_nest(body: tirx.Stmt) -> bool:
+    if isinstance(body, tirx.For):
+        return body.kind == tirx.ForKind.PARALLEL
+    if isinstance(body, tirx.IfThenElse) and body.else_case is None and isinstance(body.then_case, tirx.For):
+        return _is_nest(body.then_case)
+    return _is_elementwise(body)
+
+
+def _is_elementwise(body: tirx.Stmt | None) -> bool:
+    return all(
+        isinstance(stmt, tirx.BufferStore | tirx.Bind)
+        or (isinstance(stmt, tirx.AllocBuffer) and _is_scalar(stmt.buffer))
+        or (isinstance(stmt, tirx.IfThenElse) and all(map(_is_elementwise, (stmt.then_case, stmt.else_case))))
+        for stmt in statements(body)
+    )
+
+
+def _is_scalar(buffer: ir.Var) -> bool:
+    return all(size == 1 for size in static_shape(buffer))
