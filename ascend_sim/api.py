@@ -1,0 +1,212 @@
+"""The simulator's entry points."""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import math
+import numbers
+import os
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ascend_sim.chips import Chip, get_chip
+from ascend_sim.engine import convention
+from ascend_sim.engine.arguments import Arguments
+from ascend_sim.engine.convention import Parameter
+from ascend_sim.engine.faults import Undefined
+from ascend_sim.engine.memory import Tile
+from ascend_sim.engine.program import Program, load
+from ascend_sim.engine.session import MAX_BLOCKS, Session
+from ascend_sim.errors import KernelFault, UnsupportedError
+from ascend_sim.events import Consumer
+from ascend_sim.findings import Finding, FindingLog
+
+if TYPE_CHECKING:
+    from ascend_sim.report import Launches, Profile
+    from ascend_sim.timing import Timer
+
+DEFAULT_MAX_INSTRUCTIONS = 30_000_000
+
+ChipLike = str | os.PathLike[str] | Chip | None
+BlockDim = int | Sequence[int] | None
+Progress = Callable[[int, int], None] | None
+
+_recordings: contextvars.ContextVar[tuple[list[Profile], ...]] = contextvars.ContextVar(
+    "recordings", default=()
+)
+
+
+@dataclass(frozen=True)
+class Result:
+    """What `run` gives, besides writing its array arguments in place."""
+
+    outputs: tuple[Any, ...]
+    """What the function returns."""
+    warnings: list[Finding]
+    """Findings that are not faults."""
+    written: tuple[int, ...]
+    """The indices of the arguments that the kernel wrote."""
+
+
+def run(
+    text: str,
+    *args: Any,
+    chip: ChipLike = None,
+    block_dim: BlockDim = None,
+    entry: str | None = None,
+    filename: str = "<string>",
+    max_instructions: int | None = None,
+    progress: Progress = None,
+) -> Result:
+    """Run MLIR text on the user's arrays and scalars, with every check on.
+
+    `chip` and `block_dim` default to what the module says; `block_dim` may be a grid of up to three
+    sizes. `filename` is for messages. `progress(finished_blocks, blocks)` is called now and then.
+    Raises `ParseError`, `UnsupportedError` or `KernelFault`.
+    """
+    options = (chip, block_dim, entry, filename, max_instructions, progress)
+    return _simulate(text, args, *options, has_data=True, timed=bool(_recordings.get()))[0]
+
+
+def profile(
+    text: str,
+    *args: Any,
+    chip: ChipLike = None,
+    block_dim: BlockDim = None,
+    entry: str | None = None,
+    filename: str = "<string>",
+    max_instructions: int | None = None,
+    progress: Progress = None,
+) -> Profile:
+    """`run` the kernel, and predict its time."""
+    options = (chip, block_dim, entry, filename, max_instructions, progress)
+    return _only(_simulate(text, args, *options, has_data=True, timed=True)[1])
+
+
+def estimate(
+    text: str,
+    *scalars: Any,
+    chip: ChipLike = None,
+    block_dim: BlockDim = None,
+    entry: str | None = None,
+    filename: str = "<string>",
+    max_instructions: int | None = None,
+    progress: Progress = None,
+) -> Profile:
+    """Predict the kernel's time with no data, no arithmetic and no search for races.
+
+    Pass its scalar arguments alone; or, if it reads the sizes of its arrays, every argument, with a
+    shape in place of each array. Raises `UnsupportedError` if control flow or an address needs data.
+    """
+    options = (chip, block_dim, entry, filename, max_instructions, progress)
+    return _only(_simulate(text, scalars, *options, has_data=False, timed=True)[1])
+
+
+@contextlib.contextmanager
+def record() -> Iterator[Launches]:
+    """Give a list that gains a `Profile` for each kernel that runs inside the block."""
+    from ascend_sim.report import Launches
+
+    launches = Launches()
+    token = _recordings.set((*_recordings.get(), launches))
+    try:
+        yield launches
+    finally:
+        _recordings.reset(token)
+
+
+def signature(text: str, entry: str | None = None, filename: str = "<string>") -> list[Parameter]:
+    """The arguments that `run` expects for this text: all but the hidden ones."""
+    function = _program(text, filename).entries(entry)[0]
+    return [convention.parameter(value) for value in convention.user_arguments(function)]
+
+
+def _program(text: str, filename: str) -> Program:
+    if not isinstance(text, str):
+        raise TypeError(f"the first argument is MLIR text, not {type(text).__name__}")
+    return load(text, str(filename))
+
+
+def _simulate(
+    text: str,
+    args: Sequence[Any],
+    chip: ChipLike,
+    block_dim: BlockDim,
+    entry: str | None,
+    filename: str,
+    max_instructions: int | None,
+    progress: Progress,
+    has_data: bool,
+    timed: bool,
+) -> tuple[Result, list[Profile]]:
+    program = _program(text, filename)
+    candidates = program.entries(entry)
+    function = candidates[0]
+    timers: list[Timer] = []
+
+    def consumers(log: FindingLog) -> list[Consumer]:
+        found: list[Consumer] = []
+        if has_data:
+            from ascend_sim.checks import Checker
+
+            found.append(Checker(log))
+        if timed:
+            from ascend_sim.timing import Timer
+
+            timers.append(Timer())
+            found.append(timers[-1])
+        return found
+
+    budget = DEFAULT_MAX_INSTRUCTIONS if max_instructions is None else max_instructions
+    target = program.chip(function) if chip is None else get_chip(chip)
+    session = Session(program, target, has_data, consumers, budget, progress)
+    # Overflow and NaN are values here, and most arise in lanes that nobody reads.
+    with np.errstate(all="ignore"):
+        arguments = Arguments(session, function, convention.user_arguments(function), args)
+        returned = session.call(candidates, arguments.values, _grid(block_dim))
+        outputs = tuple(_output(value) for value in returned) if has_data else ()
+    result = Result(outputs, session.log.warnings, arguments.write_back())
+    profiles = [timer.profile() for timer in timers]
+    if has_data:
+        for launches in _recordings.get():
+            launches.extend(profiles)
+    return result, profiles
+
+
+def _grid(block_dim: BlockDim) -> tuple[int, ...] | None:
+    if block_dim is None:
+        return None
+    sizes = list(block_dim) if isinstance(block_dim, Sequence) else [block_dim]
+    if not 1 <= len(sizes) <= 3 or not all(isinstance(size, numbers.Integral) for size in sizes):
+        raise TypeError(f"block_dim is a count of blocks, or a grid of up to three, not {block_dim!r}")
+    if min(sizes) < 0 or math.prod(map(int, sizes)) > MAX_BLOCKS:
+        raise ValueError(f"block_dim must be between 0 and {MAX_BLOCKS}, not {block_dim!r}")
+    return (*map(int, sizes), 1, 1)[:3]
+
+
+def _output(value: Any) -> Any:
+    if isinstance(value, Tile):
+        if not value.layout.count:
+            return np.zeros(value.layout.shape, value.layout.dtype.storage)
+        if not value.inside:
+            raise KernelFault(
+                [Finding("out-of-bounds", f"the returned {value.layout.name} leaves its buffer")]
+            )
+        if value.undefined() is None:
+            return value.array.copy()
+    elif not isinstance(value, Undefined):
+        return np.array(value) if isinstance(value, np.ndarray) else value
+    message = f"a returned value depends on bytes of {value.origin} that nothing has written"
+    raise KernelFault([Finding("uninitialized", message)])
+
+
+def _only(profiles: Sequence[Profile]) -> Profile:
+    if len(profiles) > 1:
+        raise ValueError(f"the function launches {len(profiles)} kernels: run it inside ascend_sim.record()")
+    if not profiles:
+        raise UnsupportedError("only HIVM kernels have a predicted time. Compile this function first")
+    return profiles[0]

@@ -1,0 +1,13 @@
+"""The executor: translates a module to Python once, and runs it as a generator per core.
+
+program      what is known of a module before it runs; cached by text
+translate    IR -> Python source, through the translators that `ascend_sim.ops` registers
+placement    an address for each alloc
+convention   which arguments are the user's, and which the launcher supplies
+arguments    the user's arrays -> GM
+session      one call: host functions, hidden arguments and launches
+launcher     one launch, and its errors
+cores        blocks, cross-core flags and the order in which cores run
+instruction  a tile op with its run-time sizes -> checked operands, events and a computation
+layout, memory, stream, faults
+"""

@@ -1,0 +1,232 @@
+"""Checks the user's arguments against a function's, and makes GM of their arrays.
+
+Contiguous arrays are used in place, and those that overlap share one memory. Any other array is
+copied in, and copied back if the kernel writes it.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import numbers
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ascend_sim.engine.convention import argument_name
+from ascend_sim.engine.layout import UNKNOWN_SIZE, Ints, Layout, layout_of, row_major
+from ascend_sim.engine.memory import Buffer, Memory, Tile
+from ascend_sim.events import GM, GM_SHIFT
+from ascend_sim.findings import Finding
+from ascend_sim.mlir import MemRefType, Op, ScalarType, ShapedType, Value
+from ascend_sim.numerics import scalars
+from ascend_sim.numerics.dtypes import Array, DType, dtype_of
+
+if TYPE_CHECKING:
+    from ascend_sim.engine.session import Session
+
+_TORCH_TYPES = {"torch.bfloat16": "bf16", "torch.float8_e4m3fn": "f8E4M3FN", "torch.float8_e5m2": "f8E5M2"}
+
+
+@dataclass
+class _Array:
+    index: int
+    given: Array
+    layout: Layout
+    offset: int
+    in_place: bool
+    tile: Tile | None = None
+
+    @property
+    def start(self) -> int:
+        return self.given.ctypes.data
+
+
+class Arguments:
+    """`values` are the run-time values of `params`. When estimating, arrays may be shapes, or left out."""
+
+    def __init__(self, session: Session, function: Op, params: Sequence[Value], args: Sequence[Any]) -> None:
+        self.session = session
+        self.function = function
+        self._arrays: list[_Array] = []
+        args = self._complete(params, args)
+        self.values = [self._value(index, *pair) for index, pair in enumerate(zip(params, args, strict=True))]
+        self._map_arrays()
+
+    def _complete(self, params: Sequence[Value], args: Sequence[Any]) -> Sequence[Any]:
+        numbers = [param for param in params if not isinstance(param.type, ShapedType)]
+        if len(args) == len(params):
+            return args
+        if not self.session.has_data and len(args) == len(numbers):
+            given = iter(args)
+            return [next(given) if param in numbers else None for param in params]
+        wanted = params if self.session.has_data else numbers
+        listed = ", ".join(f"{argument_name(param)}: {_spelling(param)}" for param in wanted)
+        kind = "arguments" if self.session.has_data else "scalars"
+        name = self.function.attrs["sym_name"]
+        raise TypeError(f"@{name} takes {len(wanted)} {kind} ({listed}), but {len(args)} were given")
+
+    def _value(self, index: int, param: Value, arg: Any) -> Any:
+        label = f"argument {index} ({argument_name(param)}: {_spelling(param)})"
+        element = param.type.element if isinstance(param.type, ShapedType) else param.type
+        try:
+            dtype = dtype_of(str(element))
+        except KeyError:
+            raise self.function.unsupported(f"the type of {label} is not supported") from None
+        if isinstance(param.type, ScalarType):
+            return _scalar(label, dtype, arg)
+        assert isinstance(param.type, ShapedType)
+        if not self.session.has_data:
+            if not isinstance(param.type, MemRefType):
+                raise self.function.unsupported(
+                    "tensor-level text has no timing. Lower it to HIVM memrefs first"
+                )
+            return self._without_data(label, param, dtype, arg)
+        array = _as_array(label, arg)
+        if not _holds(array.dtype, dtype):
+            raise TypeError(f"{label} needs an array of {dtype.storage}, not {array.dtype}")
+        shape = self._shape(label, param.type, array.shape)
+        if not isinstance(param.type, MemRefType):
+            return array.view(dtype.storage).reshape(shape)
+        layout, offset = _layout(param, dtype, shape), param.type.offset or 0
+        in_place = array.flags.c_contiguous and layout.is_dense and not offset and dtype.bits >= 8
+        self._arrays.append(_Array(index, array, layout, offset, in_place and array.flags.aligned))
+        return None
+
+    def _shape(self, label: str, declared: ShapedType, given: Ints) -> Ints:
+        """The shape to see an array in: its own, or one of the declared form with as many elements."""
+        wanted = declared.shape
+        if len(given) == len(wanted) and all(w in (None, g) for w, g in zip(wanted, given, strict=True)):
+            return given
+        count, known = math.prod(given), math.prod(size for size in wanted if size is not None)
+        unknown = wanted.count(None)
+        if (unknown == 0 and count == known) or (unknown == 1 and known and count % known == 0):
+            shape = tuple(count // known if size is None else size for size in wanted)
+            if len(wanted) > 1 and [s for s in shape if s != 1] != [s for s in given if s != 1]:
+                message = f"{label} was given shape {given}, and is viewed as {shape}"
+                self.session.log.add(Finding("shape", message, is_fault=False))
+            return shape
+        raise ValueError(f"{label} cannot take an array of shape {given}")
+
+    def _without_data(self, label: str, param: Value, dtype: DType, arg: Any) -> Tile:
+        assert isinstance(param.type, MemRefType)
+        if arg is not None:
+            given = getattr(arg, "shape", arg)
+            if not isinstance(given, Sequence) or not all(isinstance(n, numbers.Integral) for n in given):
+                raise TypeError(f"{label} needs an array or a shape, not {type(arg).__name__}")
+            shape = self._shape(label, param.type, tuple(map(int, given)))
+        elif None in param.type.shape[1:]:
+            raise TypeError(f"the strides of {label} depend on its shape: pass every argument, or its shape")
+        else:
+            shape = tuple(UNKNOWN_SIZE if size is None else size for size in param.type.shape)
+        layout = _layout(param, dtype, shape)
+        known = UNKNOWN_SIZE not in shape
+        offset = param.type.offset or 0
+        nbytes = layout.high + offset * dtype.bits // 8 if known else 1 << GM_SHIFT
+        memory = self.session.new_memory(layout.name, None, nbytes if known else None, visible=True)
+        return self.session.register(Tile(Buffer(memory, 0, nbytes), layout, offset))
+
+    def _map_arrays(self) -> None:
+        groups: list[list[_Array]] = []
+        end = 0
+        for array in sorted((a for a in self._arrays if a.in_place), key=lambda a: a.start):
+            if not groups or array.start >= end:
+                groups.append([])
+            groups[-1].append(array)
+            end = max(end, array.start + array.given.nbytes)
+        for group in sorted(groups, key=lambda group: min(array.index for array in group)):
+            first = group[0].start
+            nbytes = max(array.start + array.given.nbytes for array in group) - first
+            data = np.frombuffer((ctypes.c_uint8 * nbytes).from_address(first), np.uint8)
+            name = " and ".join(array.layout.name for array in group)
+            memory = self.session.new_memory(name, data, nbytes, visible=True)
+            for array in group:
+                self._attach(array, memory, array.start - first, array.given.nbytes)
+        copies: dict[Any, Memory] = {}
+        for array in (array for array in self._arrays if not array.in_place):
+            given, layout = array.given, array.layout
+            nbytes = layout.high + array.offset * layout.bits // 8
+            key = (array.start, given.shape, given.strides, layout.bits, layout.strides, array.offset)
+            if key not in copies:
+                copies[key] = self.session.new_memory(
+                    layout.name, np.zeros(nbytes, np.uint8), nbytes, visible=True
+                )
+                if layout.count:
+                    staging = Tile(Buffer(copies[key], 0, nbytes), layout, array.offset)
+                    staging.initialize(given.view(layout.dtype.storage).reshape(layout.shape))
+            self._attach(array, copies[key], 0, nbytes)
+
+    def _attach(self, array: _Array, memory: Memory, start: int, nbytes: int) -> None:
+        buffer = Buffer(memory, start, start + nbytes, array.given.flags.writeable)
+        self.values[array.index] = array.tile = self.session.register(
+            Tile(buffer, array.layout, array.offset)
+        )
+
+    def write_back(self) -> tuple[int, ...]:
+        """Finish the call. Returns the indices of the arguments that the kernel wrote."""
+        written = [array for array in self._arrays if array.tile and array.tile.buffer.was_written]
+        for array in written:
+            assert array.tile is not None
+            for other in self._arrays:
+                apart = other.tile is not None and other.tile.memory is not array.tile.memory
+                if (
+                    apart
+                    and not (array.in_place and other.in_place)
+                    and np.shares_memory(array.given, other.given)
+                ):
+                    raise ValueError(
+                        f"the kernel writes argument {array.index}, which overlaps argument {other.index}. "
+                        "Overlapping arrays must be contiguous, or the same view"
+                    )
+        for array in written:
+            if array.tile and not array.in_place:
+                array.given[...] = array.tile.array.reshape(array.given.shape).view(array.given.dtype)
+        return tuple(array.index for array in written)
+
+
+def _spelling(param: Value) -> str:
+    if not isinstance(param.type, ShapedType):
+        return str(param.type)
+    return "".join(f"{'?' if size is None else size}x" for size in param.type.shape) + str(param.type.element)
+
+
+def _layout(param: Value, dtype: DType, shape: Ints) -> Layout:
+    assert isinstance(param.type, MemRefType)
+    pairs = zip(param.type.strides, row_major(shape), strict=True)
+    strides = tuple(dense if own is None else own for own, dense in pairs)
+    return layout_of(argument_name(param), GM, dtype, shape, strides)
+
+
+def _holds(given: np.dtype[Any], dtype: DType) -> bool:
+    """MLIR's integers have no sign, and a byte may hold a bool."""
+    if dtype.is_float or dtype.bits < 8:
+        return bool(given == dtype.storage)
+    return given.kind in "iub" and given.itemsize * 8 == dtype.bits and given.isnative
+
+
+def _as_array(label: str, arg: Any) -> Array:
+    if isinstance(arg, np.ndarray):
+        return np.asarray(arg)
+    torch = sys.modules.get("torch")
+    if torch is None or not isinstance(arg, torch.Tensor):
+        raise TypeError(f"{label} needs a NumPy array or a PyTorch tensor, not {type(arg).__name__}")
+    if (name := _TORCH_TYPES.get(str(arg.dtype))) is None:
+        return arg.detach().numpy()
+    raw = torch.int16 if arg.element_size() == 2 else torch.int8
+    return arg.detach().view(raw).numpy().view(dtype_of(name).storage)
+
+
+def _scalar(label: str, dtype: DType, arg: Any) -> int | float:
+    value = arg.item() if getattr(arg, "ndim", None) == 0 else arg
+    if not isinstance(value, numbers.Real if dtype.is_float else numbers.Integral):
+        wanted = "a number" if dtype.is_float else "an integer"
+        raise TypeError(f"{label} needs {wanted}, not {type(value).__name__}")
+    if dtype.is_float:
+        return scalars.rounder(dtype)(float(value))
+    whole, unsigned = int(value), dtype.name[0] == "u"
+    if not (0 if unsigned else -(1 << dtype.bits - 1)) <= whole < 1 << dtype.bits:
+        raise ValueError(f"{label} cannot hold {whole}")
+    return whole if unsigned else scalars.wrap(whole, dtype.bits)

@@ -1,0 +1,37 @@
+"""What the translated code of one launch shares among its cores."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from ascend_sim.engine.stream import Stream
+from ascend_sim.events import Launch
+
+if TYPE_CHECKING:
+    from ascend_sim.engine.session import Session
+
+_MAX_CACHED = 1 << 12
+
+
+@dataclass
+class Context:
+    session: Session
+    launch: Launch
+    stream: Stream
+    has_data: bool  # False in `estimate`.
+    one_core_does_all: bool  # A function not yet split into its cube and vector halves.
+
+
+class Memo(dict[Hashable, Any]):
+    """A bounded cache that generated code indexes: a hit costs no Python call."""
+
+    def __init__(self, make: Callable[[Any], Any]) -> None:
+        self.make = make
+
+    def __missing__(self, key: Hashable) -> Any:
+        if len(self) > _MAX_CACHED:
+            self.clear()
+        found = self[key] = self.make(key)
+        return found

@@ -1,0 +1,165 @@
+"""Blocks and their cores: on-chip memories, cross-core flags, and the order in which they run.
+
+A core is a generator that yields the form of a wait that it cannot pass. Any order that respects
+those waits gives the same values unless the kernel has a race, which the checks find in any order.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Callable, Generator, Sequence
+from typing import Any
+
+from ascend_sim import events
+from ascend_sim.engine.context import Context
+from ascend_sim.engine.layout import BLOCK_BYTES, round_up
+from ascend_sim.engine.memory import Memory
+from ascend_sim.engine.stream import CHUNK_BYTES
+from ascend_sim.events import AIC, AIV0, AIV1, UB, Stall
+
+Thread = Generator[int, None, Any]
+FLAG_IDS = 16
+
+
+class Core:
+    def __init__(self, scheduler: Scheduler, unit: int, memories: dict[int, Memory]) -> None:
+        self.scheduler = scheduler
+        self.unit = unit
+        self.memories = memories  # By space. Those of the other kind of core are the block's.
+        self.sub_block = int(unit == AIV1)
+        self.sub_blocks = 2 if unit != AIC and len(scheduler.launch.units) > 1 else 1
+        self.siblings: Sequence[Core] = ()
+        self.start(0)
+
+    def start(self, block: int) -> None:
+        self.block = block
+        self.id = block * events.UNITS + self.unit
+        self.atomic = ""  # The kind that `set_atomic` has switched on.
+        self.ctrl = 0
+        self.flags: Counter[int] = Counter()  # Signals that have arrived and not been waited for.
+        self.sets: Counter[tuple[int, int]] = Counter()  # By (mode, flag), ever.
+        self.gathered: Counter[int] = Counter()  # Inter-block signals that it has waited for.
+
+    def signal(self, mode: int, flag: int) -> None:
+        """A `sync_block_set`."""
+        self.scheduler.moved = True
+        if mode == events.PAIRWISE:
+            if self.unit != AIC:
+                self._raise([AIC], flag + FLAG_IDS * self.sub_block)
+            else:
+                self._raise([AIV1 if flag >= FLAG_IDS else AIV0], flag % FLAG_IDS)
+            return
+        flag %= FLAG_IDS  # The hardware drops the higher bits.
+        self.sets[mode, flag] += 1
+        count = self.sets[mode, flag]
+        if mode == events.INTER_BLOCK:
+            self.scheduler.arrive(self.unit == AIC, flag, count)
+        elif self.unit == AIC:
+            if mode == events.INTRA_BLOCK:
+                self._raise([AIV0, AIV1], flag)
+        elif all(core.sets[mode, flag] >= count for core in self.siblings if core.unit != AIC):
+            self._raise([AIC] if mode == events.INTRA_BLOCK else [AIV0, AIV1], flag)
+
+    def _raise(self, units: Sequence[int], flag: int) -> None:
+        for core in self.siblings:
+            if core.unit in units:
+                core.flags[flag] += 1
+
+    def take(self, flag: int) -> bool:
+        """Try a `sync_block_wait`."""
+        if self.flags[flag] <= 0:
+            flag %= FLAG_IDS if not self.scheduler.pairwise else 2 * FLAG_IDS
+        if self.flags[flag] > 0:
+            self.flags[flag] -= 1
+        elif self.gathered[flag] < self.scheduler.rounds[self.unit == AIC, flag]:
+            self.gathered[flag] += 1
+        else:
+            return False
+        self.scheduler.moved = True
+        return True
+
+
+class Scheduler:
+    """Runs one block after another, and keeps several going only while they wait for each other."""
+
+    def __init__(self, context: Context, start: Callable[[Core], Thread], ends: dict[int, bytes]) -> None:
+        self.context = context
+        self.launch = context.launch
+        self.pairwise = self.launch.chip.family == "950"
+        self.moved = False
+        self.current: Core | None = None
+        self.result: Any = None
+        self.finished = 0
+        self.rounds: Counter[tuple[bool, int]] = Counter()  # Completed inter-block barriers.
+        self.locks: Counter[int] = Counter()  # By address: whose turn it is.
+        self._arrivals: Counter[tuple[bool, int, int]] = Counter()
+        self._start = start
+        self._ends = ends
+        self._idle: list[list[Core]] = []
+
+    def arrive(self, is_cube: bool, flag: int, count: int) -> None:
+        self._arrivals[is_cube, flag, count] += 1
+        peers = sum((unit == AIC) == is_cube for unit in self.launch.units)
+        if self._arrivals[is_cube, flag, count] == peers * self.launch.block_dim:
+            del self._arrivals[is_cube, flag, count]
+            self.rounds[is_cube, flag] += 1
+
+    def run(self) -> tuple[list[Stall], int]:
+        """Returns the cores that wait for ever, and how many blocks they kept from starting."""
+        launch = self.launch
+        running: list[tuple[list[Core], dict[Core, Thread]]] = []
+        started = 0
+        while running or started < launch.block_dim:
+            self.moved = False
+            stalls = [stall for _, threads in running for stall in self._step(threads)]
+            self._idle += [cores for cores, threads in running if not threads]
+            running = [block for block in running if block[1]]
+            self.finished = started - len(running)
+            if running and self.moved:
+                continue
+            if started < launch.block_dim and len(running) < launch.resident_blocks:
+                cores = self._cores_for(started)
+                running.append((cores, {core: self._start(core) for core in cores}))
+                started += 1
+            elif running:
+                return stalls, launch.block_dim - started
+        return [], 0
+
+    def _step(self, threads: dict[Core, Thread]) -> list[Stall]:
+        stream = self.context.stream
+        stalls = []
+        for core, thread in list(threads.items()):
+            self.current = core
+            stream.switch_to(core.id)
+            try:
+                stalls.append(Stall(core.id, next(thread)))
+            except StopIteration as stop:
+                stream.pending.extend(self._ends[core.unit])
+                self.result = stop.value
+                self.moved = True
+                del threads[core]
+            if len(stream.pending) > CHUNK_BYTES:
+                stream.flush()
+        return stalls
+
+    def _cores_for(self, block: int) -> list[Core]:
+        cores = self._idle.pop() if self._idle else self._new_cores()
+        for core in cores:
+            core.start(block)
+        for memory in {memory for core in cores for memory in core.memories.values()}:
+            if memory.used:
+                memory.forget(0, round_up(memory.used, BLOCK_BYTES))
+        return cores
+
+    def _new_cores(self) -> list[Core]:
+        def fresh(space: int) -> Memory:
+            return Memory.fresh(space, self.launch.extents[space], self.context.has_data)
+
+        shared = {space: fresh(space) for space in range(UB, len(events.SPACE_NAMES))}
+        cores = [Core(self, unit, shared) for unit in self.launch.units]
+        for core in cores:
+            core.siblings = cores
+            if core.unit == AIV1:
+                core.memories = {**shared, UB: fresh(UB)}
+                shared[UB].twin = core.memories[UB]
+        return cores

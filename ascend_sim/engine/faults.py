@@ -1,0 +1,46 @@
+"""Errors raised while a kernel runs. They carry no place: the session finds the op in the traceback."""
+
+from __future__ import annotations
+
+
+class Fault(Exception):
+    """Becomes a `Finding` of this kind at the op that was running."""
+
+    def __init__(
+        self, kind: str, message: str, fix: str = "", buffer: str = "", span: tuple[int, int] | None = None
+    ) -> None:
+        super().__init__(message)
+        self.kind, self.message, self.fix, self.buffer, self.span = kind, message, fix, buffer, span
+
+
+class Refusal(Exception):
+    """Becomes an `UnsupportedError` at the op that was running."""
+
+
+class ReadOnlyWrite(Exception):
+    """The kernel writes an argument that the caller passed read-only."""
+
+
+class Undefined:
+    """A scalar that was loaded from undefined memory, or computed from one that was.
+
+    `origin` names the buffer. `estimate` has no data, so there every loaded scalar is one of these.
+    """
+
+    __slots__ = ("estimating", "origin")
+
+    def __init__(self, origin: str, estimating: bool = False) -> None:
+        self.origin = origin
+        self.estimating = estimating
+
+    def reject(self, use: str) -> None:
+        if self.estimating:
+            raise Refusal(
+                f"cannot estimate without data: {use} depends on the contents of {self.origin}. "
+                "Use profile() with real inputs"
+            )
+        raise Fault(
+            "uninitialized",
+            f"{use} depends on bytes of {self.origin} that nothing has written",
+            f"write or fill {self.origin} before reading it",
+        )

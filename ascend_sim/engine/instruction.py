@@ -1,0 +1,373 @@
+"""Tile instructions: from an op and its run-time sizes to checked operands, events and arithmetic.
+
+An op's *planner* runs once for each combination of operand layouts. It returns a `Plan`: the events
+that one execution emits, and a function on tiles that computes its values. Only that function
+needs data, so `estimate` leaves it out.
+
+    @instruction("hivm.hir.vflip")
+    def _flip(call):
+        src, dst = call.read("src"), call.write("dst")
+        return call.vector([src, dst], lambda src, dst: ...)
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from ascend_sim import events
+from ascend_sim.engine.faults import Fault, Refusal
+from ascend_sim.engine.layout import ANYWHERE, BLOCK_BYTES, Layout, round_up
+from ascend_sim.engine.memory import Tile
+from ascend_sim.engine.stream import PACKERS
+from ascend_sim.events import GM, OWN, READ, SPACE_NAMES, UB, WRITE, Form, Operand
+from ascend_sim.mlir import Op, ShapedType, Value
+
+if TYPE_CHECKING:
+    from ascend_sim.engine.context import Context
+
+MAX_ELEMENTS = 1 << 30
+_MAX_CACHED = 1 << 12
+_VECTOR_PIPES = (events.PIPE_V,)
+_CUBE_PIPES = (events.PIPE_M, events.PIPE_MTE1, events.PIPE_FIX)
+
+
+@dataclass(frozen=True, eq=False)
+class Use:
+    """What an instruction touches of one memref operand: `layout`, `shift` elements from its start."""
+
+    index: int  # Among the op's memref operands.
+    role: str
+    mode: int
+    layout: Layout
+    shift: int = 0
+    aligned: bool = True  # Whether, on chip, it must start on a block boundary.
+    padded: bool = False  # Whether it may fill up the last block of its buffer.
+    twin: bool = False  # Whether it is at the same address of the other vector core's UB.
+
+    def viewed(self, layout: Layout, shift: int = 0, **changes: Any) -> Use:
+        return dataclasses.replace(self, layout=layout, shift=self.shift + shift, **changes)
+
+
+@dataclass(frozen=True)
+class Event:
+    kind: int
+    pipe: int
+    uses: Sequence[Use] = ()
+    to_pipe: int = events.PIPE_S
+    flag: int = 0
+    mode: int = 0
+    params: Mapping[str, int] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Plan:
+    """`compute` gets a tile for each of `uses`, then the op's scalar operands that are not keys.
+
+    It returns True if its write to GM, which must be the last event, was `OVERWROTE`.
+    """
+
+    events: Sequence[Event]
+    uses: Sequence[Use] = ()
+    compute: Callable[..., Any] | None = None
+
+
+class Call:
+    """What a planner is given: the op, its memref operands' layouts, and its key operands' values."""
+
+    def __init__(self, context: Context, op: Op, known: dict[Value, Any], state: Sequence[Any]) -> None:
+        self.context = context
+        self.op = op
+        self.attrs = op.attrs
+        self.state = state
+        self._known = known
+        self._memrefs = memref_operands(op)
+
+    def number(self, group: str, default: int = 0) -> int:
+        """The value of an operand that was registered among the `keys`."""
+        value = self.op.operand(group)
+        return default if value is None else self._known[value]
+
+    def numbers(self, group: str) -> list[int]:
+        return [self._known[value] for value in self.op.group(group)]
+
+    def use(self, value: Value, role: str, mode: int, spaces: Sequence[int] = (UB,)) -> Use:
+        if not isinstance(value.type, ShapedType):
+            raise self.op.invalid(f"its {role} must be a memref, not {value.type}")
+        layout: Layout = self._known[value]
+        if layout.space not in spaces and layout.space != ANYWHERE:
+            wanted = " or ".join(SPACE_NAMES[space] for space in spaces)
+            raise Fault(
+                "wrong-space",
+                f"the {role} of {self.op.name} must be in {wanted}, but {layout.name} is in "
+                f"{SPACE_NAMES[layout.space]}",
+                f"copy {layout.name} to {wanted} first" if mode == READ else f"write to a buffer in {wanted}",
+                f"{SPACE_NAMES[layout.space]} {layout.name}",
+            )
+        if min(layout.shape, default=0) < 0:
+            raise Fault("out-of-bounds", f"{layout.name} has a negative size: {layout}", buffer=layout.name)
+        return Use(self._memrefs.index(value), role, mode, layout)
+
+    def read(self, group: str, *spaces: int, role: str = "src") -> Use:
+        return self.use(self.operands(group, 1)[0], role, READ, spaces or (UB,))
+
+    def write(self, group: str, *spaces: int, role: str = "dst") -> Use:
+        return self.use(self.operands(group, 1)[0], role, WRITE, spaces or (UB,))
+
+    def operands(self, group: str, *counts: int) -> list[Value]:
+        values = self.op.group(group)
+        if len(values) not in counts:
+            wanted = " or ".join(map(str, counts))
+            raise self.op.invalid(f"it takes {wanted} `{group}` operands, not {len(values)}")
+        return values
+
+    def fit(self, use: Use, shape: Sequence[int]) -> Use:
+        """`use` cut down to `shape`: the library takes an op's sizes from one operand alone."""
+        layout = use.layout
+        if layout.shape == tuple(shape):
+            return use
+        wanted = "x".join(map(str, shape))
+        if len(shape) != len(layout.shape) or all(_is_static(value) for value in self._memrefs):
+            raise self.op.invalid(f"its {use.role} {layout.name} is {layout}, where {wanted} is needed")
+        if all(shape) and any(size > have for size, have in zip(shape, layout.shape, strict=True)):
+            message = f"{self.op.name} needs {wanted} elements of {layout.name}, which is {layout}"
+            raise Fault("out-of-bounds", message, "give the operands the same sizes", layout.name)
+        return use.viewed(layout.reshaped(shape))
+
+    def require(self, condition: Any, message: str) -> None:
+        if not condition:
+            raise self.op.invalid(message)
+
+    def same_type(self, *uses: Use) -> None:
+        names = sorted({use.layout.dtype.name.lstrip("su") for use in uses})
+        self.require(len(names) == 1, f"its operands must have one element type, not {' and '.join(names)}")
+
+    def refuse(self, what: str) -> Exception:
+        return self.op.unsupported(f"{self.op.name}: {what} is not supported")
+
+    def single(self, pipe: int, uses: Sequence[Use], compute: Callable[..., Any], **params: int) -> Plan:
+        """The usual plan: one instruction, which computes on the operands that it touches."""
+        empty = not any(use.layout.count for use in uses if use.mode != READ)
+        event = Event(events.INSTRUCTION, pipe, uses, params=params)
+        return Plan([event], uses, None if empty else compute)
+
+    def vector(
+        self, uses: Sequence[Use], compute: Callable[..., Any], parts: Sequence[Use] = (), **params: int
+    ) -> Plan:
+        """One instruction of the vector pipe. It leaves its `temp_buffer`, if any, undefined.
+
+        `compute` gets `parts` too, which are slices of `uses`.
+        """
+        temps = [self.use(value, "temp", WRITE) for value in self.op.group("temp_buffer")]
+        temps = [use for use in temps if use.layout.count]
+        event = Event(events.INSTRUCTION, events.PIPE_V, [*uses, *temps], params=params)
+        if not any(use.layout.count for use in uses if use.mode != READ):
+            return Plan([event])
+        if not temps:
+            return Plan([event], [*uses, *parts], compute)
+
+        def with_scratch(scratch: Tile, *operands: Any) -> None:
+            compute(*operands)
+            scratch.mark(True)
+
+        return Plan([event], [*temps, *uses, *parts], with_scratch)
+
+
+Planner = Callable[[Call], Plan]
+
+
+def memref_operands(op: Op) -> list[Value]:
+    return [value for value in op.operands if isinstance(value.type, ShapedType)]
+
+
+def _is_static(value: Value) -> bool:
+    return isinstance(value.type, ShapedType) and value.type.is_static
+
+
+@dataclass(frozen=True)
+class InstructionSite:
+    """An op as the translator saw it. Its keys are `keys`' values, then its run-time `state`."""
+
+    op: Op
+    planner: Planner
+    keys: Sequence[Value]
+    site: int
+    scalar_ops: int
+    unit: int
+
+
+class Prepared:
+    """A plan with its forms interned. `run(*tiles, *scalars)` executes it."""
+
+    def __init__(self, context: Context, site: InstructionSite, key: Sequence[Any]) -> None:
+        values = [*memref_operands(site.op), *site.keys]
+        self.context = context
+        self.arity = len(values) - len(site.keys)
+        plan = site.planner(Call(context, site.op, dict(zip(values, key, strict=False)), key[len(values) :]))
+        self.compute = plan.compute if context.has_data else None
+        self.arguments = plan.uses
+        self.uses = list(dict.fromkeys([*plan.uses, *(use for e in plan.events for use in e.uses)]))
+        self.site = site
+        self.events = plan.events
+        self.forms: list[tuple[int, list[Use]]] = []
+        self.run: Callable[..., None] = self._run_first
+
+    def _run_first(self, *operands: Any) -> None:
+        self.bind(operands[: self.arity])(*operands[self.arity :])
+        simple = len(self.forms) == 1 and self.forms[0][1] == self.uses == list(self.arguments)
+        if simple and [(use.index, use.twin) for use in self.uses] == [(0, False), (1, False)]:
+            self.run = self._pair_runner()
+        else:
+            self.run = self._run_any
+
+    def _run_any(self, *operands: Any) -> None:
+        self.bind(operands[: self.arity])(*operands[self.arity :])
+
+    def _pair_runner(self) -> Callable[..., None]:
+        """`_run_any` unrolled for a source and a destination, which is nearly all traffic to GM."""
+        first, second = self.uses
+        if self.arity != 2 or not (first.layout.count and second.layout.count):
+            return self._run_any
+        layout0, shift0, layout1, shift1 = first.layout, first.shift, second.layout, second.shift
+        mask0, mask1 = (BLOCK_BYTES - 1 if use.layout.space != GM else 0 for use in self.uses)
+        form, pack, compute, check = self.forms[0][0], PACKERS[2], self.compute, self._check
+        stream = self.context.stream
+        emit = stream.pending.extend
+
+        def run(a: Tile, b: Tile, *scalars: Any) -> None:
+            if a.layout is not layout0 or shift0:
+                a = a.buffer.tile(layout0, a.offset + shift0)
+            if b.layout is not layout1 or shift1:
+                b = b.buffer.tile(layout1, b.offset + shift1)
+            if not a.inside or a.address & mask0:
+                check(first, a)
+            if not b.inside or b.address & mask1:
+                check(second, b)
+            emit(pack(form, a.address, b.address))
+            if compute is not None and compute(a, b, *scalars):
+                stream.note_overwrite()
+
+        return run
+
+    def bind(self, operands: Sequence[Tile]) -> Callable[..., None]:
+        """Check the operands once, and give a function of the scalars that executes the op on them."""
+        tiles = {}
+        for use in self.uses:
+            operand = operands[use.index]
+            buffer = operand.buffer
+            if use.twin:
+                buffer = buffer.memory.twin.buffer(buffer.start, buffer.end)
+            tiles[use] = tile = buffer.tile(use.layout, operand.offset + use.shift)
+            if use.layout.count:
+                self._check(use, tile)
+        if not self.forms:
+            # Only now, since sizes that are out of bounds may not even fit the tables.
+            self.forms = [self._intern(event, not index) for index, event in enumerate(self.events)]
+        rows = b"".join(
+            PACKERS[len(uses)](form, *(tiles[use].address if use.layout.count else 0 for use in uses))
+            for form, uses in self.forms
+        )
+        stream, compute = self.context.stream, self.compute
+        emit = stream.pending.extend
+        if compute is None:
+            return lambda *scalars: emit(rows)
+        arguments = [tiles[use] for use in self.arguments]
+
+        def execute(*scalars: Any) -> None:
+            emit(rows)
+            if compute(*arguments, *scalars) is True:
+                stream.note_overwrite()
+
+        return execute
+
+    def _intern(self, event: Event, is_first: bool) -> tuple[int, list[Use]]:
+        site = self.site
+        if self.context.launch.planned:
+            foreign = _VECTOR_PIPES if site.unit == events.AIC else _CUBE_PIPES
+            if event.uses and event.pipe in foreign and not self.context.one_core_does_all:
+                here, there = ("cube", "vector") if site.unit == events.AIC else ("vector", "cube")
+                message = f"{site.op.name} needs a {there} core, but this function runs on a {here} core"
+                raise Fault("wrong-space", message, f"move it to the {there} half of a mixed kernel")
+        uses = [use for use in event.uses if use.layout.space != ANYWHERE]
+        operands = tuple(describe(self.context, site.unit, use) for use in uses)
+        scalar_ops = site.scalar_ops if is_first else 0
+        head = (event.kind, site.site, event.pipe, event.to_pipe, clamp_flag(event.flag), event.mode)
+        return self.context.stream.intern(Form(*head, scalar_ops, operands, event.params)), uses
+
+    def _check(self, use: Use, tile: Tile) -> None:
+        if not tile.inside:
+            buffer = tile.buffer
+            end = round_up(buffer.end, BLOCK_BYTES) if use.padded else buffer.end
+            if tile.start + tile.layout.low < buffer.start or tile.start + tile.layout.high > end:
+                raise out_of_bounds(tile, use.mode)
+        if tile.layout.count > MAX_ELEMENTS and self.compute is not None:
+            raise Refusal(f"{tile.layout.name} is {tile.layout}, past the limit of {MAX_ELEMENTS} elements")
+        if tile.layout.space > GM and self.context.launch.planned:
+            start = tile.start if use.aligned else tile.buffer.start
+            if start % BLOCK_BYTES:
+                raise Fault(
+                    "misaligned",
+                    f"the {use.role} {tile.layout.name} of {self.site.op.name} starts at byte {start}, "
+                    f"which is not a multiple of {BLOCK_BYTES}",
+                    f"place the buffer, and start the slice, on a {BLOCK_BYTES}-byte boundary",
+                    tile.describe(),
+                    (start, tile.start + tile.layout.high),
+                )
+
+
+def clamp_flag(flag: int) -> int:
+    """Any id out of range is as bad as another, and the tables hold 64 bits."""
+    return max(-(1 << 31), min(flag, 1 << 31))
+
+
+def describe(context: Context, unit: int, use: Use) -> Operand:
+    layout = use.layout
+    owner = OWN
+    if len(context.launch.units) > 1 and layout.space != GM and (layout.space == UB) == (unit == events.AIC):
+        owner = events.AIC if unit != events.AIC else events.AIV1 if use.twin else events.AIV0
+    head = (use.role, layout.name, layout.space, use.mode, layout.dtype.name, layout.shape, layout.strides)
+    return Operand(*head, *layout.footprint, owner)
+
+
+def out_of_bounds(tile: Tile, mode: int) -> Fault:
+    layout, buffer = tile.layout, tile.buffer
+    first = tile.start + layout.low - buffer.start
+    end = tile.start + layout.high - buffer.start
+    return Fault(
+        "out-of-bounds",
+        f"a {'read' if mode == READ else 'write'} of {layout} reaches bytes [{first}, {end}) of "
+        f"{layout.name}, which has {buffer.end - buffer.start} bytes",
+        "clip the tile at the edge, or correct its offset, sizes or the block count",
+        tile.describe(),
+        (first, end),
+    )
+
+
+class ByLayout(dict[tuple[Any, ...], Prepared]):
+    """(*layouts, *keys) -> the prepared instruction."""
+
+    def __init__(self, context: Context, site: InstructionSite) -> None:
+        self.context, self.site = context, site
+
+    def __missing__(self, key: tuple[Any, ...]) -> Prepared:
+        if len(self) > _MAX_CACHED:
+            self.clear()
+        found = self[key] = Prepared(self.context, self.site, key)
+        return found
+
+
+class ByTile(dict[tuple[Any, ...], Callable[..., None]]):
+    """(*tiles, *keys) -> the bound instruction, for ops whose operands are all on chip."""
+
+    def __init__(self, context: Context, site: InstructionSite) -> None:
+        self.prepared = ByLayout(context, site)
+        self.arity = len(memref_operands(site.op))
+
+    def __missing__(self, key: tuple[Any, ...]) -> Callable[..., None]:
+        if len(self) > _MAX_CACHED:
+            self.clear()
+        tiles = key[: self.arity]
+        found = self[key] = self.prepared[(*(tile.layout for tile in tiles), *key[self.arity :])].bind(tiles)
+        return found

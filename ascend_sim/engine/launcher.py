@@ -1,0 +1,153 @@
+"""Runs one launch, and turns whatever goes wrong in it into an error at the op that was running."""
+
+from __future__ import annotations
+
+import inspect
+import traceback
+from collections.abc import Callable, Iterable, Sequence
+from types import FrameType
+from typing import TYPE_CHECKING, Any
+
+from ascend_sim import events
+from ascend_sim.engine.context import Context
+from ascend_sim.engine.cores import Core, Scheduler, Thread
+from ascend_sim.engine.faults import Fault, ReadOnlyWrite, Refusal
+from ascend_sim.engine.program import Kernel
+from ascend_sim.engine.stream import Stream
+from ascend_sim.errors import KernelFault
+from ascend_sim.events import AIV0, Form, Launch, Stall
+from ascend_sim.findings import Finding, Site
+from ascend_sim.mlir import Op
+
+if TYPE_CHECKING:
+    from ascend_sim.engine.session import Session
+
+
+class _Stop(Exception):
+    """There are faults enough to report."""
+
+
+class Launcher:
+    def __init__(self, session: Session, kernel: Kernel, block_dim: int) -> None:
+        self.session, self.kernel = session, kernel
+        program, chip, placement = session.program, session.chip, kernel.placement
+        units = tuple(kernel.entries)
+        self.launch = Launch(
+            name=kernel.name,
+            text=program.text,
+            filename=program.filename,
+            chip=chip,
+            block_dim=block_dim,
+            units=units,
+            resident_blocks=chip.vector_cores if units == (AIV0,) else chip.cube_cores,
+            synced=kernel.synced,
+            planned=placement.planned,
+            extents=tuple(placement.extents),
+            sites=kernel.code.sites,
+            buffers=session.buffers,
+        )
+        self.on_device = not kernel.is_host and (placement.has_hivm or placement.planned)
+        self.consumers = session.consumers(session.log) if self.on_device else ()
+        self.stream = Stream(self.launch, self.consumers, self._after_chunk)
+        self.scheduler: Scheduler | None = None
+        self._scope: dict[str, Any] = {}
+        self._ending = False
+
+    def run(self, arguments: Callable[[int], Sequence[Any]]) -> tuple[Any, ...]:
+        """Run every block on `arguments(block)`. Returns what the last core returned."""
+        session, stream, code = self.session, self.stream, self.kernel.code
+        for tile in session.allocations:
+            tile.memory.written = None
+        context = Context(session, self.launch, stream, session.has_data, self.kernel.one_core_does_all)
+        self._scope = code.link(context)
+        begins, ends = (
+            {unit: stream.row(Form(kind, code.site_of[entry])) for unit, entry in self.kernel.entries.items()}
+            for kind in (events.BEGIN, events.END)
+        )
+
+        def start(core: Core) -> Thread:
+            stream.pending.extend(begins[core.unit])
+            function = self._scope[code.names[self.kernel.entries[core.unit]]]
+            return (yield from function(core, *arguments(core.block)))
+
+        self.scheduler = scheduler = Scheduler(context, start, ends)
+        for consumer in self.consumers:
+            consumer.begin(self.launch)
+        try:
+            self._finish(*scheduler.run())
+        except _Stop:
+            pass
+        except (Fault, ZeroDivisionError) as error:
+            fault = (
+                error
+                if isinstance(error, Fault)
+                else Fault("division-by-zero", "an integer is divided by zero")
+            )
+            self._log(fault, self._op_of(error))
+            self._ending = True
+            stream.flush()
+        except Refusal as refusal:
+            raise self._op_of(refusal).unsupported(str(refusal)) from None
+        except RecursionError as error:
+            raise self._op_of(error).unsupported("calls are nested too deeply") from None
+        except ReadOnlyWrite as error:
+            at = self._op_of(error).position
+            raise ValueError(
+                f"{at}: the kernel writes {error}, which was passed as a read-only array"
+            ) from None
+        finally:
+            self._scope.clear()  # It is full of cycles, which would keep the memories alive.
+        if session.log.faults:
+            raise KernelFault(session.log.faults)
+        return scheduler.result or ()
+
+    def _finish(self, stalls: Sequence[Stall], unstarted: int) -> None:
+        self._ending = True
+        self.stream.flush()
+        for consumer in self.consumers:
+            if stalls:
+                consumer.stalled(stalls, unstarted)
+            else:
+                consumer.finish()
+        log = self.session.log
+        if stalls and not any(finding.kind == "deadlock" for finding in log.faults):
+            site = self.launch.sites[self.launch.forms[stalls[0].form].site]
+            place = Site(site.op, site.mlir_line, site.filename, site.line, "waits for ever")
+            log.add(Finding("deadlock", "no core can go on", (place,), events.core_name(stalls[0].core)))
+
+    def _after_chunk(self, count: int) -> None:
+        session = self.session
+        session.instructions += count
+        if session.progress is not None and self.on_device and self.scheduler is not None:
+            session.progress(self.scheduler.finished, self.launch.block_dim)
+        if self._ending:
+            return
+        if session.log.faults:
+            raise _Stop
+        if session.instructions > session.max_instructions:
+            raise Refusal(
+                f"the kernel has run more than {session.max_instructions:,} instructions. If it is not stuck "
+                "in this loop, raise the budget with max_instructions= (--max-instructions)"
+            )
+
+    def report(self, fault: Fault) -> None:
+        """Log a fault of the running op and go on: its cause may be a race that is yet to be seen."""
+        frames = list(traceback.walk_stack(inspect.currentframe()))
+        self._log(fault, self._op_in(reversed(frames)))
+
+    def _log(self, fault: Fault, op: Op) -> None:
+        at = op.loc.position
+        site = Site(op.name, op.position.line, at.filename if at else None, at.line if at else None)
+        core = self.scheduler.current if self.scheduler else None
+        where = events.core_name(core.id) if core and self.on_device else ""
+        self.session.log.add(
+            Finding(fault.kind, fault.message, (site,), where, (), fault.buffer, fault.span, fault.fix)
+        )
+
+    def _op_of(self, error: BaseException) -> Op:
+        return self._op_in(traceback.walk_tb(error.__traceback__))
+
+    def _op_in(self, frames: Iterable[tuple[FrameType, int]]) -> Op:
+        """The op of the innermost line of generated code, given frames from the outermost."""
+        lines = [line for frame, line in frames if frame.f_globals is self._scope]
+        return self.kernel.code.op_at[lines[-1] - 1] if lines else next(iter(self.kernel.entries.values()))

@@ -1,0 +1,353 @@
+"""Byte-addressed memories, the buffers in them, and tiles: the run-time value of a memref.
+
+Beside its data, a memory has a shadow with a bit set for each bit that is undefined. Looking at it
+for every operand would double the work, so a tile remembers that it was wholly defined, until
+something undefined is next written anywhere in its memory.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from ascend_sim.engine.faults import Fault, ReadOnlyWrite, Undefined
+from ascend_sim.engine.layout import ANYWHERE, Layout, layout_of, row_major
+from ascend_sim.events import GM, SPACE_NAMES
+from ascend_sim.numerics import native
+from ascend_sim.numerics.dtypes import Array, DType
+
+#: What fresh memory holds: a NaN in every float type, and -1 in every integer type.
+POISON = 0xFF
+_MAX_CACHED = 1 << 12
+_NOTHING = np.zeros(0, np.uint8)
+
+
+def _raise(fault: Fault) -> None:
+    raise fault
+
+
+class Memory:
+    """One on-chip memory of one core, or one allocation in GM. `estimate`'s have no data.
+
+    Without a shadow it is the caller's: all defined, and a fault to write undefined values to.
+    """
+
+    def __init__(self, space: int, data: Array | None, shadowed: bool, base: int = 0) -> None:
+        self.space = space
+        self.base = base  # Of its addresses in events.
+        self.has_data = data is not None
+        self.data = _NOTHING if data is None else data
+        self.pointer: int = self.data.ctypes.data
+        self.shadow = np.full(len(self.data), POISON, np.uint8) if shadowed and self.has_data else None
+        self.epoch = 0
+        self.written: Array | None = None  # GM: a bit for each byte written in this launch.
+        self.buffers: dict[tuple[int, int], Buffer] = {}
+        self.used = 0
+        self.on_leak: Callable[[Fault], None] = _raise
+        self.twin: Memory = self  # The UB of the block's other vector core.
+
+    @classmethod
+    def fresh(cls, space: int, nbytes: int, has_data: bool, base: int = 0) -> Memory:
+        if not has_data:
+            return cls(space, None, True, base)
+        # Aligned to a cache line, as tiles are then too.
+        raw = np.full(nbytes + 64, POISON, np.uint8)
+        skip = -raw.ctypes.data % 64
+        return cls(space, raw[skip : skip + nbytes], True, base)
+
+    def buffer(self, start: int, end: int) -> Buffer:
+        found = self.buffers.get((start, end))
+        if found is None:
+            if len(self.buffers) > _MAX_CACHED:
+                self.buffers.clear()
+            found = self.buffers[start, end] = Buffer(self, start, end)
+            self.used = max(self.used, end)
+        return found
+
+    def forget(self, start: int, end: int) -> None:
+        """Make these bytes undefined."""
+        if self.shadow is not None:
+            self.shadow[start:end] = POISON
+            self.epoch += 1
+
+
+class Buffer:
+    """The bytes that a memref and its subviews may touch: an argument, alloc, view or pointer_cast."""
+
+    __slots__ = ("end", "memory", "origin", "start", "tiles", "was_written", "whole", "writable")
+
+    def __init__(self, memory: Memory, start: int, end: int, writable: bool = True) -> None:
+        self.memory, self.start, self.end, self.writable = memory, start, end, writable
+        self.was_written = False
+        self.whole = self  # In GM, the argument or allocation that this is a view of.
+        self.origin: str | None = None  # The buffer that its undefined lanes last came from.
+        self.tiles: dict[tuple[Layout, int], Tile] | None = None if memory.space == GM else {}
+
+    def part(self, start: int, end: int) -> Buffer:
+        if self.tiles is not None:
+            return self.memory.buffer(start, end)
+        part = Buffer(self.memory, start, end)
+        part.whole = self.whole
+        return part
+
+    def tile(self, layout: Layout, offset: int) -> Tile:
+        """On-chip tiles recur, so they are kept, with their arrays and what is known of them."""
+        tiles = self.tiles
+        if tiles is None:
+            return Tile(self, layout, offset)
+        found = tiles.get((layout, offset))
+        if found is None:
+            if len(tiles) > _MAX_CACHED:
+                tiles.clear()
+            found = tiles[layout, offset] = Tile(self, layout, offset)
+        return found
+
+
+class Tile:
+    """A memref: `layout` at `offset` elements into `buffer`. Touch its data only if it is `inside`."""
+
+    __slots__ = ("_array", "address", "buffer", "clean", "inside", "layout", "memory", "offset", "start")
+
+    def __init__(self, buffer: Buffer, layout: Layout, offset: int) -> None:
+        self.buffer, self.layout, self.offset = buffer, layout, offset
+        self.memory = memory = buffer.memory
+        self.start = start = buffer.start + (offset * layout.bits >> 3)
+        self.address = memory.base + start + layout.low
+        self.inside = buffer.start <= start + layout.low and start + layout.high <= buffer.end
+        self.clean = -1  # The memory's epoch when this tile was last seen wholly defined.
+        self._array: Array | None = None
+
+    @classmethod
+    def holding(cls, values: Array, dtype: DType, name: str = "a tensor") -> Tile:
+        """A copy of `values` in a memory of its own."""
+        layout = layout_of(name, ANYWHERE, dtype, values.shape, row_major(values.shape))
+        memory = Memory.fresh(ANYWHERE, layout.high, True)
+        tile = cls(Buffer(memory, 0, layout.high), layout, 0)
+        if layout.count:
+            tile.initialize(values)
+        return tile
+
+    def initialize(self, values: Any) -> None:
+        """Set the contents from outside the kernel, so that it is not a write."""
+        if self.layout.bits < 8:
+            self._pack(self.memory.data, values)
+        else:
+            self.array[...] = values
+        self.mark(None)
+
+    @property
+    def pointer(self) -> int:
+        return self.memory.pointer + self.start
+
+    @property
+    def array(self) -> Array:
+        """The elements in their storage type: a view, or for packed types a copy."""
+        if self._array is not None:
+            return self._array
+        layout = self.layout
+        if layout.bits < 8:
+            lanes = self._unpack(self.memory.data)[1]
+            return lanes.astype(bool) if layout.bits == 1 else (lanes << 4).view(np.int8) >> 4
+        storage = layout.dtype.storage
+        self._array = np.ndarray(layout.shape, storage, self.memory.data, self.start, layout.byte_strides)
+        return self._array
+
+    def read(self) -> Array:
+        """The elements in their compute type. It may be a view, so do not change it."""
+        layout = self.layout
+        dtype = layout.dtype
+        if dtype.name == "f16" and native.HAS_F16:
+            values = np.empty(layout.count, np.float32)
+            native.widen_f16(self.pointer, *layout.runs, values)
+            return values.reshape(layout.shape)
+        return self.array.astype(dtype.compute, copy=False)
+
+    def put(self, values: Any) -> bool:
+        """Write `values`, broadcast and rounded to nearest. Returns whether GM was `OVERWROTE`."""
+        layout = self.layout
+        if self.memory.space == GM:
+            return self._put_global(values)
+        if layout.bits < 8:
+            self._pack(self.memory.data, values)
+        elif _needs_narrowing(values, layout):
+            native.narrow_f16(values.ravel(), self.pointer, *layout.runs)
+        else:
+            self.array[...] = values
+        return False
+
+    def _put_global(self, values: Any) -> bool:
+        layout = self.layout
+        if layout.bits < 8:
+            self.begin_write()
+            self._pack(self.memory.data, values)
+            return False
+        dense = np.empty(layout.shape, layout.dtype.storage)
+        if _needs_narrowing(values, layout):
+            native.narrow_f16(values.ravel(), dense.ctypes.data, _ONE_RUN, layout.count)
+        else:
+            dense[...] = values
+        return self.put_bytes(dense.ctypes.data)
+
+    def put_bytes(self, pointer: int) -> bool:
+        """Write this GM tile from dense elements at `pointer`."""
+        written = self.begin_write()
+        rows, run = self.layout.runs
+        nbytes = run * self.layout.bits >> 3
+        return native.write_tracked(pointer, self.memory.pointer, self.start, rows, nbytes, written)
+
+    def begin_write(self) -> Array:
+        """Note a write to this GM tile. Returns its memory's map of written bytes."""
+        if not self.buffer.whole.writable:
+            raise ReadOnlyWrite(self.layout.name)
+        self.buffer.whole.was_written = True
+        memory = self.memory
+        if memory.written is None:
+            memory.written = np.zeros(len(memory.data) // 8 + 1, np.uint8)
+        return memory.written
+
+    def undefined(self) -> Array | None:
+        """Which lanes are undefined, or None if none is."""
+        memory = self.memory
+        shadow = memory.shadow
+        if self.clean == memory.epoch or shadow is None:
+            return None
+        if self.layout.bits < 8:
+            lanes = self._unpack(shadow)[1]
+        elif np.count_nonzero(self._bytes(shadow)):
+            return self._lanes(shadow) != 0
+        else:
+            lanes = _NOTHING
+        if np.count_nonzero(lanes):
+            return lanes != 0
+        self.clean = memory.epoch
+        return None
+
+    def mark(self, undefined: Any, source: Tile | Undefined | None = None) -> None:
+        """Record which lanes, just written, are undefined: None, a mask or True. They came from `source`."""
+        memory = self.memory
+        shadow = memory.shadow
+        if undefined is None or not np.any(undefined):
+            if self.clean != memory.epoch and shadow is not None:
+                if self.layout.bits < 8:
+                    self._pack(shadow, 0)
+                else:
+                    self._bytes(shadow).fill(0)
+                self.clean = memory.epoch
+                self.buffer.origin = None
+            return
+        origin = source.origin if source is not None else None
+        if shadow is None:
+            memory.on_leak(self._leak(np.broadcast_to(undefined, self.layout.shape), origin))
+            return
+        if self.layout.bits < 8:
+            self._pack(shadow, np.multiply(undefined, POISON))
+        else:
+            raw = self.layout.dtype.raw
+            np.multiply(undefined, ~raw.type(0), out=self._lanes(shadow))
+        self.buffer.whole.origin = origin
+        memory.epoch += 1
+
+    @property
+    def origin(self) -> str:
+        """The buffer in which this tile's undefined lanes most likely began."""
+        return self.buffer.whole.origin or self.layout.name
+
+    def describe(self) -> str:
+        space = self.layout.space
+        return self.layout.name if space == ANYWHERE else f"{SPACE_NAMES[space]} {self.layout.name}"
+
+    def _leak(self, lanes: Array, origin: str | None) -> Fault:
+        layout = self.layout
+        where = np.argwhere(lanes) if lanes.ndim else np.zeros((1, 0), np.int64)
+        offsets = (where @ np.array(layout.strides, np.int64) + self.offset) * layout.bits // 8
+        return Fault(
+            "uninitialized",
+            f"{len(where)} of the {layout.count} elements written to {layout.name} are undefined, the "
+            f"first at {where[0].tolist()} of the tile. They come from bytes of {origin} that nothing has written",
+            f"fill {origin} before reading it, or store only the part that was written",
+            self.describe(),
+            (int(offsets.min()), int(offsets.max()) + max(layout.bits // 8, 1)),
+        )
+
+    def _lanes(self, shadow: Array) -> Array:
+        layout = self.layout
+        return np.ndarray(layout.shape, layout.dtype.raw, shadow, self.start, layout.byte_strides)
+
+    def _bytes(self, shadow: Array) -> Array:
+        run, dims = self.layout.footprint
+        first = self.start + self.layout.low
+        if not dims:
+            return shadow[first : first + run]
+        counts, strides = zip(*dims, strict=True)
+        return np.ndarray((*counts, run), np.uint8, shadow, first, (*strides, 1))
+
+    def _unpack(self, packed: Array) -> tuple[Array, Array]:
+        """The bytes that the tile spans, spread to a byte per element, and the tile within them."""
+        layout = self.layout
+        span = packed[self.start + layout.low : self.start + layout.high + 1]
+        if layout.bits == 1:
+            spread = np.unpackbits(span, bitorder="little")
+        else:
+            spread = np.stack([span & 15, span >> 4], axis=-1).ravel()
+        per_byte = 8 // layout.bits
+        first = self.offset % per_byte - layout.low * per_byte
+        return spread, np.ndarray(layout.shape, np.uint8, spread, first, layout.strides)
+
+    def _pack(self, packed: Array, values: Any) -> None:
+        spread, lanes = self._unpack(packed)
+        lanes[...] = values
+        if self.layout.bits == 1:
+            span = np.packbits(spread, bitorder="little")
+        else:
+            span = spread[::2] & 15 | spread[1::2] << 4
+        first = self.start + self.layout.low
+        packed[first : first + len(span)] = span
+
+
+_ONE_RUN = np.zeros(1, np.int64)
+
+
+def _needs_narrowing(values: Any, layout: Layout) -> bool:
+    return (
+        layout.dtype.name == "f16"
+        and type(values) is np.ndarray
+        and values.dtype == np.float32
+        and values.shape == layout.shape
+        and native.HAS_F16
+    )
+
+
+def copy(source: Tile, target: Tile) -> bool:
+    """Move the elements of `source`, defined or not. Returns whether GM was `OVERWROTE`."""
+    target.mark(source.undefined(), source)
+    layout = source.layout
+    if target.memory.space != GM or layout.bits < 8 or layout.shape != target.layout.shape:
+        return target.put(source.array)
+    if layout.is_dense and source.memory is not target.memory:
+        return target.put_bytes(source.pointer)
+    return target.put(source.array)
+
+
+def fill(target: Tile, value: Any) -> bool:
+    """Write one scalar to every element."""
+    if type(value) is Undefined:
+        target.mark(True, value)
+        return False
+    target.mark(None)
+    return target.put(scalar_as(value, target.layout.dtype.storage))
+
+
+def scalar_as(value: Any, dtype: np.dtype[Any]) -> Array:
+    """A Python scalar as a 0-d array. Signless integers keep their bits."""
+    return np.asarray(value).astype(dtype)
+
+
+def any_of(*masks: Any) -> Any:
+    """The union of masks of undefined lanes, any of which may be None."""
+    found = None
+    for mask in masks:
+        if mask is not None:
+            found = mask if found is None else found | mask
+    return found

@@ -1,0 +1,39 @@
+"""Runs a HIVM instruction whose operands are tensors, by lending each one a memory of its own."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from ascend_sim.engine.context import Context
+from ascend_sim.engine.faults import Refusal
+from ascend_sim.engine.instruction import ByLayout, InstructionSite, memref_operands
+from ascend_sim.engine.memory import Tile
+from ascend_sim.mlir import ShapedType, TensorType
+from ascend_sim.numerics.dtypes import Array, dtype_of
+
+_RESULT_GROUPS = ("dst", "c", "init")
+
+
+class OnTensors:
+    def __init__(self, context: Context, site: InstructionSite) -> None:
+        self.context = context
+        self.prepared = ByLayout(context, site)
+        self.values = memref_operands(site.op)
+        outputs = [value for group in _RESULT_GROUPS for value in site.op.group(group)]
+        self.results = [self.values.index(value) for value in outputs if isinstance(value.type, TensorType)]
+        self.result_count = len(site.op.results)
+
+    def __call__(self, operands: Sequence[Any], key: Sequence[Any], scalars: Sequence[Any]) -> list[Array]:
+        if not self.context.has_data:
+            raise Refusal("tensor-form text has no timing. Lower it to memrefs first")
+        tiles = []
+        for value, operand in zip(self.values, operands, strict=True):
+            assert isinstance(value.type, ShapedType)
+            if not isinstance(operand, Tile):
+                operand = Tile.holding(np.asarray(operand), dtype_of(value.type.element.name), value.name)
+            tiles.append(operand)
+        self.prepared[(*(tile.layout for tile in tiles), *key)].bind(tiles)(*scalars)
+        return [tiles[index].array for index in self.results[: self.result_count]]

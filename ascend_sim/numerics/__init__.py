@@ -1,0 +1,1 @@
+"""Element types, rounding and conversions, as pure functions on NumPy arrays."""

@@ -1,0 +1,154 @@
+"""Matrix multiplication from L1 into L0C, as the library's `mma_tile` does it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ascend_sim import events
+from ascend_sim.engine.instruction import Call, Event, Plan, Use
+from ascend_sim.engine.layout import round_up
+from ascend_sim.engine.memory import Tile, any_of
+from ascend_sim.engine.translate import Translator, instruction
+from ascend_sim.events import L0C, L1, PIPE_M, PIPE_MTE1, PIPE_MTE2, READ, READ_WRITE, WRITE
+from ascend_sim.mlir import Op
+from ascend_sim.numerics import functions
+from ascend_sim.numerics.dtypes import Array
+from ascend_sim.ops import fractal
+from ascend_sim.ops.fixpipe import unit_flag
+
+_NO_FLAGS = (-1, -1, -1, -1, -1, 0)
+
+
+def sync_state(t: Translator, op: Op) -> list[str]:
+    """`sync_related_args`: two waits, two sets, the ping-pong half, and whether L0 has flags."""
+    args = [t.defined(value, "an event id") for value in op.group("sync_related_args")]
+    if not args:
+        return [str(value) for value in _NO_FLAGS]
+    if len(args) < 7:
+        raise op.invalid(f"it takes 7 sync_related_args, not {len(args)}")
+    return [*args[:4], f"-1 if {args[4]} == -1 else {args[4]} & 1", f"{args[5]} != -1 != {args[6]}"]
+
+
+def cube_events(call: Call, work: Sequence[tuple[Sequence[Use], Use]], **params: int) -> list[Event]:
+    """The events of a cube op that, for each of `work`, reads the former from L1 and writes the latter."""
+    *flags, ping_pong, l0_flags = call.state
+    params.update(ping_pong=ping_pong, l0_flags=int(l0_flags))
+    steps = [Event(events.WAIT_FLAG, PIPE_MTE2, (), PIPE_MTE1, flag) for flag in flags[:2] if flag != -1]
+    sets = [Event(events.SET_FLAG, PIPE_MTE1, (), PIPE_MTE2, flag) for flag in flags[2:] if flag != -1]
+    for index, (sources, result) in enumerate(work):
+        steps.append(Event(events.CUBE_LOAD, PIPE_MTE1, sources, params=params))
+        if index == len(work) - 1:
+            steps += sets
+        steps.append(Event(events.CUBE_COMPUTE, PIPE_M, [result], mode=unit_flag(call), params=params))
+    return (steps if work else steps + sets) or [Event(events.SCALAR, events.PIPE_S)]
+
+
+@instruction(
+    "hivm.hir.mmadL1",
+    "hivm.hir.batchMmadL1",
+    keys=("init_condition", "real_m", "real_k", "real_n", "unit_flag_cond"),
+    ignored=("sync_related_args",),
+    state=sync_state,
+)
+def _mmad(call: Call) -> Plan:
+    init = bool(call.number("init_condition"))
+    m, k, n = (call.number(f"real_{name}") for name in "mkn")
+    a, b = call.read("a", L1, role="a"), call.read("b", L1, role="b")
+    c = call.use(call.op.group("c")[0], "c", WRITE if init else READ_WRITE, [L0C])
+    call.same_type(a, b)
+    wanted = "f32" if a.layout.dtype.is_float else "i32"
+    if call.context.launch.planned:
+        call.require(c.layout.dtype.name == wanted, f"{a.layout.dtype.name} accumulates in {wanted}")
+    bias = [call.use(value, "bias", READ, [L1]) for value in call.op.group("per_channel_bias")]
+    triples: Any = [(a, b, c)]
+    if call.op.name.endswith("batchMmadL1"):
+        call.require(a.layout.shape[0] == b.layout.shape[0] == c.layout.shape[0], "the batch sizes differ")
+        triples = zip(*map(fractal.batches, (a, b, c)), strict=True)
+    products = [_Product(call, *triple, bias, m, k, n, init) for triple in triples if m and k and n]
+    steps = cube_events(call, [(p.reads, p.c) for p in products], m=m, k=k, n=n, batch=1, init=int(init))
+    if len(products) == 1:
+        return Plan(steps, products[0].uses, products[0].computation())
+    computes = [product.computation() for product in products]
+    count = 3 + len(bias)
+
+    def compute(*tiles: Tile) -> None:
+        for index, one in enumerate(computes):
+            one(*tiles[index * count : (index + 1) * count])
+
+    return Plan(steps, [use for product in products for use in product.uses], compute)
+
+
+class _Product:
+    """One matrix product.
+
+    The hardware computes every row of C, and whole fractals of its columns, from whatever L1 holds.
+    So does this, but only the real m x k and k x n count as reads.
+    """
+
+    def __init__(
+        self, call: Call, a: Use, b: Use, c: Use, bias: Sequence[Use], m: int, k: int, n: int, init: bool
+    ) -> None:
+        self.init = init
+        self.flip_a, self.flip_b = "a_transpose" in call.attrs, "b_transpose" in call.attrs
+        self.hf32 = "enable_HF32" in call.attrs and a.layout.dtype.name == "f32"
+        self.nibbles = "enable_I4" in call.attrs
+        if self.nibbles:
+            raise call.refuse("enable_I4")
+
+        def stored(use: Use, flip: bool, rows: int, cols: int) -> Use:
+            return fractal.blocks(call, use, *((cols, rows) if flip else (rows, cols)))
+
+        self.reads = [stored(a, self.flip_a, m, k), stored(b, self.flip_b, k, n)]
+        fractal.blocks(call, c, m, n)
+        self.k = k
+        self.m = min(fractal.extent(call, c)[0], fractal.extent(call, a)[self.flip_a])
+        self.n = min(round_up(n, 16), fractal.extent(call, c)[1], fractal.extent(call, b)[not self.flip_b])
+        self.c = fractal.blocks(call, c, self.m, self.n)
+        self.uses = [stored(a, self.flip_a, self.m, k), stored(b, self.flip_b, k, self.n), self.c]
+        for use in bias:
+            # The bias table is read as a plain row, whatever the shape of its memref.
+            row = use.viewed(use.layout.reshaped([n], [1]))
+            self.reads.append(row)
+            self.uses.append(row)
+
+    def computation(self) -> Callable[..., None]:
+        return self._general
+
+    def _operand(self, tile: Tile, flip: bool, rows: int, cols: int) -> tuple[Array, Array | None]:
+        stored_cols = rows if flip else cols
+        values = fractal.to_matrix(tile.read(), stored_cols)
+        if self.hf32:
+            values = functions.to_hf32(values)
+        elif values.dtype.kind != "f":
+            values = values.astype(np.float64)  # Exact, and NumPy multiplies integers slowly.
+        undefined = fractal.undefined_matrix(tile, stored_cols)
+        return (values.T, None if undefined is None else undefined.T) if flip else (values, undefined)
+
+    def _general(self, a: Tile, b: Tile, c: Tile, bias: Tile | None = None) -> None:
+        left, left_undefined = self._operand(a, self.flip_a, self.m, self.k)
+        right, right_undefined = self._operand(b, self.flip_b, self.k, self.n)
+        product = left @ right
+        if not c.layout.dtype.is_float:
+            product = product.astype(np.int64)
+        columns = None if right_undefined is None else right_undefined.any(axis=0)
+        if bias is not None and self.init:
+            width = bias.layout.count
+            product[:, :width] += bias.read()
+            lanes = np.arange(self.n) >= width
+            lanes[:width] = any_of(bias.undefined(), False)
+            columns = any_of(columns, lanes)
+        undefined = any_of(None if left_undefined is None else left_undefined.any(axis=1)[:, None], columns)
+        shape, source = c.layout.shape, a if left_undefined is not None else b
+        if self.n != shape[0] * shape[2]:
+            undefined = any_of(undefined, np.False_)
+        if undefined is not None:
+            undefined = fractal.to_blocks(np.broadcast_to(undefined, product.shape), shape, True)
+        values = fractal.to_blocks(product, shape)
+        if not self.init:
+            source = c if undefined is None else source
+            values, undefined = values + c.read(), any_of(undefined, c.undefined())
+        c.put(values)
+        c.mark(undefined, source)

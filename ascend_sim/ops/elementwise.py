@@ -1,0 +1,244 @@
+"""Elementwise vector ops. A new one is a row of `FUNCTIONS`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ascend_sim import events
+from ascend_sim.engine.faults import Undefined
+from ascend_sim.engine.instruction import Call, Plan, Use
+from ascend_sim.engine.memory import any_of, copy, fill, scalar_as
+from ascend_sim.engine.translate import instruction
+from ascend_sim.events import L1, READ, UB
+from ascend_sim.mlir import ShapedType
+from ascend_sim.numerics import casts, functions
+from ascend_sim.numerics.dtypes import Array, DType, as_unsigned, dtype_of
+
+FLOAT, INTEGER, ANY, BITS = "floats", "integers", "numbers", "bits"
+
+
+class Function(NamedTuple):
+    arity: int
+    domain: str
+    apply: Callable[..., Array]
+
+
+def _unsigned(function: Callable[..., Array]) -> Callable[..., Array]:
+    return lambda *operands: function(*map(as_unsigned, operands))
+
+
+FUNCTIONS = {
+    "vexp": Function(1, FLOAT, np.exp),
+    "vln": Function(1, FLOAT, np.log),
+    "vsqrt": Function(1, FLOAT, np.sqrt),
+    "vrsqrt": Function(1, FLOAT, functions.rsqrt),
+    "vrec": Function(1, FLOAT, np.reciprocal),
+    "vtanh": Function(1, FLOAT, np.tanh),
+    "vsin": Function(1, FLOAT, np.sin),
+    "vcos": Function(1, FLOAT, np.cos),
+    "verf": Function(1, FLOAT, functions.erf),
+    "vabs": Function(1, ANY, np.abs),
+    "vrelu": Function(1, ANY, functions.relu),
+    "vnot": Function(1, BITS, partial(functions.bitwise, np.invert)),
+    "vadd": Function(2, ANY, np.add),
+    "vsub": Function(2, ANY, np.subtract),
+    "vmul": Function(2, ANY, np.multiply),
+    "vdiv": Function(2, ANY, functions.divide),
+    "vmod": Function(2, ANY, np.fmod),
+    "vmax": Function(2, ANY, np.maximum),
+    "vmin": Function(2, ANY, np.minimum),
+    "vpow": Function(2, ANY, functions.power),
+    "vand": Function(2, BITS, partial(functions.bitwise, np.bitwise_and)),
+    "vor": Function(2, BITS, partial(functions.bitwise, np.bitwise_or)),
+    "vxor": Function(2, BITS, partial(functions.bitwise, np.bitwise_xor)),
+    "vshl": Function(2, INTEGER, np.left_shift),
+    # The library passes round = 0 whatever the op's `round` says.
+    "vshr": Function(2, INTEGER, np.right_shift),
+    "vmulext": Function(2, INTEGER, functions.multiply_high),
+    "vmulextui": Function(2, INTEGER, functions.multiply_high_unsigned),
+    # The 950's tools add these.
+    "vexp2": Function(1, FLOAT, np.exp2),
+    "vexpm1": Function(1, FLOAT, np.expm1),
+    "vlog2": Function(1, FLOAT, np.log2),
+    "vlog10": Function(1, FLOAT, np.log10),
+    "vlog1p": Function(1, FLOAT, np.log1p),
+    "vtan": Function(1, FLOAT, np.tan),
+    "vatan": Function(1, FLOAT, np.arctan),
+    "vilogb": Function(1, FLOAT, functions.exponent),
+    "vldexp": Function(2, FLOAT, functions.scale_by_power_of_two),
+    "vmodui": Function(2, INTEGER, _unsigned(np.fmod)),
+}
+
+_COMPARISONS = {
+    "eq": np.equal,
+    "ne": np.not_equal,
+    "lt": np.less,
+    "le": np.less_equal,
+    "gt": np.greater,
+    "ge": np.greater_equal,
+}
+
+
+class Operands:
+    """The sources of an elementwise op, broadcast or transposed to meet its destination."""
+
+    def __init__(self, call: Call, arity: int, aligned: bool = True) -> None:
+        self.call = call
+        dst = call.write("dst")
+        self.dst = dst.viewed(dst.layout, aligned=aligned)
+        self.tiles: list[Use] = []
+        self.dtypes: list[DType] = []
+        self.is_tile: list[bool] = []
+        for value in call.operands("src", arity):
+            self.is_tile.append(isinstance(value.type, ShapedType))
+            if self.is_tile[-1]:
+                use = self._arranged(call.use(value, "src", READ))
+                self.tiles.append(use.viewed(use.layout, aligned=aligned and use.layout.count > 1))
+            self.dtypes.append(self.tiles[-1].layout.dtype if self.is_tile[-1] else dtype_of(str(value.type)))
+
+    def _arranged(self, use: Use) -> Use:
+        call, shape = self.call, self.dst.layout.shape
+        call.require(len(use.layout.shape) == len(shape), "its operands must have one rank")
+        if order := call.attrs.get("transpose"):
+            call.require(sorted(order) == list(range(len(shape))), "`transpose` must be a permutation")
+            use = use.viewed(use.layout.permuted(order))
+        axes = call.attrs.get("broadcast", ())
+        own = use.layout.shape
+        return call.fit(
+            use, [1 if axis in axes and own[axis] == 1 else size for axis, size in enumerate(shape)]
+        )
+
+    def require_one_type(self, dtypes: Sequence[DType]) -> None:
+        names = sorted({dtype.name.lstrip("su") for dtype in dtypes})
+        self.call.require(
+            len(names) == 1, f"its operands must have one element type, not {' and '.join(names)}"
+        )
+
+    def plan(self, compute: Callable[..., None]) -> Plan:
+        return self.call.vector([*self.tiles, self.dst], compute, scalar_operands=self.is_tile.count(False))
+
+    def general(
+        self, apply: Callable[..., Array], raw: bool = False, spread: Callable[..., Any] | None = None
+    ) -> Callable[..., None]:
+        """Computes `apply` on the sources, as stored if `raw`. `spread(values, masks)` gives what is undefined."""
+        count = len(self.tiles)
+        tiles, scalars = iter(range(count)), iter(range(count + 1, len(self.is_tile) + 1))
+        order = [next(tiles if is_tile else scalars) for is_tile in self.is_tile]
+        kinds = [dtype.storage if raw else dtype.compute for dtype in self.dtypes]
+
+        def compute(*operands: Any) -> None:
+            values, masks, source = [], [], None
+            for index, kind in zip(order, kinds, strict=True):
+                operand = operands[index]
+                mask: Any
+                if index < count:
+                    value, mask = operand.array if raw else operand.read(), operand.undefined()
+                elif type(operand) is Undefined:
+                    value, mask = np.zeros((), kind), np.True_
+                else:
+                    value, mask = scalar_as(operand, kind), None
+                values.append(value)
+                masks.append(mask)
+                if mask is not None:
+                    source = operand
+            undefined = None if source is None else spread(values, masks) if spread else any_of(*masks)
+            operands[count].put(apply(*values))
+            operands[count].mark(undefined, source)
+
+        return compute
+
+
+def _as_declared(call: Call, function: Callable[..., Array], dtype: DType) -> Callable[..., Array]:
+    signed = call.attrs.get("is_signed", call.attrs.get("isSigned", True))
+    return function if signed or dtype.is_float else _unsigned(function)
+
+
+@instruction(*(f"hivm.hir.{name}" for name in FUNCTIONS))
+def _elementwise(call: Call) -> Plan:
+    function = FUNCTIONS[call.op.name.removeprefix("hivm.hir.")]
+    # The library does the unaligned head of these by scalar code.
+    operands = Operands(call, function.arity, aligned=False)
+    dtype = operands.dst.layout.dtype
+    operands.require_one_type([dtype, *operands.dtypes])
+    if function.domain in (FLOAT, INTEGER):
+        call.require(
+            dtype.is_float == (function.domain == FLOAT), f"it takes {function.domain}, not {dtype.name}"
+        )
+    apply = _as_declared(call, function.apply, dtype)
+    absorbing = {"hivm.hir.vand": False, "hivm.hir.vor": True}.get(call.op.name) if dtype.bits == 1 else None
+    spread = None if absorbing is None else partial(_unless_decided, absorbing)
+    return operands.plan(operands.general(apply, function.domain == BITS, spread))
+
+
+def _unless_decided(absorbing: bool, values: Sequence[Array], masks: Sequence[Any]) -> Any:
+    """False and anything is false, so a mask of the valid lanes cleans the rest."""
+    decided = [
+        (value == absorbing) & ~any_of(mask, np.False_) for value, mask in zip(values, masks, strict=True)
+    ]
+    return any_of(*masks) & ~any_of(*decided)
+
+
+@instruction("hivm.hir.vcmp")
+def _compare(call: Call) -> Plan:
+    operands = Operands(call, 2, aligned=False)
+    operands.require_one_type(operands.dtypes)
+    call.require(operands.dst.layout.dtype.name in ("i1", "i8"), "its result must be i1 or i8")
+    compare = _as_declared(call, _COMPARISONS[call.attrs["compare_mode"]], operands.dtypes[0])
+    return operands.plan(operands.general(compare))
+
+
+@instruction("hivm.hir.visnan", "hivm.hir.visinf")
+def _classify(call: Call) -> Plan:
+    operands = Operands(call, 1)
+    return operands.plan(operands.general(np.isnan if call.op.name.endswith("nan") else np.isinf))
+
+
+def _selected(values: Sequence[Array], masks: Sequence[Any]) -> Any:
+    return any_of(masks[0], np.where(values[0], *(any_of(mask, np.False_) for mask in masks[1:])))
+
+
+@instruction("hivm.hir.vsel")
+def _select(call: Call) -> Plan:
+    operands = Operands(call, 3)
+    operands.require_one_type([operands.dst.layout.dtype, *operands.dtypes[1:]])
+    return operands.plan(operands.general(np.where, raw=True, spread=_selected))
+
+
+@instruction("hivm.hir.vcast")
+def _cast(call: Call) -> Plan:
+    operands = Operands(call, 1)
+    source, target = operands.dtypes[0], operands.dst.layout.dtype
+    mode, kind = str(call.attrs["round_mode"]), call.attrs["cast"]
+    if kind == "bitcast":
+        call.require(source.bits == target.bits, "a bitcast cannot change the width")
+        return operands.plan(operands.general(lambda values: values.view(target.storage), raw=True))
+    exact = target.bits > source.bits or (mode == "rint" and source.name == "f32" and target.bits < 32)
+    if source.is_float and target.is_float and exact:
+        return operands.plan(operands.general(lambda values: values))  # Writing it rounds.
+    convert = partial(casts.cast, source=source, target=target, mode=mode, unsigned=kind == "cast_unsigned")
+    return operands.plan(operands.general(convert))
+
+
+@instruction("hivm.hir.vbrc")
+def _broadcast(call: Call) -> Plan:
+    dst, value = call.write("dst", UB, L1), call.op.operands[0]
+    if dst.layout.space == UB:
+        dst = dst.viewed(dst.layout, aligned=False)  # The library falls back on scalar code.
+    if not isinstance(value.type, ShapedType):
+        call.require(
+            dtype_of(str(value.type)).bits == dst.layout.bits, "the value must have the element type"
+        )
+        if dst.layout.space == L1:
+            return call.single(events.PIPE_MTE2, [dst], fill, scalar_operands=1)
+        return call.vector([dst], fill, scalar_operands=1)
+    src, shape = call.read("src"), dst.layout.shape
+    call.same_type(src, dst)
+    call.require(len(src.layout.shape) in (0, len(shape)), "its operands must have one rank")
+    axes = call.attrs["broadcast_dims"]
+    if src.layout.shape:
+        src = call.fit(src, [1 if axis in axes else size for axis, size in enumerate(shape)])
+    return call.vector([src.viewed(src.layout, aligned=False), dst], copy)

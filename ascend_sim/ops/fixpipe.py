@@ -1,0 +1,184 @@
+"""Copies into and out of fractal layout: nd2nz, nz2nd and fixpipe."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ascend_sim import events
+from ascend_sim.engine.faults import Undefined
+from ascend_sim.engine.instruction import Call, Event, Plan, Use
+from ascend_sim.engine.layout import row_major
+from ascend_sim.engine.memory import Tile
+from ascend_sim.engine.translate import instruction
+from ascend_sim.events import GM, INSTRUCTION, L0C, L1, UB
+from ascend_sim.numerics import casts
+from ascend_sim.numerics.dtypes import Array, DType, dtype_of
+from ascend_sim.ops import fractal
+from ascend_sim.ops.atomics import atomic_write
+from ascend_sim.ops.dma import destination_state, with_initial_fill
+from ascend_sim.ops.system import atomic_state
+
+_UNIT_FLAGS = {
+    "ENABLED_WITHOUT_UPDATE": events.UNIT_FLAG_KEEP,
+    "ENABLED_WITH_UPDATE": events.UNIT_FLAG_UPDATE,
+}
+_QUANTIZED = {"F322F16": ("f32", "f16"), "F322BF16": ("f32", "bf16"), "S322I8": ("i32", "i8")}
+
+
+def unit_flag(call: Call) -> int:
+    """The first of the op's modes whose condition holds."""
+    modes = call.attrs.get("unit_flag_mode", ())
+    conditions = call.numbers("unit_flag_cond") or [1]
+    chosen = (mode for mode, holds in zip(modes, conditions, strict=False) if holds)
+    return _UNIT_FLAGS.get(next(chosen, ""), events.UNIT_FLAG_OFF)
+
+
+def _matrices(call: Call, plain: Use, other: Use) -> list[tuple[Use, Use]]:
+    """Pairs of a plain matrix and its place in the other operand, one for each of a batch."""
+    rank = len(plain.layout.shape)
+    if rank == 1:
+        plain = plain.viewed(plain.layout.reshaped((1, *plain.layout.shape), (0, *plain.layout.strides)))
+        if len(other.layout.shape) == 1:
+            other = other.viewed(other.layout.reshaped((1, *other.layout.shape), (0, *other.layout.strides)))
+    if rank <= 2:
+        call.require(rank, "it needs a matrix")
+        return [(plain, other)]
+    call.require(rank == 3 and len(other.layout.shape) in (3, 5), "it needs matrices, or batches of them")
+    other = call.fit(other, (plain.layout.shape[0], *other.layout.shape[1:]))
+    return list(zip(fractal.batches(plain), fractal.batches(other), strict=True))
+
+
+def _each(pipe: int, pairs: Sequence[tuple[Use, Use]], move: Callable[..., Any], mode: int = 0) -> Plan:
+    """One instruction for each (source, destination)."""
+    steps = [Event(INSTRUCTION, pipe, pair, mode=mode) for pair in pairs]
+    uses = [use for pair in pairs for use in pair]
+    if not any(use.layout.count for use in uses):
+        return Plan(steps or [Event(events.SCALAR, events.PIPE_S)], uses)
+    if len(pairs) == 1:
+        return Plan(steps, uses, move)
+
+    def compute(*operands: Any) -> bool:
+        scalars = operands[len(uses) :]
+        results = [move(*operands[index : index + 2], *scalars) for index in range(0, len(uses), 2)]
+        return any(results)
+
+    return Plan(steps, uses, compute)
+
+
+def _to_fractal(src: Tile, dst: Tile, *_: Any) -> None:
+    fractal.put_matrix(dst, src.array, src.undefined(), src)
+
+
+@instruction("hivm.hir.nd2nz", keys=("init_condition",), state=destination_state)
+def _nd2nz(call: Call) -> Plan:
+    src, dst = call.read("src", GM), call.write("dst", L1)
+    call.same_type(src, dst)
+    pairs = [(one, fractal.blocks(call, to, *one.layout.shape)) for one, to in _matrices(call, src, dst)]
+    return with_initial_fill(call, dst, _each(events.PIPE_MTE2, pairs, _to_fractal))
+
+
+@instruction("hivm.hir.nz2nd")
+def _nz2nd(call: Call) -> Plan:
+    src, dst = call.read("src", L1), call.write("dst", GM)
+    call.same_type(src, dst)
+
+    def move(src: Tile, dst: Tile) -> bool:
+        cols = dst.layout.shape[1]
+        dst.mark(fractal.undefined_matrix(src, cols), src)
+        return dst.put(fractal.to_matrix(src.array, cols))
+
+    pairs = [(fractal.blocks(call, of, *one.layout.shape), one) for one, of in _matrices(call, dst, src)]
+    return _each(events.PIPE_MTE3, pairs, move)
+
+
+def _converter(call: Call, source: DType, target: DType) -> Callable[..., Array]:
+    """The pre-stage activation and quantisation, in that order."""
+    quant, relu = str(call.attrs.get("pre_quant", "NO_QUANT")), call.attrs.get("pre_relu", "NO_RELU")
+    if relu not in ("NO_RELU", "NORMAL_RELU"):
+        raise call.refuse(f"{relu}, whose slope is in a register that HIVM cannot set,")
+    if call.attrs.get("channel_split") and call.attrs["dma_mode"] == "normal":
+        raise call.refuse("channel_split")
+    if quant != "NO_QUANT" and quant not in _QUANTIZED and "quant_scale" not in call.op.groups():
+        raise call.refuse(quant)
+    wanted = _QUANTIZED.get(quant, (source.name, source.name if quant == "NO_QUANT" else target.name))
+    # Before the vendor's passes, the mode may be left for them to infer.
+    inferred = quant == "NO_QUANT" and not call.context.launch.planned
+    call.require(
+        inferred or (source.name, target.name) == wanted,
+        f"{quant} does not turn {source.name} into {target.name}",
+    )
+
+    def convert(values: Array, scale: float | None = None) -> Array:
+        if relu == "NORMAL_RELU":
+            values = np.maximum(values, 0)
+        if scale is not None:
+            return casts.cast(values.astype(np.float32) * np.float32(scale), dtype_of("f32"), target)
+        return values if target.is_float or source is target else casts.cast(values, source, target)
+
+    return convert
+
+
+@instruction("hivm.hir.fixpipe", keys=("unit_flag_cond",), state=atomic_state)
+def _fixpipe(call: Call) -> Plan:
+    src, dst = call.read("src", L0C), call.write("dst", GM, L1, UB)
+    target, mode = dst.layout.dtype, call.attrs["dma_mode"]
+    convert = _converter(call, src.layout.dtype, target)
+    atomic = atomic_write(call, call.state[0], target) if call.state[0] and dst.layout.space == GM else None
+    if atomic:
+        dst = dataclasses.replace(dst, mode=events.ATOMIC)
+    if mode == "nz2dn":
+        *batch, cols, rows = range(len(dst.layout.shape))
+        dst = dst.viewed(dst.layout.permuted([*batch, rows, cols]))
+    if len(dst.layout.shape) == 4:
+        shape = fractal.extent(call, dst)
+        pairs = [(fractal.blocks(call, src, *shape), fractal.blocks(call, dst, *shape))]
+    elif call.attrs.get("dual_dst_mode", "NO_DUAL") != "NO_DUAL":
+        pairs = _halves(call, src, dst)
+    elif mode == "normal" and len(src.layout.shape) == 4 and dst.layout.is_dense:
+        # Fractal by fractal, into a destination that is only labelled as a matrix.
+        shape = src.layout.shape
+        call.require(
+            dst.layout.count == src.layout.count, "without nz2nd, its operands must be the same size"
+        )
+        flat = dst.viewed(dst.layout.reshaped(shape, row_major(shape)))
+        pairs = [tuple(fractal.blocks(call, use, *fractal.extent(call, src)) for use in (src, flat))]  # type: ignore[list-item]
+    else:
+        pairs = [(fractal.blocks(call, of, *one.layout.shape), one) for one, of in _matrices(call, dst, src)]
+
+    def move(src: Tile, dst: Tile, *scale: Any) -> bool:
+        shape = dst.layout.shape
+        cols = shape[1] if len(shape) == 2 else shape[0] * shape[2]
+        undefined: Any = fractal.undefined_matrix(src, cols)
+        if scale and type(scale[0]) is Undefined:
+            undefined, scale = np.ones((src.layout.shape[1], cols), bool), ()
+        values = convert(fractal.to_matrix(src.array, cols), *scale)
+        if len(shape) == 3:
+            values = fractal.to_blocks(values, shape)
+            undefined = None if undefined is None else fractal.to_blocks(undefined, shape)
+        if atomic:
+            return atomic(dst, values.astype(target.storage).astype(target.compute), undefined, src)
+        dst.mark(undefined, src)
+        return dst.put(values)
+
+    return _each(events.PIPE_FIX, pairs, move, unit_flag(call))
+
+
+def _halves(call: Call, src: Use, dst: Use) -> list[tuple[Use, Use]]:
+    """The 950 sends half of the rows, or of the columns, to each vector core. `dst` is one half."""
+    call.require(
+        dst.layout.space == UB and len(dst.layout.shape) == 2, "a dual destination is a matrix in UB"
+    )
+    rows, cols = dst.layout.shape
+    by_rows = call.attrs["dual_dst_mode"] == "ROW_SPLIT"
+    whole = fractal.blocks(call, src, *((2 * rows, cols) if by_rows else (rows, 2 * cols))).layout
+    first = fractal.blocks(call, src, rows, cols)
+    if by_rows or len(src.layout.shape) == 2:
+        shift = rows * whole.strides[1] if by_rows else cols * whole.strides[2]
+    else:
+        call.require(cols % whole.shape[2] == 0, "each half must be whole fractals wide")
+        shift = first.layout.shape[0] * whole.strides[0]
+    return [(first, dst), (first.viewed(first.layout, shift), dst.viewed(dst.layout, twin=True))]

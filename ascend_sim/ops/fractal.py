@@ -1,0 +1,77 @@
+"""Matrices in L1 and L0C: fractals `[cols/c0, rows/16, 16, c0]`, or plain 2-D before the vendor lays them out.
+
+Both are handled as column blocks, `[blocks, rows, c0]`. A plain matrix is one block as wide as itself.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ascend_sim.engine.faults import Fault
+from ascend_sim.engine.instruction import Call, Use
+from ascend_sim.engine.memory import Tile
+from ascend_sim.numerics.dtypes import Array
+
+
+def extent(call: Call, use: Use) -> tuple[int, int]:
+    """The rows and columns that the operand has room for."""
+    shape = use.layout.shape
+    call.require(
+        len(shape) in (2, 4), f"{use.layout.name} must be a matrix or a 4-D fractal, not {use.layout}"
+    )
+    return (shape[0], shape[1]) if len(shape) == 2 else (shape[1] * shape[2], shape[0] * shape[3])
+
+
+def blocks(call: Call, use: Use, rows: int, cols: int) -> Use:
+    """The column blocks that hold the top left `rows` x `cols` of the matrix."""
+    layout = use.layout
+    room = extent(call, use)
+    if min(rows, cols) < 0 or (rows and cols and (rows > room[0] or cols > room[1])):
+        raise Fault(
+            "out-of-bounds",
+            f"{call.op.name} needs {rows}x{cols} elements of {layout.name}, which holds {room[0]}x{room[1]}",
+            "use a larger buffer, or smaller sizes",
+            layout.name,
+        )
+    if len(layout.shape) == 2:
+        return use.viewed(layout.reshaped((1, rows, cols), (0, *layout.strides)))
+    (_, _, height, width), strides = layout.shape, layout.strides
+    if rows > height and strides[1] != height * strides[2]:
+        raise call.refuse(f"{layout.name}, whose fractals do not follow each other,")
+    return use.viewed(layout.reshaped((-(-cols // max(width, 1)), rows, width), (strides[0], *strides[2:])))
+
+
+def batches(use: Use) -> list[Use]:
+    """The matrices of an operand whose first axis is the batch."""
+    layout = use.layout
+    one = layout.reshaped(layout.shape[1:], layout.strides[1:])
+    return [use.viewed(one, index * layout.strides[0]) for index in range(layout.shape[0])]
+
+
+def to_matrix(blocked: Array, cols: int) -> Array:
+    count, rows, width = blocked.shape
+    return blocked.transpose(1, 0, 2).reshape(rows, count * width)[:, :cols]
+
+
+def to_blocks(matrix: Array, shape: tuple[int, ...], padding: int = 0) -> Array:
+    count, rows, width = shape
+    if matrix.shape[1] != count * width:
+        padded = np.full((rows, count * width), padding, matrix.dtype)
+        padded[:, : matrix.shape[1]] = matrix
+        matrix = padded
+    return matrix.reshape(rows, count, width).transpose(1, 0, 2)
+
+
+def undefined_matrix(tile: Tile, cols: int) -> Array | None:
+    lanes = tile.undefined()
+    if lanes is None:
+        return None
+    lanes = to_matrix(lanes, cols)
+    return lanes if lanes.any() else None
+
+
+def put_matrix(tile: Tile, matrix: Array, undefined: Array | None, source: Tile) -> None:
+    """Write the blocks of `tile`. The rest of the last one gets zeros, as the DMA gives it."""
+    shape = tile.layout.shape
+    tile.mark(None if undefined is None else to_blocks(undefined, shape), source)
+    tile.put(to_blocks(matrix, shape))

@@ -1,0 +1,212 @@
+"""Loads and stores of one element, by the scalar unit. An `llvm.ptr` is a tile of one byte."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from ascend_sim import events
+from ascend_sim.engine.context import Context, Memo
+from ascend_sim.engine.faults import Fault, Undefined
+from ascend_sim.engine.instruction import Use, describe, out_of_bounds
+from ascend_sim.engine.layout import Layout, layout_of
+from ascend_sim.engine.memory import Tile, fill
+from ascend_sim.engine.stream import PACKERS
+from ascend_sim.engine.translate import Translator, translates
+from ascend_sim.events import GM, READ, WRITE, Form
+from ascend_sim.mlir import MemRefType, Op, ScalarType, Value
+from ascend_sim.numerics import scalars
+from ascend_sim.numerics.dtypes import DType, dtype_of
+
+_RAW_CODES = {8: "B", 16: "H", 32: "I", 64: "Q"}
+_FLOAT_CODES = {"f16": "e", "f32": "f", "f64": "d"}
+
+
+def linear_offset(t: Translator, memref: Value, indices: Sequence[int | Value | str]) -> str:
+    """An expression for how many elements past the start of `memref` these indices are."""
+    assert isinstance(memref.type, MemRefType)
+    terms = []
+    for axis, (index, stride) in enumerate(zip(indices, memref.type.strides, strict=True)):
+        name = index if isinstance(index, str) else t.defined(index)
+        if name != "(0)":
+            by = f"{t[memref]}.layout.strides[{axis}]" if stride is None else t[stride]
+            terms.append(name if stride == 1 else f"{name} * {by}")
+    t.scalar_ops += len(terms)
+    return " + ".join(terms) or "0"
+
+
+def _code(dtype: DType) -> struct.Struct | None:
+    """How Python packs this type, if it can."""
+    if dtype.is_float:
+        return struct.Struct(_FLOAT_CODES[dtype.name]) if dtype.name in _FLOAT_CODES else None
+    if dtype.bits < 8:
+        return None
+    return struct.Struct(_RAW_CODES[dtype.bits] if dtype.name[0] == "u" else _RAW_CODES[dtype.bits].lower())
+
+
+class _Access:
+    """One site's accesses to memrefs of one layout."""
+
+    def __init__(self, context: Context, form: Form, unit: int, mode: int, layout: Layout) -> None:
+        self.element = element = layout.reshaped((), ())
+        self.mode = mode
+        self.bits, self.nbytes = layout.bits, element.high
+        self.code = _code(layout.dtype)
+        self.raw = struct.Struct(_RAW_CODES[max(layout.bits, 8)])
+        self.stream = context.stream
+        self.emit = context.stream.pending.extend
+        operand = describe(context, unit, Use(0, "src" if mode == READ else "dst", mode, element))
+        self.form = context.stream.intern(form._replace(operands=(operand,)))
+        self.no_data = Undefined(layout.name, estimating=True)
+
+    def locate(self, tile: Tile, index: int) -> int:
+        """Check the access, emit its event, and return where in its memory it is."""
+        buffer = tile.buffer
+        start = buffer.start + ((tile.offset + index) * self.bits >> 3)
+        if start < buffer.start or start + self.nbytes > buffer.end:
+            raise out_of_bounds(self.at(tile, index), self.mode)
+        self.emit(PACKERS[1](self.form, tile.memory.base + start))
+        return start
+
+    def at(self, tile: Tile, index: int) -> Tile:
+        return Tile(tile.buffer, self.element, tile.offset + index)
+
+    def load(self, tile: Tile, index: int) -> Any:
+        start, memory = self.locate(tile, index), tile.memory
+        if not memory.has_data:
+            return self.no_data
+        if self.code is None:
+            element = self.at(tile, index)
+            if element.undefined() is not None:
+                return Undefined(tile.origin)
+            return scalars.from_array(element.array, self.element.dtype)
+        if memory.shadow is not None and self.raw.unpack_from(memory.shadow.data, start)[0]:
+            return Undefined(tile.origin)
+        return self.code.unpack_from(memory.data.data, start)[0]
+
+    def store(self, tile: Tile, index: int, value: Any) -> None:
+        start, memory = self.locate(tile, index), tile.memory
+        if not memory.has_data:
+            return
+        if self.code is None or memory.space == GM or type(value) is Undefined:
+            if fill(self.at(tile, index), value):
+                self.stream.note_overwrite()
+        elif memory.shadow is not None:
+            self.code.pack_into(memory.data.data, start, value)
+            self.raw.pack_into(memory.shadow.data, start, 0)
+
+
+def _accesses(t: Translator, mode: int) -> str:
+    form, unit = t.form(events.INSTRUCTION), t.unit
+    return t.linked(lambda context: Memo(lambda layout: _Access(context, form, unit, mode, layout)))
+
+
+def _element(t: Translator, op: Op, mode: int) -> tuple[str, str]:
+    """Expressions for the `_Access`, and for its arguments."""
+    memref = op.group("memref")[0]
+    if not isinstance(memref.type, MemRefType):
+        raise op.invalid(f"it needs a memref, not {memref.type}")
+    t.dtype(memref)
+    indices: Sequence[Value | str] = op.group("indices")
+    if "map" in op.attrs:
+        indices = op.attrs["map"].to_python([t.defined(index) for index in op.group("indices")])
+    if len(indices) != memref.type.rank:
+        raise op.invalid(f"it needs {memref.type.rank} indices, not {len(indices)}")
+    index = linear_offset(t, memref, indices)
+    return f"{_accesses(t, mode)}[{t[memref]}.layout]", f"{t[memref]}, {index}"
+
+
+@translates("memref.load", "affine.load")
+def _load(t: Translator, op: Op) -> None:
+    access, place = _element(t, op, READ)
+    t.line(f"{t[op.result]} = {access}.load({place})")
+    t.doubt(op.result)
+
+
+@translates("memref.store", "affine.store")
+def _store(t: Translator, op: Op) -> None:
+    access, place = _element(t, op, WRITE)
+    t.line(f"{access}.store({place}, {t[op.operands[0]]})")
+
+
+# In the order of `arith`'s AtomicRMWKind.
+_UPDATES: tuple[Callable[[Any, Any], Any], ...] = (
+    *(lambda a, b: a + b, lambda a, b: a + b, lambda a, b: b),
+    *(scalars.maximum, max, lambda a, b: max(a, b, key=lambda x: (x < 0, x))),
+    *(scalars.minimum, min, lambda a, b: min(a, b, key=lambda x: (x < 0, x))),
+    *(lambda a, b: a * b, lambda a, b: a * b, lambda a, b: a | b, lambda a, b: a & b),
+    *(lambda a, b: b if a != a else max(a, b), lambda a, b: b if a != a else min(a, b)),
+)
+
+
+@translates("memref.atomic_rmw")
+def _atomic_update(t: Translator, op: Op) -> None:
+    update, dtype = _UPDATES[op.attrs["kind"]], t.dtype(op.result)
+    fit: Callable[[Any], Any] = (
+        scalars.rounder(dtype) if dtype.is_float else lambda x: scalars.wrap(x, dtype.bits)
+    )
+
+    def run(access: _Access, tile: Tile, index: int, value: Any) -> Any:
+        old = access.load(tile, index)
+        undefined = [operand for operand in (old, value) if type(operand) is Undefined]
+        access.store(tile, index, undefined[0] if undefined else fit(update(old, value)))
+        return old
+
+    access, place = _element(t, op, events.ATOMIC)
+    t.line(f"{t[op.result]} = {t.constant(run)}({access}, {place}, {t[op.operands[0]]})")
+    t.doubt(op.result)
+
+
+def pointer_at(context: Context, address: int) -> Tile:
+    for tile in context.session.allocations:
+        start = address - tile.memory.base
+        if tile.buffer.start <= start < tile.buffer.end:
+            layout = layout_of(tile.layout.name, GM, dtype_of("i8"), (), ())
+            return Tile(tile.buffer, layout, start - tile.buffer.start)
+    raise Fault("out-of-bounds", f"the address {address:#x} is in no argument or workspace")
+
+
+def _typed(pointer: Tile, dtype: DType) -> Tile:
+    layout = layout_of(pointer.layout.name, GM, dtype, (), ())
+    start = pointer.start if pointer.start >= pointer.buffer.start else pointer.buffer.end
+    return Tile(pointer.buffer.part(start, pointer.buffer.end), layout, 0)
+
+
+def _through(t: Translator, op: Op, value: Value, mode: int) -> tuple[str, str]:
+    if not isinstance(value.type, ScalarType):
+        raise op.unsupported(f"{op.name} of {value.type} is not supported")
+    tile = t.temporary()
+    t.line(f"{tile} = {t.constant(_typed)}({t[op.operands[-1]]}, {t.constant(t.dtype(value))})")
+    return f"{_accesses(t, mode)}[{tile}.layout]", f"{tile}, 0"
+
+
+@translates("llvm.load", "hivm.hir.load_scalar")
+def _load_through(t: Translator, op: Op) -> None:
+    access, place = _through(t, op, op.result, READ)
+    t.line(f"{t[op.result]} = {access}.load({place})")
+    t.doubt(op.result)
+
+
+@translates("llvm.store")
+def _store_through(t: Translator, op: Op) -> None:
+    access, place = _through(t, op, op.operands[0], WRITE)
+    t.line(f"{access}.store({place}, {t[op.operands[0]]})")
+
+
+@translates("llvm.ptrtoint")
+def _address(t: Translator, op: Op) -> None:
+    t.call(op, lambda pointer: pointer.address)
+
+
+@translates("llvm.getelementptr")
+def _advance(t: Translator, op: Op) -> None:
+    element, constants = op.attrs["elem_type"], op.attrs["rawConstantIndices"]
+    if len(constants) != 1 or not isinstance(element, ScalarType):
+        raise op.unsupported("only a getelementptr with one index over numbers is supported")
+
+    def advance(pointer: Tile, index: int = constants[0]) -> Tile:
+        layout = layout_of(pointer.layout.name, GM, dtype_of("i8"), (), ())
+        return Tile(pointer.buffer, layout, pointer.start - pointer.buffer.start + index * element.bits // 8)
+
+    t.call(op, advance)
