@@ -4,11 +4,71 @@ from typing import NamedTuple
 
 
 class Rates(NamedTuple):
-    """Floats only, so that the compiled model takes the tuple as it is."""
+    """`_gbps` is 10^9 bytes a second; `_bpc` is bytes a cycle on one core."""
 
     clock_mhz: float
+
+    # Launch
+    launch_ns: float  # from dispatch to the first core, and from the last core to completion
+    launch_per_block_ns: float  # the first blocks start one after another, this far apart
+    block_start_ns: float  # a block's prologue, paid again in every wave
+
+    # Memory that all cores share
     hbm_peak_gbps: float
+    hbm_read_efficiency: float  # sustained share of the peak
+    hbm_write_efficiency: float  # the same for write-backs, with the turn-arounds they cause
     l2_peak_gbps: float
+    l2_efficiency: float
+    refetch_share: float  # how much of its cached lines a row fetches again when another of them misses
+    l2_latency_ns: float
+    hbm_latency_ns: float
+    store_latency_ns: float
+
+    # One core's copies
+    gm_to_ub_bpc: float
+    gm_to_l1_bpc: float
+    hbm_to_core_bpc: float  # the most that one core draws when it misses L2
+    ub_to_gm_bpc: float
+    l1_to_gm_bpc: float
+    fixpipe_bpc: float
+    on_chip_bpc: float  # L0C to L1 or UB, UB to L1, and fills of L1
+    copy_cycles: float  # the least that a copy holds its pipe
+    row_cycles: float  # the least that a row of a strided copy takes
+
+    # Cube
+    l1_to_l0a_bpc: float
+    l1_to_l0b_bpc: float
+    l1_to_l0b_transposed_bpc: float
+    l0_load_cycles: float
+    mmad_start_cycles: float
+    mmad_latency_cycles: float  # hidden when another mmad follows at once
+    cube_k_16bit: float  # columns of K that a 16x16 fractal takes in a cycle; 8 and 4 bits scale from it
+    cube_k_f32: float
+    cube_k_hf32: float
+
+    # Vector: cycles for each repeat of 256 bytes, where that is not 1
+    vector_start_cycles: float
+    source_cycles: float  # to read one source
+    exp_f32_cycles: float  # also ln and sqrt
+    exp_f16_cycles: float
+    div_cycles: float
+    reduce_cycles: float
+    gather_cycles: float
+    sort_cycles: float
+    read_conflict_cycles: float  # extra, when two sources meet in a bank group
+    write_conflict_cycles: float  # extra, when a source and the result meet in a bank
+
+    # Scalar unit and flags
+    scalar_op_cycles: float
+    issue_cycles: float  # to set up and queue an instruction
+    scalar_access_cycles: float  # a scalar load or store that stays on the core
+    queue_depth: float  # instructions and flags that a pipe's queue holds
+    flag_cycles: float
+    cross_core_flag_ns: float
+    cross_core_wait_stops_issue: float  # 1 if it stops the whole core, 0 if only the named pipe
 
 
-MAY_BE_ZERO = frozenset(name for name in Rates._fields if name.endswith(("_ns", "_cycles")))
+MAY_BE_ZERO = frozenset(
+    {name for name in Rates._fields if name.endswith(("_ns", "_cycles"))}
+    | {"refetch_share", "cross_core_wait_stops_issue"}
+)

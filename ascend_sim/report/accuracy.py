@@ -1,0 +1,29 @@
+"""How far the model is from published device timings, as `tools/calibrate.py` last found it."""
+
+from __future__ import annotations
+
+import json
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from ascend_sim.chips import Chip, get_chip
+
+RESULTS = Path(__file__).with_name("accuracy.json")
+
+
+@cache
+def _results() -> dict[str, Any]:
+    return json.loads(RESULTS.read_text(encoding="utf-8"))
+
+
+def accuracy_note(chip: Chip) -> str:
+    start = "Predicted by a model; nothing ran on a device."
+    if chip != get_chip(chip.target) or "950DT" in chip.target:
+        return f"{start} No published timing validates it for this chip."
+    chips = "950PR" if chip.family == "950" else "A2 and A3"
+    result = _results()[chips]
+    return (
+        f"{start} Its mean error is {result['mean_error']:.0%} on the {result['rows']} published {chips}"
+        f" timings of copies, elementwise kernels and GEMMs that it was fitted to."
+    )

@@ -1,0 +1,68 @@
+"""Several profiles: the list that `ascend_sim.record()` gives."""
+
+from __future__ import annotations
+
+import os
+from html import escape
+from pathlib import Path
+
+from ascend_sim.report.accuracy import accuracy_note
+from ascend_sim.report.profile import Profile
+from ascend_sim.report.units import amount, duration
+
+_HEADER = ("#", "kernel", "blocks", "predicted", "share", "arithmetic", "GM traffic", "bound")
+_TEXT_COLUMNS = (1, 7)
+
+
+class Launches(list[Profile]):
+    """A list of profiles that prints as a table."""
+
+    @property
+    def time_us(self) -> float:
+        """The launches' predicted times, added up. Each starts with a cold L2."""
+        return sum(profile.time_us for profile in self)
+
+    def save(self, folder: str | os.PathLike[str]) -> Path:
+        """Write one roofline.png with every launch, and each launch's own files in 1/, 2/ and so on."""
+        from ascend_sim.report import roofline
+        from ascend_sim.report.figures import png
+
+        folder = Path(folder)
+        folder.mkdir(parents=True, exist_ok=True)
+        for number, profile in enumerate(self, 1):
+            profile.save(folder / str(number))
+        if self:
+            labelled = [(f"{number} {profile.name}", profile) for number, profile in enumerate(self, 1)]
+            (folder / "roofline.png").write_bytes(png(roofline.draw(labelled)))
+        return folder
+
+    def _table(self) -> list[tuple[str, ...]]:
+        total = self.time_us
+        rows = [
+            (
+                *(str(number), p.name, str(p.block_dim), duration(p.time_us), f"{p.time_us / total:.0%}"),
+                *(amount(p.flops, "FLOP"), amount(p.gm_bytes, "B"), p.bound),
+            )
+            for number, p in enumerate(self, 1)
+        ]
+        return [_HEADER, *rows, ("", "total", "", duration(total), "", "", "", "")]
+
+    def __str__(self) -> str:
+        if not self:
+            return "no launches"
+        table = self._table()
+        widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+        lines = [
+            "  ".join(
+                cell.ljust(width) if column in _TEXT_COLUMNS else cell.rjust(width)
+                for column, (cell, width) in enumerate(zip(row, widths, strict=True))
+            ).rstrip()
+            for row in table
+        ]
+        return "\n".join([*lines, accuracy_note(self[0].chip)])
+
+    def _repr_html_(self) -> str:
+        header, *rows = self._table()
+        cells = ["".join(f"<th>{cell}</th>" for cell in header)]
+        cells += ["".join(f"<td>{escape(cell)}</td>" for cell in row) for row in rows]
+        return f"<table>{''.join(f'<tr>{row}</tr>' for row in cells)}</table>"

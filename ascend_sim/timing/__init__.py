@@ -1,0 +1,73 @@
+"""The timing model: events in, predicted cycles out. docs/timing.md describes it.
+
+costs     each form's steps and cycles (with `vector` and `cube`)
+program   the steps of every core, linked to what they wait for (with `ordering`)
+replay    their start and end on the chip (with `memory`)
+timeline  the result, with its totals and its critical path
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ascend_sim import events as ev
+from ascend_sim.chips import Chip
+from ascend_sim.events import Launch, Stall
+from ascend_sim.timing.costs import form_costs
+from ascend_sim.timing.memory import cold_memory
+from ascend_sim.timing.program import expand
+from ascend_sim.timing.replay import Machine, replay
+from ascend_sim.timing.timeline import Timeline
+
+if TYPE_CHECKING:
+    from ascend_sim.report import Profile
+
+__all__ = ["Timeline", "Timer", "predict"]
+
+
+class Timer:
+    """A consumer that keeps a launch's events: blocks run at once on the chip, but arrive in turn."""
+
+    launch: Launch
+
+    def begin(self, launch: Launch) -> None:
+        self.launch = launch
+        self._chunks = [np.zeros((0, ev.ROW), np.int64)]
+
+    def feed(self, rows: NDArray[np.int64]) -> None:
+        self._chunks.append(rows)
+
+    def stalled(self, stalls: Sequence[Stall], unstarted_blocks: int) -> None:
+        pass
+
+    def finish(self) -> None:
+        self._chunks = [np.concatenate(self._chunks)]
+
+    def profile(self) -> Profile:
+        from ascend_sim.report import Profile
+
+        return Profile(predict(self.launch, self._chunks[0], self.launch.chip))
+
+
+def predict(launch: Launch, rows: NDArray[np.int64], chip: Chip) -> Timeline:
+    """Time a launch's events at the rates of `chip`."""
+    rates, per_ns = chip.rates, chip.rates.clock_mhz / 1000
+    costs = form_costs(launch, chip)
+    program = expand(launch, rows, costs, int(rates.queue_depth))
+    memory = cold_memory(launch, rows, chip)
+    machine = Machine(
+        units=np.array(launch.units, np.int64),
+        slots=max(min(launch.resident_blocks, launch.block_dim), 1),
+        launch=rates.launch_ns * per_ns,
+        stagger=rates.launch_per_block_ns * per_ns,
+        read_conflict=rates.read_conflict_cycles,
+        write_conflict=rates.write_conflict_cycles,
+    )
+    times, slot_of = replay(
+        program, costs.steps, rows, launch.form_table, launch.access_table, machine, memory
+    )
+    return Timeline(launch, chip, rows, costs, program, times, slot_of, memory.state[0])

@@ -1,0 +1,189 @@
+"""The steps of every form of a launch, with their cycles on a chip."""
+
+from __future__ import annotations
+
+from math import prod
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ascend_sim import events as ev
+from ascend_sim.chips import Chip
+from ascend_sim.events import Form, Launch, Operand
+from ascend_sim.timing import steps as st
+from ascend_sim.timing.cube import Mmad, cube_flops
+from ascend_sim.timing.steps import Step, ceil_div, dtype_bits, set_flag, wait_flag
+from ascend_sim.timing.vector import vector_cost, vector_flops
+
+_LIBRARY_MATMUL_EFFICIENCY = 0.8  # CANN's BatchMatMulV2 reaches 0.81 of the cube's peak at 4096^3.
+
+
+class Costs(NamedTuple):
+    """`steps[first[f]]` is the WAIT with which form f waits for another event; its own steps follow."""
+
+    steps: NDArray[np.void]
+    first: NDArray[np.int64]
+    cube_flops: NDArray[np.float64]  # by form
+    cube_ideal_cycles: NDArray[np.float64]  # what those would take at the peak of their dtype
+    vector_flops: NDArray[np.float64]
+    vector_ideal_cycles: NDArray[np.float64]
+
+
+def form_costs(launch: Launch, chip: Chip) -> Costs:
+    return _Coster(launch, chip).all()
+
+
+class _Coster:
+    def __init__(self, launch: Launch, chip: Chip) -> None:
+        self.launch, self.chip, self.rates = launch, chip, chip.rates
+        self.per_ns = chip.rates.clock_mhz / 1000
+        self.loads = {form.site: form for form in launch.forms if form.kind == ev.CUBE_LOAD}
+        self.work = np.zeros((4, len(launch.forms)))
+
+    def all(self) -> Costs:
+        table: list[Step] = []
+        first = [0]
+        for index, form in enumerate(self.launch.forms):
+            steps = self.steps(index, form) or [Step(st.WORK, ev.PIPE_S)]
+            issue = form.scalar_ops * self.rates.scalar_op_cycles + self.issue_cycles(form)
+            steps[0] = steps[0]._replace(issue=steps[0].issue + issue)
+            lead = max(step.lead for step in steps) if form.mode else 0.0
+            wait = Step(st.WAIT, self.waiting_pipe(form), lead=lead)
+            table += [step._replace(form=index) for step in (wait, *steps)]
+            first.append(len(table))
+        return Costs(np.array(table, st.STEP), np.array(first, np.int64), *self.work)
+
+    def issue_cycles(self, form: Form) -> float:
+        if form.kind == ev.INSTRUCTION:
+            return 0.0 if form.pipe == ev.PIPE_S else self.rates.issue_cycles
+        return 0.0 if form.kind in (ev.BEGIN, ev.SCALAR) else self.rates.scalar_op_cycles
+
+    def waiting_pipe(self, form: Form) -> int:
+        pipe = form.pipe
+        if form.kind == ev.BLOCK_WAIT:
+            pipe = ev.PIPE_S if self.rates.cross_core_wait_stops_issue else form.to_pipe
+        return _real(pipe)
+
+    def steps(self, index: int, form: Form) -> list[Step]:
+        rates, site = self.rates, self.launch.sites[form.site]
+        match form.kind:
+            case ev.BEGIN:
+                start = Step(st.START, ev.PIPE_S, rates.block_start_ns * self.per_ns)
+                halves = (0, 1) if self.loads else ()
+                return [start, *(set_flag(ev.PIPE_M, ev.PIPE_MTE1, st.L0_KEPT + h, 0.0) for h in halves)]
+            case ev.END:
+                return self.drain_all()
+            case ev.BARRIER:
+                return self.drain_all() if form.pipe == ev.PIPE_ALL else [Step(st.DRAIN, form.pipe)]
+            case ev.SET_FLAG:
+                return [set_flag(_real(form.pipe), _real(form.to_pipe), form.flag % 8, rates.flag_cycles)]
+            case ev.WAIT_FLAG:
+                return [wait_flag(_real(form.pipe), _real(form.to_pipe), form.flag % 8)]
+            case ev.BLOCK_SET | ev.UNLOCK:
+                everyone = form.kind == ev.UNLOCK or form.mode == ev.INTER_BLOCK
+                latency = rates.cross_core_flag_ns * self.per_ns
+                wakes = st.EVERYONE if everyone else st.OWN_BLOCK
+                before = self.drain_all() if form.pipe == ev.PIPE_ALL else []
+                return [*before, Step(st.SET, _real(form.pipe), latency=latency, wakes=wakes)]
+            case ev.CUBE_LOAD:
+                return Mmad(form, site.attributes, self.chip).load_steps()
+            case ev.CUBE_COMPUTE:
+                load = self.loads[form.site]._replace(params=form.params)
+                mmad = Mmad(load, site.attributes, self.chip)
+                self.count_cube_work(index, cube_flops(form), mmad)
+                return mmad.compute_steps()
+            case ev.INSTRUCTION:
+                return self.instruction(index, form)
+        return []
+
+    def count_cube_work(self, index: int, flops: float, mmad: Mmad) -> float:
+        ideal = flops / (2 * 256 * mmad.k_per_cycle)
+        self.work[0:2, index] = flops, ideal
+        return ideal
+
+    def drain(self, pipe: int) -> list[Step]:
+        """Have the scalar unit wait until a pipe is idle."""
+        done = set_flag(pipe, ev.PIPE_S, st.DRAINED, self.rates.flag_cycles)
+        return [done, wait_flag(pipe, ev.PIPE_S, st.DRAINED)]
+
+    def drain_all(self) -> list[Step]:
+        return [step for pipe in range(1, st.PIPES) for step in self.drain(pipe)]
+
+    def instruction(self, index: int, form: Form) -> list[Step]:
+        in_gm = [i for i, operand in enumerate(form.operands) if operand.space == ev.GM]
+        if form.pipe == ev.PIPE_ALL:
+            return self.library_matmul(index, form) if "k" in form.params else self.drain_all()
+        if form.pipe == ev.PIPE_S:
+            elements = sum(prod(operand.shape) if operand.dims else 1 for operand in form.operands)
+            cycles = self.rates.scalar_access_cycles * max(elements, 1)
+            reads = [i for i in in_gm if form.operands[i].mode != ev.WRITE]
+            if reads:
+                return [Step(st.PEEK, ev.PIPE_S, cycles, operand=reads[0], fallback=True)]
+            return [Step(st.WORK, ev.PIPE_S, cycles, fallback=bool(form.operands))]
+        if in_gm:
+            return [self.transfer(form, form.pipe, i) for i in in_gm]
+        if form.pipe == ev.PIPE_V:
+            return self.vector(index, form)
+        nbytes = max((operand.nbytes for operand in form.operands), default=0)
+        return [Step(st.WORK, form.pipe, self.rates.copy_cycles + nbytes / self.rates.on_chip_bpc)]
+
+    def transfer(self, form: Form, pipe: int, index: int) -> Step:
+        rates, operand = self.rates, form.operands[index]
+        near = next((o for o in form.operands if o.space != ev.GM), None)
+        space = near.space if near else ev.L1
+        cycles = max(rates.copy_cycles, max(_bursts(operand), _bursts(near, ev.UB)) * rates.row_cycles)
+        if operand.mode == ev.READ:
+            port = rates.gm_to_ub_bpc if space == ev.UB else rates.gm_to_l1_bpc
+            return Step(st.LOAD, pipe, cycles, port=port, operand=index)
+        port = {ev.UB: rates.ub_to_gm_bpc, ev.L0C: rates.fixpipe_bpc}.get(space, rates.l1_to_gm_bpc)
+        return Step(st.STORE, pipe, cycles, port=port, operand=index)
+
+    def vector(self, index: int, form: Form) -> list[Step]:
+        site = self.launch.sites[form.site]
+        op = site.op.rpartition(".")[2]
+        cost = vector_cost(op, site.attributes, form, self.rates)
+        flops = vector_flops(op, form)
+        bits = max((dtype_bits(o.dtype) for o in form.operands if o.role != "temp"), default=32)
+        self.work[2:4, index] = flops, flops * max(bits, 16) / 2048
+        steps = []
+        if cost.scalar_cycles:
+            steps += [*self.drain(ev.PIPE_V), Step(st.WORK, ev.PIPE_S, cost.scalar_cycles, fallback=True)]
+        if cost.instructions:
+            roles = [(o.role, i) for i, o in enumerate(form.operands) if o.space == ev.UB and o.dtype != "i1"]
+            source, other, *_ = [*(i for role, i in roles if role == "src"), -1, -1]
+            result = next((i for role, i in roles if role == "dst"), -1)
+            step = Step(
+                st.WORK, ev.PIPE_V, cost.cycles, issue=(cost.instructions - 1) * self.rates.issue_cycles
+            )
+            steps.append(
+                step._replace(repeats=cost.repeats, source=source, other_source=other, result=result)
+            )
+        return steps
+
+    def library_matmul(self, index: int, form: Form) -> list[Step]:
+        """A whole matmul between GM tensors, whose tiling the text does not show.
+
+        The chip's cube cores share it at a fixed efficiency, while the operands move once.
+        """
+        mmad = Mmad(form, self.launch.sites[form.site].attributes, self.chip)
+        tiles = ceil_div(mmad.m, 128) * ceil_div(mmad.n, 128) * form.params.get("batch", 1)
+        cores = max(1, min(tiles, self.chip.cube_cores))
+        cycles = self.count_cube_work(index, cube_flops(form), mmad) / cores / _LIBRARY_MATMUL_EFFICIENCY
+        moves = [
+            Step(st.LOAD, ev.PIPE_MTE2, port=self.rates.gm_to_l1_bpc, operand=i, cores=cores)
+            if operand.mode == ev.READ
+            else Step(st.STORE, ev.PIPE_FIX, port=self.rates.fixpipe_bpc, operand=i, cores=cores)
+            for i, operand in enumerate(form.operands)
+            if operand.space == ev.GM
+        ]
+        return [*self.drain_all(), *moves, Step(st.WORK, ev.PIPE_M, cycles), *self.drain_all()]
+
+
+def _real(pipe: int) -> int:
+    return ev.PIPE_S if pipe == ev.PIPE_ALL else pipe
+
+
+def _bursts(operand: Operand | None, space: int = ev.GM) -> int:
+    """How many separate runs of bytes a copy has on this side."""
+    return prod(count for count, _ in operand.dims) if operand and operand.space == space else 1

@@ -1,0 +1,203 @@
+"""Global memory: an L2 that starts cold and drops its least recently used line, in front of HBM.
+
+L2 and HBM each serve the cores' copies first come, first served. Writes stay in L2 until evicted.
+"""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+from ascend_sim import events as ev
+from ascend_sim.chips import Chip
+from ascend_sim.events import Launch
+
+Array = NDArray[Any]
+
+LINE = 512  # what a miss fetches
+SECTOR = 128  # what L2 delivers
+_MAX_LINES = 8_388_593  # Addresses 4 GiB apart share a record. A prime, so that tensors do not line up.
+_SAMPLES = 8
+_OFFSET_MASK = (1 << ev.GM_SHIFT) - 1
+
+ABSENT, CLEAN, DIRTY = range(3)
+# Lines in L2 form a ring through record 0, most recent first.
+_LINE = np.dtype(
+    [("ready", "f8"), ("used", "i8"), ("older", "i4"), ("newer", "i4"), ("state", "i4")], align=True
+)
+_STATE = np.dtype(
+    [
+        (name, "f8")
+        for name in ("hbm_free", "l2_free", "hbm_read", "hbm_written", "l2_bytes", "hbm_busy", "l2_busy")
+    ]
+    + [("uses", "i8"), ("resident", "i8")]
+)
+
+
+class Memory(NamedTuple):
+    """Times are in cycles and rates in bytes a cycle."""
+
+    lines: Array
+    state: Array  # one record
+    first_line: Array  # by buffer
+    capacity: int
+    hbm_read: float
+    hbm_write: float
+    l2: float
+    miss_port: float
+    refetch: float
+    l2_latency: float
+    hbm_latency: float
+    store_latency: float
+
+
+def cold_memory(launch: Launch, rows: Array, chip: Chip) -> Memory:
+    extents = _extents(rows, launch.form_table, launch.access_table, len(launch.buffers))
+    first_line = np.concatenate([[0], np.cumsum(extents // LINE + 1)])
+    rates, per_ns = chip.rates, chip.rates.clock_mhz / 1000
+    return Memory(
+        lines=np.zeros(min(first_line[-1], _MAX_LINES) + 1, _LINE),
+        state=np.zeros(1, _STATE),
+        first_line=first_line,
+        capacity=max(chip.l2_bytes // LINE, 1),
+        hbm_read=rates.hbm_peak_gbps * rates.hbm_read_efficiency / per_ns,
+        hbm_write=rates.hbm_peak_gbps * rates.hbm_write_efficiency / per_ns,
+        l2=rates.l2_peak_gbps * rates.l2_efficiency / per_ns,
+        miss_port=rates.hbm_to_core_bpc,
+        refetch=rates.refetch_share,
+        l2_latency=rates.l2_latency_ns * per_ns,
+        hbm_latency=rates.hbm_latency_ns * per_ns,
+        store_latency=rates.store_latency_ns * per_ns,
+    )
+
+
+@njit(cache=True)
+def _extents(rows: Array, forms: Array, accesses: Array, buffers: int) -> Array:
+    extents = np.zeros(buffers, np.int64)
+    for row in rows:
+        for operand in range(forms[row[ev.FORM], ev.F_ACCESSES]):
+            access = forms[row[ev.FORM], ev.F_FIRST_ACCESS] + operand
+            buffer = row[ev.ADDRESS + operand] >> ev.GM_SHIFT
+            if accesses[access, ev.A_SPACE] == ev.GM and 0 <= buffer < buffers:
+                end = (row[ev.ADDRESS + operand] & _OFFSET_MASK) + accesses[access, ev.A_SPAN]
+                extents[buffer] = max(extents[buffer], end)
+    return extents
+
+
+@njit(cache=True)
+def transfer(
+    memory: Memory,
+    access: Array,
+    address: int,
+    write: bool,
+    now: float,
+    least: float,
+    port: float,
+    cores: int,
+) -> tuple[float, float]:
+    """Serve a copy that starts `now`. Gives when its pipe is free again, and when its data has arrived."""
+    run, state, lines = access[ev.A_RUN], memory.state[0], memory.lines
+    if run == 0:
+        return now + least, now + least
+    base = memory.first_line[address >> ev.GM_SHIFT] * LINE + (address & _OFFSET_MASK)
+    count = 1
+    for d in range(access[ev.A_RANK]):
+        count *= access[ev.A_DIMS + 2 * d]
+
+    # Most copies reread what was used lately. A few samples show that, and nothing need change.
+    samples = min(_SAMPLES, count * (run // LINE + 1))
+    recent, ready, sectors = True, 0.0, 0
+    for k in range(samples):
+        start = base + _row_offset(access, k * (count - 1) // max(samples - 1, 1))
+        line = lines[_record((start + k * (run - 1) // max(samples - 1, 1)) // LINE)]
+        recent &= line.state >= (DIRTY if write else CLEAN) and state.uses - line.used < memory.capacity // 16
+        ready = max(ready, line.ready)
+        sectors += (start + run - 1) // SECTOR - start // SECTOR + 1
+    moved = sectors * SECTOR * count / samples
+    fetched, written_back, newest = 0.0, 0, 0
+    if not recent:
+        uses = state.uses
+        for row in range(count):
+            start = base + _row_offset(access, row)
+            first, last, missed = start // LINE, (start + run - 1) // LINE, 0
+            for number in range(first, last + 1):
+                record = _record(number)
+                if lines[record].state == ABSENT:
+                    missed += 1
+                    lines[record].ready = 0.0 if write else -1.0
+                ready = max(ready, lines[record].ready)
+                written_back += _use(lines, state, record, write, memory.capacity)
+            if missed and not write:
+                shared = min(last - first + 1 - missed, 2)  # The end lines, which neighbours fetched too.
+                fetched += LINE * (missed + memory.refetch * shared)
+        newest = state.uses - uses
+
+    missing = min(fetched, moved)
+    cycles = (moved - missing) / port + max(fetched / memory.miss_port, missing / port)
+    state.l2_free = max(state.l2_free, now) + moved / memory.l2
+    free = max(now + max(least, cycles / cores), state.l2_free)
+    hbm_cycles = fetched / memory.hbm_read + written_back * LINE / memory.hbm_write
+    if hbm_cycles:
+        state.hbm_free = max(state.hbm_free, now) + hbm_cycles
+        free = max(free, state.hbm_free)
+    state.hbm_read += fetched
+    state.hbm_written += written_back * LINE
+    state.hbm_busy += hbm_cycles
+    state.l2_bytes += moved
+    state.l2_busy += moved / memory.l2
+    if write:
+        return free, free + memory.store_latency
+
+    # A line that another core's miss is still fetching arrives no sooner for this one.
+    free = max(free, ready - memory.hbm_latency)
+    done = max(free + (memory.hbm_latency if fetched else memory.l2_latency), ready)
+    record = 0
+    for _ in range(min(newest, state.resident) if fetched else 0):
+        record = lines[record].older
+        if lines[record].ready < 0:
+            lines[record].ready = done
+    return free, done
+
+
+@njit(cache=True, inline="always")
+def _record(line: int) -> int:
+    return 1 + (line if line < _MAX_LINES else line % _MAX_LINES)
+
+
+@njit(cache=True, inline="always")
+def _row_offset(access: Array, row: int) -> int:
+    offset = 0
+    for d in range(access[ev.A_RANK] - 1, 0, -1):
+        row, index = divmod(row, access[ev.A_DIMS + 2 * d])
+        offset += index * access[ev.A_DIMS + 2 * d + 1]
+    return offset + row * access[ev.A_DIMS + 1] if access[ev.A_RANK] else 0
+
+
+@njit(cache=True, inline="always")
+def _use(lines: Array, state: Any, record: int, write: bool, capacity: int) -> int:
+    """Make a line the most recent. Gives 1 if a dirty line had to leave for it."""
+    line, evicted = lines[record], 0
+    if line.state != ABSENT:
+        _unlink(lines, record)
+    elif state.resident < capacity:
+        state.resident += 1
+    else:
+        oldest = lines[0].newer
+        evicted = int(lines[oldest].state == DIRTY)
+        lines[oldest].state = ABSENT
+        _unlink(lines, oldest)
+    line.state = DIRTY if write else max(line.state, CLEAN)
+    state.uses += 1
+    line.used, line.newer, line.older = state.uses, 0, lines[0].older
+    lines[line.older].newer = record
+    lines[0].older = record
+    return evicted
+
+
+@njit(cache=True, inline="always")
+def _unlink(lines: Array, record: int) -> None:
+    older, newer = lines[record].older, lines[record].newer
+    lines[older].newer, lines[newer].older = newer, older
