@@ -7,6 +7,7 @@ import importlib.util
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 from tvm import tirx
 
 from tilelang_ascend import api
@@ -15,6 +16,7 @@ from tilelang_ascend.compat.profiler import Profiler, TensorSupplyType
 from tilelang_ascend.errors import CompileError, entry_point
 from tilelang_ascend.options import Options, make_options
 from tilelang_ascend.runtime.arguments import Call, bind
+from tilelang_ascend.runtime.arrays import as_numpy
 from tilelang_ascend.runtime.kernel import Kernel
 
 _TARGETS = ("npuir", "auto", "ascend")
@@ -28,8 +30,10 @@ class NpuKernel(Kernel):
         return self.get_kernel_source()
 
     def get_profiler(self, tensor_supply_type: TensorSupplyType = TensorSupplyType.Auto) -> Profiler:
-        inputs = [p for i, p in enumerate(self._program.parameters) if i not in self._out_idx]
-        return Profiler(self, inputs, tensor_supply_type)
+        return Profiler(self, tensor_supply_type)
+
+    def random_inputs(self, kind: str = "Auto") -> list[Any]:
+        return [_on_npu(x) if isinstance(x, np.ndarray) else x for x in super().random_inputs(kind)]
 
     def benchmark(self, *args: Any, **kwargs: Any) -> float:
         """Predicted milliseconds, on random inputs."""
@@ -37,10 +41,18 @@ class NpuKernel(Kernel):
 
     def _bind(self, args: Sequence[Any]) -> Call:
         # Outputs are "npu" tensors, also when no input shows what they should be.
-        like = None
-        if not any(hasattr(arg, "shape") for arg in args) and importlib.util.find_spec("torch"):
-            like = importlib.import_module("torch").empty(0, device="npu")
+        like = None if any(hasattr(arg, "shape") for arg in args) else _on_npu(np.zeros(1))
         return bind(self._program, self._out_idx, args, like)
+
+
+def _on_npu(array: np.ndarray) -> Any:
+    """A copy as an "npu" tensor, if torch is installed."""
+    if not importlib.util.find_spec("torch"):
+        return array
+    torch = importlib.import_module("torch")
+    tensor = torch.empty(array.shape, dtype=getattr(torch, array.dtype.name), device="npu")
+    np.copyto(as_numpy(tensor), array)  # type: ignore[arg-type]
+    return tensor
 
 
 def _compile(func: Any, out_idx: api.OutIdx, options: Options) -> NpuKernel:

@@ -8,8 +8,9 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import ascend_sim
-from tilelang_ascend.errors import ArgumentError, warn
-from tilelang_ascend.runtime.program import Parameter
+from tilelang_ascend.errors import warn
+from tilelang_ascend.runtime.arrays import as_list
+from tilelang_ascend.runtime.kernel import Kernel
 
 
 class TensorSupplyType(enum.Enum):
@@ -68,16 +69,15 @@ def torch_assert_close(
 class Profiler:
     """What `kernel.get_profiler()` returns. Without `input_tensors`, it makes up inputs."""
 
-    def __init__(self, kernel: Callable[..., Any], inputs: Sequence[Parameter], supply: TensorSupplyType):
+    def __init__(self, kernel: Kernel, supply: TensorSupplyType) -> None:
         self.func = kernel
         self.supply_type = supply
-        self._parameters = inputs
 
     def __call__(self, *args: Any) -> Any:
         return self.func(*args)
 
     def _get_inputs(self) -> list[Any]:
-        return [_supplied(parameter, self.supply_type) for parameter in self._parameters]
+        return self.func.random_inputs(self.supply_type.name)
 
     def run_once(self, func: Callable[..., Any] | None = None) -> Any:
         return (func or self.func)(*self._get_inputs())
@@ -88,8 +88,8 @@ class Profiler:
 
     def _both(self, reference: Callable[..., Any], inputs: Any) -> tuple[list[Any], list[Any]]:
         inputs = self._get_inputs() if inputs is None else inputs
-        expected = _listed(reference(*inputs))
-        actual = _listed(self.func(*inputs))
+        expected = as_list(reference(*inputs))
+        actual = as_list(self.func(*inputs))
         if len(actual) != len(expected) or not actual:
             raise AssertionError(
                 f"the kernel returns {len(actual)} tensors and the reference {len(expected)}; "
@@ -116,24 +116,3 @@ class Profiler:
     def assert_consistent(self, repeat: int = 10) -> None:
         """One run is enough: a race is a fault here, whichever way it falls."""
         self.run_once()
-
-
-def _listed(outputs: Any) -> list[Any]:
-    return [] if outputs is None else list(outputs) if isinstance(outputs, list | tuple) else [outputs]
-
-
-def _supplied(parameter: Parameter, supply: TensorSupplyType) -> Any:
-    import torch
-
-    if parameter.shape is None or parameter.is_dynamic:
-        raise ArgumentError(f"no input can be made up for {parameter}", hint="pass input_tensors=[...]")
-    shape = parameter.shape
-    if supply in (TensorSupplyType.Zero, TensorSupplyType.One):
-        values = torch.full(shape, supply is TensorSupplyType.One)
-    elif supply is TensorSupplyType.Integer or "float" not in parameter.dtype:
-        values = torch.randint(-2 if parameter.dtype.startswith(("int", "float", "bfloat")) else 0, 3, shape)
-    elif supply in (TensorSupplyType.Normal, TensorSupplyType.Randn):
-        values = torch.randn(shape)
-    else:
-        values = torch.rand(shape) * 2 - 1
-    return values.to("npu", getattr(torch, parameter.dtype))

@@ -7,13 +7,11 @@ from typing import Any
 
 from tilelang_ascend.language.buffers import Tile, describe, temporary
 from tilelang_ascend.language.builder import current, error, one_of
-from tilelang_ascend.language.dtypes import BITS, dtype_name, is_float
+from tilelang_ascend.language.dtypes import BITS, dtype_name
 from tilelang_ascend.language.operands import broadcast, extents_of, is_point, on_chip, same_dtype
 from tilelang_ascend.language.scalars import binary, convert, is_scalar, select
+from tilelang_ascend.ops import OPS
 from tilelang_ascend.tir import Region
-
-_INTEGER_ONLY = {"and", "or", "xor", "shl", "shr"}
-_FLOAT_ONLY = {"exp", "exp2", "ln", "log2", "sqrt", "rsqrt", "rec", "sigmoid", "sin", "cos", "erf", "tanh"}
 
 
 def _operands(sources: Sequence[Any], out: Any, size: Any = None) -> tuple[list[Any], Region]:
@@ -54,9 +52,9 @@ def _tiles(operands: Sequence[Any]) -> list[Region]:
 def _apply(op: str, sources: Sequence[Any], out: Any, size: Any = None, **attrs: Any) -> None:
     operands, dst = _operands(sources, out, size)
     dtype = same_dtype(f"T.v{op}", *_tiles(operands), dst)
-    if op in (_INTEGER_ONLY if is_float(dtype) else _FLOAT_ONLY):
-        kind = "integer" if is_float(dtype) else "float"
-        raise error(f"T.v{op} needs {kind} tiles, but {dst.name} is {dtype}", "convert with T.vcast")
+    if dtype not in OPS[op].dtypes:
+        hint = f"convert it with T.vcast, to one of {', '.join(sorted(OPS[op].dtypes))}"
+        raise error(f"T.v{op} is not defined on {dtype}, the dtype of {dst.name}", hint)
     if not _tiles(operands):
         current().emit_op("brc", _typed(operands[:1], dtype), [dst])
         operands[0] = dst
