@@ -10,7 +10,7 @@ The classes here are typed views: read one from a node, change it, and turn it b
 
 from tilelang_ascend.tir.buffers import Space, dtype_of, new_buffer, space_of, static_shape
 from tilelang_ascend.tir.exprs import as_expr, const_int, simplify, substitute
-from tilelang_ascend.tir.launch import Core, Launch, core_of, core_section, size_symbols
+from tilelang_ascend.tir.launch import Core, Launch, core_of, core_section, declared_params, size_symbols
 from tilelang_ascend.tir.region import Region
 from tilelang_ascend.tir.tile_op import TileOp
 from tilelang_ascend.tir.walk import (
@@ -35,6 +35,7 @@ __all__ = [
     "const_int",
     "core_of",
     "core_section",
+    "declared_params",
     "dtype_of",
     "new_buffer",
     "rewrite",

@@ -38,3 +38,29 @@ def substitute(node: Any, values: Mapping[ir.Var, ir.Expr]) -> Any:
     if not values:
         return node
     return tvm_ffi.structural_map(node, (ir.Var, lambda var: values.get(var, var)))
+
+
+def operands(expr: Any) -> list[ir.Expr]:
+    """The expressions directly inside a scalar expression."""
+    if isinstance(expr, ir.Var | tirx.IntImm | tirx.FloatImm | ir.StringImm):
+        return []
+    if isinstance(expr, ir.Call):
+        return list(expr.args)
+    if isinstance(expr, ir.TensorLoad):
+        return list(expr.indices)
+    if isinstance(expr, tirx.Select):
+        return [expr.condition, expr.true_value, expr.false_value]
+    if isinstance(expr, tirx.Cast):
+        return [expr.value]
+    return [getattr(expr, field) for field in "ab" if hasattr(expr, field)]
+
+
+def with_operands(expr: Any, parts: list[ir.Expr]) -> ir.Expr:
+    """The same kind of expression on other `operands`."""
+    if isinstance(expr, ir.Call):
+        return ir.Call(expr.op, parts, ret_ty=expr.ty, span=expr.span)
+    if isinstance(expr, ir.TensorLoad):
+        return tirx.BufferLoad(expr.source, parts)
+    if isinstance(expr, tirx.Cast):
+        return tirx.Cast(expr.ty, *parts)
+    return type(expr)(*parts)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import math
 from typing import NamedTuple
 
 from tilelang_ascend.ops import Family
 from tilelang_ascend.tir import layout
-from tilelang_ascend.tir.buffers import Space
+from tilelang_ascend.tir.buffers import Space, static_shape
 from tilelang_ascend.tir.region import Region
 from tilelang_ascend.tir.tile_op import TileOp
 
@@ -39,7 +40,7 @@ def pipes(op: TileOp) -> Pipes | None:
 
 def may_run_in_place(op: TileOp, source: Region) -> bool:
     """Whether the op's output may lie exactly on `source`. It may never lie partly on it."""
-    if op.family is not Family.ELEMENTWISE or op.name == "select":
+    if op.family is not Family.ELEMENTWISE:
         return False
     out = op.outs[0]
     return (
@@ -49,6 +50,82 @@ def may_run_in_place(op: TileOp, source: Region) -> bool:
     )
 
 
+class Scratch(NamedTuple):
+    """The UB that a library function needs besides its operands."""
+
+    elements: int = 0
+    dtype: str = "int8"
+    follows_allocation: bool = False
+    """The vendor would size it by the allocation that an operand lies in, so planned text passes its own."""
+
+
 def scratch_bytes(op: TileOp) -> int:
-    """The UB that the vendor's compiler adds after the arena for this op. Ops may share it."""
-    return layout.size_bytes(op.sources[0].buffer) // 2 if op.name == "reduce" else 0
+    """The UB that lies after the arena for this op. Ops may share it."""
+    needed = scratch(op)
+    return layout.round_up(needed.elements * layout.bits(needed.dtype) // 8, layout.BLOCK_BYTES)
+
+
+def scratch(op: TileOp) -> Scratch:
+    """The sizes follow ExtraBufferOpInterface in the vendor's source."""
+    if op.family not in (Family.ELEMENTWISE, Family.VECTOR) or op.outs[0].space is not Space.UB:
+        return Scratch()
+    out = op.outs[0]
+    block, scalars = layout.block_elements(out.dtype), len(op.ins) - len(op.sources)
+    if op.name == "reduce":
+        return _reduce_scratch(op)
+    if op.name == "brc" or op.info.inline_broadcast:
+        # A column is first spread to a block for each row, eight rows at a time.
+        columns = [x for x in op.sources if out.rank - 1 in x.broadcast_dims(out)]
+        rows = sum(layout.round_up(math.prod(_largest_shape(x)), 8) for x in columns)
+        is_dynamic = any(None in (out if op.name == "brc" else x).static_shape for x in columns)
+        has_block_of_scalar = scalars and op.name != "brc" and not op.info.commutative
+        return Scratch((rows + bool(has_block_of_scalar)) * block, out.dtype, is_dynamic and out.rank > 1)
+    if op.name == "select":
+        return Scratch((1 + scalars) * block, out.dtype)
+    if op.name == "cast" and op.sources[0].dtype == "bool":
+        return Scratch(3 * block, out.dtype)
+    if op.name == "transpose" and layout.bits(out.dtype) == 64:
+        return Scratch(512, out.dtype)
+    length = _largest_shape(op.regions[-1])[-1]
+    if op.name == "gather":
+        return Scratch(layout.round_up(length, 8), "int32", follows_allocation=True)
+    if op.name == "interleave":
+        return Scratch(layout.round_up(length // 2, 8) * block + layout.round_up(length, block), out.dtype)
+    if op.name == "sort":
+        return Scratch(layout.round_up(length, 32) * (11 if out.dtype == "float16" else 6), out.dtype)
+    return Scratch()
+
+
+def _reduce_scratch(op: TileOp) -> Scratch:
+    source, mode = op.sources[0], op.attrs["mode"]
+    block = layout.block_elements(source.dtype)
+    repeat = block * layout.REPEAT_BYTES // layout.BLOCK_BYTES
+    rows, length = (1, *_largest_shape(source))[-2:]
+    first_axis = source.axes[0]
+    is_matrix = source.rank == 2 and first_axis is not None and rows > 1
+    size = rows * layout.round_up(
+        layout.strides(source.buffer)[first_axis or 0] if is_matrix else length, block
+    )
+    is_static, passes = None not in source.static_shape, 3 if mode == "xori" else 2
+    if op.attrs["dims"][0] != source.rank - 1:
+        elements = size + block * (mode == "xori")
+    elif "int" in source.dtype or mode == "prod":
+        by_repeats = rows * ((passes - 1) * repeat + block)
+        short = passes * rows * layout.round_up(min(length, repeat), block)
+        elements = short if length <= repeat else by_repeats if is_static else max(short, by_repeats)
+    elif not is_static:
+        elements = size
+    elif length <= repeat:
+        elements = size // 2 if length < block and length % 2 == 0 else 0
+    elif source.rank == 1 and mode != "sum":
+        elements = repeat
+    else:
+        elements = rows * repeat if length <= 2 * repeat else size // 2
+    return Scratch(layout.round_up(elements, block), source.dtype, follows_allocation=elements > 0)
+
+
+def _largest_shape(region: Region) -> list[int]:
+    sizes = static_shape(region.buffer)
+    return [
+        sizes[axis or 0] if n is None else n for axis, n in zip(region.axes, region.static_shape, strict=True)
+    ]

@@ -60,10 +60,15 @@ def core_of(stmt: tirx.Stmt) -> Core | None:
     return None
 
 
+def declared_params(func: tirx.PrimFunc) -> list[ir.Var]:
+    """The parameters as the caller sees them. `func.params` may view the same bytes in other shapes."""
+    return list(func.attrs.get("ascend.declared_params", func.params))
+
+
 def size_symbols(func: tirx.PrimFunc) -> list[ir.Var]:
     """The variables in the parameters' shapes. The emitted kernel takes them last, in this order."""
     found: dict[ir.Var, None] = {}
-    for param in func.params:
+    for param in declared_params(func):
         if tirx.is_buffer_var(param):
             tvm_ffi.structural_walk(param.ty.shape, (ir.Var, found.setdefault))
     for param in func.params:

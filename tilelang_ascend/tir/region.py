@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from tvm import ir, tirx
@@ -74,6 +74,47 @@ class Region:
         mins, extents = list(self.mins), list(self.extents)
         mins[axis], extents[axis] = mins[axis] + offset, as_expr(extent)
         return replace(self, mins=tuple(mins), extents=tuple(extents))
+
+    @property
+    def rank(self) -> int:
+        return len(self.axes)
+
+    def seen_as(self, dims: Iterable[int | None]) -> Region:
+        """With only these of the axes that the op sees. None adds one of extent 1."""
+        return replace(self, axes=tuple(None if dim is None else self.axes[dim] for dim in dims))
+
+    def at(self, dim: int, index: int | ir.Expr) -> Region:
+        """One position along `dim`, which keeps extent 1. An axis that broadcasts has only the one."""
+        return self if self.static_shape[dim] == 1 else self.narrowed(dim, index, 1)
+
+    def indices(self, position: Sequence[int | ir.Expr]) -> list[ir.Expr]:
+        """Where in the buffer an element of the region is. Axes of static extent 1 broadcast."""
+        found = list(self.mins)
+        for axis, extent, index in zip(self.axes, self.static_shape, position, strict=True):
+            if axis is not None and extent != 1:
+                found[axis] = found[axis] + index
+        return found
+
+    def load(self, position: Sequence[int | ir.Expr]) -> ir.Expr:
+        return tirx.BufferLoad(self.buffer, self.indices(position))
+
+    def broadcast_dims(self, out: Region) -> list[int]:
+        """The axes along which this region is repeated to give `out`."""
+        pairs = enumerate(zip(self.static_shape, out.static_shape, strict=True))
+        return [dim for dim, (have, want) in pairs if have == 1 and want != 1]
+
+    def is_contiguous(self) -> bool:
+        """Whether the elements are adjacent, if the buffer has no padding."""
+        extents = [const_int(extent) for extent in self.extents]
+        first = next((axis for axis, extent in enumerate(extents) if extent != 1), len(extents))
+        sizes = [const_int(size) for size in self.buffer.ty.shape][first + 1 :]
+        return None not in sizes and extents[first + 1 :] == sizes
+
+    def is_whole(self) -> bool:
+        return all(
+            const_int(start) == 0 and const_int(extent) is not None and const_int(extent) == const_int(size)
+            for start, extent, size in zip(self.mins, self.extents, self.buffer.ty.shape, strict=True)
+        )
 
     def to_expr(self) -> ir.TensorRegion:
         ranges = [ir.Range.from_min_extent(*pair) for pair in zip(self.mins, self.extents, strict=True)]

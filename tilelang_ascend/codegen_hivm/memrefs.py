@@ -1,0 +1,214 @@
+"""Buffers and their regions as memrefs."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tvm import ir, tirx
+
+from tilelang_ascend import tir
+from tilelang_ascend.codegen_hivm.scalars import Scalars
+from tilelang_ascend.codegen_hivm.writer import Value
+from tilelang_ascend.tir import Region, Space, layout
+
+SPACES = {Space.GM: "gm", Space.WORKSPACE: "gm", Space.UB: "ub", Space.L1: "cbuf", Space.L0C: "cc"}
+
+Size = int | Value
+"""A number, or an index known at run time."""
+
+
+def memref_type(
+    element: str, space: Space, sizes: Sequence[Size], strides: Sequence[Size] | None = None, offset: Size = 0
+) -> str:
+    strided = ""
+    if strides is not None:
+        start = f", offset: {_in_type(offset)}" if offset != 0 else ""
+        strided = f", strided<[{', '.join(map(_in_type, strides))}]{start}>"
+    shape = "".join(f"{_in_type(size)}x" for size in sizes)
+    return f"memref<{shape}{element}{strided}, #hivm.address_space<{SPACES[space]}>>"
+
+
+def _in_type(size: Size) -> str:
+    return "?" if isinstance(size, Value) else str(size)
+
+
+def _listed(sizes: Sequence[Size]) -> str:
+    return f"[{', '.join(size.name if isinstance(size, Value) else str(size) for size in sizes)}]"
+
+
+@dataclass(frozen=True)
+class _Array:
+    """A buffer as it is stored."""
+
+    base: Value
+    """What was allocated or passed in."""
+    whole: Value
+    """The same, with the buffer's own axes and without padding."""
+    sizes: Sequence[Size]
+    strides: Sequence[Size]
+    element: str
+    space: Space
+
+
+class Memrefs:
+    def __init__(self, scalars: Scalars) -> None:
+        self.scalars = scalars
+        self.w = scalars.w
+        self._arrays: dict[ir.Var, _Array] = {}
+
+    def storage_type(self, buffer: ir.Var) -> str:
+        """The type of a buffer's allocation or argument. One with run-time sizes is flat."""
+        element = self.w.type_of(layout.stored_dtype(buffer))
+        if any(tir.const_int(size) is None for size in buffer.ty.shape):
+            return memref_type(element, Space.GM, [Value("", "index")])
+        return memref_type(element, tir.space_of(buffer), layout.storage_shape(buffer))
+
+    def declare(self, buffer: ir.Var, base: Value) -> None:
+        """Say that `base` holds `buffer`. An argument may have been declared in another shape."""
+        is_fractal = layout.is_fractal(buffer)
+        sizes = [
+            self._size(size) for size in (layout.storage_shape(buffer) if is_fractal else buffer.ty.shape)
+        ]
+        is_static = not any(isinstance(size, Value) for size in sizes)
+        strides: list[Size] = [1] * len(sizes)
+        if is_static and not is_fractal:
+            strides = list(layout.strides(buffer))
+        else:
+            for axis in reversed(range(len(sizes) - 1)):
+                strides[axis] = self._combine("muli", strides[axis + 1], sizes[axis + 1])
+        element, space = self.w.type_of(layout.stored_dtype(buffer)), tir.space_of(buffer)
+        array = _Array(base, base, sizes, strides, element, space)
+        whole = base
+        if not is_static or base.type != self.storage_type(buffer):
+            whole = self._reinterpret(array, 0, sizes, strides)
+        elif tuple(sizes) != layout.storage_shape(buffer):
+            whole = self._subview(array, [0] * len(sizes), sizes, range(len(sizes)), always=True)
+        self._arrays[buffer] = _Array(base, whole, sizes, strides, element, space)
+        self.scalars.values[buffer] = whole
+
+    def of(self, region: Region) -> Value:
+        """A region of a row-major buffer, with the axes that its op sees."""
+        array = self._arrays[region.buffer]
+        starts, extents = [self._size(x) for x in region.mins], [self._size(x) for x in region.extents]
+        axes = _fill_added_axes(region)
+        if None not in axes:
+            return self._subview(array, starts, extents, [axis for axis in axes if axis is not None])
+        sizes = [1 if axis is None else extents[axis] for axis in axes]
+        strides: list[Size] = []
+        # An added axis may have any stride. The vendor wants 1 at the end, and whole blocks elsewhere.
+        block = 1 if array.space.is_global else layout.block_elements(region.dtype)
+        for dim, axis in reversed(list(enumerate(axes))):
+            if axis is not None:
+                strides.insert(0, array.strides[axis])
+            elif all(later is None for later in axes[dim:]):
+                strides.insert(0, 1)
+            else:
+                largest = array.sizes[axes[dim + 1]] if axes[dim + 1] is not None else 1  # type: ignore[index]
+                span = self._combine("muli", strides[0], largest)
+                strides.insert(0, span if isinstance(span, Value) else layout.round_up(span, block))
+        return self._reinterpret(array, self._offset(array, starts), sizes, strides)
+
+    def flat(self, region: Region) -> Value:
+        """A contiguous region of static shape, with one axis."""
+        array = self._arrays[region.buffer]
+        offset = self._offset(array, [self._size(start) for start in region.mins])
+        return self._reinterpret(array, offset, [math.prod(map(int, region.extents))], [1])
+
+    def fractals(self, region: Region) -> Value:
+        """The matrix of an L1 or L0C buffer from the region's corner on.
+
+        It keeps all its rows, since the library takes the distance between columns of fractals from their
+        number. The op has the real sizes from its other operands.
+        """
+        array = self._arrays[region.buffer]
+        *slot, row, column = (tir.as_expr(0), *region.mins)[-max(len(region.mins), 2) :]
+        width = layout.fractal_shape(region.buffer)[3]
+        starts = [*map(self._size, slot), self._size(tir.simplify(column // width)), 0, 0, 0]
+        sizes = [1] * len(slot) + list(array.sizes[-4:])
+        extent = tir.const_int(region.extents[-1])
+        if extent is not None:
+            sizes[-4] = layout.round_up(extent, layout.fractal_columns(region.buffer)) // width
+        elif starts[-4] != 0 or tir.const_int(row) != 0:
+            sizes[-4] = self._size((region.extents[-1] + (width - 1)) // width)
+        if tir.const_int(row) == 0:
+            return self._subview(array, starts, sizes, range(len(slot), len(sizes)))
+        starts[-2] = self._size(row)
+        return self._reinterpret(array, self._offset(array, starts), sizes[-4:], array.strides[-4:])
+
+    def fractal_run(self, region: Region) -> Value:
+        """Rows of one column of fractals, or whole columns: a contiguous part of an L1 buffer."""
+        array = self._arrays[region.buffer]
+        *slot, row, column = (tir.as_expr(0), *region.mins)[-max(len(region.mins), 2) :]
+        rows, columns = (tir.as_expr(1), *region.extents)[-2:]
+        width = layout.fractal_shape(region.buffer)[3]
+        starts = [*map(self._size, slot), self._size(tir.simplify(column // width)), 0, self._size(row), 0]
+        if starts[-2] == 0 and tir.const_int(rows) == (1, *tir.static_shape(region.buffer))[-2]:
+            count = self._size(tir.simplify((columns + (width - 1)) // width))
+            sizes = [1] * len(slot) + [count, *array.sizes[-3:]]
+            return self._subview(array, starts, sizes, range(len(slot), len(sizes)))
+        length = self._size(tir.simplify(rows * width))
+        return self._reinterpret(array, self._offset(array, starts), [length], [1])
+
+    def _size(self, value: ir.Expr | int) -> Size:
+        known = tir.const_int(value)
+        return self.scalars.index(value) if known is None else known
+
+    def _combine(self, op: str, left: Size, right: Size) -> Size:
+        """A sum or a product, as an index: 32 bits could overflow in a large tensor."""
+        if isinstance(left, int) and isinstance(right, int):
+            return left + right if op == "addi" else left * right
+        if op == "muli" and 0 in (left, right):
+            return 0
+        neutral = 0 if op == "addi" else 1
+        if neutral in (left, right):
+            return right if left == neutral else left
+        a, b = (x if isinstance(x, Value) else self.w.constant(x, "index") for x in (left, right))
+        return self.w.pure(f"arith.{op} {a.name}, {b.name} : index", "index")
+
+    def _offset(self, array: _Array, starts: Sequence[Size]) -> Size:
+        offset: Size = 0
+        for start, stride in zip(starts, array.strides, strict=True):
+            offset = self._combine("addi", offset, self._combine("muli", start, stride))
+        return offset
+
+    def _subview(
+        self,
+        array: _Array,
+        starts: Sequence[Size],
+        sizes: Sequence[Size],
+        axes: Sequence[int],
+        always: bool = False,
+    ) -> Value:
+        is_whole = (
+            len(axes) == len(sizes) and list(sizes) == list(array.sizes) and all(x == 0 for x in starts)
+        )
+        if is_whole and not always:
+            return array.whole
+        terms = [(start, stride) for start, stride in zip(starts, array.strides, strict=True) if start != 0]
+        is_static = all(isinstance(x, int) for term in terms for x in term)
+        offset = self._offset(array, starts) if is_static else Value("", "index")
+        kept = [sizes[axis] for axis in axes], [array.strides[axis] for axis in axes]
+        type = memref_type(array.element, array.space, *kept, offset)
+        ranges = f"{_listed(starts)} {_listed(sizes)} {_listed([1] * len(sizes))}"
+        return self.w.pure(f"memref.subview {array.whole.name}{ranges} : {array.whole.type} to {type}", type)
+
+    def _reinterpret(
+        self, array: _Array, offset: Size, sizes: Sequence[Size], strides: Sequence[Size]
+    ) -> Value:
+        type = memref_type(array.element, array.space, sizes, strides, offset)
+        form = f"offset: {_listed([offset])}, sizes: {_listed(sizes)}, strides: {_listed(strides)}"
+        return self.w.pure(
+            f"memref.reinterpret_cast {array.base.name} to {form} : {array.base.type} to {type}", type
+        )
+
+
+def _fill_added_axes(region: Region) -> list[int | None]:
+    """`region.axes`, with the last axis, if its extent is 1, being the buffer's own last one or None."""
+    axes = list(region.axes)
+    last = len(region.mins) - 1
+    if region.static_shape[-1] == 1:
+        is_free = last not in axes[:-1] and isinstance(region.extents[last], tirx.IntImm)
+        axes[-1] = last if is_free else None
+    return axes

@@ -1,0 +1,130 @@
+"""A kernel as a module, with a function for each kind of core that it uses."""
+
+from __future__ import annotations
+
+from tvm import tirx
+
+from tilelang_ascend import tir
+from tilelang_ascend.codegen_hivm.memrefs import Memrefs, memref_type
+from tilelang_ascend.codegen_hivm.scalars import Scalars
+from tilelang_ascend.codegen_hivm.statements import Statements
+from tilelang_ascend.codegen_hivm.tile_ops import TileOps
+from tilelang_ascend.codegen_hivm.writer import Value, Writer, location, quoted, symbol
+from tilelang_ascend.options import Options
+from tilelang_ascend.tir import Core, Launch, Space
+
+_CORE_TYPES = {Core.CUBE: "AIC", Core.VECTOR: "AIV"}
+
+
+def emit(func: tirx.PrimFunc, options: Options) -> str:
+    """HIVM text for a function that has been through the passes."""
+    name, launch = str(func.attrs["global_symbol"]), Launch.of(func)
+    sections = {core: stmt.body for stmt in tir.statements(launch.body) if (core := tir.core_of(stmt))}
+    is_mixed = len(sections) > 1
+    shared = ["hacc.entry", "hacc.function_kind = #hacc.function_kind<DEVICE>"]
+    if (blocks := tir.const_int(launch.blocks)) is not None:
+        shared.append(f"hacc.block_dim = {blocks} : i64")
+    lines, hidden = [], []
+    if is_mixed or any(op.name.startswith("sync_block") for op in tir.tile_ops(launch.body)):
+        hidden.append("ffts_base_address")
+    if workspace := int(func.attrs.get("ascend.workspace_bytes", 0)):
+        hidden.append("workspace")
+        sizer = symbol(f"{name}_infer_workspace_shape_function")
+        shared.append(f"hacc.infer_workspace_shape_function = #hacc.infer_workspace_shape_function<{sizer}>")
+        lines += _workspace_function(sizer, workspace)
+    for core, body in sections.items():
+        kind = _CORE_TYPES[core]
+        attrs = [*shared, f"hivm.func_core_type = #hivm.func_core_type<{kind}>"] + [
+            "hivm.part_of_mix"
+        ] * is_mixed
+        function = _Function(func, options, core, is_mixed)
+        arguments = function.write(hidden, body)
+        own_name = symbol(f"{name}_mix_{kind.lower()}" if is_mixed else name)
+        lines.append(f"  func.func {own_name}({', '.join(arguments)}) attributes {{{', '.join(attrs)}}} {{")
+        lines += [*function.w.text(), "  }" + location(func.span)]
+    module = [
+        f"hacc.target = #hacc.target<{quoted(options.chip.target)}>",
+        f"hivm.module_core_type = #hivm.module_core_type<{'MIX' if is_mixed else kind}>",
+        f"tile.chip = {quoted(options.chip.name)}",
+    ] + ['tile.sync = "manual"'] * (not options.auto_sync)
+    return "\n".join([f"module attributes {{{', '.join(module)}}} {{", *lines, "}", ""])
+
+
+def _workspace_function(name: str, size: int) -> list[str]:
+    kind = "hacc.function_kind = #hacc.function_kind<HOST>"
+    role = "hacc.host_func_type = #hacc.host_func_type<infer_workspace_shape_function>"
+    return [
+        f"  func.func {name}() -> index attributes {{{kind}, {role}}} {{",
+        f"    %bytes = arith.constant {size} : index",
+        "    return %bytes : index",
+        "  }",
+    ]
+
+
+class _Function:
+    """What one kind of core runs."""
+
+    def __init__(self, func: tirx.PrimFunc, options: Options, core: Core, is_mixed: bool) -> None:
+        self.func = func
+        self.planned = options.planned
+        self.has_two_vector_cores = is_mixed and core is Core.VECTOR
+        self.w = Writer()
+        self.scalars = Scalars(self.w)
+        self.memrefs = Memrefs(self.scalars)
+        self.ops = TileOps(self.memrefs, core, options.planned)
+        self.arenas: dict[Space, Value] = {}
+
+    def write(self, hidden: list[str], body: tirx.Stmt) -> list[str]:
+        """Write the body, and return the arguments."""
+        launch = Launch.of(self.func)
+        self.w.span = launch.span or self.func.span
+        arguments = [*map(self._hidden_argument, hidden), *self._user_arguments()]
+        self.w.span = launch.span or self.func.span
+        self._read_id(launch.block, "get_block_idx")
+        if self.has_two_vector_cores:
+            self._read_id(launch.vector_core, "get_sub_block_idx")
+        else:
+            self.scalars.values[launch.vector_core] = self.w.constant(0, tir.dtype_of(launch.vector_core))
+        if self.planned:
+            self._allocate_arenas(body)
+        Statements(self.ops, self.arenas).write(body)
+        self.w.span = launch.span or self.func.span
+        self.w.line("return")
+        return arguments
+
+    def _hidden_argument(self, role: str) -> str:
+        if role == "workspace":
+            value = Value(self.w.name(role), memref_type("i8", Space.GM, [Value("", "index")]))
+            self.arenas[Space.WORKSPACE] = value
+        else:
+            value = Value(self.w.name("ffts"), "i64")
+            self.w.line(f"hivm.hir.set_ffts_base_addr {value.name}")
+        return f"{value.name}: {value.type} {{hacc.arg_type = #hacc.arg_type<{role}>}}"
+
+    def _user_arguments(self) -> list[str]:
+        arguments, values = [], self.scalars.values
+        symbols = tir.size_symbols(self.func)
+        for var, declared in zip(
+            [*self.func.params, *symbols], [*tir.declared_params(self.func), *symbols], strict=True
+        ):
+            self.w.span = declared.span or self.func.span
+            name, is_tensor = str(declared.name), tirx.is_buffer_var(var)
+            type = self.memrefs.storage_type(declared) if is_tensor else self.w.type_of(tir.dtype_of(var))
+            values[var] = Value(self.w.name(name), type)
+            arguments.append(f"{values[var].name}: {type}{location(self.w.span, name)}")
+        for var in self.func.params:
+            if tirx.is_buffer_var(var):
+                self.w.span = var.span or self.func.span
+                self.memrefs.declare(var, values[var])
+        return arguments
+
+    def _read_id(self, var: tirx.Var, op: str) -> None:
+        value = self.w.define(f"hivm.hir.{op} -> i64", "i64")
+        self.scalars.values[var] = self.scalars.convert(value, "int64", tir.dtype_of(var))
+
+    def _allocate_arenas(self, body: tirx.Stmt) -> None:
+        used = {tir.space_of(stmt.buffer) for stmt in tir.walk(body) if isinstance(stmt, tirx.AllocBuffer)}
+        for space in (Space.UB, Space.L1, Space.L0C):
+            if space in used:
+                type = memref_type("i8", space, [int(self.func.attrs["ascend.arenas"][space.value])])
+                self.arenas[space] = self.w.define(f"memref.alloc() : {type}", type, space.name)

@@ -1,0 +1,235 @@
+"""Scalar expressions as `arith` ops."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from tvm import ir, tirx
+
+from tilelang_ascend import tir
+from tilelang_ascend.codegen_hivm.writer import Value, Writer
+from tilelang_ascend.errors import CompileError
+from tilelang_ascend.tir import Space
+from tilelang_ascend.tir.exprs import operands
+from tilelang_ascend.tir.layout import bits, stored_dtype
+from tilelang_ascend.tir.numbers import is_float, is_unsigned, loads_in
+
+# For signed integers, unsigned integers and floats.
+_ARITHMETIC: dict[type, tuple[str, str, str | None]] = {
+    tirx.Add: ("addi", "addi", "addf"),
+    tirx.Sub: ("subi", "subi", "subf"),
+    tirx.Mul: ("muli", "muli", "mulf"),
+    tirx.Div: ("divsi", "divui", "divf"),
+    tirx.Mod: ("remsi", "remui", None),
+    tirx.FloorDiv: ("floordivsi", "divui", None),
+    tirx.Min: ("minsi", "minui", "minimumf"),
+    tirx.Max: ("maxsi", "maxui", "maximumf"),
+    tirx.BitwiseAnd: ("andi", "andi", None),
+    tirx.BitwiseOr: ("ori", "ori", None),
+    tirx.BitwiseXor: ("xori", "xori", None),
+    tirx.And: ("andi", "andi", None),
+    tirx.Or: ("ori", "ori", None),
+    tirx.LShift: ("shli", "shli", None),
+    tirx.RShift: ("shrsi", "shrui", None),
+}
+_COMPARISONS: dict[type, tuple[str, str, str]] = {
+    tirx.EQ: ("eq", "eq", "oeq"),
+    tirx.NE: ("ne", "ne", "une"),
+    tirx.LT: ("slt", "ult", "olt"),
+    tirx.LE: ("sle", "ule", "ole"),
+    tirx.GT: ("sgt", "ugt", "ogt"),
+    tirx.GE: ("sge", "uge", "oge"),
+}
+_MATH = {"fabs": "math.absf", "sqrt": "math.sqrt"}
+
+
+def _kind(dtype: str) -> int:
+    return 2 if is_float(dtype) else int(is_unsigned(dtype))
+
+
+class Scalars:
+    """Prints expressions. `values` has what each variable, buffer and mutable scalar now stands for."""
+
+    def __init__(self, writer: Writer) -> None:
+        self.w = writer
+        self.values: dict[ir.Var, Value] = {}
+
+    def of(self, expr: ir.Expr) -> Value:
+        node = type(expr)
+        if isinstance(expr, ir.Var):
+            if expr not in self.values:
+                raise CompileError(f"`{expr.name}` has no value here", self.w.span, self._unbound_hint)
+            return self.values[expr]
+        dtype = tir.dtype_of(expr)
+        if node in (tirx.IntImm, tirx.FloatImm):
+            return self.w.constant(expr.value, dtype)
+        if node is ir.TensorLoad:
+            return self._load(expr.source, list(expr.indices))
+        if node is tirx.Cast:
+            return self.convert(self.of(expr.value), tir.dtype_of(expr.value), dtype)
+        if node in (tirx.Not, tirx.BitwiseNot):
+            return self._binary("xori", self.of(expr.a), self.w.constant(-1, dtype))
+        if node is tirx.Select:
+            return self._choose(expr.condition, expr.true_value, expr.false_value)
+        if node in (tirx.And, tirx.Or) and loads_in(expr.b):
+            arms = (expr.b, tir.as_expr(False)) if node is tirx.And else (tir.as_expr(True), expr.b)
+            return self._choose(expr.a, *arms)
+        if node in _COMPARISONS:
+            return self._compare(node, self.of(expr.a), self.of(expr.b), tir.dtype_of(expr.a))
+        if node in _ARITHMETIC or node is tirx.FloorMod:
+            return self._arithmetic(expr, dtype)
+        if node is ir.Call:
+            return self._call(str(expr.op.name).rpartition(".")[2], list(expr.args), dtype)
+        raise CompileError(f"`{expr}` cannot be computed on the NPU", self.w.span)
+
+    _unbound_hint = "a size must be an axis of a tensor parameter, or a scalar parameter"
+
+    def index(self, expr: ir.Expr | int) -> Value:
+        known = tir.const_int(expr)
+        if known is not None:
+            return self.w.constant(known, "index")
+        value = self.of(expr)
+        op = "index_castui" if is_unsigned(tir.dtype_of(expr)) else "index_cast"
+        return self.w.pure(f"arith.{op} {value.name} : {value.type} to index", "index")
+
+    def as_dtype(self, expr: ir.Expr, dtype: str) -> Value:
+        known = tir.const_int(expr)
+        if known is not None:
+            return self.w.constant(known, dtype)
+        return self.convert(self.of(expr), tir.dtype_of(expr), dtype)
+
+    def store(self, buffer: ir.Var, indices: list[ir.Expr], expr: ir.Expr) -> None:
+        value = self.as_dtype(expr, tir.dtype_of(buffer))
+        if tir.space_of(buffer) is Space.SCALAR:
+            self.values[buffer] = value
+            return
+        value = self.convert(value, tir.dtype_of(buffer), stored_dtype(buffer))
+        self.w.line(f"memref.store {value.name}, {self._element(buffer, indices)}")
+
+    def convert(self, value: Value, source: str, target: str) -> Value:
+        if source == target:
+            return value
+        if target == "bool":
+            return self._compare(tirx.NE, value, self.w.constant(0, source), source)
+        if source == "bfloat16":
+            return self.convert(self._widen_bfloat(value), "float32", target)
+        if target == "bfloat16":
+            return self._narrow_to_bfloat(self.convert(value, source, "float32"))
+        wider, unsigned = bits(target) > bits(source), is_unsigned(source)
+        if is_float(source) and is_float(target):
+            op = "extf" if wider else "truncf"
+        elif is_float(source):
+            op = "fptoui" if is_unsigned(target) else "fptosi"
+        elif is_float(target):
+            op = "uitofp" if unsigned else "sitofp"
+        elif bits(source) == bits(target):
+            return value
+        else:
+            op = ("extui" if unsigned else "extsi") if wider else "trunci"
+        return self._cast(op, value, self.w.type_of(target))
+
+    def _element(self, buffer: ir.Var, indices: list[ir.Expr]) -> str:
+        memref = self.values[buffer]
+        return f"{memref.name}[{', '.join(self.index(i).name for i in indices)}] : {memref.type}"
+
+    def _load(self, buffer: ir.Var, indices: list[ir.Expr]) -> Value:
+        if tir.space_of(buffer) is Space.SCALAR:
+            return self.values[buffer]
+        stored = stored_dtype(buffer)
+        value = self.w.define(f"memref.load {self._element(buffer, indices)}", self.w.type_of(stored))
+        return self.convert(value, stored, tir.dtype_of(buffer))
+
+    def _cast(self, op: str, value: Value, type: str) -> Value:
+        return self.w.pure(f"arith.{op} {value.name} : {value.type} to {type}", type)
+
+    def _binary(self, op: str, left: Value, right: Value) -> Value:
+        return self.w.pure(f"arith.{op} {left.name}, {right.name} : {left.type}", left.type)
+
+    def _select(self, condition: Value, yes: Value, no: Value) -> Value:
+        return self.w.pure(f"arith.select {condition.name}, {yes.name}, {no.name} : {yes.type}", yes.type)
+
+    def _compare(self, node: type, left: Value, right: Value, dtype: str) -> Value:
+        if dtype == "bfloat16":
+            left, right = self._widen_bfloat(left), self._widen_bfloat(right)
+        op = f"arith.cmp{'f' if is_float(dtype) else 'i'} {_COMPARISONS[node][_kind(dtype)]}"
+        return self.w.pure(f"{op}, {left.name}, {right.name} : {left.type}", "i1")
+
+    def _arithmetic(self, expr: Any, dtype: str) -> Value:
+        node, left = type(expr), self.of(expr.a)
+        divisor = tir.const_int(expr.b) if node in (tirx.FloorDiv, tirx.FloorMod) else None
+        if divisor is not None and divisor > 0 and divisor.bit_count() == 1:
+            if node is tirx.FloorMod:
+                return self._binary("andi", left, self.w.constant(divisor - 1, dtype))
+            shift = self.w.constant(divisor.bit_length() - 1, dtype)
+            return self._binary("shrui" if is_unsigned(dtype) else "shrsi", left, shift)
+        right = self.as_dtype(expr.b, dtype)
+        op = _ARITHMETIC[tirx.FloorDiv if node is tirx.FloorMod else node][_kind(dtype)]
+        if op is None:
+            raise CompileError(f"`{expr}` is not defined on {dtype}", self.w.span)
+        result = self._in_float32(lambda *values: self._binary(op, *values), left, right)
+        return (
+            self._binary("subi", left, self._binary("muli", result, right))
+            if node is tirx.FloorMod
+            else result
+        )
+
+    def _call(self, name: str, args: list[ir.Expr], dtype: str) -> Value:
+        if name == "if_then_else":
+            return self._choose(*args)
+        if name == "likely":
+            return self.of(args[0])
+        if name == "isnan":
+            value = self.of(args[0])
+            return self._compare(tirx.NE, value, value, tir.dtype_of(args[0]))
+        if name == "reinterpret":
+            value, type = self.of(args[0]), self.w.type_of(dtype)
+            return value if value.type == type else self._cast("bitcast", value, type)
+        if name in _MATH:
+            return self._in_float32(
+                lambda x: self.w.pure(f"{_MATH[name]} {x.name} : {x.type}", x.type), self.of(args[0])
+            )
+        raise CompileError(f"T.{name} cannot be computed on the NPU", self.w.span)
+
+    def _choose(self, condition: ir.Expr, yes: ir.Expr, no: ir.Expr) -> Value:
+        """A conditional expression. An arm that could fault is computed only if it is chosen."""
+        test = self.as_dtype(condition, "bool")
+        if not (_could_fault(yes) or _could_fault(no)):
+            return self._select(test, self.of(yes), self.of(no))
+        result = Value(self.w.name(), self.w.type_of(tir.dtype_of(yes)))
+        for header, arm in ((f"{result.name} = scf.if {test.name} -> ({result.type})", yes), ("", no)):
+            with self.w.block(header):
+                self.w.line(f"scf.yield {self.of(arm).name} : {result.type}")
+        return result
+
+    # The scalar unit has no bf16. The vendor would convert through the vector unit, in buffers of its
+    # own and with no flags in planned text, so the conversions are spelled out on the bits.
+
+    def _in_float32(self, compute: Callable[..., Value], *values: Value) -> Value:
+        if values[0].type != "bf16":
+            return compute(*values)
+        return self._narrow_to_bfloat(compute(*map(self._widen_bfloat, values)))
+
+    def _widen_bfloat(self, value: Value) -> Value:
+        word = self._cast("extui", self._cast("bitcast", value, "i16"), "i32")
+        return self._cast("bitcast", self._binary("shli", word, self.w.constant(16, "int32")), "f32")
+
+    def _narrow_to_bfloat(self, value: Value) -> Value:
+        sixteen, one, half, nan = (self.w.constant(number, "int32") for number in (16, 1, 0x7FFF, 0x7FC0))
+        word = self._cast("bitcast", value, "i32")
+        is_odd = self._binary("andi", self._binary("shrui", word, sixteen), one)
+        rounded = self._binary(
+            "shrui", self._binary("addi", self._binary("addi", word, half), is_odd), sixteen
+        )
+        kept = self._select(self._compare(tirx.NE, value, value, "float32"), nan, rounded)
+        return self._cast("bitcast", self._cast("trunci", kept, "i16"), "bf16")
+
+
+def _could_fault(expr: Any) -> bool:
+    """Whether it reads memory, or divides integers by what may be zero."""
+    if isinstance(expr, ir.TensorLoad):
+        return tir.space_of(expr.source) is not Space.SCALAR
+    divides = isinstance(expr, tirx.Div | tirx.Mod | tirx.FloorDiv | tirx.FloorMod)
+    if divides and not is_float(tir.dtype_of(expr)) and not tir.const_int(expr.b):
+        return True
+    return any(map(_could_fault, operands(expr)))

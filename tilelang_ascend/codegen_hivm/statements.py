@@ -1,0 +1,112 @@
+"""Statements as `scf` and `memref` ops. Mutable scalars become SSA values, carried by loops and branches."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from tvm import ir, tirx
+
+from tilelang_ascend import tir
+from tilelang_ascend.codegen_hivm.tile_ops import TileOps
+from tilelang_ascend.codegen_hivm.writer import Value, typed
+from tilelang_ascend.errors import CompileError
+from tilelang_ascend.tir import Space, TileOp
+
+
+class Statements:
+    def __init__(self, ops: TileOps, arenas: Mapping[Space, Value]) -> None:
+        self.ops = ops
+        self.memrefs = ops.memrefs
+        self.scalars = ops.scalars
+        self.w = ops.w
+        self.arenas = arenas
+        """The bytes that buffers with an offset are views of."""
+
+    def write(self, body: tirx.Stmt | None) -> None:
+        for stmt in tir.statements(body):
+            self.w.span = stmt.span or self.w.span
+            if isinstance(stmt, tirx.AllocBuffer):
+                self._allocate(stmt)
+            elif isinstance(stmt, tirx.Bind):
+                self.scalars.values[stmt.var] = self.scalars.of(stmt.value)
+            elif isinstance(stmt, tirx.BufferStore):
+                self.scalars.store(stmt.buffer, list(stmt.indices), stmt.value)
+            elif isinstance(stmt, tirx.For):
+                self._loop(stmt)
+            elif isinstance(stmt, tirx.IfThenElse):
+                self._branch(stmt)
+            elif (op := TileOp.of(stmt)) is not None:
+                self.ops.write(op)
+            else:
+                raise CompileError(f"a {type(stmt).__name__} statement cannot run on the NPU", self.w.span)
+
+    def _allocate(self, stmt: tirx.AllocBuffer) -> None:
+        buffer, space = stmt.buffer, tir.space_of(stmt.buffer)
+        if space is Space.SCALAR:
+            self.scalars.values[buffer] = self.w.constant(0, tir.dtype_of(buffer))
+            return
+        type = self.memrefs.storage_type(buffer)
+        if space in self.arenas:
+            arena, offset = self.arenas[space], self.scalars.index(stmt.annotations["offset"])
+            text = f"memref.view {arena.name}[{offset.name}][] : {arena.type} to {type}"
+        else:
+            text = f"memref.alloc() : {type}"
+        self.memrefs.declare(buffer, self.w.define(text, type, str(buffer.name)))
+
+    def _loop(self, loop: tirx.For) -> None:
+        values, dtype = self.scalars.values, tir.dtype_of(loop.loop_var)
+        start = self.scalars.as_dtype(loop.min, dtype)
+        stop = self.scalars.as_dtype(
+            loop.extent if tir.const_int(loop.min) == 0 else loop.min + loop.extent, dtype
+        )
+        step = self.w.constant(1, dtype) if loop.step is None else self.scalars.as_dtype(loop.step, dtype)
+        index = values[loop.loop_var] = Value(self.w.name(str(loop.loop_var.name)), start.type)
+        header = f"scf.for {index.name} = {start.name} to {stop.name} step {step.name}"
+        carried = self._assigned(loop)
+        results = self._fresh(carried)
+        if carried:
+            inside = self._fresh(carried)
+            pairs = ", ".join(f"{inside[var].name} = {values[var].name}" for var in carried)
+            header = _with_results(f"{header} iter_args({pairs})", results)
+            values.update(inside)
+        with self.w.block(f"{header} : {index.type}"):
+            self._arm(loop.body, carried)
+        values.update(results)
+
+    def _branch(self, branch: tirx.IfThenElse) -> None:
+        values, condition = self.scalars.values, self.scalars.as_dtype(branch.condition, "bool")
+        carried = self._assigned(branch)
+        before, results = {var: values[var] for var in carried}, self._fresh(carried)
+        with self.w.block(_with_results(f"scf.if {condition.name}", results)):
+            self._arm(branch.then_case, carried)
+        if carried or tir.statements(branch.else_case):
+            values.update(before)
+            with self.w.block(""):
+                self._arm(branch.else_case, carried)
+        values.update(results)
+
+    def _arm(self, body: tirx.Stmt | None, carried: list[ir.Var]) -> None:
+        self.write(body)
+        if carried:
+            self.w.line(f"scf.yield {typed(*(self.scalars.values[var] for var in carried))}")
+
+    def _assigned(self, stmt: tirx.Stmt) -> list[ir.Var]:
+        """The mutable scalars from outside `stmt` that it changes."""
+        stored: dict[ir.Var, None] = {}
+        local = set()
+        for inner in tir.walk(stmt):
+            if isinstance(inner, tirx.AllocBuffer):
+                local.add(inner.buffer)
+            elif isinstance(inner, tirx.BufferStore) and tir.space_of(inner.buffer) is Space.SCALAR:
+                stored[inner.buffer] = None
+        return [var for var in stored if var not in local]
+
+    def _fresh(self, carried: list[ir.Var]) -> dict[ir.Var, Value]:
+        return {var: Value(self.w.name(str(var.name)), self.scalars.values[var].type) for var in carried}
+
+
+def _with_results(header: str, results: Mapping[ir.Var, Value]) -> str:
+    if not results:
+        return header
+    names, types = zip(*results.values(), strict=True)
+    return f"{', '.join(names)} = {header} -> ({', '.join(types)})"

@@ -1,0 +1,145 @@
+"""MLIR text: names, types, literals, locations and nesting."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import re
+from collections import ChainMap, Counter
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tilelang_ascend.errors import CompileError, Location
+from tilelang_ascend.ops import INTEGERS
+from tilelang_ascend.tir.layout import bits
+from tilelang_ascend.tir.numbers import is_float, numpy_type, wrapped
+
+# Integers have no sign in MLIR: the ops that need one say so.
+_TYPES = {
+    "bool": "i1",
+    "float16": "f16",
+    "bfloat16": "bf16",
+    "float32": "f32",
+    "float64": "f64",
+    "index": "index",
+}
+_TYPES |= {dtype: f"i{bits(dtype)}" for dtype in INTEGERS}
+
+
+class Value(NamedTuple):
+    name: str
+    type: str
+
+
+def quoted(text: str) -> str:
+    """A string literal that holds any text."""
+    data = text.encode("utf-8", "backslashreplace")
+    return '"' + "".join(chr(c) if 32 <= c < 127 and c not in b'"\\' else f"\\{c:02X}" for c in data) + '"'
+
+
+def symbol(name: str) -> str:
+    return "@" + (name if re.fullmatch(r"[A-Za-z_][A-Za-z0-9_]*", name) else quoted(name))
+
+
+def location(where: Any, name: str | None = None) -> str:
+    """The `loc` suffix for a span, a name, both or neither."""
+    at = Location.of(where)
+    place = at and f"{quoted(at.file)}:{at.line}:{at.column}"
+    if name is not None:
+        place = f"{quoted(name)}({place})" if place else quoted(name)
+    return f" loc({place})" if place else ""
+
+
+def typed(*values: Value) -> str:
+    """An operand list: the names, then the types."""
+    return f"{', '.join(v.name for v in values)} : {', '.join(v.type for v in values)}"
+
+
+class Writer:
+    """The body of one function. A pure op is written once for as long as its result is in scope."""
+
+    def __init__(self) -> None:
+        self.span: Any = None
+        """Where in the user's source the next lines come from."""
+        self._constants: dict[str, Value] = {}
+        self._lines: list[str] = []
+        self._depth = 2
+        self._known: ChainMap[str, Value] = ChainMap()
+        self._uses: Counter[str] = Counter()
+        self._count = 0
+
+    def text(self) -> list[str]:
+        constants = [
+            f"    {value.name} = arith.constant {literal}" for literal, value in self._constants.items()
+        ]
+        return constants + self._lines
+
+    def type_of(self, dtype: str) -> str:
+        if dtype not in _TYPES:
+            raise CompileError(f"this chip has no {dtype} values", self.span)
+        return _TYPES[dtype]
+
+    def name(self, hint: str = "") -> str:
+        """A fresh SSA name."""
+        stem = re.sub(r"[^A-Za-z0-9_]", "_", hint).lstrip("0123456789")
+        if not stem:
+            self._count += 1
+            return f"%{self._count - 1}"
+        self._uses[stem] += 1
+        # No stem has a dot, so no other name can be the same.
+        return f"%{stem}" if self._uses[stem] == 1 else f"%{stem}.{self._uses[stem] - 1}"
+
+    def line(self, text: str, name: str | None = None) -> None:
+        """An op, with its location."""
+        self._lines.append("  " * self._depth + text + location(self.span, name))
+
+    def define(self, text: str, type: str, name: str | None = None) -> Value:
+        """An op with a result. `name` is what the user calls it."""
+        value = Value(self.name(name or ""), type)
+        self.line(f"{value.name} = {text}", name)
+        return value
+
+    def pure(self, text: str, type: str) -> Value:
+        """An op whose result depends only on its operands."""
+        if text not in self._known:
+            self._known[text] = self.define(text, type)
+        return self._known[text]
+
+    def constant(self, value: float, dtype: str) -> Value:
+        type = self.type_of(dtype)
+        if dtype == "bool":
+            literal = hint = "true" if value else "false"
+        elif is_float(dtype):
+            literal, hint = f"{_float_literal(value, dtype)} : {type}", "cst"
+        else:
+            number = int(value) if dtype == "index" else wrapped(int(value), bits(dtype), unsigned=False)
+            literal, hint = f"{number} : {type}", f"c{number}" + ("" if dtype == "index" else f"_{type}")
+        if literal not in self._constants:
+            self._constants[literal] = Value(self.name(hint), type)
+        return self._constants[literal]
+
+    @contextlib.contextmanager
+    def block(self, header: str) -> Iterator[None]:
+        """A region of an op. An empty header continues the op before with `else`."""
+        span = self.span
+        if not header:
+            self._lines.pop()
+        self._lines.append("  " * self._depth + (header or "} else") + " {")
+        self._depth += 1
+        self._known = self._known.new_child()
+        yield
+        self._known = self._known.parents
+        self._depth -= 1
+        self.span = span
+        self.line("}")
+
+
+def _float_literal(value: float, dtype: str) -> str:
+    with np.errstate(over="ignore"):
+        held = np.array(value, np.float64).astype(numpy_type(dtype))
+    if not math.isfinite(float(held)):  # MLIR spells these by their bits
+        return f"0x{int(held.view(f'u{held.itemsize}')):X}"
+    mantissa, _, exponent = repr(float(held)).partition("e")
+    return (mantissa if "." in mantissa else mantissa + ".0") + (f"e{exponent}" if exponent else "")

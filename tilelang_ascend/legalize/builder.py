@@ -1,0 +1,188 @@
+"""Building the statements that take an op's place."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+from tvm import ir, tirx
+
+from tilelang_ascend import tir
+from tilelang_ascend.legalize.facts import Facts, rewrite_with_facts
+from tilelang_ascend.options import Options
+from tilelang_ascend.tir import Region, Space, TileOp, layout
+from tilelang_ascend.tir.numbers import converted, loads_in
+from tilelang_ascend.tir.walk import Piece
+
+Operand = Region | ir.Expr
+Rule = Callable[["Builder", TileOp], None]
+"""Adds to a builder what stands for an op: the op itself with `keep`, or others with `emit`."""
+
+_TEMPORARY = "temporary"
+_KIB = 1024
+
+
+class Builder:
+    """A list of statements in the making. Every op that is emitted goes through the pass's rule again."""
+
+    def __init__(self, rule: Rule, facts: Facts, label: str, span: ir.Span | None, budget: float) -> None:
+        self.rule = rule
+        self.facts = facts
+        self.label = label
+        """What the user wrote, for the names of temporaries and for messages."""
+        self.span = span
+        self.budget = budget
+        """The bytes of temporaries above which an op is done in strips."""
+        self.pieces: list[Piece] = []
+        self.peak_bytes = 0
+        self.live_bytes = 0
+
+    def trial(self) -> Builder:
+        """A builder whose statements can be measured, then taken or dropped."""
+        return Builder(self.rule, self.facts, self.label, self.span, math.inf)
+
+    def keep(self, *pieces: Piece) -> None:
+        self.pieces += pieces
+
+    def emit(self, op: TileOp) -> None:
+        live = self.live_bytes
+        self.rule(self, op)
+        self.live_bytes = live  # the op's own temporaries are dead now
+
+    def op(self, name: str, *ins: Operand | float, out: Region, **attrs: Any) -> Region:
+        """Emit an op and return `out`. Python numbers take the dtype of the other operands."""
+        values = [x for x in ins[name == "select" :] if isinstance(x, Region | ir.Expr)]
+        dtype = dtype_of(values[0]) if values else out.dtype
+        operands = tuple(x if isinstance(x, Region | ir.Expr) else converted(x, dtype) for x in ins)
+        self.emit(TileOp(name, operands, (out,), attrs=attrs, span=self.span))
+        return out
+
+    def alloc(self, shape: Sequence[int], dtype: str, space: Space = Space.UB) -> ir.Var:
+        buffer = tir.new_buffer(f"{self.label}_tmp", shape, dtype, space, self.span)
+        self.keep(tirx.AllocBuffer(buffer, annotations={_TEMPORARY: 1}, span=self.span))
+        if space is Space.UB:
+            self.live_bytes += padded_bytes(buffer)
+            self.peak_bytes = max(self.peak_bytes, self.live_bytes)
+        return buffer
+
+    def temp(self, like: Region, dtype: str | None = None) -> Region:
+        """A temporary with the shape of `like`, run-time extents included."""
+        buffer = self.alloc(self.facts.largest_shape(like), dtype or like.dtype)
+        return Region.of(buffer, extents=like.shape)
+
+    def cast(self, value: Operand, dtype: str, round_mode: str = "rint") -> Operand:
+        """`value` in `dtype`: itself if it has it, else a temporary."""
+        if not isinstance(value, Region):
+            return converted(value, dtype)
+        if value.dtype == dtype:
+            return value
+        return self.op("cast", value, out=self.temp(value, dtype), round_mode=round_mode)
+
+    def bind(self, value: ir.Expr, name: str = "value") -> ir.Expr:
+        """`value`, computed once and here."""
+        if isinstance(value, ir.Var | tirx.IntImm | tirx.FloatImm):
+            return value
+        var = tirx.Var(name, tir.dtype_of(value))
+        self.keep(tirx.Bind(var, value, self.span))
+        self.facts.add_binding(var, value)
+        return var
+
+    def store(self, region: Region, position: Sequence[int | ir.Expr], value: ir.Expr) -> None:
+        self.keep(tirx.BufferStore(region.buffer, value, region.indices(position), self.span))
+
+    @contextlib.contextmanager
+    def loop(self, extent: int | ir.Expr) -> Iterator[ir.Expr]:
+        """A loop from 0. One of a single step is left out."""
+        count = tir.as_expr(extent)
+        zero = tirx.IntImm(tir.dtype_of(count), 0)
+        if tir.const_int(count) == 1:
+            yield zero
+            return
+        index = tirx.Var("i", tir.dtype_of(count))
+        self.facts.add_loop(index, zero, count)
+        with self._nested(
+            lambda body: tirx.For(index, zero, count, tirx.ForKind.SERIAL, body, span=self.span)
+        ):
+            yield index
+
+    @contextlib.contextmanager
+    def loops(self, extents: Sequence[int | ir.Expr]) -> Iterator[list[ir.Expr]]:
+        with contextlib.ExitStack() as stack:
+            yield [stack.enter_context(self.loop(extent)) for extent in extents]
+
+    @contextlib.contextmanager
+    def when(self, condition: ir.Expr) -> Iterator[None]:
+        condition = tir.as_expr(condition)
+        if tir.const_int(condition):
+            yield
+            return
+        nested = self._nested(lambda body: tirx.IfThenElse(condition, body, None, self.span))
+        with nested, self.facts.assuming(condition):
+            yield
+
+    @contextlib.contextmanager
+    def otherwise(self) -> Iterator[None]:
+        """The other arm of the `when` just before, whose condition must not be a constant."""
+        branch: Any = self.pieces.pop()
+        with self._nested(lambda body: tirx.IfThenElse(branch.condition, branch.then_case, body, self.span)):
+            yield
+
+    @contextlib.contextmanager
+    def _nested(self, wrap: Callable[[tirx.Stmt], tirx.Stmt]) -> Iterator[None]:
+        outer, self.pieces = self.pieces, []
+        yield
+        self.pieces = [*outer, wrap(tir.seq(self.pieces))]
+
+
+def dtype_of(operand: Operand) -> str:
+    return operand.dtype if isinstance(operand, Region) else tir.dtype_of(operand)
+
+
+def padded_bytes(buffer: ir.Var) -> int:
+    elements = tir.static_shape(buffer)[0] * layout.padded_strides(buffer)[0]
+    return elements * layout.bits(tir.dtype_of(buffer)) // 8
+
+
+def map_regions(op: TileOp, change: Callable[[Region], Region]) -> TileOp:
+    ins = tuple(change(x) if isinstance(x, Region) else x for x in op.ins)
+    return replace(op, ins=ins, outs=tuple(map(change, op.outs)))
+
+
+def with_bound_scalars(b: Builder, op: TileOp) -> TileOp:
+    """`op` with its scalar inputs read first, since the steps that replace it may overwrite them."""
+    if not any(not isinstance(x, Region) and loads_in(x) for x in op.ins):
+        return op
+    return replace(op, ins=tuple(x if isinstance(x, Region) else b.bind(x) for x in op.ins))
+
+
+def apply_rule(func: tirx.PrimFunc, options: Options, rule: Rule) -> tirx.PrimFunc:
+    """Put every tile op of `func` through `rule`."""
+    budget = _temporary_budget(func, options.chip.ub_bytes)
+
+    def change(stmt: tirx.Stmt, facts: Facts) -> list[Piece] | None:
+        op = TileOp.of(stmt)
+        if op is None or not (op.ins or op.outs):
+            return None
+        b = Builder(rule, facts, op.name, op.span, budget)
+        b.emit(op)
+        return None if len(b.pieces) == 1 and b.pieces[0] is op else b.pieces
+
+    return rewrite_with_facts(func, change)
+
+
+def _temporary_budget(func: tirx.PrimFunc, capacity: int) -> int:
+    """Long strips are faster, but must not cost the kernel its second buffers, let alone its fit."""
+    used = sum(
+        padded_bytes(stmt.buffer)
+        for stmt in tir.walk(func.body)
+        if isinstance(stmt, tirx.AllocBuffer)
+        and tir.space_of(stmt.buffer) is Space.UB
+        and _TEMPORARY not in stmt.annotations
+    )
+    if used > capacity:  # it fits only by reuse, so how much is free is unknown
+        return 8 * _KIB
+    beside_double_buffers = min((capacity - 2 * used) * 3 // 4, 64 * _KIB)
+    return max(beside_double_buffers, min((capacity - used) // 2, 16 * _KIB), _KIB)

@@ -1,0 +1,46 @@
+"""Which dtype an op is computed in."""
+
+from __future__ import annotations
+
+from tilelang_ascend.errors import CompileError
+from tilelang_ascend.legalize.builder import Builder, dtype_of
+from tilelang_ascend.ops import DTYPES, FLOATS, INTEGERS, NUMBERS
+from tilelang_ascend.tir import TileOp
+
+# Dtypes that hold every value of another, cheapest first.
+_WIDER = {
+    "bool": ("float16",),
+    "int8": ("float16", "int16"),
+    "uint8": ("float16", "int16"),
+    "int16": ("float32", "int32"),
+    "bfloat16": ("float32",),
+}
+_KINDS = {FLOATS: "floats", INTEGERS: "integers", NUMBERS: "numbers"}
+
+
+def working_dtype(op: TileOp) -> str:
+    """The dtype that an op computes on, which is not that of a mask or of indices."""
+    return dtype_of(op.ins[1] if op.name == "select" else (*op.ins, *op.outs)[0])
+
+
+def vector_dtype(op: TileOp) -> str | None:
+    """The dtype in which the vector unit can do `op`. None means that it takes scalar code."""
+    dtype, native = working_dtype(op), op.info.native
+    if dtype in native:
+        return dtype
+    # An integer result that is not one of the inputs may overflow, and must then wrap.
+    wraps = dtype in INTEGERS and not (op.info.selects or op.attrs.get("mode") in ("max", "min"))
+    fitting = (
+        wider for wider in _WIDER.get(dtype, ()) if wider in native and not (wraps and wider in FLOATS)
+    )
+    return next(fitting, None)
+
+
+def check_dtypes(b: Builder, op: TileOp) -> None:
+    for region in op.regions:
+        if region.dtype not in DTYPES:
+            raise CompileError(f"{region.name} is {region.dtype}, which this chip has no {b.label} for", op)
+    dtype, allowed = working_dtype(op), op.info.dtypes
+    if dtype not in allowed:
+        kinds = _KINDS.get(allowed) or ", ".join(sorted(allowed))
+        raise CompileError(f"{op.name} takes {kinds}, not {dtype}", op, hint="convert the tile with T.vcast")

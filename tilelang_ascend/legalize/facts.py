@@ -1,0 +1,130 @@
+"""What is known about integer expressions at a point in a kernel."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Iterable, Iterator
+
+import tvm_ffi
+from tvm import ir, sym, tirx
+
+from tilelang_ascend import tir
+from tilelang_ascend.tir import Region, layout
+from tilelang_ascend.tir.numbers import loads_in
+from tilelang_ascend.tir.walk import Piece
+
+
+class Facts:
+    """Ranges and divisibility from the loops, bindings and branches around a statement.
+
+    It only answers questions. Its own simplifications may name variables that the kernel lacks.
+    """
+
+    def __init__(self, func: tirx.PrimFunc) -> None:
+        self._analyzer = sym.Analyzer()
+        for size in tir.size_symbols(func):
+            self._analyzer.bind(size, ir.Range(tirx.IntImm(tir.dtype_of(size), 0), _largest(size)))
+
+    def add_loop(self, var: ir.Var, start: ir.Expr, extent: ir.Expr) -> None:
+        span = ir.Range.from_min_extent(_snapshot(start), _snapshot(extent))
+        self._analyzer.bind(var, span, allow_override=True)
+
+    def add_binding(self, var: ir.Var, value: ir.Expr) -> None:
+        if tir.dtype_of(var) in ("int32", "int64"):
+            self._analyzer.bind(var, _snapshot(value), allow_override=True)
+
+    @contextlib.contextmanager
+    def assuming(self, condition: ir.Expr) -> Iterator[None]:
+        # What a condition says of memory may no longer hold inside the branch.
+        with contextlib.nullcontext() if loads_in(condition) else self._analyzer.constraint_scope(condition):
+            yield
+
+    def proves(self, condition: ir.Expr | bool) -> bool:
+        condition = tir.as_expr(condition)
+        if isinstance(condition, tirx.IntImm):
+            return bool(condition.value)
+        return bool(self._analyzer.can_prove(condition, sym.ProofStrength.SYMBOLIC_BOUND))
+
+    def equal(self, left: ir.Expr, right: ir.Expr | int) -> bool:
+        return tir.const_int(self._analyzer.simplify(left - right)) == 0
+
+    def is_multiple(self, value: ir.Expr | int, factor: int) -> bool:
+        known = tir.const_int(value)
+        if known is not None:
+            return known % factor == 0
+        residues = self._analyzer.modular_set(value)
+        if residues.coeff % factor == 0 and residues.base % factor == 0:
+            return True
+        return self.equal(value % factor, 0)
+
+    def range_of(self, value: ir.Expr) -> tuple[int, int]:
+        bound = self._analyzer.const_int_bound(value)
+        return int(bound.min_value), int(bound.max_value)
+
+    def largest_shape(self, region: Region) -> tuple[int, ...]:
+        """A static shape that holds the region, whatever its extents are at run time."""
+        shape = []
+        for axis, extent in zip(region.axes, region.static_shape, strict=True):
+            if extent is None:
+                size = tir.const_int(region.buffer.ty.shape[axis])
+                extent = self.range_of(region.extents[axis or 0])[1]
+                extent = extent if size is None else min(extent, size)
+            shape.append(max(extent, 1))
+        return tuple(shape)
+
+    def starts_on_block(self, region: Region) -> bool:
+        """Whether a UB region's rows start on blocks, given that its buffer's rows do."""
+        return self.is_multiple(
+            region.mins[layout.inner_axis(region.buffer)], layout.block_elements(region.dtype)
+        )
+
+    def ends_on_block(self, region: Region) -> bool:
+        """Whether writing a UB region's rows up to the next block would touch only padding."""
+        axis = layout.inner_axis(region.buffer)
+        end = region.mins[axis] + region.extents[axis]
+        return self.is_multiple(end, layout.block_elements(region.dtype)) or self.equal(
+            end, region.buffer.ty.shape[axis]
+        )
+
+
+def _largest(var: ir.Var) -> ir.Expr:
+    return tirx.IntImm(tir.dtype_of(var), 2**31 - 1)
+
+
+def _snapshot(value: ir.Expr) -> ir.Expr:
+    """`value` with an unknown for each load, since a later load of the same place may differ."""
+    if not loads_in(value):
+        return value
+    return tvm_ffi.structural_map(value, (ir.TensorLoad, lambda load: tirx.Var("loaded", tir.dtype_of(load))))
+
+
+Change = Callable[[tirx.Stmt, Facts], Iterable[Piece] | None]
+
+
+def rewrite_with_facts(func: tirx.PrimFunc, change: Change) -> tirx.PrimFunc:
+    """Replace the statements that hold no others, in program order. `change` returns None to keep one."""
+    facts = Facts(func)
+
+    def visit(stmt: tirx.Stmt) -> tirx.Stmt:
+        if isinstance(stmt, tirx.SeqStmt):
+            before = list(stmt.seq)
+            after = [visit(item) for item in before]
+            return stmt if all(new is old for new, old in zip(after, before, strict=True)) else tir.seq(after)
+        if isinstance(stmt, tirx.For | tirx.AttrStmt):
+            if isinstance(stmt, tirx.For):
+                facts.add_loop(stmt.loop_var, stmt.min, stmt.extent)
+            body = stmt.body
+            changed = visit(body)
+            return stmt if changed is body else tir.with_body(stmt, changed)
+        if isinstance(stmt, tirx.IfThenElse):
+            with facts.assuming(stmt.condition):
+                then = visit(stmt.then_case)
+            with facts.assuming(tirx.Not(stmt.condition)):
+                otherwise = None if stmt.else_case is None else visit(stmt.else_case)
+            return tirx.IfThenElse(stmt.condition, then, otherwise, stmt.span)
+        if isinstance(stmt, tirx.Bind):
+            facts.add_binding(stmt.var, stmt.value)
+        pieces = change(stmt, facts)
+        return stmt if pieces is None else tir.seq(pieces)
+
+    return func.with_body(visit(func.body), func.span)

@@ -1,0 +1,130 @@
+"""Keep copies inside their GM tensors. A load gives zeros for what lies outside."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass, field, replace
+
+import tvm_ffi
+from tvm import ir, tirx
+
+from tilelang_ascend import tir
+from tilelang_ascend.errors import warn
+from tilelang_ascend.legalize.builder import Builder, apply_rule
+from tilelang_ascend.legalize.facts import Facts
+from tilelang_ascend.ops import Family
+from tilelang_ascend.options import Options
+from tilelang_ascend.tir import Region, Space, TileOp, layout
+from tilelang_ascend.tir.numbers import constant
+
+
+@dataclass
+class _Clipped:
+    """The part of a copy that lies inside the tensor."""
+
+    tensor: Region
+    tile: Region
+    exists: list[ir.Expr] = field(default_factory=list)
+    """Tests of single indices. If one fails, nothing is copied."""
+    is_short: list[ir.Expr] = field(default_factory=list)
+    """If one holds, part of the tile is left out."""
+
+
+def clip_copies(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
+    has_warned = False
+
+    def rule(b: Builder, op: TileOp) -> None:
+        nonlocal has_warned
+        if op.family is not Family.COPY or not any(region.space is Space.GM for region in op.regions):
+            b.keep(op)
+            return
+        is_load = op.sources[0].space is Space.GM
+        tensor, tile = op.regions if is_load else op.regions[::-1]
+        clipped = _clip(b, tensor, tile)
+        if not has_warned and _surely_overruns(b.facts, tensor):
+            has_warned = True
+            warn(
+                f"this copy reaches past the edge of {tensor.name}. It is clipped here, and a load is filled "
+                "with zeros, but tilelang-ascend's npuir branch does not clip",
+                op,
+            )
+        if is_load and clipped.is_short:
+            with b.when(tir.simplify(functools.reduce(tirx.Or, clipped.is_short))):
+                zero = constant(0, tile.dtype)
+                filled = _without_negative_extents(b.facts, tile)
+                b.keep(TileOp("brc", (zero,), (filled,), attrs={"tail_fill": True}, span=op.span))
+        source, out = (clipped.tensor, clipped.tile) if is_load else (clipped.tile, clipped.tensor)
+        if is_load and tile.space is Space.UB and tensor.dtype == tile.dtype != "bool":
+            axis = layout.inner_axis(tile.buffer)
+            if not out.extents[axis].same_as(tile.extents[axis]) and b.facts.ends_on_block(tile):
+                op = replace(op, attrs={**op.attrs, "pad": True})
+        with b.when(functools.reduce(tirx.And, clipped.exists) if clipped.exists else True):
+            b.keep(replace(op, ins=(source,), outs=(out,)))
+
+    return apply_rule(func, options, rule)
+
+
+def _clip(b: Builder, tensor: Region, tile: Region) -> _Clipped:
+    facts = b.facts
+    clipped = _Clipped(_without_negative_extents(facts, tensor), _without_negative_extents(facts, tile))
+    for axis, size in enumerate(tensor.buffer.ty.shape):
+        start, extent = tensor.mins[axis], tensor.extents[axis]
+        fits_above, fits_below = facts.proves(start + extent <= size), facts.proves(start >= 0)
+        if tir.const_int(extent) == 1:
+            tests = [start >= 0] * (not fits_below) + [start < size] * (not fits_above)
+            clipped.exists += tests
+            clipped.is_short += map(tirx.Not, tests)
+            continue
+        dim = tensor.axes.index(axis)
+        # Skipping columns misaligns the tile, which is too dear to allow for every unknown start.
+        if not fits_below and (layout.is_fractal(tile.buffer) or dim == tensor.rank - 1):
+            fits_below = not _may_be_negative(facts, start)
+        if fits_above and fits_below:
+            continue
+        skip = 0 if fits_below else tirx.min(tirx.max(-start, 0), extent)
+
+        def inside(length: ir.Expr) -> ir.Expr:
+            count = (length if fits_above else tirx.min(length, size - start)) - skip  # noqa: B023
+            return tir.simplify(count if facts.proves(count >= 0) else tirx.max(count, 0))
+
+        count = inside(extent)
+        clipped.is_short.append(count < extent)
+        clipped.tensor = clipped.tensor.narrowed(dim, skip, count)
+        # Each side keeps its own length, so that a mismatch at run time is still reported.
+        clipped.tile = clipped.tile.narrowed(dim, skip, inside(tile.shape[dim]))
+    return clipped
+
+
+def _without_negative_extents(facts: Facts, region: Region) -> Region:
+    """`T.min(block, N - start)` is negative for a tile wholly past the edge, which has nothing to copy."""
+    extents = (
+        e if tir.const_int(e) is not None or facts.proves(e >= 0) else tirx.max(e, 0) for e in region.extents
+    )
+    return replace(region, extents=tuple(extents))
+
+
+def _may_be_negative(facts: Facts, start: ir.Expr) -> bool:
+    """Whether `start` can be negative although nothing that it is made of is."""
+    unknowns: dict[ir.Var, ir.Expr] = {}
+
+    def visit(var: ir.Var) -> None:
+        if (
+            not tirx.is_buffer_var(var)
+            and tir.dtype_of(var).startswith("int")
+            and facts.range_of(var)[0] < -(2**30)
+        ):
+            unknowns[var] = tirx.IntImm(tir.dtype_of(var), 0)
+
+    tvm_ffi.structural_walk(start, (ir.Var, visit))
+    return -(2**30) < facts.range_of(tir.substitute(start, unknowns))[0] < 0
+
+
+def _surely_overruns(facts: Facts, tensor: Region) -> bool:
+    """Whether a tile of fixed size overhangs a tensor of fixed size, as against not being provably inside."""
+    for start, extent, size in zip(tensor.mins, tensor.extents, tensor.buffer.ty.shape, strict=True):
+        length, limit = tir.const_int(extent), tir.const_int(size)
+        if length is not None and limit is not None and length > 1:
+            last = facts.range_of(start)[1]
+            if last < limit < last + length and not facts.proves(start + extent <= size):
+                return True
+    return False

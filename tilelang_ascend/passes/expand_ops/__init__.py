@@ -1,0 +1,72 @@
+"""Replace the ops that the hardware lacks by ones that it has. Every recipe is safe in place."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from tvm import tirx
+
+from tilelang_ascend.legalize.builder import Builder, Rule, apply_rule, dtype_of, with_bound_scalars
+from tilelang_ascend.legalize.dtypes import check_dtypes
+from tilelang_ascend.legalize.pieces import is_same, squeezed
+from tilelang_ascend.ops import Family
+from tilelang_ascend.options import Options
+from tilelang_ascend.passes.expand_ops import arithmetic, movement, reductions, transcendental
+from tilelang_ascend.passes.expand_ops.scalar_math import move_math_to_vector_unit
+from tilelang_ascend.tir import Region, Space, TileOp
+
+_RECIPES: dict[str, Rule] = (
+    arithmetic.RECIPES | transcendental.RECIPES | reductions.RECIPES | movement.RECIPES
+)
+
+
+def expand_ops(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
+    return apply_rule(move_math_to_vector_unit(func), options, _expand)
+
+
+def _expand(b: Builder, op: TileOp) -> None:
+    if op.family is Family.DEBUG or any(region.space is not Space.UB for region in op.regions):
+        b.keep(op)
+        return
+    check_dtypes(b, op)
+    op = _without_overlap(b, with_bound_scalars(b, op))
+    if op.family is Family.ELEMENTWISE:
+        op = squeezed(op)
+        if op.name != "brc" and _computed_once_then_spread(b, op):
+            return
+    _RECIPES.get(op.name, Builder.keep)(b, op)
+
+
+def _without_overlap(b: Builder, op: TileOp) -> TileOp:
+    """`op` reading a copy of each input that it could overwrite before it has read it all."""
+    runs_in_place = op.family is not Family.VECTOR or op.name in ("cumsum", "cumprod")
+
+    def is_at_risk(source: Region, out: Region) -> bool:
+        if not source.buffer.same_as(out.buffer) or (runs_in_place and is_same(source, out)):
+            return False
+        ranges = zip(source.mins, source.extents, out.mins, out.extents, strict=True)
+        return not any(b.facts.proves(s + m <= o) or b.facts.proves(o + n <= s) for s, m, o, n in ranges)
+
+    at_risk = [x for x in op.sources if any(is_at_risk(x, out) for out in op.outs)]
+    if not at_risk:
+        return op
+    copies = {id(x): b.op("copy", x, out=b.temp(x)) for x in at_risk}
+    return replace(op, ins=tuple(copies.get(id(x), x) for x in op.ins))
+
+
+def _computed_once_then_spread(b: Builder, op: TileOp) -> bool:
+    """Where every input broadcasts along an axis, compute one position of it and broadcast the result."""
+    out = small = op.outs[0]
+    for dim in range(out.rank):
+        if all(source.static_shape[dim] == 1 for source in op.sources):
+            small = small.at(dim, 0)
+    if op.sources and small is out:
+        return False
+    ins = list(op.ins)
+    if not op.sources:
+        position = int(op.name == "select")
+        ins[position] = b.op("brc", ins[position], out=b.temp(small, dtype_of(ins[position])))
+    result = b.temp(small)
+    b.emit(replace(op, ins=tuple(ins), outs=(result,)))
+    b.op("brc", result, out=out)
+    return True

@@ -1,0 +1,173 @@
+"""Recipes for arithmetic, rounding, comparisons and bit operations."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from tilelang_ascend.legalize.builder import Builder, Operand, Rule, dtype_of
+from tilelang_ascend.legalize.dtypes import working_dtype
+from tilelang_ascend.legalize.pieces import in_dtype, in_strips
+from tilelang_ascend.tir import Region, TileOp
+from tilelang_ascend.tir.layout import bits
+from tilelang_ascend.tir.numbers import is_float, is_unsigned, value_of
+
+_ROUNDINGS = ("floor", "ceil", "round", "trunc", "rint")
+
+
+def _stripwise(recipe: Rule) -> Rule:
+    return lambda b, op: in_strips(b, op, recipe)
+
+
+def _neg(b: Builder, op: TileOp) -> None:
+    b.op("mul", op.ins[0], -1, out=op.outs[0])
+
+
+def _abs(b: Builder, op: TileOp) -> None:
+    x, out = op.regions
+    if is_float(x.dtype):
+        b.keep(op)
+    elif is_unsigned(x.dtype):
+        b.op("copy", x, out=out)
+    else:
+        b.op("max", x, b.op("neg", x, out=b.temp(out)), out=out)
+
+
+def _relu(b: Builder, op: TileOp) -> None:
+    if is_float(working_dtype(op)) or working_dtype(op) in op.info.native:
+        b.keep(op)
+    else:
+        b.op("max", op.ins[0], 0, out=op.outs[0])
+
+
+def _xor(b: Builder, op: TileOp) -> None:
+    """The library's own does the same, but in scratch that we could not size."""
+    out = op.outs[0]
+    both = b.op("and", *op.ins, out=b.temp(out))
+    b.op("or", *op.ins, out=out)
+    b.op("and", out, b.op("not", both, out=both), out=out)
+
+
+def _round(b: Builder, op: TileOp) -> None:
+    """The hardware rounds by converting f32 to f32."""
+    if not is_float(working_dtype(op)):
+        b.op("copy", op.ins[0], out=op.outs[0])
+        return
+    conversion = replace(op, name="cast", attrs={"round_mode": op.name})
+    in_dtype(b, conversion, "float32", Builder.keep)
+
+
+def _cast(b: Builder, op: TileOp) -> None:
+    """As on the hardware, converting a float to its own dtype rounds it to a whole number."""
+    (source, out), mode = op.regions, op.attrs.get("round_mode", "rint")
+    if source.dtype != out.dtype:
+        b.keep(op)
+    elif mode in _ROUNDINGS and (mode != "rint" or out.dtype == "float32"):
+        b.op(mode, source, out=out)
+    else:
+        b.op("copy", source, out=out)
+
+
+def _divide(b: Builder, op: TileOp) -> None:
+    """div, mod, floordiv and floormod."""
+    dtype, (x, y), out = working_dtype(op), op.ins, op.outs[0]
+    divisor = value_of(y)
+    is_power_of_two = isinstance(divisor, int) and divisor > 0 and divisor.bit_count() == 1
+    if is_float(dtype):
+        b.keep(op) if op.name == "div" else in_dtype(b, op, "float32", _divide_and_round)
+    elif op.name.startswith("floor") and is_power_of_two and dtype in ("int16", "int32"):
+        shift = int(divisor or 1).bit_length() - 1
+        if op.name == "floordiv":
+            b.op("shr", x, shift, out=out)
+        else:
+            multiple = b.op("shr", x, shift, out=b.temp(out))
+            b.op("sub", x, b.op("shl", multiple, shift, out=multiple), out=out)
+    elif bits(dtype) <= 16:
+        # An f32 quotient of 16-bit integers is never rounded up to a whole number.
+        result = b.temp(out, "float32")
+        _divide_and_round(b, replace(op, ins=(b.cast(x, "float32"), b.cast(y, "float32")), outs=(result,)))
+        b.op("cast", b.cast(result, "int32"), out=out, round_mode="rint")
+    else:
+        b.keep(op)
+
+
+def _divide_and_round(b: Builder, op: TileOp) -> None:
+    (x, y), out, wants_quotient = op.ins, op.outs[0], op.name.endswith("div")
+    quotient = b.op("div", x, y, out=out if wants_quotient else b.temp(out))
+    b.op("floor" if op.name.startswith("floor") else "trunc", quotient, out=quotient)
+    if not wants_quotient:
+        b.op("sub", x, b.op("mul", quotient, y, out=quotient), out=out)
+
+
+def _compare(b: Builder, op: TileOp) -> None:
+    (x, y), out, mode = op.ins, op.outs[0], op.attrs["mode"]
+    dtype = dtype_of(x)
+    if mode == "ne" and is_float(dtype):  # the instruction is reported to be false on NaN
+        b.op("not", b.op("cmp", x, y, out=out, mode="eq"), out=out)
+    elif dtype == "int32" and mode not in ("eq", "ne"):  # only equality has an instruction
+        extreme = b.op("max" if mode in ("lt", "ge") else "min", x, y, out=b.temp(out, dtype))
+        b.op("cmp", extreme, x, out=out, mode="eq" if mode in ("ge", "le") else "ne")
+    else:
+        b.keep(op)
+
+
+def _select(b: Builder, op: TileOp) -> None:
+    condition, yes, no = op.ins
+    if isinstance(condition, Region):
+        b.keep(op)
+    elif (known := value_of(condition)) is not None:
+        b.op("brc", yes if known else no, out=op.outs[0])
+    else:
+        with b.when(condition):
+            b.op("brc", yes, out=op.outs[0])
+        with b.otherwise():
+            b.op("brc", no, out=op.outs[0])
+
+
+def whole_power(b: Builder, x: Operand, exponent: int, out: Region) -> None:
+    """x to a constant power, from 0 up, by squaring."""
+    if exponent < 2:
+        b.op("brc", x if exponent else 1, out=out)
+        return
+    steps = [factor for digit in f"{exponent:b}"[1:] for factor in ([None, x] if digit == "1" else [None])]
+    partial, work = x, out if exponent.bit_count() == 1 else b.temp(out)
+    for number, factor in enumerate(steps, 1):
+        target = out if number == len(steps) else work
+        partial = b.op("mul", partial, partial if factor is None else factor, out=target)
+
+
+def integer_power(b: Builder, op: TileOp) -> None:
+    """A negative power truncates to 0, unless the base is 1 or -1."""
+    (x, y), out = op.ins, op.outs[0]
+    known = value_of(y)
+    if known is not None and known >= 0:
+        whole_power(b, x, int(known), out)
+        return
+    base, rest = b.op("brc", x, out=b.temp(out)), b.op("brc", y, out=b.temp(out))
+    half, factor = b.temp(out), b.temp(out)
+    if not is_unsigned(out.dtype):
+        mask = b.temp(out, "bool")
+        b.op("cmp", b.op("abs", base, out=factor), 1, out=mask, mode="eq")
+        b.op("select", mask, base, 0, out=factor)
+        b.op("select", b.op("cmp", rest, 0, out=mask, mode="lt"), factor, base, out=base)
+    b.op("brc", 1, out=out)
+    with b.loop(bits(out.dtype)):
+        # out *= 1 + (base - 1) * (the exponent's lowest bit)
+        b.op("shr", rest, 1, out=half)
+        b.op("sub", rest, b.op("add", half, half, out=factor), out=rest)
+        b.op("mul", b.op("sub", base, 1, out=factor), rest, out=factor)
+        b.op("mul", out, b.op("add", factor, 1, out=factor), out=out)
+        b.op("mul", base, base, out=base)
+        b.op("copy", half, out=rest)
+
+
+RECIPES: dict[str, Rule] = {
+    "neg": _neg,
+    "abs": _stripwise(_abs),
+    "relu": _relu,
+    "xor": _stripwise(_xor),
+    "cast": _cast,
+    "cmp": _stripwise(_compare),
+    "select": _select,
+    **dict.fromkeys(_ROUNDINGS, _stripwise(_round)),
+    **dict.fromkeys(("div", "mod", "floordiv", "floormod"), _stripwise(_divide)),
+}

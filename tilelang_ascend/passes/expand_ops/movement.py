@@ -1,0 +1,181 @@
+"""Recipes for the ops that rearrange elements, mostly as copies of slices."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+from tvm import ir
+
+from tilelang_ascend import tir
+from tilelang_ascend.errors import CompileError
+from tilelang_ascend.legalize.builder import Builder, Rule
+from tilelang_ascend.legalize.dtypes import vector_dtype
+from tilelang_ascend.legalize.pieces import squeezed, warn_scalar
+from tilelang_ascend.tir import Region, TileOp, layout
+from tilelang_ascend.tir.numbers import converted
+
+
+def _spanned(region: Region) -> list[int]:
+    return [dim for dim, extent in enumerate(region.static_shape) if extent != 1]
+
+
+def _concat(b: Builder, op: TileOp) -> None:
+    dim, offset = op.attrs["dim"], tir.as_expr(0)
+    for source in op.sources:
+        out = op.outs[0]
+        b.op(
+            "copy", source, out=out if out.axes[dim] is None else out.narrowed(dim, offset, source.shape[dim])
+        )
+        offset = offset + source.shape[dim]
+
+
+def _pad(b: Builder, op: TileOp) -> None:
+    source, inside = op.regions
+    b.op("brc", op.ins[1], out=inside)
+    for dim in _spanned(inside):
+        inside = inside.narrowed(dim, op.params[dim], source.shape[dim])
+    b.op("copy", source, out=inside)
+
+
+def _flip(b: Builder, op: TileOp) -> None:
+    op = squeezed(op)
+    (source, out), axis = op.regions, op.attrs["axis"]
+    if axis == out.rank - 1 and out.static_shape[axis] != 1:
+        b.keep(op)
+        return
+    with b.loop(out.shape[axis]) as index:
+        b.op("copy", source.at(axis, out.shape[axis] - 1 - index), out=out.at(axis, index))
+
+
+def _transpose(b: Builder, op: TileOp) -> None:
+    """The library turns a matrix. Loop over the other axes, and copy where the last axis stays last."""
+    (source, out), order = op.regions, op.attrs["permutation"]
+    dims = _spanned(out) or [out.rank - 1]
+    turned = max(dims, key=lambda dim: order[dim])
+    if turned != dims[-1]:
+        inner = [turned, dims[-1]]
+    else:
+        inner = dims[-1:]
+        for dim in reversed(dims[:-1]):
+            inner = [dim, *inner] if order[dim] < order[inner[0]] else inner
+    outer = [dim for dim in dims if dim not in inner]
+    with b.loops([out.shape[dim] for dim in outer]) as position:
+        for dim, index in zip(outer, position, strict=True):
+            source, out = source.at(order[dim], index), out.at(dim, index)
+        source, out = source.seen_as(sorted(order[dim] for dim in inner)), out.seen_as(inner)
+        if turned == dims[-1]:
+            b.op("copy", source, out=out)
+        else:
+            b.keep(replace(op, ins=(source,), outs=(out,), attrs={"permutation": (1, 0)}))
+
+
+def _reshape(b: Builder, op: TileOp) -> None:
+    source, out = (region.squeezed() for region in op.regions)
+    if source.rank == out.rank and all(map(b.facts.equal, source.shape, out.shape)):
+        b.op("copy", source, out=out)
+        return
+    if None in source.static_shape + out.static_shape:
+        raise CompileError("a reshape needs shapes that are known at compile time", op)
+    if _is_unpadded(b, source) and _is_unpadded(b, out):
+        b.keep(replace(op, ins=(source,), outs=(out,)))
+        return
+    # Copy the longest runs that lie within a row on both sides.
+    run = math.gcd(int(source.shape[-1]), int(out.shape[-1]))
+    with b.loop(math.prod(map(int, out.shape)) // run) as index:
+        b.op("copy", _run_at(source, index * run, run), out=_run_at(out, index * run, run))
+
+
+def _is_unpadded(b: Builder, region: Region) -> bool:
+    """Whether a region will be one aligned run of elements, whatever `lay_out_buffers` decides."""
+    has_whole_rows = layout.padded_strides(region.buffer) == layout.strides(region.buffer)
+    return (
+        has_whole_rows
+        and region.dtype != "bool"
+        and region.is_contiguous()
+        and b.facts.starts_on_block(region)
+    )
+
+
+def _run_at(region: Region, flat_index: ir.Expr, length: int) -> Region:
+    shape = [int(extent) for extent in region.shape]
+    for dim, extent in enumerate(shape):
+        index = tir.simplify(flat_index // math.prod(shape[dim + 1 :]) % extent)
+        region = region.narrowed(dim, index, length if dim == len(shape) - 1 else 1)
+    return region.seen_as([len(shape) - 1])
+
+
+def _arange(b: Builder, op: TileOp) -> None:
+    out = op.outs[0]
+    offset, *steps = map(tir.as_expr, op.params)
+    dims = _spanned(out) or [out.rank - 1]
+    out, steps = out.seen_as(dims), [steps[dim] for dim in dims]
+    is_scalar = vector_dtype(op) is None
+    if is_scalar:
+        warn_scalar(b, f"the vector unit cannot count in {out.dtype}")
+    looped = out.rank if is_scalar else max(out.rank - 3, 0)
+    with b.loops(out.shape[:looped]) as position:
+        for dim, index in enumerate(position):
+            out, offset = out.at(dim, index), offset + converted(index, tir.dtype_of(offset)) * steps[dim]
+        if is_scalar:
+            b.store(out, [0] * looped, converted(offset, out.dtype))
+        else:
+            rest = out.seen_as(range(looped, out.rank))
+            b.keep(replace(op, outs=(rest,), params=(offset, *steps[looped:])))
+
+
+def _gather(b: Builder, op: TileOp) -> None:
+    op = squeezed(op)
+    source, indices, out = op.regions
+    if vector_dtype(op) is not None:
+        b.keep(replace(op, ins=(source, b.cast(indices, "int32"))))
+        return
+    warn_scalar(b, f"the vector unit cannot gather {out.dtype}")
+    with b.loops(out.shape) as position:
+        b.store(out, position, source.load([*position[:-1], converted(indices.load(position), "int32")]))
+
+
+def _interleave(b: Builder, op: TileOp) -> None:
+    op = squeezed(op)
+    out, count = op.outs[0], len(op.ins)
+    if count == 2 and vector_dtype(op) is not None and out.static_shape[-1] is not None:
+        b.keep(op)
+        return
+    warn_scalar(b, "the vector unit interleaves two tiles of a fixed width, with elements of up to 32 bits")
+    with b.loops(op.sources[0].shape) as position:
+        for channel, source in enumerate(op.sources):
+            b.store(out, [*position[:-1], position[-1] * count + channel], source.load(position))
+
+
+def _deinterleave(b: Builder, op: TileOp) -> None:
+    """The library takes out one channel at a time."""
+    op = squeezed(op)
+    source, count = op.sources[0], op.attrs["channels"]
+    first = int(op.attrs.get("index_mode") == "CHANNEL_1")
+    for channel, out in enumerate(op.outs, first):
+        if count == 2 and vector_dtype(op) is not None:
+            b.keep(replace(op, outs=(out,), attrs={"channels": 2, "index_mode": f"CHANNEL_{channel}"}))
+            continue
+        warn_scalar(b, "the vector unit separates two channels, with elements of up to 32 bits")
+        with b.loops(out.shape) as position:
+            b.store(out, position, source.load([*position[:-1], position[-1] * count + channel]))
+
+
+def _sort(b: Builder, op: TileOp) -> None:
+    if None in op.sources[0].static_shape:
+        raise CompileError("a sort needs a shape that is known at compile time", op)
+    b.keep(squeezed(op))
+
+
+RECIPES: dict[str, Rule] = {
+    "concat": _concat,
+    "pad": _pad,
+    "flip": _flip,
+    "transpose": _transpose,
+    "reshape": _reshape,
+    "arange": _arange,
+    "gather": _gather,
+    "interleave": _interleave,
+    "deinterleave": _deinterleave,
+    "sort": _sort,
+}

@@ -1,0 +1,165 @@
+"""Recipes for reductions and running totals. The library does one axis at a time, into a fresh result."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from tvm import ir, tirx
+
+from tilelang_ascend.errors import CompileError
+from tilelang_ascend.legalize.builder import Builder, Rule
+from tilelang_ascend.legalize.dtypes import vector_dtype
+from tilelang_ascend.legalize.pieces import each_slice, in_dtype, in_strips, squeezed, variable, warn_scalar
+from tilelang_ascend.ops import OPS
+from tilelang_ascend.tir import Region, TileOp
+from tilelang_ascend.tir.numbers import converted, is_float
+
+# The elementwise op that joins two partial results.
+_JOINS = {
+    **{"sum": "add", "abssum": "add", "cumsum": "add", "prod": "mul", "cumprod": "mul"},
+    **{"max": "max", "absmax": "max", "min": "min", "any": "or", "ori": "or", "all": "and", "xori": "xor"},
+}
+_BITWISE = {"or": tirx.BitwiseOr, "xor": tirx.BitwiseXor}
+_ON_BOOLS = {
+    "sum": "any",
+    "max": "any",
+    "ori": "any",
+    "abssum": "any",
+    "absmax": "any",
+    "min": "all",
+    "prod": "all",
+}
+
+
+def _reduce(b: Builder, op: TileOp) -> None:
+    source, mode = op.sources[0], op.attrs["mode"]
+    if "with_index" in mode:
+        if len(op.outs) == 1:
+            b.emit(_with(op, mode=mode[:3]))
+        else:
+            in_strips(b, squeezed(op), _reduce_with_index)
+        return
+    if mode not in _JOINS or (mode in ("ori", "xori") and is_float(source.dtype)):
+        raise CompileError(f"there is no {mode!r} reduction of {source.dtype}", op)
+    dims = tuple(sorted(dim for dim in op.attrs["dims"] if source.static_shape[dim] != 1))
+    mode = _ON_BOOLS.get(mode, mode) if source.dtype == "bool" else mode
+    in_strips(b, squeezed(_with(op, dims=dims, mode=mode)), _reduce_strip)
+
+
+def _with(op: TileOp, source: Region | None = None, out: Region | None = None, **attrs: object) -> TileOp:
+    return replace(op, ins=(source or op.ins[0],), outs=(out or op.outs[0],), attrs={**op.attrs, **attrs})
+
+
+def _reduce_strip(b: Builder, op: TileOp) -> None:
+    (source, out), mode, dims = op.regions, op.attrs["mode"], op.attrs["dims"]
+    has_steps = len(dims) > 1 or op.attrs.get("accumulate") or mode.startswith("abs")
+    if op.attrs.get("accumulate"):
+        partial = b.temp(out)
+        b.emit(_with(op, out=partial, accumulate=False))
+        b.op(_JOINS[mode], out, partial, out=out)
+    elif has_steps and source.dtype == "bfloat16":  # so that it is rounded once
+        in_dtype(b, op, "float32")
+    elif mode in ("any", "all"):
+        ones = b.cast(b.cast(source, "bool"), "float16")
+        result = b.temp(out, "float16")
+        b.emit(_with(op, ones, result, mode="max" if mode == "any" else "min"))
+        b.op("copy", result, out=out)
+    elif source.dtype == "bool":
+        in_dtype(b, op, "int16")
+    elif mode.startswith("abs"):
+        b.emit(_with(op, b.op("abs", source, out=b.temp(source)), mode=mode.removeprefix("abs")))
+    elif not dims:
+        b.op("copy", source, out=out)
+    elif len(dims) > 1:
+        partial = b.temp(source.at(dims[-1], 0))
+        b.emit(_with(op, out=partial, dims=dims[-1:]))
+        b.emit(_with(op, partial, dims=dims[:-1]))
+    elif vector_dtype(op) is None:
+        warn_scalar(b, f"the vector unit cannot reduce {source.dtype}")
+        _scan_by_element(b, op, dims[0], _JOINS[mode], keep_all=False)
+    else:
+        b.keep(op)
+
+
+def _reduce_with_index(b: Builder, op: TileOp) -> None:
+    """The extreme, then the first or last place that holds it. A NaN is the extreme, as in NumPy."""
+    (source, values, places), mode, dims = op.regions, op.attrs["mode"], op.attrs["dims"]
+    if len(dims) != 1 or op.attrs.get("accumulate"):
+        raise CompileError(f"{mode} reduces one axis, into a cleared result", op)
+    b.emit(_with(op, mode=mode[:3]))
+    is_extreme = b.op("cmp", source, values, out=b.temp(source, "bool"), mode="eq")
+    if is_float(source.dtype):
+        b.op(
+            "or",
+            is_extreme,
+            b.op("cmp", source, source, out=b.temp(source, "bool"), mode="ne"),
+            out=is_extreme,
+        )
+    counts, leftmost = b.temp(source, "float32"), mode.endswith("left")
+    steps = (int(dim == dims[0]) for dim in range(source.rank))
+    b.emit(TileOp("arange", (), (counts,), (0, *steps), span=op.span))
+    b.op("select", is_extreme, counts, 2**24 if leftmost else -1, out=counts)
+    found = b.temp(values, "float32")
+    b.emit(_with(op, counts, found, mode="min" if leftmost else "max"))
+    b.op("copy", found, out=places)
+
+
+def _scan(b: Builder, op: TileOp) -> None:
+    source, out = op.regions
+    if source.static_shape[op.attrs["dim"]] == 1:
+        b.op("copy", source, out=out)
+    else:
+        in_strips(b, squeezed(op), _scan_strip)
+
+
+def _scan_strip(b: Builder, op: TileOp) -> None:
+    """The library runs down the rows of a matrix."""
+    (source, out), dim, join = op.regions, op.attrs["dim"], _JOINS[op.name]
+    others = [axis for axis in range(out.rank) if axis != dim]
+    if not others or vector_dtype(op) is None:
+        _scan_by_element(b, op, dim, join, keep_all=True)
+    elif len(others) > 1:
+        with each_slice(b, op, others[:-1]) as matrix:
+            b.emit(matrix)
+    elif source.dtype in ("float16", "bfloat16"):  # a long total stops growing in 11 bits
+        in_dtype(b, op, "float32")
+    elif dim == 1:
+        turned = Region.of(b.alloc(b.facts.largest_shape(out)[::-1], out.dtype), extents=out.shape[::-1])
+        b.op("transpose", source, out=turned, permutation=(1, 0))
+        b.emit(_with(op, turned, turned, dim=0))
+        b.op("transpose", turned, out=out, permutation=(1, 0))
+    elif op.attrs.get("reverse"):
+        last = out.shape[0] - 1
+        with b.when(last >= 0):
+            b.op("copy", source.at(0, last), out=out.at(0, last))
+        with b.loop(last) as step:
+            row = last - 1 - step
+            b.op(join, source.at(0, row), out.at(0, row + 1), out=out.at(0, row))
+    else:
+        b.keep(op)
+
+
+def _scan_by_element(b: Builder, op: TileOp, dim: int, join: str, keep_all: bool) -> None:
+    source, out = op.regions
+    element = _BITWISE.get(join) or OPS[join].element
+    dtype = "float32" if is_float(out.dtype) else out.dtype
+    length = source.shape[dim]
+    assert element is not None
+    with b.loops([1 if axis == dim else extent for axis, extent in enumerate(source.shape)]) as start:
+
+        def at(step: ir.Expr | int) -> list[ir.Expr]:
+            return [*start[:dim], length - 1 - step if op.attrs.get("reverse") else step, *start[dim + 1 :]]
+
+        with b.when(b.facts.proves(length > 0) or length > 0):
+            total = variable(b, converted(source.load(at(0)), dtype))
+            if keep_all:
+                b.store(out, at(0), source.load(at(0)))
+            with b.loop(length - 1) as step:
+                b.store(total, [0], element(total.load([0]), converted(source.load(at(step + 1)), dtype)))
+                if keep_all:
+                    b.store(out, at(step + 1), converted(total.load([0]), out.dtype))
+            if not keep_all:
+                b.store(out, start, converted(total.load([0]), out.dtype))
+
+
+RECIPES: dict[str, Rule] = {"reduce": _reduce, "cumsum": _scan, "cumprod": _scan}

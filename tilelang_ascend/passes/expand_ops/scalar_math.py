@@ -1,0 +1,142 @@
+"""Scalar exp, sin and the like. The scalar unit has none, so they go through a tile of one element."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import tvm_ffi
+from tvm import ir, tirx
+
+from tilelang_ascend import tir
+from tilelang_ascend.errors import CompileError
+from tilelang_ascend.legalize.builder import Builder
+from tilelang_ascend.legalize.facts import Facts
+from tilelang_ascend.legalize.pieces import variable
+from tilelang_ascend.tir import Core, Region, TileOp
+from tilelang_ascend.tir.exprs import operands, with_operands
+from tilelang_ascend.tir.numbers import constant, is_float, loads_in, value_of
+from tilelang_ascend.tir.walk import Piece
+
+# TVM's name for each function, with the tile op for it and its value on constants.
+_FUNCTIONS: dict[str, tuple[str, Callable[..., Any]]] = {
+    "exp": ("exp", np.exp),
+    "exp2": ("exp2", np.exp2),
+    "log": ("ln", np.log),
+    "log2": ("log2", np.log2),
+    "rsqrt": ("rsqrt", lambda x: 1 / np.sqrt(x)),
+    "sigmoid": ("sigmoid", lambda x: 1 / (1 + np.exp(-x))),
+    "sin": ("sin", np.sin),
+    "cos": ("cos", np.cos),
+    "tanh": ("tanh", np.tanh),
+    "erf": ("erf", math.erf),
+    "floor": ("floor", np.floor),
+    "ceil": ("ceil", np.ceil),
+    "trunc": ("trunc", np.trunc),
+    "round": ("rint", np.rint),
+    "nearbyint": ("rint", np.rint),
+    "pow": ("pow", np.power),
+    "fmod": ("mod", np.fmod),
+}
+_FLOAT_DIVISIONS: dict[type, tuple[str, Callable[..., Any]]] = {
+    tirx.Mod: ("mod", np.fmod),
+    tirx.FloorDiv: ("floordiv", np.floor_divide),
+    tirx.FloorMod: ("floormod", np.mod),
+}
+
+
+def move_math_to_vector_unit(func: tirx.PrimFunc) -> tirx.PrimFunc:
+    if not _has_math(func.body):
+        return func
+    facts, launch = Facts(func), tir.Launch.of(func)
+
+    def section(stmt: Any) -> tirx.Stmt:
+        core = tir.core_of(stmt)
+        return tir.rewrite(stmt, lambda inner: _Hoister(facts, core, inner.span).statement(inner))
+
+    body = tir.seq(map(section, tir.statements(launch.body)))
+    return func.with_body(replace(launch, body=body).to_stmt(), func.span)
+
+
+def _function_of(expr: ir.Expr) -> tuple[str, Callable[..., Any]] | None:
+    if isinstance(expr, ir.Call):
+        scope, _, name = str(expr.op.name).rpartition(".")
+        return _FUNCTIONS.get(name) if scope in ("tirx", "prim") else None
+    return _FLOAT_DIVISIONS.get(type(expr)) if is_float(tir.dtype_of(expr)) else None
+
+
+def _has_math(node: Any) -> bool:
+    found: list[ir.Expr] = []
+    tvm_ffi.structural_walk(node, [(kind, found.append) for kind in (ir.Call, *_FLOAT_DIVISIONS)])
+    return any(map(_function_of, found))
+
+
+class _Hoister:
+    """Computes the math in one statement's expressions just before it."""
+
+    def __init__(self, facts: Facts, core: Core | None, span: ir.Span | None) -> None:
+        self.b = Builder(Builder.keep, facts, "scalar", span, math.inf)
+        self.core = core
+
+    def statement(self, stmt: Any) -> list[Piece] | None:
+        changed: Piece
+        if isinstance(stmt, tirx.IfThenElse):
+            changed = tirx.IfThenElse(self.value(stmt.condition), stmt.then_case, stmt.else_case, stmt.span)
+        elif tir.children(stmt) or not _has_math(stmt):
+            return None
+        elif isinstance(stmt, tirx.Bind):
+            changed = tirx.Bind(stmt.var, self.value(stmt.value), stmt.span)
+        elif isinstance(stmt, tirx.BufferStore):
+            indices = [self.value(index) for index in stmt.indices]
+            changed = tirx.BufferStore(stmt.buffer, self.value(stmt.value), indices, stmt.span)
+        elif (op := TileOp.of(stmt)) is not None:
+            ins = tuple(x if isinstance(x, Region) else self.value(x) for x in op.ins)
+            changed = replace(op, ins=ins, params=tuple(map(self.value, op.params)))
+        else:
+            return None
+        return [*self.b.pieces, changed]
+
+    def value(self, expr: Any) -> ir.Expr:
+        if not _has_math(expr):
+            return expr
+        parts = operands(expr)
+        if isinstance(expr, tirx.And | tirx.Or) and loads_in(expr.b):
+            arms = (expr.b, tir.as_expr(False)) if isinstance(expr, tirx.And) else (tir.as_expr(True), expr.b)
+            return self._choice(expr.a, *arms)
+        if isinstance(expr, ir.Call) and str(expr.op.name).endswith("if_then_else"):
+            return self._choice(*parts)
+        parts = [self.value(part) for part in parts]
+        function = _function_of(expr)
+        return with_operands(expr, parts) if function is None else self._computed(*function, parts)
+
+    def _choice(self, condition: ir.Expr, yes: ir.Expr, no: ir.Expr) -> ir.Expr:
+        """The arms may read memory that only the condition makes safe to read."""
+        b, test = self.b, self.value(condition)
+        if (known := value_of(test)) is not None:
+            return self.value(yes if known else no)
+        result = variable(b, constant(0, tir.dtype_of(yes)))
+        with b.when(test):
+            b.store(result, [0], self.value(yes))
+        with b.otherwise():
+            b.store(result, [0], self.value(no))
+        return b.bind(result.load([0]))
+
+    def _computed(self, name: str, fold: Callable[..., Any], arguments: list[ir.Expr]) -> ir.Expr:
+        b, dtype = self.b, tir.dtype_of(arguments[0])
+        known = [value_of(argument) for argument in arguments]
+        if None not in known:
+            with np.errstate(all="ignore"):
+                return constant(fold(*np.array(known, np.float64)), dtype)
+        if self.core is Core.CUBE:
+            raise CompileError(
+                f"a cube core cannot compute {name}",
+                b.span,
+                hint="pass the value in, or use it in vector code",
+            )
+        tile = Region.of(b.alloc([1], dtype))
+        b.store(tile, [0], arguments[0])
+        b.op(name, tile, *arguments[1:], out=tile)
+        return b.bind(tile.load([0]), name)

@@ -1,0 +1,88 @@
+"""Fix each on-chip buffer's physical layout.
+
+A UB tile stays dense if every op can take it as one run of elements. Otherwise its rows are padded to
+whole blocks, which is what the earlier passes assumed.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+
+from tvm import ir, tirx
+
+from tilelang_ascend import tir
+from tilelang_ascend.legalize.facts import Facts, rewrite_with_facts
+from tilelang_ascend.ops import Family
+from tilelang_ascend.options import Options
+from tilelang_ascend.tir import Region, Space, TileOp, layout
+
+
+def lay_out_buffers(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
+    buffers = [stmt.buffer for stmt in tir.walk(func.body) if isinstance(stmt, tirx.AllocBuffer)]
+    ragged = {
+        buffer
+        for buffer in buffers
+        if tir.space_of(buffer) is Space.UB and layout.padded_strides(buffer) != layout.strides(buffer)
+    }
+    to_pad: list[ir.Var] = []
+    run_mates: dict[ir.Var, set[ir.Var]] = defaultdict(set)
+    laid_out = {}
+
+    def visit(stmt: tirx.Stmt, facts: Facts) -> None:
+        op = TileOp.of(stmt)
+        if op is None or op.family is Family.DEBUG:
+            return
+        for region in op.regions:
+            if (
+                layout.is_fractal(region.buffer)
+                and len(region.mins) > 1
+                and tir.const_int(region.mins[-2]) != 0
+            ):
+                laid_out[region.buffer] = _with_spare_column(region.buffer)
+        touched = {region.buffer for region in op.regions} & ragged
+        if touched and _is_one_run(op, facts, ragged):
+            for buffer in touched:
+                run_mates[buffer] |= touched
+        else:
+            to_pad.extend(touched)
+
+    rewrite_with_facts(func, visit)
+    while to_pad:
+        buffer = to_pad.pop()
+        if buffer not in laid_out:
+            laid_out[buffer] = _like(buffer, tir.static_shape(buffer), layout.padded_strides(buffer))
+            to_pad += run_mates[buffer]
+    return func.with_body(tir.substitute(func.body, laid_out), func.span)
+
+
+def _is_one_run(op: TileOp, facts: Facts, ragged: set[ir.Var]) -> bool:
+    if op.family is Family.VECTOR or any(source.broadcast_dims(op.outs[0]) for source in op.sources):
+        return False
+    return all(
+        region.is_contiguous() and (region.buffer not in ragged or _is_whole_blocks(region, facts))
+        for region in op.regions
+    )
+
+
+def _is_whole_blocks(region: Region, facts: Facts) -> bool:
+    """Whether a contiguous region of a dense buffer shares no block with the rest of it."""
+    if region.is_whole():
+        return True
+    block = layout.block_elements(region.dtype)
+    offset = sum(
+        start * stride for start, stride in zip(region.mins, layout.strides(region.buffer), strict=True)
+    )
+    return facts.is_multiple(offset, block) and facts.is_multiple(math.prod(region.extents), block)
+
+
+def _with_spare_column(buffer: ir.Var) -> ir.Var:
+    """A view of fractals that starts below the first row keeps its height, and so overhangs the matrix."""
+    *others, columns = tir.static_shape(buffer)
+    return _like(buffer, (*others, columns + layout.fractal_columns(buffer)))
+
+
+def _like(buffer: ir.Var, shape: tuple[int, ...], strides: tuple[int, ...] | None = None) -> ir.Var:
+    return tir.new_buffer(
+        str(buffer.name), shape, tir.dtype_of(buffer), tir.space_of(buffer), buffer.span, strides
+    )

@@ -1,0 +1,138 @@
+"""Give every op a dtype that it has a library function for, by converting around it."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import replace
+
+from tvm import ir, tirx
+
+from tilelang_ascend.errors import CompileError
+from tilelang_ascend.legalize.builder import Builder, apply_rule
+from tilelang_ascend.legalize.dtypes import check_dtypes, vector_dtype, working_dtype
+from tilelang_ascend.legalize.pieces import by_element, in_dtype, in_strips, squeezed, warn_scalar
+from tilelang_ascend.ops import Family
+from tilelang_ascend.options import Options
+from tilelang_ascend.passes.legalize_dtypes.casts import convert
+from tilelang_ascend.passes.legalize_dtypes.masks import store_in_bytes, unpackable_masks
+from tilelang_ascend.tir import Region, Space, TileOp, layout
+from tilelang_ascend.tir.numbers import constant
+
+_COMPARISONS = {"eq": tirx.EQ, "ne": tirx.NE, "lt": tirx.LT, "le": tirx.LE, "gt": tirx.GT, "ge": tirx.GE}
+_CUBE_COPIES = {
+    Space.L1: {(dtype, dtype) for dtype in ("float16", "bfloat16", "float32", "int8", "int16", "int32")},
+    Space.L0C: {("float32", dtype) for dtype in ("float32", "float16", "bfloat16")}
+    | {("int32", "int32"), ("int32", "int8")},
+}
+
+
+def legalize_dtypes(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
+    return apply_rule(store_in_bytes(func, options, unpackable_masks(func)), options, _legalize)
+
+
+def _legalize(b: Builder, op: TileOp) -> None:
+    if op.family in (Family.CUBE, Family.DEBUG):
+        b.keep(op)
+        return
+    check_dtypes(b, op)
+    if op.family is Family.COPY:
+        _copy(b, op)
+    elif op.name == "cast":
+        in_strips(b, squeezed(op), convert)
+    elif op.family is Family.ELEMENTWISE and any(_cannot_broadcast(x, op.outs[0]) for x in op.sources):
+        in_strips(b, op, _broadcast_in_float16)
+    elif op.name == "brc" and op.sources and not op.sources[0].broadcast_dims(op.outs[0]):
+        _copy(b, replace(op, name="copy"))
+    elif (dtype := vector_dtype(op)) is None:
+        warn_scalar(b, f"the vector unit has no {op.name} for {working_dtype(op)}")
+        in_strips(b, op, _by_element)
+    elif op.name in ("shl", "shr") and isinstance(op.ins[1], Region):
+        warn_scalar(b, "the vector unit shifts a whole tile by one amount")
+        _by_element(b, op)
+    elif dtype == working_dtype(op):
+        b.keep(op)
+    else:
+        in_strips(b, op, functools.partial(in_dtype, dtype=dtype))
+
+
+def _copy(b: Builder, op: TileOp) -> None:
+    source, out = op.regions
+    stored = tuple(layout.stored_dtype(region.buffer) for region in op.regions)
+    cube_space = next((region.space for region in op.regions if region.space in _CUBE_COPIES), None)
+    if cube_space is not None:
+        if stored not in _CUBE_COPIES[cube_space]:
+            can = ", ".join(sorted(to for start, to in _CUBE_COPIES[cube_space] if start == source.dtype))
+            raise CompileError(
+                f"a copy from {source.space.name} to {out.space.name} "
+                f"cannot turn {source.dtype} into {out.dtype}",
+                op,
+                hint=f"it can write {can}"
+                if can
+                else "the cube works on float16, bfloat16, float32 and int8",
+            )
+        b.keep(op)
+    elif op.name == "atomic" and out.dtype not in op.info.native:
+        raise CompileError(f"there is no atomic {op.attrs['kind']} on {out.dtype}", op)
+    elif source.space is out.space and source.dtype != out.dtype:
+        b.op("cast", source, out=out, round_mode="rint")
+    elif stored == ("bool", "bool"):
+        b.op("or", source, source, out=out)
+    elif stored[0] == stored[1]:
+        b.keep(op)
+    else:
+        in_strips(b, op, _convert_beside_gm)
+
+
+def _convert_beside_gm(b: Builder, op: TileOp) -> None:
+    source, out = op.regions
+    if source.space.is_global:
+        loaded = b.temp(out, layout.stored_dtype(source.buffer))
+        b.keep(replace(op, outs=(loaded,)))
+        b.op("copy", loaded, out=out)
+    else:
+        b.keep(replace(op, ins=(b.cast(b.cast(source, out.dtype), layout.stored_dtype(out.buffer)),)))
+
+
+def _cannot_broadcast(source: Region, out: Region) -> bool:
+    """The library spreads no bit, and no byte along a row."""
+    dims = source.broadcast_dims(out)
+    return bool(dims) and (
+        source.dtype == "bool" or (layout.bits(source.dtype) == 8 and out.rank - 1 in dims)
+    )
+
+
+def _broadcast_in_float16(b: Builder, op: TileOp) -> None:
+    out = op.outs[0]
+
+    def spread(source: Region, target: Region) -> Region:
+        wide = b.op("brc", b.cast(source, "float16"), out=b.temp(out, "float16"))
+        return b.op("cast", wide, out=target, round_mode="rint")
+
+    if op.name == "brc":
+        spread(op.sources[0], out)
+        return
+    narrow = {id(x): spread(x, b.temp(out, x.dtype)) for x in op.sources if _cannot_broadcast(x, out)}
+    b.emit(replace(op, ins=tuple(narrow.get(id(x), x) for x in op.ins)))
+
+
+def _by_element(b: Builder, op: TileOp) -> None:
+    """Scalar code cannot reach the bits of a mask, so it works on bytes."""
+    if op.name == "cmp":
+        flags = b.temp(op.outs[0], "int8")
+        compare = _COMPARISONS[op.attrs["mode"]]
+        by_element(b, replace(op, outs=(flags,)), lambda x, y: tirx.Cast("int8", compare(x, y)))
+        b.op("cast", flags, out=op.outs[0], round_mode="rint")
+    elif op.name == "select":
+        on_bytes = replace(op, ins=(b.cast(op.ins[0], "int8"), *op.ins[1:]))
+        by_element(b, on_bytes, lambda flag, x, y: tirx.Select(tirx.NE(flag, constant(0, "int8")), x, y))
+    elif op.attrs.get("round"):
+        by_element(b, op, _shift_to_nearest)
+    else:
+        assert op.info.element is not None, op.name
+        by_element(b, op, op.info.element)
+
+
+def _shift_to_nearest(x: ir.Expr, amount: ir.Expr) -> ir.Expr:
+    zero, one = (constant(number, str(x.ty.dtype)) for number in (0, 1))
+    last_out = tirx.BitwiseAnd(tirx.RShift(x, tirx.Max(amount, one) - one), one)
+    return tirx.RShift(x, amount) + tirx.Select(amount > zero, last_out, zero)

@@ -1,0 +1,95 @@
+"""Conversions between any two dtypes, as chains of those that the hardware has."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from tvm import tirx
+
+from tilelang_ascend.errors import CompileError
+from tilelang_ascend.legalize.builder import Builder
+from tilelang_ascend.legalize.pieces import by_element, warn_scalar
+from tilelang_ascend.tir import Region, TileOp
+from tilelang_ascend.tir.layout import bits
+from tilelang_ascend.tir.numbers import is_float, is_unsigned
+
+# The conversions that the library has. The first kind is exact, and takes only the mode "rint".
+_EXACT = {
+    "bool": ("float16", "bfloat16", "float32", "int16", "int32"),
+    "int8": ("float16",),
+    "uint8": ("float16",),
+    "int16": ("float32",),
+    "int32": ("int64",),
+    "float16": ("float32",),
+    "bfloat16": ("float32",),
+}
+_ROUNDING = {
+    "int16": ("float16",),
+    "int32": ("float32",),
+    "int64": ("float32",),
+    "float16": ("int8", "uint8", "int16", "int32"),
+    "bfloat16": ("int32",),
+    "float32": ("float16", "bfloat16", "float32", "int16", "int32", "int64"),
+}
+_WRAPPING = {"int64": "int32", "int32": "int16"}
+
+
+def convert(b: Builder, op: TileOp) -> None:
+    (source, out), mode = op.regions, op.attrs.get("round_mode", "rint")
+    start, end = source.dtype, out.dtype
+    if mode == "odd" and (start, end) != ("float32", "float16") and end in _ROUNDING.get(start, ()):
+        raise CompileError(f'round_mode="odd" converts float32 to float16, not {start} to {end}', op)
+    if end == "bool":
+        b.op("cmp", source, 0, out=out, mode="ne")
+    elif end in _EXACT.get(start, ()):
+        b.keep(replace(op, attrs={"round_mode": "rint"}))
+    elif end in _ROUNDING.get(start, ()):
+        b.keep(replace(op, attrs={"round_mode": mode}))
+    elif not is_float(start) and not is_float(end) and bits(end) <= bits(start):
+        _narrow_integer(b, op)
+    elif start == "float32" and bits(end) == 8:
+        # Round once, to whole numbers. Those that fit a byte are exact in f16, and the rest saturate.
+        b.op("cast", b.cast(b.cast(source, "int16", mode), "float16"), out=out, round_mode="rint")
+    elif (step := _next_step(start, end)) is not None:
+        b.op("cast", b.cast(source, step, mode), out=out, round_mode=mode)
+    else:
+        warn_scalar(b, f"the vector unit cannot convert {start} to {end}")
+        if is_float(start):  # a scalar conversion truncates
+            whole = b.temp(source, "float32")
+            source = b.op("cast", b.cast(source, "float32"), out=whole, round_mode=mode)
+        by_element(b, replace(op, ins=(source,)), lambda value: tirx.Cast(end, value))
+
+
+def _next_step(start: str, end: str) -> str | None:
+    """A dtype on the way, such that the value is rounded to the end's precision only once."""
+    if is_unsigned(start) and bits(start) > 8:
+        return None
+    if is_unsigned(end) and bits(end) > 8:
+        return None if is_float(start) else end.removeprefix("u")
+    return "float16" if bits(start) <= 8 else "float32"
+
+
+def _narrow_integer(b: Builder, op: TileOp) -> None:
+    """Keep the low bits."""
+    source, out = op.regions
+    signed = source.dtype.removeprefix("u")
+    if bits(source.dtype) == bits(out.dtype):
+        b.op("bitcast", source, out=out)
+    elif source.dtype != signed:
+        b.op("cast", b.cast(source, signed), out=out, round_mode="rint")
+    elif out.dtype == _WRAPPING.get(signed):
+        b.keep(replace(op, attrs={"round_mode": "truncwithoverflow"}))
+    elif signed in _WRAPPING:
+        b.op("cast", b.cast(source, _WRAPPING[signed]), out=out, round_mode="rint")
+    else:
+        _low_byte(b, source, out)
+
+
+def _low_byte(b: Builder, source: Region, out: Region) -> None:
+    """The library's own wrapping to a byte needs large scratch. Bring the value into range instead."""
+    low = b.temp(source)
+    if is_unsigned(out.dtype):
+        b.op("sub", source, b.op("shl", b.op("shr", source, 8, out=low), 8, out=low), out=low)
+    else:
+        b.op("shr", b.op("shl", source, 8, out=low), 8, out=low)
+    b.op("cast", b.cast(low, "float16"), out=out, round_mode="rint")

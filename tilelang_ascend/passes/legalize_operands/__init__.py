@@ -1,0 +1,28 @@
+"""Give every op operands that its library function takes: in rank, alignment, strides and kind."""
+
+from __future__ import annotations
+
+from tvm import tirx
+
+from tilelang_ascend.legalize.builder import Builder, apply_rule
+from tilelang_ascend.ops import Family
+from tilelang_ascend.options import Options
+from tilelang_ascend.passes.legalize_operands import copies, cube, vector
+from tilelang_ascend.tir import TileOp, layout
+
+
+def legalize_operands(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
+    func = cube.split_accumulators(func, options)
+    reloaded = copies.reloaded_buffers(func)
+
+    def rule(b: Builder, op: TileOp) -> None:
+        if any(layout.is_fractal(region.buffer) for region in op.regions):
+            cube.legalize(b, op, options.chip)
+        elif op.family is Family.COPY:
+            copies.legalize(b, op, reloaded)
+        elif op.family is Family.DEBUG:
+            b.keep(op)
+        else:
+            vector.legalize(b, op)
+
+    return apply_rule(func, options, rule)

@@ -1,0 +1,133 @@
+"""Copies to, from and within UB.
+
+The library takes any start, by moving stray elements with scalar code. What it does not do is step along
+the last axis, stop a load in the middle of a block, or add atomically from the middle of one.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+from dataclasses import replace
+
+import tvm_ffi
+from tvm import ir, tirx
+
+from tilelang_ascend import tir
+from tilelang_ascend.legalize.builder import Builder, map_regions
+from tilelang_ascend.legalize.pieces import by_element, each_slice, in_strips, is_same, squeezed
+from tilelang_ascend.ops import OPS, Family
+from tilelang_ascend.tir import Region, Space, TileOp, layout
+
+
+def reloaded_buffers(func: tirx.PrimFunc) -> set[ir.Var]:
+    """The buffers in which a load may stop just before something that was written earlier."""
+    row_ends: dict[ir.Var, ir.Expr | None] = {}
+    found = set()
+    for stmt in tir.walk(func.body):
+        if isinstance(stmt, tirx.BufferStore):
+            row_ends[stmt.buffer] = None
+        elif (op := TileOp.of(stmt)) is not None:
+            for out in op.outs:
+                axis = layout.inner_axis(out.buffer)
+                end = out.extents[axis] if tir.const_int(out.mins[axis]) == 0 else None
+                earlier = row_ends.setdefault(out.buffer, end)
+                if end is None or earlier is None or not tvm_ffi.structural_equal(earlier, end):
+                    row_ends[out.buffer] = None
+                    if op.family is Family.COPY and op.sources[0].space.is_global:
+                        found.add(out.buffer)
+    return found
+
+
+def legalize(b: Builder, op: TileOp, reloaded: Collection[ir.Var]) -> None:
+    op = squeezed(op)
+    source, out = op.regions
+    if out.rank > 3:
+        with each_slice(b, op, range(out.rank - 3)) as part:
+            b.emit(part)
+    elif source.space is out.space:
+        _within_ub(b, op)
+    elif layout.is_strided(source if source.space is Space.UB else out):
+        in_strips(b, op, _through_temporary)
+    elif any(map(layout.is_strided, op.regions)):
+        with each_slice(b, op, range(out.rank - 1)) as column:
+            in_strips(b, column, _load_column if out.space is Space.UB else _store_column)
+    elif op.name == "atomic" and not b.facts.starts_on_block(source):
+        in_strips(b, op, _through_temporary)
+    elif (
+        out.buffer not in reloaded or out.space.is_global or op.attrs.get("pad") or b.facts.ends_on_block(out)
+    ):
+        b.keep(op)
+    elif out.static_shape[-1] != 1 and b.facts.starts_on_block(out):
+        _load_exactly(b, op)
+    else:
+        in_strips(b, op, _through_temporary)
+
+
+def _within_ub(b: Builder, op: TileOp) -> None:
+    source, out = op.regions
+    if is_same(source, out):
+        return
+    is_stray_element = set(out.static_shape) == {1} and not all(map(b.facts.starts_on_block, op.regions))
+    if is_stray_element or layout.is_strided(source) or layout.is_strided(out):
+        by_element(b, op, lambda value: value)
+    else:
+        b.keep(op)
+
+
+def _through_temporary(b: Builder, op: TileOp) -> None:
+    source, out = op.regions
+    if out.space is Space.UB:
+        loaded = b.temp(out)
+        b.emit(replace(op, outs=(loaded,), attrs={}))
+        b.op("copy", loaded, out=out)
+    else:
+        b.emit(replace(op, ins=(b.op("copy", source, out=b.temp(source)),)))
+
+
+def _block_for_each(b: Builder, row: Region) -> Region:
+    """A temporary in which each element of `row` has a block, as a strided copy gives it."""
+    block = layout.block_elements(row.dtype)
+    return Region.of(b.alloc([*b.facts.largest_shape(row), block], row.dtype), extents=[*row.shape, block])
+
+
+def _load_column(b: Builder, op: TileOp) -> None:
+    out = op.outs[0]
+    spread = _block_for_each(b, out)
+    firsts = spread.at(1, 0).seen_as([0])
+    b.keep(replace(op, outs=(firsts,), attrs={}))
+    if out.dtype in OPS["deinterleave"].native and out.static_shape != (1,):
+        b.op(
+            "deinterleave",
+            spread,
+            out=out.seen_as([0, None]),
+            channels=int(spread.shape[1]),
+            index_mode="CHANNEL_0",
+        )
+    else:
+        b.op("copy", firsts, out=out)
+
+
+def _store_column(b: Builder, op: TileOp) -> None:
+    source = op.sources[0]
+    spread = _block_for_each(b, source)
+    firsts = spread.at(1, 0).seen_as([0])
+    if layout.bits(source.dtype) > 8:
+        b.op("brc", source.seen_as([0, None]), out=spread)
+    else:
+        b.op("copy", source, out=firsts)
+    b.keep(replace(op, ins=(firsts,)))
+
+
+def _load_exactly(b: Builder, op: TileOp) -> None:
+    """Load whole blocks directly, and the rest of each row through a temporary."""
+    out, dim = op.outs[0], op.outs[0].rank - 1
+    axis, length, block = layout.inner_axis(out.buffer), out.shape[-1], layout.block_elements(out.dtype)
+    reaches_end = tir.as_expr(out.mins[axis] + length == out.buffer.ty.shape[axis])
+    rest = b.bind(
+        tir.simplify(tirx.Select(reaches_end, tirx.IntImm(tir.dtype_of(length), 0), length % block)), "rest"
+    )
+    if tir.const_int(length - rest) != 0:
+        b.keep(map_regions(op, lambda region: region.narrowed(dim, 0, region.shape[dim] - rest)))
+    with b.when(rest > 0):
+        tail = map_regions(op, lambda region: region.narrowed(dim, length // block * block, rest))
+        _through_temporary(b, tail)

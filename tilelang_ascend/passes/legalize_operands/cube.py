@@ -1,0 +1,171 @@
+"""Operands in L1 and L0C, where a region is a corner of a matrix of fractals."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+
+from tvm import ir, tirx
+
+from ascend_sim.chips import Chip
+from tilelang_ascend import tir
+from tilelang_ascend.errors import CompileError
+from tilelang_ascend.legalize.builder import Builder, apply_rule, map_regions
+from tilelang_ascend.legalize.facts import Facts, rewrite_with_facts
+from tilelang_ascend.legalize.pieces import each_slice, squeezed
+from tilelang_ascend.ops import Family
+from tilelang_ascend.options import Options
+from tilelang_ascend.tir import Region, Space, TileOp, layout
+
+_ACCUMULATORS = {"float16": "float32", "bfloat16": "float32", "float32": "float32", "int8": "int32"}
+
+
+def legalize(b: Builder, op: TileOp, chip: Chip) -> None:
+    if op.family is Family.DEBUG:
+        raise CompileError(
+            f"{op.sources[0].name} is on the cube, which cannot print a tile", op, "copy it to GM first"
+        )
+    if op.family is Family.CUBE:
+        _gemm(b, op, chip)
+        return
+    op = squeezed(op)
+    tile = next(region for region in op.regions if layout.is_fractal(region.buffer))
+    rank = len(tile.mins)
+    slots = [dim for dim, axis in enumerate(tile.axes) if axis is not None and axis < rank - 2]
+    if slots and set(tile.static_shape) != {1}:
+        with each_slice(b, map_regions(op, lambda r: r.seen_as([*range(r.rank), None])), slots) as matrix:
+            b.emit(matrix)
+        return
+    _check_columns(b, tile)
+    seen = [tile.axes.index(axis) if axis in tile.axes else None for axis in (rank - 2, rank - 1)]
+    op = map_regions(op, lambda region: region.seen_as(seen))
+    if op.family is Family.ELEMENTWISE:
+        _fill(b, op)
+        return
+    tensor = next(region for region in op.regions if region.space.is_global)
+    if layout.is_strided(tensor):
+        raise CompileError(
+            f"a copy between GM and {tile.space.name} moves rows, but this part of {tensor.name} has none",
+            op,
+            hint="slice its last axis, or pass it through UB",
+        )
+    b.keep(op)
+
+
+def _check_columns(b: Builder, tile: Region) -> None:
+    width = layout.fractal_shape(tile.buffer)[3]
+    if not b.facts.is_multiple(tile.mins[-1], width):
+        raise CompileError(
+            f"{tile.name} is stored in {tile.space.name} in columns of {width}, and this slice starts at "
+            f"column {tile.mins[-1]}",
+            b.span,
+            hint=f"start it at a multiple of {width}",
+        )
+
+
+def _fill(b: Builder, op: TileOp) -> None:
+    """A fill covers adjacent bytes: whole columns of fractals, or rows of one such column."""
+    out = op.outs[0]
+    if out.dtype not in _ACCUMULATORS:
+        raise CompileError(f"L1 cannot be filled with {out.dtype}", op)
+    width = layout.fractal_shape(out.buffer)[3]
+    if out.axes[0] is None and len(out.mins) > 1:
+        out = replace(out, axes=(len(out.mins) - 2, out.axes[1]))
+    has_all_rows = out.static_shape[0] == (1, *tir.static_shape(out.buffer))[-2]
+    if has_all_rows or out.axes[1] is None:
+        b.keep(op)
+        return
+    with b.loop(tir.simplify((out.shape[1] + (width - 1)) // width)) as column:
+        b.keep(replace(op, outs=(out.narrowed(1, column * width, width),), attrs={}))
+
+
+def _gemm(b: Builder, op: TileOp, chip: Chip) -> None:
+    left, right, out = op.regions
+    if left.dtype != right.dtype or _ACCUMULATORS.get(left.dtype) != out.dtype:
+        raise CompileError(
+            f"the cube cannot multiply {left.dtype} by {right.dtype} into {out.dtype}",
+            op,
+            hint="float16, bfloat16 and float32 accumulate in float32, and int8 in int32",
+        )
+    for region in op.regions:
+        _check_columns(b, region)
+        if any(axis is not None and axis < len(region.mins) - 2 for axis in region.axes):
+            raise CompileError(f"a gemm takes the last two axes of {region.name} as its matrix", op)
+    # The library sizes its steps along K by the operands' whole height or width, and traps if none fits.
+    across = [(left, not op.attrs.get("a_transpose")), (right, bool(op.attrs.get("b_transpose")))]
+    limit = chip.l0a_bytes * 8 // layout.bits(left.dtype) // layout.fractal_columns(left.buffer)
+    for region, is_rows in across:
+        size = (1, *tir.static_shape(region.buffer))[-2] if is_rows else b.facts.largest_shape(region)[1]
+        if size > limit:
+            raise CompileError(
+                f"{region.name} has {size} {'rows' if is_rows else 'columns'}, "
+                f"and a gemm takes at most {limit}",
+                op,
+                hint="give the buffer a leading axis, and multiply one matrix of it at a time",
+            )
+    b.keep(op)
+
+
+def split_accumulators(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
+    """A gemm writes every row of its matrix. So each band of rows that one writes becomes a matrix."""
+    heights: dict[ir.Var, int] = {}
+
+    def measure(stmt: tirx.Stmt, facts: Facts) -> None:
+        op = TileOp.of(stmt)
+        if (
+            op
+            and op.family is Family.CUBE
+            and len(op.outs[0].mins) > 1
+            and tir.const_int(op.outs[0].mins[-2]) != 0
+        ):
+            out = op.outs[0]
+            heights[out.buffer] = max(heights.get(out.buffer, 1), facts.largest_shape(out)[0])
+
+    if any(
+        isinstance(s, tirx.AllocBuffer) and tir.space_of(s.buffer) is Space.L0C for s in tir.walk(func.body)
+    ):
+        rewrite_with_facts(func, measure)
+    if not heights:
+        return func
+    banded = {}
+    for buffer, height in heights.items():
+        *slots, rows, columns = tir.static_shape(buffer)
+        shape = [*slots, math.ceil(rows / height), height, columns]
+        banded[buffer] = tir.new_buffer(str(buffer.name), shape, tir.dtype_of(buffer), Space.L0C, buffer.span)
+
+    def in_band(region: Region) -> Region:
+        if region.buffer not in banded:
+            return region
+        *slots, row, column = region.mins
+        band, rank = tir.simplify(row // heights[region.buffer]), len(region.mins)
+        axes = [axis if axis is None or axis < rank - 2 else axis + 1 for axis in region.axes]
+        extents = [*region.extents[:-2], 1, *region.extents[-2:]]
+        return Region.of(banded[region.buffer], [*slots, band, 0, column], extents, axes)
+
+    def rule(b: Builder, op: TileOp) -> None:
+        tile = next((region for region in op.regions if region.buffer in banded), None)
+        if tile is None:
+            b.keep(op)
+            return
+        height, rows = heights[tile.buffer], tile.extents[-2]
+        fits = b.facts.proves(rows <= height)
+        if not b.facts.is_multiple(tile.mins[-2], height) or (op.family is Family.CUBE and not fits):
+            raise CompileError(
+                f"gemms write {tile.name} in bands of {height} rows, and this slice does not follow them",
+                op,
+                hint=f"start at a multiple of {height}, or give each band an accumulator of its own",
+            )
+        if fits:
+            b.keep(map_regions(op, in_band))
+            return
+        dim = tile.axes.index(len(tile.mins) - 2)
+        with b.loop(tir.simplify((rows + (height - 1)) // height)) as band:
+            count = height if b.facts.is_multiple(rows, height) else tirx.min(rows - band * height, height)
+            b.keep(map_regions(op, lambda region: in_band(region.narrowed(dim, band * height, count))))
+
+    def allocation(stmt: tirx.Stmt) -> list[tirx.Stmt] | None:
+        if isinstance(stmt, tirx.AllocBuffer) and stmt.buffer in banded:
+            return [tirx.AllocBuffer(banded[stmt.buffer], annotations=stmt.annotations, span=stmt.span)]
+        return None
+
+    return apply_rule(func.with_body(tir.rewrite(func.body, allocation), func.span), options, rule)

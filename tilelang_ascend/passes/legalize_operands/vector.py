@@ -1,0 +1,146 @@
+"""Operands of vector ops. An instruction reads rows that start on a block and have no gaps."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from tilelang_ascend.legalize.builder import Builder, Operand, dtype_of
+from tilelang_ascend.legalize.pieces import coupled_dims, each_slice, in_strips, is_same, squeezed
+from tilelang_ascend.ops import Family
+from tilelang_ascend.tir import Region, TileOp, layout, static_shape
+
+_MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
+_SORT_RUN = 32
+
+
+def legalize(b: Builder, op: TileOp) -> None:
+    if op.name == "transpose":
+        _transpose(b, op)
+    elif op.name == "reshape":
+        b.keep(op)
+    elif op.family is Family.ELEMENTWISE:
+        in_strips(b, squeezed(op), _broadcast if op.name == "brc" else _elementwise)
+    else:
+        in_strips(b, squeezed(op), _sort if op.name == "sort" else _on_blocks)
+
+
+def _is_on_blocks(b: Builder, region: Region) -> bool:
+    return b.facts.starts_on_block(region) and not layout.is_strided(region)
+
+
+def _scalar_if_stray(b: Builder, operand: Operand) -> Operand:
+    """One element in the middle of a block is cheaper to read as a scalar than to move."""
+    if isinstance(operand, Region) and set(operand.static_shape) == {1} and not _is_on_blocks(b, operand):
+        return b.bind(operand.load([0] * operand.rank))
+    return operand
+
+
+def _elementwise(b: Builder, op: TileOp) -> None:
+    out, info = op.outs[0], op.info
+    ins = [_scalar_if_stray(b, x) if isinstance(x, Region) and x.broadcast_dims(out) else x for x in op.ins]
+    attrs = op.attrs
+    if not isinstance(ins[0], Region) and (info.commutative or op.name == "cmp"):
+        ins.reverse()
+        attrs = {"mode": _MIRRORED[attrs["mode"]]} if op.name == "cmp" else attrs
+    for position, x in enumerate(ins):
+        if isinstance(x, Region):
+            needs_spreading = bool(x.broadcast_dims(out)) and not info.inline_broadcast
+        else:
+            needs_spreading = position not in info.scalar_inputs
+        if needs_spreading:
+            ins[position] = b.op("brc", x, out=b.temp(out, dtype_of(x)))
+    is_unchanged = all(new is old for new, old in zip(ins, op.ins, strict=True))
+    _on_blocks(b, op if is_unchanged else replace(op, ins=tuple(ins), attrs=attrs))
+
+
+def _broadcast(b: Builder, op: TileOp) -> None:
+    """The library broadcasts along one axis at a time."""
+    source, out = _scalar_if_stray(b, op.ins[0]), op.outs[0]
+    if not isinstance(source, Region):
+        _on_blocks(b, replace(op, ins=(source,)))
+        return
+    dims = source.broadcast_dims(out)
+    if not dims:
+        b.op("copy", source, out=out)
+    elif len(dims) > 1:
+        b.op("brc", b.op("brc", source, out=b.temp(out.at(dims[0], 0))), out=out)
+    else:
+        _on_blocks(b, op)
+
+
+def _on_blocks(b: Builder, op: TileOp) -> None:
+    """Move stray operands through temporaries, and loop over the axes that the library cannot."""
+    if outer := _outer_dims(op):
+        with each_slice(b, op, outer) as part:
+            b.emit(part)
+        return
+    ins = list(op.ins)
+    for position, x in enumerate(op.ins):
+        if isinstance(x, Region) and not _is_on_blocks(b, x):
+            twin = next((k for k in range(position) if is_same(op.ins[k], x)), None)
+            ins[position] = b.op("copy", x, out=b.temp(x)) if twin is None else ins[twin]
+    out = op.outs[0]
+    overruns = op.name == "deinterleave" or op.attrs.get("round_mode") == "truncwithoverflow"
+    if not _is_on_blocks(b, out) or (overruns and not b.facts.ends_on_block(out)):
+        result = b.temp(out)
+        b.keep(replace(op, ins=tuple(ins), outs=(result,), attrs={**op.attrs, "tail_fill": False}))
+        b.op("copy", result, out=out)
+    else:
+        b.keep(
+            op
+            if all(new is old for new, old in zip(ins, op.ins, strict=True))
+            else replace(op, ins=tuple(ins))
+        )
+
+
+def _outer_dims(op: TileOp) -> list[int]:
+    out = op.outs[0]
+    if op.family is Family.ELEMENTWISE:
+        columns = [x for x in op.sources if out.rank - 1 in x.broadcast_dims(out)]
+        is_dynamic = None in out.static_shape
+        # The scratch for a column can be sized only if the vendor has no axes to merge, or knows them all.
+        is_irregular = any(is_dynamic or len(x.broadcast_dims(out)) > 1 for x in columns)
+        return list(range(out.rank - (2 if is_irregular else 3)))
+    free = [dim for dim in range(out.rank) if dim not in coupled_dims(op)]
+    has_shared_rows = op.name == "gather" and op.sources[0].static_shape[:-1] != out.static_shape[:-1]
+    return free if has_shared_rows else free[:-1]
+
+
+def _transpose(b: Builder, op: TileOp) -> None:
+    """The instruction turns whole squares, so a ragged matrix is turned inside a larger one."""
+    source, out = op.regions
+    side = max(16, layout.block_elements(out.dtype))
+
+    def is_whole_squares(region: Region) -> bool:
+        sizes = [static_shape(region.buffer)[axis or 0] for axis in region.axes]
+        return _is_on_blocks(b, region) and all(n and n % side == 0 for n in (*region.static_shape, *sizes))
+
+    rows, columns = (layout.round_up(n, side) for n in b.facts.largest_shape(source))
+    if not is_whole_squares(source):
+        padded = b.alloc([rows, columns], out.dtype)
+        b.op("copy", source, out=Region.of(padded, extents=source.shape))
+        source = Region.of(padded)
+    if is_whole_squares(out):
+        b.keep(replace(op, ins=(source,)))
+        return
+    turned = b.alloc([columns, rows], out.dtype)
+    b.keep(replace(op, ins=(source,), outs=(Region.of(turned),)))
+    b.op("copy", Region.of(turned, extents=out.shape), out=out)
+
+
+def _sort(b: Builder, op: TileOp) -> None:
+    """The instruction sorts runs of 32, and may use all of the last one."""
+    if outer := _outer_dims(op):
+        with each_slice(b, op, outer) as part:
+            b.emit(part)
+        return
+
+    def roomy(region: Region, dtype: str) -> Region:
+        *rows, length = b.facts.largest_shape(region)
+        return Region.of(b.alloc([*rows, layout.round_up(length, _SORT_RUN)], dtype), extents=region.shape)
+
+    source = op.sources[0]
+    results = tuple(roomy(out, dtype) for out, dtype in zip(op.outs, (source.dtype, "int32"), strict=False))
+    b.keep(replace(op, ins=(b.op("copy", source, out=roomy(source, source.dtype)),), outs=results))
+    for result, out in zip(results, op.outs, strict=True):
+        b.op("copy", result, out=out)

@@ -1,0 +1,71 @@
+"""Dtypes, and scalar constants of them."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+import tvm_ffi
+from tvm import ir, tirx
+
+from tilelang_ascend.tir.buffers import dtype_of
+from tilelang_ascend.tir.layout import bits
+
+
+def is_float(dtype: str) -> bool:
+    return "float" in dtype
+
+
+def is_unsigned(dtype: str) -> bool:
+    return dtype.startswith("uint") or dtype == "bool"
+
+
+def numpy_type(dtype: str) -> np.dtype[Any]:
+    return np.dtype(getattr(ml_dtypes, dtype, dtype))
+
+
+def wrapped(value: int, width: int, unsigned: bool) -> int:
+    """The low `width` bits of `value`."""
+    low = value % 2**width
+    return low if unsigned or low < 2 ** (width - 1) else low - 2**width
+
+
+def constant(value: float, dtype: str) -> ir.Expr:
+    """`value` as `dtype` holds it: rounded, or wrapped."""
+    if is_float(dtype):
+        with np.errstate(over="ignore"):
+            return tirx.FloatImm(dtype, float(np.float64(value).astype(numpy_type(dtype))))
+    if dtype == "bool":
+        return tirx.IntImm(dtype, bool(value))
+    number = wrapped(int(value), bits(dtype), is_unsigned(dtype))
+    if number >= 2**63:  # TVM's literals are signed 64-bit
+        return tirx.Cast(dtype, tirx.IntImm("int64", number - 2**64))
+    return tirx.IntImm(dtype, number)
+
+
+def value_of(operand: Any) -> float | None:
+    """The value of a literal, else None."""
+    if isinstance(operand, tirx.FloatImm):
+        return constant(operand.value, dtype_of(operand)).value
+    return operand.value if isinstance(operand, tirx.IntImm) else None
+
+
+def converted(value: ir.Expr | float, dtype: str) -> ir.Expr:
+    """A scalar in another dtype. Unlike TVM's cast, it rounds a literal to its own dtype first."""
+    if not isinstance(value, ir.Expr):
+        return constant(value, dtype)
+    if dtype_of(value) == dtype:
+        return value
+    known = value_of(value)
+    if known is not None and (is_float(dtype) or not is_float(dtype_of(value))):
+        return constant(known, dtype)
+    return tirx.Cast(dtype, value)
+
+
+def loads_in(value: Any) -> list[ir.TensorLoad]:
+    """The reads of memory, or of mutable scalars, in an expression."""
+    found: list[ir.TensorLoad] = []
+    if not isinstance(value, tirx.IntImm | tirx.FloatImm | ir.Var | int):
+        tvm_ffi.structural_walk(value, (ir.TensorLoad, found.append))
+    return found
