@@ -66,7 +66,7 @@ def _atomic(kind: str, dst: Any, src: Any, size: Any) -> None:
         shape = target.static_shape
         if None in shape:
             raise error("a scalar can update only a tile of static shape", "fill a buffer with it first")
-        staged = allocate("atomic_value", shape, target.dtype, Space.UB)  # type: ignore[arg-type]
+        staged = allocate("atomic_value", shape, target.dtype, Space.UB)
         builder.emit_op("brc", [convert(src, target.dtype)], [staged])
         src = Tile(staged, is_whole=True)
     source, target = _regions(src, dst, size)

@@ -135,7 +135,7 @@ def _connective(combine: Callable[..., Any], stop: bool) -> Callable[..., Any]:
     """`and` or `or`: Python's own as far as the operands are known while compiling."""
 
     def connect(*operands: Callable[[], Any]) -> Any:
-        pending = []
+        pending: list[Scalar] = []
         for operand in operands:
             value = operand()
             if not pending and operand is operands[-1]:
