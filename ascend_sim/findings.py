@@ -8,7 +8,17 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-KINDS = ("out-of-bounds", "misaligned", "deadlock", "race", "flag-misuse", "uninitialized", "assertion")
+KINDS = (
+    "wrong-space",
+    "out-of-bounds",
+    "misaligned",
+    "deadlock",
+    "race",
+    "flag-misuse",
+    "uninitialized",
+    "division-by-zero",
+    "assertion",
+)
 """The kinds of fault, causes before their symptoms. Reports list findings in this order."""
 
 

@@ -1,0 +1,143 @@
+import pickle
+
+import pytest
+from sim.sync_kernels import (
+    END,
+    barrier,
+    block_set,
+    block_wait,
+    findings,
+    load,
+    only,
+    repeat,
+    set_flag,
+    store,
+    summary,
+    sync,
+    ub,
+    wait_flag,
+    x,
+    y,
+)
+
+import ascend_sim
+
+FORWARD, BACK = ("MTE2", "MTE3"), ("MTE3", "MTE2")
+COPY_LOOP = [
+    set_flag(*BACK),
+    repeat(3),
+    wait_flag(*BACK),
+    load(x(), ub()),
+    set_flag(*FORWARD),
+    wait_flag(*FORWARD),
+    store(ub(), y()),
+    set_flag(*BACK),
+    END,
+    wait_flag(*BACK),
+]
+
+
+def without(statements, line):
+    return [barrier("V") if number == line else text for number, text in enumerate(statements, 1)]
+
+
+def test_paired_flags_are_clean():
+    assert summary(COPY_LOOP) == set()
+
+
+@pytest.mark.parametrize(
+    ("deleted", "expected"),
+    [
+        (1, {("deadlock", 3, 8)}),
+        (3, {("flag-misuse", 1, 8), ("race", 7, 4)}),
+        (5, {("deadlock", 6), ("race", 4, 7)}),
+        (6, {("flag-misuse", 5, 5), ("race", 4, 7)}),
+        (8, {("deadlock", 3, 1), ("race", 7, 4)}),
+        (10, {("flag-misuse", 8)}),
+    ],
+)
+def test_deleting_any_flag_is_found_with_its_lines(deleted, expected):
+    found = summary(without(COPY_LOOP, deleted))
+    # The races of one pair of ops collapse into one, whichever of them comes first.
+    assert {frozenset(finding) for finding in expected} <= {frozenset(finding) for finding in found}
+
+
+def test_a_deadlock_says_who_waits_for_what():
+    (deadlock,) = findings([wait_flag("V", "MTE3", 2)])
+    assert (deadlock.kind, deadlock.core, deadlock.pipes) == ("deadlock", "block 0 AIV0", ("V", "MTE3"))
+    assert "MTE3 waits for ever for flag V->MTE3 id 2, which V should have set" in deadlock.message
+
+
+def test_a_queued_wait_may_come_before_its_set():
+    assert summary([load(x(), ub()), wait_flag(*FORWARD), set_flag(*FORWARD), store(ub(), y())]) == set()
+    assert ("deadlock", 1) in summary([wait_flag("V", "S"), set_flag("V", "S")])
+    assert ("deadlock", 1, 3) in summary([wait_flag(*FORWARD), barrier(), set_flag(*FORWARD)])
+
+
+@pytest.mark.parametrize("event", [-1, 8])
+def test_event_ids_have_a_range(event):
+    assert summary([set_flag(*FORWARD, event)]) == {("flag-misuse", 1)}
+    assert summary([set_flag(*FORWARD, 7), wait_flag(*FORWARD, 7)]) == set()
+
+
+def test_cross_core_ids_have_a_range():
+    assert summary([block_wait(15)], [block_set("FIX", 15)]) == set()
+    assert ("flag-misuse", 101) in summary([block_wait(3)], [block_set("FIX", 99)])
+
+
+def test_a_cross_core_counter_may_not_pass_fifteen():
+    def run(ahead):
+        vector = [repeat(3), repeat(ahead), block_wait(0), END, block_set("V", 1), END]
+        cube = [repeat(3), repeat(ahead), block_set("FIX", 0), END, block_wait(1), END]
+        return {finding[:2] for finding in summary(vector, cube)}
+
+    assert run(15) == set()
+    assert run(16) == {("flag-misuse", 103)}
+
+
+def test_a_counter_overflows_even_if_the_waits_happen_to_keep_up():
+    # The cube waits for a reply in each turn, but the reply is sent before the waits for flag 0.
+    vector = [repeat(2), block_set("V", 1), repeat(8), block_wait(0), END, END]
+    cube = [repeat(2), block_wait(1), repeat(8), block_set("FIX", 0), END, END]
+    assert summary(vector, cube) == set()
+    vector = [block_set("V", 1), block_set("V", 1), repeat(16), block_wait(0), END]
+    assert {finding[:2] for finding in summary(vector, cube)} == {("flag-misuse", 104)}
+
+
+def test_a_count_left_at_exit_is_a_warning():
+    assert summary([block_wait(0)], [block_set("FIX", 0), block_set("FIX", 0)]) == {("flag-misuse?", 102)}
+
+
+def test_cores_that_wait_for_each_other_name_each_other():
+    found = findings([block_wait(0), block_set("V", 1)], [block_wait(1), block_set("FIX", 0)])
+    assert {(finding.kind, frozenset(finding.lines)) for finding in found} == {
+        ("deadlock", frozenset((1, 101)))
+    }
+
+
+def test_the_cube_needs_a_set_from_both_vector_cores():
+    (deadlock,) = findings([only("core", 0), block_set("V", 1), END], [block_wait(1)])
+    assert (deadlock.kind, deadlock.lines) == ("deadlock", (101, 2))
+    assert "block 0 AIV1 should have set it" in deadlock.message
+
+
+MEET = [block_set("MTE3", 3, "INTER_BLOCK"), block_wait(3)]
+
+
+def test_an_all_core_barrier_needs_every_block_on_a_core():
+    assert summary(MEET, block_dim=48) == set()
+    (deadlock,) = findings(MEET, block_dim=49)
+    assert deadlock.kind == "deadlock"
+    assert "49 blocks" in deadlock.message and "only 48" in deadlock.message
+
+
+def test_an_all_core_barrier_names_the_block_that_skipped_it():
+    (deadlock,) = findings([only("block", 0), *MEET, END, sync("V", "S")], block_dim=2)
+    assert "block 1 AIV0 should have set it, but ended first" in deadlock.message
+
+
+def test_errors_survive_pickling():
+    fault = ascend_sim.KernelFault(findings(without(COPY_LOOP, 5)))
+    assert pickle.loads(pickle.dumps(fault)).findings == fault.findings
+    error = ascend_sim.ParseError("expected a type", "k.mlir", 3, 6, "\t%a : ?")
+    assert str(pickle.loads(pickle.dumps(error))) == "k.mlir:3:6: expected a type\n   %a : ?\n       ^"

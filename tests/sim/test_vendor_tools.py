@@ -1,0 +1,39 @@
+import importlib.util
+
+import pytest
+from sim.sync_kernels import kernel, load, store, sync, ub, vabs, x, y
+
+from ascend_sim import vendor
+
+TEXT = kernel([load(x(), ub()), sync("MTE2", "V"), vabs(ub(), ub()), sync("V", "MTE3"), store(ub(), y())])
+
+
+def test_lowering_keeps_the_ops_and_their_lines():
+    lowered = vendor.lower_hivm(TEXT, planned=True, locations=True)
+    assert "hivm.hir.vabs" in lowered.hivm and '"k.py":3:0' in lowered.hivm
+    assert "hivm.hir.vabs" not in lowered.std
+    assert vendor.missing_library_calls(lowered) == []
+    assert '"hivm.hir.vabs"(' in vendor.generic_form(TEXT)
+
+
+def test_ops_that_the_library_lacks_are_listed():
+    sine = vendor.lower_hivm(TEXT.replace("vabs", "vsin"), planned=True)
+    assert vendor.missing_library_calls(sine) == ["hivm.hir.vsin"]
+    # The 950 has no library function for a vector op outside a vector function.
+    (call,) = vendor.missing_library_calls(vendor.lower_hivm(TEXT, planned=True, chip="Ascend950PR_9589"))
+    assert call.startswith("vabs_")
+
+
+def test_a_refusal_quotes_the_vendor():
+    with pytest.raises(vendor.VendorError, match=r"kernel.mlir:\d+:\d+: error: .*vnothing"):
+        vendor.lower_hivm(TEXT.replace("vabs", "vnothing"), planned=True)
+    with pytest.raises(vendor.VendorError, match="refused"):
+        vendor.lower_tensor("func.func @f(")
+    with pytest.raises(vendor.VendorError, match="target names"):
+        vendor.lower_hivm(TEXT, planned=True, chip="910B1 other-option=true")
+
+
+def test_a_missing_compiler_says_how_to_get_it(monkeypatch):
+    monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
+    with pytest.raises(vendor.VendorError, match="pip install ascendnpu-ir"):
+        vendor.generic_form(TEXT)
