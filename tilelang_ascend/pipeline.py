@@ -11,10 +11,12 @@ from tilelang_ascend.errors import CapacityError, held_warnings, warn
 from tilelang_ascend.options import Options
 from tilelang_ascend.passes.clip_copies import clip_copies
 from tilelang_ascend.passes.expand_ops import expand_ops
+from tilelang_ascend.passes.hoist_invariants import hoist_invariants
 from tilelang_ascend.passes.insert_sync import insert_sync
 from tilelang_ascend.passes.lay_out_buffers import lay_out_buffers
 from tilelang_ascend.passes.legalize_dtypes import legalize_dtypes
 from tilelang_ascend.passes.legalize_operands import legalize_operands
+from tilelang_ascend.passes.lower_channels import lower_channels
 from tilelang_ascend.passes.multi_buffer import multi_buffer
 from tilelang_ascend.passes.order_blocks import order_blocks
 from tilelang_ascend.passes.overlap_cores import overlap_cores
@@ -31,6 +33,7 @@ Pass = Callable[[tirx.PrimFunc, Options], tirx.PrimFunc]
 # kernel as it is written: the optimisations among them run only when we plan it.
 LEGALIZE: tuple[Pass, ...] = (
     to_tile_level,
+    lower_channels,
     vectorize,
     place_buffers,
     order_blocks,
@@ -46,6 +49,7 @@ LEGALIZE: tuple[Pass, ...] = (
 # These do what the vendor's compiler would do for unplanned text.
 PLAN: tuple[Pass, ...] = (
     remove_copies,
+    hoist_invariants,
     multi_buffer,
     plan_memory,
     insert_sync,

@@ -82,6 +82,7 @@ class Linearizer:
         self._depths: dict[ir.Var, int] = {}
         self._bound: dict[ir.Var, Linear | None] = {}
         self._terms: dict[int, Term] = {}
+        self._order: dict[ir.Var, int] = {}
         self._count = 0
 
     def define_loop(self, loop: tirx.For, depth: int) -> Term:
@@ -91,16 +92,22 @@ class Linearizer:
 
     def define_range(self, var: ir.Var, low: int, high: int, depth: int = 0) -> None:
         self._depths[var] = depth
+        self._order.setdefault(var, len(self._order))
         limit = 2 ** (var.ty.dtype.bits - 1) - 1
         self._analyzer.update(var, sym.ConstIntBound(max(low, -limit), min(high, limit)), True)
 
     def define_binding(self, bind: tirx.Bind, depth: int) -> None:
         self._depths[bind.var], self._bound[bind.var] = depth, None
+        self._order[bind.var] = len(self._order)
         if dtype_of(bind.var) in ("int32", "int64"):
             value = self.linear(bind.value)
             self.define_range(bind.var, value.low, value.high, min(value.depth, depth))
             if value.depth != VOLATILE:
                 self._bound[bind.var] = value
+
+    def is_defined_since(self, var: ir.Var, loop: ir.Var) -> bool:
+        """Whether `var` is the loop's variable, or was defined after it."""
+        return self._order.get(var, -1) >= self._order[loop]
 
     def linear(self, expr: ir.Expr | int) -> Linear:
         if isinstance(expr, int):

@@ -51,12 +51,12 @@ class Dependences:
         """How `earlier`, in one iteration of `loop`, conflicts with `later` in a following one."""
         if loop.persistent and earlier.storage.space is Space.GM and not (earlier.writes and later.writes):
             return None  # these are different blocks, which have no order to keep
-        return self._clash(earlier, later, loop.counter.depth, loop.counter)
+        return self._clash(earlier, later, loop.counter.depth, loop)
 
-    def _clash(self, earlier: Access, later: Access, depth: int, counter: Term | None) -> Clash | None:
+    def _clash(self, earlier: Access, later: Access, depth: int, loop: Loop | None) -> Clash | None:
         if earlier.writes and later.writes and (kind := _atomic(earlier)) and kind == _atomic(later):
             return None
-        key = (self._footprints[earlier.index], self._footprints[later.index], depth, counter)
+        key = (self._footprints[earlier.index], self._footprints[later.index], depth, loop)
         if key not in self._clashes:
             self._clashes[key] = _compare(*key)
         return self._clashes[key]
@@ -147,12 +147,13 @@ def _byte_range(
     return low - low % layout.BLOCK_BYTES, layout.round_up(high, layout.BLOCK_BYTES)
 
 
-def _compare(earlier: Footprint, later: Footprint, depth: int, counter: Term | None) -> Clash | None:
-    """Terms of less than `depth` are the same for both. `counter` is smaller for the earlier one."""
+def _compare(earlier: Footprint, later: Footprint, depth: int, loop: Loop | None) -> Clash | None:
+    """Terms of less than `depth` are the same for both. With `loop`, they are in different iterations."""
+    counter = loop.counter if loop else None
     if earlier.arena != later.arena:
         return None
     pairs = [(earlier.address, later.address)]
-    if earlier.frame == later.frame:
+    if earlier.frame == later.frame and earlier.axes and later.axes:
         pairs += zip(earlier.axes, later.axes, strict=True)
     equal: set[Term] = set()
     if any(_apart(a, b, depth, counter, equal) for a, b in pairs):
@@ -163,7 +164,7 @@ def _compare(earlier: Footprint, later: Footprint, depth: int, counter: Term | N
         joined |= whole
         if any(_apart((dividend, 1), (dividend, 1), depth, counter, equal) for dividend, _ in whole):
             return None
-    if counter in equal:
+    if loop is not None and not equal.isdisjoint((loop.counter, *loop.block_numbers)):
         return None
     return frozenset(term for term in equal if term.is_remainder and term.divisor <= _LONGEST_RING)
 

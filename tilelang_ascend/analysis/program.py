@@ -12,7 +12,8 @@ from typing import Any
 
 from tvm import ir, tirx
 
-from tilelang_ascend.analysis.affine import ZERO, Linear, Linearizer, Term, loads_of
+from tilelang_ascend.analysis.affine import ZERO, Linear, Linearizer, Term, loads_of, variables_of
+from tilelang_ascend.errors import Location
 from tilelang_ascend.ops import Family
 from tilelang_ascend.tir import (
     Core,
@@ -53,6 +54,11 @@ class Storage:
     @property
     def name(self) -> str:
         return str(self.buffer.name)
+
+    @property
+    def is_controlled(self) -> bool:
+        """Whether the author chose its address or its slots."""
+        return any(key in self.notes for key in ("address", "multi_buffer", "channel"))
 
     @cached_property
     def size(self) -> int:
@@ -107,6 +113,8 @@ class Loop(Node):
     counter: Term = field(init=False)
     first: Linear = ZERO
     trips: Linear = ZERO
+    block_numbers: tuple[Term, ...] = ()
+    """In the persistent loop, terms that no two iterations share."""
 
     @property
     def persistent(self) -> bool:
@@ -160,6 +168,11 @@ class Program:
 
     def on_chip(self) -> Iterator[Storage]:
         return (s for s in self.storages.values() if s.alloc is not None and not s.space.is_global)
+
+    def is_known_before(self, expr: ir.Expr, loop: Loop) -> bool:
+        """Whether `expr`, from inside the loop, can be evaluated before it with the same result."""
+        inner = (self._indices.is_defined_since(var, loop.stmt.loop_var) for var in variables_of(expr))
+        return not loads_of(expr) and not any(inner)
 
     def rebuild(
         self,
@@ -216,6 +229,16 @@ class Program:
         loop.counter = self._indices.define_loop(stmt, len(block.loops) + 1)
         loop.body = self._read_block(stmt.body, loop, (*block.loops, loop))
         self._close(loop)
+        if loop.persistent:
+            loop.block_numbers = tuple(self._block_numbers(loop))
+
+    def _block_numbers(self, loop: Loop) -> Iterator[Term]:
+        """`order_blocks` starts the body by binding the block's number, and again if it reorders them."""
+        for node in loop.body.nodes[:2]:
+            if isinstance(node.stmt, tirx.Bind) and Location.of(node.stmt) == Location.of(loop.stmt):
+                terms = self.linear(node.stmt.var).terms
+                if len(terms) == 1:
+                    yield terms[0][0]
 
     def _read_branch(self, stmt: tirx.IfThenElse, block: Block) -> None:
         if _memory_loads(stmt.condition):

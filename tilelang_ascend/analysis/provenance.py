@@ -15,6 +15,8 @@ def is_temporary(storage: Storage) -> bool:
     """Whether the author never sees this buffer. A temporary has the span of the op that needs it."""
     if storage.alloc is None or not storage.accesses:
         return False
+    if "temporary" in storage.notes:
+        return True
     source = source_of(storage.alloc)
     return source is not None and any(
         source_of(a.step) == source for a in (storage.accesses[0], storage.accesses[-1])

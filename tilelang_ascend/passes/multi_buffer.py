@@ -48,7 +48,7 @@ def _split_buffers(program: Program, options: Options) -> tirx.Stmt:
         assert storage.alloc is not None
         moved.add(storage.alloc)
         exclusive = not options.auto_sync and not is_temporary(storage)
-        fixed = exclusive or "address" in storage.notes
+        fixed = exclusive or "address" in storage.notes or "channel" in storage.notes
         for number, life in enumerate(liveness.lifetimes(storage, split=not fixed)):
             buffer = _twin(storage) if number else storage.buffer
             if number:

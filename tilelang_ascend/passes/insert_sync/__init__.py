@@ -1,7 +1,7 @@
 """Order the pipes of each core with flags and barriers.
 
-`ordering` finds the edges that the dependences need, `event_ids` fits them into the hardware's flags,
-and `statements` writes them into the section.
+`hazards` says which accesses conflict, `ordering` finds the edges that those need, `event_ids` fits them
+into the hardware's flags, and `statements` writes them into the section.
 """
 
 from __future__ import annotations
@@ -11,14 +11,17 @@ from tvm import tirx
 from tilelang_ascend.analysis.program import programs, with_sections
 from tilelang_ascend.options import Options
 from tilelang_ascend.passes.insert_sync.event_ids import EventIds
+from tilelang_ascend.passes.insert_sync.hazards import Hazards
 from tilelang_ascend.passes.insert_sync.ordering import find_edges
 from tilelang_ascend.passes.insert_sync.statements import with_sync
+from tilelang_ascend.passes.insert_sync.unit_flags import unit_flags
 
 
 def insert_sync(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
     sections = []
     for program in programs(func):
         ids = EventIds(program)
-        edges = ids.assign(find_edges(program, options))
-        sections.append(with_sync(program, edges, ids, options))
+        flagged = unit_flags(program, options)
+        edges = ids.assign(find_edges(program, Hazards(program, flagged, options)))
+        sections.append(with_sync(program, edges, flagged, ids, options))
     return with_sections(func, sections)

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections import defaultdict
+from collections.abc import Collection
 
 from tilelang_ascend.analysis.dependence import Clash, Dependences
-from tilelang_ascend.analysis.program import SCALAR_PIPE, Access, Loop, Program
+from tilelang_ascend.analysis.program import SCALAR_PIPE, Access, Loop, Program, Step
 from tilelang_ascend.analysis.provenance import is_temporary, source_of
 from tilelang_ascend.errors import Location
 from tilelang_ascend.options import Options
@@ -13,8 +14,8 @@ from tilelang_ascend.tir import Space, instructions
 
 
 class Hazards:
-    def __init__(self, program: Program, dependences: Dependences, options: Options) -> None:
-        self._dependences = dependences
+    def __init__(self, program: Program, unit_flagged: Collection[Step], options: Options) -> None:
+        self._dependences = dependences = Dependences(program)
         # The cube's library puts its own barrier between accumulations that need one.
         in_order = {SCALAR_PIPE, "PIPE_M", *(["PIPE_V"] if options.chip.family == "950" else [])}
         on_pipe: dict[str, int] = defaultdict(int)
@@ -30,7 +31,10 @@ class Hazards:
         """For each access, a bit set of those to test it against."""
         if not options.auto_sync:
             self.rivals = [a & b for a, b in zip(self.rivals, _hidden_from_author(program), strict=True)]
+        flagged = sum(1 << a.index for s in unit_flagged for a in s.accesses if a.storage.space is Space.L0C)
         for access in program.accesses:
+            if flagged >> access.index & 1:
+                self.rivals[access.index] &= ~flagged
             if self._scratch >> access.index & 1:
                 self.rivals[access.index] |= self._scratch
             if access.pipe in in_order:
@@ -57,7 +61,9 @@ def _hidden_from_author(program: Program) -> list[int]:
     statements: dict[Location | None, list[Access]] = defaultdict(list)
     for access in program.accesses:
         statements[source_of(access.step)].append(access)
-    temporaries = {storage for storage in program.on_chip() if is_temporary(storage)}
+    temporaries = {
+        storage for storage in program.on_chip() if is_temporary(storage) or "channel" in storage.notes
+    }
     unseen = 0
     fellows = [0] * len(program.accesses)
     for accesses in statements.values():

@@ -18,7 +18,6 @@ from dataclasses import dataclass, field
 from tvm import tirx
 
 from tilelang_ascend.analysis.affine import Term
-from tilelang_ascend.analysis.dependence import Dependences
 from tilelang_ascend.analysis.liveness import is_tail_fill
 from tilelang_ascend.analysis.program import (
     Access,
@@ -29,14 +28,13 @@ from tilelang_ascend.analysis.program import (
     Step,
     blocks_in,
 )
-from tilelang_ascend.options import Options
 from tilelang_ascend.passes.insert_sync.edges import Edge, Gap
 from tilelang_ascend.passes.insert_sync.hazards import Hazards
 from tilelang_ascend.passes.insert_sync.replay import Known, Replay, Timeline
 
 
-def find_edges(program: Program, options: Options) -> list[Edge]:
-    solver = _Solver(program, options)
+def find_edges(program: Program, hazards: Hazards) -> list[Edge]:
+    solver = _Solver(program, hazards)
     solver.solve(program.body)
     return [edge for line in solver.replay.timelines.values() for edges in line.waits for edge in edges]
 
@@ -55,14 +53,14 @@ class _Sweep:
 
 
 class _Solver:
-    def __init__(self, program: Program, options: Options) -> None:
+    def __init__(self, program: Program, hazards: Hazards) -> None:
         self.accesses = program.accesses
         self.homes = {
             storage.alloc.block
             for storage in program.on_chip()
             if storage.alloc is not None and len({access.pipe for access in storage.accesses}) > 1
         }
-        self.hazards = Hazards(program, Dependences(program), options)
+        self.hazards = hazards
         self.replay = Replay(program)
         # For each access and ring (None for any), those whose earlier runs an inner block has ordered.
         self.settled: dict[tuple[int, Term | None], int] = defaultdict(int)

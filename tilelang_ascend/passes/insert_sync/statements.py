@@ -13,6 +13,7 @@ from tilelang_ascend.ops import Family
 from tilelang_ascend.options import Options
 from tilelang_ascend.passes.insert_sync.edges import ALL_PIPES, Edge
 from tilelang_ascend.passes.insert_sync.event_ids import EventIds
+from tilelang_ascend.passes.insert_sync.unit_flags import UnitFlag
 from tilelang_ascend.tir import TileOp, as_expr, layout
 from tilelang_ascend.tir.walk import Piece
 
@@ -25,8 +26,10 @@ _UNUSED = -1
 _LAST_WAIT, _SET, _WAIT, _BARRIER = range(4)
 
 
-def with_sync(program: Program, edges: list[Edge], ids: EventIds, options: Options) -> tirx.Stmt:
-    writer = _Writer(program)
+def with_sync(
+    program: Program, edges: list[Edge], unit_flags: dict[Step, UnitFlag], ids: EventIds, options: Options
+) -> tirx.Stmt:
+    writer = _Writer(program, unit_flags)
     for edge in edges:
         writer.add(edge)
     if options.auto_sync:
@@ -36,8 +39,8 @@ def with_sync(program: Program, edges: list[Edge], ids: EventIds, options: Optio
 
 
 class _Writer:
-    def __init__(self, program: Program) -> None:
-        self._program = program
+    def __init__(self, program: Program, unit_flags: dict[Step, UnitFlag]) -> None:
+        self._program, self._unit_flags = program, unit_flags
         self._gaps: dict[tuple[Block, int], list[tuple[int, TileOp]]] = defaultdict(list)
         self._gemms: dict[Node, list[ir.Expr | None]] = {
             step: [None] * 7
@@ -103,11 +106,14 @@ class _Writer:
                 self._gemms[step][4:] = [runs + number, as_expr(free[0]), as_expr(free[1])]
 
     def step(self, step: Step) -> Iterable[Piece]:
-        arguments = self._gemms.get(step)
-        if step.op is None or arguments is None or all(argument is None for argument in arguments):
+        op, arguments, flag = step.op, self._gemms.get(step, []), self._unit_flags.get(step)
+        if op is None or (flag is None and all(argument is None for argument in arguments)):
             return [step.stmt]
-        filled = (as_expr(_UNUSED) if argument is None else argument for argument in arguments)
-        return [replace(step.op, params=(*step.op.params[:4], *filled))]
+        params = [*op.params, *(as_expr(_UNUSED) if argument is None else argument for argument in arguments)]
+        if flag is not None:
+            op = replace(op, attrs={**op.attrs, "unit_flag": flag.mode})
+            params += [] if flag.condition is None else [flag.condition]
+        return [replace(op, params=tuple(params))]
 
     def gap(self, block: Block, node: int) -> Iterable[Piece]:
         return [op for _, op in sorted(self._gaps.get((block, node), ()), key=lambda entry: entry[0])]

@@ -51,6 +51,8 @@ def _with_offsets(program: Program, places: dict[Step | None, Place]) -> tirx.St
         if place.slots > 1:
             slot = tirx.FloorMod(iteration_count(step.block, place.slots), tirx.IntImm("int32", place.slots))
             offset = slot * place.stride + offset
-        return [tirx.AllocBuffer(step.stmt.buffer, {"offset": offset}, step.stmt.span)]
+        return [
+            tirx.AllocBuffer(step.stmt.buffer, {**step.stmt.annotations, "offset": offset}, step.stmt.span)
+        ]
 
     return program.rebuild(annotate)

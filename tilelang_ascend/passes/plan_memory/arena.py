@@ -10,7 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from tilelang_ascend.analysis.program import SCALAR_PIPE, Block, Step, Storage
-from tilelang_ascend.tir import Space, instructions
+from tilelang_ascend.tir import Space, instructions, layout
+
+BANK_CYCLE = 512
+"""UB addresses this far apart lie in the same bank group."""
 
 _COMPUTE_PIPES = frozenset({"PIPE_V", SCALAR_PIPE})
 
@@ -48,10 +51,7 @@ class Place(NamedTuple):
     offset: int
     stride: int
     slots: int
-
-    @property
-    def end(self) -> int:
-        return self.offset + self.stride * self.slots
+    end: int
 
 
 @dataclass(eq=False)
@@ -89,10 +89,19 @@ class Claim(NamedTuple):
     start: int
     end: int
     slots: int
+    phase: int | None = None
+    """What every slot's offset must be, modulo BANK_CYCLE."""
+
+    @property
+    def stride(self) -> int:
+        return self.group.size if self.phase is None else layout.round_up(self.group.size, BANK_CYCLE)
 
     @property
     def size(self) -> int:
-        return self.group.size * self.slots
+        return self.stride * (self.slots - 1) + self.group.size
+
+    def aligned(self, offset: int) -> int:
+        return offset if self.phase is None else offset + (self.phase - offset) % BANK_CYCLE
 
 
 class Arena:
@@ -155,7 +164,7 @@ class Arena:
         if self.peak(claims)[0] > self.room:
             return None
         for order in (
-            lambda c: (c.start - c.end, -c.size),
+            lambda c: (c.start - c.end, c.phase is None, c.phase, -c.size),
             lambda c: (-c.size, c.start),
             lambda c: (c.start, -c.size),
             lambda c: (-c.end, -c.size),
@@ -171,12 +180,12 @@ class Arena:
         for count, claim in enumerate(claims):
             offset = claim.group.address
             if offset is None:
-                offset = 0
+                offset = claim.aligned(0)
                 rivals = np.flatnonzero((starts[:count] <= claim.end) & (ends[:count] >= claim.start))
                 for low, high in sorted({taken[rival] for rival in rivals}):
                     if offset + claim.size <= low:
                         break
-                    offset = max(offset, high)
+                    offset = max(offset, claim.aligned(high))
             if offset + claim.size > self.room:
                 return None
             taken.append((offset, offset + claim.size))
@@ -227,8 +236,7 @@ def _donors(storage: Storage) -> list[Storage]:
 
 def _is_free_at(storage: Storage, step: Step) -> bool:
     """Whether the buffer belongs to the block of `step`, and is ours to place."""
-    notes = storage.notes
-    chosen = notes.get("exclusive") or "address" in notes or "multi_buffer" in notes
+    chosen = storage.is_controlled or storage.notes.get("exclusive")
     return storage.alloc is not None and storage.alloc.block is step.block and not chosen
 
 

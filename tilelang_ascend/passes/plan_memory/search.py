@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -9,6 +10,8 @@ from tilelang_ascend.analysis.program import Storage
 from tilelang_ascend.options import Options
 from tilelang_ascend.passes.plan_memory import diagnostics
 from tilelang_ascend.passes.plan_memory.arena import Arena, Claim, Hold, InPlace, Place, Sharing
+from tilelang_ascend.passes.plan_memory.banks import bank_phases
+from tilelang_ascend.tir import Space
 
 # From the fastest to the smallest. In all of these, no pipe waits in a loop for another buffer's bytes.
 _OVERLAPPING = (
@@ -25,11 +28,12 @@ _MOST_SEPARATE_TRIES = 12
 def plan_arena(arena: Arena, options: Options) -> dict[Storage, Place]:
     diagnostics.check_addresses(arena)
     slots = _grant_slots(arena)
-    offsets = _least_sharing(arena, slots)
+    banked = options.optimize and arena.space is Space.UB and options.chip.family != "950"
+    offsets = _least_sharing(arena, slots, banked)
     if offsets is None:
         raise diagnostics.overflow(arena, arena.claims(_TIGHTEST, {}), options)
     places = {
-        member: Place(offset, claim.group.size, claim.slots)
+        member: Place(offset, claim.stride, claim.slots, offset + claim.size)
         for claim, offset in offsets.items()
         for member in claim.group.members
     }
@@ -69,10 +73,19 @@ def _grant_slots(arena: Arena) -> dict[Storage, int]:
     return granted
 
 
-def _least_sharing(arena: Arena, slots: dict[Storage, int]) -> dict[Claim, int] | None:
-    for sharing in _ladder(arena.length):
-        if (offsets := arena.pack(arena.claims(sharing, slots))) is not None:
+def _least_sharing(arena: Arena, slots: dict[Storage, int], banked: bool) -> dict[Claim, int] | None:
+    phases = functools.cache(lambda in_place: bank_phases(arena.groups(in_place)))
+
+    def in_banks(sharing: Sharing) -> dict[Claim, int] | None:
+        phase = phases(sharing.in_place)
+        return arena.pack([c._replace(phase=phase.get(c.group)) for c in arena.claims(sharing, slots)])
+
+    for sharing in _OVERLAPPING if banked else ():
+        if offsets := in_banks(sharing):
             return offsets
+    for sharing in _ladder(arena.length):
+        if offsets := arena.pack(arena.claims(sharing, slots)):
+            return (banked and in_banks(sharing)) or offsets
     # Packing is a heuristic, and joining or splitting buffers can defeat it where the plain form fits.
     return arena.pack(arena.claims(Sharing(InPlace.NEVER, Hold.MARGIN), {})) or arena.pack(
         arena.claims_as_written()

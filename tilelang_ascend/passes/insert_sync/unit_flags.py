@@ -1,0 +1,69 @@
+"""Unit flags: ordering the cube and the fixpipe on each 512 bytes of L0C, in place of events.
+
+A flagged gemm waits until a piece is empty, and the last one of a tile marks it full. A flagged copy
+waits until it is full, and marks it empty. So the copy trails the last gemm, and the next tile's first
+gemm trails the copy. A piece that is filled and not drained would hang the core, so only tiles that are
+always computed whole and copied whole, exactly once, qualify.
+"""
+
+from __future__ import annotations
+
+import functools
+from typing import NamedTuple
+
+from tvm import ir, tirx
+
+from tilelang_ascend.analysis.affine import VOLATILE
+from tilelang_ascend.analysis.program import Loop, Program, Step, Storage
+from tilelang_ascend.ops import Family
+from tilelang_ascend.options import Options
+from tilelang_ascend.tir import Space, const_int, layout, static_shape
+
+
+class UnitFlag(NamedTuple):
+    mode: str
+    """keep, update, or update_if `condition` holds."""
+    condition: ir.Expr | None = None
+
+
+def unit_flags(program: Program, options: Options) -> dict[Step, UnitFlag]:
+    flags: dict[Step, UnitFlag] = {}
+    if options.optimize and options.auto_sync:
+        for storage in program.on_chip():
+            if storage.space is Space.L0C:
+                flags |= _for_tile(program, storage)
+    return flags
+
+
+def _for_tile(program: Program, tile: Storage) -> dict[Step, UnitFlag]:
+    *gemms, drain = (access.step for access in tile.accesses)
+    shape = static_shape(tile.buffer)
+    assert tile.alloc is not None
+    if not gemms or len(shape) != 2 or any(extent % layout.FRACTAL_ROWS for extent in shape):
+        return {}
+    if any(access.box != tile.whole for access in tile.accesses) or drain.block is not tile.alloc.block:
+        return {}
+    if drain.op is None or drain.op.family is not Family.COPY or not drain.op.outs[0].space.is_global:
+        return {}
+    if drain.op.outs[0].static_shape != shape or not all(_fills(program, step, shape) for step in gemms):
+        return {}
+    lasts, block = [], gemms[-1].block
+    while block is not drain.block:
+        loop = block.owner
+        if (
+            not isinstance(loop, Loop)
+            or loop.trips.low < 1
+            or VOLATILE in (loop.first.depth, loop.trips.depth)
+        ):
+            return {}
+        lasts.append(tirx.EQ(loop.stmt.loop_var, loop.stmt.min + loop.stmt.extent - 1))
+        block = loop.block
+    last = UnitFlag("update_if", functools.reduce(tirx.And, lasts)) if lasts else UnitFlag("update")
+    return {**dict.fromkeys(gemms, UnitFlag("keep")), gemms[-1]: last, drain: UnitFlag("update")}
+
+
+def _fills(program: Program, step: Step, shape: tuple[int, ...]) -> bool:
+    if step.op is None or step.op.family is not Family.CUBE:
+        return False
+    m, k, n = step.op.params[1:4]
+    return (const_int(m), const_int(n)) == shape and program.linear(k).low > 0

@@ -1,0 +1,181 @@
+"""Turn each channel into one buffer with a leading axis of slots.
+
+The nth `produce()` and the nth `consume()` both get slot n modulo the depth. Inside a core that is all:
+`insert_sync` orders the slots like any other memory. Between the cube and the vector cores, one flag
+counts the full slots and another the free ones.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+
+from tvm import ir, tirx
+
+from tilelang_ascend import tir
+from tilelang_ascend.analysis import indices
+from tilelang_ascend.analysis.indices import Facts
+from tilelang_ascend.analysis.uses import uses
+from tilelang_ascend.errors import CompileError
+from tilelang_ascend.options import Options
+from tilelang_ascend.passes.lower_channels.between_cores import add_channel_flags
+from tilelang_ascend.passes.lower_channels.counting import NoClosedForm, runs_before, runs_in, total
+from tilelang_ascend.tir import Launch, Region, Space, TileOp
+from tilelang_ascend.tir.restructure import with_children
+from tilelang_ascend.tir.walk import Piece
+
+_ROLES = ("produce", "consume")
+
+Counts = Mapping[str, ir.Expr]
+"""For each role, how many slots it has taken so far."""
+
+
+def lower_channels(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
+    if "ascend.channels" not in func.attrs:
+        return func
+    launch = Launch.of(func)
+    body = launch.body
+    facts = Facts(tir.size_symbols(func)).in_loop(launch.block, 0, launch.blocks)
+    for ring in [s for s in tir.walk(body) if isinstance(s, tirx.AllocBuffer) and "channel" in s.annotations]:
+        body, between_cores = add_channel_flags(body, ring)
+        try:
+            body = _Lowering(ring, between_cores).block(body, {}, facts)
+        except NoClosedForm:
+            counters = {role: tir.new_buffer(f"{role}d", [1], "int32", Space.SCALAR) for role in _ROLES}
+            body = _Lowering(ring, between_cores, counters).block(body, {}, facts)
+    return func.with_body(replace(launch, body=body).to_stmt(), func.span)
+
+
+@dataclass
+class _Lowering:
+    ring: tirx.AllocBuffer
+    between_cores: bool
+    """Then the two ends run at their own pace, and the flags keep them in step."""
+    counters: Mapping[str, ir.Var] = field(default_factory=dict)
+    """Registers that hold the counts, if these have no closed form."""
+
+    @property
+    def depth(self) -> int:
+        return tir.static_shape(self.ring.buffer)[0]
+
+    def role_of(self, stmt: tirx.Stmt) -> str | None:
+        notes = stmt.annotations if isinstance(stmt, tirx.AllocBuffer) else {}
+        return str(notes["role"]) if notes.get("slot_of") == self.ring.annotations["channel"] else None
+
+    def block(self, body: tirx.Stmt, counts: Counts, facts: Facts) -> tirx.Stmt:
+        """`counts` is empty outside the channel's scope."""
+        stmts = tir.statements(body)
+        pieces: list[Piece] = []
+        held: dict[int, list[ir.Expr]] = {}  # at each slot's last use, the slot's number
+        for place, stmt in enumerate(stmts):
+            if isinstance(stmt, tirx.AllocBuffer) and stmt.buffer.same_as(self.ring.buffer):
+                counts = dict.fromkeys(_ROLES, tir.as_expr(0))
+                pieces.append(stmt)
+                for role, counter in self.counters.items():
+                    pieces += [tirx.AllocBuffer(counter, span=stmt.span), self._store(role, 0, stmt)]
+                    counts[role] = indices.load_at(counter, [0])
+                continue
+            if (role := self.role_of(stmt)) is not None:
+                number = self._take(stmt, role, counts, facts, pieces)
+                slot = facts.simplify(number % self.depth)
+                users = [i for i in range(place + 1, len(stmts)) if stmt.buffer in uses(stmts[i]).touched]
+                for user in users:
+                    stmts[user] = _in_slot(stmts[user], stmt.buffer, self.ring.buffer, slot)
+                if users and any(self.role_of(s) == "produce" for s in _inside(stmts[place + 1 : users[-1]])):
+                    held.setdefault(users[-1], []).append(number)
+            else:
+                for number in held.get(place, ()):
+                    fault = "was filled past its depth while this slot was still in use"
+                    pieces += self._require(counts["produce"] - number <= self.depth, fault, stmt, facts)
+                pieces.append(self._nested(stmt, counts, facts))
+            if not self.counters:
+                counts = {r: n + total(runs_in(stmt, self._is(r))) for r, n in counts.items()}
+        return tir.seq(pieces)
+
+    def _is(self, role: str) -> Callable[[tirx.Stmt], bool]:
+        return lambda stmt: self.role_of(stmt) == role
+
+    def _store(self, role: str, value: ir.Expr | int, at: tirx.Stmt) -> tirx.Stmt:
+        return tirx.BufferStore(self.counters[role], tir.as_expr(value), [tir.as_expr(0)], at.span)
+
+    def _take(self, stmt: tirx.Stmt, role: str, counts: Counts, facts: Facts, pieces: list[Piece]) -> ir.Expr:
+        """Check that there is a slot to take, and give its number in the order of production."""
+        waiting = counts["produce"] - counts["consume"]
+        if role == "produce":
+            fault = f"is filled past its depth of {self.depth}"
+            pieces += self._require(waiting < self.depth, fault, stmt, facts)
+        else:
+            pieces += self._require(waiting > 0, "is consumed before it is produced", stmt, facts)
+        if not self.counters:
+            return counts[role]
+        number = tirx.Var("slot", "int32")
+        pieces += [tirx.Bind(number, counts[role], stmt.span), self._store(role, number + 1, stmt)]
+        return number
+
+    def _nested(self, stmt: tirx.Stmt, counts: Counts, facts: Facts) -> tirx.Stmt:
+        if isinstance(stmt, tirx.For):
+            if not self.counters:
+                counts = {
+                    r: n + total(runs_before(stmt, stmt.loop_var, self._is(r))) for r, n in counts.items()
+                }
+            inner = [facts.given(stmt.extent > 0).in_loop(stmt.loop_var, stmt.min, stmt.extent)]
+        elif isinstance(stmt, tirx.IfThenElse):
+            inner = [facts.given(stmt.condition), facts.given(facts.simplify(tirx.Not(stmt.condition)))]
+        else:
+            inner = [facts]
+        bodies = zip(tir.children(stmt), inner, strict=False)
+        return with_children(stmt, [self.block(body, counts, known) for body, known in bodies])
+
+    def _require(self, condition: ir.Expr, fault: str, at: tirx.Stmt, facts: Facts) -> list[Piece]:
+        """An error now if some iteration is sure to break the rule, else a check when the kernel runs."""
+        if self.between_cores or facts.proves(condition):
+            return []
+        message = f"the channel {self.ring.buffer.name} {fault}"
+        if not self.counters and _is_broken(condition, facts):
+            raise CompileError(message, at, "match each produce() with a consume(), or raise the depth")
+        return [
+            TileOp("assert", params=(facts.simplify(condition),), attrs={"message": message}, span=at.span)
+        ]
+
+
+def _inside(stmts: list[tirx.Stmt]) -> Iterator[tirx.Stmt]:
+    return (inner for stmt in stmts for inner in tir.walk(stmt))
+
+
+def _is_broken(condition: ir.Expr, facts: Facts) -> bool:
+    """Whether `condition` is false at the start or the end of the loops, where counts are extreme."""
+    ranges = list(facts.ranges.items())[-3:]
+    ends = [(low, low + 1, low + extent - 2, low + extent - 1) for _, (low, extent) in ranges]
+    inside = [test for var, (low, extent) in ranges for test in (var >= low, var < low + extent)]
+    broken = indices.all_of([*facts.conditions, *inside, tirx.Not(condition)])
+    for values in itertools.product(*ends):
+        case = broken
+        for (var, _), value in zip(reversed(ranges), reversed(values), strict=True):
+            case = tir.substitute(case, {var: value})
+        if tir.const_int(Facts().simplify(case)):
+            return True
+    return facts.proves(tirx.Not(condition))
+
+
+def _in_slot(stmt: tirx.Stmt, tile: ir.Var, ring: ir.Var, slot: ir.Expr) -> tirx.Stmt:
+    """`stmt` with `ring[slot]` in the place of `tile`."""
+
+    def moved(operand: Region | ir.Expr) -> Region | ir.Expr:
+        if not isinstance(operand, Region) or not operand.buffer.same_as(tile):
+            return operand
+        axes = [None if axis is None else axis + 1 for axis in operand.axes]
+        return Region.of(ring, (slot, *operand.mins), (1, *operand.extents), axes)
+
+    def change(inner: tirx.Stmt) -> list[Piece] | None:
+        op = TileOp.of(inner)
+        return (
+            None
+            if op is None
+            else [replace(op, ins=tuple(map(moved, op.ins)), outs=tuple(map(moved, op.outs)))]
+        )
+
+    stmt = indices.map_accesses(
+        stmt, lambda buffer, at: (ring, [slot, *at]) if buffer.same_as(tile) else None
+    )
+    return tir.rewrite(stmt, change)

@@ -1,0 +1,100 @@
+"""The flags of a channel whose two ends are on different kinds of core."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from tvm import tirx
+
+from tilelang_ascend import tir
+from tilelang_ascend.analysis.uses import uses
+from tilelang_ascend.errors import CompileError
+from tilelang_ascend.tir import Core, Space, TileOp
+from tilelang_ascend.tir.restructure import rewrite_sequences
+from tilelang_ascend.tir.walk import Piece
+
+_IDS = 14  # the vendor keeps the last two for barriers on all cores
+_MOST_PENDING = 15  # what a cross-core counter holds
+_LOAD_PIPE = "PIPE_MTE2"
+_STORE_PIPES = {Core.CUBE: "PIPE_FIX", Core.VECTOR: "PIPE_MTE3"}
+
+
+def add_channel_flags(body: tirx.Stmt, ring: tirx.AllocBuffer) -> tuple[tirx.Stmt, bool]:
+    """`body` with the flags that the channel needs, and whether it needs any."""
+    ends: dict[str, dict[Core | None, list[tirx.Stmt]]] = defaultdict(lambda: defaultdict(list))
+    for slot, core in _slots(body, ring.annotations["channel"], None):
+        ends[str(slot.annotations["role"])][core].append(slot)
+    producers, consumers = ends["produce"], ends["consume"]
+    if len(producers.keys() | consumers.keys()) < 2:
+        return body, False
+    _check(ring, producers, consumers)
+    (producer,), (consumer,) = producers, consumers
+    assert producer is not None and consumer is not None
+    full, free = _unused_ids(body, ring)
+    # Each slot waits for one flag before its first use, and sets the other after its last.
+    protocol = {slot.buffer: (free, full, _STORE_PIPES[producer]) for slot in producers[producer]}
+    protocol |= {slot.buffer: (full, free, _LOAD_PIPE) for slot in consumers[consumer]}
+    depth = tir.static_shape(ring.buffer)[0]
+
+    def bracket(stmts: list[tirx.Stmt]) -> list[Piece]:
+        before: dict[int, list[Piece]] = defaultdict(list)
+        last_set: dict[int, int] = defaultdict(int)
+        for place, stmt in enumerate(stmts):
+            if isinstance(stmt, tirx.AllocBuffer) and stmt.buffer in protocol:
+                awaited, signalled, pipe = protocol[stmt.buffer]
+                users = [i for i, later in enumerate(stmts) if stmt.buffer in uses(later).touched]
+                # The counters say how many slots are done, not which: they must be given up in order.
+                last_set[signalled] = max(last_set[signalled], place + 1, *(i + 1 for i in users))
+                before[place + 1].append(_flag("wait", awaited, pipe, stmt))
+                before[last_set[signalled]].append(_flag("set", signalled, pipe, stmt))
+            elif stmt.same_as(ring):
+                credits = [_flag("set", free, _LOAD_PIPE, ring)] * depth
+                debts = [_flag("wait", free, _STORE_PIPES[producer], ring)] * depth
+                before[place + 1].append(tir.core_section(consumer, tir.seq(credits), ring.span))
+                stmts = [*stmts, tir.core_section(producer, tir.seq(debts), ring.span)]
+        return [piece for place, stmt in enumerate([*stmts, tir.seq([])]) for piece in (*before[place], stmt)]
+
+    return rewrite_sequences(body, bracket), True
+
+
+def _slots(stmt: tirx.Stmt, number: int, core: Core | None) -> Iterator[tuple[tirx.Stmt, Core | None]]:
+    if isinstance(stmt, tirx.AllocBuffer) and stmt.annotations.get("slot_of") == number:
+        yield stmt, core
+    for child in tir.children(stmt):
+        yield from _slots(child, number, tir.core_of(stmt) or core)
+
+
+def _check(ring: tirx.AllocBuffer, *ends: dict[Core | None, list[tirx.Stmt]]) -> None:
+    name = ring.buffer.name
+    if any(len(end) != 1 or None in end for end in ends):
+        raise CompileError(
+            f"the channel {name} must be produced by one kind of core and consumed by one kind",
+            ring,
+            "put all its produce() calls under one kind of T.Scope, and all its consume() calls under one",
+        )
+    if tir.space_of(ring.buffer) is not Space.WORKSPACE:
+        raise CompileError(
+            f"the channel {name} passes between the cube and the vector cores, which share only GM",
+            ring,
+            'give it scope="workspace", and copy into and out of its slots',
+        )
+    if tir.static_shape(ring.buffer)[0] > _MOST_PENDING:
+        raise CompileError(f"a channel between cores has a depth of at most {_MOST_PENDING}", ring)
+
+
+def _unused_ids(body: tirx.Stmt, ring: tirx.AllocBuffer) -> list[int]:
+    taken = {tir.const_int(op.params[0]) for op in tir.tile_ops(body) if op.name.startswith("sync_block")}
+    free = [] if None in taken else [flag for flag in range(_IDS) if flag not in taken]
+    if len(free) < 2:
+        raise CompileError(
+            f"no two cross-core flags are left for the channel {ring.buffer.name}",
+            ring,
+            f"a channel between cores takes 2 of the {_IDS} ids, and the kernel's own must be constants",
+        )
+    return free[:2]
+
+
+def _flag(action: str, flag: int, pipe: str, at: tirx.Stmt) -> TileOp:
+    attrs = {"pipe": pipe, "mode": "intra_block"}
+    return TileOp(f"sync_block_{action}", params=(tir.as_expr(flag),), attrs=attrs, span=at.span)
