@@ -240,8 +240,9 @@ class Liveness:
 
 def is_tail_fill(branch: Branch) -> bool:
     """Whether this is the zero fill that precedes a clipped load."""
-    ops = [node.op for node in branch.arms[0].nodes if isinstance(node, Step) and node.op is not None]
-    return len(branch.arms) == 1 and any(op.attrs.get("tail_fill") for op in ops)
+    work = [node for node in branch.arms[0].nodes if node.end_access > node.first_access]
+    fills = (isinstance(node, Step) and node.op and node.op.attrs.get("tail_fill") for node in work)
+    return len(branch.arms) == 1 and bool(work) and all(fills)
 
 
 def _before(live: list[Box], effect: _Effect, storage: Storage) -> list[Box]:
