@@ -89,10 +89,10 @@ def _compile(func: tirx.PrimFunc, options: Options) -> Program:
         Parameter(
             names[param],
             tir.dtype_of(param),
-            tuple(_size(e, names, param) for e in param.ty.shape) if tirx.is_buffer_var(param) else None,
+            tuple(_size(e, names, param) for e in declared.ty.shape) if tirx.is_buffer_var(param) else None,
             param in written,
         )
-        for param in lowered.params
+        for param, declared in zip(lowered.params, tir.declared_params(lowered), strict=True)
     )
     launch = tir.Launch.of(lowered)
     return Program(

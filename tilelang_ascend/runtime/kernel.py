@@ -95,7 +95,7 @@ class Kernel:
 
 @entry_point
 def load(path: str | os.PathLike[str], chip: Any = None) -> Kernel:
-    """A kernel that `Kernel.save` wrote. `chip` is needed only if it was built for a chip file of your own."""
+    """A kernel that `Kernel.save` wrote. Pass `chip` if it was built for a chip file of your own."""
     saved = archive.read(path)
     return Kernel(saved.program, resolve_chip(chip or saved.chip), saved.out_idx)
 

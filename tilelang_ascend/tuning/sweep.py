@@ -33,9 +33,7 @@ def sweep(
         try:
             pending[i] = cloudpickle.dumps(trial)
         except Exception as error:
-            warn(
-                f"tuning in this process, with no time limit: the factory cannot be pickled ({reason_for(error)})"
-            )
+            warn(f"tuning here, with no time limit: the factory cannot be pickled ({reason_for(error)})")
             yield i, _remember(trial, trial.run())
     for i, outcome in _run(pending, timeout, executor):
         yield i, _remember(trials[i], outcome)
@@ -100,9 +98,7 @@ def _run(
             except (TimeoutError, RuntimeError) as error:  # a broken or closed executor raises the latter
                 problem = error
             if problem is not None:
-                warn(
-                    f"the executor failed on {len(left)} configurations ({reason_for(problem)}); they run here"
-                )
+                warn(f"the executor failed on {len(left)} trials ({reason_for(problem)}); running here")
         if left:
             pool = futures.ThreadPoolExecutor(min(len(left), os.cpu_count() or 1, _MOST_LOCAL_WORKERS))
             try:

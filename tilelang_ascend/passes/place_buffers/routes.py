@@ -50,7 +50,7 @@ def route_copies(body: tirx.Stmt, vector_core: ir.Var, by_hand: bool) -> tirx.St
         elif source.space is Space.L1:
             raise CompileError(f"a copy out of {_describe(source)} can neither convert nor add", op, _ROUTES)
         else:
-            action = "add" if op.name == "atomic" else f"convert {source.dtype} to {target.dtype}"
+            action = f"convert {source.dtype} to {target.dtype}"
             problem = f"a copy from {_describe(source)} to {_describe(target)} cannot {action}"
             on_chip = target if source.space.is_global else source
             staging = tir.new_buffer(on_chip.name, bounding_shape(on_chip), source.dtype, Space.UB, op.span)
@@ -76,7 +76,7 @@ def route_copies(body: tirx.Stmt, vector_core: ir.Var, by_hand: bool) -> tirx.St
 def _needs_vector_core(op: TileOp, source: Region, target: Region) -> bool:
     if Space.UB in (source.space, target.space):
         return False
-    if op.name == "atomic":
+    if op.name == "atomic" and source.space is not Space.L0C:
         return True
     converts = source.space is Space.L0C and (source.dtype, target.dtype) in _FIXPIPE_CONVERTS
     return source.dtype != target.dtype and not converts
