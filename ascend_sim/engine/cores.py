@@ -6,13 +6,12 @@ those waits gives the same values unless the kernel has a race, which the checks
 
 from __future__ import annotations
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Generator, Sequence
 from typing import Any
 
 from ascend_sim import events
 from ascend_sim.engine.context import Context
-from ascend_sim.engine.layout import BLOCK_BYTES, round_up
 from ascend_sim.engine.memory import Memory
 from ascend_sim.engine.stream import CHUNK_BYTES
 from ascend_sim.events import AIC, AIV0, AIV1, UB, Stall
@@ -36,9 +35,9 @@ class Core:
         self.id = block * events.UNITS + self.unit
         self.atomic = ""  # The kind that `set_atomic` has switched on.
         self.ctrl = 0
-        self.flags: Counter[int] = Counter()  # Signals that have arrived and not been waited for.
-        self.sets: Counter[tuple[int, int]] = Counter()  # By (mode, flag), ever.
-        self.gathered: Counter[int] = Counter()  # Inter-block signals that it has waited for.
+        self.flags: dict[int, int] = defaultdict(int)  # Signals that have arrived and not been waited for.
+        self.sets: dict[tuple[int, int], int] = defaultdict(int)  # By (mode, flag), ever.
+        self.gathered: dict[int, int] = defaultdict(int)  # Inter-block signals that it has waited for.
 
     def signal(self, mode: int, flag: int) -> None:
         """A `sync_block_set`."""
@@ -146,9 +145,10 @@ class Scheduler:
         cores = self._idle.pop() if self._idle else self._new_cores()
         for core in cores:
             core.start(block)
-        for memory in {memory for core in cores for memory in core.memories.values()}:
-            if memory.used:
-                memory.forget(0, round_up(memory.used, BLOCK_BYTES))
+        for memory in cores[0].memories.values():
+            memory.reset()
+        if len(cores) > 1:
+            cores[-1].memories[UB].reset()
         return cores
 
     def _new_cores(self) -> list[Core]:

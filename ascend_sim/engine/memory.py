@@ -1,8 +1,9 @@
 """Byte-addressed memories, the buffers in them, and tiles: the run-time value of a memref.
 
-Beside its data, a memory has a shadow with a bit set for each bit that is undefined. Looking at it
-for every operand would double the work, so a tile remembers that it was wholly defined, until
-something undefined is next written anywhere in its memory.
+Beside its data, a memory has a shadow with a bit set for each bit that is undefined. Keeping that
+up for every operand would double the work. So a tile remembers that it was wholly defined, until
+something undefined is next written anywhere in its memory; and changes to the shadow are put off
+until somebody looks at it, which in most kernels nobody does.
 """
 
 from __future__ import annotations
@@ -13,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from ascend_sim.engine.faults import Fault, ReadOnlyWrite, Undefined
-from ascend_sim.engine.layout import ANYWHERE, Layout, layout_of, row_major
+from ascend_sim.engine.layout import ANYWHERE, BLOCK_BYTES, Layout, layout_of, row_major
 from ascend_sim.events import GM, SPACE_NAMES
 from ascend_sim.numerics import native
 from ascend_sim.numerics.dtypes import Array, DType
@@ -21,6 +22,7 @@ from ascend_sim.numerics.dtypes import Array, DType
 #: What fresh memory holds: a NaN in every float type, and -1 in every integer type.
 POISON = 0xFF
 _MAX_CACHED = 1 << 12
+_MAX_DEFERRED = 256
 _NOTHING = np.zeros(0, np.uint8)
 
 
@@ -40,7 +42,9 @@ class Memory:
         self.has_data = data is not None
         self.data = _NOTHING if data is None else data
         self.pointer: int = self.data.ctypes.data
-        self.shadow = np.full(len(self.data), POISON, np.uint8) if shadowed and self.has_data else None
+        self.is_shadowed = shadowed and self.has_data
+        self._shadow: Array | None = None
+        self._deferred: list[Tile | slice] = []  # Tiles to mark defined, and bytes to mark undefined.
         self.epoch = 0
         self.written: Array | None = None  # GM: a bit for each byte written in this launch.
         self.buffers: dict[tuple[int, int], Buffer] = {}
@@ -66,21 +70,46 @@ class Memory:
             self.used = max(self.used, end)
         return found
 
+    @property
+    def shadow(self) -> Array:
+        if self._shadow is None:
+            self._shadow = np.full(len(self.data), POISON, np.uint8)
+        if self._deferred:
+            for change in self._deferred:
+                if isinstance(change, slice):
+                    self._shadow[change] = POISON
+                else:
+                    change.clear_in(self._shadow)
+            self._deferred.clear()
+        return self._shadow
+
+    def defer(self, change: Tile | slice) -> None:
+        if len(self._deferred) > _MAX_DEFERRED:
+            self.shadow  # noqa: B018  Applies them.
+        self._deferred.append(change)
+
     def forget(self, start: int, end: int) -> None:
         """Make these bytes undefined."""
-        if self.shadow is not None:
-            self.shadow[start:end] = POISON
+        if self.is_shadowed:
+            self.defer(slice(start, end))
             self.epoch += 1
+
+    def reset(self) -> None:
+        """Make everything undefined, for the next block."""
+        if self.used:
+            self._deferred.clear()
+            self.forget(0, self.used + BLOCK_BYTES)
 
 
 class Buffer:
     """The bytes that a memref and its subviews may touch: an argument, alloc, view or pointer_cast."""
 
-    __slots__ = ("end", "memory", "origin", "start", "tiles", "was_written", "whole", "writable")
+    __slots__ = ("clean", "end", "memory", "origin", "start", "tiles", "was_written", "whole", "writable")
 
     def __init__(self, memory: Memory, start: int, end: int, writable: bool = True) -> None:
         self.memory, self.start, self.end, self.writable = memory, start, end, writable
         self.was_written = False
+        self.clean = -1  # As for a tile.
         self.whole = self  # In GM, the argument or allocation that this is a view of.
         self.origin: str | None = None  # The buffer that its undefined lanes last came from.
         self.tiles: dict[tuple[Layout, int], Tile] | None = None if memory.space == GM else {}
@@ -210,9 +239,9 @@ class Tile:
     def undefined(self) -> Array | None:
         """Which lanes are undefined, or None if none is."""
         memory = self.memory
-        shadow = memory.shadow
-        if self.clean == memory.epoch or shadow is None:
+        if self.clean == memory.epoch or not memory.is_shadowed or self.buffer.clean == memory.epoch:
             return None
+        shadow = memory.shadow
         if self.layout.bits < 8:
             lanes = self._unpack(shadow)[1]
         elif np.count_nonzero(self._bytes(shadow)):
@@ -227,20 +256,20 @@ class Tile:
     def mark(self, undefined: Any, source: Tile | Undefined | None = None) -> None:
         """Record which lanes, just written, are undefined: None, a mask or True. They came from `source`."""
         memory = self.memory
-        shadow = memory.shadow
         if undefined is None or not np.any(undefined):
-            if self.clean != memory.epoch and shadow is not None:
-                if self.layout.bits < 8:
-                    self._pack(shadow, 0)
-                else:
-                    self._bytes(shadow).fill(0)
+            if self.clean != memory.epoch and memory.is_shadowed:
+                buffer, layout = self.buffer, self.layout
+                if buffer.clean != memory.epoch:
+                    memory.defer(self)
+                    if layout.is_dense and layout.count * layout.bits == 8 * (buffer.end - buffer.start):
+                        buffer.clean, buffer.origin = memory.epoch, None
                 self.clean = memory.epoch
-                self.buffer.origin = None
             return
         origin = source.origin if source is not None else None
-        if shadow is None:
+        if not memory.is_shadowed:
             memory.on_leak(self._leak(np.broadcast_to(undefined, self.layout.shape), origin))
             return
+        shadow = memory.shadow
         if self.layout.bits < 8:
             self._pack(shadow, np.multiply(undefined, POISON))
         else:
@@ -248,6 +277,12 @@ class Tile:
             np.multiply(undefined, ~raw.type(0), out=self._lanes(shadow))
         self.buffer.whole.origin = origin
         memory.epoch += 1
+
+    def clear_in(self, shadow: Array) -> None:
+        if self.layout.bits < 8:
+            self._pack(shadow, 0)
+        else:
+            self._bytes(shadow).fill(0)
 
     @property
     def origin(self) -> str:
@@ -265,7 +300,8 @@ class Tile:
         return Fault(
             "uninitialized",
             f"{len(where)} of the {layout.count} elements written to {layout.name} are undefined, the "
-            f"first at {where[0].tolist()} of the tile. They come from bytes of {origin} that nothing has written",
+            f"first at {where[0].tolist()} of the tile. They come from bytes of {origin} that nothing "
+            "has written",
             f"fill {origin} before reading it, or store only the part that was written",
             self.describe(),
             (int(offsets.min()), int(offsets.max()) + max(layout.bits // 8, 1)),

@@ -19,7 +19,7 @@ from ascend_sim.engine.memory import Buffer, Memory, Tile
 from ascend_sim.engine.program import Program, is_host, kernel_name, name_of
 from ascend_sim.events import GM, GM_SHIFT, Consumer
 from ascend_sim.findings import FindingLog
-from ascend_sim.mlir import MemRefType, Op, ShapedType, Value
+from ascend_sim.mlir import MemRefType, Op, Value
 from ascend_sim.numerics.dtypes import Array, dtype_of
 
 #: The most GM that a call may allocate for itself, in one workspace or host buffer.
@@ -129,16 +129,15 @@ class Session:
     def _run_helper(
         self, helper: Op, kernel: Op, user: Sequence[Any], hidden: dict[str, Any]
     ) -> tuple[Any, ...]:
-        """A host function takes the kernel's arguments, or only its scalars, or none."""
-        wanted = len(convention.user_arguments(helper))
-        if wanted != len(user):
-            params = convention.user_arguments(kernel)
-            user = [
-                v for v, param in zip(user, params, strict=True) if not isinstance(param.type, ShapedType)
-            ]
-        if wanted not in (0, len(user)):
-            raise helper.invalid(f"its arguments are not those of @{name_of(kernel)}")
-        results = self._launch(helper, self._bind(helper, user[:wanted], hidden, 0, kernel), (1, 1, 1))
+        """A host function takes those of the kernel's arguments that it needs, in their order."""
+        offered = iter(zip(convention.user_arguments(kernel), user, strict=True))
+        taken = []
+        for wanted in map(convention.parameter, convention.user_arguments(helper)):
+            same = (value for param, value in offered if convention.parameter(param)[1:] == wanted[1:])
+            taken.append(next(same, None))
+            if taken[-1] is None:
+                raise helper.invalid(f"its argument {wanted.name} is none of @{name_of(kernel)}'s")
+        results = self._launch(helper, self._bind(helper, taken, hidden, 0, kernel), (1, 1, 1))
         for result in results:
             if type(result) is Undefined:
                 raise Refusal(f"@{name_of(helper)} depends on the contents of {result.origin}")

@@ -16,14 +16,11 @@ from numba.extending import intrinsic
 
 from ascend_sim.numerics.dtypes import Array
 
-
-def _has_half_conversions() -> bool:
-    triple, _, features = cpu_target.target_context.codegen().magic_tuple()
-    return triple.startswith(("aarch64", "arm64")) or "+f16c" in features.split(",")
-
+_TRIPLE, _, _FEATURES = cpu_target.target_context.codegen().magic_tuple()
+FEATURES = frozenset(_FEATURES.split(","))
 
 #: Without these instructions LLVM would call a library that numba does not link, so NumPy converts.
-HAS_F16 = _has_half_conversions()
+HAS_F16 = _TRIPLE.startswith(("aarch64", "arm64")) or "+f16c" in FEATURES
 
 compiled = njit(cache=True, nogil=True, error_model="numpy")
 
@@ -70,6 +67,34 @@ def narrow_f16(values: Array, address: int, rows: Array, run: int) -> None:
         target = carray(pointer(address + rows[row]), run, np.uint16)
         for i in range(run):
             target[i] = to_f16(source[i])
+
+
+ADD, SUBTRACT, MULTIPLY, DIVIDE = range(4)
+_STAGED = 1024
+
+
+@compiled
+def combine_f16(operation: int, first: int, second: int, result: int, count: int) -> None:
+    """Elementwise arithmetic on dense f16 tiles. The result may be a source, but not overlap one otherwise."""
+    # Through a small buffer, which lets the loops vectorise even in place.
+    staging = np.empty(_STAGED, np.uint16)
+    for start in range(0, count, _STAGED):
+        size = min(_STAGED, count - start)
+        a = carray(pointer(first + 2 * start), size, np.uint16)
+        b = carray(pointer(second + 2 * start), size, np.uint16)
+        out = carray(pointer(result + 2 * start), size, np.uint16)
+        for i in range(size):
+            x, y = from_f16(a[i]), from_f16(b[i])
+            if operation == ADD:
+                staging[i] = to_f16(x + y)
+            elif operation == SUBTRACT:
+                staging[i] = to_f16(x - y)
+            elif operation == MULTIPLY:
+                staging[i] = to_f16(x * y)
+            else:
+                staging[i] = to_f16(x / y)
+        for i in range(size):
+            out[i] = staging[i]
 
 
 @compiled

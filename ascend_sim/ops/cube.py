@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import math
+import threading
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -9,13 +11,14 @@ import numpy as np
 
 from ascend_sim import events
 from ascend_sim.engine.instruction import Call, Event, Plan, Use
-from ascend_sim.engine.layout import round_up
+from ascend_sim.engine.layout import Layout, round_up
 from ascend_sim.engine.memory import Tile, any_of
 from ascend_sim.engine.translate import Translator, instruction
 from ascend_sim.events import L0C, L1, PIPE_M, PIPE_MTE1, PIPE_MTE2, READ, READ_WRITE, WRITE
 from ascend_sim.mlir import Op
-from ascend_sim.numerics import functions
+from ascend_sim.numerics import functions, native, native_cube
 from ascend_sim.numerics.dtypes import Array
+from ascend_sim.numerics.native_cube import WIDTH
 from ascend_sim.ops import fractal
 from ascend_sim.ops.fixpipe import unit_flag
 
@@ -81,6 +84,29 @@ def _mmad(call: Call) -> Plan:
     return Plan(steps, [use for product in products for use in product.uses], compute)
 
 
+def _is_f16_fractal(layout: Layout) -> bool:
+    return (
+        layout.dtype.name == "f16"
+        and native.HAS_F16
+        and layout.shape[2] == WIDTH
+        and layout.strides[1:] == (WIDTH, 1)
+    )
+
+
+_local = threading.local()
+
+
+def _scratch(name: str, shape: tuple[int, ...]) -> Array:
+    """An f32 array on a cache line. It is reused, so that it stays in the cache."""
+    count = math.prod(shape)
+    array = getattr(_local, name, None)
+    if array is None or len(array) < count:
+        raw = np.empty(count + WIDTH, np.float32)
+        array = raw[-raw.ctypes.data % 64 // 4 :]
+        setattr(_local, name, array)
+    return array[:count].reshape(shape)
+
+
 class _Product:
     """One matrix product.
 
@@ -115,17 +141,68 @@ class _Product:
             self.uses.append(row)
 
     def computation(self) -> Callable[..., None]:
-        return self._general
+        a, b, c = (use.layout for use in self.uses[:3])
+        blocked = c.shape[2] == WIDTH or c.shape[0] == 1
+        plain = c.dtype.name == "f32" and a.dtype.is_float and len(self.uses) == 3 and not self.hf32
+        if not (plain and blocked and c.strides[2] == 1 and self.n % WIDTH == 0):
+            return self._general
+        init = self.init
+        strides = (c.byte_strides[0] if c.shape[2] == WIDTH else 4 * WIDTH, c.byte_strides[1])
+        left_of, panels_of = self._left(a), self._panels(b)
+
+        def compute(a: Tile, b: Tile, c: Tile) -> None:
+            if a.undefined() is not None or b.undefined() is not None or not (init or c.undefined() is None):
+                self._general(a, b, c)
+            else:
+                native_cube.multiply(left_of(a), panels_of(b), c.pointer, *strides, init)
+                c.mark(None)
+
+        return compute
+
+    def _left(self, layout: Layout) -> Callable[[Tile], Array]:
+        """A function that gives A as a row-major f32 matrix."""
+        if self.flip_a or not _is_f16_fractal(layout):
+            return lambda tile: np.ascontiguousarray(self._matrix(tile, self.flip_a, self.m, self.k))
+        blocks, rows, _ = layout.shape
+        pitch = (blocks | 1) * WIDTH  # An odd number of cache lines keeps rows apart in the cache.
+
+        def widened(tile: Tile) -> Array:
+            out = _scratch("a", (rows, pitch))
+            native_cube.widen_blocks(tile.pointer, layout.byte_strides[0], blocks, rows, out, WIDTH, pitch)
+            return out
+
+        return widened
+
+    def _panels(self, layout: Layout) -> Callable[[Tile], Array]:
+        """A function that gives B as f32 column blocks."""
+        shape = (self.n // WIDTH, self.k, WIDTH)
+
+        def arranged(tile: Tile) -> Array:
+            out = _scratch("b", shape)
+            out[...] = fractal.to_blocks(self._matrix(tile, self.flip_b, self.k, self.n), shape)
+            return out
+
+        def widened(tile: Tile) -> Array:
+            out = _scratch("b", shape)
+            native_cube.widen_blocks(
+                tile.pointer, layout.byte_strides[0], *shape[:2], out, self.k * WIDTH, WIDTH
+            )
+            return out
+
+        return arranged if self.flip_b or not _is_f16_fractal(layout) else widened
+
+    def _matrix(self, tile: Tile, flip: bool, rows: int, cols: int) -> Array:
+        values = fractal.to_matrix(tile.read(), rows if flip else cols)
+        return values.T if flip else values
 
     def _operand(self, tile: Tile, flip: bool, rows: int, cols: int) -> tuple[Array, Array | None]:
-        stored_cols = rows if flip else cols
-        values = fractal.to_matrix(tile.read(), stored_cols)
+        values = self._matrix(tile, flip, rows, cols)
         if self.hf32:
             values = functions.to_hf32(values)
         elif values.dtype.kind != "f":
             values = values.astype(np.float64)  # Exact, and NumPy multiplies integers slowly.
-        undefined = fractal.undefined_matrix(tile, stored_cols)
-        return (values.T, None if undefined is None else undefined.T) if flip else (values, undefined)
+        undefined = fractal.undefined_matrix(tile, rows if flip else cols)
+        return values, undefined.T if flip and undefined is not None else undefined
 
     def _general(self, a: Tile, b: Tile, c: Tile, bias: Tile | None = None) -> None:
         left, left_undefined = self._operand(a, self.flip_a, self.m, self.k)

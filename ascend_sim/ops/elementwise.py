@@ -11,11 +11,11 @@ import numpy as np
 from ascend_sim import events
 from ascend_sim.engine.faults import Undefined
 from ascend_sim.engine.instruction import Call, Plan, Use
-from ascend_sim.engine.memory import any_of, copy, fill, scalar_as
+from ascend_sim.engine.memory import Tile, any_of, copy, fill, scalar_as
 from ascend_sim.engine.translate import instruction
 from ascend_sim.events import L1, READ, UB
 from ascend_sim.mlir import ShapedType
-from ascend_sim.numerics import casts, functions
+from ascend_sim.numerics import casts, functions, native
 from ascend_sim.numerics.dtypes import Array, DType, as_unsigned, dtype_of
 
 FLOAT, INTEGER, ANY, BITS = "floats", "integers", "numbers", "bits"
@@ -124,7 +124,10 @@ class Operands:
     def general(
         self, apply: Callable[..., Array], raw: bool = False, spread: Callable[..., Any] | None = None
     ) -> Callable[..., None]:
-        """Computes `apply` on the sources, as stored if `raw`. `spread(values, masks)` gives what is undefined."""
+        """Computes `apply` on the sources, as they are stored if `raw`.
+
+        A lane is undefined if it is in any source, unless `spread(values, masks)` says otherwise.
+        """
         count = len(self.tiles)
         tiles, scalars = iter(range(count)), iter(range(count + 1, len(self.is_tile) + 1))
         order = [next(tiles if is_tile else scalars) for is_tile in self.is_tile]
@@ -151,6 +154,62 @@ class Operands:
 
         return compute
 
+    def quickly(self, fast: Callable[..., Any], general: Callable[..., None]) -> Callable[..., None]:
+        """Use `fast` when every operand is defined. It may decline by returning False."""
+        count = len(self.tiles)
+
+        def compute(*operands: Any) -> None:
+            for tile in operands[:count]:
+                if tile.undefined() is not None:
+                    return general(*operands)
+            if Undefined in map(type, operands[count + 1 :]) or fast(*operands) is False:
+                return general(*operands)
+            return operands[count].mark(None)
+
+        return compute
+
+
+_NATIVE_F16 = {
+    np.add: native.ADD,
+    np.subtract: native.SUBTRACT,
+    np.multiply: native.MULTIPLY,
+    np.divide: native.DIVIDE,
+}
+
+
+def _in_place(operands: Operands, ufunc: np.ufunc) -> Callable[..., Any] | None:
+    """A way to apply `ufunc` with no temporary arrays, if there is one for these operands."""
+    layout = operands.dst.layout
+    kind = layout.dtype.storage
+    if layout.dtype.name == "f16":
+        alike = all(use.layout.is_dense and use.layout.shape == layout.shape for use in operands.tiles)
+        if not (
+            native.HAS_F16 and ufunc in _NATIVE_F16 and len(operands.tiles) == 2 and alike and layout.is_dense
+        ):
+            return None
+        operation, count = _NATIVE_F16[ufunc], layout.count
+
+        def combine(a: Tile, b: Tile, dst: Tile) -> Any:
+            first, second, result = a.pointer, b.pointer, dst.pointer
+            if 0 < abs(first - result) < 2 * count or 0 < abs(second - result) < 2 * count:
+                return False
+            return native.combine_f16(operation, first, second, result, count)
+
+        return combine
+    if (
+        layout.bits < 8
+        or any(dtype.compute != kind for dtype in operands.dtypes)
+        or kind != layout.dtype.compute
+    ):
+        return None
+    if operands.is_tile == [True]:
+        return lambda a, dst: ufunc(a.array, out=dst.array)
+    if operands.is_tile == [True, True]:
+        return lambda a, b, dst: ufunc(a.array, b.array, out=dst.array)
+    if operands.is_tile == [True, False]:
+        return lambda a, dst, b: ufunc(a.array, kind.type(b), out=dst.array)
+    return None
+
 
 def _as_declared(call: Call, function: Callable[..., Array], dtype: DType) -> Callable[..., Array]:
     signed = call.attrs.get("is_signed", call.attrs.get("isSigned", True))
@@ -171,7 +230,10 @@ def _elementwise(call: Call) -> Plan:
     apply = _as_declared(call, function.apply, dtype)
     absorbing = {"hivm.hir.vand": False, "hivm.hir.vor": True}.get(call.op.name) if dtype.bits == 1 else None
     spread = None if absorbing is None else partial(_unless_decided, absorbing)
-    return operands.plan(operands.general(apply, function.domain == BITS, spread))
+    compute = operands.general(apply, function.domain == BITS, spread)
+    ufunc = np.divide if apply is functions.divide and dtype.is_float else apply
+    fast = _in_place(operands, ufunc) if isinstance(ufunc, np.ufunc) else None
+    return operands.plan(compute if fast is None else operands.quickly(fast, compute))
 
 
 def _unless_decided(absorbing: bool, values: Sequence[Array], masks: Sequence[Any]) -> Any:
@@ -208,6 +270,16 @@ def _select(call: Call) -> Plan:
     return operands.plan(operands.general(np.where, raw=True, spread=_selected))
 
 
+def _widen(src: Tile, dst: Tile) -> Any:
+    apart = (
+        src.pointer + src.layout.high <= dst.pointer
+        or dst.pointer + dst.layout.high <= src.pointer + src.layout.low
+    )
+    if not apart or src.layout.shape != dst.layout.shape:
+        return False
+    return native.widen_f16(src.pointer, *src.layout.runs, dst.array.ravel())
+
+
 @instruction("hivm.hir.vcast")
 def _cast(call: Call) -> Plan:
     operands = Operands(call, 1)
@@ -218,7 +290,16 @@ def _cast(call: Call) -> Plan:
         return operands.plan(operands.general(lambda values: values.view(target.storage), raw=True))
     exact = target.bits > source.bits or (mode == "rint" and source.name == "f32" and target.bits < 32)
     if source.is_float and target.is_float and exact:
-        return operands.plan(operands.general(lambda values: values))  # Writing it rounds.
+        compute = operands.general(lambda values: values)  # Writing it rounds.
+        layout = operands.dst.layout
+        if (
+            (source.name, target.name) == ("f16", "f32")
+            and native.HAS_F16
+            and layout.is_dense
+            and operands.tiles
+        ):
+            compute = operands.quickly(_widen, compute)
+        return operands.plan(compute)
     convert = partial(casts.cast, source=source, target=target, mode=mode, unsigned=kind == "cast_unsigned")
     return operands.plan(operands.general(convert))
 

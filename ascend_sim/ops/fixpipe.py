@@ -11,11 +11,11 @@ import numpy as np
 from ascend_sim import events
 from ascend_sim.engine.faults import Undefined
 from ascend_sim.engine.instruction import Call, Event, Plan, Use
-from ascend_sim.engine.layout import row_major
+from ascend_sim.engine.layout import Layout, row_major
 from ascend_sim.engine.memory import Tile
 from ascend_sim.engine.translate import instruction
 from ascend_sim.events import GM, INSTRUCTION, L0C, L1, UB
-from ascend_sim.numerics import casts
+from ascend_sim.numerics import casts, native_cube
 from ascend_sim.numerics.dtypes import Array, DType, dtype_of
 from ascend_sim.ops import fractal
 from ascend_sim.ops.atomics import atomic_write
@@ -73,12 +73,34 @@ def _to_fractal(src: Tile, dst: Tile, *_: Any) -> None:
     fractal.put_matrix(dst, src.array, src.undefined(), src)
 
 
+def _native_to_fractal(src: Layout, dst: Layout) -> Callable[..., None]:
+    if (
+        src.bits < 8
+        or src.strides[1] != 1
+        or dst.shape[2] * dst.bits != 256
+        or dst.strides[1:] != (dst.shape[2], 1)
+    ):
+        return _to_fractal
+    sizes = src.byte_strides[0], src.shape[0], src.shape[1] * src.bits // 8
+    block_stride = dst.byte_strides[0]
+
+    def move(src: Tile, dst: Tile, *_: Any) -> None:
+        if src.undefined() is not None:
+            _to_fractal(src, dst)
+        else:
+            native_cube.to_fractal(src.pointer, *sizes, dst.pointer, block_stride)
+            dst.mark(None)
+
+    return move
+
+
 @instruction("hivm.hir.nd2nz", keys=("init_condition",), state=destination_state)
 def _nd2nz(call: Call) -> Plan:
     src, dst = call.read("src", GM), call.write("dst", L1)
     call.same_type(src, dst)
     pairs = [(one, fractal.blocks(call, to, *one.layout.shape)) for one, to in _matrices(call, src, dst)]
-    return with_initial_fill(call, dst, _each(events.PIPE_MTE2, pairs, _to_fractal))
+    move = _native_to_fractal(*(use.layout for use in pairs[0])) if pairs else _to_fractal
+    return with_initial_fill(call, dst, _each(events.PIPE_MTE2, pairs, move))
 
 
 @instruction("hivm.hir.nz2nd")

@@ -1,4 +1,4 @@
-"""Matrices in L1 and L0C: fractals `[cols/c0, rows/16, 16, c0]`, or plain 2-D before the vendor lays them out.
+"""Matrices in L1 and L0C: fractals `[cols/c0, rows/16, 16, c0]`, or plain 2-D in unplanned text.
 
 Both are handled as column blocks, `[blocks, rows, c0]`. A plain matrix is one block as wide as itself.
 """

@@ -81,7 +81,7 @@ class _Access:
             if element.undefined() is not None:
                 return Undefined(tile.origin)
             return scalars.from_array(element.array, self.element.dtype)
-        if memory.shadow is not None and self.raw.unpack_from(memory.shadow.data, start)[0]:
+        if memory.is_shadowed and self.raw.unpack_from(memory.shadow.data, start)[0]:
             return Undefined(tile.origin)
         return self.code.unpack_from(memory.data.data, start)[0]
 
@@ -92,7 +92,7 @@ class _Access:
         if self.code is None or memory.space == GM or type(value) is Undefined:
             if fill(self.at(tile, index), value):
                 self.stream.note_overwrite()
-        elif memory.shadow is not None:
+        else:
             self.code.pack_into(memory.data.data, start, value)
             self.raw.pack_into(memory.shadow.data, start, 0)
 

@@ -1,0 +1,150 @@
+"""Native loops for the cube: into fractal layout, and the matrix product itself.
+
+A fractal operand is already the packed panel that a fast GEMM wants, and a tile is too small for BLAS
+to repay its own packing. So the product is a register-blocked kernel, in LLVM's portable vectors.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import carray, types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from ascend_sim.numerics.dtypes import Array
+from ascend_sim.numerics.native import FEATURES, compiled, pointer
+
+WIDTH = 16  # Of a panel of B, and of a fractal of C.
+# As many rows of accumulators as the vector registers hold.
+_ROWS = 12 if "+avx512f" in FEATURES else 6
+
+_I32, _I64 = ir.IntType(32), ir.IntType(64)
+_FLOATS = ir.VectorType(ir.FloatType(), WIDTH)
+
+
+def _at(builder: Any, address: Any, kind: Any) -> Any:
+    return builder.inttoptr(address, kind.as_pointer())
+
+
+def _transfer(source_type: Any, target_type: Any) -> Any:
+    """An intrinsic (source, target) that moves one vector, and widens it if the types differ."""
+
+    @intrinsic
+    def move(_: Any, source: Any, target: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            value = builder.load(_at(builder, args[0], source_type), align=1)
+            value = value if source_type == target_type else builder.fpext(value, target_type)
+            builder.store(value, _at(builder, args[1], target_type), align=1)
+
+        return types.void(types.int64, types.int64), generate
+
+    return move
+
+
+_move_block = _transfer(ir.VectorType(_I64, 4), ir.VectorType(_I64, 4))
+_widen_block = _transfer(ir.VectorType(ir.HalfType(), WIDTH), _FLOATS)
+
+
+@intrinsic
+def _prefetch(_: Any, address: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        byte = _at(builder, args[0], ir.IntType(8))
+        kind = ir.FunctionType(ir.VoidType(), [byte.type, _I32, _I32, _I32])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [byte, _I32(0), _I32(2), _I32(1)])
+
+    return types.void(types.int64), generate
+
+
+@compiled
+def to_fractal(source: int, pitch: int, rows: int, nbytes: int, target: int, block_stride: int) -> None:
+    """Copy `rows` of `nbytes` into column blocks 32 bytes wide, the last padded with zeros."""
+    whole, rest = nbytes // 32, nbytes % 32
+    # Four rows at a time fill whole cache lines of each block.
+    for first in range(0, rows, 4):
+        last = min(first + 4, rows)
+        for row in range(first + 8, min(first + 12, rows)):
+            for at in range(0, nbytes, 64):
+                _prefetch(source + row * pitch + at)
+        for block in range(whole):
+            for row in range(first, last):
+                _move_block(source + row * pitch + 32 * block, target + block * block_stride + 32 * row)
+    for row in range(rows if rest else 0):
+        old = carray(pointer(source + row * pitch + 32 * whole), rest, np.uint8)
+        new = carray(pointer(target + whole * block_stride + 32 * row), 32, np.uint8)
+        for i in range(32):
+            new[i] = old[i] if i < rest else 0
+
+
+@compiled
+def widen_blocks(
+    source: int, block_stride: int, blocks: int, rows: int, out: Array, out_block: int, out_row: int
+) -> None:
+    """Widen f16 column blocks into `out`, where blocks and rows are the given floats apart."""
+    target = np.int64(out.ctypes.data)
+    for block in range(blocks):
+        for row in range(rows):
+            _widen_block(
+                source + block * block_stride + 32 * row, target + 4 * (block * out_block + row * out_row)
+            )
+
+
+def _accumulator(rows: int) -> Any:
+    """An intrinsic that adds a[rows, k] @ b[k, WIDTH] to c, or overwrites c if `init`."""
+
+    @intrinsic
+    def accumulate(_: Any, a: Any, a_pitch: Any, b: Any, k: Any, c: Any, c_pitch: Any, init: Any) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            a, a_pitch, b, k, c, c_pitch, init = args
+            kind = ir.FunctionType(_FLOATS, [_FLOATS] * 3)
+            fused = cgutils.get_or_insert_function(builder.module, kind, f"llvm.fmuladd.v{WIDTH}f32")
+
+            def row_of(base: Any, pitch: Any, row: int, kind: Any) -> Any:
+                return _at(builder, builder.add(base, builder.mul(pitch, _I64(row))), kind)
+
+            zeros, first_lane = _FLOATS(None), ir.VectorType(_I32, WIDTH)(None)
+            sums = [cgutils.alloca_once_value(builder, zeros) for _ in range(rows)]
+            lefts = [row_of(a, a_pitch, row, ir.FloatType()) for row in range(rows)]
+            with cgutils.for_range(builder, k) as loop:
+                right = builder.load(builder.gep(_at(builder, b, _FLOATS), [loop.index]), align=4)
+                for left, total in zip(lefts, sums, strict=True):
+                    one = builder.insert_element(
+                        zeros, builder.load(builder.gep(left, [loop.index])), _I32(0)
+                    )
+                    spread = builder.shuffle_vector(one, zeros, first_lane)
+                    builder.store(builder.call(fused, [spread, right, builder.load(total)]), total)
+            for row, total in enumerate(sums):
+                place = row_of(c, c_pitch, row, _FLOATS)
+                old = builder.select(init, zeros, builder.load(place, align=4))
+                builder.store(builder.fadd(old, builder.load(total)), place, align=4)
+
+        return types.void(*[types.int64] * 6, types.boolean), generate
+
+    return accumulate
+
+
+_many_rows, _four_rows, _one_row = _accumulator(_ROWS), _accumulator(4), _accumulator(1)
+
+
+@compiled
+def multiply(left: Array, panels: Array, c: int, block_stride: int, pitch: int, init: bool) -> None:
+    """C (+)= left[m, >= k] @ panels[n / WIDTH, k, WIDTH], where C is f32 column blocks at address `c`."""
+    m, a_pitch = left.shape[0], left.strides[0]
+    count, k, _ = panels.shape
+    a, b = np.int64(left.ctypes.data), np.int64(panels.ctypes.data)
+    for panel in range(count):
+        right, target, row = b + panel * k * WIDTH * 4, c + panel * block_stride, 0
+        while row < m:
+            # Eight rows go as two fours, which are faster than a six and two ones.
+            if m - row >= _ROWS and m - row != 8:
+                _many_rows(a + row * a_pitch, a_pitch, right, k, target + row * pitch, pitch, init)
+                row += _ROWS
+            elif m - row >= 4:
+                _four_rows(a + row * a_pitch, a_pitch, right, k, target + row * pitch, pitch, init)
+                row += 4
+            else:
+                _one_row(a + row * a_pitch, a_pitch, right, k, target + row * pitch, pitch, init)
+                row += 1
