@@ -23,9 +23,15 @@ def rule(names: str, prefix: str = "") -> Callable[[Rule], Rule]:
     return register
 
 
+def _refuse_unranked(op: Op, value: Value) -> None:
+    if str(value.type).startswith(("tensor<*", "memref<*")):
+        raise op.unsupported(f"the unranked type {value.type} is not supported")
+
+
 def shaped(op: Op, value: Value) -> ShapedType:
     kind = {"memref": MemRefType, "tensor": TensorType}.get(op.name.partition(".")[0], ShapedType)
     if not isinstance(value.type, kind):
+        _refuse_unranked(op, value)
         wanted = "memref or tensor" if kind is ShapedType else op.name.partition(".")[0]
         raise op.invalid(f"{value.name or 'the result'} must be a ranked {wanted}, not {value.type}")
     return value.type
@@ -34,6 +40,7 @@ def shaped(op: Op, value: Value) -> ShapedType:
 def element(op: Op, value: Value) -> ScalarType:
     type = value.type.element if isinstance(value.type, ShapedType) else value.type
     if not isinstance(type, ScalarType):
+        _refuse_unranked(op, value)
         raise op.invalid(f"cannot compute on {type}")
     return type
 

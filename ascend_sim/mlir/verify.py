@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from ascend_sim.mlir import hivm_rules  # noqa: F401 (adds its rules)
+from ascend_sim.mlir import hivm_rules, tensor_rules  # noqa: F401 (they add their rules)
 from ascend_sim.mlir.attributes import DialectAttr
 from ascend_sim.mlir.ir import Block, Op, Region, Value
 from ascend_sim.mlir.syntax import ATTRIBUTE_KINDS, DEFINITIONS, Definition, Group

@@ -43,6 +43,15 @@ def test_custom_syntax_gives_the_vendors_generic_form(name):
     assert outline(parse(SAMPLES[name])) == outline(parse(vendor.generic_form(SAMPLES[name])))
 
 
+@pytest.mark.parametrize("name", SAMPLES)
+def test_the_vendors_own_spelling_reads_the_same(name):
+    with vendor._Workspace(SAMPLES[name], "k.mlir") as work:
+        reprinted = work.opt(vendor.DEFAULT_CHIP, ["--mlir-print-debuginfo"])[0]
+    assert [row[:3] for row in outline(parse(reprinted)) if "fixpipe" not in row[0]] == [
+        row[:3] for row in outline(parse(SAMPLES[name])) if "fixpipe" not in row[0]
+    ]
+
+
 def test_the_sample_has_all_94_hivm_ops():
     assert len({op.name for op in parse(SAMPLES["hivm"]).walk() if op.name.startswith("hivm.")}) == 94
 

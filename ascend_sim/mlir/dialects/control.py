@@ -271,7 +271,8 @@ def element_of(container: str, *groups: str) -> Step:
 
 
 def _affine_for(parser: Parser, draft: Draft) -> None:
-    counter = parser.use()
+    counter = parser.argument(INDEX)
+    parser.optional_location(counter[0])
     for keyword, extreme, name in (("=", "max", "lowerBound"), ("to", "min", "upperBound")):
         parser.expect(keyword)
         parser.accept(extreme)
@@ -284,7 +285,7 @@ def _affine_for(parser: Parser, draft: Draft) -> None:
             draft.attrs[f"{name}Map"] = AffineMap(0, 0, (parser.integer(),))
     draft.attrs["step"] = parser.integer() if parser.accept("step") else 1
     carried = _carried(parser, draft, "iter_args", "inits")
-    parser.region(draft.op, [*_arguments(draft, [counter], [INDEX]), *carried], "affine.yield")
+    parser.region(draft.op, [counter, *carried], "affine.yield")
 
 
 def _symbolic_int(parser: Parser, draft: Draft) -> None:

@@ -30,6 +30,14 @@ def _flag(parser: Parser, draft: Draft) -> None:
             parser.type()
 
 
+def _pointer(parser: Parser, draft: Draft) -> None:
+    """The vendor prints this type without its `!llvm.ptr`."""
+    if parser.token == "<":
+        parser.skip_brackets()
+    elif parser.token != "->":
+        draft.types["addr"] = [parser.type()]
+
+
 def _dma_mode(parser: Parser, draft: Draft) -> None:
     normalize_dma_mode(draft.attrs)
 
@@ -53,6 +61,7 @@ def _op(names: str, signature: str, syntax: str, segments: bool = False, **defau
         defaults=defaults,
         event=_event,
         flag=_flag,
+        pointer=_pointer,
         dma_mode=_dma_mode,
         unit_flags=_unit_flags,
     )
@@ -197,7 +206,7 @@ _op(
     "fixpipe",
     "src dst unit_flag_cond*:i1 quant_scale? -> result?",
     f"{{}} @dma_mode {_IO} {_keyed('quant_scale=%quant_scale:', 'dual_dst_mode:hivm.fixpipe_dual_dst_mode')} "
-    f"{_UNIT_FLAGS} {_RESULT}",
+    f"(? unit_flag [ @unit_flags ] )? {_UNIT_FLAGS} {_RESULT}",
     True,
     dma_mode=enum("hivm.dma_mode", "normal"),
 )
@@ -325,7 +334,7 @@ _op(
     "{} -> !result",
 )
 _op("set_mask_norm init_debug finish_debug anchor", "", "{}")
-_op("load_scalar", "addr -> result", "{} %addr: -> !result")
+_op("load_scalar", "addr -> result", "{} %addr : @pointer -> !result")
 _op("set_atomic", "", "kind = $kind:hivm.atomic_kind (? [ type = $type:type ] )? {}")
 _op("set_ctrl", "", "$enable:bool at ctrl [ $idx:i64 ] {}")
 _op("dcci", "ptr?", "{} ( $mode:hivm.DCCIMode , $dataCacheKind:hivm.DataCacheKind (? , %ptr: )? )")
