@@ -58,12 +58,26 @@ def read(path):
     return results
 
 
-def run_files(args):
-    # Each file gets a fork of this process, so these load once.
+def warm_up():
+    """Each file gets a fork of this process, so what is loaded here is loaded once."""
     import pytest  # noqa: F401
-    import tilelang  # noqa: F401
-    import torch  # noqa: F401
+    import tilelang
+    import tilelang.language as T
+    import torch
 
+    @T.prim_func
+    def move(A: T.Tensor((64,)), B: T.Tensor((64,))):
+        with T.Kernel(1):
+            tile = T.alloc_ub((64,), "float32")
+            T.copy(A, tile)
+            T.copy(tile, B)
+
+    ones = torch.ones(64).npu()
+    torch.testing.assert_close(tilelang.compile(move, out_idx=[1])(ones), ones)
+
+
+def run_files(args):
+    warm_up()
     files = [] if args.only == "examples" else sorted((args.checkout / TESTS).rglob("test_*.py"))
     files += [] if args.only == "tests" else sorted((args.checkout / "examples").rglob("*.py"))
     earlier = read(args.results) if args.failed else {}

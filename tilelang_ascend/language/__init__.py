@@ -21,6 +21,7 @@ from tilelang_ascend.language.buffers import (
     alloc_ub,
     alloc_var,
 )
+from tilelang_ascend.language.channels import channel
 from tilelang_ascend.language.control import (
     GemmWarpPolicy,
     Kernel,
@@ -91,6 +92,7 @@ from tilelang_ascend.language.elementwise import (
 )
 from tilelang_ascend.language.function import macro, prim_func
 from tilelang_ascend.language.matmul import gemm
+from tilelang_ascend.language.placement import annotate_address, annotate_multi_buffer
 from tilelang_ascend.language.reductions import (
     cumprod,
     cumsum,
@@ -192,7 +194,6 @@ _OTHER_BRANCH_NAMES = {
     "barrier_all",
     "set_cross_flag",
     "wait_cross_flag",
-    "annotate_address",
 }
 
 

@@ -101,12 +101,22 @@ class Interpreter:
 
     def _Assign(self, node: ast.Assign) -> None:
         first = node.targets[0]
-        self.builder.target = first.id if isinstance(first, ast.Name) else None
-        value = self.value(node.value)
+        value = self._value_for(first, node.value)
         if len(node.targets) > 1:
             value = snapshot("value", value)
         for target in node.targets:
             self._assign(target, value)
+
+    def _value_for(self, target: ast.expr, node: ast.expr) -> Any:
+        """Evaluate `node`, giving the buffers that it allocates the names in `target`."""
+        if (
+            isinstance(target, ast.Tuple)
+            and isinstance(node, ast.Tuple)
+            and len(target.elts) == len(node.elts)
+        ):
+            return tuple(map(self._value_for, target.elts, node.elts))
+        self.builder.target = target.id if isinstance(target, ast.Name) else None
+        return self.value(node)
 
     def _AnnAssign(self, node: ast.AnnAssign) -> None:
         self.builder.target = node.target.id if isinstance(node.target, ast.Name) else None
