@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from numpy.typing import NDArray
 
-from ascend_sim.checks.compiling import compiled, entry_point
+from ascend_sim.compiling import compiled, entry_point
 from ascend_sim.events import A_DIMS, A_RANK, A_RUN, MAX_DIMS, Operand
 
 Table = NDArray[np.int64]

@@ -7,7 +7,6 @@ and cells are hashed to chains. The reads and the writes of each memory form a g
 
 from __future__ import annotations
 
-from ascend_sim.checks.compiling import compiled, entry_point
 from ascend_sim.checks.footprints import Table, same_shape
 from ascend_sim.checks.state import (
     FREE_RECORD,
@@ -21,6 +20,7 @@ from ascend_sim.checks.state import (
     USED_RECORDS,
     State,
 )
+from ascend_sim.compiling import compiled, entry_point
 from ascend_sim.events import (
     GM_SHIFT,
 )

@@ -6,7 +6,6 @@ It handles instructions, barriers and well-formed flags, and stops at any rarer 
 from __future__ import annotations
 
 from ascend_sim import events
-from ascend_sim.checks.compiling import compiled, entry_point
 from ascend_sim.checks.footprints import Table
 from ascend_sim.checks.history import new_record
 from ascend_sim.checks.shadow import check_access
@@ -37,6 +36,7 @@ from ascend_sim.checks.state import (
     UNIT_FLAG_CLOCK,
     State,
 )
+from ascend_sim.compiling import compiled, entry_point
 from ascend_sim.events import (
     ADDRESS,
     CORE,
@@ -69,6 +69,9 @@ def scan(
         scalars[TIME] += 1
         form, core = rows[index, FORM], rows[index, CORE]
         kind, pipe = forms[form, F_KIND], forms[form, F_PIPE]
+        if kind == events.INSTRUCTION and pipe == PIPE_ALL:
+            # A GM-level matmul. The text shows neither which core touches what, nor the library's flags.
+            kind = events.BARRIER
         slot = _core_slot(state, core)
         if kind == events.INSTRUCTION or kind == events.CUBE_LOAD or kind == events.CUBE_COMPUTE:
             _instruction(state, forms, accesses, rows[index], slot)
@@ -114,11 +117,6 @@ def _core_slot(state: State, core: int) -> int:
 def _instruction(state: State, forms: Table, accesses: Table, row: Table, slot: int) -> None:
     form = row[FORM]
     kind, pipe = forms[form, F_KIND], forms[form, F_PIPE]
-    # A GM-level macro is a library call that uses every pipe and orders them itself.
-    is_macro = pipe == PIPE_ALL
-    if is_macro:
-        pipe = PIPE_S
-        _barrier(state, slot, PIPE_ALL)
     clock = state.clocks[slot, pipe]
     if kind == events.CUBE_COMPUTE:
         release(state, slot, events.PIPE_MTE1, clock)

@@ -6,7 +6,6 @@ the distinct tiles of the tensors and not by the length of the run.
 
 from __future__ import annotations
 
-from ascend_sim.checks.compiling import compiled
 from ascend_sim.checks.footprints import Table
 from ascend_sim.checks.history import (
     FINEST_LEVEL,
@@ -39,6 +38,7 @@ from ascend_sim.checks.state import (
     State,
 )
 from ascend_sim.checks.verdicts import check_sharing, judge, report
+from ascend_sim.compiling import compiled
 from ascend_sim.events import (
     A_DIMS,
     A_MODE,

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from ascend_sim.checks.compiling import compiled, rarely_called
 from ascend_sim.checks.footprints import Table, overlap
 from ascend_sim.checks.history import (
     chain_of,
@@ -34,6 +33,7 @@ from ascend_sim.checks.state import (
     RACE,
     State,
 )
+from ascend_sim.compiling import compiled, rarely_called
 from ascend_sim.events import (
     A_MODE,
     A_SPACE,
