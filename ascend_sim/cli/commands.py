@@ -1,0 +1,207 @@
+"""What `ascend-sim run` and `ascend-sim profile` do."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import math
+import os
+import sys
+import time
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ascend_sim import api
+from ascend_sim.cli import inputs
+from ascend_sim.cli.lowering import lower
+from ascend_sim.cli.outputs import OutputFolder, file_stem
+from ascend_sim.engine.program import kernel_name, load
+from ascend_sim.errors import ParseError, UnsupportedError
+from ascend_sim.mlir.parser import MAX_TEXT_SIZE
+
+if TYPE_CHECKING:
+    from ascend_sim.report import Profile
+
+_SECONDS_BEFORE_PROGRESS = 1.0
+
+
+def execute(options: argparse.Namespace) -> tuple[dict[str, Any], str]:
+    """The outcome as data for `--json`, and as text."""
+    job = _Job(options)
+    # A kernel's own prints must not end up in the JSON.
+    with contextlib.redirect_stdout(sys.stderr if options.json else sys.stdout), _progress_bar() as progress:
+        job.settings["progress"] = progress
+        job.run() if options.command == "run" else job.profile()
+    return job.report, "\n".join(job.lines)
+
+
+class _Job:
+    def __init__(self, options: argparse.Namespace) -> None:
+        self.options = options
+        self.report: dict[str, Any] = {"warnings": [], "files": []}
+        self.lines: list[str] = []
+        self.text, filename, source = _read(options.kernel)
+        given = [os.stat(word) for word in options.arguments if os.path.exists(word)]
+        self.folder = OutputFolder(options.out, [*source, *given]) if options.out else None
+        chip, grid = options.chip, options.block_dim
+        if options.lower:
+            self.text, chip, grid = lower(self.text, filename, options.entry, chip, grid)
+            filename = "lowered.mlir"
+            self._save(lambda folder: (folder / "lowered.mlir").write_text(self.text, encoding="utf-8"))
+        elif "!torch." in self.text:
+            raise UnsupportedError("the Torch dialect runs only after Huawei's compiler: add --lower")
+        program = load(self.text, filename)
+        self.halves = program.halves(program.entries(options.entry)[0])
+        self.report["kernel"] = kernel_name(self.halves[0])
+        self.settings = {
+            "chip": chip,
+            "block_dim": grid,
+            "entry": options.entry,
+            "filename": filename,
+            "max_instructions": options.max_instructions,
+        }
+
+    def run(self) -> None:
+        arguments = inputs.match(self.halves, self.options.arguments, needs_sizes=True)
+        values, result = self._simulate(arguments)
+        warnings = f", {len(result.warnings)} warning{'s' * (len(result.warnings) > 1)}" * bool(
+            result.warnings
+        )
+        self.lines.append(f"{self.report['kernel']}: no fault found{warnings}")
+        outputs = [(arguments[index].parameter.name, values[index]) for index in result.written]
+        outputs += [(f"result{index}", np.asarray(value)) for index, value in enumerate(result.outputs)]
+        self.report["outputs"] = [self._output(name, array) for name, array in outputs]
+
+    def profile(self) -> None:
+        arguments = inputs.match(self.halves, self.options.arguments, needs_sizes=self.options.random)
+        profiles: list[Profile]
+        self.report["checked"] = self.options.random or any(argument.path for argument in arguments)
+        if self.report["checked"]:
+            with api.record() as profiles:
+                self._simulate(inputs.match(self.halves, self.options.arguments, needs_sizes=True))
+            if not profiles:
+                raise UnsupportedError("only HIVM kernels have a predicted time: add --lower")
+        else:
+            values = [argument.number if argument.shape is None else argument.shape for argument in arguments]
+            profiles = [api.estimate(self.text, *values, **self.settings)]
+        self.report["profiles"] = [_profile_data(profile) for profile in profiles]
+        self.lines.append("\n\n".join(map(str, profiles)))
+        if not self.report["checked"]:
+            self.lines.append(
+                "With no data, nothing was computed or checked. Pass arrays or --random for that."
+            )
+        for profile in profiles:
+            self.lines += [f"saved {path}" for path in self._save(profile.save)]
+
+    def _simulate(self, arguments: list[inputs.Argument]) -> tuple[list[Any], api.Result]:
+        rng = np.random.default_rng(self.options.seed) if self.options.random else None
+        values = [argument.value(rng) for argument in arguments]
+        result = api.run(self.text, *values, **self.settings)
+        forgotten = [
+            inputs.label(argument.parameter)
+            for index, argument in enumerate(arguments)
+            if argument.is_implied and index not in result.written
+        ]
+        if forgotten and rng is None:
+            raise ValueError(
+                f"the kernel does not write {', '.join(forgotten)}, so each seems to be an input. "
+                "Give it a .npy file or _ for zeros, or add --random"
+            )
+        self.report["warnings"] = [warning.to_json() for warning in result.warnings]
+        if not self.options.json:
+            for warning in result.warnings:
+                print(f"warning: {warning}\n", file=sys.stderr)
+        return values, result
+
+    def _output(self, name: str, array: np.ndarray[Any, Any]) -> dict[str, Any]:
+        paths = self._save(
+            lambda folder: np.save(folder / f"{file_stem(name)}.npy", array, allow_pickle=False)
+        )
+        shape = "x".join(map(str, array.shape)) or "scalar"
+        saved = "".join(f" -> {path}" for path in paths)
+        self.lines.append(f"  {name}: {shape} {array.dtype}, {_value_range(array)}{saved}")
+        return {
+            "name": name,
+            "shape": array.shape,
+            "dtype": str(array.dtype),
+            "file": next(iter(paths), None),
+        }
+
+    def _save(self, write: Callable[[Any], object]) -> list[str]:
+        paths = self.folder.save(write) if self.folder else []
+        self.report["files"] += paths
+        return paths
+
+
+def _read(path: str) -> tuple[str, str, list[os.stat_result]]:
+    """The text, its name for messages, and the identity of its file if it has one."""
+    name = "<stdin>" if path == "-" else path
+    identity = []
+    with contextlib.nullcontext(sys.stdin.buffer) if path == "-" else open(path, "rb") as file:
+        data = file.read(MAX_TEXT_SIZE + 1)
+        with contextlib.suppress(OSError):
+            identity.append(os.fstat(file.fileno()))
+    if len(data) > MAX_TEXT_SIZE:
+        raise UnsupportedError(f"{name} is larger than the limit of {MAX_TEXT_SIZE:,} bytes")
+    if data.startswith(b"ML\xefR"):
+        raise UnsupportedError(f"{name} is MLIR bytecode. Print it as text with bishengir-opt")
+    if data.startswith(b"\x93NUMPY"):
+        raise ParseError(f"{name} is an array. The kernel's .mlir file comes first")
+    # Windows shells redirect to UTF-16. Bytes of other encodings can only be in comments and strings.
+    encoding = "utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8"
+    return data.decode(encoding, errors="replace"), name, identity
+
+
+def _value_range(array: np.ndarray[Any, Any]) -> str:
+    values = array if array.dtype.kind in "iub" or array.itemsize >= 4 else array.astype(np.float32)
+    finite = values[np.isfinite(values)]
+    parts = [f"from {finite.min():.6g} to {finite.max():.6g}"] if finite.size else []
+    if finite.size < values.size:
+        parts.append(f"{values.size - finite.size} NaN or infinite")
+    return ", ".join(parts) or "empty"
+
+
+def _profile_data(profile: Profile) -> dict[str, Any]:
+    return {
+        "name": profile.name,
+        "chip": profile.chip.name,
+        "block_dim": profile.block_dim,
+        "time_us": float(profile.time_us),
+        "flops": int(profile.flops),
+        "gm_bytes": int(profile.gm_bytes),
+        "bound": profile.bound,
+        "utilization": {pipe: float(share) for pipe, share in profile.utilization.items()},
+        "verdict": profile.verdict,
+    }
+
+
+@contextlib.contextmanager
+def _progress_bar() -> Iterator[Callable[[int, int], None]]:
+    """A callback that shows a bar on a terminal, once the run has taken long enough to need one."""
+    due = time.monotonic() + _SECONDS_BEFORE_PROGRESS if sys.stderr.isatty() else math.inf
+    bar: Any = None
+
+    def show(done: int, blocks: int) -> None:
+        nonlocal bar
+        if time.monotonic() < due:
+            return
+        if bar is None:
+            from rich.console import Console
+            from rich.progress import MofNCompleteColumn, Progress
+
+            columns = (*Progress.get_default_columns(), MofNCompleteColumn())
+            bar = Progress(
+                *columns, console=Console(stderr=True), transient=True, redirect_stdout=sys.stdout.isatty()
+            )
+            bar.add_task("blocks", total=None)
+            bar.start()
+        # One block has no fraction to show, so its bar only pulses.
+        bar.update(bar.task_ids[0], completed=done, total=blocks if blocks > 1 else None)
+
+    try:
+        yield show
+    finally:
+        if bar is not None:
+            bar.stop()
