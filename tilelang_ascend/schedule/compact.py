@@ -169,9 +169,10 @@ def _tile(
         hint = 'the scopes are "shared.ub", "shared.l1" and "local.l0c"'
         raise CompileError(f"{name} is in scope {scope!r}, which is no memory of an Ascend core", span, hint)
     hint = "split the loops over it, and move its producer inside them with compute_at"
-    starts, sizes = {}, {}
+    space, starts, sizes = _SPACES[scope], {}, {}
+    rank = 2 if space in (Space.L1, Space.L0C) else 1
     for axis, (window, size) in enumerate(zip(windows, map(const_int, buffer.ty.shape), strict=True)):
-        if window is not None and const_int(window.base) == 0 and size is not None:
+        if window is not None and const_int(window.base) == 0 and size is not None and rank == 1:
             window = _Window(window.base, max(window.low, 0), min(window.high, size - 1))
         if window is not None:
             starts[axis], sizes[axis] = simplify(window.base + window.low), window.high - window.low + 1
@@ -183,8 +184,6 @@ def _tile(
                 f"all {extent} elements along axis {axis} of {name} would be on chip", span, hint
             )
 
-    space = _SPACES[scope]
-    rank = 2 if space in (Space.L1, Space.L0C) else 1
     # Axes of one element go. A matrix keeps two, and of those the last one, which is contiguous in GM.
     for axis in list(sizes)[:-1]:
         if sizes[axis] == 1 and len(sizes) > rank:

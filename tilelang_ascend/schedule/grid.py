@@ -6,7 +6,7 @@ from functools import reduce
 
 from tvm import ir, tirx
 
-from tilelang_ascend.analysis.indices import Facts, loads
+from tilelang_ascend.analysis.indices import Facts, accesses, all_of, conjuncts, loads, variables
 from tilelang_ascend.errors import CompileError
 from tilelang_ascend.tir import (
     Launch,
@@ -49,6 +49,31 @@ def to_launch(body: tirx.Stmt, facts: Facts, func: tirx.PrimFunc) -> Launch:
         for count, nest in parts
     )
     return Launch(block, blocks, vector_core, _on_vector_cores(body, vector_core, has_cube), nests[-1].span)
+
+
+def pass_whole_halves(body: tirx.Stmt) -> tirx.Stmt:
+    """Drop the tail guards by which a vector core would skip its half of an L0C or L1 tile.
+
+    The cube core waits for both halves. What lies beyond the tail is never used.
+    """
+    cores = {stmt.loop_var for stmt in walk(body) if _tag(stmt) == VECTOR_CORE}
+
+    def unguarded(stmt: tirx.Stmt) -> list[tirx.Stmt] | None:
+        if not isinstance(stmt, tirx.IfThenElse) or not isinstance(stmt.then_case, tirx.BufferStore):
+            return None
+        store = stmt.then_case
+        scopes = {str(buffer.ty.storage_scope) for buffer, _ in accesses(store)}
+        is_on_chip = scopes <= {Space.UB, Space.L1, Space.L0C}
+        if stmt.else_case is not None or not is_on_chip or len(scopes) != 2 or Space.UB not in scopes:
+            return None
+        kept = [
+            x
+            for x in conjuncts(stmt.condition)
+            if not isinstance(x, tirx.LT) or cores.isdisjoint(variables(x.a))
+        ]
+        return [tirx.IfThenElse(all_of(kept), store, None, stmt.span) if kept else store]
+
+    return rewrite(body, unguarded) if cores else body
 
 
 def _tag(stmt: tirx.Stmt) -> str | None:

@@ -61,7 +61,7 @@ def _survey(func: tirx.PrimFunc, options: Options) -> Kernel:
     capacity = options.chip.ub_bytes
     # Beside a gemm, the two vector cores may each take half of every tile, and it is not yet
     # known which buffers are in UB.
-    spare = capacity if has_gemm else max(capacity - allocated, capacity // 8)
+    spare = 2 * capacity if has_gemm else max(capacity - allocated, capacity // 8)
     return Kernel(frozenset(written), spare)
 
 

@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import tvm
 from tvm import ir
 
 from tilelang_ascend.analysis.indices import Facts, linear, variables
 from tilelang_ascend.tir import Region, as_expr, dtype_of, static_shape
+from tilelang_ascend.tir.layout import BLOCK_BYTES, bits, round_up
 
 
 @dataclass(frozen=True)
@@ -121,4 +121,6 @@ class Access:
 
 
 def bytes_of(buffer: ir.Var) -> int:
-    return math.prod(static_shape(buffer)) * tvm.DataType(dtype_of(buffer)).bits // 8
+    """With each row padded to whole blocks, as it may be."""
+    *rows, last = static_shape(buffer)
+    return math.prod(rows) * round_up(-(-last * bits(dtype_of(buffer)) // 8), BLOCK_BYTES)

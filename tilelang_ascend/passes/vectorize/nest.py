@@ -11,7 +11,16 @@ from dataclasses import replace
 
 from tvm import ir, tirx
 
-from tilelang_ascend.analysis.indices import Facts, all_of, conjuncts, linear, loads, map_accesses, variables
+from tilelang_ascend.analysis.indices import (
+    Facts,
+    all_of,
+    conjuncts,
+    linear,
+    loads,
+    map_accesses,
+    own_expressions,
+    variables,
+)
 from tilelang_ascend.errors import warn
 from tilelang_ascend.passes.vectorize.dependence import why_ordered
 from tilelang_ascend.passes.vectorize.guards import Limit, limits_of
@@ -276,12 +285,11 @@ def _on_chip_sizes(var: ir.Var, body: tirx.Stmt) -> list[int]:
     for stmt in statements(body):
         if isinstance(stmt, tirx.For) and (const_int(stmt.extent) or 0) > 0:
             sizes += _on_chip_sizes(var, stmt.body)
-        elif isinstance(stmt, tirx.BufferStore):
-            reads = [(load.source, load.indices) for load in unconditional_loads(stmt.value)]
-            for buffer, indices in [(stmt.buffer, stmt.indices), *reads]:
-                if not space_of(buffer).is_global:
-                    forms = zip(
-                        (linear(index, [var]) for index in indices), static_shape(buffer), strict=True
-                    )
-                    sizes += [size for form, size in forms if form and form.steps]
+        made = [(x.source, x.indices) for expr in own_expressions(stmt) for x in unconditional_loads(expr)]
+        if isinstance(stmt, tirx.BufferStore):
+            made.append((stmt.buffer, stmt.indices))
+        for buffer, indices in made:
+            if not space_of(buffer).is_global:
+                forms = zip((linear(index, [var]) for index in indices), static_shape(buffer), strict=True)
+                sizes += [size for form, size in forms if form and form.steps]
     return sizes

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 from tvm import ir, tirx
 
 from tilelang_ascend.analysis.indices import same
+from tilelang_ascend.analysis.scratch import hidden_tiles
 from tilelang_ascend.ops import Family
 from tilelang_ascend.passes.vectorize.lanes import Lane, bytes_of
 from tilelang_ascend.tir import (
@@ -22,6 +24,7 @@ from tilelang_ascend.tir import (
     seq,
     static_shape,
 )
+from tilelang_ascend.tir.restructure import bounding_shape
 
 
 @dataclass
@@ -152,7 +155,15 @@ class Code:
         buffers = list(dict.fromkeys(home.values()))
         allocations = [tirx.AllocBuffer(buffer, span=self._span) for buffer in buffers]
         size = sum(bytes_of(buffer) * (1 + (buffer in self._staging)) for buffer in buffers)
+        size += max((_hidden_bytes(step.op) for step in self._steps), default=0)
         return seq([*self._bindings, *allocations, *transfers, *work]), size
+
+
+def _hidden_bytes(op: TileOp) -> int:
+    elements = max(
+        (math.prod(bounding_shape(region)) for region in op.regions if not region.space.is_global), default=0
+    )
+    return hidden_tiles(op.name) * 4 * elements
 
 
 def _interchangeable(a: ir.Var, b: ir.Var) -> bool:

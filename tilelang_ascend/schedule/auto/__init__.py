@@ -20,9 +20,11 @@ from tvm import ir, s_tir, tirx
 
 from tilelang_ascend.errors import CompileError, caller
 from tilelang_ascend.options import make_options
-from tilelang_ascend.schedule.auto.graph import Unschedulable, read_graph, write_graph
+from tilelang_ascend.schedule.auto.graph import Unschedulable
 from tilelang_ascend.schedule.auto.plans import CubePlan, Plan, plan
 from tilelang_ascend.schedule.auto.primitives import apply_cube_plan, apply_vector_plan
+from tilelang_ascend.schedule.auto.read import read_graph
+from tilelang_ascend.schedule.auto.write import write_graph
 from tilelang_ascend.tir import const_int
 
 

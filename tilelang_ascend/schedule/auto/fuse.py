@@ -157,7 +157,7 @@ def split_concatenations(graph: Graph) -> Graph:
             return [stage]
         dim, at = seam
         parts = [_part(stage, dim, *span, graph.sizes) for span in ((0, at), (at, stage.axes[dim].extent))]
-        return [piece for part in parts for piece in pieces(part)]
+        return [piece for part in parts for piece in pieces(part.with_new_axes())]
 
     return graph.with_stages([piece for stage in graph.stages for piece in pieces(stage)])
 

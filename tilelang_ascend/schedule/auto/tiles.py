@@ -8,7 +8,8 @@ from dataclasses import dataclass
 
 from tvm import ir, tirx
 
-from tilelang_ascend.analysis.indices import accesses, call_name, operands, subexpressions, variables
+from tilelang_ascend.analysis.indices import accesses, call_name, operands, variables
+from tilelang_ascend.analysis.scratch import hidden_tiles
 from tilelang_ascend.schedule.auto.graph import Axis, Graph, Stage
 from tilelang_ascend.schedule.auto.groups import Group
 from tilelang_ascend.tir import const_int, dtype_of
@@ -17,9 +18,6 @@ from tilelang_ascend.tir.layout import BLOCK_BYTES, bits, round_up
 Tiles = Mapping[Axis, int]
 """The tile size on each axis that is cut. The others are whole."""
 
-# How many tiles of its own the expansion of a function keeps alive.
-_EXPANSIONS = {"sigmoid": 1, "rsqrt": 1, "floor": 1, "ceil": 1, "nearbyint": 1, "round": 1, "trunc": 1}
-_EXPANSIONS |= dict.fromkeys(("tanh", "erf", "sin", "cos", "pow", "fmod"), 4)
 # Starting a tile's copies and ops costs about as much time as moving this many bytes.
 _OVERHEAD_BYTES = 4096
 # A copy reaches its full rate with rows of this many elements, and one unknown size may well be no more.
@@ -65,9 +63,8 @@ class Footprint:
                 )
                 if graph.is_param(buffer):
                     self.transfers.append(_Array(along, _width(buffer), 2 - is_copy))
-            parts = list(subexpressions(stage.value))
             width = max(4 if dtype_of(x) == "bfloat16" else _width(x) for x in _values(stage.value))
-            extra = max((_EXPANSIONS.get(call_name(x) or "", 0) for x in parts), default=0)
+            extra = max(hidden_tiles(call_name(x) or type(x).__name__.lower()) for x in _values(stage.value))
             count = _temporaries(stage.value, len(order), stage) + extra + 2 * turned + bool(stage.reduced)
             self.scratch.append(_Array(order, max(width, 4 if extra else 2), count))
 

@@ -1,0 +1,173 @@
+"""Read an unscheduled function as a graph of stages."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import dataclass, replace
+
+from tvm import ir, s_tir, tirx
+
+from tilelang_ascend.analysis.indices import loads, same
+from tilelang_ascend.analysis.updates import Update, identity
+from tilelang_ascend.schedule.auto.graph import Axis, Graph, Stage, Unschedulable
+from tilelang_ascend.schedule.blocks import span_of_block
+from tilelang_ascend.schedule.int32 import narrow_expressions, narrow_index, narrow_signature
+from tilelang_ascend.tir import (
+    as_expr,
+    const_int,
+    dtype_of,
+    simplify,
+    size_symbols,
+    statements,
+    substitute,
+)
+
+
+def read_graph(func: tirx.PrimFunc) -> Graph:
+    if not isinstance(func.body, s_tir.SBlockRealize):
+        raise Unschedulable("root", "the function has no blocks", func)
+    root = func.body.block
+    func, body, _ = narrow_signature(func, root.body, root.alloc_buffers)
+    graph = Graph(func, tuple(func.params), ())
+    counters = set(size_symbols(func))
+    stages = [stage for nest in statements(body) for stage in _read_nest(nest, counters, func.span)]
+    written: set[ir.Var] = set()
+    for at, stage in enumerate(stages):
+        if stage.buffer in written:
+            raise stage.refusal(f"{stage.buffer.name} is written by an earlier block too")
+        written.add(stage.buffer)
+        old = [
+            x for earlier in stages[: at + 1] for x in loads(earlier.value) if x.source.same_as(stage.buffer)
+        ]
+        here = [axis.var for axis in stage.axes]
+        if old and (len(stages) > 1 or stage.reduced or not all(same(list(x.indices), here) for x in old)):
+            raise stage.refusal(f"it overwrites {stage.buffer.name}, which has been read at other places")
+        for buffer in stage.inputs - written:
+            if not graph.is_param(buffer):
+                raise stage.refusal(f"it reads {buffer.name}, which nothing has written")
+    return graph.with_stages(stages)
+
+
+def _read_nest(nest: tirx.Stmt, sizes: set[ir.Var], span: ir.Span | None) -> list[Stage]:
+    loops = {}
+    while isinstance(nest, tirx.For):
+        loops[nest.loop_var] = nest
+        nest = nest.body
+    if not isinstance(nest, s_tir.SBlockRealize):
+        raise Unschedulable("root", "it has a loop nest that is not one block", nest.span or span)
+    block = nest.block
+    name, span = str(block.name_hint), block.span or span or span_of_block(block.name_hint)
+
+    def refuse(reason: str) -> Unschedulable:
+        return Unschedulable(name, reason, span)
+
+    spatial, reduced, values = {}, [], {}
+    for axis, value in zip(block.iter_vars, nest.iter_values, strict=True):
+        loop = loops.get(value) if isinstance(value, ir.Var) else None
+        if loop is None and const_int(value) is not None:
+            values[axis.var] = value
+            continue
+        if loop is None or const_int(nest.predicate) != 1:
+            raise refuse("its loops have been scheduled already")
+        new = Axis.new(axis.var.name.removeprefix("v_"), narrow_index(loop.extent))
+        values[axis.var] = (new.var + narrow_index(loop.min)).astype(dtype_of(axis.var))
+        if axis.iter_type == tirx.IterVar.DataPar:
+            spatial[new.var] = new
+        elif axis.iter_type == tirx.IterVar.CommReduce:
+            reduced.append(new)
+        else:
+            raise refuse(f"its axis {axis.var.name} is neither spatial nor a reduction")
+    counters = sizes | set(spatial) | {axis.var for axis in reduced}
+
+    def stores(body: tirx.Stmt | None) -> list[tirx.BufferStore]:
+        found, bound = [], dict(values)
+        for stmt in statements(body):
+            stmt = substitute(stmt, bound) if not isinstance(stmt, tirx.Bind) else stmt
+            if isinstance(stmt, tirx.Bind):
+                bound[stmt.var] = substitute(stmt.value, bound)
+            elif isinstance(stmt, tirx.BufferStore):
+                found.append(narrow_expressions(stmt, counters))
+            else:
+                raise refuse("its body has more than bindings and stores")
+        return found
+
+    updates, inits = stores(block.body), {store.buffer: store.value for store in stores(block.init)}
+    outputs = {store.buffer for store in updates}
+    extremum = _as_extremum(updates) if reduced else None
+    result = []
+    for store in updates:
+        axes = [
+            spatial.get(index)
+            if isinstance(index, ir.Var)
+            else Axis.new("unit", 1)
+            if const_int(index) == 0
+            else None
+            for index in store.indices
+        ]
+        whole = [
+            x
+            for x, size in zip(axes, store.buffer.ty.shape, strict=True)
+            if x and same(x.extent, simplify(size))
+        ]
+        left_out = [x for x in spatial.values() if x not in whole and const_int(x.extent) != 1]
+        if len(set(whole)) != len(axes) or left_out:
+            raise refuse(f"it does not write each element of {store.buffer.name} at its own axes")
+        stage = Stage(
+            name if len(updates) == 1 else store.buffer.name, store.buffer, tuple(whole), store.value, span
+        )
+        if extremum is not None:
+            stage = replace(stage, reduced=tuple(reduced))
+        elif reduced or inits:
+            update = Update.of(store)
+            if update is None or store.buffer not in inits:
+                raise refuse(
+                    "its reduction is not a sum, product, max, min, and, or or xor from an initial value"
+                )
+            init = inits[store.buffer]
+            stage = replace(
+                stage, value=update.term, reduced=tuple(reduced), combine=update.combine, init=init
+            )
+        if extremum is None and len(updates) > 1 and stage.inputs & outputs:
+            raise refuse("its results depend on each other")
+        units = {x.var: as_expr(0) for x in spatial.values() if x not in whole}
+        result.append(stage)
+    stages = result if extremum is None else extremum.stages(*result)
+    return [replace(stage, value=substitute(stage.value, units)).with_new_axes() for stage in stages]
+
+
+@dataclass(frozen=True, eq=False)
+class _Extremum:
+    """TOPI's argmax or argmin, which carries an index beside the best value so far."""
+
+    term: ir.Expr
+    position: ir.Expr
+    largest: bool
+    first: bool
+
+    def stages(self, index: Stage, value: Stage) -> list[Stage]:
+        """Two plain reductions: the best value, then the first or last position that has it."""
+        mode, combine = ("max", tirx.Max) if self.largest else ("min", tirx.Min)
+        best = replace(value, value=self.term, combine=combine, init=identity(mode, dtype_of(self.term)))
+        found = tirx.BufferLoad(best.buffer, [axis.var for axis in index.axes])
+        is_worse = (tirx.LT if self.largest else tirx.GT)(self.term, found)
+        mode, combine = ("min", tirx.Min) if self.first else ("max", tirx.Max)
+        none = identity(mode, dtype_of(self.position))
+        index = replace(index, value=tirx.Select(is_worse, none, self.position), combine=combine, init=none)
+        return [best, index]
+
+
+def _as_extremum(updates: list[tirx.BufferStore]) -> _Extremum | None:
+    if len(updates) != 2 or not all(isinstance(store.value, tirx.Select) for store in updates):
+        return None
+    old_position, old_value = (tirx.BufferLoad(store.buffer, store.indices) for store in updates)
+    position, term = (store.value.false_value for store in updates)
+    for better, earlier in itertools.product((tirx.GT, tirx.LT), repeat=2):
+        stays = better(old_value, term)
+        wins_tie = tirx.And(tirx.EQ(old_value, term), earlier(old_position, position))
+        form = [
+            tirx.Select(tirx.Or(stays, wins_tie), old_position, position),
+            tirx.Select(stays, old_value, term),
+        ]
+        if same([store.value for store in updates], form):
+            return _Extremum(term, position, largest=better is tirx.GT, first=earlier is tirx.LT)
+    return None

@@ -1,0 +1,76 @@
+"""Write a graph of stages as a function that `s_tir.Schedule` can work on."""
+
+from __future__ import annotations
+
+import itertools
+import re
+from collections.abc import Sequence
+
+from tvm import ir, s_tir, tirx
+
+from tilelang_ascend.analysis.indices import accesses, loads, same
+from tilelang_ascend.schedule.auto.graph import Graph, Stage
+from tilelang_ascend.schedule.grid import DISJOINT
+from tilelang_ascend.schedule.views import with_params
+from tilelang_ascend.tir import (
+    Region,
+    as_expr,
+    seq,
+    substitute,
+)
+
+
+def block_names(graph: Graph) -> dict[Stage, str]:
+    """A name for each stage's block. A schedule finds blocks by name, so no two are alike."""
+    names: dict[Stage, str] = {}
+    for stage in graph.stages:
+        stem = re.sub(r"\W", "_", stage.name)
+        options = itertools.chain([stem], (f"{stem}_{number}" for number in itertools.count(1)))
+        names[stage] = next(name for name in options if name not in ("root", *names.values()))
+    return names
+
+
+def write_graph(graph: Graph) -> tirx.PrimFunc:
+    """The function with one block for each stage."""
+    nests = seq(_write_nest(stage, name) for stage, name in block_names(graph).items())
+    own = [stage.buffer for stage in graph.stages if not graph.is_param(stage.buffer)]
+    root = s_tir.SBlock([], [], [], "root", nests, alloc_buffers=own)
+    func = with_params(graph.source, graph.params, s_tir.SBlockRealize([], True, root))
+    if any(stage.offsets for stage in graph.stages):
+        func = func.with_attr(DISJOINT, True)
+    return func.with_attr("s_tir", True)
+
+
+def _write_nest(stage: Stage, name: str) -> tirx.Stmt:
+    axes = {axis.var: tirx.Var(f"v_{axis.var.name}", "int32") for axis in stage.domain}
+    offsets = stage.offsets or [0] * len(stage.axes)
+    place = [axes[axis.var] + offset for axis, offset in zip(stage.axes, offsets, strict=True)]
+    value, init = substitute(stage.value, axes), None
+    reads = [_touched(buffer, indices) for buffer, indices in accesses(value)]
+    if stage.combine is not None:
+        init = tirx.BufferStore(stage.buffer, stage.init, place, stage.span)
+        value = stage.combine(tirx.BufferLoad(stage.buffer, place), value)
+    kinds = [tirx.IterVar.DataPar] * len(stage.axes) + [tirx.IterVar.CommReduce] * len(stage.reduced)
+    block = s_tir.SBlock(
+        [
+            tirx.IterVar(ir.Range(0, x.extent), axes[x.var], kind)
+            for x, kind in zip(stage.domain, kinds, strict=True)
+        ],
+        [region for at, region in enumerate(reads) if not any(same(region, x) for x in reads[:at])],
+        [_touched(stage.buffer, place)],
+        name,
+        tirx.BufferStore(stage.buffer, value, place, stage.span),
+        init,
+        span=stage.span,
+    )
+    loops = [tirx.Var(axis.var.name, "int32") for axis in stage.domain]
+    nest = s_tir.SBlockRealize(loops, True, block)
+    for var, axis in reversed(list(zip(loops, stage.domain, strict=True))):
+        nest = tirx.For(var, as_expr(0), axis.extent, tirx.ForKind.SERIAL, nest)
+    return nest
+
+
+def _touched(buffer: ir.Var, indices: Sequence[ir.Expr]) -> ir.TensorRegion:
+    """One element, but all of an axis whose index comes from memory."""
+    pairs = [(0, size) if loads(at) else (at, 1) for at, size in zip(indices, buffer.ty.shape, strict=True)]
+    return Region.of(buffer, [start for start, _ in pairs], [extent for _, extent in pairs]).to_expr()
