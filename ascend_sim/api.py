@@ -198,9 +198,10 @@ def _output(value: Any) -> Any:
             )
         if value.undefined() is None:
             return value.array.copy()
-    elif not isinstance(value, Undefined):
+    elif not isinstance(value, Undefined) and getattr(value, "undefined", None) is None:
         return np.array(value) if isinstance(value, np.ndarray) else value
-    message = f"a returned value depends on bytes of {value.origin} that nothing has written"
+    origin = getattr(value, "origin", "a tensor")
+    message = f"a returned value depends on elements of {origin} that nothing has written"
     raise KernelFault([Finding("uninitialized", message)])
 
 

@@ -45,8 +45,8 @@ def hand_over(source: str, target: str) -> str:
 
 
 def kernel(core: str, blocks: int, arguments: str, body: str) -> str:
-    return f"""{ALIASES}func.func @bench({arguments}) attributes {{hacc.entry, hacc.block_dim = {blocks} : i64,
-        hivm.func_core_type = #hivm.func_core_type<{core}>}} {{
+    return f"""{ALIASES}func.func @bench({arguments}) attributes {{hacc.entry,
+        hacc.block_dim = {blocks} : i64, hivm.func_core_type = #hivm.func_core_type<{core}>}} {{
       %zero = arith.constant 0 : index
       %one = arith.constant 1 : index
       %block64 = hivm.hir.get_block_idx -> i64

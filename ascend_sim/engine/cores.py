@@ -109,19 +109,29 @@ class Scheduler:
         running: list[tuple[list[Core], dict[Core, Thread]]] = []
         started = 0
         while running or started < launch.block_dim:
+            if not running:
+                # The usual case, kept short: a block that runs to its end on its own.
+                cores = self._cores_for(started)
+                threads = {core: self._start(core) for core in cores}
+                started += 1
+                if self._step(threads):
+                    running.append((cores, threads))
+                else:
+                    self._idle.append(cores)
+                    self.finished = started
+                continue
             self.moved = False
             stalls = [stall for _, threads in running for stall in self._step(threads)]
             self._idle += [cores for cores, threads in running if not threads]
             running = [block for block in running if block[1]]
             self.finished = started - len(running)
-            if running and self.moved:
+            if self.moved:
                 continue
-            if started < launch.block_dim and len(running) < launch.resident_blocks:
-                cores = self._cores_for(started)
-                running.append((cores, {core: self._start(core) for core in cores}))
-                started += 1
-            elif running:
+            if started == launch.block_dim or len(running) == launch.resident_blocks:
                 return stalls, launch.block_dim - started
+            cores = self._cores_for(started)
+            running.append((cores, {core: self._start(core) for core in cores}))
+            started += 1
         return [], 0
 
     def _step(self, threads: dict[Core, Thread]) -> list[Stall]:
@@ -146,7 +156,8 @@ class Scheduler:
         for core in cores:
             core.start(block)
         for memory in cores[0].memories.values():
-            memory.reset()
+            if memory.used:
+                memory.reset()
         if len(cores) > 1:
             cores[-1].memories[UB].reset()
         return cores

@@ -96,9 +96,8 @@ class Memory:
 
     def reset(self) -> None:
         """Make everything undefined, for the next block."""
-        if self.used:
-            self._deferred.clear()
-            self.forget(0, self.used + BLOCK_BYTES)
+        self._deferred = [slice(0, self.used + BLOCK_BYTES)]
+        self.epoch += 1
 
 
 class Buffer:
@@ -137,12 +136,24 @@ class Buffer:
 class Tile:
     """A memref: `layout` at `offset` elements into `buffer`. Touch its data only if it is `inside`."""
 
-    __slots__ = ("_array", "address", "buffer", "clean", "inside", "layout", "memory", "offset", "start")
+    __slots__ = (
+        "_array",
+        "address",
+        "buffer",
+        "clean",
+        "inside",
+        "layout",
+        "memory",
+        "offset",
+        "pointer",
+        "start",
+    )
 
     def __init__(self, buffer: Buffer, layout: Layout, offset: int) -> None:
         self.buffer, self.layout, self.offset = buffer, layout, offset
         self.memory = memory = buffer.memory
         self.start = start = buffer.start + (offset * layout.bits >> 3)
+        self.pointer = memory.pointer + start
         self.address = memory.base + start + layout.low
         self.inside = buffer.start <= start + layout.low and start + layout.high <= buffer.end
         self.clean = -1  # The memory's epoch when this tile was last seen wholly defined.
@@ -165,10 +176,6 @@ class Tile:
         else:
             self.array[...] = values
         self.mark(None)
-
-    @property
-    def pointer(self) -> int:
-        return self.memory.pointer + self.start
 
     @property
     def array(self) -> Array:
@@ -358,12 +365,29 @@ def _needs_narrowing(values: Any, layout: Layout) -> bool:
 def copy(source: Tile, target: Tile) -> bool:
     """Move the elements of `source`, defined or not. Returns whether GM was `OVERWROTE`."""
     target.mark(source.undefined(), source)
-    layout = source.layout
-    if target.memory.space != GM or layout.bits < 8 or layout.shape != target.layout.shape:
-        return target.put(source.array)
-    if layout.is_dense and source.memory is not target.memory:
-        return target.put_bytes(source.pointer)
     return target.put(source.array)
+
+
+def copier(source: Layout, target: Layout) -> Callable[..., bool]:
+    """`copy` for these layouts, natively between GM and a dense tile. It ignores further operands."""
+
+    def store(src: Tile, dst: Tile, *_: Any) -> bool:
+        if (undefined := src.undefined()) is not None or dst.memory.is_shadowed:
+            dst.mark(undefined, src)
+        return dst.put_bytes(src.pointer)
+
+    def load(src: Tile, dst: Tile, *_: Any) -> bool:
+        dst.mark(src.undefined() if src.memory.is_shadowed else None, src)
+        rows, run = source.runs
+        native.read_runs(src.pointer, rows, run * source.bits >> 3, dst.pointer)
+        return False
+
+    if source.bits >= 8 and (source.space == GM) != (target.space == GM):
+        if target.space == GM and source.is_dense:
+            return store
+        if source.space == GM and target.is_dense:
+            return load
+    return lambda src, dst, *_: copy(src, dst)
 
 
 def fill(target: Tile, value: Any) -> bool:

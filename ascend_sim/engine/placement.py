@@ -132,7 +132,9 @@ class Placement:
             self.address[op] = coupled[key]
         else:
             self.address[op] = self._top[space]
-            self._top[space] += round_up(size, 32 if self.planned else _ALLOC_ALIGNMENT)
+            # The vendor lays all scratch buffers over each other, right after the arena.
+            if not self.planned or self._is_arena(op):
+                self._top[space] += round_up(size, 32 if self.planned else _ALLOC_ALIGNMENT)
         if key is not None:
             coupled[key] = self.address[op]
         if size > self.capacity[space] and op.result.type.space is not None:

@@ -33,7 +33,18 @@ class OnTensors:
         for value, operand in zip(self.values, operands, strict=True):
             assert isinstance(value.type, ShapedType)
             if not isinstance(operand, Tile):
+                undefined = getattr(operand, "undefined", None)
                 operand = Tile.holding(np.asarray(operand), dtype_of(value.type.element.name), value.name)
+                if undefined is not None:
+                    operand.mark(undefined)
             tiles.append(operand)
         self.prepared[(*(tile.layout for tile in tiles), *key)].bind(tiles)(*scalars)
-        return [tiles[index].array for index in self.results[: self.result_count]]
+        return [_tensor(tiles[index]) for index in self.results[: self.result_count]]
+
+
+def _tensor(tile: Tile) -> Array:
+    from ascend_sim.tensor.values import partial
+
+    if not tile.layout.count:
+        return np.zeros(tile.layout.shape, tile.layout.dtype.storage)
+    return partial(tile.array, tile.undefined())

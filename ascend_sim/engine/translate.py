@@ -11,7 +11,7 @@ input enters the source but integers; all else is bound to a generated name.
 
 from __future__ import annotations
 
-import importlib.util
+import importlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -42,6 +42,7 @@ MAX_INDENT = 90
 
 _UNDEFINED_SOURCES = (
     *("memref.load", "memref.atomic_rmw", "affine.load", "llvm.load", "hivm.hir.load_scalar"),
+    *("tensor.extract", "vector.extract", "vector.extractelement", "vector.reduction"),
     *("ub.poison", "llvm.mlir.undef", "llvm.mlir.poison"),
 )
 
@@ -176,8 +177,7 @@ class Translator:
         translate = TRANSLATORS.get(op.name)
         values = (*op.operands, *op.results)
         if translate is None or any(isinstance(value.type, TensorType | VectorType) for value in values):
-            if importlib.util.find_spec("ascend_sim.tensor"):
-                importlib.import_module("ascend_sim.tensor")
+            importlib.import_module("ascend_sim.tensor")
             if op.name.startswith(("arith.", "math.")):
                 translate = None
             translate = ARRAY_TRANSLATORS.get(op.name, translate)

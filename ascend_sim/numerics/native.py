@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from llvmlite import ir
 from numba import carray, njit, types
+from numba.core import cgutils
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
@@ -31,6 +32,15 @@ def pointer(_: Any, address: Any) -> Any:
         return builder.inttoptr(args[0], context.get_value_type(types.voidptr))
 
     return types.voidptr(types.int64), generate
+
+
+@intrinsic
+def _move(_: Any, target: Any, source: Any, nbytes: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        places = (builder.inttoptr(address, context.get_value_type(types.voidptr)) for address in args[:2])
+        cgutils.raw_memmove(builder, *places, args[2], 1)
+
+    return types.void(types.int64, types.int64, types.int64), generate
 
 
 @intrinsic
@@ -69,32 +79,11 @@ def narrow_f16(values: Array, address: int, rows: Array, run: int) -> None:
             target[i] = to_f16(source[i])
 
 
-ADD, SUBTRACT, MULTIPLY, DIVIDE = range(4)
-_STAGED = 1024
-
-
 @compiled
-def combine_f16(operation: int, first: int, second: int, result: int, count: int) -> None:
-    """Elementwise arithmetic on dense f16 tiles. The result may be a source, but not overlap one otherwise."""
-    # Through a small buffer, which lets the loops vectorise even in place.
-    staging = np.empty(_STAGED, np.uint16)
-    for start in range(0, count, _STAGED):
-        size = min(_STAGED, count - start)
-        a = carray(pointer(first + 2 * start), size, np.uint16)
-        b = carray(pointer(second + 2 * start), size, np.uint16)
-        out = carray(pointer(result + 2 * start), size, np.uint16)
-        for i in range(size):
-            x, y = from_f16(a[i]), from_f16(b[i])
-            if operation == ADD:
-                staging[i] = to_f16(x + y)
-            elif operation == SUBTRACT:
-                staging[i] = to_f16(x - y)
-            elif operation == MULTIPLY:
-                staging[i] = to_f16(x * y)
-            else:
-                staging[i] = to_f16(x / y)
-        for i in range(size):
-            out[i] = staging[i]
+def read_runs(address: int, rows: Array, run: int, target: int) -> None:
+    """Copy a tile, whose runs are `run` bytes, to dense bytes at `target`."""
+    for row in range(len(rows)):
+        _move(target + row * run, address + rows[row], run)
 
 
 @compiled
@@ -125,6 +114,5 @@ def write_tracked(source: int, base: int, start: int, rows: Array, run: int, wri
                 if written[(first + i) >> 3] & bit and old[i] != new[i]:
                     overwrote = True
                 written[(first + i) >> 3] |= bit
-        for i in range(run):
-            old[i] = new[i]
+        _move(base + first, source + row * run, run)
     return overwrote

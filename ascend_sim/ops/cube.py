@@ -120,8 +120,7 @@ class _Product:
         self.init = init
         self.flip_a, self.flip_b = "a_transpose" in call.attrs, "b_transpose" in call.attrs
         self.hf32 = "enable_HF32" in call.attrs and a.layout.dtype.name == "f32"
-        self.nibbles = "enable_I4" in call.attrs
-        if self.nibbles:
+        if "enable_I4" in call.attrs:
             raise call.refuse("enable_I4")
 
         def stored(use: Use, flip: bool, rows: int, cols: int) -> Use:
@@ -141,21 +140,37 @@ class _Product:
             self.uses.append(row)
 
     def computation(self) -> Callable[..., None]:
+        """Every path sums over k in order, so a value does not depend on the layout of its operands."""
         a, b, c = (use.layout for use in self.uses[:3])
-        blocked = c.shape[2] == WIDTH or c.shape[0] == 1
-        plain = c.dtype.name == "f32" and a.dtype.is_float and len(self.uses) == 3 and not self.hf32
-        if not (plain and blocked and c.strides[2] == 1 and self.n % WIDTH == 0):
-            return self._general
-        init = self.init
+        left_of, panels_of, init = self._left(a), self._panels(b), self.init
+        direct = c.dtype.name == "f32" and c.strides[2] == 1 and self.n % WIDTH == 0 and len(self.uses) == 3
+        direct = direct and a.dtype.is_float and (c.shape[2] == WIDTH or c.shape[0] == 1)
         strides = (c.byte_strides[0] if c.shape[2] == WIDTH else 4 * WIDTH, c.byte_strides[1])
-        left_of, panels_of = self._left(a), self._panels(b)
 
-        def compute(a: Tile, b: Tile, c: Tile) -> None:
-            if a.undefined() is not None or b.undefined() is not None or not (init or c.undefined() is None):
-                self._general(a, b, c)
-            else:
+        def product(a: Tile, b: Tile) -> Array:
+            if not a.layout.dtype.is_float:
+                # Exact in f64, and NumPy multiplies integers slowly.
+                left, right = (
+                    self._matrix(a, self.flip_a, self.m, self.k),
+                    self._matrix(b, self.flip_b, self.k, self.n),
+                )
+                return (left.astype(np.float64) @ right.astype(np.float64)).astype(np.int64)
+            out = np.empty((self.m, round_up(self.n, WIDTH)), np.float32)
+            native_cube.multiply(left_of(a), panels_of(b), out.ctypes.data, 4 * WIDTH, out.strides[0], True)
+            return out[:, : self.n]
+
+        def compute(a: Tile, b: Tile, c: Tile, bias: Tile | None = None) -> None:
+            if direct:
                 native_cube.multiply(left_of(a), panels_of(b), c.pointer, *strides, init)
-                c.mark(None)
+                if a.undefined() is None and b.undefined() is None:
+                    return c.mark(None) if init else None
+            else:
+                values = product(a, b)
+                if bias is not None and init:
+                    values[:, : bias.layout.count] += bias.read()
+                values = fractal.to_blocks(values, c.layout.shape)
+                c.put(values if init else values + c.read())
+            return self._mark(a, b, c, bias)
 
         return compute
 
@@ -175,7 +190,7 @@ class _Product:
 
     def _panels(self, layout: Layout) -> Callable[[Tile], Array]:
         """A function that gives B as f32 column blocks."""
-        shape = (self.n // WIDTH, self.k, WIDTH)
+        shape = (-(-self.n // WIDTH), self.k, WIDTH)
 
         def arranged(tile: Tile) -> Array:
             out = _scratch("b", shape)
@@ -193,39 +208,20 @@ class _Product:
 
     def _matrix(self, tile: Tile, flip: bool, rows: int, cols: int) -> Array:
         values = fractal.to_matrix(tile.read(), rows if flip else cols)
+        values = functions.to_hf32(values) if self.hf32 else values
         return values.T if flip else values
 
-    def _operand(self, tile: Tile, flip: bool, rows: int, cols: int) -> tuple[Array, Array | None]:
-        values = self._matrix(tile, flip, rows, cols)
-        if self.hf32:
-            values = functions.to_hf32(values)
-        elif values.dtype.kind != "f":
-            values = values.astype(np.float64)  # Exact, and NumPy multiplies integers slowly.
-        undefined = fractal.undefined_matrix(tile, rows if flip else cols)
-        return values, undefined.T if flip and undefined is not None else undefined
-
-    def _general(self, a: Tile, b: Tile, c: Tile, bias: Tile | None = None) -> None:
-        left, left_undefined = self._operand(a, self.flip_a, self.m, self.k)
-        right, right_undefined = self._operand(b, self.flip_b, self.k, self.n)
-        product = left @ right
-        if not c.layout.dtype.is_float:
-            product = product.astype(np.int64)
-        columns = None if right_undefined is None else right_undefined.any(axis=0)
+    def _mark(self, a: Tile, b: Tile, c: Tile, bias: Tile | None) -> None:
+        """An undefined element of A spoils its row of C, and one of B its column."""
+        left = fractal.undefined_matrix(a, self.m if self.flip_a else self.k)
+        right = fractal.undefined_matrix(b, self.k if self.flip_b else self.n)
+        rows = None if left is None else left.any(axis=0 if self.flip_a else 1)[:, None]
+        columns = None if right is None else right.any(axis=1 if self.flip_b else 0)
         if bias is not None and self.init:
-            width = bias.layout.count
-            product[:, :width] += bias.read()
-            lanes = np.arange(self.n) >= width
-            lanes[:width] = any_of(bias.undefined(), False)
+            lanes = np.ones(self.n, bool)
+            lanes[: bias.layout.count] = any_of(bias.undefined(), False)
             columns = any_of(columns, lanes)
-        undefined = any_of(None if left_undefined is None else left_undefined.any(axis=1)[:, None], columns)
-        shape, source = c.layout.shape, a if left_undefined is not None else b
-        if self.n != shape[0] * shape[2]:
-            undefined = any_of(undefined, np.False_)
-        if undefined is not None:
-            undefined = fractal.to_blocks(np.broadcast_to(undefined, product.shape), shape, True)
-        values = fractal.to_blocks(product, shape)
-        if not self.init:
-            source = c if undefined is None else source
-            values, undefined = values + c.read(), any_of(undefined, c.undefined())
-        c.put(values)
-        c.mark(undefined, source)
+        undefined = np.broadcast_to(any_of(rows, columns, np.False_), (self.m, self.n))
+        undefined = fractal.to_blocks(undefined, c.layout.shape, True)
+        source = a if left is not None else b if right is not None else bias or c
+        c.mark(undefined if self.init else any_of(undefined, c.undefined()), source)

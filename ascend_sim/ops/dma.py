@@ -8,7 +8,7 @@ from typing import Any
 from ascend_sim import events
 from ascend_sim.engine.instruction import Call, Event, Plan, Use
 from ascend_sim.engine.layout import ANYWHERE, BLOCK_BYTES, row_major
-from ascend_sim.engine.memory import Tile, copy, fill
+from ascend_sim.engine.memory import Tile, copier, copy, fill
 from ascend_sim.engine.translate import Translator, instruction
 from ascend_sim.events import GM, INSTRUCTION, L1, PIPE_MTE2, PIPE_MTE3, PIPE_V, READ, UB, WRITE
 from ascend_sim.mlir import MemRefType, Op
@@ -23,8 +23,8 @@ def _pair(call: Call, src: Use, dst: Use) -> tuple[Use, Use]:
     return src.viewed(src.layout, aligned=False), dst.viewed(dst.layout, aligned=dst.layout.space == L1)
 
 
-def _move(src: Tile, dst: Tile, *_: Any) -> bool:
-    return copy(src, dst)
+def _move(call: Call, pipe: int, src: Use, dst: Use) -> Plan:
+    return call.single(pipe, [src, dst], copier(src.layout, dst.layout))
 
 
 def destination_state(t: Translator, op: Op) -> list[str]:
@@ -89,10 +89,10 @@ def _padded_load(call: Call, src: Use, dst: Use) -> Plan:
     src, dst = _pair(call, src, dst)
     layout = dst.layout
     if not layout.count or not shape:
-        return call.single(PIPE_MTE2, [src, dst], _move)
+        return _move(call, PIPE_MTE2, src, dst)
     right = max(right, _block_padding(call.state[0], src, dst))
     if not left and not right:
-        return call.single(PIPE_MTE2, [src, dst], _move)
+        return _move(call, PIPE_MTE2, src, dst)
     call.require(left >= 0, f"its left padding is {left}")
     row = layout.reshaped([*shape[:-1], left + shape[-1] + right])
     padded = dst.viewed(row, -left * layout.strides[-1], padded=True)
@@ -123,7 +123,7 @@ def _block_padding(phase: int, src: Use, dst: Use) -> int:
 
 def store_plan(call: Call, pipe: int, src: Use, dst: Use, kind: str) -> Plan:
     if kind in ("", "none") or dst.layout.space == L1:
-        return call.single(pipe, [src, dst], _move)
+        return _move(call, pipe, src, dst)
     update = atomic_write(call, kind, dst.layout.dtype)
     uses = [src, dataclasses.replace(dst, mode=events.ATOMIC)]
     return call.single(pipe, uses, lambda src, dst: update(dst, src.read(), src.undefined(), src))
@@ -148,7 +148,7 @@ def _copy(call: Call) -> Plan:
     pipe = events.PIPE_MTE1 if from_l1 else PIPE_MTE3 if dst.layout.space == L1 else PIPE_V
     shape, wider = src.layout.shape, dst.layout.shape
     if call.attrs.get("pad_mode", "PadNull") == "PadNull" or shape == wider or shape[:-1] != wider[:-1]:
-        return call.single(pipe, _pair(call, src, dst), _move)
+        return _move(call, pipe, *_pair(call, src, dst))
     call.require(wider[-1] > shape[-1] > 0, "it can only pad on the left")
     inner = dst.viewed(
         dst.layout.reshaped(shape), (wider[-1] - shape[-1]) * dst.layout.strides[-1], aligned=False

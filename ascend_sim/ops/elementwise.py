@@ -11,12 +11,13 @@ import numpy as np
 from ascend_sim import events
 from ascend_sim.engine.faults import Undefined
 from ascend_sim.engine.instruction import Call, Plan, Use
-from ascend_sim.engine.memory import Tile, any_of, copy, fill, scalar_as
+from ascend_sim.engine.memory import any_of, copy, fill, scalar_as
 from ascend_sim.engine.translate import instruction
 from ascend_sim.events import L1, READ, UB
 from ascend_sim.mlir import ShapedType
-from ascend_sim.numerics import casts, functions, native
+from ascend_sim.numerics import casts, functions, native_vector
 from ascend_sim.numerics.dtypes import Array, DType, as_unsigned, dtype_of
+from ascend_sim.ops.fast_paths import natively
 
 FLOAT, INTEGER, ANY, BITS = "floats", "integers", "numbers", "bits"
 
@@ -25,6 +26,7 @@ class Function(NamedTuple):
     arity: int
     domain: str
     apply: Callable[..., Array]
+    native: int | None = None  # The operation of `native_vector` that gives the same values faster.
 
 
 def _unsigned(function: Callable[..., Array]) -> Callable[..., Array]:
@@ -32,7 +34,7 @@ def _unsigned(function: Callable[..., Array]) -> Callable[..., Array]:
 
 
 FUNCTIONS = {
-    "vexp": Function(1, FLOAT, np.exp),
+    "vexp": Function(1, FLOAT, native_vector.exp, native_vector.EXP),
     "vln": Function(1, FLOAT, np.log),
     "vsqrt": Function(1, FLOAT, np.sqrt),
     "vrsqrt": Function(1, FLOAT, functions.rsqrt),
@@ -44,13 +46,13 @@ FUNCTIONS = {
     "vabs": Function(1, ANY, np.abs),
     "vrelu": Function(1, ANY, functions.relu),
     "vnot": Function(1, BITS, partial(functions.bitwise, np.invert)),
-    "vadd": Function(2, ANY, np.add),
-    "vsub": Function(2, ANY, np.subtract),
-    "vmul": Function(2, ANY, np.multiply),
-    "vdiv": Function(2, ANY, functions.divide),
+    "vadd": Function(2, ANY, np.add, native_vector.ADD),
+    "vsub": Function(2, ANY, np.subtract, native_vector.SUBTRACT),
+    "vmul": Function(2, ANY, np.multiply, native_vector.MULTIPLY),
+    "vdiv": Function(2, ANY, functions.divide, native_vector.DIVIDE),
     "vmod": Function(2, ANY, np.fmod),
-    "vmax": Function(2, ANY, np.maximum),
-    "vmin": Function(2, ANY, np.minimum),
+    "vmax": Function(2, ANY, np.maximum, native_vector.MAXIMUM),
+    "vmin": Function(2, ANY, np.minimum, native_vector.MINIMUM),
     "vpow": Function(2, ANY, functions.power),
     "vand": Function(2, BITS, partial(functions.bitwise, np.bitwise_and)),
     "vor": Function(2, BITS, partial(functions.bitwise, np.bitwise_or)),
@@ -154,61 +156,11 @@ class Operands:
 
         return compute
 
-    def quickly(self, fast: Callable[..., Any], general: Callable[..., None]) -> Callable[..., None]:
-        """Use `fast` when every operand is defined. It may decline by returning False."""
-        count = len(self.tiles)
-
-        def compute(*operands: Any) -> None:
-            for tile in operands[:count]:
-                if tile.undefined() is not None:
-                    return general(*operands)
-            if Undefined in map(type, operands[count + 1 :]) or fast(*operands) is False:
-                return general(*operands)
-            return operands[count].mark(None)
-
-        return compute
-
-
-_NATIVE_F16 = {
-    np.add: native.ADD,
-    np.subtract: native.SUBTRACT,
-    np.multiply: native.MULTIPLY,
-    np.divide: native.DIVIDE,
-}
-
-
-def _in_place(operands: Operands, ufunc: np.ufunc) -> Callable[..., Any] | None:
-    """A way to apply `ufunc` with no temporary arrays, if there is one for these operands."""
-    layout = operands.dst.layout
-    kind = layout.dtype.storage
-    if layout.dtype.name == "f16":
-        alike = all(use.layout.is_dense and use.layout.shape == layout.shape for use in operands.tiles)
-        if not (
-            native.HAS_F16 and ufunc in _NATIVE_F16 and len(operands.tiles) == 2 and alike and layout.is_dense
-        ):
-            return None
-        operation, count = _NATIVE_F16[ufunc], layout.count
-
-        def combine(a: Tile, b: Tile, dst: Tile) -> Any:
-            first, second, result = a.pointer, b.pointer, dst.pointer
-            if 0 < abs(first - result) < 2 * count or 0 < abs(second - result) < 2 * count:
-                return False
-            return native.combine_f16(operation, first, second, result, count)
-
-        return combine
-    if (
-        layout.bits < 8
-        or any(dtype.compute != kind for dtype in operands.dtypes)
-        or kind != layout.dtype.compute
-    ):
-        return None
-    if operands.is_tile == [True]:
-        return lambda a, dst: ufunc(a.array, out=dst.array)
-    if operands.is_tile == [True, True]:
-        return lambda a, b, dst: ufunc(a.array, b.array, out=dst.array)
-    if operands.is_tile == [True, False]:
-        return lambda a, dst, b: ufunc(a.array, kind.type(b), out=dst.array)
-    return None
+    def accelerated(self, operation: int | None, general: Callable[..., None]) -> Callable[..., None]:
+        if operation is None or not self.is_tile[0]:
+            return general
+        layouts = [use.layout for use in self.tiles]
+        return natively(operation, layouts, self.is_tile.count(False), self.dst.layout, general)
 
 
 def _as_declared(call: Call, function: Callable[..., Array], dtype: DType) -> Callable[..., Array]:
@@ -231,9 +183,7 @@ def _elementwise(call: Call) -> Plan:
     absorbing = {"hivm.hir.vand": False, "hivm.hir.vor": True}.get(call.op.name) if dtype.bits == 1 else None
     spread = None if absorbing is None else partial(_unless_decided, absorbing)
     compute = operands.general(apply, function.domain == BITS, spread)
-    ufunc = np.divide if apply is functions.divide and dtype.is_float else apply
-    fast = _in_place(operands, ufunc) if isinstance(ufunc, np.ufunc) else None
-    return operands.plan(compute if fast is None else operands.quickly(fast, compute))
+    return operands.plan(operands.accelerated(function.native, compute))
 
 
 def _unless_decided(absorbing: bool, values: Sequence[Array], masks: Sequence[Any]) -> Any:
@@ -270,16 +220,6 @@ def _select(call: Call) -> Plan:
     return operands.plan(operands.general(np.where, raw=True, spread=_selected))
 
 
-def _widen(src: Tile, dst: Tile) -> Any:
-    apart = (
-        src.pointer + src.layout.high <= dst.pointer
-        or dst.pointer + dst.layout.high <= src.pointer + src.layout.low
-    )
-    if not apart or src.layout.shape != dst.layout.shape:
-        return False
-    return native.widen_f16(src.pointer, *src.layout.runs, dst.array.ravel())
-
-
 @instruction("hivm.hir.vcast")
 def _cast(call: Call) -> Plan:
     operands = Operands(call, 1)
@@ -291,15 +231,7 @@ def _cast(call: Call) -> Plan:
     exact = target.bits > source.bits or (mode == "rint" and source.name == "f32" and target.bits < 32)
     if source.is_float and target.is_float and exact:
         compute = operands.general(lambda values: values)  # Writing it rounds.
-        layout = operands.dst.layout
-        if (
-            (source.name, target.name) == ("f16", "f32")
-            and native.HAS_F16
-            and layout.is_dense
-            and operands.tiles
-        ):
-            compute = operands.quickly(_widen, compute)
-        return operands.plan(compute)
+        return operands.plan(operands.accelerated(native_vector.COPY, compute))
     convert = partial(casts.cast, source=source, target=target, mode=mode, unsigned=kind == "cast_unsigned")
     return operands.plan(operands.general(convert))
 

@@ -1,0 +1,176 @@
+"""Native elementwise arithmetic on f16 and f32 tiles, written in LLVM's portable vectors.
+
+NumPy would make three passes over an f16 tile, and is slow to broadcast a column.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from ascend_sim.numerics.dtypes import Array
+from ascend_sim.numerics.native import HAS_F16, compiled
+
+ADD, SUBTRACT, MULTIPLY, DIVIDE, MAXIMUM, MINIMUM, EXP, COPY = range(8)
+
+# Fields of a `combine` job. Pitches are bytes from row to row, and sizes are 2 or 4 bytes.
+OPERATION, ROWS, COLS, SOURCE_SIZE, RESULT_SIZE, FIRST_PITCH, SECOND_PITCH, RESULT_PITCH = range(8)
+SECOND_REPEATS = 8  # Whether the second source has one element for a whole row.
+
+_LANES = 32
+_I32 = ir.IntType(32)
+
+
+class _Lanes:
+    """Builds code on vectors of `count` floats."""
+
+    def __init__(self, builder: Any, count: int) -> None:
+        self.builder, self.count = builder, count
+        self.floats, self.ints = ir.VectorType(ir.FloatType(), count), ir.VectorType(_I32, count)
+        self.halves = ir.VectorType(ir.HalfType(), count)
+
+    def constant(self, value: float) -> Any:
+        return self.floats([float(np.float32(value))] * self.count)
+
+    def either(self, condition: Any, then: Any, otherwise: Any) -> Any:
+        builder = self.builder
+        result = cgutils.alloca_once(builder, self.floats)
+        with builder.if_else(condition) as (taken, other):
+            with taken:
+                builder.store(then(), result)
+            with other:
+                builder.store(otherwise(), result)
+        return builder.load(result)
+
+    def load(self, address: Any, is_half: Any) -> Any:
+        def read(kind: Any) -> Any:
+            return self.builder.load(self.builder.inttoptr(address, kind.as_pointer()), align=1)
+
+        if not HAS_F16:
+            return read(self.floats)
+        return self.either(
+            is_half, lambda: self.builder.fpext(read(self.halves), self.floats), lambda: read(self.floats)
+        )
+
+    def store(self, value: Any, address: Any, is_half: Any) -> None:
+        builder = self.builder
+        with builder.if_else(is_half) as (narrow, wide):
+            with narrow:
+                if HAS_F16:
+                    place = builder.inttoptr(address, self.halves.as_pointer())
+                    builder.store(builder.fptrunc(value, self.halves), place, align=1)
+            with wide:
+                builder.store(value, builder.inttoptr(address, self.floats.as_pointer()), align=1)
+
+    def repeated(self, address: Any, is_half: Any) -> Any:
+        one = _Lanes(self.builder, 1).load(address, is_half)
+        return self.builder.shuffle_vector(one, one, self.ints(None))
+
+    def fused(self, a: Any, b: Any, c: Any) -> Any:
+        kind = ir.FunctionType(self.floats, [self.floats] * 3)
+        function = cgutils.get_or_insert_function(self.builder.module, kind, f"llvm.fmuladd.v{self.count}f32")
+        return self.builder.call(function, [a, b, c])
+
+    def extreme(self, relation: str, a: Any, b: Any) -> Any:
+        """NaN wins, as in NumPy."""
+        builder = self.builder
+        keep = builder.or_(builder.fcmp_ordered(relation, a, b), builder.fcmp_unordered("uno", a, a))
+        return builder.select(keep, a, b)
+
+    def exp(self, x: Any) -> Any:
+        """Within one unit in the last place: x = n ln 2 + r, a series in r, and 2**n in two factors."""
+        builder, constant = self.builder, self.constant
+        vanishes = builder.fcmp_ordered("<", x, constant(-104))
+        x = builder.select(vanishes, constant(0), x)
+        x = builder.select(builder.fcmp_ordered(">", x, constant(89)), constant(89), x)
+        # Adding 1.5 * 2**23 rounds to a whole number, which is then in the low bits.
+        shifter = constant(1.5 * 2**23)
+        shifted = self.fused(x, constant(math.log2(math.e)), shifter)
+        n = builder.fsub(shifted, shifter)
+        ln2_high = 355 / 512  # So short that its product with n is exact.
+        r = self.fused(n, constant(ln2_high - math.log(2)), self.fused(n, constant(-ln2_high), x))
+        series = constant(1 / math.factorial(7))
+        for power in range(6, -1, -1):
+            series = self.fused(series, r, constant(1 / math.factorial(power)))
+        whole = builder.sub(builder.bitcast(shifted, self.ints), builder.bitcast(shifter, self.ints))
+        half = builder.ashr(whole, self.ints([1] * self.count))
+        for part in (half, builder.sub(whole, half)):
+            bits = builder.shl(builder.add(part, self.ints([127] * self.count)), self.ints([23] * self.count))
+            series = builder.fmul(series, builder.bitcast(bits, self.floats))
+        return builder.select(vanishes, constant(0), series)
+
+    def apply(self, operation: Any, a: Any, b: Any) -> Any:
+        builder = self.builder
+        cases = {
+            ADD: lambda: builder.fadd(a, b),
+            SUBTRACT: lambda: builder.fsub(a, b),
+            MULTIPLY: lambda: builder.fmul(a, b),
+            DIVIDE: lambda: builder.fdiv(a, b),
+            MAXIMUM: lambda: self.extreme(">", a, b),
+            MINIMUM: lambda: self.extreme("<", a, b),
+            EXP: lambda: self.exp(a),
+        }
+        result = cgutils.alloca_once_value(builder, a)
+        done = builder.append_basic_block()
+        switch = builder.switch(operation, done)
+        for code, build in cases.items():
+            switch.add_case(code, block := builder.append_basic_block())
+            builder.position_at_end(block)
+            builder.store(build(), result)
+            builder.branch(done)
+        builder.position_at_end(done)
+        return builder.load(result)
+
+
+def _step(count: int) -> Any:
+    """An intrinsic that does `count` lanes. Its branches go the same way throughout a tile."""
+
+    @intrinsic
+    def step(
+        _: Any, operation: Any, a: Any, b: Any, out: Any, repeats: Any, from_half: Any, to_half: Any
+    ) -> Any:
+        def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            operation, a, b, out, repeats, from_half, to_half = args
+            lanes = _Lanes(builder, count)
+            second = lanes.either(
+                repeats, lambda: lanes.repeated(b, from_half), lambda: lanes.load(b, from_half)
+            )
+            lanes.store(lanes.apply(operation, lanes.load(a, from_half), second), out, to_half)
+
+        return types.void(*[types.int64] * 4, *[types.boolean] * 3), generate
+
+    return step
+
+
+_many, _one = _step(_LANES), _step(1)
+
+
+@compiled
+def combine(job: Array, first: int, second: int, result: int) -> None:
+    """result = first OPERATION second, on rows. The result may be a source, but not overlap one otherwise."""
+    operation, cols, size, out_size = job[OPERATION], job[COLS], job[SOURCE_SIZE], job[RESULT_SIZE]
+    repeats, from_half, to_half = job[SECOND_REPEATS] != 0, size == 2, out_size == 2
+    step, whole = 0 if repeats else size, cols - cols % _LANES
+    for row in range(job[ROWS]):
+        a, b = first + row * job[FIRST_PITCH], second + row * job[SECOND_PITCH]
+        out = result + row * job[RESULT_PITCH]
+        for i in range(0, whole, _LANES):
+            _many(operation, a + i * size, b + i * step, out + i * out_size, repeats, from_half, to_half)
+        for i in range(whole, cols):
+            _one(operation, a + i * size, b + i * step, out + i * out_size, repeats, from_half, to_half)
+
+
+def exp(x: Array) -> Array:
+    """As `combine` computes it, so that a value does not depend on the layout of its tile."""
+    if x.dtype != np.float32:
+        return np.exp(x)
+    values = np.array(x, order="C")
+    address = values.ctypes.data
+    combine(np.array([EXP, 1, values.size, 4, 4, 0, 0, 0, 1]), address, address, address)
+    return values

@@ -1,0 +1,83 @@
+"""Hands an elementwise op to `native_vector`, when its operands are rows of f16 or f32."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from ascend_sim.engine.faults import Undefined
+from ascend_sim.engine.layout import Layout
+from ascend_sim.engine.memory import Tile, any_of
+from ascend_sim.numerics import native, native_vector
+
+_TYPES = ("f16", "f32") if native.HAS_F16 else ("f32",)
+
+
+def _as_rows(layouts: Sequence[Layout]) -> tuple[int, int, list[tuple[int, int]]] | None:
+    """Rows, columns, and each layout's strides along them, if two axes will do. The last is the result."""
+    axes: list[tuple[int, list[int]]] = []
+    for axis, size in enumerate(layouts[-1].shape):
+        strides = [layout.strides[axis] if layout.shape[axis] == size else 0 for layout in layouts]
+        if axes and axes[-1][1] == [stride * size for stride in strides]:
+            axes[-1] = (axes[-1][0] * size, strides)
+        elif size != 1:
+            axes.append((size, strides))
+    if not axes or axes[-1][1][-1] != 1:
+        axes.append((1, [1] * len(layouts)))
+    if len(axes) > 2:
+        return None
+    rows, pitches = axes[0] if len(axes) == 2 else (1, [0] * len(layouts))
+    return rows, axes[-1][0], list(zip(pitches, axes[-1][1], strict=True))
+
+
+def natively(
+    operation: int, sources: Sequence[Layout], scalars: int, result: Layout, general: Callable[..., None]
+) -> Callable[..., None]:
+    """A faster equal of `general`, for tile `sources` followed by `scalars`; or else `general` itself."""
+    layouts = [*sources, result]
+    found = _as_rows(layouts) if sources and all(layout.dtype.name in _TYPES for layout in layouts) else None
+    if found is None:
+        return general
+    rows, cols, strides = found
+    second = strides[1] if len(sources) == 2 else (0, 0)
+    if strides[0][1] != 1 or second[1] not in (0, 1):
+        return general
+    size, out_size = sources[0].bits // 8, result.bits // 8
+    pitches = (strides[0][0] * size, second[0] * size, strides[-1][0] * out_size)
+    job = np.array([operation, rows, cols, size, out_size, *pitches, second[1] == 0], np.int64)
+    combine = native_vector.combine
+
+    def hazard(index: int) -> Callable[[int], bool]:
+        """Given the distance from a source to the result: whether writing it could spoil the source."""
+        layout = sources[index]
+        in_step = strides[index] == strides[-1] and size == out_size
+        low, high = layout.low - result.high, layout.high - result.low
+        return lambda distance: low < distance < high and not (in_step and distance == 0)
+
+    spoils_first, spoils_last = hazard(0), hazard(len(sources) - 1)
+
+    def binary(a: Tile, b: Tile, dst: Tile) -> None:
+        first, second, out = a.pointer, b.pointer, dst.pointer
+        if spoils_first(out - first) or spoils_last(out - second):
+            return general(a, b, dst)
+        left, right = a.undefined(), b.undefined()
+        combine(job, first, second, out)
+        if left is None:
+            return dst.mark(right, b)
+        return dst.mark(any_of(left, right), a)
+
+    held = np.zeros(1, sources[0].dtype.storage)
+    address = held.ctypes.data
+
+    def unary(a: Tile, dst: Tile, *scalar: Any) -> None:
+        if spoils_first(dst.pointer - a.pointer) or (scalars and type(scalar[0]) is Undefined):
+            return general(a, dst, *scalar)
+        if scalars:
+            held[0] = scalar[0]
+        undefined = a.undefined()
+        combine(job, a.pointer, address, dst.pointer)
+        return dst.mark(undefined, a)
+
+    return binary if len(sources) == 2 else unary
