@@ -10,7 +10,7 @@ class Rates(NamedTuple):
 
     # Launch
     launch_ns: float  # from dispatch to the first core, and from the last core to completion
-    launch_per_block_ns: float  # the first blocks start one after another, this far apart
+    dispatch_ns: float  # the chip starts blocks one after another, at least this far apart
     block_start_ns: float  # a block's prologue, paid again in every wave
 
     # Memory that all cores share
@@ -33,7 +33,8 @@ class Rates(NamedTuple):
     fixpipe_bpc: float
     on_chip_bpc: float  # L0C to L1 or UB, UB to L1, and fills of L1
     copy_cycles: float  # the least that a copy holds its pipe
-    row_cycles: float  # the least that a row of a strided copy takes
+    row_cycles: float  # for each row of a strided copy, besides its bytes
+    miss_row_cycles: float  # more for a row that misses L2
 
     # Cube
     l1_to_l0a_bpc: float

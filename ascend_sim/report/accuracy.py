@@ -25,5 +25,5 @@ def accuracy_note(chip: Chip) -> str:
     result = _results()[chips]
     return (
         f"{start} Its mean error is {result['mean_error']:.0%} on the {result['rows']} published {chips}"
-        f" timings of copies, elementwise kernels and GEMMs that it was fitted to."
+        " timings that it was fitted to."
     )

@@ -22,7 +22,7 @@ def new_figure(width: float, height: float, title: str, subtitle: str, footnote:
         figure.text(left, y, text, parse_math=False, **style)
 
     write(1 - 0.12 / height, title, 9, 1, va="top", size=13, weight="bold", color=INK)
-    write(1 - 0.4 / height, subtitle, 13.5, 2, va="top", size=9.5, color=INK)
+    write(1 - 0.4 / height, subtitle, 14, 2, va="top", size=9.5, color=INK)
     write(0.07 / height, footnote, 19, 2, va="bottom", size=7, color=FAINT)
     return figure
 

@@ -10,6 +10,7 @@ import numpy as np
 from ascend_sim import events as ev
 from ascend_sim.events import Form, Operand, Site
 from ascend_sim.timing import steps as st
+from ascend_sim.timing.costs import copy_rows
 from ascend_sim.timing.timeline import Timeline
 
 
@@ -45,6 +46,24 @@ class Spot:
     @property
     def in_gm(self) -> Operand:
         return next(operand for operand in self.form.operands if operand.space == ev.GM)
+
+    @property
+    def row_bytes(self) -> int | None:
+        """Of a copy that goes row by row."""
+        rows = copy_rows(self.form, self.in_gm)
+        return self.in_gm.nbytes // rows if rows > 1 else None
+
+    @property
+    def has_short_rows(self) -> bool:
+        return self.row_bytes is not None and self.row_bytes <= 128
+
+    @property
+    def pieces(self) -> str:
+        """What a copy moves, as a sentence has it."""
+        if self.row_bytes is not None:
+            return f"{self.row_bytes}-byte rows"
+        nbytes = self.in_gm.nbytes
+        return f"{nbytes} bytes at a time" if nbytes < 4096 else f"{nbytes / 1024:.0f} KiB at a time"
 
     @property
     def what(self) -> str:

@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 _MOST_BARS = 120  # in a lane, for each to be seen
 _ZOOM_BARS = 40
-_COLUMNS = 400
+_COLUMNS, _AVERAGED_COLUMNS = 400, 80
 _LEFT, _WIDTH = 1.75, 5.55  # inches
 _TRACK = "#F2F2F2"
 
@@ -32,11 +32,13 @@ def draw(profile: Profile) -> Figure:
     panel = 3.6 if window is None else 1.5
     panel = float(np.clip(panel, 0.24 * len(lanes), 0.55 * len(lanes)))
     height = 1.9 + panel + (panel + 0.6 if window else 0)
-    figure = new_figure(8, height, profile._title(), profile._verdict.headline(), profile._notes()[0])
+    figure = new_figure(8, height, profile._title(), profile._verdict.headline, profile._notes()[0])
 
     whole = add_axes(figure, _LEFT, height - 1.05 - panel, _WIDTH, panel)
-    _draw_lanes(whole, lanes, 0.0, profile.time_us)
-    whole.set_title("Pipe occupancy of one core, whole kernel", loc="left", size=9, color=FAINT, pad=4)
+    _draw_lanes(whole, lanes, 0.0, profile.time_us, averaged=bool(window))
+    whole.set_title(
+        f"Pipe occupancy of one core{', averaged' * bool(window)}", loc="left", size=9, color=FAINT, pad=4
+    )
     beside = {"transform": whole.get_yaxis_transform(), "ha": "right"}
     whole.text(1.09, 1.0, "busy", transform=whole.transAxes, ha="right", va="bottom", size=9, color=FAINT)
     for row, (lane, _) in enumerate(lanes):
@@ -47,7 +49,7 @@ def draw(profile: Profile) -> Figure:
         start, end = window
         whole.axvspan(start, max(end, start + profile.time_us / 400), fill=False, edgecolor=INK, linewidth=1)
         lowest = add_axes(figure, _LEFT, 0.85, _WIDTH, panel)
-        _draw_lanes(lowest, lanes, start, end)
+        _draw_lanes(lowest, lanes, start, end, averaged=False)
         lowest.set_title("The marked span, op by op", loc="left", size=9, color=FAINT, pad=4)
     lowest.set_xlabel("predicted time (µs)", size=9.5, color=INK)
     return figure
@@ -61,13 +63,13 @@ def _zoom_window(lanes: list[Bars]) -> tuple[float, float] | None:
     return float(densest.start[first]), float(densest.end[first + _ZOOM_BARS])
 
 
-def _draw_lanes(axes: Any, lanes: list[tuple[Lane, Bars]], start: float, end: float) -> None:
+def _draw_lanes(axes: Any, lanes: list[tuple[Lane, Bars]], start: float, end: float, averaged: bool) -> None:
     mixed = len({lane.cube for lane, _ in lanes}) > 1
-    edges = np.linspace(start, end, _COLUMNS + 1)
+    edges = np.linspace(start, end, (_AVERAGED_COLUMNS if averaged else _COLUMNS) + 1)
     for row, (lane, all_bars) in enumerate(lanes):
         floor, bars = -row - 0.38, all_bars.within(start, end)
         axes.broken_barh([(start, end - start)], (floor, 0.76), color=_TRACK, linewidth=0)
-        if len(bars.start) > _MOST_BARS or lane.pipe == ev.PIPE_S:
+        if averaged or lane.pipe == ev.PIPE_S:
             heights = floor + 0.76 * bars.busy_between(edges)
             axes.stairs(heights, edges, baseline=floor, fill=True, color=lane.colour, linewidth=0)
         else:

@@ -2,7 +2,7 @@
 "use strict";
 const $ = (id) => document.getElementById(id);
 const data = JSON.parse($("data").textContent);
-const LEFT = 110, RIGHT = 12, AXIS = 22, LANE = 24, MEMORY = 130, GAP = 14;
+const LEFT = 110, RIGHT = 12, AXIS = 22, LANE = 24, MEMORY = 150, GAP = 14;
 const COLOURS = ["#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00", "#56B4E9", "#7B52AB", "#8C564B"];
 let core, memories, from = 0, to = data.end, width = 1;
 
@@ -24,7 +24,7 @@ function findMemories() {
       const [op, ...addresses] = data.uses[use];
       data.ops[op].operands.forEach(({ name, space, unit, bytes, fills }, k) => {
         const title = `${unit ?? lane.unit} ${space}`, address = addresses[k];
-        if (!found.has(title)) found.set(title, { title, size: data.capacity[space] ?? 1, buffers: new Map() });
+        if (!found.has(title)) found.set(title, { title, space, size: 1, buffers: new Map() });
         if (!colours.has(name)) colours.set(name, COLOURS[colours.size % COLOURS.length]);
         const memory = found.get(title), key = `${address} ${bytes}`;
         if (!memory.buffers.has(key)) memory.buffers.set(key, { address, bytes, uses: [], lives: [] });
@@ -128,6 +128,7 @@ function drawMemory() {
     const top = AXIS + row * (MEMORY + GAP);
     write(pen, memory.title, LEFT - 8, top + MEMORY / 2, "right", "#222");
     write(pen, `${+(memory.size / 1024).toFixed(1)} KiB`, LEFT - 8, top + 6, "right", "#666");
+    write(pen, `of ${data.capacity[memory.space] / 1024} KiB`, LEFT - 8, top + 21, "right", "#666");
     write(pen, "0", LEFT - 8, top + MEMORY - 6, "right", "#666");
     box(pen, from, to, top, MEMORY, "#F2F2F2");
     for (const buffer of memory.buffers.values()) {

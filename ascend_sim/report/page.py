@@ -59,7 +59,7 @@ def render_for_notebook(profile: Profile) -> str:
 
 def _verdict(profile: Profile) -> str:
     problems = "".join(f"<li>{escape(problem.message)}</li>" for problem in profile.problems)
-    return f"<p>{escape(profile._verdict.headline())}</p><ul>{problems}</ul>"
+    return f"<p>{escape(profile._verdict.headline)}</p><ul>{problems}</ul>"
 
 
 def _image(picture: bytes, text: str) -> str:
@@ -89,7 +89,7 @@ class _Data:
             room -= len(starts)
         return {
             "end": timeline.us(timeline.cycles) * 1000,
-            "capacity": {"UB": chip.ub_bytes, "L1": chip.l1_bytes, "L0C": chip.l0c_bytes},
+            "capacity": {space: getattr(chip, f"{space.lower()}_bytes") for space in ev.SPACE_NAMES[1:]},
             "cores": cores,
             "uses": list(self.uses),
             "ops": [self.op(self.launch.forms[form]) for form in self.ops],

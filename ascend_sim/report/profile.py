@@ -12,8 +12,9 @@ from ascend_sim import events as ev
 from ascend_sim.report.accuracy import accuracy_note
 from ascend_sim.report.hotspots import Spot, hotspots
 from ascend_sim.report.lanes import LANES, lanes_in_use
+from ascend_sim.report.problems import Problem, find_problems
 from ascend_sim.report.units import amount, duration
-from ascend_sim.report.verdict import Problem, Verdict
+from ascend_sim.report.verdict import Verdict, judge
 from ascend_sim.timing.timeline import Timeline
 
 _WIDTH = 100
@@ -51,23 +52,23 @@ class Profile:
 
     @cached_property
     def _verdict(self) -> Verdict:
-        return Verdict(self._timeline, self._spots)
+        return judge(self._timeline, self._spots)
 
     @property
     def bound(self) -> str:
-        """ "memory" if HBM or L2 is saturated. Otherwise where most of the critical path lies: "cube",
-        "vector", "scalar", "MTE1", "MTE2", "MTE3", "fixpipe", "sync" or "launch"."""
+        """What is busy 80% of the time ("memory", "cube" or "vector"), or else where most of the critical
+        path lies: "cube", "vector", "scalar", "MTE1", "MTE2", "MTE3", "fixpipe", "sync" or "launch"."""
         return self._verdict.bound
 
-    @property
+    @cached_property
     def problems(self) -> list[Problem]:
         """What is worth fixing, costliest first. Each has a `kind`, `message`, `share` and `line`."""
-        return list(self._verdict.problems)
+        return find_problems(self._timeline, self._spots)
 
     @property
     def verdict(self) -> str:
         """The bound and the problems, in plain sentences."""
-        return " ".join([self._verdict.headline(), *(problem.message for problem in self.problems)])
+        return " ".join([self._verdict.headline, *(problem.message for problem in self.problems)])
 
     def save(self, folder: str | os.PathLike[str], *, beside: Mapping[str, Profile] | None = None) -> Path:
         """Write roofline.png, occupancy.png, report.html, trace.json and msprof's two CSV files.
@@ -116,7 +117,7 @@ class Profile:
             share = self.utilization[lane.key]
             bar = "#" * round(share * 30)
             lines.append(f"  {lane.key:<12} {lane.job:<11} {bar:.<30} {share:4.0%}")
-        lines += ["", textwrap.fill(self._verdict.headline(), _WIDTH)]
+        lines += ["", textwrap.fill(self._verdict.headline, _WIDTH)]
         for problem in self.problems:
             lines.append(textwrap.fill(problem.message, _WIDTH, initial_indent="- ", subsequent_indent="  "))
         return "\n".join([*lines, textwrap.fill(" ".join(self._notes()), _WIDTH)])

@@ -96,7 +96,7 @@ def draw(profiles: Sequence[tuple[str, Profile]]) -> Figure:
         if len(points) == 1:
             _label(axes, f"{text}\n{amount(y * 1e12, 'FLOP/s')}", at_hbm, y, np.sqrt(left * right))
         elif i in labelled:
-            legend.append(Line2D([], [], color=colour, marker=marker, linestyle="", label=f" {text}"))
+            legend.append(Line2D([], [], color=colour, marker=marker, linestyle="", label=text.lstrip("_")))
     box = axes.legend(handles=legend, loc="lower right", fontsize=8.5, edgecolor=GRID, handletextpad=0.2)
     for entry in box.get_texts():
         entry.set_parse_math(False)
@@ -117,7 +117,7 @@ def _subtitle(profiles: Sequence[tuple[str, Profile]]) -> str:
         if not p.flops
     ]
     if len(profiles) == 1:
-        return " ".join([*notes, last._verdict.headline()])
+        return " ".join([*notes, last._verdict.headline])
     if any(p.chip != last.chip for _, p in profiles):
-        notes.insert(0, f"The roofs are those of {label}; others ran on other chips.")
+        notes.insert(0, f"The roofs are those of {label}; other points are for other chips.")
     return " ".join(notes) or "Higher is faster. Further right moves fewer bytes for each operation."

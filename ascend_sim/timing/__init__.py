@@ -63,7 +63,7 @@ def predict(launch: Launch, rows: NDArray[np.int64], chip: Chip) -> Timeline:
         units=np.array(launch.units, np.int64),
         slots=max(min(launch.resident_blocks, launch.block_dim), 1),
         launch=rates.launch_ns * per_ns,
-        stagger=rates.launch_per_block_ns * per_ns,
+        dispatch=rates.dispatch_ns * per_ns,
         read_conflict=rates.read_conflict_cycles,
         write_conflict=rates.write_conflict_cycles,
     )

@@ -130,9 +130,8 @@ class _Coster:
 
     def transfer(self, form: Form, pipe: int, index: int) -> Step:
         rates, operand = self.rates, form.operands[index]
-        near = next((o for o in form.operands if o.space != ev.GM), None)
-        space = near.space if near else ev.L1
-        cycles = max(rates.copy_cycles, max(_bursts(operand), _bursts(near, ev.UB)) * rates.row_cycles)
+        space = next((o.space for o in form.operands if o.space != ev.GM), ev.L1)
+        cycles = copy_rows(form, operand) * rates.row_cycles
         if operand.mode == ev.READ:
             port = rates.gm_to_ub_bpc if space == ev.UB else rates.gm_to_l1_bpc
             return Step(st.LOAD, pipe, cycles, port=port, operand=index)
@@ -184,6 +183,9 @@ def _real(pipe: int) -> int:
     return ev.PIPE_S if pipe == ev.PIPE_ALL else pipe
 
 
-def _bursts(operand: Operand | None, space: int = ev.GM) -> int:
-    """How many separate runs of bytes a copy has on this side."""
-    return prod(count for count, _ in operand.dims) if operand and operand.space == space else 1
+def copy_rows(form: Form, in_gm: Operand) -> int:
+    """In how many separate runs of bytes a copy moves its data."""
+    rows = [prod(count for count, _ in o.dims) for o in form.operands if o.space in (ev.GM, ev.UB)]
+    if any(len(o.shape) > len(in_gm.shape) for o in form.operands if o.space in (ev.L1, ev.L0C)):
+        rows.append(prod(in_gm.shape[:-1]))  # To or from fractals, even contiguous rows part ways.
+    return max(rows)

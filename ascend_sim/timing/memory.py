@@ -8,12 +8,13 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from ascend_sim import events as ev
 from ascend_sim.chips import Chip
+from ascend_sim.compiling import compiled, entry_point, rarely_called
 from ascend_sim.events import Launch
+from ascend_sim.timing.steps import STORE
 
 Array = NDArray[Any]
 
@@ -29,10 +30,7 @@ _LINE = np.dtype(
     [("ready", "f8"), ("used", "i8"), ("older", "i4"), ("newer", "i4"), ("state", "i4")], align=True
 )
 _STATE = np.dtype(
-    [
-        (name, "f8")
-        for name in ("hbm_free", "l2_free", "hbm_read", "hbm_written", "l2_bytes", "hbm_busy", "l2_busy")
-    ]
+    [(name, "f8") for name in ("hbm_free", "l2_free", "hbm_read", "hbm_written", "hbm_busy", "l2_busy")]
     + [("uses", "i8"), ("resident", "i8")]
 )
 
@@ -48,6 +46,8 @@ class Memory(NamedTuple):
     hbm_write: float
     l2: float
     miss_port: float
+    miss_row: float
+    least: float
     refetch: float
     l2_latency: float
     hbm_latency: float
@@ -55,7 +55,8 @@ class Memory(NamedTuple):
 
 
 def cold_memory(launch: Launch, rows: Array, chip: Chip) -> Memory:
-    extents = _extents(rows, launch.form_table, launch.access_table, len(launch.buffers))
+    extents = np.zeros(len(launch.buffers), np.int64)
+    _find_extents(rows, launch.form_table, launch.access_table, extents)
     first_line = np.concatenate([[0], np.cumsum(extents // LINE + 1)])
     rates, per_ns = chip.rates, chip.rates.clock_mhz / 1000
     return Memory(
@@ -67,6 +68,8 @@ def cold_memory(launch: Launch, rows: Array, chip: Chip) -> Memory:
         hbm_write=rates.hbm_peak_gbps * rates.hbm_write_efficiency / per_ns,
         l2=rates.l2_peak_gbps * rates.l2_efficiency / per_ns,
         miss_port=rates.hbm_to_core_bpc,
+        miss_row=rates.miss_row_cycles,
+        least=rates.copy_cycles,
         refetch=rates.refetch_share,
         l2_latency=rates.l2_latency_ns * per_ns,
         hbm_latency=rates.hbm_latency_ns * per_ns,
@@ -74,34 +77,24 @@ def cold_memory(launch: Launch, rows: Array, chip: Chip) -> Memory:
     )
 
 
-@njit(cache=True)
-def _extents(rows: Array, forms: Array, accesses: Array, buffers: int) -> Array:
-    extents = np.zeros(buffers, np.int64)
+@entry_point
+def _find_extents(rows: Array, forms: Array, accesses: Array, extents: Array) -> None:
     for row in rows:
         for operand in range(forms[row[ev.FORM], ev.F_ACCESSES]):
             access = forms[row[ev.FORM], ev.F_FIRST_ACCESS] + operand
             buffer = row[ev.ADDRESS + operand] >> ev.GM_SHIFT
-            if accesses[access, ev.A_SPACE] == ev.GM and 0 <= buffer < buffers:
+            if accesses[access, ev.A_SPACE] == ev.GM and 0 <= buffer < len(extents):
                 end = (row[ev.ADDRESS + operand] & _OFFSET_MASK) + accesses[access, ev.A_SPAN]
                 extents[buffer] = max(extents[buffer], end)
-    return extents
 
 
-@njit(cache=True)
-def transfer(
-    memory: Memory,
-    access: Array,
-    address: int,
-    write: bool,
-    now: float,
-    least: float,
-    port: float,
-    cores: int,
-) -> tuple[float, float]:
+@rarely_called
+def transfer(memory: Memory, step: Any, access: Array, address: int, now: float) -> tuple[float, float]:
     """Serve a copy that starts `now`. Gives when its pipe is free again, and when its data has arrived."""
+    write = step.kind == STORE
     run, state, lines = access[ev.A_RUN], memory.state[0], memory.lines
     if run == 0:
-        return now + least, now + least
+        return now + memory.least, now + memory.least
     base = memory.first_line[address >> ev.GM_SHIFT] * LINE + (address & _OFFSET_MASK)
     count = 1
     for d in range(access[ev.A_RANK]):
@@ -117,7 +110,7 @@ def transfer(
         ready = max(ready, line.ready)
         sectors += (start + run - 1) // SECTOR - start // SECTOR + 1
     moved = sectors * SECTOR * count / samples
-    fetched, written_back, newest = 0.0, 0, 0
+    cycles, fetched, written_back, newest = step.cycles, 0.0, 0, 0
     if not recent:
         uses = state.uses
         for row in range(count):
@@ -133,12 +126,14 @@ def transfer(
             if missed and not write:
                 shared = min(last - first + 1 - missed, 2)  # The end lines, which neighbours fetched too.
                 fetched += LINE * (missed + memory.refetch * shared)
+                cycles += memory.miss_row
         newest = state.uses - uses
 
     missing = min(fetched, moved)
-    cycles = (moved - missing) / port + max(fetched / memory.miss_port, missing / port)
-    state.l2_free = max(state.l2_free, now) + moved / memory.l2
-    free = max(now + max(least, cycles / cores), state.l2_free)
+    cycles += (moved - missing) / step.port + max(fetched / memory.miss_port, missing / step.port)
+    l2_cycles = (moved + fetched) / memory.l2  # A fetched line is written into L2 before it is read.
+    state.l2_free = max(state.l2_free, now) + l2_cycles
+    free = max(now + max(memory.least, cycles / step.cores), state.l2_free)
     hbm_cycles = fetched / memory.hbm_read + written_back * LINE / memory.hbm_write
     if hbm_cycles:
         state.hbm_free = max(state.hbm_free, now) + hbm_cycles
@@ -146,8 +141,7 @@ def transfer(
     state.hbm_read += fetched
     state.hbm_written += written_back * LINE
     state.hbm_busy += hbm_cycles
-    state.l2_bytes += moved
-    state.l2_busy += moved / memory.l2
+    state.l2_busy += l2_cycles
     if write:
         return free, free + memory.store_latency
 
@@ -162,12 +156,12 @@ def transfer(
     return free, done
 
 
-@njit(cache=True, inline="always")
+@compiled
 def _record(line: int) -> int:
     return 1 + (line if line < _MAX_LINES else line % _MAX_LINES)
 
 
-@njit(cache=True, inline="always")
+@compiled
 def _row_offset(access: Array, row: int) -> int:
     offset = 0
     for d in range(access[ev.A_RANK] - 1, 0, -1):
@@ -176,7 +170,7 @@ def _row_offset(access: Array, row: int) -> int:
     return offset + row * access[ev.A_DIMS + 1] if access[ev.A_RANK] else 0
 
 
-@njit(cache=True, inline="always")
+@compiled
 def _use(lines: Array, state: Any, record: int, write: bool, capacity: int) -> int:
     """Make a line the most recent. Gives 1 if a dirty line had to leave for it."""
     line, evicted = lines[record], 0
@@ -197,7 +191,7 @@ def _use(lines: Array, state: Any, record: int, write: bool, capacity: int) -> i
     return evicted
 
 
-@njit(cache=True, inline="always")
+@compiled
 def _unlink(lines: Array, record: int) -> None:
     older, newer = lines[record].older, lines[record].newer
     lines[older].newer, lines[newer].older = newer, older

@@ -10,10 +10,10 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from ascend_sim import events as ev
+from ascend_sim.compiling import compiled, entry_point, rarely_called
 from ascend_sim.timing import steps as st
 from ascend_sim.timing.memory import Memory, transfer
 from ascend_sim.timing.program import Program
@@ -38,7 +38,7 @@ class Machine(NamedTuple):
     units: Array
     slots: int
     launch: float
-    stagger: float
+    dispatch: float  # between the starts of two blocks
     read_conflict: float
     write_conflict: float
 
@@ -49,6 +49,15 @@ class _Inputs(NamedTuple):
     rows: Array
     forms: Array
     accesses: Array
+
+
+class _State(NamedTuple):
+    cores: Array
+    pipes: Array
+    cached: Array  # the lines in each core's data cache
+    turn: Array  # when each core next needs global memory, then when each slot needs a block
+    ended_by: Array  # by slot, the last step of its previous block
+    running: Array  # by slot
 
 
 def replay(
@@ -65,41 +74,41 @@ def replay(
     times["end"] = -1
     cores = machine.slots * len(machine.units)
     slot_of = np.zeros((len(program.bounds) - 1) // ev.UNITS, np.int64)
-    inputs = _Inputs(program, steps, rows, forms, accesses)
-    _run(inputs, machine, memory, times, slot_of, np.zeros(cores, _CORE), np.zeros((cores, st.PIPES), _PIPE))
+    turn = np.concatenate([np.full(cores, NEVER), np.full(machine.slots, machine.launch)])
+    state = _State(
+        cores=np.zeros(cores, _CORE),
+        pipes=np.zeros((cores, st.PIPES), _PIPE),
+        cached=np.full((cores, _CACHE_LINES), -1),
+        turn=turn,
+        ended_by=np.full(machine.slots, -1),
+        running=np.zeros(machine.slots, bool),
+    )
+    _run(_Inputs(program, steps, rows, forms, accesses), machine, memory, state, times, slot_of)
     return times, slot_of
 
 
-@njit(cache=True)
+@entry_point
 def _run(
-    inputs: _Inputs,
-    machine: Machine,
-    memory: Memory,
-    times: Array,
-    slot_of: Array,
-    cores: Array,
-    pipes: Array,
+    inputs: _Inputs, machine: Machine, memory: Memory, state: _State, times: Array, slot_of: Array
 ) -> None:
     program, width = inputs.program, len(machine.units)
-    # When each core next needs global memory, then when each slot needs a block.
-    turn = np.full(len(cores) + machine.slots, NEVER)
-    turn[len(cores) :] = machine.launch + np.arange(machine.slots) * machine.stagger
-    ended_by = np.full(machine.slots, -1)
-    running = np.zeros(machine.slots, np.bool_)
-    cached = np.full((len(cores), _CACHE_LINES), -1)
-    block = 0
+    cores, pipes, cached, turn, ended_by, running = state
+    block, dispatcher_free = 0, 0.0
     while True:
-        c = int(np.argmin(turn))
-        now = turn[c]
+        c, now = 0, NEVER
+        for other in range(len(turn)):
+            if turn[other] < now:
+                c, now = other, turn[other]
         turn[c] = NEVER
         if now == NEVER:
-            if not running.any():
+            c = _break_deadlock(program, cores, pipes)
+            if c < 0:
                 return
-            c = _break_deadlock(program, inputs.steps, cores, pipes)
         elif c < len(cores):
             _serve(inputs, memory, times, pipes[c, cores[c].asking], now)
         elif block < len(slot_of):
-            slot = c - len(cores)
+            slot, now = c - len(cores), max(now, dispatcher_free)
+            dispatcher_free = now + machine.dispatch
             slot_of[block], running[slot] = slot, True
             for u in range(width):
                 c = slot * width + u
@@ -136,7 +145,7 @@ def _run(
                 c = low
 
 
-@njit(cache=True)
+@rarely_called
 def _end_block(
     cores: Array, pipes: Array, slot: int, width: int, turn: Array, by: Array, running: Array
 ) -> None:
@@ -150,9 +159,9 @@ def _end_block(
     turn[len(cores) + slot], by[slot] = pipes[last, ev.PIPE_S].free, pipes[last, ev.PIPE_S].free_by
 
 
-@njit(cache=True)
-def _break_deadlock(program: Program, steps: Array, cores: Array, pipes: Array) -> int:
-    """Drop a wait that nothing will end. Reporting such a fault is the checks' job."""
+@rarely_called
+def _break_deadlock(program: Program, cores: Array, pipes: Array) -> int:
+    """Drop a wait that nothing will end, and give its core or -1. Reporting it is the checks' job."""
     for c in range(len(cores)):
         if cores[c].next < cores[c].stop:
             for p in range(st.PIPES - 1, -1, -1):
@@ -160,10 +169,10 @@ def _break_deadlock(program: Program, steps: Array, cores: Array, pipes: Array) 
                 if i >= 0 and program.partner[i] >= 0:
                     program.partner[i] = -1
                     return c
-    raise AssertionError("the replay is stuck, but not at a wait")
+    return -1
 
 
-@njit(cache=True)
+@rarely_called
 def _advance(
     inputs: _Inputs, machine: Machine, memory: Memory, times: Array, core: Any, pipes: Array, cached: Array
 ) -> tuple[int, float]:
@@ -241,7 +250,7 @@ def _advance(
     return wakes, turn
 
 
-@njit(cache=True, inline="always")
+@compiled
 def _occupy(pipe: Any, time: Any, i: int, start: float, free: float, end: float) -> None:
     time.span = max(end - max(start, pipe.done), 0.0)
     pipe.free, pipe.free_by = free, i
@@ -249,7 +258,7 @@ def _occupy(pipe: Any, time: Any, i: int, start: float, free: float, end: float)
         pipe.done, pipe.done_by = end, i
 
 
-@njit(cache=True, inline="always")
+@compiled
 def _overlap(wait: Any, partner: Any, forms: Array) -> float:
     """Under unit flags the fixpipe follows the last mmad through L0C, and the next mmad follows it."""
     flagged = (
@@ -258,7 +267,7 @@ def _overlap(wait: Any, partner: Any, forms: Array) -> float:
     return max(wait.lead, partner.lead) if flagged else 0.0
 
 
-@njit(cache=True, inline="always")
+@compiled
 def _conflict(machine: Machine, step: Any, row: Array) -> float:
     """Extra cycles a repeat. UB has 16 bank groups of 32 bytes, so a repeat covers half of them."""
     if step.source < 0:
@@ -275,15 +284,13 @@ def _conflict(machine: Machine, step: Any, row: Array) -> float:
     return 0.0
 
 
-@njit(cache=True)
+@rarely_called
 def _serve(inputs: _Inputs, memory: Memory, times: Array, pipe: Any, now: float) -> None:
     i = pipe.head
     step = inputs.steps[inputs.program.step[i]]
     access = inputs.accesses[inputs.forms[step.form, ev.F_FIRST_ACCESS] + step.operand]
     address = inputs.rows[inputs.program.event[i], ev.ADDRESS + step.operand]
-    free, end = transfer(
-        memory, access, address, step.kind == st.STORE, now, step.cycles, step.port, step.cores
-    )
+    free, end = transfer(memory, step, access, address, now)
     _occupy(pipe, times[i], i, now, free, end)
     times[i].end = end
     pipe.head = inputs.program.follower[i]

@@ -34,7 +34,7 @@ NOBODY, OWN_BLOCK, EVERYONE = range(3)
 class Step(NamedTuple):
     kind: int
     pipe: int
-    cycles: float = 0.0  # For a LOAD or STORE, the least that its rows take.
+    cycles: float = 0.0  # For a LOAD or STORE, what its rows take besides their bytes.
     latency: float = 0.0
     issue: float = 0.0  # Scalar cycles spent before it is queued.
     key: int = -1  # The in-core flag of a SET or WAIT.

@@ -5,11 +5,11 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from ascend_sim import events as ev
 from ascend_sim.chips import Chip
+from ascend_sim.compiling import entry_point
 from ascend_sim.events import Launch
 from ascend_sim.timing import steps as st
 from ascend_sim.timing.costs import Costs
@@ -71,7 +71,7 @@ class Timeline:
         return np.concatenate([np.arange(0), *(np.arange(bounds[c], bounds[c + 1]) for c in cores)])
 
 
-@njit(cache=True)
+@entry_point
 def _add_up(
     program: Program, steps: Array, times: Array, totals: Array, busy: Array, began: Array, ended: Array
 ) -> None:
@@ -92,7 +92,7 @@ def _add_up(
                 busy[core, step.pipe] += times[i].span
 
 
-@njit(cache=True)
+@entry_point
 def _walk_back(program: Program, steps: Array, times: Array, i: int, totals: Array) -> None:
     now = times[i].end
     while i >= 0:
