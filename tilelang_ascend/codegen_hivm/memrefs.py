@@ -17,6 +17,8 @@ SPACES = {Space.GM: "gm", Space.WORKSPACE: "gm", Space.UB: "ub", Space.L1: "cbuf
 
 Size = int | Value
 """A number, or an index known at run time."""
+UNKNOWN = Value("", "index")
+"""A size that only a type mentions."""
 
 
 def memref_type(
@@ -58,11 +60,12 @@ class Memrefs:
         self.w = scalars.w
         self._arrays: dict[ir.Var, _Array] = {}
 
-    def storage_type(self, buffer: ir.Var) -> str:
-        """The type of a buffer's allocation or argument. One with run-time sizes is flat."""
+    def storage_type(self, buffer: ir.Var, is_shaped: bool = False) -> str:
+        """The type of a buffer's allocation or argument. One with run-time sizes is flat, unless shaped."""
         element = self.w.type_of(layout.stored_dtype(buffer))
-        if any(tir.const_int(size) is None for size in buffer.ty.shape):
-            return memref_type(element, Space.GM, [Value("", "index")])
+        sizes = [UNKNOWN if (n := tir.const_int(size)) is None else n for size in buffer.ty.shape]
+        if UNKNOWN in sizes:
+            return memref_type(element, Space.GM, sizes if is_shaped else [UNKNOWN])
         return memref_type(element, tir.space_of(buffer), layout.storage_shape(buffer))
 
     def declare(self, buffer: ir.Var, base: Value) -> None:
@@ -88,12 +91,16 @@ class Memrefs:
         self._arrays[buffer] = _Array(base, whole, sizes, strides, element, space)
         self.scalars.values[buffer] = whole
 
-    def of(self, region: Region) -> Value:
-        """A region of a row-major buffer, with the axes that its op sees."""
+    def of(self, region: Region, as_laid_out: bool = False) -> Value:
+        """A region of a row-major buffer, with the axes that its op sees.
+
+        The vendor pads the allocation behind a subview to its own rules, or fails if it is a view. It
+        takes a `reinterpret_cast` as it stands, which `as_laid_out` asks for.
+        """
         array = self._arrays[region.buffer]
         starts, extents = [self._size(x) for x in region.mins], [self._size(x) for x in region.extents]
         axes = _fill_added_axes(region)
-        if None not in axes:
+        if None not in axes and not as_laid_out:
             return self._subview(array, starts, extents, [axis for axis in axes if axis is not None])
         sizes = [1 if axis is None else extents[axis] for axis in axes]
         strides: list[Size] = []
@@ -188,7 +195,7 @@ class Memrefs:
             return array.whole
         terms = [(start, stride) for start, stride in zip(starts, array.strides, strict=True) if start != 0]
         is_static = all(isinstance(x, int) for term in terms for x in term)
-        offset = self._offset(array, starts) if is_static else Value("", "index")
+        offset = self._offset(array, starts) if is_static else UNKNOWN
         kept = [sizes[axis] for axis in axes], [array.strides[axis] for axis in axes]
         type = memref_type(array.element, array.space, *kept, offset)
         ranges = f"{_listed(starts)} {_listed(sizes)} {_listed([1] * len(sizes))}"

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from tvm import tirx
+from tvm import ir, tirx
 
 from tilelang_ascend import tir
-from tilelang_ascend.codegen_hivm.memrefs import Memrefs, memref_type
+from tilelang_ascend.codegen_hivm.memrefs import UNKNOWN, Memrefs, memref_type
 from tilelang_ascend.codegen_hivm.scalars import Scalars
 from tilelang_ascend.codegen_hivm.statements import Statements
 from tilelang_ascend.codegen_hivm.tile_ops import TileOps
@@ -18,8 +18,28 @@ _CORE_TYPES = {Core.CUBE: "AIC", Core.VECTOR: "AIV"}
 
 def emit(func: tirx.PrimFunc, options: Options) -> str:
     """HIVM text for a function that has been through the passes."""
+    return module_text(emit_functions(func, options), options, core_type(func))
+
+
+def core_type(func: tirx.PrimFunc) -> str:
+    """AIC, AIV or MIX."""
+    cores = list(_sections(func))
+    return _CORE_TYPES[cores[0]] if len(cores) == 1 else "MIX"
+
+
+def module_text(lines: list[str], options: Options, core_type: str) -> str:
+    attrs = [
+        f"hacc.target = #hacc.target<{quoted(options.chip.target)}>",
+        f"hivm.module_core_type = #hivm.module_core_type<{core_type}>",
+        f"tile.chip = {quoted(options.chip.name)}",
+    ] + ['tile.sync = "manual"'] * (not options.auto_sync)
+    return "\n".join([f"module attributes {{{', '.join(attrs)}}} {{", *lines, "}", ""])
+
+
+def emit_functions(func: tirx.PrimFunc, options: Options) -> list[str]:
+    """The lines of a kernel's functions, for a module that may hold others."""
     name, launch = str(func.attrs["global_symbol"]), Launch.of(func)
-    sections = {core: stmt.body for stmt in tir.statements(launch.body) if (core := tir.core_of(stmt))}
+    sections = _sections(func)
     is_mixed = len(sections) > 1
     shared = ["hacc.entry", "hacc.function_kind = #hacc.function_kind<DEVICE>"]
     if (blocks := tir.const_int(launch.blocks)) is not None:
@@ -42,12 +62,11 @@ def emit(func: tirx.PrimFunc, options: Options) -> str:
         own_name = symbol(f"{name}_mix_{kind.lower()}" if is_mixed else name)
         lines.append(f"  func.func {own_name}({', '.join(arguments)}) attributes {{{', '.join(attrs)}}} {{")
         lines += [*function.w.text(), "  }" + location(func.span)]
-    module = [
-        f"hacc.target = #hacc.target<{quoted(options.chip.target)}>",
-        f"hivm.module_core_type = #hivm.module_core_type<{'MIX' if is_mixed else kind}>",
-        f"tile.chip = {quoted(options.chip.name)}",
-    ] + ['tile.sync = "manual"'] * (not options.auto_sync)
-    return "\n".join([f"module attributes {{{', '.join(module)}}} {{", *lines, "}", ""])
+    return lines
+
+
+def _sections(func: tirx.PrimFunc) -> dict[Core, tirx.Stmt]:
+    return {core: stmt.body for stmt in tir.statements(Launch.of(func).body) if (core := tir.core_of(stmt))}
 
 
 def _workspace_function(name: str, size: int) -> list[str]:
@@ -94,7 +113,7 @@ class _Function:
 
     def _hidden_argument(self, role: str) -> str:
         if role == "workspace":
-            value = Value(self.w.name(role), memref_type("i8", Space.GM, [Value("", "index")]))
+            value = Value(self.w.name(role), memref_type("i8", Space.GM, [UNKNOWN]))
             self.arenas[Space.WORKSPACE] = value
         else:
             value = Value(self.w.name("ffts"), "i64")
@@ -102,21 +121,41 @@ class _Function:
         return f"{value.name}: {value.type} {{hacc.arg_type = #hacc.arg_type<{role}>}}"
 
     def _user_arguments(self) -> list[str]:
-        arguments, values = [], self.scalars.values
-        symbols = tir.size_symbols(self.func)
-        for var, declared in zip(
-            [*self.func.params, *symbols], [*tir.declared_params(self.func), *symbols], strict=True
-        ):
-            self.w.span = declared.span or self.func.span
-            name, is_tensor = str(declared.name), tirx.is_buffer_var(var)
-            type = self.memrefs.storage_type(declared) if is_tensor else self.w.type_of(tir.dtype_of(var))
+        """The parameters, then the sizes. With `ascend.shaped_arguments`, tensors carry their own sizes."""
+        func, values = self.func, self.scalars.values
+        is_shaped = "ascend.shaped_arguments" in func.attrs
+        arguments = []
+
+        def add(var: ir.Var, declared: ir.Var) -> None:
+            self.w.span, name = declared.span or func.span, str(declared.name)
+            if tirx.is_buffer_var(var):
+                type = self.memrefs.storage_type(declared, is_shaped)
+            else:
+                type = self.w.type_of(tir.dtype_of(var))
             values[var] = Value(self.w.name(name), type)
             arguments.append(f"{values[var].name}: {type}{location(self.w.span, name)}")
-        for var in self.func.params:
-            if tirx.is_buffer_var(var):
-                self.w.span = var.span or self.func.span
-                self.memrefs.declare(var, values[var])
+
+        for var, declared in zip(func.params, tir.declared_params(func), strict=True):
+            add(var, declared)
+            if is_shaped and tirx.is_buffer_var(var):
+                self._read_sizes(values[var], declared)
+        for size in tir.size_symbols(func):
+            if size not in values:
+                add(size, size)
+        for var in filter(tirx.is_buffer_var, func.params):
+            self.w.span = var.span or func.span
+            self.memrefs.declare(var, values[var])
         return arguments
+
+    def _read_sizes(self, tensor: Value, declared: ir.Var) -> None:
+        symbols, values = set(tir.size_symbols(self.func)), self.scalars.values
+        for axis, size in enumerate(declared.ty.shape):
+            if size in symbols and size not in values:
+                dim = self.w.pure(
+                    f"memref.dim {tensor.name}, {self.scalars.index(axis).name} : {tensor.type}", "index"
+                )
+                type = self.w.type_of(tir.dtype_of(size))
+                values[size] = self.w.pure(f"arith.index_cast {dim.name} : index to {type}", type)
 
     def _read_id(self, var: tirx.Var, op: str) -> None:
         value = self.w.define(f"hivm.hir.{op} -> i64", "i64")

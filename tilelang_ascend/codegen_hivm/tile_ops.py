@@ -44,13 +44,19 @@ class TileOps:
         }
         self.w.line("hivm.hir." + printers[op.family](op))
 
-    def _value(self, operand: Region | ir.Expr) -> Value:
+    def _value(self, operand: Region | ir.Expr, as_laid_out: bool = False) -> Value:
         if not isinstance(operand, Region):
             return self.scalars.of(operand)
-        return (self.memrefs.fractals if layout.is_fractal(operand.buffer) else self.memrefs.of)(operand)
+        if layout.is_fractal(operand.buffer):
+            return self.memrefs.fractals(operand)
+        return self.memrefs.of(operand, as_laid_out)
 
     def _operands(self, op: TileOp) -> str:
-        return f"ins({typed(*map(self._value, op.ins))}) outs({typed(*map(self._value, op.outs))})"
+        ins, outs = (
+            typed(*(self._value(x, instructions.is_looser_than_vendor(op, x)) for x in operands))
+            for operands in (op.ins, op.outs)
+        )
+        return f"ins({ins}) outs({outs})"
 
     def _scratch(self, op: TileOp) -> str:
         """Scratch that the vendor would size by the operand's allocation, which is our whole arena."""

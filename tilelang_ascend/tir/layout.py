@@ -7,6 +7,7 @@ whole matrices.
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 
@@ -27,6 +28,7 @@ def round_up(value: int, multiple: int) -> int:
     return -(-value // multiple) * multiple
 
 
+@functools.cache
 def bits(dtype: str) -> int:
     """The width of an element on chip, where a bool is one bit of a mask."""
     return 1 if dtype == "bool" else int(DataType(dtype).bits)
@@ -97,7 +99,7 @@ def storage_shape(buffer: ir.Var) -> tuple[int, ...]:
     if is_fractal(buffer):
         return (*shape[:-2], *fractal_shape(buffer))
     steps = strides(buffer)
-    return (shape[0], *(outer // inner for outer, inner in itertools.pairwise(steps)))
+    return (*shape[:1], *(outer // inner for outer, inner in itertools.pairwise(steps)))
 
 
 def size_bytes(buffer: ir.Var) -> int:

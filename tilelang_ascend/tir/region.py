@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from tvm import ir, tirx
 
@@ -41,20 +42,20 @@ class Region:
             tuple(range(len(shape)) if axes is None else axes),
         )
 
-    @property
+    @cached_property
     def shape(self) -> tuple[ir.Expr, ...]:
         return tuple(as_expr(1) if axis is None else self.extents[axis] for axis in self.axes)
 
-    @property
+    @cached_property
     def static_shape(self) -> tuple[int | None, ...]:
         """`shape`, with None for run-time extents."""
         return tuple(1 if axis is None else const_int(self.extents[axis]) for axis in self.axes)
 
-    @property
+    @cached_property
     def dtype(self) -> str:
         return dtype_of(self.buffer)
 
-    @property
+    @cached_property
     def space(self) -> Space:
         return space_of(self.buffer)
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -33,7 +34,7 @@ class TileOp:
     def family(self) -> Family:
         return OPS[self.name].family
 
-    @property
+    @functools.cached_property
     def sources(self) -> tuple[Region, ...]:
         """The inputs that are regions."""
         return tuple(operand for operand in self.ins if isinstance(operand, Region))
@@ -56,17 +57,23 @@ class TileOp:
     @staticmethod
     def of(stmt: tirx.Stmt) -> TileOp | None:
         """The tile op that `stmt` is, if it is one."""
-        if not isinstance(stmt, tirx.Evaluate) or not isinstance(call := stmt.value, ir.Call):
-            return None
-        name = str(getattr(call.op, "name", ""))
-        if not name.startswith(PREFIX):
-            return None
-        attrs = {str(key): _plain(value) for key, value in call.attrs.items()}
-        n_ins, n_outs = attrs.pop("_counts")
-        axes = iter(attrs.pop("_axes"))
-        args = [_region(arg, next(axes)) if isinstance(arg, ir.TensorRegion) else arg for arg in call.args]
-        ins, outs, params = args[:n_ins], args[n_ins : n_ins + n_outs], args[n_ins + n_outs :]
-        return TileOp(name.removeprefix(PREFIX), tuple(ins), tuple(outs), tuple(params), attrs, stmt.span)
+        return _decode(stmt) if isinstance(stmt, tirx.Evaluate) else None
+
+
+# Every pass reads every op, and each field costs a call into TVM. Nodes never change, so remember them.
+@functools.lru_cache(maxsize=8192)
+def _decode(stmt: tirx.Evaluate) -> TileOp | None:
+    if not isinstance(call := stmt.value, ir.Call):
+        return None
+    name = str(getattr(call.op, "name", ""))
+    if not name.startswith(PREFIX):
+        return None
+    attrs = {str(key): _plain(value) for key, value in call.attrs.items()}
+    n_ins, n_outs = attrs.pop("_counts")
+    axes = iter(attrs.pop("_axes"))
+    args = [_region(arg, next(axes)) if isinstance(arg, ir.TensorRegion) else arg for arg in call.args]
+    ins, outs, params = args[:n_ins], args[n_ins : n_ins + n_outs], args[n_ins + n_outs :]
+    return TileOp(name.removeprefix(PREFIX), tuple(ins), tuple(outs), tuple(params), attrs, stmt.span)
 
 
 def _region(expr: ir.TensorRegion, axes: tuple[int, ...]) -> Region:
