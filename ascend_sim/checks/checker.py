@@ -10,7 +10,7 @@ import numpy as np
 from ascend_sim import events
 from ascend_sim.checks import history, races, scan
 from ascend_sim.checks.cross_core import CrossCore
-from ascend_sim.checks.flags import Flags, is_valid
+from ascend_sim.checks.flags import Flags, flag_event, is_valid
 from ascend_sim.checks.footprints import Table
 from ascend_sim.checks.state import (
     C_COUNT,
@@ -81,7 +81,7 @@ class Checker:
                 self._cross_core.lock(state, core, slot, form, row[events.ADDRESS])
             case events.UNLOCK:
                 self._cross_core.unlock(state, core, slot, form, row[events.ADDRESS])
-            case events.SET_FLAG | events.WAIT_FLAG:
+            case events.SET_FLAG | events.WAIT_FLAG | events.CUBE_LOAD:
                 self._flags.handle(state, core, slot, form)
             case events.END:
                 self._flags.end_core(state, core, slot)
@@ -95,8 +95,8 @@ class Checker:
         buffer_of_access = grown(state.buffer_of_access, (len(launch.access_table),), NONE)
         for index in range(self._forms_seen, len(launch.forms)):
             form = launch.forms[index]
-            if form.kind in (events.SET_FLAG, events.WAIT_FLAG) and is_valid(form):
-                key = (form.pipe, form.to_pipe, form.flag)
+            if (flag := flag_event(form)) is not None and is_valid(flag):
+                key = (flag.pipe, flag.to_pipe, flag.flag)
                 flag_of_form[index] = self._flag_numbers.setdefault(key, len(self._flag_numbers))
             for access, operand in enumerate(form.operands, launch.form_table[index, events.F_FIRST_ACCESS]):
                 # An SSA name says nothing: two views may be meant as one buffer.
@@ -109,13 +109,14 @@ class Checker:
             ):
                 threads = PIPES * len(launch.units) * (1 + launch.block_dim)
         self._forms_seen = len(launch.forms)
-        flags = len(self._flag_numbers)
+        flags, groups = len(self._flag_numbers), 2 * (cores * SPACES + len(launch.buffers))
         self._state = state._replace(
             flag_of_form=flag_of_form,
             buffer_of_access=buffer_of_access,
             clocks=grown(state.clocks, (cores, FIRST_FLAG_CLOCK + flags, threads)),
             flags=grown(state.flags, (cores, flags, state.flags.shape[2]), NONE),
-            levels=grown(state.levels, (2 * (cores * SPACES + len(launch.buffers)), state.levels.shape[1])),
+            levels=grown(state.levels, (groups, *state.levels.shape[1:])),
+            level_masks=grown(state.level_masks, (groups,)),
         )
 
     def _double_records(self) -> None:

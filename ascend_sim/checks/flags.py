@@ -21,6 +21,13 @@ from ascend_sim.events import PIPE_NAMES, Form, Launch, core_name
 from ascend_sim.findings import Finding, FindingLog, Site
 
 
+def flag_event(form: Form) -> Form | None:
+    """A set or a wait as it is. For an mmad, the wait for L0 that the library makes on the caller's flag."""
+    if form.kind == events.CUBE_LOAD and form.params.get("l0_event", NONE) != NONE:
+        return Form(events.WAIT_FLAG, form.site, events.PIPE_M, events.PIPE_MTE1, form.params["l0_event"])
+    return form if form.kind in (events.SET_FLAG, events.WAIT_FLAG) else None
+
+
 def is_valid(form: Form) -> bool:
     pipes = (form.pipe, form.to_pipe)
     return 0 <= form.flag < EVENT_IDS and events.PIPE_ALL not in pipes and form.pipe != form.to_pipe
@@ -39,7 +46,7 @@ class Flags:
         flag = int(state.flag_of_form[form])
         if flag == NONE:
             self._report_invalid(core, form)
-        elif self._launch.forms[form].kind == events.WAIT_FLAG:
+        elif self._launch.forms[form].kind != events.SET_FLAG:
             self._wait_before_set(state, core, slot, flag, form)
         elif state.flags[slot, flag, PENDING_WAIT] != NONE:
             self._set_after_wait(state, slot, flag, form)
@@ -68,7 +75,7 @@ class Flags:
         self._early_waits[slot, flag] = (core, form, int(state.scalars[TIME]))
         state.flags[slot, flag, PENDING_WAIT] = form
         # Other pipes queue their waits while the core goes on issuing, so a later set may free them.
-        if self._launch.forms[form].to_pipe == events.PIPE_S:
+        if self._event(form).to_pipe == events.PIPE_S or self._launch.forms[form].kind == events.CUBE_LOAD:
             self._report_deadlock(state, slot, flag)
 
     def _set_after_wait(self, state: State, slot: int, flag: int, form: int) -> None:
@@ -88,7 +95,7 @@ class Flags:
     def _report_deadlock(self, state: State, slot: int, flag: int, late_set: int = NONE) -> None:
         core, wait, _ = self._early_waits.pop((slot, flag))
         state.flags[slot, flag, PENDING_WAIT] = NONE
-        event = self._launch.forms[wait]
+        event = self._event(wait)
         sites = [site_of(self._launch, wait, f"waits on {PIPE_NAMES[event.to_pipe]}")]
         if late_set != NONE:
             sites.append(site_of(self._launch, late_set, "would set it, but only after that wait has passed"))
@@ -126,6 +133,11 @@ class Flags:
             message = f"{_name(event)} is out of range: event ids are 0 to {EVENT_IDS - 1}"
             fix = "reuse an id whose earlier set has been waited for"
         self._add("flag-misuse", message, [site_of(self._launch, form, "uses it")], core, event, fix)
+
+    def _event(self, form: int) -> Form:
+        event = flag_event(self._launch.forms[form])
+        assert event is not None
+        return event
 
     def _add(self, kind: str, message: str, sites: list[Site], core: int, event: Form, fix: str) -> None:
         pipes = pipe_names(event.pipe, event.to_pipe)

@@ -2,7 +2,8 @@
 
 A record holds a whole strided tile, so the cost of an access does not depend on its size. Records sit in
 a hierarchical grid: one whose span fits in 2**level bytes belongs to cell `start >> level` of that level,
-and cells are hashed to chains. The reads and the writes of each memory form a group of their own.
+and cells are hashed to chains. Each level is also one list, for when it has fewer records than an access
+has cells. The reads and the writes of each memory form a group of their own.
 """
 
 from __future__ import annotations
@@ -10,12 +11,15 @@ from __future__ import annotations
 from ascend_sim.checks.footprints import Table, same_shape
 from ascend_sim.checks.state import (
     FREE_RECORD,
-    LEVEL_MASK,
+    LEVEL_COUNT,
+    LEVEL_NEWEST,
     LIVE_RECORDS,
     R_ACCESS,
     R_END,
     R_KEY,
+    R_NEWER,
     R_NEXT,
+    R_OLDER,
     R_START,
     USED_RECORDS,
     State,
@@ -50,21 +54,35 @@ def insert(state: State, record: int, key: int) -> None:
     state.records[record, R_NEXT] = state.chains[chain]
     state.chains[chain] = record
     group, level = _group_and_level(key)
-    state.levels[group, level] += 1
-    state.levels[group, LEVEL_MASK] |= 1 << level
+    newest = state.levels[group, level, LEVEL_NEWEST]
+    state.records[record, R_OLDER], state.records[record, R_NEWER] = newest, 0
+    state.records[newest, R_NEWER] = state.levels[group, level, LEVEL_NEWEST] = record
+    state.levels[group, level, LEVEL_COUNT] += 1
+    state.level_masks[group] |= 1 << level
 
 
 @compiled
-def forget(state: State, record: int, previous: int) -> None:
-    """Free `record`, which follows `previous` in its chain, or is the first if that is 0."""
+def forget(state: State, record: int) -> None:
     records = state.records
     key = records[record, R_KEY]
-    if previous:
-        records[previous, R_NEXT] = records[record, R_NEXT]
+    chain = chain_of(state.chains, key)
+    previous = state.chains[chain]
+    if previous == record:
+        state.chains[chain] = records[record, R_NEXT]
     else:
-        state.chains[chain_of(state.chains, key)] = records[record, R_NEXT]
+        while records[previous, R_NEXT] != record:
+            previous = records[previous, R_NEXT]
+        records[previous, R_NEXT] = records[record, R_NEXT]
+
     group, level = _group_and_level(key)
-    state.levels[group, level] -= 1
+    older, newer = records[record, R_OLDER], records[record, R_NEWER]
+    records[older, R_NEWER], records[newer, R_OLDER] = newer, older
+    if not newer:
+        state.levels[group, level, LEVEL_NEWEST] = older
+    state.levels[group, level, LEVEL_COUNT] -= 1
+    if not older and not newer:
+        state.level_masks[group] &= ~(1 << level)
+
     records[record, R_NEXT] = state.scalars[FREE_RECORD]
     state.scalars[FREE_RECORD] = record
     state.scalars[LIVE_RECORDS] -= 1

@@ -26,7 +26,6 @@ from ascend_sim.checks.state import (
     R_FORM,
     R_PIPE,
     R_REPEATED,
-    R_SEEN,
     R_START,
     R_TIME,
     SLOT,
@@ -75,6 +74,10 @@ def scan(
         slot = _core_slot(state, core)
         if kind == events.INSTRUCTION or kind == events.CUBE_LOAD or kind == events.CUBE_COMPUTE:
             _instruction(state, forms, accesses, rows[index], slot)
+            # An mmad takes its flag for L0 and sets it again, so it only needs to find it set.
+            flag = state.flag_of_form[form]
+            if flag != NONE and state.flags[slot, flag, PENDING_SET] == NONE:
+                return UNHANDLED, index, slot
         elif kind == events.SET_FLAG or kind == events.WAIT_FLAG:
             if not _flag(state, forms, form, slot):
                 return UNHANDLED, index, slot
@@ -147,7 +150,6 @@ def _instruction(state: State, forms: Table, accesses: Table, row: Table, slot: 
         records[new, R_PIPE] = pipe
         records[new, R_TIME] = scalars[TIME]
         records[new, R_REPEATED] = 0
-        records[new, R_SEEN] = scalars[TIME] * events.MAX_OPERANDS + operand
         check_access(state, forms, accesses, memory, new, clock, row[events.NOTES] & events.OVERWROTE != 0)
 
 

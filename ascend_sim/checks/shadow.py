@@ -20,7 +20,8 @@ from ascend_sim.checks.state import (
     FIRST_UNIT,
     FOREIGN_WRITE,
     IN_ORDER_PIPES,
-    LEVEL_MASK,
+    LEVEL_COUNT,
+    LEVEL_NEWEST,
     OWN_WRITE_TIME,
     PIPES,
     R_ACCESS,
@@ -28,8 +29,8 @@ from ascend_sim.checks.state import (
     R_END,
     R_KEY,
     R_NEXT,
+    R_OLDER,
     R_PIPE,
-    R_SEEN,
     R_START,
     R_TIME,
     SHARED_BYTES,
@@ -40,7 +41,6 @@ from ascend_sim.checks.state import (
 from ascend_sim.checks.verdicts import check_sharing, judge, report
 from ascend_sim.compiling import compiled
 from ascend_sim.events import (
-    A_DIMS,
     A_MODE,
     A_RANK,
     A_SPACE,
@@ -61,8 +61,8 @@ def check_access(
     state.scalars[OWN_WRITE_TIME] = state.scalars[FOREIGN_WRITE] = 0
     for group in range(2 * memory + (not is_write), 2 * memory + 2):
         level = FINEST_LEVEL
-        while state.levels[group, LEVEL_MASK] >> level:
-            if state.levels[group, level]:
+        while state.level_masks[group] >> level:
+            if state.level_masks[group] >> level & 1:
                 _check_level(state, forms, accesses, group, level, new, clock, overwrote)
             level += 1
     foreign = state.scalars[FOREIGN_WRITE]
@@ -90,38 +90,29 @@ def _check_level(
     # of equal values would pass against this write, but not against them.
     supersedes = mode != READ and mode != ATOMIC and (group & 1 == 1 or not in_gm)
 
-    # Visit a sparse tile row by row, and not every cell between its first byte and its last.
-    rows, stride, length = 1, 0, end - start
-    if accesses[access, A_RANK]:
-        outer_count, outer_stride = accesses[access, A_DIMS], accesses[access, A_DIMS + 1]
-        row_length = length - (outer_count - 1) * outer_stride
-        if outer_stride - row_length > 2 << level:
-            rows, stride, length = outer_count, outer_stride, row_length
-
-    for row in range(rows):
-        low = start + row * stride
-        for cell in range(max((low >> level) - 1, 0), ((low + length - 1) >> level) + 1):
-            key = cell_key(group, level, cell)
-            previous, old = 0, state.chains[chain_of(state.chains, key)]
-            while old:
-                following = records[old, R_NEXT]
-                drop = False
-                if records[old, R_KEY] == key and records[old, R_SEEN] != records[new, R_SEEN]:
-                    records[old, R_SEEN] = records[new, R_SEEN]
-                    if not in_gm and records[old, R_CORE] // UNITS != records[new, R_CORE] // UNITS:
-                        drop = True  # Left by the block that had this slot before.
-                    elif records[old, R_START] < end and start < records[old, R_END]:
-                        if _ordered(state, old, new, clock):
-                            if not in_gm:
-                                check_sharing(state, forms, accesses, old, new)
-                            drop = supersedes and _covers(records, accesses, new, old)
-                        else:
-                            judge(state, forms, accesses, group, old, new, overwrote)
-                if drop:
-                    forget(state, old, previous)
-                else:
-                    previous = old
-                old = following
+    first, last = max((start >> level) - 1, 0), (end - 1) >> level
+    by_list = state.levels[group, level, LEVEL_COUNT] <= last - first + 1
+    for cell in range(first, first + 1 if by_list else last + 1):
+        key = cell_key(group, level, cell)
+        old = (
+            state.levels[group, level, LEVEL_NEWEST] if by_list else state.chains[chain_of(state.chains, key)]
+        )
+        while old:
+            following = records[old, R_OLDER if by_list else R_NEXT]
+            drop = False
+            if by_list or records[old, R_KEY] == key:
+                if not in_gm and records[old, R_CORE] // UNITS != records[new, R_CORE] // UNITS:
+                    drop = True  # Left by the block that had this slot before.
+                elif records[old, R_START] < end and start < records[old, R_END]:
+                    if _ordered(state, old, new, clock):
+                        if not in_gm:
+                            check_sharing(state, forms, accesses, old, new)
+                        drop = supersedes and _covers(records, accesses, new, old)
+                    else:
+                        judge(state, forms, accesses, group, old, new, overwrote)
+            if drop:
+                forget(state, old)
+            old = following
 
 
 @compiled
@@ -133,7 +124,7 @@ def _remember(state: State, accesses: Table, group: int, new: int, clock: Table)
     blocks_are_unordered = len(clock) == PIPES * state.scalars[UNIT_COUNT]
     other_blocks = 0
 
-    previous, old = 0, state.chains[chain_of(state.chains, key)]
+    old = state.chains[chain_of(state.chains, key)]
     while old:
         following = records[old, R_NEXT]
         drop = False
@@ -150,9 +141,7 @@ def _remember(state: State, accesses: Table, group: int, new: int, clock: Table)
                 other_blocks += 1
                 drop = other_blocks > 1
         if drop:
-            forget(state, old, previous)
-        else:
-            previous = old
+            forget(state, old)
         old = following
 
     insert(state, new, key)

@@ -40,12 +40,14 @@ BLOCK, CORES_LEFT = range(2)
 PENDING_SET, PENDING_WAIT, LAST_SET = range(3)
 
 # Columns of `State.records`, each of which remembers one access. Row 0 is unused and ends a chain.
-R_NEXT, R_KEY, R_START, R_END, R_ACCESS, R_FORM, R_CORE, R_PIPE, R_TIME, R_REPEATED, R_SEEN = range(11)
-RECORD_COLUMNS = 11
+R_NEXT, R_KEY, R_START, R_END, R_ACCESS, R_FORM, R_CORE, R_PIPE, R_TIME = range(9)
+R_REPEATED = 9  # Whether another core wrote the same values to the same bytes.
+R_OLDER, R_NEWER = 10, 11  # Its neighbours among all the records of its level.
+RECORD_COLUMNS = 12
 
 # A record's level is the power of two that holds its span. See history.py.
 LEVELS = events.GM_SHIFT + 1
-LEVEL_MASK = LEVELS  # The column of `State.levels` with a bit for each level in use.
+LEVEL_COUNT, LEVEL_NEWEST = range(2)
 
 # Columns of `State.conflicts`. The form, access, core and start of the earlier access are at C_EARLIER,
 # and those of the later one at C_LATER.
@@ -60,11 +62,12 @@ class State(NamedTuple):
     slots: Table
     clocks: Table  # [core slot, row, thread]
     flags: Table  # [core slot, flag, column]
-    flag_of_form: Table  # The flag that a set or wait names; NONE if it is not a valid one.
+    flag_of_form: Table  # The flag that a set or wait names, or that an mmad needs set; else NONE.
     buffer_of_access: Table  # A number for each on-chip buffer that a `loc` names, or NONE.
     records: Table
     chains: Table  # The first record of each hash chain.
-    levels: Table  # [2 * memory + is_write, level]: how many records there are.
+    levels: Table  # [2 * memory + is_write, level, column]
+    level_masks: Table  # [2 * memory + is_write]: a bit for each level that has records.
     conflicts: Table  # One row for each pair of ops that race.
     scratch: Table
 
@@ -89,7 +92,8 @@ def initial_state(launch: Launch) -> State:
         buffer_of_access=np.zeros(0, np.int64),
         records=np.zeros((1024, RECORD_COLUMNS), np.int64),
         chains=np.zeros(1024, np.int64),
-        levels=np.zeros((2 * cores * SPACES, LEVELS + 1), np.int64),
+        levels=np.zeros((0, LEVELS, 2), np.int64),
+        level_masks=np.zeros(0, np.int64),
         conflicts=np.zeros((_MAX_CONFLICTS, C_LATER + 4), np.int64),
         scratch=overlap_scratch(),
     )
