@@ -91,7 +91,7 @@ def lower_hivm(
     """Take memref-form HIVM through the vendor's HIVM pipeline, or raise `VendorError`.
 
     Planned text keeps its own offsets and flags. Unplanned text gets the vendor's, and also its
-    multi-buffering unless `multi_buffer` is false. `chip` is the vendor's exact `-target` name.
+    multi-buffering if that fits and `multi_buffer` is true. `chip` is its exact `-target` name.
     With `locations`, each op keeps a `loc`: the input's own, or else its line in `filename`.
     """
     debug = ["--mlir-print-debuginfo"] if locations else []
@@ -109,8 +109,16 @@ def lower_hivm(
             else f"enable-auto-multi-buffer={str(multi_buffer).lower()}"
         )
         pipeline = f"--optimize-hivm-pipeline=disable-hivm-tensor-compile=true {option}"
-        std, log = work.opt(chip, [spec, "--convert-to-hivm-op", pipeline, *_DUMP_OPTIONS, *debug])
-        return Lowered(_last_dump(log), std, chip)
+        try:
+            std, log = work.opt(chip, [spec, "--convert-to-hivm-op", pipeline, *_DUMP_OPTIONS, *debug])
+            return Lowered(_last_dump(log), std, chip)
+        except VendorError as error:
+            if planned or not multi_buffer or "overflow" not in str(error):
+                raise
+    # As the vendor's own driver does, and bishengir-opt does not.
+    return lower_hivm(
+        text, planned=False, chip=chip, multi_buffer=False, locations=locations, filename=filename
+    )
 
 
 def lower_tensor(
