@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tilelang_ascend.analysis.affine import Linear, Term
 from tilelang_ascend.analysis.program import SCALAR_PIPE, Access, Loop, Program, Storage
@@ -52,6 +52,11 @@ class Dependences:
         if loop.persistent and earlier.storage.space is Space.GM and not (earlier.writes and later.writes):
             return None  # these are different blocks, which have no order to keep
         return self._clash(earlier, later, loop.counter.depth, loop)
+
+    def in_next_iteration(self, earlier: Access, later: Access, loop: Loop) -> bool:
+        """False if slots keep the two apart whenever their iterations are consecutive."""
+        a, b = self._footprints[earlier.index], self._footprints[later.index]
+        return not any(_apart_by_one_turn(x, y, loop.counter) for x, y in _paired_axes(a, b))
 
     def _clash(self, earlier: Access, later: Access, depth: int, loop: Loop | None) -> Clash | None:
         if earlier.writes and later.writes and (kind := _atomic(earlier)) and kind == _atomic(later):
@@ -147,16 +152,35 @@ def _byte_range(
     return low - low % layout.BLOCK_BYTES, layout.round_up(high, layout.BLOCK_BYTES)
 
 
+def _paired_axes(a: Footprint, b: Footprint) -> list[tuple[Axis, Axis]]:
+    comparable = a.frame == b.frame and a.axes and b.axes
+    return [(a.address, b.address), *(zip(a.axes, b.axes, strict=True) if comparable else ())]
+
+
+def _apart_by_one_turn(a: Axis, b: Axis, counter: Term) -> bool:
+    """Whether `a` never overlaps what `b` is when `counter` has gone up by one."""
+    advanced = []
+    for term, factor in b[0].terms:
+        if term.depth >= counter.depth:
+            if term.dividend is None or not term.is_remainder:
+                return False
+            steps = dict(term.dividend.terms)
+            step = steps.pop(counter, 0)
+            if any(other.depth >= counter.depth for other in steps):
+                return False
+            term = replace(term, dividend=term.dividend.plus(Linear(step)))
+        advanced.append((term, factor))
+    shifts = _values(a[0].minus(Linear(b[0].const, tuple(advanced))))
+    return all(low >= b[1] or high <= -a[1] for low, high in shifts)
+
+
 def _compare(earlier: Footprint, later: Footprint, depth: int, loop: Loop | None) -> Clash | None:
     """Terms of less than `depth` are the same for both. With `loop`, they are in different iterations."""
     counter = loop.counter if loop else None
     if earlier.arena != later.arena:
         return None
-    pairs = [(earlier.address, later.address)]
-    if earlier.frame == later.frame and earlier.axes and later.axes:
-        pairs += zip(earlier.axes, later.axes, strict=True)
     equal: set[Term] = set()
-    if any(_apart(a, b, depth, counter, equal) for a, b in pairs):
+    if any(_apart(a, b, depth, counter, equal) for a, b in _paired_axes(earlier, later)):
         return None
     # Two numbers with the same quotient and the same remainder are the same.
     joined: set[tuple[Linear, int]] = set()

@@ -48,6 +48,11 @@ class Hazards:
             Clash() if self._share_scratch(earlier, later) else self._dependences.across(earlier, later, loop)
         )
 
+    def in_next_iteration(self, earlier: Access, later: Access, loop: Loop) -> bool:
+        return self._share_scratch(earlier, later) or self._dependences.in_next_iteration(
+            earlier, later, loop
+        )
+
     def _share_scratch(self, a: Access, b: Access) -> bool:
         return bool(self._scratch and self._scratch >> a.index & self._scratch >> b.index & 1)
 

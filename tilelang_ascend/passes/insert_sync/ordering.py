@@ -6,6 +6,7 @@ An edge is added only for a conflict that those sets leave open, so chains of fl
 
 The first replay covers one run of the block. In a loop a second follows it, in which the bits stand for
 any earlier run, and one more for each ring, in which they stand for any earlier run in the same slot.
+A last one looks two iterations back, to spare barriers between accesses that slots keep that far apart.
 None assumes that a loop runs or that a branch is taken.
 """
 
@@ -49,6 +50,9 @@ class _Sweep:
     ring: Term | None = None
     earlier: list[Known] = field(default_factory=list)
     """What was known at each gap of that earlier run."""
+    distant: bool = False
+    """Set if the bits stand for iterations at least two back."""
+    met_distant: bool = False
     rings_met: dict[Term, None] = field(default_factory=dict)
 
 
@@ -72,9 +76,11 @@ class _Solver:
         history = self._sweep(_Sweep(block))
         if block.loops and block.loops[-1].trips.high > 1 and self._is_pipeline(block):
             sweep = _Sweep(block, block.loops[-1], None, history)
-            self._sweep(sweep)
+            next_run = self._sweep(sweep)
             for ring in sweep.rings_met:
                 self._sweep(_Sweep(block, block.loops[-1], ring, history))
+            if sweep.met_distant:
+                self._sweep(_Sweep(block, block.loops[-1], None, next_run, distant=True))
 
     def _is_pipeline(self, block: Block) -> bool:
         """Whether a block in a loop orders its own runs. The loop's body answers for lesser arms."""
@@ -116,6 +122,7 @@ class _Solver:
             open_ = self.hazards.rivals[access.index] & scope & ~complete
             if sweep.loop:
                 open_ &= ~self.settled[access.index, None]
+            if sweep.loop and not sweep.distant:
                 seen.append((access.index, complete & scope))
             while open_:
                 source = self.accesses[open_.bit_length() - 1]
@@ -132,6 +139,17 @@ class _Solver:
             return self.hazards.within(source, sink, len(sweep.block.loops))
         clash = self.hazards.across(source, sink, sweep.loop)
         if clash is None or any(self.settled[sink.index, ring] >> source.index & 1 for ring in clash):
+            return False
+        # Two loads into one slot are turns apart, and by then the flags have usually ordered them.
+        consecutive = sweep.block is sweep.loop.body
+        if (
+            consecutive
+            and source.pipe == sink.pipe
+            and not self.hazards.in_next_iteration(source, sink, sweep.loop)
+        ):
+            sweep.met_distant = True
+            return sweep.distant
+        if sweep.distant:
             return False
         rings = [term for term in clash if term.portable and term.depth == len(sweep.block.loops)]
         ring = min(rings, key=lambda term: term.serial, default=None)

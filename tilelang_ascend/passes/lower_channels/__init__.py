@@ -20,7 +20,7 @@ from tilelang_ascend.analysis.uses import uses
 from tilelang_ascend.errors import CompileError
 from tilelang_ascend.options import Options
 from tilelang_ascend.passes.lower_channels.between_cores import add_channel_flags
-from tilelang_ascend.passes.lower_channels.counting import NoClosedForm, runs_before, runs_in, total
+from tilelang_ascend.passes.lower_channels.counting import NoClosedForm, resolved, runs_before, runs_in, total
 from tilelang_ascend.tir import Launch, Region, Space, TileOp
 from tilelang_ascend.tir.restructure import with_children
 from tilelang_ascend.tir.walk import Piece
@@ -78,7 +78,7 @@ class _Lowering:
                 continue
             if (role := self.role_of(stmt)) is not None:
                 number = self._take(stmt, role, counts, facts, pieces)
-                slot = facts.simplify(number % self.depth)
+                slot = facts.simplify(resolved(number, facts) % self.depth)
                 users = [i for i in range(place + 1, len(stmts)) if stmt.buffer in uses(stmts[i]).touched]
                 for user in users:
                     stmts[user] = _in_slot(stmts[user], stmt.buffer, self.ring.buffer, slot)
@@ -129,6 +129,7 @@ class _Lowering:
 
     def _require(self, condition: ir.Expr, fault: str, at: tirx.Stmt, facts: Facts) -> list[Piece]:
         """An error now if some iteration is sure to break the rule, else a check when the kernel runs."""
+        condition = resolved(condition, facts)
         if self.between_cores or facts.proves(condition):
             return []
         message = f"the channel {self.ring.buffer.name} {fault}"

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+import tvm_ffi
 from tvm import ir, tirx
 
 from tilelang_ascend import tir
@@ -31,6 +32,18 @@ def total(parts: Sequence[Part]) -> ir.Expr:
     for conditions, times in parts:
         count = count + (tirx.Select(indices.all_of(conditions), times, zero) if conditions else times)
     return count
+
+
+def resolved(count: ir.Expr, facts: indices.Facts) -> ir.Expr:
+    """`count` without each min and max whose outcome is known. TVM's simplifier misses many."""
+
+    def choose(node: tirx.Min | tirx.Max) -> ir.Expr:
+        for low, high in ((node.a, node.b), (node.b, node.a)):
+            if facts.proves(low <= high):
+                return low if isinstance(node, tirx.Min) else high
+        return node
+
+    return tvm_ffi.structural_map(count, ((tirx.Min, tirx.Max), choose))
 
 
 def runs_in(stmt: tirx.Stmt | None, counts: Callable[[tirx.Stmt], bool]) -> list[Part]:
