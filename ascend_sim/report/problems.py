@@ -104,7 +104,8 @@ def _small_copies(path: _Path) -> Iterator[Problem]:
             worst,
             "small-copies",
             share,
-            f"{worst.what} moves {worst.pieces}; the core waits for small copies {_total(copies):.0%} of the time.",
+            f"{worst.what} moves {worst.pieces}.",
+            f"The kernel waits for such small copies {_total(copies):.0%} of the time.",
             f"Copy {advice} or more.",
         )
 
@@ -127,8 +128,8 @@ def _unaligned_copies(path: _Path) -> Iterator[Problem]:
             worst,
             "unaligned-copies",
             share,
-            f"{worst.what} moves unaligned {worst.in_gm.run}-byte rows, and with them bytes that it does not need.",
-            f"Such copies take {share:.0%} of the time.",
+            f"{worst.what} moves unaligned {worst.in_gm.run}-byte rows.",
+            f"Such copies fetch more than they need, and take {share:.0%} of the time.",
             f"Start rows on {wanted}-byte boundaries.",
         )
 
@@ -139,8 +140,8 @@ def _idle_cores(path: _Path) -> Iterator[Problem]:
     kind = "cube" if ev.AIC in path.timeline.launch.units else "vector"
     yield Problem(
         "idle-cores",
-        f"The launch has {blocks} block{'s' * (blocks != 1)}, so {room - blocks} of the {room} {kind} cores are"
-        f" idle. Split the work into {room} blocks.",
+        f"The launch has {blocks} block{'s' * (blocks != 1)}, so {room - blocks} of the {room} {kind}"
+        f" cores are idle. Split the work into {room} blocks.",
         min((1 - blocks / room) * working, path.headroom),
     )
 
@@ -167,8 +168,8 @@ def _many_waves(path: _Path) -> Iterator[Problem]:
     share = sum(spot.path + spot.path_issue for spot in path.starts) * (waves - 1) / waves
     yield Problem(
         "many-waves",
-        f"{path.blocks} blocks run in {waves} waves, and starting the later ones takes {share:.0%} of the time."
-        f" Launch {path.room} blocks that each loop over their tiles.",
+        f"{path.blocks} blocks run in {waves} waves, and starting the later ones takes {share:.0%} of"
+        f" the time. Launch {path.room} blocks that each loop over their tiles.",
         min(share, path.headroom),
     )
 
@@ -193,7 +194,7 @@ def _bank_conflicts(path: _Path) -> Iterator[Problem]:
         "bank-conflicts",
         share,
         f"UB bank conflicts take {share:.0%} of the time, most in {worst.what}.",
-        "Place its two sources an odd multiple of 256 bytes apart, and its result a multiple of 256 from them.",
+        "Put its sources an odd multiple of 256 bytes apart, and its result a multiple of 256 from them.",
     )
 
 

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ascend_sim.chips import Chip
-from ascend_sim.events import PIPE_M, PIPE_MTE1, Form
+from ascend_sim.events import PIPE_M, PIPE_MTE1, Form, Operand
 from ascend_sim.timing.steps import (
     L0_FILLED,
     L0_KEPT,
@@ -31,6 +31,11 @@ def cube_flops(form: Form) -> int:
     return 2 * p["m"] * p["k"] * p["n"] * p.get("batch", 1)
 
 
+def _matrix_shape(fractals: Operand) -> tuple[int, int]:
+    column_blocks, row_blocks, rows, columns = fractals.shape
+    return row_blocks * rows, column_blocks * columns
+
+
 class Mmad:
     """One call. `load` is its CUBE_LOAD form, which has the operands."""
 
@@ -39,6 +44,11 @@ class Mmad:
         self.dtype = load.operands[0].dtype if load.operands else "f16"
         self.bits = 4 if attributes.get("lhsFormat") == _PACKED_FP4 else dtype_bits(self.dtype)
         self.m, self.n = (ceil_div(self.params[name], FRACTAL) * FRACTAL for name in "mn")
+        self.widest = max(self.m, self.n)
+        if len(load.operands) > 1 and all(len(operand.shape) == 4 for operand in load.operands[:2]):
+            # The library works on all rows of its views, whatever the real m, and slices by their sizes.
+            self.m = _matrix_shape(load.operands[0])[bool(attributes.get("a_transpose"))]
+            self.widest = max(self.m, _matrix_shape(load.operands[1])[not attributes.get("b_transpose")])
         self.half_bits = chip.l0a_bytes * 4
         # Without the caller's flags for L0, the library starts and ends with an idle cube.
         self.drains = not self.params.get("l0_flags", 0)
@@ -57,7 +67,7 @@ class Mmad:
         if not (self.m and self.n and k):
             return []
         align = max(block, FRACTAL)
-        width = ceil_div(max(self.m, self.n), align) * align
+        width = ceil_div(self.widest, align) * align
         part = self.half_bits // self.bits // width // align * align
         halves = 2 if part else 1
         part = part or align
