@@ -23,6 +23,7 @@ from tilelang_ascend.passes.overlap_cores import overlap_cores
 from tilelang_ascend.passes.place_buffers import place_buffers
 from tilelang_ascend.passes.plan_memory import plan_memory
 from tilelang_ascend.passes.remove_copies import remove_copies
+from tilelang_ascend.passes.sink_buffers import sink_buffers
 from tilelang_ascend.passes.split_cores import split_cores
 from tilelang_ascend.passes.vectorize import vectorize
 from tilelang_ascend.schedule.to_tile_level import to_tile_level
@@ -55,6 +56,8 @@ PLAN: tuple[Pass, ...] = (
     insert_sync,
 )
 
+LEAVE_TO_VENDOR: tuple[Pass, ...] = (sink_buffers,)
+
 
 def run_passes(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
     if options.planned and options.optimize:
@@ -71,6 +74,6 @@ def run_passes(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
 
 
 def _run(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
-    for run in LEGALIZE + PLAN if options.planned else LEGALIZE:
+    for run in LEGALIZE + (PLAN if options.planned else LEAVE_TO_VENDOR):
         func = run(func, options)
     return func
