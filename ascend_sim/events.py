@@ -151,6 +151,9 @@ class Form(NamedTuple):
     scalar_ops: int = 0  # Scalar ops (constants apart) that the core ran since its last event.
     operands: tuple[Operand, ...] = ()
     # Cube ops: m, k, n, batch, init. A GM-level matmul is an INSTRUCTION on PIPE_ALL with these.
+    # From sync_related_args: ping_pong (0, 1 or -1), l0_flags (whether the caller owns the M->MTE1
+    # flags) and l0_event (the one that the first load waits for, or -1).
+    # A 950 vector function: flops, vf_loads, vf_stores, vf_ops and vf_slow_ops.
     # Vector ops: "scalar_operands", how many inputs are scalars and so not among `operands`.
     params: Mapping[str, int] = {}
 

@@ -21,7 +21,9 @@ class Parameter(NamedTuple):
 
 def follows_triton(function: Op) -> bool:
     """Triton's convention, which upstream TileLang shares: a lock and a workspace first, the grid last."""
-    return "WorkspaceArgIdx" in function.attrs or "SyncBlockLockArgIdx" in function.attrs
+    return any(
+        name in function.attrs for name in ("WorkspaceArgIdx", "SyncBlockLockArgIdx", "func_dyn_memref_args")
+    )
 
 
 def roles(function: Op) -> list[str]:

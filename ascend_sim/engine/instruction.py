@@ -90,6 +90,9 @@ class Call:
         value = self.op.operand(group)
         return default if value is None else self._known[value]
 
+    def value(self, operand: Value) -> Any:
+        return self._known[operand]
+
     def numbers(self, group: str) -> list[int]:
         return [self._known[value] for value in self.op.group(group)]
 
@@ -129,7 +132,7 @@ class Call:
         if layout.shape == tuple(shape):
             return use
         wanted = "x".join(map(str, shape))
-        if len(shape) != len(layout.shape) or all(_is_static(value) for value in self._memrefs):
+        if len(shape) != len(layout.shape):
             raise self.op.invalid(f"its {use.role} {layout.name} is {layout}, where {wanted} is needed")
         if all(shape) and any(size > have for size, have in zip(shape, layout.shape, strict=True)):
             message = f"{self.op.name} needs {wanted} elements of {layout.name}, which is {layout}"
@@ -180,10 +183,6 @@ Planner = Callable[[Call], Plan]
 
 def memref_operands(op: Op) -> list[Value]:
     return [value for value in op.operands if isinstance(value.type, ShapedType)]
-
-
-def _is_static(value: Value) -> bool:
-    return isinstance(value.type, ShapedType) and value.type.is_static
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
@@ -10,7 +11,7 @@ from ascend_sim.chips import Chip, ChipError, chip_names, get_chip
 from ascend_sim.engine.placement import Placement, capacities
 from ascend_sim.engine.translate import Code, Translator
 from ascend_sim.events import AIC, AIV0, AIV1
-from ascend_sim.mlir import Op, TensorType, parse
+from ascend_sim.mlir import MemRefType, Op, ScalarType, TensorType, parse
 
 _HALVES = ("_mix_aic", "_mix_aiv")
 _CUBE_OPS = (
@@ -46,6 +47,11 @@ def is_kernel(function: Op) -> bool:
     return marked and not on_tensors and not is_host(function)
 
 
+def is_vector_function(function: Op) -> bool:
+    on_tensors = any(isinstance(value.type, TensorType) for value in function.body.args)
+    return "hivm.vector_function" in function.attrs and not on_tensors
+
+
 @dataclass(frozen=True)
 class Kernel:
     """A function, or the two halves of a mixed one, translated."""
@@ -65,6 +71,8 @@ class Program:
         self.text, self.filename = self.module.source.text, filename
         self.functions = {name_of(function): function for function in _functions(self.module)}
         self._kernels: dict[tuple[Op, tuple[int, ...]], Kernel] = {}
+        if "memref<*" in self.text:
+            _flatten_unranked(self.module)
         self._called = {op.attrs.get("callee") for op in self.module.walk()}
 
     def entries(self, entry: str | None) -> list[Op]:
@@ -86,16 +94,18 @@ class Program:
             raise self.module.unsupported("the module has no function to run")
         roots = [f for f in roots if "hacc.entry" in f.attrs or is_host(f)] or roots
         roots = [f for f in roots if f.attrs.get("sym_visibility") != "private"] or roots
-        kernels = list({kernel_name(function): function for function in reversed(roots)}.values())[::-1]
+        kernels = list(dict.fromkeys(self.halves(function)[0] for function in roots))
         tilings = {function.attrs.get("hacc.tiling_function") for function in kernels}
         if len(kernels) > 1 and (len(tilings) > 1 or None in tilings):
-            names = ", ".join(map(kernel_name, kernels))
+            names = ", ".join(map(name_of, kernels))
             raise ValueError(f"the module has several entry functions: {names}. Choose one with entry=")
         return kernels
 
     def halves(self, function: Op) -> list[Op]:
         both = [self.functions.get(kernel_name(function) + suffix) for suffix in _HALVES]
-        return [half for half in both if half] if function in both else [function]
+        found = [half for half in both if half is not None]
+        types = {tuple(arg.type for arg in half.body.args) for half in found}
+        return found if function in found and len(types) == 1 else [function]
 
     def attribute(self, function: Op, name: str) -> object:
         """An attribute of either half of a kernel, or else of a module around it."""
@@ -160,9 +170,19 @@ class Program:
         for caller in found:
             for op in caller.walk():
                 callee = self.functions.get(op.attrs.get("callee", ""))
-                if callee is not None and callee not in found and not (host and is_kernel(callee)):
+                if callee is None or callee in found or is_vector_function(callee):
+                    continue
+                if not (host and is_kernel(callee)):
                     found.append(callee)
         return found
+
+
+def _flatten_unranked(module: Op) -> None:
+    """An unranked memref is only ever a pointer to cast, so a flat one serves."""
+    for op in module.walk():
+        for value in (*op.results, *(arg for region in op.regions for block in region for arg in block.args)):
+            if match := re.fullmatch(r"memref<\*x(\w+)(?:, *#hivm.address_space<(\w+)>)?>", str(value.type)):
+                value.type = MemRefType((None,), ScalarType(match[1]), None, match[2])
 
 
 def _functions(module: Op) -> Iterator[Op]:

@@ -93,7 +93,7 @@ class Session:
             if len(candidates) > 1:
                 function = self._choose(candidates, hidden)
             grid = self._grid(function)
-            values = self._bind(function, user, hidden, math.prod(grid))
+            values = self._bind(function, convention.roles(function), user, hidden, math.prod(grid))
         except Refusal as refusal:
             raise function.unsupported(str(refusal)) from None
         return self._launch(function, values, grid)
@@ -130,14 +130,18 @@ class Session:
         self, helper: Op, kernel: Op, user: Sequence[Any], hidden: dict[str, Any]
     ) -> tuple[Any, ...]:
         """A host function takes those of the kernel's arguments that it needs, in their order."""
+        wanted_roles = convention.roles(helper)
+        if len(helper.body.args) == len(kernel.body.args) and set(wanted_roles) == {USER}:
+            wanted_roles = convention.roles(kernel)  # Unmarked, and the kernel's own one for one.
+        params = [arg for arg, role in zip(helper.body.args, wanted_roles, strict=True) if role == USER]
         offered = iter(zip(convention.user_arguments(kernel), user, strict=True))
         taken = []
-        for wanted in map(convention.parameter, convention.user_arguments(helper)):
+        for wanted in map(convention.parameter, params):
             same = (value for param, value in offered if convention.parameter(param)[1:] == wanted[1:])
             taken.append(next(same, None))
             if taken[-1] is None:
                 raise helper.invalid(f"its argument {wanted.name} is none of @{name_of(kernel)}'s")
-        results = self._launch(helper, self._bind(helper, taken, hidden, 0, kernel), (1, 1, 1))
+        results = self._launch(helper, self._bind(helper, wanted_roles, taken, hidden, 0, kernel), (1, 1, 1))
         for result in results:
             if type(result) is Undefined:
                 raise Refusal(f"@{name_of(helper)} depends on the contents of {result.origin}")
@@ -166,11 +170,17 @@ class Session:
         raise Refusal(f"no entry function has the tiling key {key} at the end of its name")
 
     def _bind(
-        self, function: Op, user: Sequence[Any], hidden: dict[str, Any], blocks: int, kernel: Op | None = None
+        self,
+        function: Op,
+        roles: Sequence[str],
+        user: Sequence[Any],
+        hidden: dict[str, Any],
+        blocks: int,
+        kernel: Op | None = None,
     ) -> list[Any]:
         given, tiling_data = iter(user), iter(hidden.get("tiling_data", ()))
         values = []
-        for arg, role in zip(function.body.args, convention.roles(function), strict=True):
+        for arg, role in zip(function.body.args, roles, strict=True):
             if role == USER:
                 values.append(next(given))
             elif role == "tiling_data":

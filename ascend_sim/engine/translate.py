@@ -305,7 +305,9 @@ class Translator:
         memrefs = memref_operands(op)
         key_values = [v for key in keys for v in (op.group(key) if isinstance(key, str) else [key])]
         named = {*(key for key in keys if isinstance(key, str)), *ignored}
-        groups = op.groups() if op.name.startswith("hivm.") else {}
+        groups = (
+            op.groups() if op.name.startswith("hivm.") else {"": [v for v in op.operands if v not in keys]}
+        )
         scalars = [v for group, values in groups.items() if group not in named for v in values]
         scalars = [value for value in scalars if value not in memrefs]
         for value in memrefs:

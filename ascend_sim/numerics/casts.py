@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import cache
 
 import numpy as np
 
@@ -54,6 +55,13 @@ def cast(values: Array, source: DType, target: DType, mode: str = "rint", unsign
     if mode == "truncwithoverflow":
         return (_saturate(values, 64, False) if source.is_float else values).astype(target.storage)
     return _saturate(values, target.bits, unsigned or target.storage.kind == "u").astype(target.storage)
+
+
+@cache
+def largest(dtype: DType) -> float:
+    """The largest finite value of a float type of up to 16 bits."""
+    values = np.arange(1 << dtype.bits).astype(dtype.raw).view(dtype.storage).astype(np.float32)
+    return float(values[np.isfinite(values)].max())
 
 
 def _saturate(values: Array, bits: int, unsigned: bool) -> Array:

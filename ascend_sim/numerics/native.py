@@ -35,7 +35,7 @@ def pointer(_: Any, address: Any) -> Any:
 
 
 @intrinsic
-def _move(_: Any, target: Any, source: Any, nbytes: Any) -> Any:
+def move_bytes(_: Any, target: Any, source: Any, nbytes: Any) -> Any:
     def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         places = (builder.inttoptr(address, context.get_value_type(types.voidptr)) for address in args[:2])
         cgutils.raw_memmove(builder, *places, args[2], 1)
@@ -83,7 +83,7 @@ def narrow_f16(values: Array, address: int, rows: Array, run: int) -> None:
 def read_runs(address: int, rows: Array, run: int, target: int) -> None:
     """Copy a tile, whose runs are `run` bytes, to dense bytes at `target`."""
     for row in range(len(rows)):
-        _move(target + row * run, address + rows[row], run)
+        move_bytes(target + row * run, address + rows[row], run)
 
 
 @compiled
@@ -114,5 +114,5 @@ def write_tracked(source: int, base: int, start: int, rows: Array, run: int, wri
                 if written[(first + i) >> 3] & bit and old[i] != new[i]:
                     overwrote = True
                 written[(first + i) >> 3] |= bit
-        _move(base + first, source + row * run, run)
+        move_bytes(base + first, source + row * run, run)
     return overwrote

@@ -23,7 +23,7 @@ ADD, SUBTRACT, MULTIPLY, DIVIDE, MAXIMUM, MINIMUM, EXP, COPY = range(8)
 OPERATION, ROWS, COLS, SOURCE_SIZE, RESULT_SIZE, FIRST_PITCH, SECOND_PITCH, RESULT_PITCH = range(8)
 SECOND_REPEATS = 8  # Whether the second source has one element for a whole row.
 
-_LANES = 32
+LANES = 32
 _I32 = ir.IntType(32)
 
 
@@ -148,7 +148,7 @@ def _step(count: int) -> Any:
     return step
 
 
-_many, _one = _step(_LANES), _step(1)
+combine_lanes, _combine_one = _step(LANES), _step(1)
 
 
 @compiled
@@ -156,14 +156,18 @@ def combine(job: Array, first: int, second: int, result: int) -> None:
     """result = first OPERATION second, on rows. The result may be a source, but not overlap one otherwise."""
     operation, cols, size, out_size = job[OPERATION], job[COLS], job[SOURCE_SIZE], job[RESULT_SIZE]
     repeats, from_half, to_half = job[SECOND_REPEATS] != 0, size == 2, out_size == 2
-    step, whole = 0 if repeats else size, cols - cols % _LANES
+    step, whole = 0 if repeats else size, cols - cols % LANES
     for row in range(job[ROWS]):
         a, b = first + row * job[FIRST_PITCH], second + row * job[SECOND_PITCH]
         out = result + row * job[RESULT_PITCH]
-        for i in range(0, whole, _LANES):
-            _many(operation, a + i * size, b + i * step, out + i * out_size, repeats, from_half, to_half)
+        for i in range(0, whole, LANES):
+            combine_lanes(
+                operation, a + i * size, b + i * step, out + i * out_size, repeats, from_half, to_half
+            )
         for i in range(whole, cols):
-            _one(operation, a + i * size, b + i * step, out + i * out_size, repeats, from_half, to_half)
+            _combine_one(
+                operation, a + i * size, b + i * step, out + i * out_size, repeats, from_half, to_half
+            )
 
 
 def exp(x: Array) -> Array:

@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from typing import Any
 
 from ascend_sim.engine.faults import Fault
-from ascend_sim.engine.program import is_kernel
+from ascend_sim.engine.program import is_kernel, is_vector_function
 from ascend_sim.engine.stream import CHUNK_BYTES
 from ascend_sim.engine.translate import Translator, translates
 from ascend_sim.mlir import Block, Op, Region, TensorType, Value
@@ -78,10 +78,17 @@ def _leave(t: Translator, terminator: Op, results: Sequence[Value] | None) -> No
 @translates("func.call", "llvm.call")
 def _call(t: Translator, op: Op) -> None:
     callee = t.functions.get(op.attrs["callee"])
+    if callee is None and t.is_host:
+        callee = t.functions.get(f"{op.attrs['callee']}_mix_aic")  # A mixed kernel is only declared.
     if callee is None:
         raise op.unsupported(f"@{op.attrs['callee']} is outside code: the module has no body for it")
     if [value.type for value in op.operands] != [value.type for value in callee.body.args]:
         raise op.invalid(f"the arguments do not match those of @{op.attrs['callee']}")
+    if is_vector_function(callee):
+        from ascend_sim.registers.call import translate_call  # Only the 950 pays for the import.
+
+        translate_call(t, op, callee)
+        return
     results = f"{t.join(op.results)} = " if op.results else ""
     t.doubt(*op.results)
     t.scalar_ops += 1

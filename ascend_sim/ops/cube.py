@@ -22,23 +22,24 @@ from ascend_sim.numerics.native_cube import WIDTH
 from ascend_sim.ops import fractal
 from ascend_sim.ops.fixpipe import unit_flag
 
-_NO_FLAGS = (-1, -1, -1, -1, -1, 0)
+_NO_FLAGS = (-1, -1, -1, -1, -1, 0, -1)
 
 
 def sync_state(t: Translator, op: Op) -> list[str]:
-    """`sync_related_args`: two waits, two sets, the ping-pong half, and whether L0 has flags."""
+    """`sync_related_args`: two waits, two sets, the ping-pong half, whether L0 has flags, and its first."""
     args = [t.defined(value, "an event id") for value in op.group("sync_related_args")]
     if not args:
         return [str(value) for value in _NO_FLAGS]
     if len(args) < 7:
         raise op.invalid(f"it takes 7 sync_related_args, not {len(args)}")
-    return [*args[:4], f"-1 if {args[4]} == -1 else {args[4]} & 1", f"{args[5]} != -1 != {args[6]}"]
+    half = f"-1 if {args[4]} == -1 else {args[4]} & 1"
+    return [*args[:4], half, f"{args[5]} != -1 != {args[6]}", f"{args[6]} if ({half}) == 1 else {args[5]}"]
 
 
 def cube_events(call: Call, work: Sequence[tuple[Sequence[Use], Use]], **params: int) -> list[Event]:
     """The events of a cube op that, for each of `work`, reads the former from L1 and writes the latter."""
-    *flags, ping_pong, l0_flags = call.state
-    params.update(ping_pong=ping_pong, l0_flags=int(l0_flags))
+    *flags, ping_pong, l0_flags, l0_event = call.state
+    params.update(ping_pong=ping_pong, l0_flags=int(l0_flags), l0_event=l0_event)
     steps = [Event(events.WAIT_FLAG, PIPE_MTE2, (), PIPE_MTE1, flag) for flag in flags[:2] if flag != -1]
     sets = [Event(events.SET_FLAG, PIPE_MTE1, (), PIPE_MTE2, flag) for flag in flags[2:] if flag != -1]
     for index, (sources, result) in enumerate(work):

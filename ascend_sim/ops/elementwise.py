@@ -29,7 +29,7 @@ class Function(NamedTuple):
     native: int | None = None  # The operation of `native_vector` that gives the same values faster.
 
 
-def _unsigned(function: Callable[..., Array]) -> Callable[..., Array]:
+def unsigned(function: Callable[..., Array]) -> Callable[..., Array]:
     return lambda *operands: function(*map(as_unsigned, operands))
 
 
@@ -72,10 +72,10 @@ FUNCTIONS = {
     "vatan": Function(1, FLOAT, np.arctan),
     "vilogb": Function(1, FLOAT, functions.exponent),
     "vldexp": Function(2, FLOAT, functions.scale_by_power_of_two),
-    "vmodui": Function(2, INTEGER, _unsigned(np.fmod)),
+    "vmodui": Function(2, INTEGER, unsigned(np.fmod)),
 }
 
-_COMPARISONS = {
+COMPARISONS = {
     "eq": np.equal,
     "ne": np.not_equal,
     "lt": np.less,
@@ -165,7 +165,7 @@ class Operands:
 
 def _as_declared(call: Call, function: Callable[..., Array], dtype: DType) -> Callable[..., Array]:
     signed = call.attrs.get("is_signed", call.attrs.get("isSigned", True))
-    return function if signed or dtype.is_float else _unsigned(function)
+    return function if signed or dtype.is_float else unsigned(function)
 
 
 @instruction(*(f"hivm.hir.{name}" for name in FUNCTIONS))
@@ -199,7 +199,7 @@ def _compare(call: Call) -> Plan:
     operands = Operands(call, 2, aligned=False)
     operands.require_one_type(operands.dtypes)
     call.require(operands.dst.layout.dtype.name in ("i1", "i8"), "its result must be i1 or i8")
-    compare = _as_declared(call, _COMPARISONS[call.attrs["compare_mode"]], operands.dtypes[0])
+    compare = _as_declared(call, COMPARISONS[call.attrs["compare_mode"]], operands.dtypes[0])
     return operands.plan(operands.general(compare))
 
 

@@ -203,13 +203,13 @@ def _gather_masked(call: Call) -> Plan:
 
 @instruction("hivm.hir.vmulextended")
 def _multiply_extended(call: Call) -> Plan:
-    """The low half of each product, then the high half."""
+    """The high half of each product, then the low half, as the library has them."""
     results = [call.use(value, "dst", WRITE) for value in call.operands("dst", 2)]
     shape = results[0].layout.shape
     sources = [call.fit(call.use(value, "src", READ), shape) for value in call.operands("src", 2)]
     call.same_type(*sources, *results)
 
-    def compute(a: Tile, b: Tile, low: Tile, high: Tile) -> None:
+    def compute(a: Tile, b: Tile, high: Tile, low: Tile) -> None:
         undefined = any_of(a.undefined(), b.undefined())
         halves = a.array * b.array, functions.multiply_high(a.array, b.array)
         for tile, values in zip((low, high), halves, strict=True):

@@ -1,0 +1,129 @@
+"""The 950's MX matrix product: 8- and 4-bit floats, with a power-of-two scale for every 32 along k."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ascend_sim import events
+from ascend_sim.engine.faults import Fault
+from ascend_sim.engine.instruction import Call, Plan, Use
+from ascend_sim.engine.memory import Tile, any_of, copy
+from ascend_sim.engine.translate import instruction
+from ascend_sim.events import GM, L0C, L1, READ_WRITE, WRITE
+from ascend_sim.numerics.dtypes import Array, dtype_of
+from ascend_sim.ops import fractal
+from ascend_sim.ops.cube import cube_events, sync_state
+
+GROUP = 32
+_FORMATS = {1: "f8E5M2", 2: "f8E4M3FN", 3: "fp4"}
+_FP4 = np.array([sign * size for sign in (1.0, -1.0) for size in (0, 0.5, 1, 1.5, 2, 3, 4, 6)])
+
+
+def _scales(call: Call, use: Use, rows: int, groups: int) -> Use:
+    """Scales lie in L1 as [rows/16, groups/2, 16, 2]. These are the fractals that hold `rows` x `groups`."""
+    shape = use.layout.shape
+    call.require(len(shape) in (2, 4), f"{use.layout.name} must be a matrix of scales, or its fractals")
+    wanted = (rows, groups) if len(shape) == 2 else (-(-rows // 16), -(-groups // 2), 16, 2)
+    if any(size > have for size, have in zip(wanted, shape, strict=True)):
+        message = f"{call.op.name} needs {rows}x{groups} scales, and {use.layout.name} is {use.layout}"
+        raise Fault("out-of-bounds", message, buffer=use.layout.name)
+    return use.viewed(use.layout.reshaped(wanted))
+
+
+def _scale_matrix(lanes: Array) -> Array:
+    return lanes if lanes.ndim == 2 else lanes.transpose(0, 2, 1, 3).reshape(lanes.shape[0] * 16, -1)
+
+
+@instruction("hivm.hir.load_scale")
+def _load_scale(call: Call) -> Plan:
+    src, dst = call.read("src", GM), call.write("dst", L1)
+    call.require(
+        len(src.layout.shape) == 2 and src.layout.bits == dst.layout.bits == 8, "it moves a matrix of bytes"
+    )
+    if call.attrs.get("is_transposed"):
+        raise call.refuse("is_transposed")
+    rows, groups = src.layout.shape
+    dst = _scales(call, dst, rows, groups)
+    if len(dst.layout.shape) == 2:
+        return call.single(events.PIPE_MTE2, [src, dst], copy)
+    outer, inner = dst.layout.shape[:2]
+
+    def arranged(matrix: Array) -> Array:
+        padded = np.pad(matrix, ((0, 16 * outer - rows), (0, 2 * inner - groups)))
+        return padded.reshape(outer, 16, inner, 2).transpose(0, 2, 1, 3)
+
+    def compute(src: Tile, dst: Tile) -> None:
+        undefined = src.undefined()
+        dst.put(arranged(src.array))
+        dst.mark(None if undefined is None else arranged(undefined), src)
+
+    return call.single(events.PIPE_MTE2, [src, dst], compute)
+
+
+class _Side:
+    """One factor, as a matrix with k along its rows. A byte of fp4 holds two neighbours of its stored row."""
+
+    def __init__(self, call: Call, name: str, size: int, k: int) -> None:
+        use = call.read(name, L1, role=name)
+        code = call.attrs.get("lhsFormat" if name == "a" else "rhsFormat")
+        self.format = use.layout.dtype.name if use.layout.dtype.is_float else _FORMATS.get(code or 0)
+        call.require(self.format in _FORMATS.values(), f"{name} must be fp8, or i8 with a format")
+        self.k_first = (name == "a") == (f"{name}_transpose" in call.attrs)
+        rows, self.cols = (k, size) if self.k_first else (size, k)
+        self.size, self.k = size, k
+        self.values = fractal.blocks(
+            call, use, rows, -(-self.cols // 2) if self.format == "fp4" else self.cols
+        )
+        self.scales = _scales(call, call.read(f"scale{name.upper()}", L1, role="scale"), size, -(-k // GROUP))
+
+    def _matrix(self, blocks: Array, decode: bool) -> Array:
+        matrix = fractal.to_matrix(blocks, blocks.shape[0] * blocks.shape[2])
+        if self.format != "fp4":
+            matrix = matrix.view(dtype_of(str(self.format)).storage).astype(np.float64) if decode else matrix
+        elif decode:
+            codes = matrix.view(np.uint8)
+            matrix = _FP4[np.stack([codes & 15, codes >> 4], axis=-1).reshape(len(codes), -1)]
+        else:
+            matrix = matrix.repeat(2, axis=1)
+        return matrix[:, : self.cols].T if self.k_first else matrix[:, : self.cols]
+
+    def scaled(self, values: Tile, scales: Tile) -> tuple[Array, Array | None]:
+        """The real values, and which rows have an undefined one."""
+        codes = _scale_matrix(scales.array).view(np.uint8)[: self.size]
+        factors = np.where(codes == 255, np.nan, np.exp2(codes - 127.0)).repeat(GROUP, axis=1)[:, : self.k]
+        lanes, scale_lanes = values.undefined(), scales.undefined()
+        undefined = any_of(
+            None if lanes is None else self._matrix(lanes, False).any(1),
+            None
+            if scale_lanes is None
+            else _scale_matrix(scale_lanes)[: self.size, : -(-self.k // GROUP)].any(1),
+        )
+        return self._matrix(values.array, True) * factors, undefined
+
+
+@instruction(
+    "hivm.hir.mmadmxL1",
+    keys=("init_condition", "real_m", "real_k", "real_n"),
+    ignored=("sync_related_args",),
+    state=sync_state,
+)
+def _scaled_mmad(call: Call) -> Plan:
+    init = bool(call.number("init_condition"))
+    m, k, n = (call.number(f"real_{name}") for name in "mkn")
+    if call.op.group("per_channel_bias"):
+        raise call.refuse("a bias")
+    if not (m and k and n):
+        return Plan(cube_events(call, []))
+    left, right = _Side(call, "a", m, k), _Side(call, "b", n, k)
+    c = fractal.blocks(call, call.use(call.op.group("c")[0], "c", WRITE if init else READ_WRITE, [L0C]), m, n)
+    reads = [left.values, right.values, left.scales, right.scales]
+
+    def compute(a: Tile, b: Tile, scale_a: Tile, scale_b: Tile, c: Tile) -> None:
+        (rows, bad_rows), (cols, bad_cols) = left.scaled(a, scale_a), right.scaled(b, scale_b)
+        product = fractal.to_blocks((rows @ cols.T).astype(np.float32), c.layout.shape)
+        undefined = any_of(None if bad_rows is None else bad_rows[:, None], bad_cols, np.zeros((m, n), bool))
+        undefined = fractal.to_blocks(undefined, c.layout.shape, True)
+        c.mark(undefined if init else any_of(undefined, c.undefined()), a if bad_rows is not None else b)
+        c.put(product if init else product + c.array)
+
+    return Plan(cube_events(call, [(reads, c)], m=m, k=k, n=n, batch=1, init=int(init)), [*reads, c], compute)

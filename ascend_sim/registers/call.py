@@ -1,0 +1,131 @@
+"""A call of a vector function, as one instruction of the vector pipe."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+from ascend_sim import events
+from ascend_sim.engine.context import Context
+from ascend_sim.engine.faults import Undefined
+from ascend_sim.engine.instruction import Call, Event, Plan, Use
+from ascend_sim.engine.layout import Layout
+from ascend_sim.engine.memory import Buffer, Memory, Tile
+from ascend_sim.engine.translate import Translator
+from ascend_sim.events import READ, UB, WRITE
+from ascend_sim.mlir import MemRefType, Op
+from ascend_sim.registers import ave, vector  # noqa: F401  They register the handlers.
+from ascend_sim.registers.machine import Machine, Replay
+from ascend_sim.registers.plan import Footprint, Region, plan
+from ascend_sim.registers.trace import PARAMETER, Trace
+from ascend_sim.registers.tracer import Tracer, shape_of, steering_values
+
+_COUNTS = ("vf_loads", "vf_stores", "vf_ops", "vf_slow_ops")
+
+#: A memref argument: its layout, its offset, and where its buffer starts and ends.
+Place = tuple[Layout, int, int, int]
+
+
+def translate_call(t: Translator, op: Op, function: Op) -> None:
+    if op.results:
+        raise op.unsupported("a vector function that returns values is not supported")
+    steering = steering_values(function)
+    code = Tracer(t.functions, t.placement, False, False).trace_code(function, steering)
+    pairs = list(zip(op.operands, function.body.args, strict=True))
+    memrefs = [operand for operand in op.operands if isinstance(operand.type, MemRefType)]
+    keys = list(dict.fromkeys(operand for operand, arg in pairs if arg in steering))
+    data = [operand for operand in op.operands if operand not in memrefs and operand not in keys]
+    context: Context
+
+    @lru_cache(maxsize=64)
+    def traced(
+        places: tuple[Place, ...], known: tuple[Any, ...]
+    ) -> tuple[Replay, list[Footprint], dict[str, int]]:
+        # Each argument gets a memory of its own, which tells whose a subview is.
+        tiles = [
+            Tile(Buffer(Memory(UB, None, False), start, end), layout, at) for layout, at, start, end in places
+        ]
+        trace, given = Trace(), iter(tiles)
+        values = dict(zip(keys, known, strict=True))
+        for index, value in enumerate(data):
+            values[value] = trace.add(PARAMETER, shape_of(op, value)[0], 1, (), index)
+        arguments = [next(given) if operand in memrefs else values[operand] for operand in op.operands]
+        scope = {**code.link(context), "pending": b""}
+        for _ in scope[code.names[function]](trace, *arguments):
+            pass
+        replay, footprints, flops = plan(trace, tiles)
+        return replay, footprints, {"flops": flops, **{name: trace.counts[name] for name in _COUNTS}}
+
+    def planner(call: Call) -> Plan:
+        nonlocal context
+        context = call.context
+        operands = [call.use(value, "src", READ) for value in memrefs]
+        places = tuple((use.layout, *state) for use, state in zip(operands, call.state, strict=True))
+        replay, footprints, params = traced(places, tuple(map(call.value, keys)))
+        return _plan(operands, places, replay, footprints, params)
+
+    def state(t: Translator, op: Op) -> list[str]:
+        return [f"({t[value]}.offset, {t[value]}.buffer.start, {t[value]}.buffer.end)" for value in memrefs]
+
+    t.instruction(op, planner, keys, state=state)
+
+
+def _use(operand: Use, place: Place, region: Region, mode: int) -> Use:
+    layout, offset, buffer_start, _ = place
+    (start, run, dims), size = region, layout.bits // 8
+    shape, strides = zip(*((count, stride // size) for count, stride in dims), (run // size, 1), strict=True)
+    use = operand.viewed(
+        layout.reshaped(shape, strides), (start - buffer_start) // size - offset, aligned=False
+    )
+    return dataclasses.replace(use, mode=mode, role="src" if mode == READ else "dst")
+
+
+def _plan(
+    operands: Sequence[Use],
+    places: Sequence[Place],
+    replay: Replay,
+    footprints: Sequence[Footprint],
+    params: dict[str, int],
+) -> Plan:
+    def uses(field: str, mode: int) -> list[Use]:
+        triples = zip(operands, places, footprints, strict=True)
+        return [
+            _use(use, place, region, mode) for use, place, own in triples for region in getattr(own, field)
+        ]
+
+    inputs, writes = uses("inputs", READ), uses("writes", WRITE)
+    touched, most = [*uses("reads", READ), *writes], events.MAX_OPERANDS
+    # Operands that do not fit one event follow in events that do no work.
+    steps = [
+        Event(
+            events.INSTRUCTION,
+            events.PIPE_V,
+            touched[at : at + most],
+            params=dict.fromkeys(params, 0) if at else params,
+        )
+        for at in range(0, max(len(touched), 1), most)
+    ]
+    if not writes:
+        return Plan(steps)
+    machine, count = Machine(replay), len(inputs) + len(writes)
+
+    def compute(*operands: Any) -> None:
+        results, scalars = operands[len(inputs) : count], operands[count:]
+        doubtful = [tile for tile in operands[: len(inputs)] if tile.undefined() is not None]
+        doubtful += [scalar for scalar in scalars if type(scalar) is Undefined]
+        memory = results[0].memory
+        track = bool(doubtful) or machine.makes_undefined
+        machine.run(memory, scalars, track)
+        if track:
+            memory.epoch += 1
+        for tile in results:
+            if not track:
+                tile.mark(None)
+            elif tile.undefined() is not None:
+                tile.buffer.origin = (
+                    doubtful[0].origin if doubtful else "the masked-off lanes of a vector load"
+                )
+
+    return Plan(steps, [*inputs, *writes], compute)
