@@ -91,36 +91,51 @@ class Memrefs:
         self._arrays[buffer] = _Array(base, whole, sizes, strides, element, space)
         self.scalars.values[buffer] = whole
 
-    def of(self, region: Region, as_laid_out: bool = False) -> Value:
-        """A region of a row-major buffer, with the axes that its op sees.
+    def for_stores(self, buffer: ir.Var) -> Value:
+        """The vendor forwards a store to a one-element memref to any later load from the same allocation."""
+        if tir.space_of(buffer) is Space.GM or set(tir.static_shape(buffer)) != {1}:
+            return self.scalars.values[buffer]
+        return self.disguised(Region.of(buffer), hide_size=True)
 
-        The vendor pads the allocation behind a subview to its own rules, or fails if it is a view. It
-        takes a `reinterpret_cast` as it stands, which `as_laid_out` asks for.
-        """
-        array = self._arrays[region.buffer]
+    def of(self, region: Region) -> Value:
+        """A region of a row-major buffer, with the axes that its op sees."""
+        array, axes = self._arrays[region.buffer], _fill_added_axes(region)
+        if None in axes:
+            return self._reinterpret(array, *self._strided(region))
         starts, extents = [self._size(x) for x in region.mins], [self._size(x) for x in region.extents]
-        axes = _fill_added_axes(region)
-        if None not in axes and not as_laid_out:
-            return self._subview(array, starts, extents, [axis for axis in axes if axis is not None])
-        sizes = [1 if axis is None else extents[axis] for axis in axes]
+        return self._subview(array, starts, extents, [axis for axis in axes if axis is not None])
+
+    def disguised(self, region: Region, hide_size: bool) -> Value:
+        """The same region, in a form that the vendor's optimiser cannot see through."""
+        offset, sizes, strides = self._strided(region)
+        zero = self.scalars.opaque_zero()
+        if hide_size:
+            sizes[-1] = self._combine("addi", sizes[-1], zero)
+        return self._reinterpret(
+            self._arrays[region.buffer], self._combine("addi", offset, zero), sizes, strides
+        )
+
+    def _strided(self, region: Region) -> tuple[Size, list[Size], list[Size]]:
+        """A region's offset, sizes and strides."""
+        array = self._arrays[region.buffer]
+        sizes: list[Size] = []
         strides: list[Size] = []
         # An added axis may have any stride. The vendor wants 1 at the end, and whole blocks elsewhere.
         block = 1 if array.space.is_global else layout.block_elements(region.dtype)
-        for dim, axis in reversed(list(enumerate(axes))):
-            if axis is not None:
-                strides.insert(0, array.strides[axis])
-            elif all(later is None for later in axes[dim:]):
-                strides.insert(0, 1)
-            else:
-                largest = array.sizes[axes[dim + 1]] if axes[dim + 1] is not None else 1  # type: ignore[index]
-                span = self._combine("muli", strides[0], largest)
-                strides.insert(0, span if isinstance(span, Value) else layout.round_up(span, block))
-        return self._reinterpret(array, self._offset(array, starts), sizes, strides)
+        beyond: Size = 1
+        for axis in reversed(_fill_added_axes(region)):
+            sizes.insert(0, 1 if axis is None else self._size(region.extents[axis]))
+            strides.insert(0, beyond if axis is None else array.strides[axis])
+            if axis is not None and array.sizes[axis] != 1:
+                beyond = self._combine("muli", array.strides[axis], array.sizes[axis])
+                beyond = beyond if isinstance(beyond, Value) else layout.round_up(beyond, block)
+        return self._offset(array, [self._size(start) for start in region.mins]), sizes, strides
 
     def flat(self, region: Region) -> Value:
-        """A contiguous region of static shape, with one axis."""
+        """A contiguous region of static shape, with one axis, and disguised."""
         array = self._arrays[region.buffer]
         offset = self._offset(array, [self._size(start) for start in region.mins])
+        offset = self._combine("addi", offset, self.scalars.opaque_zero())
         return self._reinterpret(array, offset, [math.prod(map(int, region.extents))], [1])
 
     def fractals(self, region: Region) -> Value:

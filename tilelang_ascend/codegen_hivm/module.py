@@ -99,7 +99,7 @@ class _Function:
         self.w.span = launch.span or self.func.span
         arguments = [*map(self._hidden_argument, hidden), *self._user_arguments()]
         self.w.span = launch.span or self.func.span
-        self._read_id(launch.block, "get_block_idx")
+        self.scalars.block_index = self._read_id(launch.block, "get_block_idx")
         if self.has_two_vector_cores:
             self._read_id(launch.vector_core, "get_sub_block_idx")
         else:
@@ -157,9 +157,10 @@ class _Function:
                 type = self.w.type_of(tir.dtype_of(size))
                 values[size] = self.w.pure(f"arith.index_cast {dim.name} : index to {type}", type)
 
-    def _read_id(self, var: tirx.Var, op: str) -> None:
+    def _read_id(self, var: ir.Var, op: str) -> Value:
         value = self.w.define(f"hivm.hir.{op} -> i64", "i64")
         self.scalars.values[var] = self.scalars.convert(value, "int64", tir.dtype_of(var))
+        return value
 
     def _allocate_arenas(self, body: tirx.Stmt) -> None:
         used = {tir.space_of(stmt.buffer) for stmt in tir.walk(body) if isinstance(stmt, tirx.AllocBuffer)}

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from tvm import ir, tirx
@@ -54,6 +54,13 @@ class Scalars:
     def __init__(self, writer: Writer) -> None:
         self.w = writer
         self.values: dict[ir.Var, Value] = {}
+        self.block_index = Value("", "i64")
+        self._spaces_stored_to: set[Space] = set()
+
+    def opaque_zero(self) -> Value:
+        """An index of 0 that no optimiser can fold: see disguises.py."""
+        zero = self._binary("minsi", self.block_index, self.w.constant(0, "int64"))
+        return self._cast("index_cast", zero, "index")
 
     def of(self, expr: ir.Expr) -> Value:
         node = type(expr)
@@ -99,13 +106,11 @@ class Scalars:
             return self.w.constant(known, dtype)
         return self.convert(self.of(expr), tir.dtype_of(expr), dtype)
 
-    def store(self, buffer: ir.Var, indices: list[ir.Expr], expr: ir.Expr) -> None:
-        value = self.as_dtype(expr, tir.dtype_of(buffer))
-        if tir.space_of(buffer) is Space.SCALAR:
-            self.values[buffer] = value
-            return
-        value = self.convert(value, tir.dtype_of(buffer), stored_dtype(buffer))
-        self.w.line(f"memref.store {value.name}, {self._element(buffer, indices)}")
+    def store(self, buffer: ir.Var, memref: Value, indices: list[ir.Expr], expr: ir.Expr) -> None:
+        dtype = tir.dtype_of(buffer)
+        value = self.convert(self.as_dtype(expr, dtype), dtype, stored_dtype(buffer))
+        self.w.line(f"memref.store {value.name}, {_element(memref, map(self.index, indices))}")
+        self._spaces_stored_to.add(tir.space_of(buffer))
 
     def convert(self, value: Value, source: str, target: str) -> Value:
         if source == target:
@@ -129,15 +134,18 @@ class Scalars:
             op = ("extui" if unsigned else "extsi") if wider else "trunci"
         return self._cast(op, value, self.w.type_of(target))
 
-    def _element(self, buffer: ir.Var, indices: list[ir.Expr]) -> str:
-        memref = self.values[buffer]
-        return f"{memref.name}[{', '.join(self.index(i).name for i in indices)}] : {memref.type}"
-
     def _load(self, buffer: ir.Var, indices: list[ir.Expr]) -> Value:
-        if tir.space_of(buffer) is Space.SCALAR:
+        space, stored = tir.space_of(buffer), stored_dtype(buffer)
+        if space is Space.SCALAR:
             return self.values[buffer]
-        stored = stored_dtype(buffer)
-        value = self.w.define(f"memref.load {self._element(buffer, indices)}", self.w.type_of(stored))
+        position = [self.index(index) for index in indices]
+        if position and space in self._spaces_stored_to:
+            # The vendor would take the value from the last store with the same indices, even if that went
+            # to another view of the arena, or a store with other indices has overwritten it.
+            position[-1] = self._binary("addi", position[-1], self.opaque_zero())
+        value = self.w.define(
+            f"memref.load {_element(self.values[buffer], position)}", self.w.type_of(stored)
+        )
         return self.convert(value, stored, tir.dtype_of(buffer))
 
     def _cast(self, op: str, value: Value, type: str) -> Value:
@@ -223,6 +231,10 @@ class Scalars:
         )
         kept = self._select(self._compare(tirx.NE, value, value, "float32"), nan, rounded)
         return self._cast("bitcast", self._cast("trunci", kept, "i16"), "bf16")
+
+
+def _element(memref: Value, position: Iterable[Value]) -> str:
+    return f"{memref.name}[{', '.join(index.name for index in position)}] : {memref.type}"
 
 
 def _could_fault(expr: Any) -> bool:

@@ -30,7 +30,7 @@ class Statements:
             elif isinstance(stmt, tirx.Bind):
                 self.scalars.values[stmt.var] = self.scalars.of(stmt.value)
             elif isinstance(stmt, tirx.BufferStore):
-                self.scalars.store(stmt.buffer, list(stmt.indices), stmt.value)
+                self._store(stmt)
             elif isinstance(stmt, tirx.For):
                 self._loop(stmt)
             elif isinstance(stmt, tirx.IfThenElse):
@@ -52,6 +52,13 @@ class Statements:
         else:
             text = f"memref.alloc() : {type}"
         self.memrefs.declare(buffer, self.w.define(text, type, str(buffer.name)))
+
+    def _store(self, stmt: tirx.BufferStore) -> None:
+        buffer = stmt.buffer
+        if tir.space_of(buffer) is Space.SCALAR:
+            self.scalars.values[buffer] = self.scalars.as_dtype(stmt.value, tir.dtype_of(buffer))
+        else:
+            self.scalars.store(buffer, self.memrefs.for_stores(buffer), list(stmt.indices), stmt.value)
 
     def _loop(self, loop: tirx.For) -> None:
         values, dtype = self.scalars.values, tir.dtype_of(loop.loop_var)

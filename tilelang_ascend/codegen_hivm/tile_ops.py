@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from tvm import ir
 
 from tilelang_ascend import tir
+from tilelang_ascend.codegen_hivm.disguises import is_single_point, needs_disguise
 from tilelang_ascend.codegen_hivm.memrefs import Memrefs, memref_type
 from tilelang_ascend.codegen_hivm.writer import Value, quoted, typed
 from tilelang_ascend.ops import Family
@@ -44,19 +45,20 @@ class TileOps:
         }
         self.w.line("hivm.hir." + printers[op.family](op))
 
-    def _value(self, operand: Region | ir.Expr, as_laid_out: bool = False) -> Value:
+    def _value(self, op: TileOp, operand: Region | ir.Expr) -> Value:
         if not isinstance(operand, Region):
             return self.scalars.of(operand)
         if layout.is_fractal(operand.buffer):
             return self.memrefs.fractals(operand)
-        return self.memrefs.of(operand, as_laid_out)
+        if needs_disguise(op, operand):
+            return self.memrefs.disguised(operand, hide_size=is_single_point(op))
+        return self.memrefs.of(operand)
+
+    def _values(self, op: TileOp, operands: Iterable[Region | ir.Expr]) -> list[Value]:
+        return [self._value(op, operand) for operand in operands]
 
     def _operands(self, op: TileOp) -> str:
-        ins, outs = (
-            typed(*(self._value(x, instructions.is_looser_than_vendor(op, x)) for x in operands))
-            for operands in (op.ins, op.outs)
-        )
-        return f"ins({ins}) outs({outs})"
+        return f"ins({typed(*self._values(op, op.ins))}) outs({typed(*self._values(op, op.outs))})"
 
     def _scratch(self, op: TileOp) -> str:
         """Scratch that the vendor would size by the operand's allocation, which is our whole arena."""
@@ -99,13 +101,13 @@ class TileOps:
     def _gemm(self, op: TileOp) -> str:
         init, sizes, events = op.params[0], op.params[1:4], op.params[4:11]
         ins = [
-            *map(self._value, op.ins),
+            *self._values(op, op.ins),
             self.scalars.as_dtype(init, "bool"),
             *map(self.scalars.index, sizes),
         ]
         transposes = [name for name in ("a_transpose", "b_transpose") if op.attrs.get(name)]
         text = f"mmadL1 {{{', '.join(transposes)}}} " if transposes else "mmadL1 "
-        text += f"ins({typed(*ins)}) outs({typed(self._value(op.outs[0]))})"
+        text += f"ins({typed(*ins)}) outs({typed(self._value(op, op.outs[0]))})"
         if events:
             text += (
                 f" sync_related_args({typed(*(self.scalars.as_dtype(event, 'int64') for event in events))})"
@@ -125,9 +127,11 @@ class TileOps:
     def _elementwise(self, op: TileOp) -> str:
         out = op.outs[0]
         if out.space is Space.L1:
-            return f"vbrc ins({typed(self._value(op.ins[0]))}) outs({typed(self.memrefs.fractal_run(out))})"
+            return (
+                f"vbrc ins({typed(self._value(op, op.ins[0]))}) outs({typed(self.memrefs.fractal_run(out))})"
+            )
         if op.name == "bitcast":
-            source, target = map(self._value, op.regions)
+            source, target = self._values(op, op.regions)
             old, new = (self.w.type_of(region.dtype) for region in op.regions)
             if old != new:
                 type = source.type.replace(f"x{old},", f"x{new},", 1)
@@ -155,10 +159,10 @@ class TileOps:
                 return f"vreduce <{attrs['mode']}> {operands} reduce_dims = {_listed(attrs['dims'])}"
             case "arange":
                 offset, *strides = (self.scalars.index(param).name for param in op.params)
-                out = typed(self._value(op.outs[0]))
+                out = typed(self._value(op, op.outs[0]))
                 return f"varange offset[{offset}] strides[{', '.join(strides)}] outs({out})"
             case "gather":
-                source, indices, out = (typed(self._value(region)) for region in op.regions)
+                source, indices, out = (typed(self._value(op, region)) for region in op.regions)
                 return f"vgather ins({source}) indices({indices}) outs({out}){self._scratch(op)}"
             case "reshape":
                 source, out = (typed(self.memrefs.flat(region)) for region in op.regions)
@@ -196,7 +200,7 @@ class TileOps:
         )
 
     def _debug(self, op: TileOp) -> str:
-        value = self._value(op.ins[0]) if op.ins else self.scalars.as_dtype(op.params[0], "bool")
+        value = self._value(op, op.ins[0]) if op.ins else self.scalars.as_dtype(op.params[0], "bool")
         attrs = (
             f'debugtype = "{op.name}", hex = {_flag(op.attrs.get("hex", False))}, '
             f"prefix = {quoted(op.attrs.get('message', ''))}, tcoretype = #hivm.tcore_type<{self.core.name}>"

@@ -70,7 +70,9 @@ class Builder:
 
     def temp(self, like: Region, dtype: str | None = None) -> Region:
         """A temporary with the shape of `like`, run-time extents included."""
-        buffer = self.alloc(self.facts.largest_shape(like), dtype or like.dtype)
+        # An axis of size 1 takes no room, so one that the op steps along must be longer.
+        sizes = zip(self.facts.largest_shape(like), like.static_shape, strict=True)
+        buffer = self.alloc([known or max(size, 2) for size, known in sizes], dtype or like.dtype)
         return Region.of(buffer, extents=like.shape)
 
     def cast(self, value: Operand, dtype: str, round_mode: str = "rint") -> Operand:

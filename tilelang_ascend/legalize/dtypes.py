@@ -20,6 +20,8 @@ _KINDS = {FLOATS: "floats", INTEGERS: "integers", NUMBERS: "numbers"}
 
 def working_dtype(op: TileOp) -> str:
     """The dtype that an op computes on, which is not that of a mask or of indices."""
+    if op.name == "atomic":
+        return op.outs[0].dtype
     return dtype_of(op.ins[1] if op.name == "select" else (*op.ins, *op.outs)[0])
 
 

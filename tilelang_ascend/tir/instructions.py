@@ -50,14 +50,6 @@ def may_run_in_place(op: TileOp, source: Region) -> bool:
     )
 
 
-def is_looser_than_vendor(op: TileOp, operand: object) -> bool:
-    """Whether the library takes this operand in a layout that the vendor's compiler would pad further."""
-    if not isinstance(operand, Region):
-        return False
-    is_dense_column = operand.rank > 1 and operand.static_shape[-1] == 1
-    return op.name == "sort" or (op.name == "brc" and is_dense_column)
-
-
 class Scratch(NamedTuple):
     """The UB that a library function needs besides its operands."""
 

@@ -20,6 +20,17 @@ def _spanned(region: Region) -> list[int]:
     return [dim for dim, extent in enumerate(region.static_shape) if extent != 1]
 
 
+def _has_library_function(b: Builder, op: TileOp, is_supported: bool = True) -> bool:
+    """For the ops that the library does a row at a time. A row of one element is not worth a call."""
+    if any(region.rank > 1 and region.static_shape[-1] == 1 for region in op.regions):
+        return False
+    if not is_supported:
+        warn_scalar(b, "the vector unit handles two channels, in rows of a fixed length")
+    elif vector_dtype(op) is None:
+        warn_scalar(b, f"the vector unit has no {op.name} for {op.sources[0].dtype}")
+    return is_supported and vector_dtype(op) is not None
+
+
 def _concat(b: Builder, op: TileOp) -> None:
     dim, offset = op.attrs["dim"], tir.as_expr(0)
     for source in op.sources:
@@ -127,10 +138,9 @@ def _arange(b: Builder, op: TileOp) -> None:
 def _gather(b: Builder, op: TileOp) -> None:
     op = squeezed(op)
     source, indices, out = op.regions
-    if vector_dtype(op) is not None:
+    if _has_library_function(b, op):
         b.keep(replace(op, ins=(source, b.cast(indices, "int32"))))
         return
-    warn_scalar(b, f"the vector unit cannot gather {out.dtype}")
     with b.loops(out.shape) as position:
         b.store(out, position, source.load([*position[:-1], converted(indices.load(position), "int32")]))
 
@@ -138,10 +148,9 @@ def _gather(b: Builder, op: TileOp) -> None:
 def _interleave(b: Builder, op: TileOp) -> None:
     op = squeezed(op)
     out, count = op.outs[0], len(op.ins)
-    if count == 2 and vector_dtype(op) is not None and out.static_shape[-1] is not None:
+    if _has_library_function(b, op, count == 2 and out.static_shape[-1] is not None):
         b.keep(op)
         return
-    warn_scalar(b, "the vector unit interleaves two tiles of a fixed width, with elements of up to 32 bits")
     with b.loops(op.sources[0].shape) as position:
         for channel, source in enumerate(op.sources):
             b.store(out, [*position[:-1], position[-1] * count + channel], source.load(position))
@@ -153,10 +162,9 @@ def _deinterleave(b: Builder, op: TileOp) -> None:
     source, count = op.sources[0], op.attrs["channels"]
     first = int(op.attrs.get("index_mode") == "CHANNEL_1")
     for channel, out in enumerate(op.outs, first):
-        if count == 2 and vector_dtype(op) is not None:
+        if _has_library_function(b, op, count == 2):
             b.keep(replace(op, outs=(out,), attrs={"channels": 2, "index_mode": f"CHANNEL_{channel}"}))
             continue
-        warn_scalar(b, "the vector unit separates two channels, with elements of up to 32 bits")
         with b.loops(out.shape) as position:
             b.store(out, position, source.load([*position[:-1], position[-1] * count + channel]))
 
