@@ -1,17 +1,20 @@
 """The TVM target "ascend". Importing this module registers it.
 
 Stock TVM cannot gain a target kind from Python, so "ascend" is a tag over `ext_dev`. TVM also picks
-its default pipeline without looking at the target, so that pipeline is wrapped: modules for other
+its default pipelines without looking at the target, so those are wrapped: modules for other
 targets go through the stock passes untouched.
 """
 
 from __future__ import annotations
 
+import functools
 import json
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import tvm
+import tvm_ffi
+from tvm.relax import pipeline as relax_pipeline
 from tvm.tirx import compilation_pipeline
 
 if TYPE_CHECKING:
@@ -24,8 +27,23 @@ _PROGRAM = "ascend.program"
 class AscendModule:
     """What `tvm.compile(...).mod` is for this target. Calling one of its functions simulates it."""
 
-    def __init__(self, kernels: dict[str, Kernel]) -> None:
-        self._kernels = kernels
+    def __init__(self, mod: tvm.IRModule, chip: str | None) -> None:
+        self._functions = {name.name_hint: func for name, func in mod.functions.items()}
+        self._chip = chip
+
+    @functools.cached_property
+    def _kernels(self) -> dict[str, Kernel]:
+        from tilelang_ascend.options import resolve_chip
+        from tilelang_ascend.runtime.kernel import Kernel
+        from tilelang_ascend.runtime.program import Program
+
+        programs = [Program.from_json(json.loads(text)) for _, text in self._compiled().values()]
+        return {program.name: Kernel(program, resolve_chip(self._chip)) for program in programs}
+
+    def _compiled(self) -> dict[str, tuple[Any, str]]:
+        return {
+            name: (f, str(f.attrs[_PROGRAM])) for name, f in self._functions.items() if _PROGRAM in f.attrs
+        }
 
     def inspect_source(self, fmt: str = "") -> str:
         """The HIVM text. Several functions give several modules, between MLIR's split markers."""
@@ -48,7 +66,15 @@ class AscendModule:
         return self.main(*args)
 
     def import_module(self, other: AscendModule) -> None:
-        self._kernels |= other._kernels
+        self._functions |= other._functions
+        self._chip = self._chip or other._chip
+
+    def __tvm_ffi_object__(self) -> Any:
+        """What this is on the C++ side, where only the Relax VM takes it."""
+        from tilelang_ascend.frontends.relax.link import link
+
+        host = {name: func for name, func in self._functions.items() if _PROGRAM not in func.attrs}
+        return link(self._compiled(), host, self._chip or "")
 
     def _collect_from_import_tree(self, keep: Callable[..., bool]) -> list[Any]:
         """TVM asks this for modules that still need a C compiler."""
@@ -72,6 +98,9 @@ def _lower(mod: tvm.IRModule) -> tvm.IRModule:
 
     lowered = {}
     for name, func in mod.functions.items():
+        if func.attrs.get("tirx.is_host_func"):  # Relax computes dynamic shapes in these
+            lowered[name] = func
+            continue
         if not _is_ours(func):
             raise CompileError(
                 f'{name.name_hint} is for another target; build it apart from "ascend" functions'
@@ -85,18 +114,33 @@ def _lower(mod: tvm.IRModule) -> tvm.IRModule:
     return tvm.IRModule(lowered, attrs=mod.attrs)
 
 
-def _generate(mod: tvm.IRModule, target: tvm.target.Target) -> AscendModule:
-    from tilelang_ascend.options import resolve_chip
-    from tilelang_ascend.runtime.kernel import Kernel
-    from tilelang_ascend.runtime.program import Program
-
+def _generate(mod: tvm.IRModule, target: tvm.target.Target) -> Any:
     if _KEY not in target.keys:
         raise RuntimeError('ext_dev has no code generator of its own; did you mean target="ascend"?')
-    programs = [Program.from_json(json.loads(str(func.attrs[_PROGRAM]))) for func in mod.functions.values()]
-    return AscendModule({p.name: Kernel(p, resolve_chip(_chip_name(target))) for p in programs})
+    # Otherwise the FFI would convert the module on its way back to Python.
+    return tvm_ffi.core._convert_to_opaque_object(AscendModule(mod, _chip_name(target)))
 
 
-def _wrap(stock: Callable[..., Any]) -> Callable[..., Any]:
+def _fusing_first(stock: Callable[..., Any]) -> Callable[..., Any]:
+    def make_pipeline(**kwargs: Any) -> Any:
+        stock_passes = stock(**kwargs)
+
+        @tvm.transform.module_pass(opt_level=0)
+        def passes(mod: tvm.IRModule, context: Any) -> tvm.IRModule:
+            target = tvm.target.Target.current(allow_none=True)
+            if target is not None and _KEY in target.keys:
+                from tilelang_ascend.frontends.relax.fuse import fuse_ops
+                from tilelang_ascend.options import resolve_chip
+
+                mod = fuse_ops(mod, resolve_chip(_chip_name(target)))
+            return stock_passes(mod)
+
+        return passes
+
+    return make_pipeline
+
+
+def _lowering_ours(stock: Callable[..., Any]) -> Callable[..., Any]:
     def make_pipeline(**kwargs: Any) -> tuple[Any, Any, Any]:
         stock_passes, finalize_host, finalize_device = stock(**kwargs)
         ours = False
@@ -119,7 +163,10 @@ def _register() -> None:
     # With the device as its own host, TVM asks LLVM for nothing and returns our module as it is.
     tvm.target.register_tag(_KEY, {**device, "host": device}, override=True)
     tvm.register_global_func("target.build.ext_dev", _generate, override=True)
-    compilation_pipeline.register_tir_pipeline("s_tir", _wrap(compilation_pipeline.PIPELINE_MAP["s_tir"]))
+    compilation_pipeline.register_tir_pipeline(
+        "s_tir", _lowering_ours(compilation_pipeline.PIPELINE_MAP["s_tir"])
+    )
+    relax_pipeline.PIPELINE_MAP["default"] = _fusing_first(relax_pipeline.PIPELINE_MAP["default"])
 
 
 _register()

@@ -35,15 +35,17 @@ class Kernel:
     @entry_point
     def __call__(self, *args: Any) -> Any:
         """Simulate with all checks on. Returns what `out_idx` names: one array, a list, or None."""
-        call = self._bind(args)
+        outputs = self._run(self._bind(args))
+        return outputs[0] if len(outputs) == 1 else outputs or None
+
+    def _run(self, call: Call) -> list[Any]:
         if call.blocks > 0:
             with logged_launch(self._program.name):
                 result = ascend_sim.run(self._program.hivm, *call.arguments, **self._launch(call))
             for finding in result.warnings:
                 warn(str(finding))
             call.write_back()
-        outputs = [call.outputs[i] for i in self._out_idx]
-        return outputs[0] if len(outputs) == 1 else outputs or None
+        return [call.outputs[i] for i in self._out_idx]
 
     @entry_point
     def profile(self, *args: Any) -> Profile:
@@ -81,6 +83,17 @@ class Kernel:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the kernel to one file, which `load` reads without TVM."""
         archive.write(path, archive.Archive(self._program, self._chip.name, self._out_idx))
+
+    def as_torch_op(self, name: str) -> Any:
+        """Register the kernel as the custom op `namespace::name`, which `torch.compile` can trace."""
+        import torch
+
+        from tilelang_ascend.frontends.pytorch.custom_op import register
+
+        def launch(*args: Any) -> list[Any]:
+            return self._run(bind(self._program, self._out_idx, args, like=torch.empty(0)))
+
+        return register(name, self._program, self._out_idx, launch)
 
     def _bind(self, args: Sequence[Any]) -> Call:
         return bind(self._program, self._out_idx, args)

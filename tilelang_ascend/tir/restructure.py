@@ -8,7 +8,7 @@ from dataclasses import replace
 from tvm import ir, tirx
 
 from tilelang_ascend.tir.buffers import Space, dtype_of, new_buffer, space_of, static_shape
-from tilelang_ascend.tir.exprs import as_expr, const_int, substitute
+from tilelang_ascend.tir.exprs import as_expr, const_int, simplify, substitute
 from tilelang_ascend.tir.region import Region
 from tilelang_ascend.tir.walk import Piece, children, seq, statements, walk, with_body
 
@@ -64,6 +64,13 @@ def with_fresh_variables(stmt: tirx.Stmt) -> tirx.Stmt:
             var = inner.loop_var if isinstance(inner, tirx.For) else inner.var
             fresh[var] = ir.Var(var.name, var.ty, var.span)
     return substitute(stmt, fresh)
+
+
+def same_place(a: Region, b: Region) -> bool:
+    """Whether two regions of one buffer provably have the same bounds."""
+    return all(
+        const_int(simplify(x - y)) == 0 for x, y in zip(a.mins + a.extents, b.mins + b.extents, strict=True)
+    )
 
 
 def bounding_shape(region: Region) -> tuple[int, ...]:

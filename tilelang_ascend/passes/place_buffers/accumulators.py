@@ -11,7 +11,13 @@ from tilelang_ascend import tir
 from tilelang_ascend.analysis.uses import own_uses, uses, variables_in
 from tilelang_ascend.ops import Family
 from tilelang_ascend.tir import Region, Space, TileOp
-from tilelang_ascend.tir.restructure import bounding_shape, for_each_matrix, rewrite_sequences, with_children
+from tilelang_ascend.tir.restructure import (
+    bounding_shape,
+    for_each_matrix,
+    rewrite_sequences,
+    same_place,
+    with_children,
+)
 from tilelang_ascend.tir.walk import Piece
 
 _FRACTAL = 16
@@ -75,13 +81,6 @@ def _product_region(gemm: TileOp) -> Region:
     return gemm.outs[0].narrowed(0, 0, m).narrowed(1, 0, n)
 
 
-def _same_place(a: Region, b: Region) -> bool:
-    return all(
-        tir.const_int(tir.simplify(x - y)) == 0
-        for x, y in zip(a.mins + a.extents, b.mins + b.extents, strict=True)
-    )
-
-
 def _fold_clears(body: tirx.Stmt) -> tirx.Stmt:
     """Drop a clear whose next use is a gemm on the same region, and let that gemm start afresh."""
 
@@ -104,7 +103,7 @@ def _starting_afresh(stmt: tirx.Stmt, region: Region, first: ir.Expr) -> tirx.St
     if (op := TileOp.of(stmt)) is not None:
         if op.family is not Family.CUBE or region.buffer in own_uses(stmt).reads:
             return None
-        if not _same_place(_product_region(op), region):
+        if not same_place(_product_region(op), region):
             return None
         return replace(op, params=(tir.simplify(tirx.Or(op.params[0], first)), *op.params[1:])).to_stmt()
     if not isinstance(stmt, tirx.For) or (tir.const_int(tir.simplify(stmt.extent)) or 0) < 1:
@@ -167,7 +166,7 @@ def _isolate_run(run: tirx.Stmt, buffer: ir.Var) -> list[Piece] | None:
     region, span = _product_region(gemms[0]), gemms[-1].span
     if variables_in(*region.mins, *region.extents) & uses(run).writes:
         return None
-    if not all(_same_place(_product_region(op), region) for op in gemms):
+    if not all(same_place(_product_region(op), region) for op in gemms):
         return None
     shape = bounding_shape(gemms[0].outs[0])
 

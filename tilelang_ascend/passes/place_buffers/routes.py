@@ -63,6 +63,14 @@ def route_copies(body: tirx.Stmt, vector_core: ir.Var, by_hand: bool) -> tirx.St
         relu = {key: value for key, value in op.attrs.items() if key == "relu"}
         rest = {key: value for key, value in op.attrs.items() if key != "relu"}
         first = TileOp("copy", (source,), (stop,), attrs=relu, span=op.span)
+        if (
+            source.space is Space.L0C
+            and stop.space is Space.WORKSPACE
+            and vector_core in variables_in(*source.mins)
+        ):
+            first = replace(
+                first, ins=(_for_both(source, vector_core),), outs=(_for_both(stop, vector_core),)
+            )
         second = replace(op, ins=(stop,), attrs=rest)
         return [tirx.AllocBuffer(stop.buffer, span=op.span), *route(first), *route(second)]
 
@@ -71,6 +79,14 @@ def route_copies(body: tirx.Stmt, vector_core: ir.Var, by_hand: bool) -> tirx.St
         return route(op) if op is not None and op.family is Family.COPY else None
 
     return tir.rewrite(body, change)
+
+
+def _for_both(region: Region, vector_core: ir.Var) -> Region:
+    """A region that covers the parts of both vector cores, so that the cube needs one copy."""
+    for dim, axis in enumerate(region.axes):
+        if axis is not None and vector_core in variables_in(region.mins[axis], region.extents[axis]):
+            region = region.narrowed(dim, -region.mins[axis], region.buffer.ty.shape[axis])
+    return replace(region, mins=tuple(map(tir.simplify, region.mins)))
 
 
 def _needs_vector_core(op: TileOp, source: Region, target: Region) -> bool:

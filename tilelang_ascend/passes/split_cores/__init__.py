@@ -13,7 +13,6 @@ from tvm import ir, tirx
 
 from tilelang_ascend import tir
 from tilelang_ascend.analysis.cores import cores_needed, is_split_by_hand
-from tilelang_ascend.analysis.uses import uses
 from tilelang_ascend.options import Options
 from tilelang_ascend.passes.split_cores.flags import FlagIds, add_cross_core_flags
 from tilelang_ascend.passes.split_cores.project import for_both_vector_cores, project
@@ -37,11 +36,9 @@ def split_cores(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
     else:
         ids = FlagIds(body)
         body = add_cross_core_flags(body, ids)
-        cube, vector = for_both_vector_cores(project(body, Core.CUBE), vid), project(body, Core.VECTOR)
-        halved_by_author = vid in uses(vector).reads
         programs = {
-            Core.CUBE: cube,
-            Core.VECTOR: vector if halved_by_author else share_rows(vector, vid, ids),
+            Core.CUBE: for_both_vector_cores(project(body, Core.CUBE), vid),
+            Core.VECTOR: share_rows(project(body, Core.VECTOR), vid, ids),
         }
     sections = tir.seq(tir.core_section(core, program, launch.span) for core, program in programs.items())
     return with_workspace(func, replace(launch, body=sections))

@@ -43,7 +43,9 @@ class Cut:
 class Step:
     """A statement, with the regions and single elements that it uses."""
 
-    def __init__(self, stmt: tirx.Stmt) -> None:
+    def __init__(self, stmt: tirx.Stmt, by_author: bool) -> None:
+        self.by_author = by_author
+        """Whether the author has made it differ between the two cores. It then stays as it is."""
         self.op = op = TileOp.of(stmt)
         self.outs = list(op.outs) if op else []
         self.sources = list(op.sources) if op else []
@@ -53,7 +55,9 @@ class Step:
             self.outs = [Region.of(stmt.buffer, stmt.indices, [1] * len(stmt.indices))]
         self.regions = self.outs + self.sources + self.elements
         # Two cores' scalar stores to GM could share a cache line, so only one core makes them.
-        self.divisible = bool(self.outs) and (op is not None or self.outs[0].space is Space.UB)
+        self.divisible = (
+            bool(self.outs) and not by_author and (op is not None or self.outs[0].space is Space.UB)
+        )
 
     def cut(self, halved: Halved) -> Cut | None:
         """None if the statement uses no halved buffer."""

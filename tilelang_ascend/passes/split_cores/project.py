@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from tvm import ir, tirx
 
 from tilelang_ascend import tir
@@ -9,8 +11,8 @@ from tilelang_ascend.analysis.cores import core_needed, is_work
 from tilelang_ascend.analysis.uses import loaded_elements, own_uses, slice_for, variables_in
 from tilelang_ascend.errors import CompileError
 from tilelang_ascend.ops import Family
-from tilelang_ascend.tir import Core, Space, TileOp
-from tilelang_ascend.tir.restructure import keep_only, with_children
+from tilelang_ascend.tir import Core, Region, Space, TileOp
+from tilelang_ascend.tir.restructure import keep_only, same_place, with_children
 from tilelang_ascend.tir.walk import Piece
 
 
@@ -63,6 +65,25 @@ def for_both_vector_cores(cube: tirx.Stmt, vector_core: ir.Var) -> tirx.Stmt:
                 hint="leave it unused, and the compiler shares the vector work between them",
             )
         dtype = tir.dtype_of(vector_core)
-        return [tir.substitute(stmt, {vector_core: tirx.IntImm(dtype, index)}) for index in range(2)]
+        first, second = tir.tile_ops(
+            tir.seq(tir.substitute(stmt, {vector_core: tirx.IntImm(dtype, i)}) for i in (0, 1))
+        )
+        for dim in range(len(op.outs[0].axes)):
+            source, target = (_joined(a, b, dim) for a, b in zip(first.regions, second.regions, strict=True))
+            if source is not None and target is not None:
+                return [replace(first, ins=(source,), outs=(target,))]
+        return [first, second]
 
     return tir.rewrite(cube, change)
+
+
+def _joined(first: Region, second: Region, dim: int) -> Region | None:
+    """Both regions as one, if the second starts where the first ends along `dim`."""
+    extent = first.static_shape[dim]
+    if (
+        extent is None
+        or first.axes[dim] is None
+        or not same_place(second, first.narrowed(dim, extent, extent))
+    ):
+        return None
+    return first.narrowed(dim, 0, 2 * extent)

@@ -19,7 +19,8 @@ from tilelang_ascend.tir.walk import Piece
 
 
 def share_rows(program: tirx.Stmt, vid: ir.Var, ids: FlagIds) -> tirx.Stmt:
-    steps = {stmt: Step(stmt) for stmt in tir.walk(program)}
+    by_author = _dependent_on(program, vid)
+    steps = {stmt: Step(stmt, stmt in by_author) for stmt in tir.walk(program)}
     halved = choose_halves(list(steps.values()))
     halves = {buffer: buffer_like(buffer, shape=_half_shape(buffer, axis)) for buffer, axis in halved.items()}
     contested = _contested(program, steps, halved)
@@ -33,7 +34,7 @@ def share_rows(program: tirx.Stmt, vid: ir.Var, ids: FlagIds) -> tirx.Stmt:
             shared = (
                 _own_half(step, cut, halved, vid) if cut.row is None else _own_row(stmt, cut, halved, vid)
             )
-        elif _is_done_once(step):
+        elif _is_done_once(step) and not step.by_author:
             shared = when(vid == 0, [stmt], stmt.span)
         else:
             shared = stmt
@@ -45,6 +46,24 @@ def share_rows(program: tirx.Stmt, vid: ir.Var, ids: FlagIds) -> tirx.Stmt:
         return tir.seq(pieces)
 
     return tir.substitute(rebuild(program), halves)
+
+
+def _dependent_on(program: tirx.Stmt, vid: ir.Var) -> set[tirx.Stmt]:
+    """The statements whose values, addresses or running at all may follow from `vid`."""
+    readers: dict[ir.Var, list[tirx.Stmt]] = defaultdict(list)
+    for stmt in tir.walk(program):
+        for var in own_uses(stmt).reads:
+            readers[var].append(stmt)
+    dependent: set[tirx.Stmt] = set()
+    pending = readers.pop(vid, [])
+    while pending:
+        if (stmt := pending.pop()) not in dependent:
+            dependent.add(stmt)
+            pending += tir.children(stmt)
+            for var in own_uses(stmt).writes:
+                if not (tirx.is_buffer_var(var) and tir.space_of(var).is_global):
+                    pending += readers.pop(var, [])
+    return dependent
 
 
 def _half_shape(buffer: ir.Var, axis: int) -> list[int]:
@@ -117,6 +136,7 @@ def _contested(program: tirx.Stmt, steps: dict[tirx.Stmt, Step], halved: Halved)
         for buffer, found in accesses.items()
         # A lone write to the workspace is a transfer's, and waits for the cube to read the last one.
         if not (tir.space_of(buffer) is Space.WORKSPACE and len(found) == 1)
+        and not any(step.by_author for step, _ in found)
         and not all(step.op is not None and step.op.name == "atomic" for step, _ in found)
         and not all(step.cut(halved) is None and _is_done_once(step) for step, _ in found)
         and not _same_owners([_stripes(step, region, halved) for step, region in found], varying)

@@ -1,0 +1,98 @@
+"""The decompositions that reduce a model to the ops that have rules."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch._decomp import core_aten_decompositions, get_decompositions
+
+aten = torch.ops.aten
+
+
+def _var_mean(x: torch.Tensor, dim: Any = None, *, correction: Any = None, keepdim: bool = False) -> Any:
+    wide = x.float() if x.element_size() < 4 else x
+    mean = wide.mean(dim, keepdim=True)
+    count = x.numel() // max(mean.numel(), 1) - (1 if correction is None else correction)
+    centred = wide - mean
+    variance = (centred * centred).sum(dim, keepdim=keepdim) / max(count, 0)
+    return variance.to(x.dtype), mean.view(variance.shape).to(x.dtype)
+
+
+def _split(x: torch.Tensor, sizes: Sequence[int], dim: int = 0) -> list[torch.Tensor]:
+    return [aten.slice(x, dim, sum(sizes[:i]), sum(sizes[: i + 1])) for i in range(len(sizes))]
+
+
+def _multi_head_attention(
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    width: int,
+    heads: int,
+    qkv_weight: torch.Tensor,
+    qkv_bias: torch.Tensor,
+    out_weight: torch.Tensor,
+    out_bias: torch.Tensor,
+    mask: torch.Tensor | None = None,
+    need_weights: bool = True,
+    average_weights: bool = True,
+    mask_type: int | None = None,
+) -> tuple[torch.Tensor, torch.Tensor | None]:
+    """The single op that `nn.MultiheadAttention` becomes in inference."""
+    if query is key and key is value:
+        projected = F.linear(query, qkv_weight, qkv_bias).chunk(3, -1)
+    else:
+        projected = tuple(map(F.linear, (query, key, value), qkv_weight.chunk(3), qkv_bias.chunk(3)))
+    q, k, v = (x.unflatten(-1, (heads, width // heads)).transpose(1, 2) for x in projected)
+    scores = q @ k.mT * (width // heads) ** -0.5
+    if mask is not None:  # any value but zero hides a key; type 1 has a row for each sequence
+        scores = scores.masked_fill((mask[:, None, None] if mask_type == 1 else mask) != 0, -math.inf)
+    weights = scores.softmax(-1)
+    result = F.linear((weights @ v).transpose(1, 2).flatten(2), out_weight, out_bias)
+    return result, (weights.mean(1) if average_weights else weights) if need_weights else None
+
+
+def _encoder_layer(x: torch.Tensor, *args: Any) -> torch.Tensor:
+    """The single op that `nn.TransformerEncoderLayer` becomes in inference."""
+    attention, (use_gelu, norm_first, eps) = args[:6], args[6:9]
+    norms, (up, down) = (args[9:11], args[11:13]), (args[13:15], args[15:17])
+    mask, mask_type = (*args[17:], None, None)[:2]
+
+    def attend(x: torch.Tensor) -> torch.Tensor:
+        return _multi_head_attention(x, x, x, *attention, mask, False, False, mask_type)[0]
+
+    def feed_forward(x: torch.Tensor) -> torch.Tensor:
+        return F.linear((F.gelu if use_gelu else F.relu)(F.linear(x, *up)), *down)
+
+    for block, (weight, bias) in zip((attend, feed_forward), norms, strict=True):
+        if norm_first:
+            x = x + block(F.layer_norm(x, x.shape[-1:], weight, bias, eps))
+        else:
+            x = F.layer_norm(x + block(x), x.shape[-1:], weight, bias, eps)
+    return x
+
+
+def decompositions() -> dict[Any, Callable[..., Any]]:
+    composite = [
+        aten._softmax,
+        aten._log_softmax,
+        aten.gelu,
+        aten.leaky_relu,
+        aten.hardtanh,
+        aten.native_layer_norm,
+        aten.native_group_norm,
+        aten._native_batch_norm_legit_no_training,
+        aten._scaled_dot_product_flash_attention_for_cpu,
+    ]
+    return {
+        **core_aten_decompositions(),
+        **get_decompositions(composite),
+        aten._native_multi_head_attention.default: _multi_head_attention,
+        aten._transformer_encoder_layer_fwd.default: _encoder_layer,
+        aten.var_mean.correction: _var_mean,
+        aten.var.correction: lambda *args, **kwargs: _var_mean(*args, **kwargs)[0],
+        aten.split_with_sizes.default: _split,
+    }

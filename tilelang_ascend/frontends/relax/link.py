@@ -1,0 +1,42 @@
+"""A real TVM module for the Relax VM, which links nothing else.
+
+Each kernel becomes an LLVM stub that calls back into the simulator, and carries its own Program.
+"""
+
+from __future__ import annotations
+
+import functools
+import json
+from collections.abc import Mapping
+from typing import Any
+
+import tvm
+from tvm import ir, tirx
+
+from tilelang_ascend.options import resolve_chip
+from tilelang_ascend.runtime.kernel import Kernel
+from tilelang_ascend.runtime.program import Program
+
+_LAUNCH = "ascend.launch"
+
+
+@functools.lru_cache(maxsize=1024)
+def _kernel(program: str, chip: str) -> Kernel:
+    return Kernel(Program.from_json(json.loads(program)), resolve_chip(chip))
+
+
+def _launch(program: str, chip: str, *args: Any) -> None:
+    _kernel(str(program), str(chip))(*args)
+
+
+def link(
+    kernels: Mapping[str, tuple[tirx.PrimFunc, str]], host: Mapping[str, tirx.PrimFunc], chip: str
+) -> Any:
+    """`kernels` has each function and its Program as JSON. `host` has the VM's own shape functions."""
+    tvm.register_global_func(_LAUNCH, _launch, override=True)
+    functions = {name: func.without_attr("target") for name, func in host.items()}
+    for name, (func, program) in kernels.items():
+        call = tirx.call_packed(_LAUNCH, ir.StringImm(program), ir.StringImm(chip), *func.params)
+        stub = tirx.PrimFunc(func.params, tirx.Evaluate(call))
+        functions[name] = stub.with_attr({"global_symbol": name, "s_tir": True})
+    return tirx.build(tvm.IRModule(functions), target="llvm")
