@@ -25,7 +25,8 @@ def row_softmax(M, N, rows=8, dtype="float16"):
             T.vsub(wide, peak, wide)
             T.vexp(wide, wide)
             T.reduce_sum(wide, total, dim=1)
-            T.vdiv(wide, total, wide)
+            T.vdiv(1.0, total, total)  # dividing is slow, so do it once for each row
+            T.vmul(wide, total, wide)
             T.vcast(wide, y)
             T.copy(y[0:m, :], Y[cid * rows : cid * rows + m, :])
 
