@@ -84,6 +84,8 @@ _add(Family.COPY, "atomic", NUMBERS, _ORDERED | {"bfloat16", "int8"})
 # Planning may add seven params, the events that the library waits for and sets, and attrs: unit_flag =
 # update | keep | update_if (with its condition as a last param). A copy from L0C may have a unit_flag too.
 _add(Family.CUBE, "gemm", FLOATS | {"int8"}, FLOATS | {"int8"})
+# C = op(A) op(B) on whole matrices in GM, which the vendor's library tiles. No pass ever sees it.
+_add(Family.CUBE, "matmul")
 
 # Tiles share a dtype, and scalars have it too. Integers wrap, and their div and mod truncate.
 _SYMMETRIC: dict[str, Any] = {"scalar_inputs": (1,), "commutative": True, "inline_broadcast": True}

@@ -68,6 +68,9 @@ class Memrefs:
             return memref_type(element, Space.GM, sizes if is_shaped else [UNKNOWN])
         return memref_type(element, tir.space_of(buffer), layout.storage_shape(buffer))
 
+    def base_of(self, buffer: ir.Var) -> Value:
+        return self._arrays[buffer].base
+
     def declare(self, buffer: ir.Var, base: Value) -> None:
         """Say that `base` holds `buffer`. An argument may have been declared in another shape."""
         is_fractal = layout.is_fractal(buffer)

@@ -47,11 +47,12 @@ def emit_functions(func: tirx.PrimFunc, options: Options) -> list[str]:
     lines, hidden = [], []
     if is_mixed or any(op.name.startswith("sync_block") for op in tir.tile_ops(launch.body)):
         hidden.append("ffts_base_address")
-    if workspace := int(func.attrs.get("ascend.workspace_bytes", 0)):
+    workspace = func.attrs.get("ascend.workspace_bytes", 0)
+    if tir.const_int(workspace) != 0:
         hidden.append("workspace")
         sizer = symbol(f"{name}_infer_workspace_shape_function")
         shared.append(f"hacc.infer_workspace_shape_function = #hacc.infer_workspace_shape_function<{sizer}>")
-        lines += _workspace_function(sizer, workspace)
+        lines += _workspace_function(sizer, workspace, func, options)
     for core, body in sections.items():
         kind = _CORE_TYPES[core]
         attrs = [*shared, f"hivm.func_core_type = #hivm.func_core_type<{kind}>"] + [
@@ -69,13 +70,16 @@ def _sections(func: tirx.PrimFunc) -> dict[Core, tirx.Stmt]:
     return {core: stmt.body for stmt in tir.statements(Launch.of(func).body) if (core := tir.core_of(stmt))}
 
 
-def _workspace_function(name: str, size: int) -> list[str]:
+def _workspace_function(name: str, size: int | ir.Expr, func: tirx.PrimFunc, options: Options) -> list[str]:
+    """A size that is not constant comes from the kernel's arguments."""
+    host = _Function(func, options, Core.VECTOR, False)
+    arguments = ", ".join(host.user_arguments()) if tir.const_int(size) is None else ""
+    host.w.line(f"return {host.scalars.index(size).name} : index")
     kind = "hacc.function_kind = #hacc.function_kind<HOST>"
     role = "hacc.host_func_type = #hacc.host_func_type<infer_workspace_shape_function>"
     return [
-        f"  func.func {name}() -> index attributes {{{kind}, {role}}} {{",
-        f"    %bytes = arith.constant {size} : index",
-        "    return %bytes : index",
+        f"  func.func {name}({arguments}) -> index attributes {{{kind}, {role}}} {{",
+        *host.w.text(),
         "  }",
     ]
 
@@ -97,7 +101,7 @@ class _Function:
         """Write the body, and return the arguments."""
         launch = Launch.of(self.func)
         self.w.span = launch.span or self.func.span
-        arguments = [*map(self._hidden_argument, hidden), *self._user_arguments()]
+        arguments = [*map(self._hidden_argument, hidden), *self.user_arguments()]
         self.w.span = launch.span or self.func.span
         self.scalars.block_index = self._read_id(launch.block, "get_block_idx")
         if self.has_two_vector_cores:
@@ -120,7 +124,7 @@ class _Function:
             self.w.line(f"hivm.hir.set_ffts_base_addr {value.name}")
         return f"{value.name}: {value.type} {{hacc.arg_type = #hacc.arg_type<{role}>}}"
 
-    def _user_arguments(self) -> list[str]:
+    def user_arguments(self) -> list[str]:
         """The parameters, then the sizes. With `ascend.shaped_arguments`, tensors carry their own sizes."""
         func, values = self.func, self.scalars.values
         is_shaped = "ascend.shaped_arguments" in func.attrs

@@ -45,10 +45,14 @@ class Statements:
         if space is Space.SCALAR:
             self.scalars.values[buffer] = self.w.constant(0, tir.dtype_of(buffer))
             return
+        if "view_of" in stmt.annotations:  # the bytes of a buffer in GM, in another shape
+            self.memrefs.declare(buffer, self.memrefs.base_of(stmt.annotations["view_of"]))
+            return
         type = self.memrefs.storage_type(buffer)
         if space in self.arenas:
             arena, offset = self.arenas[space], self.scalars.index(stmt.annotations["offset"])
-            text = f"memref.view {arena.name}[{offset.name}][] : {arena.type} to {type}"
+            sizes = [self.scalars.index(size).name for size in buffer.ty.shape if tir.const_int(size) is None]
+            text = f"memref.view {arena.name}[{offset.name}][{', '.join(sizes)}] : {arena.type} to {type}"
         else:
             text = f"memref.alloc() : {type}"
         self.memrefs.declare(buffer, self.w.define(text, type, str(buffer.name)))

@@ -99,6 +99,9 @@ class TileOps:
         return f"load {operands} {padding}"
 
     def _gemm(self, op: TileOp) -> str:
+        if op.name == "matmul":
+            transposes = "".join(f" {name}" for name in ("a_transpose", "b_transpose") if op.attrs[name])
+            return f"matmul {self._operands(op)}{transposes}"
         init, sizes, events = op.params[0], op.params[1:4], op.params[4:11]
         ins = [
             *self._values(op, op.ins),
