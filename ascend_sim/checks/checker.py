@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ascend_sim import events
-from ascend_sim.checks import history, races, scan
+from ascend_sim.checks import history, races, scan, unit_flags
 from ascend_sim.checks.cross_core import CrossCore
 from ascend_sim.checks.flags import Flags, flag_event, is_valid
 from ascend_sim.checks.footprints import Table
@@ -18,7 +18,9 @@ from ascend_sim.checks.state import (
     FIRST_FLAG_CLOCK,
     NONE,
     PIPES,
+    SLOT,
     SPACES,
+    STUCK_ON,
     grown,
     initial_state,
 )
@@ -83,7 +85,12 @@ class Checker:
                 self._cross_core.unlock(state, core, slot, form, row[events.ADDRESS])
             case events.SET_FLAG | events.WAIT_FLAG | events.CUBE_LOAD:
                 self._flags.handle(state, core, slot, form)
+            case events.INSTRUCTION | events.CUBE_COMPUTE:
+                self._log.add(unit_flags.stuck(self._launch, core, form, int(state.scalars[STUCK_ON])))
             case events.END:
+                pieces = state.pieces[state.scalars[SLOT]]
+                if core % events.UNITS == events.AIC and (filler := unit_flags.undrained(pieces)) != NONE:
+                    self._log.add(unit_flags.left_full(self._launch, core, int(filler)))
                 self._flags.end_core(state, core, slot)
                 self._cross_core.end_core(core)
 

@@ -12,6 +12,9 @@ from ascend_sim.checks.shadow import check_access
 from ascend_sim.checks.state import (
     BLOCK,
     CORES_LEFT,
+    DRAIN_TIME,
+    FILL_TIME,
+    FILLER,
     FIRST_FLAG_CLOCK,
     FIRST_UNIT,
     LAST_SET,
@@ -19,6 +22,7 @@ from ascend_sim.checks.state import (
     NONE,
     PENDING_SET,
     PENDING_WAIT,
+    PIECE_BYTES,
     PIPES,
     R_ACCESS,
     R_CORE,
@@ -30,11 +34,13 @@ from ascend_sim.checks.state import (
     R_TIME,
     SLOT,
     SPACES,
+    STUCK_ON,
     TIME,
     UNIT_COUNT,
     UNIT_FLAG_CLOCK,
     State,
 )
+from ascend_sim.checks.unit_flags import flip, undrained
 from ascend_sim.compiling import compiled, entry_point
 from ascend_sim.events import (
     ADDRESS,
@@ -73,10 +79,7 @@ def scan(
             kind = events.BARRIER
         slot = _core_slot(state, core)
         if kind == events.INSTRUCTION or kind == events.CUBE_LOAD or kind == events.CUBE_COMPUTE:
-            _instruction(state, forms, accesses, rows[index], slot)
-            # An mmad takes its flag for L0 and sets it again, so it only needs to find it set.
-            flag = state.flag_of_form[form]
-            if flag != NONE and state.flags[slot, flag, PENDING_SET] == NONE:
+            if not _instruction(state, forms, accesses, rows[index], slot):
                 return UNHANDLED, index, slot
         elif kind == events.SET_FLAG or kind == events.WAIT_FLAG:
             if not _flag(state, forms, form, slot):
@@ -88,7 +91,8 @@ def scan(
             state.flags[slot].fill(NONE)
         elif kind == events.END:
             state.slots[scalars[SLOT], CORES_LEFT] -= 1
-            if stop_at_end or _flags_pending(state.flags[slot]):
+            is_full = undrained(state.pieces[scalars[SLOT]]) != NONE
+            if stop_at_end or is_full or _flags_pending(state.flags[slot]):
                 return UNHANDLED, index, slot
         elif kind != events.SCALAR:
             return UNHANDLED, index, slot
@@ -112,23 +116,22 @@ def _core_slot(state: State, core: int) -> int:
         if slots[chosen, BLOCK] != block:
             slots[chosen, BLOCK] = block
             slots[chosen, CORES_LEFT] = scalars[UNIT_COUNT]
+            state.pieces[chosen].fill(NONE)
         scalars[SLOT] = chosen
     return scalars[SLOT] * scalars[UNIT_COUNT] + core % UNITS - scalars[FIRST_UNIT]
 
 
 @compiled
-def _instruction(state: State, forms: Table, accesses: Table, row: Table, slot: int) -> None:
+def _instruction(state: State, forms: Table, accesses: Table, row: Table, slot: int) -> bool:
+    """Check an instruction's accesses. Return False if it waits for a flag that it will not get."""
     form = row[FORM]
     kind, pipe = forms[form, F_KIND], forms[form, F_PIPE]
     clock = state.clocks[slot, pipe]
     if kind == events.CUBE_COMPUTE:
         release(state, slot, events.PIPE_MTE1, clock)
-    is_fixpipe = int(pipe == events.PIPE_FIX)
-    unit_flag = forms[form, F_MODE] if is_fixpipe or kind == events.CUBE_COMPUTE else events.UNIT_FLAG_OFF
-    if unit_flag >= events.UNIT_FLAG_KEEP:
-        _join(clock, state.clocks[slot, UNIT_FLAG_CLOCK + 1 - is_fixpipe])
-    if unit_flag == events.UNIT_FLAG_UPDATE:
-        release(state, slot, pipe, state.clocks[slot, UNIT_FLAG_CLOCK + is_fixpipe])
+    can_start = True
+    if pipe in (events.PIPE_M, events.PIPE_FIX) and forms[form, F_MODE] >= events.UNIT_FLAG_KEEP:
+        can_start = _unit_flag(state, forms, accesses, row, slot)
 
     records, scalars = state.records, state.scalars
     for operand in range(forms[form, F_ACCESSES]):
@@ -151,6 +154,36 @@ def _instruction(state: State, forms: Table, accesses: Table, row: Table, slot: 
         records[new, R_TIME] = scalars[TIME]
         records[new, R_REPEATED] = 0
         check_access(state, forms, accesses, memory, new, clock, row[events.NOTES] & events.OVERWROTE != 0)
+    # An mmad takes its flag for L0 and sets it again, so it only needs to find it set.
+    flag = state.flag_of_form[form]
+    return can_start and (flag == NONE or state.flags[slot, flag, PENDING_SET] != NONE)
+
+
+@compiled
+def _unit_flag(state: State, forms: Table, accesses: Table, row: Table, slot: int) -> bool:
+    """Order a flagged mmad or fixpipe after the other. Return whether it finds L0C as it must."""
+    form, scalars = row[FORM], state.scalars
+    access, pipe = forms[form, F_FIRST_ACCESS], forms[form, F_PIPE]
+    if forms[form, F_ACCESSES] == 0 or accesses[access, events.A_SPACE] != events.L0C:
+        return True
+    if accesses[access, events.A_RUN] == 0:
+        return True
+    drains = int(pipe == events.PIPE_FIX)
+    pieces = state.pieces[scalars[SLOT]]
+    piece = pieces[row[ADDRESS] // PIECE_BYTES]
+    scalars[STUCK_ON] = piece[FILLER]
+
+    # Only the other pipe's last update has its whole clock kept. An earlier one passes on just itself.
+    other = slot % scalars[UNIT_COUNT] * PIPES + (events.PIPE_M if drains else events.PIPE_FIX)
+    time = piece[FILL_TIME if drains else DRAIN_TIME]
+    clock, last_update = state.clocks[slot, pipe], state.clocks[slot, UNIT_FLAG_CLOCK + 1 - drains]
+    clock[other] = max(clock[other], time)
+    if time == last_update[other]:
+        _join(clock, last_update)
+    if forms[form, F_MODE] == events.UNIT_FLAG_UPDATE:
+        release(state, slot, pipe, state.clocks[slot, UNIT_FLAG_CLOCK + drains])
+        flip(pieces, accesses, access, row[ADDRESS], NONE if drains else form, scalars[TIME])
+    return (scalars[STUCK_ON] != NONE) == drains
 
 
 @compiled

@@ -25,6 +25,7 @@ NONE = -1
 # Entries of `State.scalars`.
 TIME, SLOT, FIRST_UNIT, UNIT_COUNT, SYNCED, IN_ORDER_PIPES, FREE_RECORD, USED_RECORDS = range(8)
 LIVE_RECORDS, CONFLICT_COUNT = 8, 9
+STUCK_ON = 12  # The FILLER of the piece that the last op with a wrong unit flag found.
 # While a read is checked: when its own buffer last wrote to its bytes, and another buffer's last write.
 OWN_WRITE_TIME, FOREIGN_WRITE = 10, 11
 
@@ -38,6 +39,10 @@ BLOCK, CORES_LEFT = range(2)
 
 # Columns of `State.flags`: forms, or NONE.
 PENDING_SET, PENDING_WAIT, LAST_SET = range(3)
+
+# Columns of `State.pieces`. FILLER is the form of the mmad that made the piece full, or NONE.
+FILLER, FILL_TIME, DRAIN_TIME, STARTS_TILE = range(4)
+PIECE_BYTES = 512
 
 # Columns of `State.records`, each of which remembers one access. Row 0 is unused and ends a chain.
 R_NEXT, R_KEY, R_START, R_END, R_ACCESS, R_FORM, R_CORE, R_PIPE, R_TIME = range(9)
@@ -64,6 +69,7 @@ class State(NamedTuple):
     flags: Table  # [core slot, flag, column]
     flag_of_form: Table  # The flag that a set or wait names, or that an mmad needs set; else NONE.
     buffer_of_access: Table  # A number for each on-chip buffer that a `loc` names, or NONE.
+    pieces: Table  # [block slot, piece of L0C, column]: the unit flags.
     records: Table
     chains: Table  # The first record of each hash chain.
     levels: Table  # [2 * memory + is_write, level, column]
@@ -73,7 +79,7 @@ class State(NamedTuple):
 
 
 def initial_state(launch: Launch) -> State:
-    scalars = np.zeros(12, np.int64)
+    scalars = np.zeros(13, np.int64)
     scalars[FIRST_UNIT] = launch.units[0]
     scalars[UNIT_COUNT] = len(launch.units)
     scalars[SYNCED] = launch.synced
@@ -90,6 +96,7 @@ def initial_state(launch: Launch) -> State:
         flags=np.zeros((cores, 0, 3), np.int64),
         flag_of_form=np.zeros(0, np.int64),
         buffer_of_access=np.zeros(0, np.int64),
+        pieces=np.zeros((slots, -(-launch.extents[events.L0C] // PIECE_BYTES), 4), np.int64),
         records=np.zeros((1024, RECORD_COLUMNS), np.int64),
         chains=np.zeros(1024, np.int64),
         levels=np.zeros((0, LEVELS, 2), np.int64),

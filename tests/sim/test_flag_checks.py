@@ -8,6 +8,8 @@ from sim.sync_kernels import (
     block_wait,
     findings,
     load,
+    mmad,
+    nd2nz,
     only,
     repeat,
     set_flag,
@@ -141,3 +143,13 @@ def test_errors_survive_pickling():
     assert pickle.loads(pickle.dumps(fault)).findings == fault.findings
     error = ascend_sim.ParseError("expected a type", "k.mlir", 3, 6, "\t%a : ?")
     assert str(pickle.loads(pickle.dumps(error))) == "k.mlir:3:6: expected a type\n   %a : ?\n       ^"
+
+
+def test_an_mmad_needs_the_flags_that_it_is_given_for_l0():
+    given = mmad(f"sync_related_args({'%none, ' * 5}%zero, %first : {', '.join(['i64'] * 7)})")
+    constants = (
+        "%none = arith.constant -1 : i64 %zero = arith.constant 0 : i64 %first = arith.constant 1 : i64"
+    )
+    start = [constants, nd2nz(), sync("MTE2", "MTE1")]
+    assert summary(cube=[*start, set_flag("M", "MTE1"), given, given, wait_flag("M", "MTE1")]) == set()
+    assert summary(cube=[*start, given]) == {("deadlock", 4)}

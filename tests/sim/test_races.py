@@ -129,7 +129,11 @@ def test_unit_flags_order_mmad_and_fixpipe():
     unit = "unit_flag_mode([#hivm.unit_flag<ENABLED_WITH_UPDATE>])"
     start = [nd2nz(), sync("MTE2", "MTE1")]
     assert summary(cube=[*start, repeat(2), mmad(unit), fixpipe(suffix=unit), barrier("FIX"), END]) == set()
-    assert summary(cube=[*start, mmad(unit), fixpipe()]) == {("race", 3, 4)}
+    assert summary(cube=[*start, mmad(unit), fixpipe()]) == {("race", 3, 4), ("flag-misuse", 3)}
+    assert summary(cube=[*start, mmad(), fixpipe(suffix=unit)]) == {("race", 3, 4), ("deadlock", 4)}
+    assert summary(cube=[*start, mmad(unit), mmad(unit), fixpipe(suffix=unit)]) == {("deadlock", 4, 3)}
+    keep = unit.replace("WITH", "WITHOUT")
+    assert summary(cube=[*start, mmad(keep), mmad(unit), fixpipe(suffix=unit)]) == set()
 
 
 def write_block_number(target, **options):

@@ -1,0 +1,62 @@
+"""Unit flags, by which the cube and the fixpipe order themselves on each 512 bytes of L0C.
+
+A flagged mmad waits until a piece is empty, and a flagged fixpipe until it is full. With
+UNIT_FLAG_UPDATE, each then flips it. Only an operand's first piece is tested, as no source says what a
+copy of part of a fractal leaves behind.
+"""
+
+from __future__ import annotations
+
+from ascend_sim import events
+from ascend_sim.checks.footprints import Table
+from ascend_sim.checks.sites import site_of
+from ascend_sim.checks.state import DRAIN_TIME, FILL_TIME, FILLER, NONE, PIECE_BYTES, STARTS_TILE
+from ascend_sim.compiling import compiled, entry_point
+from ascend_sim.events import A_DIMS, A_RANK, A_SPAN, Launch, core_name
+from ascend_sim.findings import Finding
+
+_PIPES = ("M", "FIX")
+
+
+@compiled
+def flip(pieces: Table, accesses: Table, access: int, start: int, filler: int, time: int) -> None:
+    """Mark the pieces of an operand as filled by the form `filler`, or as drained if that is NONE."""
+    count, stride = 1, 0
+    if accesses[access, A_RANK]:
+        count, stride = accesses[access, A_DIMS], accesses[access, A_DIMS + 1]
+    length = accesses[access, A_SPAN] - (count - 1) * stride
+    for part in range(count):
+        low = start + part * stride
+        for piece in range(low // PIECE_BYTES, (low + length - 1) // PIECE_BYTES + 1):
+            pieces[piece, FILLER] = filler
+            pieces[piece, DRAIN_TIME if filler == NONE else FILL_TIME] = time
+            pieces[piece, STARTS_TILE] = filler != NONE and piece == start // PIECE_BYTES
+
+
+@entry_point
+def undrained(pieces: Table) -> int:
+    """The form of an mmad whose tile is still full, or NONE."""
+    for piece in range(len(pieces)):
+        if pieces[piece, STARTS_TILE] == 1:
+            return pieces[piece, FILLER]
+    return NONE
+
+
+def stuck(launch: Launch, core: int, form: int, filler: int) -> Finding:
+    """For a flagged op that finds its piece in the wrong state. `filler` is the piece's."""
+    if launch.forms[form].kind == events.CUBE_COMPUTE:
+        message = "M waits for ever for the unit flag of L0C, which is full and which no fixpipe has drained"
+        sites = [site_of(launch, form, "waits on M"), site_of(launch, filler, "filled it")]
+        fix = "update the unit flag in the fixpipe that reads the tile, and only in the tile's last mmad"
+    else:
+        message = "FIX waits for ever for the unit flag of L0C, which no mmad has marked as full"
+        sites = [site_of(launch, form, "waits on FIX")]
+        fix = "update the unit flag in the tile's last mmad, and only in the last fixpipe that reads it"
+    return Finding("deadlock", message, tuple(sites), core_name(core), _PIPES, "L0C", fix=fix)
+
+
+def left_full(launch: Launch, core: int, filler: int) -> Finding:
+    message = "the unit flag of L0C is still full at exit, so a flagged mmad of the next kernel would hang"
+    sites = (site_of(launch, filler, "filled it"),)
+    fix = "update the unit flag in the fixpipe that reads the tile"
+    return Finding("flag-misuse", message, sites, core_name(core), _PIPES, "L0C", fix=fix)
