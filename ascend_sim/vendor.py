@@ -153,6 +153,26 @@ def lower_tensor(
     return Lowered(_last_dump(log), std, chip)
 
 
+def convert_torch(text: str, *, filename: str = "kernel.mlir") -> str:
+    """Torch-dialect text as HFusion and linalg. Each op's `loc` has its line in the input."""
+    with _Workspace(text, filename) as work:
+        passes = ["--torch-backend-to-named-op-backend-pipeline", "--mlir-print-debuginfo"]
+        return work.opt(DEFAULT_CHIP, passes)[0]
+
+
+def to_object(lowered: Lowered) -> bytes:
+    """The device binary, from CANN's `hivmc`. Without it, every step before that one still runs."""
+    with _Workspace(lowered.std, "kernel.mlir") as work:
+        work.compile(lowered.chip, ["--enable-hivm-compile=false"])
+        binary = work.results / "kernel.o"
+        if not binary.exists():
+            raise VendorError(
+                "the vendor compiler took the kernel as far as hivmc, which makes the binary, but got none. "
+                "hivmc comes with CANN: install that, and put hivmc on the PATH"
+            )
+        return binary.read_bytes()
+
+
 def generic_form(text: str, *, chip: str = DEFAULT_CHIP, locations: bool = False) -> str:
     """The text in MLIR's generic syntax, as parsed and verified by the vendor."""
     with _Workspace(text, "kernel.mlir") as work:
@@ -177,8 +197,8 @@ class _Workspace:
         self._folder = Path(self._temporary.name).resolve()
         # Only the name shows in locations. It must neither leave the folder nor read as an option.
         self._input = re.sub(r"[^\w.]", "_", Path(filename).stem) + ".mlir"
-        self._results = self._folder / "results"
-        self._results.mkdir()
+        self.results = self._folder / "results"
+        self.results.mkdir()
         self.replace_input(text)
 
     def __enter__(self) -> _Workspace:
@@ -204,7 +224,7 @@ class _Workspace:
         done = self._run("bishengir-compile", chip, [*files, *arguments])
         # Without hivmc the exit code is 1 even on success. The driver retries with other tilings after
         # an error, so errors count only if they follow the last dump.
-        results = sorted(self._results.glob("*.mlir"))
+        results = sorted(self.results.glob("*.mlir"))
         if done.returncode < 0 or not results or _errors(_DUMP_BANNER.split(done.stderr)[-1]):
             raise _refusal(done)
         return results[-1].read_text(encoding="utf-8"), done.stderr
