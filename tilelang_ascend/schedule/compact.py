@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from tvm import ir, tirx
 from ascend_sim.chips import Chip
 from tilelang_ascend.analysis.indices import Facts, conjuncts, loads, map_accesses, own_expressions, variables
 from tilelang_ascend.errors import CapacityError, CompileError
+from tilelang_ascend.schedule.tails import compute_whole_rows, pass_whole_halves
 from tilelang_ascend.tir import (
     Space,
     as_expr,
@@ -53,6 +55,7 @@ class _Window:
 
 
 def allocate_tiles(body: tirx.Stmt, buffers: Sequence[ir.Var], facts: Facts, chip: Chip) -> tirx.Stmt:
+    body = pass_whole_halves(body)
     uses: dict[ir.Var, list[_Use]] = defaultdict(list)
     for buffer, use in _uses(body, (), ()):
         uses[buffer].append(use)
@@ -76,7 +79,8 @@ def allocate_tiles(body: tirx.Stmt, buffers: Sequence[ir.Var], facts: Facts, chi
     def in_loop(stmt: tirx.Stmt) -> list[tirx.Stmt] | None:
         return [with_body(stmt, allocated(stmt.body, stmt.loop_var))] if isinstance(stmt, tirx.For) else None
 
-    return allocated(rewrite(map_accesses(body, moved), in_loop), None)
+    body = map_accesses(compute_whole_rows(body, facts, moved), moved)
+    return allocated(rewrite(body, in_loop), None)
 
 
 def _uses(
@@ -164,7 +168,8 @@ def _tile(
     buffer: ir.Var, windows: list[_Window | None], span: ir.Span | None, chip: Chip
 ) -> tuple[ir.Var, dict[int, ir.Expr]]:
     """The compact buffer, and where it starts on each axis of the original that it keeps."""
-    scope, name = str(buffer.ty.storage_scope) or "global", buffer.name
+    scope = str(buffer.ty.storage_scope) or "global"
+    name = re.sub(r"(_(shared|local)\.\w+)+$", "_tile", buffer.name)  # TVM appends the scope
     if scope not in _SPACES:
         hint = 'the scopes are "shared.ub", "shared.l1" and "local.l0c"'
         raise CompileError(f"{name} is in scope {scope!r}, which is no memory of an Ascend core", span, hint)

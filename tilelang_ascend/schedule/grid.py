@@ -6,7 +6,7 @@ from functools import reduce
 
 from tvm import ir, tirx
 
-from tilelang_ascend.analysis.indices import Facts, accesses, all_of, conjuncts, loads, variables
+from tilelang_ascend.analysis.indices import Facts, loads
 from tilelang_ascend.errors import CompileError
 from tilelang_ascend.tir import (
     Launch,
@@ -31,11 +31,11 @@ def to_launch(body: tirx.Stmt, facts: Facts, func: tirx.PrimFunc) -> Launch:
     """Each top-level nest runs on as many blocks as it binds, and one that binds none on the first."""
     block, vector_core = tirx.Var("block", "int32"), tirx.Var("vector_core", "int32")
     for stmt in walk(body):
-        if _tag(stmt) not in (None, BLOCK, VECTOR_CORE):
+        if thread_tag(stmt) not in (None, BLOCK, VECTOR_CORE):
             hint = f'bind "{BLOCK}" for the blocks and "{VECTOR_CORE}" for the two vector cores of a block'
-            raise CompileError(f"an Ascend core has no {_tag(stmt)}", stmt, hint)
+            raise CompileError(f"an Ascend core has no {thread_tag(stmt)}", stmt, hint)
     has_cube = any(space_of(buffer) == Space.L0C for buffer in _written(body))
-    if not any(_tag(stmt) == BLOCK for stmt in walk(body)):
+    if not any(thread_tag(stmt) == BLOCK for stmt in walk(body)):
         return Launch(
             block, as_expr(1), vector_core, _on_vector_cores(body, vector_core, has_cube), body.span
         )
@@ -51,32 +51,7 @@ def to_launch(body: tirx.Stmt, facts: Facts, func: tirx.PrimFunc) -> Launch:
     return Launch(block, blocks, vector_core, _on_vector_cores(body, vector_core, has_cube), nests[-1].span)
 
 
-def pass_whole_halves(body: tirx.Stmt) -> tirx.Stmt:
-    """Drop the tail guards by which a vector core would skip its half of an L0C or L1 tile.
-
-    The cube core waits for both halves. What lies beyond the tail is never used.
-    """
-    cores = {stmt.loop_var for stmt in walk(body) if _tag(stmt) == VECTOR_CORE}
-
-    def unguarded(stmt: tirx.Stmt) -> list[tirx.Stmt] | None:
-        if not isinstance(stmt, tirx.IfThenElse) or not isinstance(stmt.then_case, tirx.BufferStore):
-            return None
-        store = stmt.then_case
-        scopes = {str(buffer.ty.storage_scope) for buffer, _ in accesses(store)}
-        is_on_chip = scopes <= {Space.UB, Space.L1, Space.L0C}
-        if stmt.else_case is not None or not is_on_chip or len(scopes) != 2 or Space.UB not in scopes:
-            return None
-        kept = [
-            x
-            for x in conjuncts(stmt.condition)
-            if not isinstance(x, tirx.LT) or cores.isdisjoint(variables(x.a))
-        ]
-        return [tirx.IfThenElse(all_of(kept), store, None, stmt.span) if kept else store]
-
-    return rewrite(body, unguarded) if cores else body
-
-
-def _tag(stmt: tirx.Stmt) -> str | None:
+def thread_tag(stmt: tirx.Stmt) -> str | None:
     bound = isinstance(stmt, tirx.For) and stmt.thread_binding is not None
     return str(stmt.thread_binding.thread_tag) if bound else None
 
@@ -91,7 +66,7 @@ def _read(stmt: tirx.Stmt) -> set[ir.Var]:
 
 def _is_preamble(nest: tirx.Stmt) -> bool:
     """Work that is outside the blocks and stays on chip. Every block does it for itself."""
-    return not any(map(_tag, walk(nest))) and not any(space_of(x).is_global for x in _written(nest))
+    return not any(map(thread_tag, walk(nest))) and not any(space_of(x).is_global for x in _written(nest))
 
 
 def _check_independent(nests: list[tirx.Stmt], disjoint: bool) -> None:
@@ -112,16 +87,16 @@ def _check_independent(nests: list[tirx.Stmt], disjoint: bool) -> None:
 
 def _on_blocks(nest: tirx.Stmt, block: ir.Var, has_cube: bool) -> tuple[ir.Expr, tirx.Stmt]:
     """How many blocks a nest takes, and what each does."""
-    if not any(_tag(stmt) == BLOCK for stmt in walk(nest)):
+    if not any(thread_tag(stmt) == BLOCK for stmt in walk(nest)):
         return as_expr(1), nest
     outside, loop = [], nest
-    while isinstance(loop, tirx.For) and _tag(loop) != BLOCK:
+    while isinstance(loop, tirx.For) and thread_tag(loop) != BLOCK:
         outside.append(loop)
         loop = loop.body
-    carried = any(_tag(x) is None for x in outside) and any(
+    carried = any(thread_tag(x) is None for x in outside) and any(
         space_of(x).is_global for x in _written(nest) & _read(nest)
     )
-    if _tag(loop) != BLOCK or carried or any(_tag(stmt) == BLOCK for stmt in walk(loop.body)):
+    if thread_tag(loop) != BLOCK or carried or any(thread_tag(stmt) == BLOCK for stmt in walk(loop.body)):
         hint = "make it the outermost loop of its nest, with reorder, and bind it once"
         raise CompileError(f'the loop bound to "{BLOCK}" is inside other work', nest, hint)
     body = loop.body
@@ -129,7 +104,7 @@ def _on_blocks(nest: tirx.Stmt, block: ir.Var, has_cube: bool) -> tuple[ir.Expr,
         body = with_body(outer, body)
     # Without cube work a block is one vector core, so the two cores of the schedule are two blocks.
     uses_cube = has_cube and any(space_of(buffer) == Space.L0C for buffer in _written(body))
-    if _tag(body) == VECTOR_CORE and (uses_cube or not has_cube):
+    if thread_tag(body) == VECTOR_CORE and (uses_cube or not has_cube):
         values = {loop.loop_var: block // body.extent, body.loop_var: block % body.extent}
         return loop.extent * body.extent, substitute(body.body, values)
     return loop.extent, substitute(body, {loop.loop_var: block})
@@ -137,7 +112,7 @@ def _on_blocks(nest: tirx.Stmt, block: ir.Var, has_cube: bool) -> tuple[ir.Expr,
 
 def _on_vector_cores(body: tirx.Stmt, vector_core: ir.Var, has_cube: bool) -> tirx.Stmt:
     def place(loop: tirx.Stmt) -> list[tirx.Stmt] | None:
-        if _tag(loop) != VECTOR_CORE:
+        if thread_tag(loop) != VECTOR_CORE:
             return None
         own = {stmt.buffer for stmt in walk(loop) if isinstance(stmt, tirx.AllocBuffer)}
         leaves_core = all(

@@ -11,12 +11,14 @@ from tilelang_ascend.analysis.indices import Facts, linear, loads, own_expressio
 from tilelang_ascend.analysis.updates import Update
 from tilelang_ascend.tir import dtype_of, substitute, walk
 
+HOLDS_TILE_OPS = "its body holds a tile op"
+
 
 def why_ordered(loop: tirx.For, facts: Facts) -> str | None:
     """Why `loop` must run in order, or None if its iterations only meet in reductions."""
     inside = list(walk(loop.body))
     if any(isinstance(stmt, tirx.Evaluate | tirx.AttrStmt) for stmt in inside):
-        return "its body holds a tile op"
+        return HOLDS_TILE_OPS
     private = {stmt.buffer for stmt in inside if isinstance(stmt, tirx.AllocBuffer)}
     stores = [stmt for stmt in inside if isinstance(stmt, tirx.BufferStore) and stmt.buffer not in private]
     accesses: dict[ir.Var, list[Sequence[ir.Expr]]] = defaultdict(list)

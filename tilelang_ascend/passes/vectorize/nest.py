@@ -13,6 +13,7 @@ from tvm import ir, tirx
 
 from tilelang_ascend.analysis.indices import (
     Facts,
+    accesses,
     all_of,
     conjuncts,
     linear,
@@ -22,7 +23,7 @@ from tilelang_ascend.analysis.indices import (
     variables,
 )
 from tilelang_ascend.errors import warn
-from tilelang_ascend.passes.vectorize.dependence import why_ordered
+from tilelang_ascend.passes.vectorize.dependence import HOLDS_TILE_OPS, why_ordered
 from tilelang_ascend.passes.vectorize.guards import Limit, limits_of
 from tilelang_ascend.passes.vectorize.lanes import Kernel, Lane, NotALane, Scope, TooWide, bytes_of
 from tilelang_ascend.passes.vectorize.prepare import prepare
@@ -104,9 +105,9 @@ class _Nest:
         return seq(pieces)
 
     def _note_slow(self, store: tirx.BufferStore, scope: Scope) -> None:
-        last = variables(store.indices[-1]) if store.indices else set()
-        slow = [var for var in self.around if not scope.lanes or var in last]
-        if not slow or (not scope.lanes and self.serial[slow[-1]] == "its body holds a tile op"):
+        rows = variables([indices[-1] for _, indices in accesses(store)])
+        slow = [var for var in self.around if not scope.lanes or var in rows]
+        if not slow or not rows.isdisjoint(scope.vars) or self.serial[slow[-1]] == HOLDS_TILE_OPS:
             return
         how = "one column at a time" if scope.lanes else "as scalar code"
         message = f"the loop that writes {store.buffer.name} runs {how}: {self.serial[slow[-1]]}"

@@ -5,8 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
+import tvm_ffi
 from tvm import ir, tirx
 
 from tilelang_ascend.analysis.indices import Facts, loads, map_accesses, variables
@@ -38,7 +40,7 @@ class Axis:
     def new(name: str, extent: Any) -> Axis:
         return Axis(tirx.Var(name, "int32"), simplify(extent))
 
-    @property
+    @cached_property
     def size(self) -> int:
         return typical(self.extent)
 
@@ -73,6 +75,11 @@ class Stage:
     def with_value(self, value: ir.Expr, sizes: Sequence[ir.Var]) -> Stage:
         """With another value, whose indices are simplified."""
         facts = self.facts(sizes)
+
+        def divided(expr: ir.Expr) -> ir.Expr:
+            return expr if loads(expr) else facts.simplify(expr)
+
+        value = tvm_ffi.structural_map(value, ((tirx.FloorDiv, tirx.FloorMod), divided))
         return replace(self, value=map_accesses(value, lambda x, at: (x, [facts.simplify(i) for i in at])))
 
     def with_new_axes(self) -> Stage:

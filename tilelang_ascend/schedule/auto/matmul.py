@@ -59,9 +59,13 @@ class Matmul:
         return regular and steps[-1] == [1] and [step for step in steps if step] == [[1], [1]]
 
 
+def _last_indices(*operands: ir.Expr) -> set[ir.Var]:
+    return variables([load.indices[-1] for load in loads(list(operands)) if len(load.indices)])
+
+
 def _pick(axes: list[Axis], *operands: ir.Expr) -> Axis | None:
     """The axis along which an operand is contiguous, or else the longest."""
-    last = variables([load.indices[-1] for load in loads(list(operands)) if len(load.indices)])
+    last = _last_indices(*operands)
     return max(axes, key=lambda axis: (axis.var in last, axis.size), default=None)
 
 
@@ -84,7 +88,7 @@ def operand_stages(product: Matmul) -> tuple[list[Stage], Stage]:
     stage, stages, factors = product.stage, [], []
     for name, operand, outer in (("a", product.a, product.m), ("b", product.b, product.n)):
         matrix = [outer, product.k]
-        last = variables([load.indices[-1] for load in loads(operand) if len(load.indices)])
+        last = _last_indices(operand)
         if outer.var in last and product.k.var not in last:
             matrix.reverse()
         along = [x for x in stage.domain if x.var in variables(operand) and x not in matrix] + matrix
@@ -104,6 +108,8 @@ def cube_tiles(product: Matmul, chip: Chip, whole: set[Axis], most_elements: int
     batch = math.prod(axis.size for axis in product.stage.axes if axis not in (m, n))
     depth = math.prod(axis.size for axis in product.stage.reduced)
 
+    contiguous = _last_indices(product.a, product.b)
+
     def sizes(axis: Axis) -> list[int]:
         padded = round_up(axis.size, FRACTAL_ROWS)
         if axis in whole:
@@ -114,7 +120,12 @@ def cube_tiles(product: Matmul, chip: Chip, whole: set[Axis], most_elements: int
         rows, columns = tile
         blocks = batch * -(-m.size // rows) * -(-n.size // columns)
         multiply = rows * columns * depth / _MACS[width * 8]
-        load = (rows + columns) * depth * width / _LOAD_RATE
+        # A row that is not whole lines shares a line with its neighbour, and both fetch it.
+        lines = [
+            size if axis.var not in contiguous or size >= axis.size or size * width % 256 == 0 else size * 1.5
+            for axis, size in ((m, rows), (n, columns))
+        ]
+        load = sum(lines) * depth * width / _LOAD_RATE
         one = max(multiply, load) + min(multiply, load) / 16 + rows * columns * 2 / _DRAIN_RATE
         return -(-blocks // chip.cube_cores) * (one + _START_CYCLES)
 

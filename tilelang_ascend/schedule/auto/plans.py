@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 from tvm import ir
 
 from ascend_sim.chips import Chip
-from tilelang_ascend.analysis.indices import load_at, map_accesses, same
+from tilelang_ascend.analysis.indices import accesses, linear, load_at, loads, map_accesses, same
 from tilelang_ascend.analysis.updates import as_drained
+from tilelang_ascend.schedule.auto.costs import Footprint, Tiles
 from tilelang_ascend.schedule.auto.fuse import (
     inline,
     load_inputs_once,
@@ -19,7 +20,7 @@ from tilelang_ascend.schedule.auto.graph import Axis, Graph, Stage
 from tilelang_ascend.schedule.auto.groups import Group, find_groups
 from tilelang_ascend.schedule.auto.matmul import Matmul, cube_tiles, matrices_last, operand_stages
 from tilelang_ascend.schedule.auto.reshape import simplify_shapes
-from tilelang_ascend.schedule.auto.tiles import Footprint, Tiles, vector_tiles
+from tilelang_ascend.schedule.auto.tiles import vector_tiles
 from tilelang_ascend.schedule.views import reshaped
 from tilelang_ascend.tir import const_int
 
@@ -76,9 +77,9 @@ def plan(graph: Graph, chip: Chip) -> Plan:
         return _plan_cube(lean, products, chip)
     is_parallel = _fewest_parts(kept) >= min(_fewest_parts(lean), 4 * chip.vector_cores)
     if is_parallel and (parts := _plan_vector(kept, chip, whole_rows=True)):
-        return Plan(kept, parts, _idle_cores(kept, chip))
+        return Plan(kept, parts, _idle_cores(kept, chip) or _scattered_reads(kept))
     if parts := _plan_vector(lean, chip, whole_rows=False):
-        return Plan(lean, parts, _idle_cores(lean, chip))
+        return Plan(lean, parts, _idle_cores(lean, chip) or _scattered_reads(lean))
     stage = max(
         (x for x in lean.stages if not lean.is_param(x.buffer)), key=lambda x: x.size, default=lean.stages[0]
     )
@@ -124,6 +125,18 @@ def _idle_cores(graph: Graph, chip: Chip) -> str | None:
     return None
 
 
+def _scattered_reads(graph: Graph) -> str | None:
+    """A reshape that no split of the axes resolves, such as one across a transpose, is scalar work."""
+    for stage in graph.stages:
+        last = [axis.var for axis in stage.domain[-1:]]
+        for buffer, indices in accesses(stage.value):
+            if stage.size > _SMALL // 16 and any(
+                not linear(x, last) and not loads(x) for x in list(indices)[:-1]
+            ):
+                return stage.refusal(f"it would read {buffer.name} one element at a time").reason
+    return None
+
+
 def _plan_cube(graph: Graph, products: list[Matmul], chip: Chip) -> Plan:
     product, *others = products
     if others:
@@ -131,9 +144,9 @@ def _plan_cube(graph: Graph, products: list[Matmul], chip: Chip) -> Plan:
             f"a kernel holds one matrix product, and block {product.stage.name} is one"
         )
     stage = product.stage
-    for buffer in stage.inputs:
-        if not graph.is_param(buffer):
-            raise stage.refusal(f"its operand needs {buffer.name}, which is a reduction in the same kernel")
+    for other in graph.stages:
+        if other.buffer in stage.inputs:
+            raise stage.refusal(f"its operand needs all of block {other.name} first")
     groups = find_groups(graph)
     group = next(group for group in groups if stage in group.stages)
     for other in groups:
@@ -205,7 +218,7 @@ def _with_vector_epilogue(cube: CubePlan, m: Axis, graph: Graph, chip: Chip) -> 
     half = tiles[m] // 2
     columns = product.axes[-1]
     budget = chip.ub_bytes * _USABLE_UB - half * tiles.get(columns, columns.size) * 4
-    footprint = Footprint(renewed.values(), graph)
+    footprint = Footprint(list(renewed.values()), graph)
     for strip in (size for size in range(half, 0, -1) if half % size == 0):
         if footprint.size(tiles | dict.fromkeys(rows.values(), strip)) <= budget:
             epilogue = (fetch, *renewed.values())

@@ -8,9 +8,9 @@ from typing import Any
 
 from tvm import s_tir
 
+from tilelang_ascend.schedule.auto.costs import Tiles
 from tilelang_ascend.schedule.auto.graph import Axis, Graph, Stage
 from tilelang_ascend.schedule.auto.plans import CubePlan, VectorPlan
-from tilelang_ascend.schedule.auto.tiles import Tiles
 from tilelang_ascend.schedule.auto.write import block_names
 from tilelang_ascend.schedule.grid import BLOCK, VECTOR_CORE
 from tilelang_ascend.tir import Space, const_int

@@ -45,7 +45,7 @@ def read_graph(func: tirx.PrimFunc) -> Graph:
         for buffer in stage.inputs - written:
             if not graph.is_param(buffer):
                 raise stage.refusal(f"it reads {buffer.name}, which nothing has written")
-    return graph.with_stages(stages)
+    return graph.with_stages([stage.with_value(stage.value, graph.sizes) for stage in stages])
 
 
 def _read_nest(nest: tirx.Stmt, sizes: set[ir.Var], span: ir.Span | None) -> list[Stage]:

@@ -12,7 +12,7 @@ from dataclasses import replace
 
 from tvm import ir, tirx
 
-from tilelang_ascend.analysis.indices import accesses, linear, loads, same, subexpressions, variables
+from tilelang_ascend.analysis.indices import accesses, linear, same, subexpressions, variables
 from tilelang_ascend.schedule.auto.graph import Axis, Graph, Stage, typical
 from tilelang_ascend.schedule.views import flat_index, reshaped
 from tilelang_ascend.tir import as_expr, const_int, simplify, substitute
@@ -122,29 +122,29 @@ def _flatten_reshaped_inputs(graph: Graph) -> Graph:
 
 def _split_once(graph: Graph) -> Graph | None:
     for stage in graph.stages:
+        if finer := _split_axis(graph, stage):
+            return finer
         axes, facts = [axis.var for axis in stage.domain], stage.facts(graph.sizes)
         for buffer, indices in accesses(stage.value):
             for dim, index in enumerate(indices):
                 form = linear(index, axes)
-                if form is None and not loads(index) and (finer := _split_axis(graph, stage, index)):
-                    return finer
                 if form is None or len(form.steps) < 2:
                     continue
-                step, size = max(form.steps.values()), buffer.ty.shape[dim]
+                step, size = max(map(abs, form.steps.values())), buffer.ty.shape[dim]
                 divides = step > 1 and facts.proves(tirx.EQ(size % step, 0))
                 if divides and linear(facts.simplify(index // step), axes) and not facts.proves(size <= step):
                     return _regrouped(graph, buffer, dim, 1, [simplify(size // step), as_expr(step)])
     return None
 
 
-def _split_axis(graph: Graph, stage: Stage, index: ir.Expr) -> Graph | None:
-    for part in subexpressions(index):
+def _split_axis(graph: Graph, stage: Stage) -> Graph | None:
+    for part in subexpressions(stage.value):
         divisor = const_int(part.b) if isinstance(part, tirx.FloorDiv | tirx.FloorMod) else None
         form = linear(part.a, [axis.var for axis in stage.domain]) if divisor else None
         if divisor is None or form is None:
             continue
         for dim, axis in enumerate(stage.domain):
-            step = form.steps.get(axis.var, 0)
+            step = abs(form.steps.get(axis.var, 0))
             width = divisor // step if step > 0 and divisor % step == 0 else 0
             if width < 2 or const_int(simplify(axis.extent % width)) != 0 or const_int(axis.extent) == width:
                 continue
