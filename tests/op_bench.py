@@ -5,12 +5,12 @@ import warnings
 from dataclasses import dataclass
 
 import numpy as np
-from kernel_checks import lowered_by_vendor
 from tvm import tirx
 
 import ascend_sim
+from ascend_sim import vendor
 from tilelang_ascend import tir
-from tilelang_ascend.build import build
+from tilelang_ascend.codegen_hivm import emit
 from tilelang_ascend.errors import KernelWarning
 from tilelang_ascend.options import make_options
 from tilelang_ascend.pipeline import run_passes
@@ -99,27 +99,21 @@ class Bench:
 
     def check(self, forms=(True, False)):
         """Our planned text gives the right values, and so does what the vendor makes of each form."""
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", KernelWarning)
-            for planned in forms:
-                text = build(self.function(), make_options(planned=planned)).hivm
-                if planned:
-                    self._check_values(text, "ours")
-                self._check_values(lowered_by_vendor(text, planned), f"the vendor's, {planned=}")
-
-    def check_scratch(self):
-        """The vendor adds no more UB after our arena than the planner left for it."""
-        options = make_options(planned=True)
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", KernelWarning)
-            ops = tir.tile_ops(run_passes(self.function(), options).body)
-            lowered = lowered_by_vendor(build(self.function(), options).hivm, True)
-        left = max(map(instructions.scratch_bytes, ops))
-        found = re.findall(
-            r"pointer_cast\(.*memref<([\dx]+)x(?:bf|f|i)(\d+), #hivm.address_space<ub>", lowered
-        )
-        sizes = [np.prod([int(n) for n in shape.split("x")]) * int(width) // 8 for shape, width in found]
-        assert max(sizes[1:], default=0) <= left
+        arities = {}
+        for planned in forms:
+            options = make_options(planned=planned)
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", KernelWarning)
+                func = run_passes(self.function(), options)
+            text = emit(func, options)
+            lowered = vendor.lower_hivm(text, planned=planned)
+            assert vendor.missing_library_calls(lowered) == []
+            for name, types in re.findall(r"func.func private @(\w+)\((.*)\)", lowered.std):
+                assert arities.setdefault(name, types.count("memref")) == types.count("memref"), name
+            if planned:
+                self._check_values(text, "ours")
+                _check_scratch(func, lowered.hivm)
+            self._check_values(lowered.hivm, f"the vendor's, {planned=}")
 
     def _check_values(self, text, whose):
         arrays = [array.copy() for array in self._arrays]
@@ -139,3 +133,11 @@ class Bench:
                 at = tuple(map(int, np.argwhere(~is_right)[0]))
                 wrong.append(f"{label}: {got[at]} at {at}, not {rounded[at]} ({(~is_right).sum()} wrong)")
         assert not wrong, f"{whose}:\n" + "\n".join(wrong)
+
+
+def _check_scratch(func, lowered):
+    """The vendor adds no more UB after our arena than the planner left for it."""
+    left = max(map(instructions.scratch_bytes, tir.tile_ops(func.body)))
+    found = re.findall(r"pointer_cast\(.*memref<([\dx]+)x(?:bf|f|i)(\d+), #hivm.address_space<ub>", lowered)
+    sizes = [np.prod([int(n) for n in shape.split("x")]) * int(width) // 8 for shape, width in found]
+    assert max(sizes[1:], default=0) <= left

@@ -97,6 +97,7 @@ def scratch(op: TileOp) -> Scratch:
 
 
 def _reduce_scratch(op: TileOp) -> Scratch:
+    """It must be empty exactly where the vendor's is, or the library call gets an argument too many."""
     source, mode = op.sources[0], op.attrs["mode"]
     block = layout.block_elements(source.dtype)
     repeat = block * layout.REPEAT_BYTES // layout.BLOCK_BYTES
@@ -115,10 +116,10 @@ def _reduce_scratch(op: TileOp) -> Scratch:
         elements = short if length <= repeat else by_repeats if is_static else max(short, by_repeats)
     elif not is_static:
         elements = size
+    elif source.rank == 1 and mode != "sum":
+        elements = repeat if length > repeat else 0
     elif length <= repeat:
         elements = size // 2 if length < block and length % 2 == 0 else 0
-    elif source.rank == 1 and mode != "sum":
-        elements = repeat
     else:
         elements = rows * repeat if length <= 2 * repeat else size // 2
     return Scratch(layout.round_up(elements, block), source.dtype, follows_allocation=elements > 0)
