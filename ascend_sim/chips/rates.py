@@ -34,7 +34,6 @@ class Rates(NamedTuple):
     on_chip_bpc: float  # L0C to L1 or UB, UB to L1, and fills of L1
     copy_cycles: float  # the least that a copy holds its pipe
     row_cycles: float  # for each row of a strided copy, besides its bytes
-    miss_row_cycles: float  # more for a row that misses L2
 
     # Cube
     l1_to_l0a_bpc: float

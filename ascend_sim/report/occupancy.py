@@ -17,8 +17,8 @@ from ascend_sim.report.lanes import Bars, Lane, core_bars, lanes_in_use
 if TYPE_CHECKING:
     from ascend_sim.report.profile import Profile
 
-_MOST_BARS = 120  # in a lane, for each to be seen
-_ZOOM_BARS = 40
+_MOST_BARS = 150  # in a lane, for each to be seen
+_ZOOM_BARS = 60
 _COLUMNS, _AVERAGED_COLUMNS = 400, 80
 _LEFT, _WIDTH = 1.75, 5.55  # inches
 _TRACK = "#F2F2F2"
@@ -28,16 +28,17 @@ def draw(profile: Profile) -> Figure:
     timeline = profile._timeline
     cores = {unit: core_bars(timeline, timeline.last_slot, unit) for unit in (ev.AIC, ev.AIV0)}
     lanes = [(lane, cores[ev.AIC if lane.cube else ev.AIV0][lane.pipe]) for lane in lanes_in_use(timeline)]
-    window = _zoom_window([bars for lane, bars in lanes if lane.pipe != ev.PIPE_S])
+    densest = max((bars for lane, bars in lanes if lane.pipe != ev.PIPE_S), key=lambda bars: len(bars.start))
+    window, averaged = _zoom_window(densest), len(densest.start) > _COLUMNS
     panel = 3.6 if window is None else 1.5
     panel = float(np.clip(panel, 0.24 * len(lanes), 0.55 * len(lanes)))
     height = 1.9 + panel + (panel + 0.6 if window else 0)
-    figure = new_figure(8, height, profile._title(), profile._verdict.headline, profile._notes()[0])
+    figure = new_figure(8, height, profile._title(), profile._verdict.headline, " ".join(profile._notes()))
 
     whole = add_axes(figure, _LEFT, height - 1.05 - panel, _WIDTH, panel)
-    _draw_lanes(whole, lanes, 0.0, profile.time_us, averaged=bool(window))
+    _draw_lanes(whole, lanes, 0.0, profile.time_us, averaged)
     whole.set_title(
-        f"Pipe occupancy of one core{', averaged' * bool(window)}", loc="left", size=9, color=FAINT, pad=4
+        f"Pipe occupancy of one core{', averaged' * averaged}", loc="left", size=9, color=FAINT, pad=4
     )
     beside = {"transform": whole.get_yaxis_transform(), "ha": "right"}
     whole.text(1.09, 1.0, "busy", transform=whole.transAxes, ha="right", va="bottom", size=9, color=FAINT)
@@ -55,8 +56,7 @@ def draw(profile: Profile) -> Figure:
     return figure
 
 
-def _zoom_window(lanes: list[Bars]) -> tuple[float, float] | None:
-    densest = max(lanes, key=lambda bars: len(bars.start))
+def _zoom_window(densest: Bars) -> tuple[float, float] | None:
     if len(densest.start) <= _MOST_BARS:
         return None
     first = len(densest.start) // 2 - _ZOOM_BARS // 2
@@ -74,7 +74,7 @@ def _draw_lanes(axes: Any, lanes: list[tuple[Lane, Bars]], start: float, end: fl
             axes.stairs(heights, edges, baseline=floor, fill=True, color=lane.colour, linewidth=0)
         else:
             spans = np.column_stack([bars.start, bars.end - bars.start])
-            wide = spans[:, 1] > (end - start) / 250  # A white edge would swallow a thin bar.
+            wide = spans[:, 1] > (end - start) / 150  # A white edge would swallow a thin bar.
             axes.broken_barh(
                 spans[wide], (floor, 0.76), facecolor=lane.colour, edgecolor="white", linewidth=0.5
             )

@@ -55,6 +55,8 @@ class _Path:
         self.blocks, self.room = timeline.launch.block_dim, timeline.launch.resident_blocks
         # Short of moving fewer bytes, nothing can gain the time for which HBM is busy.
         self.headroom = 1 - float(timeline.memory["hbm_busy"]) / timeline.cycles
+        # Nor can better overlap gain the time for which the cube or the vector unit is.
+        self.slack = min(self.headroom, 1 - timeline.load(ev.PIPE_M), 1 - timeline.load(ev.PIPE_V))
 
     def runs(self, copy: Spot, in_gm: bool) -> tuple[np.ndarray, np.ndarray]:
         """The core, and the GM or the on-chip address, of each time that a copy ran."""
@@ -81,7 +83,7 @@ def _single_buffering(path: _Path) -> Iterator[Problem]:
     if copies := [copy for copy in path.copies if has_one_buffer(copy)]:
         worst = copies[0]
         others = (s for s in path.spots if s.is_work and s.cube == worst.cube and s.pipe != worst.pipe)
-        share = min(_total(c for c in copies if c.pipe == worst.pipe), _total(others), path.headroom)
+        share = min(_total(c for c in copies if c.pipe == worst.pipe), _total(others), path.slack)
         name = next(operand.name for operand in worst.form.operands if operand.space != ev.GM)
         yield _at(
             worst,
@@ -203,11 +205,11 @@ def _cross_core(path: _Path) -> Iterator[Problem]:
     if sum(spot.path_count for spot in flags) >= 2:
         # When the two kinds of core overlap well, the path stays on the slower one.
         sides = [_total(s for s in path.spots if s.is_work and s.cube == cube) for cube in (True, False)]
-        share = min(sides) + _total(flags)
+        share = min(min(sides) + _total(flags), path.slack)
         yield _at(
             flags[0],
             "cross-core-stalls",
             share,
-            f"Cross-core stalls take {share:.0%} of the time: the cores take turns at {flags[0].what}.",
+            f"Cross-core stalls cost up to {share:.0%} of the time: the cores take turns at {flags[0].what}.",
             "Let one start its next tile while the other finishes this one.",
         )

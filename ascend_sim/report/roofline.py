@@ -10,7 +10,6 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
-from ascend_sim.report.accuracy import accuracy_note
 from ascend_sim.report.figures import FAINT, GRID, INK, add_axes, new_figure
 from ascend_sim.report.units import amount, duration
 
@@ -42,9 +41,7 @@ def draw(profiles: Sequence[tuple[str, Profile]]) -> Figure:
     last = profiles[-1][1]
     cube, vector = compute_peaks(last)
     hbm, l2 = last.chip.rates.hbm_peak_gbps / 1000, last.chip.rates.l2_peak_gbps / 1000
-    figure = new_figure(
-        8, 5.5, f"Roofline on {last.chip.name}", _subtitle(profiles), accuracy_note(last.chip)
-    )
+    figure = new_figure(8, 5.5, f"Roofline on {last.chip.name}", _subtitle(profiles), " ".join(last._notes()))
     axes = add_axes(figure, 0.8, 0.85, _WIDTH, _HEIGHT)
 
     # A kernel that only copies has no place on a logarithmic scale; the subtitle gives its bandwidth.

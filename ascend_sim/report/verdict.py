@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import NamedTuple
 
-import numpy as np
-
 from ascend_sim import events as ev
 from ascend_sim.report.hotspots import Spot
 from ascend_sim.report.lanes import PIPE_NAMES
@@ -25,12 +23,12 @@ def judge(timeline: Timeline, spots: list[Spot]) -> Verdict:
     loads = {
         "HBM": float(timeline.memory["hbm_busy"]) / timeline.cycles,
         "L2": float(timeline.memory["l2_busy"]) / timeline.cycles,
-        "cube": _load(timeline, ev.PIPE_M),
-        "vector": _load(timeline, ev.PIPE_V),
+        "cube": timeline.load(ev.PIPE_M),
+        "vector": timeline.load(ev.PIPE_V),
     }
     busiest = max(loads, key=lambda name: loads[name])
     if loads[busiest] >= SATURATED:
-        busy = f"is busy {loads[busiest]:.0%} of the time"
+        busy = f"is busy {loads[busiest]:.0%} of the whole launch"
         if busiest in ("HBM", "L2"):
             return _verdict("memory", f"{busiest} {busy}, so only moving fewer bytes will help much.")
         most = max((s for s in spots if s.is_work and PIPE_NAMES[s.pipe] == busiest), key=lambda s: s.busy)
@@ -56,13 +54,6 @@ def judge(timeline: Timeline, spots: list[Spot]) -> Verdict:
 
 def _verdict(bound: str, reason: str) -> Verdict:
     return Verdict(bound, f"{bound[0].upper()}{bound[1:]}-bound. {reason}")
-
-
-def _load(timeline: Timeline, pipe: int) -> float:
-    """A pipe's busy share of the launch, over the physical cores that used it."""
-    cores = np.repeat(timeline.slot_of, ev.UNITS) * ev.UNITS + np.arange(len(timeline.busy)) % ev.UNITS
-    busy = np.bincount(cores, timeline.busy[:, pipe])
-    return float(busy[busy > 0].mean() / timeline.cycles) if busy.any() else 0.0
 
 
 def _path_by_pipe(spots: list[Spot]) -> dict[str, float]:

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ascend_sim.chips import Chip
-from ascend_sim.events import PIPE_M, PIPE_MTE1, Form, Operand
+from ascend_sim.events import L1, PIPE_M, PIPE_MTE1, Form, Operand
 from ascend_sim.timing.steps import (
     L0_FILLED,
     L0_KEPT,
@@ -45,10 +45,11 @@ class Mmad:
         self.bits = 4 if attributes.get("lhsFormat") == _PACKED_FP4 else dtype_bits(self.dtype)
         self.m, self.n = (ceil_div(self.params[name], FRACTAL) * FRACTAL for name in "mn")
         self.widest = max(self.m, self.n)
-        if len(load.operands) > 1 and all(len(operand.shape) == 4 for operand in load.operands[:2]):
+        if [(o.space, len(o.shape)) for o in load.operands[:2]] == [(L1, 4)] * 2:
             # The library works on all rows of its views, whatever the real m, and slices by their sizes.
-            self.m = _matrix_shape(load.operands[0])[bool(attributes.get("a_transpose"))]
-            self.widest = max(self.m, _matrix_shape(load.operands[1])[not attributes.get("b_transpose")])
+            self.m = max(self.m, _matrix_shape(load.operands[0])[bool(attributes.get("a_transpose"))])
+            columns = _matrix_shape(load.operands[1])[not attributes.get("b_transpose")]
+            self.widest = max(self.m, self.n, columns)
         self.half_bits = chip.l0a_bytes * 4
         # Without the caller's flags for L0, the library starts and ends with an idle cube.
         self.drains = not self.params.get("l0_flags", 0)

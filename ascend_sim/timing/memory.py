@@ -46,7 +46,6 @@ class Memory(NamedTuple):
     hbm_write: float
     l2: float
     miss_port: float
-    miss_row: float
     least: float
     refetch: float
     l2_latency: float
@@ -68,7 +67,6 @@ def cold_memory(launch: Launch, rows: Array, chip: Chip) -> Memory:
         hbm_write=rates.hbm_peak_gbps * rates.hbm_write_efficiency / per_ns,
         l2=rates.l2_peak_gbps * rates.l2_efficiency / per_ns,
         miss_port=rates.hbm_to_core_bpc,
-        miss_row=rates.miss_row_cycles,
         least=rates.copy_cycles,
         refetch=rates.refetch_share,
         l2_latency=rates.l2_latency_ns * per_ns,
@@ -110,7 +108,7 @@ def transfer(memory: Memory, step: Any, access: Array, address: int, now: float)
         ready = max(ready, line.ready)
         sectors += (start + run - 1) // SECTOR - start // SECTOR + 1
     moved = sectors * SECTOR * count / samples
-    cycles, fetched, written_back, newest = step.cycles, 0.0, 0, 0
+    fetched, written_back, newest = 0.0, 0, 0
     if not recent:
         uses = state.uses
         for row in range(count):
@@ -126,11 +124,11 @@ def transfer(memory: Memory, step: Any, access: Array, address: int, now: float)
             if missed and not write:
                 shared = min(last - first + 1 - missed, 2)  # The end lines, which neighbours fetched too.
                 fetched += LINE * (missed + memory.refetch * shared)
-                cycles += memory.miss_row
         newest = state.uses - uses
 
     missing = min(fetched, moved)
-    cycles += (moved - missing) / step.port + max(fetched / memory.miss_port, missing / step.port)
+    cycles = step.cycles + (moved - missing) / step.port
+    cycles += max(fetched / memory.miss_port, missing / step.port)
     l2_cycles = (moved + fetched) / memory.l2  # A fetched line is written into L2 before it is read.
     state.l2_free = max(state.l2_free, now) + l2_cycles
     free = max(now + max(memory.least, cycles / step.cores), state.l2_free)

@@ -64,6 +64,12 @@ class Timeline:
         running = (self.ended - self.began)[cores].sum()
         return float(self.busy[cores, pipe].sum() / running) if running else 0.0
 
+    def load(self, pipe: int) -> float:
+        """A pipe's busy share of the whole launch, over the physical cores that used it."""
+        cores = np.repeat(self.slot_of, ev.UNITS) * ev.UNITS + np.arange(len(self.busy)) % ev.UNITS
+        busy = np.bincount(cores, self.busy[:, pipe])
+        return float(busy[busy > 0].mean() / self.cycles) if busy.any() else 0.0
+
     def steps_on(self, slot: int, unit: int) -> Array:
         """The steps that one physical core ran, in order."""
         bounds = self.program.bounds
