@@ -19,7 +19,9 @@ from tilelang_ascend.analysis.uses import own_uses, variables_in
 from tilelang_ascend.errors import CompileError, warn
 from tilelang_ascend.ops import Family
 from tilelang_ascend.options import Options
-from tilelang_ascend.tir import Core, Launch, Space
+from tilelang_ascend.tir import Core, Launch, Space, layout
+
+_LARGEST_WORKSPACE = 256 << 20
 
 
 def order_blocks(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
@@ -35,14 +37,15 @@ def order_blocks(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
 
 
 def _should_persist(launch: Launch, optimize: bool, options: Options) -> bool:
-    """A workspace is sized by the block, so it needs few blocks whether or not we optimise."""
+    """Each block has a workspace of its own, so a large or unknown grid persists even unoptimised."""
     allocs = (stmt.buffer for stmt in tir.walk(launch.body) if isinstance(stmt, tirx.AllocBuffer))
-    has_workspace = any(tir.space_of(buffer) is Space.WORKSPACE for buffer in allocs)
+    workspace = sum(layout.size_bytes(b) for b in allocs if tir.space_of(b) is Space.WORKSPACE)
+    blocks = tir.const_int(tir.simplify(launch.blocks))
     flags = [op for op in tir.tile_ops(launch.body) if op.family is Family.SYNC]
     if not flags and options.auto_sync:
-        return optimize or has_workspace
+        return optimize or (workspace > 0 and (blocks is None or blocks * workspace > _LARGEST_WORKSPACE))
     # The author's flags were written for one block, and a barrier for blocks that all run at once.
-    if has_workspace and tir.const_int(tir.simplify(launch.blocks)) is None:
+    if workspace > 0 and blocks is None:
         raise CompileError(
             "a kernel with its own flags needs a static grid to pass tiles between cube and vector cores",
             flags[0] if flags else launch,

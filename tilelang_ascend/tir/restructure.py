@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
+from typing import Any
 
 from tvm import ir, tirx
 
 from tilelang_ascend.tir.buffers import Space, dtype_of, new_buffer, space_of, static_shape
 from tilelang_ascend.tir.exprs import as_expr, const_int, simplify, substitute
 from tilelang_ascend.tir.region import Region
-from tilelang_ascend.tir.walk import Piece, children, seq, statements, walk, with_body
+from tilelang_ascend.tir.tile_op import TileOp
+from tilelang_ascend.tir.walk import Piece, children, rewrite, seq, statements, walk, with_body
 
 
 def with_children(stmt: tirx.Stmt, inner: Sequence[tirx.Stmt]) -> tirx.Stmt:
@@ -52,6 +54,24 @@ def buffer_like(
     return new_buffer(
         f"{buffer.name}{suffix}", shape, dtype_of(buffer), space or space_of(buffer), buffer.span
     )
+
+
+def in_slot(stmt: tirx.Stmt, buffer: ir.Var, ring: ir.Var, slot: ir.Expr) -> tirx.Stmt:
+    """`stmt` with its tile ops using `ring[slot]` in place of `buffer`."""
+
+    def moved(operand: Region | ir.Expr) -> Any:
+        if not (isinstance(operand, Region) and operand.buffer.same_as(buffer)):
+            return operand
+        axes = [None if axis is None else axis + 1 for axis in operand.axes]
+        return Region.of(ring, (slot, *operand.mins), (1, *operand.extents), axes)
+
+    def change(inner: tirx.Stmt) -> list[Piece] | None:
+        op = TileOp.of(inner)
+        if op is None:
+            return None
+        return [replace(op, ins=tuple(map(moved, op.ins)), outs=tuple(map(moved, op.outs)))]
+
+    return rewrite(stmt, change)
 
 
 def with_fresh_variables(stmt: tirx.Stmt) -> tirx.Stmt:

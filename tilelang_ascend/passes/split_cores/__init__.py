@@ -7,6 +7,7 @@ work is then shared between both vector cores.
 
 from __future__ import annotations
 
+import os
 from dataclasses import replace
 
 from tvm import ir, tirx
@@ -14,6 +15,7 @@ from tvm import ir, tirx
 from tilelang_ascend import tir
 from tilelang_ascend.analysis.cores import cores_needed, is_split_by_hand
 from tilelang_ascend.options import Options
+from tilelang_ascend.passes.split_cores.coupling import couple
 from tilelang_ascend.passes.split_cores.flags import FlagIds, add_cross_core_flags
 from tilelang_ascend.passes.split_cores.project import for_both_vector_cores, project
 from tilelang_ascend.passes.split_cores.share_rows import share_rows
@@ -35,11 +37,13 @@ def split_cores(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
         programs = {core: _as_core_zero(project(body, core, alone=True), vid)}
     else:
         ids = FlagIds(body)
-        body = add_cross_core_flags(body, ids)
+        body, rings = add_cross_core_flags(body, ids)
         programs = {
             Core.CUBE: for_both_vector_cores(project(body, Core.CUBE), vid),
             Core.VECTOR: share_rows(project(body, Core.VECTOR), vid, ids),
         }
+        if options.chip.family == "950" and options.planned and options.optimize and os.environ.get("COUPLE"):
+            programs = couple(programs, rings, vid)
     sections = tir.seq(tir.core_section(core, program, launch.span) for core, program in programs.items())
     return with_workspace(func, replace(launch, body=sections))
 

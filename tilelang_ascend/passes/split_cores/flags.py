@@ -8,7 +8,7 @@ read, and keep a flag's counter below its limit of 15.
 from __future__ import annotations
 
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from tvm import ir, tirx
 
@@ -17,13 +17,14 @@ from tilelang_ascend.analysis.cores import Transfer, core_needed, is_work, trans
 from tilelang_ascend.analysis.uses import own_uses, slice_for, uses
 from tilelang_ascend.errors import CompileError
 from tilelang_ascend.passes.split_cores.project import runs_on
-from tilelang_ascend.tir import Core, Region, Space, TileOp
+from tilelang_ascend.tir import Core, Space, TileOp
 from tilelang_ascend.tir.instructions import pipes
-from tilelang_ascend.tir.restructure import buffer_like, with_children
+from tilelang_ascend.tir.restructure import buffer_like, in_slot, with_children
 from tilelang_ascend.tir.walk import Piece
 
 _IDS = 14  # of 16: the vendor's compiler keeps the last two for its all-core barriers
 _LOAD_PIPE = "PIPE_MTE2"
+WHOLE_CORE = "PIPE_S"  # on the 950, a wait on any other pipe holds back only that pipe
 _OTHER = {Core.CUBE: Core.VECTOR, Core.VECTOR: Core.CUBE}
 
 
@@ -62,12 +63,16 @@ def pipe_of(stmt: tirx.Stmt) -> str:
 
 
 @dataclass(frozen=True)
-class _Link:
+class Link:
     sender: Core
     ready: int
     free: int | None
     """None for a link that is used at most once."""
     credits: int
+
+    @property
+    def receiver(self) -> Core:
+        return _OTHER[self.sender]
 
     def _on(self, core: Core, action: str, flag: int | None, pipe: str, span: ir.Span | None) -> tirx.Stmt:
         if flag is None:
@@ -83,14 +88,13 @@ class _Link:
         ]
 
     def receive(self, read: list[Piece], span: ir.Span | None) -> list[Piece]:
-        core = _OTHER[self.sender]
-        wait = self._on(core, "wait", self.ready, _LOAD_PIPE, span)
+        """With nothing to read, this holds back all that the core does later."""
+        core = self.receiver
+        wait = self._on(core, "wait", self.ready, _LOAD_PIPE if read else WHOLE_CORE, span)
         return [wait, *read, self._on(core, "set", self.free, _LOAD_PIPE, span)]
 
     def open(self, span: ir.Span | None) -> list[Piece]:
-        return [
-            self._on(_OTHER[self.sender], "set", self.free, _LOAD_PIPE, span) for _ in range(self.credits)
-        ]
+        return [self._on(self.receiver, "set", self.free, _LOAD_PIPE, span) for _ in range(self.credits)]
 
     def close(self, span: ir.Span | None) -> list[Piece]:
         """A count left at exit would be seen by the next kernel."""
@@ -104,25 +108,30 @@ class _Links:
 
     def __init__(self, ids: FlagIds) -> None:
         self._ids = ids
-        self._shared: dict[Core, _Link] = {}
-        self.all: list[_Link] = []
+        self._shared: dict[Core, Link] = {}
+        self.all: list[Link] = []
 
-    def shared(self, sender: Core) -> _Link:
+    def shared(self, sender: Core) -> Link:
         """Its one credit makes the sender wait for the last tile to be read, whichever that was."""
         if sender not in self._shared:
-            self._shared[sender] = _Link(sender, self._ids.take(), self._ids.take(), 1)
+            self._shared[sender] = Link(sender, self._ids.take(), self._ids.take(), 1)
             self.all.append(self._shared[sender])
         return self._shared[sender]
 
-    def private(self, sender: Core, repeats: bool) -> _Link:
+    def is_shared(self, link: Link) -> bool:
+        return link in self._shared.values()
+
+    def private(self, sender: Core, repeats: bool) -> Link:
         if len(self._ids) - 1 - repeats < self._RESERVED - 2 * len(self._shared):
             return self.shared(sender)
-        self.all.append(_Link(sender, self._ids.take(), self._ids.take() if repeats else None, 1 + repeats))
+        self.all.append(Link(sender, self._ids.take(), self._ids.take() if repeats else None, 1 + repeats))
         return self.all[-1]
 
 
-def add_cross_core_flags(body: tirx.Stmt, ids: FlagIds) -> tirx.Stmt:
+def add_cross_core_flags(body: tirx.Stmt, ids: FlagIds) -> tuple[tirx.Stmt, dict[ir.Var, Link]]:
+    """The body with its flags, and the workspace rings that have a link to themselves."""
     links = _Links(ids)
+    rings: dict[ir.Var, Link] = {}
     body = _bind_loaded_conditions(body)
     found = transfers(body)
     prologue: list[Piece] = []
@@ -136,7 +145,10 @@ def add_cross_core_flags(body: tirx.Stmt, ids: FlagIds) -> tirx.Stmt:
         found.items(), key=lambda t: siblings[t[1].send] == siblings[t[1].receive]
     ):
         link = links.private(core_needed(transfer.send) or Core.VECTOR, buffer in in_loops)
-        prologue += _add_transfer(buffer, transfer, link, replacements)
+        ring = buffer_like(buffer, shape=(link.credits, *tir.static_shape(buffer)))
+        prologue += _add_transfer(buffer, ring, transfer, link, replacements)
+        if not links.is_shared(link):
+            rings[ring] = link
     contested = _Contested(body, found.keys())
 
     def rebuild(stmt: tirx.Stmt, covered: bool) -> tirx.Stmt:
@@ -154,44 +166,32 @@ def add_cross_core_flags(body: tirx.Stmt, ids: FlagIds) -> tirx.Stmt:
     body = rebuild(body, False)
     span = next(op.span for op in tir.tile_ops(body))
     opening = [piece for link in links.all for piece in link.open(span)]
-    return tir.seq([*prologue, *opening, body, *(piece for link in links.all for piece in link.close(span))])
+    closing = [piece for link in links.all for piece in link.close(span)]
+    return tir.seq([*prologue, *opening, body, *closing]), rings
 
 
 def _add_transfer(
-    buffer: ir.Var, transfer: Transfer, link: _Link, replacements: dict[tirx.Stmt, list[Piece]]
+    buffer: ir.Var, ring: ir.Var, transfer: Transfer, link: Link, replacements: dict[tirx.Stmt, list[Piece]]
 ) -> list[Piece]:
     """Put the two copies under the link's flags. Returns the allocations that they then need."""
     span = transfer.send.span
-    ring = buffer_like(buffer, shape=(link.credits, *tir.static_shape(buffer)))
     prologue: list[Piece] = [tirx.AllocBuffer(ring, span=span)]
 
     def in_turn(copy: tirx.Stmt) -> list[Piece]:
         if link.credits == 1:
-            return [_in_slot(copy, buffer, ring, tir.as_expr(0))]
+            return [in_slot(copy, buffer, ring, tir.as_expr(0))]
         zero, slot = tir.as_expr(0), ir.Var("slot", "int32")
         turn = tir.new_buffer(f"{buffer.name}_turn", [1], "int32", Space.SCALAR, span)
         prologue.extend([tirx.AllocBuffer(turn, span=span), tirx.BufferStore(turn, zero, [zero], span)])
         return [
             tirx.Bind(slot, tirx.BufferLoad(turn, [zero]), span),
-            _in_slot(copy, buffer, ring, slot),
+            in_slot(copy, buffer, ring, slot),
             tirx.BufferStore(turn, 1 - slot, [zero], span),
         ]
 
     replacements[transfer.send] = link.send(in_turn(transfer.send), pipe_of(transfer.send), span)
     replacements[transfer.receive] = link.receive(in_turn(transfer.receive), span)
     return prologue
-
-
-def _in_slot(copy: tirx.Stmt, buffer: ir.Var, ring: ir.Var, slot: ir.Expr) -> TileOp:
-    def moved(region: Region) -> Region:
-        if not region.buffer.same_as(buffer):
-            return region
-        axes = [None if axis is None else axis + 1 for axis in region.axes]
-        return Region.of(ring, (slot, *region.mins), (1, *region.extents), axes)
-
-    op = TileOp.of(copy)
-    assert op is not None
-    return replace(op, ins=tuple(map(moved, op.sources)), outs=tuple(map(moved, op.outs)))
 
 
 def _global_buffers(variables: Collection[ir.Var]) -> set[ir.Var]:

@@ -1,0 +1,185 @@
+"""Take transfers off the workspace on chips whose cores can write each other's memory.
+
+On the 950 a fixpipe writes the vector cores' UB, and they write the cube's L1. So a transfer's ring
+of slots moves into the receiver's memory, under the same flags, and both cores allocate it at one
+address. Where it can, the receiver works on the slot itself, and frees it after its last use.
+A transfer of a shape that these paths do not take stays in the workspace.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+import tvm_ffi
+from tvm import ir, tirx
+
+from tilelang_ascend import tir
+from tilelang_ascend.analysis.cores import is_work
+from tilelang_ascend.analysis.uses import loaded_elements, own_uses, slice_for, uses, variables_in
+from tilelang_ascend.passes.split_cores.flags import Link
+from tilelang_ascend.tir import Core, Region, Space, TileOp, layout
+from tilelang_ascend.tir.instructions import pipes
+from tilelang_ascend.tir.restructure import in_slot, keep_only, rewrite_sequences, same_place
+from tilelang_ascend.tir.walk import Piece
+
+_FRACTAL_ROWS = 16
+_BLOCK_BITS = 256
+_ALIGNMENT = 512
+
+
+@dataclass(frozen=True)
+class _Coupling:
+    """A transfer's replacement: the ring, what the sender does, and the part that the receiver reads."""
+
+    ring: ir.Var
+    sends: list[Piece]
+    received: Region
+
+
+def couple(
+    programs: dict[Core, tirx.Stmt], rings: Mapping[ir.Var, Link], vid: ir.Var
+) -> dict[Core, tirx.Stmt]:
+    programs = dict(programs)
+    allocs: list[Piece] = []
+    used = {Space.UB: 0, Space.L1: 0}
+    for workspace, link in rings.items():
+        sender, receiver = link.sender, link.receiver
+        send, receive = (_copy_of(workspace, programs[core]) for core in (sender, receiver))
+        if len(workspace.ty.shape) != 3 or send.attrs or receive.attrs:
+            continue
+        plan = (_to_ub if sender is Core.CUBE else _to_l1)(send, receive, vid)
+        if plan is None or (receiving := _receiving(programs[receiver], receive, link, plan)) is None:
+            continue
+        programs[sender], programs[receiver] = _sending(programs[sender], workspace, plan), receiving
+        space = tir.space_of(plan.ring)
+        annotations = {"coupled": 1, "address": used[space]}
+        allocs.append(tirx.AllocBuffer(plan.ring, annotations=annotations, span=send.span))
+        used[space] += layout.round_up(layout.size_bytes(plan.ring), _ALIGNMENT)
+    return {core: tir.seq([*allocs, keep_only(p, slice_for(p, is_work))]) for core, p in programs.items()}
+
+
+def _copy_of(workspace: ir.Var, program: tirx.Stmt) -> TileOp:
+    return next(tir.tile_ops(next(s for s in tir.walk(program) if workspace in own_uses(s).touched)))
+
+
+def _fills_blocks(columns: int, dtype: str) -> bool:
+    return columns * layout.bits(dtype) % _BLOCK_BITS == 0
+
+
+def _is_at_origin(region: Region) -> bool:
+    return all(tir.const_int(tir.simplify(low)) == 0 for low in region.mins[-2:])
+
+
+def _to_ub(send: TileOp, receive: TileOp, vid: ir.Var) -> _Coupling | None:
+    (source,), (target,), (part,) = send.sources, send.outs, receive.sources
+    slots, rows, columns = tir.static_shape(target.buffer)
+    if not (_is_at_origin(source) and _is_at_origin(target) and _fills_blocks(columns, source.dtype)):
+        return None
+    half = rows // 2
+    local_start = tir.simplify(part.mins[1] - vid * half)
+    fits_half = tvm_ffi.structural_equal(
+        tir.simplify(tirx.min(part.extents[1], half)), tir.simplify(part.extents[1])
+    )
+    is_split = rows % 2 == 0 and tir.const_int(local_start) == 0 and fits_half
+    shape = (slots, half if is_split else rows, columns)
+    ring = tir.new_buffer(target.name, shape, source.dtype, Space.UB, send.span)
+    slot = Region.of(ring, (target.mins[0], 0, 0), (1, *shape[1:]), (1, 2))
+    whole = source.narrowed(0, 0, rows).narrowed(1, 0, columns)
+    ways = [{"split_rows": True}] if is_split else [{"vector_core": 0}, {"vector_core": 1}]
+    mins = (part.mins[0], local_start if is_split else part.mins[1], part.mins[2])
+    sends: list[Piece] = [TileOp("copy", (whole,), (slot,), attrs=way, span=send.span) for way in ways]
+    return _Coupling(ring, sends, replace(part, buffer=ring, mins=mins))
+
+
+def _to_l1(send: TileOp, receive: TileOp, vid: ir.Var) -> _Coupling | None:
+    (target,), (part,) = send.outs, receive.sources
+    shape = tir.static_shape(target.buffer)
+    rows, columns = (tir.const_int(extent) for extent in target.extents[1:])
+    if (
+        rows is None
+        or rows % _FRACTAL_ROWS
+        or columns != shape[2]
+        or not _fills_blocks(shape[2], target.dtype)
+    ):
+        return None
+    if variables_in(*target.mins[1:]) - {vid} or tir.const_int(tir.simplify(target.mins[1] % rows)) != 0:
+        return None
+    ring = tir.new_buffer(target.name, shape, target.dtype, Space.L1, send.span)
+    return _Coupling(ring, [replace(send, outs=(replace(target, buffer=ring),))], replace(part, buffer=ring))
+
+
+def _sending(program: tirx.Stmt, workspace: ir.Var, plan: _Coupling) -> tirx.Stmt:
+    """The flags around the send stay as they are, since it is still on the same pipe."""
+    return tir.rewrite(program, lambda stmt: plan.sends if workspace in own_uses(stmt).writes else None)
+
+
+def _receiving(program: tirx.Stmt, receive: TileOp, link: Link, plan: _Coupling) -> tirx.Stmt | None:
+    workspace, tile = receive.sources[0].buffer, receive.outs[0].buffer
+    pipe = "PIPE_V" if tir.space_of(plan.ring) is Space.UB else "PIPE_MTE1"
+    done = False
+
+    def users(stmts: list[tirx.Stmt]) -> list[tirx.Stmt]:
+        return [inner for stmt in stmts for inner in tir.walk(stmt) if tile in own_uses(inner).touched]
+
+    def change(stmts: list[tirx.Stmt]) -> list[tirx.Stmt]:
+        nonlocal done
+        if (wait := _find_flag(stmts, "wait", link.ready, 0)) is None:
+            return stmts
+        here = last = next(i for i, stmt in enumerate(stmts) if workspace in uses(stmt).reads)
+        free, later = _find_flag(stmts, "set", link.free, here), users(stmts[here + 1 :])
+        is_only_source = TileOp.of(stmts[here]) is not None and len(later) == len(users([program])) - 1
+        if is_only_source and _can_use_slot(receive, plan, later, pipe):
+            last = max(i for i, stmt in enumerate(stmts) if tile in uses(stmt).touched)
+            stmts[here:] = [
+                tir.seq([]),
+                *(in_slot(s, tile, plan.ring, plan.received.mins[0]) for s in stmts[here + 1 :]),
+            ]
+        elif tir.space_of(plan.ring) is Space.UB:
+            moved = [replace(receive, ins=(plan.received,))]
+            stmts[here] = tir.rewrite(
+                stmts[here], lambda s: moved if workspace in own_uses(s).reads else None
+            )
+        else:  # nothing copies within L1
+            return stmts
+        done = True
+        stmts[wait] = _on_pipe(stmts[wait], pipe)
+        if free is not None:
+            release, stmts[free] = _on_pipe(stmts[free], pipe), tir.seq([])
+            stmts.insert(max(last, free) + 1, release)
+        return stmts
+
+    changed = rewrite_sequences(program, change)
+    return changed if done else None
+
+
+def _can_use_slot(receive: TileOp, plan: _Coupling, users: list[tirx.Stmt], pipe: str) -> bool:
+    """Whether the tile is the slot's twin, and the one pipe that frees the slot makes all its uses."""
+    (target,), slot = receive.outs, plan.received
+    if target.dtype != slot.dtype or tir.static_shape(target.buffer) != tir.static_shape(plan.ring)[1:]:
+        return False
+    if not (_is_at_origin(slot) and same_place(target, Region.of(target.buffer))):
+        return False
+    for stmt in users:
+        op = TileOp.of(stmt)
+        used = pipes(op) if op is not None else None
+        if (
+            used is None
+            or used.reads != pipe
+            or any(x.buffer.same_as(target.buffer) for x in loaded_elements(stmt))
+        ):
+            return False
+    return True
+
+
+def _find_flag(stmts: list[tirx.Stmt], action: str, flag: int | None, start: int) -> int | None:
+    for i in range(start, len(stmts)):
+        op = TileOp.of(stmts[i])
+        if op is not None and op.name == f"sync_block_{action}" and tir.const_int(op.params[0]) == flag:
+            return i
+    return None
+
+
+def _on_pipe(stmt: tirx.Stmt, pipe: str) -> tirx.Stmt:
+    op = next(tir.tile_ops(stmt))
+    return replace(op, attrs={**op.attrs, "pipe": pipe}).to_stmt()
