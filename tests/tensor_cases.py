@@ -445,7 +445,7 @@ add(
     a @ b + c,
 )
 add("matmul onto nothing", named("linalg.matmul", 2), [a, b], a @ b)
-experts, tokens = floats((3, 32, 16), -1, 1, np.float16), floats((24, 32), -1, 1, np.float16)
+experts, tokens = floats((3, 24, 24), -1, 1, np.float16), floats((24, 24), -1, 1, np.float16)
 grouped = np.vstack([wide(tokens[:5]) @ wide(experts[0]), wide(tokens[5:]) @ wide(experts[2])])
 add(
     "group_matmul",

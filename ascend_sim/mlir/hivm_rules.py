@@ -70,7 +70,7 @@ def _moves(op: Op) -> None:
         same_shape(op, source, output)
 
 
-@rule("nd2nz nz2nd vtranspose vpad vconcat vinterleave vdeinterleave", _PREFIX)
+@rule("nd2nz vtranspose vpad vconcat vinterleave vdeinterleave", _PREFIX)
 def _keeps_element(op: Op) -> None:
     values = op.group("src") + op.group("dst")
     same_element(op, values)

@@ -141,14 +141,14 @@ def _histogram(op: Op, given: SimpleNamespace) -> Array:
 
 @computes("hfusion.group_matmul", into="outputs")
 def _group_matmul(op: Op, given: SimpleNamespace) -> Array:
-    """Each expert's run of tokens [count, K] times its weights [K, N]. Rows past the last run are zero."""
+    """Each expert's run of tokens [count, K] times its weights [K, N]."""
     weights, tokens, counts = given.inputs
     compute = element_type(op.operands[3].type).compute
     if len(counts) != len(weights) or tokens.shape[1] != weights.shape[1]:
         raise mismatch(
             f"{list(tokens.shape)} tokens and {len(counts)} counts do not suit {list(weights.shape)} weights"
         )
-    if counts.min(initial=0) < 0 or counts.sum() > len(tokens):
+    if counts.min(initial=0) < 0 or counts.sum() != len(tokens):
         raise mismatch(f"the counts {counts.tolist()[:16]} do not divide up {len(tokens)} tokens")
     result = np.zeros((len(tokens), weights.shape[2]), compute)
     for expert, end, count in zip(weights, np.cumsum(counts), counts, strict=True):

@@ -1,0 +1,1 @@
+"""Other ways in: HFusion and linalg, Relax and PyTorch. Each ends in TensorIR."""

@@ -1,0 +1,14 @@
+"""Compiles HFusion, linalg and tensor ops: into TensorIR, then through the auto-scheduler and the one pipeline.
+
+graph       an imported function: stages for the auto-scheduler, and routines that are no loop nest
+importer    walks a function, and finds which run-time sizes are equal
+scalars     `arith` and `math` as TIR expressions
+nests, shapes, others    the ops
+kernels     tile-level kernels for the routines
+functions   what the vector unit lacks, from what it has
+partition   which stages share a kernel
+phases      several pieces as one kernel
+host        the function that launches kernels
+lowering    all of it, as one HIVM module
+cpu         the same graph, built for the CPU
+"""

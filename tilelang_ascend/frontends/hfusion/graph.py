@@ -1,0 +1,108 @@
+"""An imported function. Its nodes are in an order that can run, and each writes whole buffers."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from tvm import ir, tirx
+
+from ascend_sim.chips import Chip
+from tilelang_ascend.schedule.auto.graph import Axis, Stage
+from tilelang_ascend.tir import Launch, as_expr, dtype_of
+
+Index = Sequence[ir.Expr]
+
+
+@dataclass(frozen=True, eq=False)
+class Tensor:
+    """A tensor's element as an expression of its index. A view or a constant needs no buffer."""
+
+    shape: tuple[ir.Expr, ...]
+    dtype: str
+    at: Callable[[Index], ir.Expr]
+    buffer: ir.Var | None = None
+    """The buffer that this is the whole of, if any."""
+    is_empty: bool = False
+    """Whether the elements are undefined. They read as zeros."""
+
+    @staticmethod
+    def of(buffer: ir.Var) -> Tensor:
+        def load(index: Index) -> ir.Expr:
+            return tirx.BufferLoad(buffer, [as_expr(each) for each in index])
+
+        return Tensor(tuple(buffer.ty.shape), dtype_of(buffer), load, buffer)
+
+    @staticmethod
+    def filled(shape: Sequence[ir.Expr], value: ir.Expr, is_empty: bool = False) -> Tensor:
+        return Tensor(tuple(shape), dtype_of(value), lambda index: value, is_empty=is_empty)
+
+    def viewed(self, shape: Sequence[ir.Expr], source_index: Callable[[Index], Index]) -> Tensor:
+        return Tensor(tuple(shape), self.dtype, lambda at: self.at(source_index(at)), is_empty=self.is_empty)
+
+
+@dataclass(frozen=True, eq=False)
+class Tiled:
+    """A tile-level kernel's body. It may see the routine's buffers through `views` of other shapes."""
+
+    launch: Launch
+    views: dict[ir.Var, ir.Var]
+
+
+@dataclass(frozen=True, eq=False)
+class Routine:
+    """Work that the auto-scheduler cannot take, so that it is a kernel by itself."""
+
+    name: str
+    inputs: set[ir.Var]
+    outputs: tuple[ir.Var, ...]
+    span: ir.Span
+    loops: tirx.Stmt
+    """Plain loops that do the work. They run on the CPU, and on the device if there is no `tiled`."""
+    tiled: Callable[[Chip], Tiled] | None = None
+
+
+Node = Stage | Routine
+
+
+def outputs_of(node: Node) -> tuple[ir.Var, ...]:
+    return (node.buffer,) if isinstance(node, Stage) else node.outputs
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    name: str
+    is_host: bool
+    arguments: tuple[ir.Var, ...]
+    results: tuple[ir.Var, ...]
+    nodes: tuple[Node, ...]
+    span: ir.Span
+
+    @property
+    def params(self) -> tuple[ir.Var, ...]:
+        return self.arguments + self.results
+
+    @property
+    def intermediates(self) -> list[ir.Var]:
+        written = dict.fromkeys(buffer for node in self.nodes for buffer in outputs_of(node))
+        params = set(self.params)
+        return [buffer for buffer in written if buffer not in params]
+
+
+def new_axes(shape: Iterable[Any], stem: str = "i") -> tuple[Axis, ...]:
+    return tuple(Axis.new(f"{stem}{number}", as_expr(size)) for number, size in enumerate(shape))
+
+
+def index_of(axes: Iterable[Axis]) -> list[ir.Expr]:
+    return [axis.var for axis in axes]
+
+
+def in_loops(axes: Sequence[Axis], body: tirx.Stmt, span: ir.Span) -> tirx.Stmt:
+    for axis in reversed(axes):
+        body = tirx.For(axis.var, as_expr(0), axis.extent, tirx.ForKind.SERIAL, body, span=span)
+    return body
+
+
+def replaced(items: Sequence[Any], position: int, item: Any) -> list[Any]:
+    return [*items[:position], item, *items[position + 1 :]]

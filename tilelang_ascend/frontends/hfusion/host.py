@@ -1,0 +1,71 @@
+"""Prints a HOST function: it allocates what passes between the kernels, and launches them in order."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tvm import ir, tirx
+
+from tilelang_ascend import tir
+from tilelang_ascend.codegen_hivm import core_type
+from tilelang_ascend.codegen_hivm.memrefs import UNKNOWN, Memrefs, memref_type
+from tilelang_ascend.codegen_hivm.scalars import Scalars
+from tilelang_ascend.codegen_hivm.writer import Value, Writer, location, symbol
+from tilelang_ascend.frontends.hfusion.graph import Graph
+from tilelang_ascend.tir import Space
+
+_DEVICE = "hacc.function_kind = #hacc.function_kind<DEVICE>"
+
+
+def host_function(graph: Graph, kernels: Sequence[tirx.PrimFunc]) -> list[str]:
+    """The lines of the function, after a declaration for each mixed kernel, whose halves have other names."""
+    w = Writer()
+    w.span = graph.span
+    scalars = Scalars(w)
+    memrefs, values = Memrefs(scalars), scalars.values
+    ffts = Value(w.name("ffts"), "i64")
+    is_mixed = [core_type(kernel) == "MIX" for kernel in kernels]
+    arguments = [f"{ffts.name}: i64 {{hacc.arg_type = #hacc.arg_type<ffts_base_address>}}"] * any(is_mixed)
+    for param in graph.params:
+        is_tensor = tirx.is_buffer_var(param)
+        type = memrefs.storage_type(param, is_shaped=True) if is_tensor else w.type_of(tir.dtype_of(param))
+        values[param] = value = Value(w.name(param.name), type)
+        arguments.append(f"{value.name}: {type}{location(graph.span, param.name)}")
+        for axis, size in enumerate(param.ty.shape if is_tensor else ()):
+            if isinstance(size, ir.Var) and size not in values:
+                dim = w.pure(f"memref.dim {value.name}, {scalars.index(axis).name} : {type}", "index")
+                values[size] = w.pure(f"arith.index_cast {dim.name} : index to i32", "i32")
+
+    def allocate(name: str, type: str, sizes: Sequence[ir.Expr]) -> Value:
+        return w.define(
+            f"memref.alloc({', '.join(scalars.index(x).name for x in sizes)}) : {type}", type, name
+        )
+
+    last_use = {param: number for number, kernel in enumerate(kernels) for param in kernel.params}
+    declarations = []
+    for number, kernel in enumerate(kernels):
+        w.span, operands = kernel.span, [ffts] * is_mixed[number]
+        finished = []
+        if tir.const_int(size := kernel.attrs["ascend.workspace_bytes"]) != 0:
+            finished.append(allocate("workspace", memref_type("i8", Space.GM, [UNKNOWN]), [size]))
+            operands += finished
+        for param in kernel.params:
+            if param not in values:
+                sizes = [size for size in param.ty.shape if tir.const_int(size) is None]
+                values[param] = allocate(param.name, memrefs.storage_type(param, is_shaped=True), sizes)
+            operands.append(values[param])
+            if last_use[param] == number and param not in set(graph.params):
+                finished.append(values[param])
+        name, types = symbol(str(kernel.attrs["global_symbol"])), ", ".join(value.type for value in operands)
+        w.line(f"func.call {name}({', '.join(value.name for value in operands)}) : ({types}) -> ()")
+        for value in finished:
+            w.line(f"memref.dealloc {value.name} : {value.type}")
+        if is_mixed[number]:
+            kind = "hivm.func_core_type = #hivm.func_core_type<MIX>"
+            declarations.append(
+                f"  func.func private {name}({types}) attributes {{hacc.mix_entry, {_DEVICE}, {kind}}}"
+            )
+    w.span = graph.span
+    w.line("return")
+    header = f"  func.func {symbol(graph.name)}({', '.join(arguments)}) attributes {{{_DEVICE.replace('DEVICE', 'HOST')}}} {{"
+    return [*declarations, header, *w.text(), "  }" + location(graph.span)]

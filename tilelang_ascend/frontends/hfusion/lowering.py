@@ -1,0 +1,137 @@
+"""From a module's text to HIVM: import a function, cut it into pieces, and lower each through the one pipeline."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from tvm import ir, tirx
+
+from ascend_sim.mlir import Op
+from tilelang_ascend import tir
+from tilelang_ascend.analysis.indices import same
+from tilelang_ascend.codegen_hivm import core_type, emit_functions, module_text
+from tilelang_ascend.errors import warn
+from tilelang_ascend.frontends.hfusion import nests, others, shapes  # noqa: F401 (they register the ops)
+from tilelang_ascend.frontends.hfusion.graph import Graph, Routine, outputs_of
+from tilelang_ascend.frontends.hfusion.host import host_function
+from tilelang_ascend.frontends.hfusion.importer import import_function
+from tilelang_ascend.frontends.hfusion.partition import Partition, Piece
+from tilelang_ascend.frontends.hfusion.phases import Phase, cores_of, joined
+from tilelang_ascend.options import Options
+from tilelang_ascend.pipeline import run_passes
+from tilelang_ascend.schedule.auto.graph import Stage
+from tilelang_ascend.schedule.auto.matmul import Matmul
+from tilelang_ascend.tir import Core, Launch, Region, TileOp
+
+
+@dataclass(frozen=True)
+class Settings:
+    options: Options
+    block_dim: int | None = None
+    """How many vector cores to use. A cube core counts as two, as in the vendor's flag. None is all."""
+    global_matmul: bool = False
+    """Leave matrix products whole, as `hivm.hir.matmul`, for the vendor's library to tile."""
+    dump: Callable[[str, tirx.PrimFunc], None] | None = None
+    """Is given each function's name and TensorIR, before and after the passes."""
+
+
+def entry_functions(module: Op) -> list[Op]:
+    """The functions that no other calls. Those are compiled, with the others inlined."""
+    functions = [op for op in module.walk() if op.name == "func.func" and op.regions[0]]
+    called = {op.attrs["callee"] for op in module.walk() if op.name == "func.call"}
+    roots = [function for function in functions if function.attrs["sym_name"] not in called]
+    roots = [function for function in roots if function.attrs.get("sym_visibility") != "private"] or roots
+    if not roots:
+        raise module.unsupported("there is no function to compile")
+    return roots
+
+
+def import_module(module: Op) -> list[Graph]:
+    return [import_function(function) for function in entry_functions(module)]
+
+
+def lower(graphs: Sequence[Graph], settings: Settings) -> str:
+    """One HIVM module. Each function keeps its name, and takes its results as trailing arguments."""
+    lines, core_types = [], set()
+    for graph in graphs:
+        kernels = _kernels(graph, settings)
+        lines += [line for kernel in kernels for line in emit_functions(kernel, settings.options)]
+        lines += host_function(graph, kernels) if graph.is_host else []
+        core_types |= {core_type(kernel) for kernel in kernels}
+    return module_text(
+        lines, settings.options, "MIX" if len(core_types) > 1 else min(core_types, default="AIV")
+    )
+
+
+def _kernels(graph: Graph, settings: Settings) -> list[tirx.PrimFunc]:
+    chip = settings.options.chip
+    if settings.block_dim is not None:
+        vector_cores = min(settings.block_dim, chip.vector_cores)
+        chip = replace(chip, vector_cores=vector_cores, cube_cores=max(vector_cores // 2, 1))
+    partition = Partition(graph, chip, settings.global_matmul)
+    pieces = partition.pieces
+    names = [
+        graph.name if len(pieces) == 1 and not graph.is_host else f"{graph.name}_{n}"
+        for n in range(len(pieces))
+    ]
+    phases = [_phase(partition, piece, name, settings) for piece, name in zip(pieces, names, strict=True)]
+
+    def kernel(name: str, params: Sequence[ir.Var], own: Sequence[Phase]) -> tirx.PrimFunc:
+        uses_cube = Core.CUBE in cores_of(own)
+        blocks = chip.cube_cores if uses_cube else chip.vector_cores
+        if len(own) == 1 and settings.block_dim is None:
+            blocks = min(tir.const_int(Launch.of(own[0].func).blocks) or blocks, blocks)
+        elif len(own) <= 1 and settings.block_dim is not None and not uses_cube:
+            blocks = settings.block_dim  # With no barrier, there may be more blocks than cores.
+        return joined(name, params, own, blocks, graph.span)
+
+    if graph.is_host:
+        return [kernel(name, phase.arguments, [phase]) for name, phase in zip(names, phases, strict=True)]
+    return [kernel(graph.name, graph.params, phases)]
+
+
+def _phase(partition: Partition, piece: Piece, name: str, settings: Settings) -> Phase:
+    params = partition.used_by(piece)
+    func = partition.function(piece, name, params)
+    if isinstance(piece[0], Routine) and piece[0].tiled is None:
+        warn("this op has no vector form, so it runs as scalar code on one core", piece[0].span)
+    if settings.dump:
+        settings.dump(f"{name}.tensorir", func)
+    if (
+        settings.global_matmul
+        and (whole := _global_matmul(piece, params, partition.chip.cube_cores)) is not None
+    ):
+        return Phase(func.with_body(whole.to_stmt(), func.span), params)
+    lowered = run_passes(func, replace(settings.options, chip=partition.chip))
+    if settings.dump:
+        settings.dump(f"{name}.tiles", lowered)
+    return Phase(lowered, params)
+
+
+def _global_matmul(piece: Piece, params: Sequence[ir.Var], blocks: int) -> Launch | None:
+    stage = piece[0]
+    if not isinstance(stage, Stage) or (product := Matmul.of(stage)) is None:
+        return None
+    m, n, k = product.m, product.n, product.k
+    written = [buffer for node in piece for buffer in outputs_of(node) if buffer in set(params)]
+    regions, attrs = [], {}
+    for name, operand, axes in (("a", product.a, [m, k]), ("b", product.b, [k, n])):
+        for is_transposed, order in enumerate((axes, axes[::-1])):
+            wanted = [[axis.var for axis in order], [axis.extent for axis in order]]
+            if isinstance(operand, ir.TensorLoad) and same(
+                [list(operand.indices), list(operand.source.ty.shape)], wanted
+            ):
+                regions.append(Region.of(operand.source))
+                attrs[f"{name}_transpose"] = bool(is_transposed)
+    if len(regions) != 2 or len(written) != 1 or stage.domain != (m, n, k):
+        warn("hivm.hir.matmul takes two whole matrices, so this product is tiled here instead", stage.span)
+        return None
+    ops = [
+        TileOp("matmul", tuple(regions), (Region.of(written[0]),), attrs=attrs, span=stage.span),
+        TileOp("pipe_barrier", attrs={"pipe": "PIPE_ALL"}, span=stage.span),
+    ]
+    body = tir.core_section(Core.CUBE, tir.seq(op.to_stmt() for op in ops), stage.span)
+    return Launch(
+        ir.Var("block", "int32"), tir.as_expr(blocks), ir.Var("vector_core", "int32"), body, stage.span
+    )

@@ -1,0 +1,235 @@
+"""Imports loop nests: `linalg`, the elementwise ops of `hfusion`, and `arith` and `math` on tensors."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any
+
+from tvm import ir, tirx
+
+from ascend_sim.mlir import Block, MemRefType, Op, ShapedType, Value, loop_nest
+from ascend_sim.mlir.affine import AffineMap, Dim
+from ascend_sim.mlir.loop_nest import LoopNest
+from ascend_sim.mlir.syntax import DEFINITIONS
+from tilelang_ascend.analysis.indices import loads, same, subexpressions, variables
+from tilelang_ascend.analysis.updates import identity
+from tilelang_ascend.frontends.hfusion import scalars
+from tilelang_ascend.frontends.hfusion.graph import Index, Routine, Tensor, in_loops, index_of, new_axes
+from tilelang_ascend.frontends.hfusion.importer import Importer, imports, span_of
+from tilelang_ascend.schedule.auto.graph import Axis
+from tilelang_ascend.schedule.int32 import narrow_index
+from tilelang_ascend.tir import Space, as_expr, dtype_of, new_buffer, seq, substitute
+from tilelang_ascend.tir.numbers import constant, converted, is_float
+
+# An expression with more nodes than this gets a buffer before it is repeated, or it could grow exponentially.
+_LARGEST_REPEAT = 16
+_DEEPEST = 200
+_REDUCTIONS = {
+    "add": ("sum", tirx.Add),
+    "mul": ("prod", tirx.Mul),
+    "max": ("max", tirx.Max),
+    "min": ("min", tirx.Min),
+}
+
+
+def _size(expr: ir.Expr) -> int:
+    return sum(1 for _ in zip(range(_DEEPEST + 1), subexpressions(expr), strict=False))
+
+
+def read_body(
+    importer: Importer, body: Block, known: dict[Value, ir.Expr], axes: Sequence[Axis], share: bool = False
+) -> None:
+    """Add an expression for each value of `body` to `known`. With `share`, large ones get a stage."""
+    uses = Counter(value for op in body.ops[:-1] for value in op.operands)
+
+    def operand(value: Value) -> Any:
+        return known[value] if value in known else importer[value]
+
+    for op in body.ops[:-1]:
+        if op.name == "linalg.index" and 0 <= op.attrs["dim"] < len(axes):
+            results = [tirx.Cast("int64", axes[op.attrs["dim"]].var)]
+        elif op.name == "tensor.extract":
+            results = [operand(op.operands[0]).at([narrow_index(operand(each)) for each in op.operands[1:]])]
+        elif any(isinstance(value.type, ShapedType) for value in op.operands + op.results):
+            raise op.unsupported(f"this op cannot be compiled in the body of {importer.op.name}")
+        elif all(value in known or value.owner is not body for value in op.operands):
+            results = scalars.translate(op, [operand(value) for value in op.operands])
+        else:
+            continue  # It combines with an output, which the caller handles.
+        for value, expr in zip(op.results, results, strict=True):
+            if share and uses[value] and _size(expr) > (_LARGEST_REPEAT if uses[value] > 1 else _DEEPEST):
+                used = [axis for axis in axes if axis.var in variables(expr)]
+                expr = importer.add_stage(used, expr).at(index_of(used))
+            known[value] = expr
+    known.update({value: operand(value) for value in body.ops[-1].operands if _is_outside(value, body)})
+
+
+def _is_outside(value: Value, body: Block) -> bool:
+    return (value.owner.parent if isinstance(value.owner, Op) else value.owner) is not body
+
+
+def _output_axes(op: Op, nest: LoopNest, map: AffineMap, axes: Sequence[Axis]) -> list[Axis]:
+    own = [axes[index.position] if isinstance(index, Dim) else Axis.new("unit", 1) for index in map.results]
+    positions = [index.position for index in map.results if isinstance(index, Dim)]
+    is_plain = all(isinstance(index, Dim) or index == 0 for index in map.results)
+    if not is_plain or sorted(positions) != [axis for axis in range(nest.rank) if axis not in nest.reduced]:
+        raise op.unsupported("each output must be indexed by exactly the parallel loops")
+    return own
+
+
+def _element(tensor: Tensor, map: AffineMap, axes: Sequence[Axis]) -> ir.Expr:
+    return tensor.at([as_expr(index) for index in map(*index_of(axes))])
+
+
+@imports(
+    *loop_nest.NAMES, *(name for name in DEFINITIONS if name.startswith(("arith.", "math", "hfusion.mulext")))
+)
+def import_nest(importer: Importer, op: Op) -> list[Any]:
+    if not any(isinstance(value.type, ShapedType) for value in op.operands + op.results):
+        return scalars.translate(op, [importer[value] for value in op.operands])
+    nest = loop_nest.loop_nest(op)
+    tensors = [importer.tensor(value) for value in op.operands]
+    extents: dict[int, ir.Expr] = {}
+    for tensor, map in zip(tensors, nest.maps, strict=False):
+        for index, size in zip(map.results, tensor.shape, strict=True):
+            if isinstance(index, Dim):
+                importer.unify(extents.setdefault(index.position, size), size)
+    axes = new_axes(extents[axis] for axis in range(nest.rank))
+    elements = [_element(tensor, map, axes) for tensor, map in zip(tensors, nest.maps, strict=False)]
+    own_axes = [_output_axes(op, nest, map, axes) for map in nest.maps[len(nest.inputs) :]]
+    known = dict(zip(nest.body.args, elements, strict=False))
+    starts = tensors[len(nest.inputs) :]
+    if not nest.reduced:
+        read_body(importer, nest.body, known, axes, share=True)
+        # A view of a memref would see later writes.
+        may_view = not any(isinstance(value.type, MemRefType) for value in op.operands)
+        results = [
+            _pointwise(importer, own, known[value], may_view)
+            for own, value in zip(own_axes, nest.yields, strict=True)
+        ]
+    elif (combiners := nest.combiners()) is not None:
+        for carried in nest.carried:
+            del known[carried]
+        read_body(importer, nest.body, known, axes, share=True)
+        reduced = [axes[axis] for axis in nest.reduced]
+        results = [
+            _reduction(
+                importer, combiner, known[term] if term in known else importer[term], own, reduced, start
+            )
+            for (combiner, term), own, start in zip(combiners, own_axes, starts, strict=True)
+        ]
+    else:
+        results = _in_order(importer, nest, known, axes, own_axes, starts)
+    return importer.write(nest.outputs, results)
+
+
+def _pointwise(importer: Importer, axes: Sequence[Axis], value: ir.Expr, may_view: bool) -> Tensor:
+    """Constants, and elements that are only moved, need no stage."""
+    is_move = isinstance(value, ir.TensorLoad) and not loads(list(value.indices))
+    is_uniform = variables(value).isdisjoint(index_of(axes))
+    if not may_view or not (is_move or (is_uniform and _size(value) <= _LARGEST_REPEAT)):
+        return importer.add_stage(axes, value)
+
+    def at(index: Index) -> ir.Expr:
+        return substitute(value, dict(zip(index_of(axes), map(as_expr, index), strict=True)))
+
+    return Tensor(tuple(axis.extent for axis in axes), dtype_of(value), at)
+
+
+def reduce_over(
+    importer: Importer, kind: str, term: ir.Expr, axes: Sequence[Axis], reduced: Sequence[Axis]
+) -> Tensor:
+    """The sum ("add"), product, maximum, minimum, or bitwise combination of `term`."""
+    dtype = dtype_of(term)
+    if kind in _REDUCTIONS:
+        mode, combine = _REDUCTIONS[kind]
+        init = identity(mode, dtype)
+    elif dtype == "bool":
+        combine, init = {"and": tirx.And, "or": tirx.Or}[kind], constant(kind == "and", dtype)
+    else:
+        combine = {"and": tirx.BitwiseAnd, "or": tirx.BitwiseOr, "xor": tirx.BitwiseXor}[kind]
+        init = constant(-(kind == "and"), dtype)
+    return importer.add_stage(axes, term, reduced=tuple(reduced), combine=combine, init=init)
+
+
+def _reduction(
+    importer: Importer,
+    combiner: Op,
+    term: ir.Expr,
+    axes: Sequence[Axis],
+    reduced: Sequence[Axis],
+    start: Tensor,
+) -> Tensor:
+    """Narrow floats add up in f32. A destination that is a `tensor.empty` plays no part."""
+    name, dtype = combiner.name.removeprefix("arith."), start.dtype
+    kind = "or" if name == "ori" else name[:3]
+    if dtype == "bool":
+        kind = {
+            "addi": "xor",
+            "muli": "and",
+            "maxui": "or",
+            "minui": "and",
+            "maxsi": "and",
+            "minsi": "or",
+        }.get(name, kind)
+        term = converted(term, "int16") if kind == "xor" else term
+    elif kind == "add" and isinstance(term, tirx.Mul) and is_float(dtype):
+        term = tirx.Mul(scalars.widened(term.a), scalars.widened(term.b))
+    elif kind in ("add", "mul"):
+        term = scalars.widened(term)
+    elif name.endswith("ui"):
+        term = scalars.unsigned(term)
+    elif name.endswith("numf"):
+        term = tirx.Select(scalars.is_nan(term), identity(kind, dtype), term)
+    total = reduce_over(importer, kind, term, axes, reduced)
+    first = start.at(index_of(axes))
+    neutral = importer.nodes[-1].init  # type: ignore[union-attr]
+    if start.is_empty or same(converted(first, total.dtype), neutral):
+        if total.dtype == dtype:
+            return total
+        return importer.add_stage(axes, converted(total.at(index_of(axes)), dtype))
+    operands = [converted(first, total.dtype), total.at(index_of(axes))]
+    return importer.add_stage(
+        axes,
+        converted(
+            scalars.FUNCTIONS[combiner.name if dtype != "bool" or kind != "xor" else "arith.xori"](*operands),
+            dtype,
+        ),
+    )
+
+
+def _in_order(
+    importer: Importer,
+    nest: LoopNest,
+    known: dict[Value, ir.Expr],
+    axes: Sequence[Axis],
+    own_axes: Sequence[Sequence[Axis]],
+    starts: Sequence[Tensor],
+) -> list[Tensor]:
+    """Any other reduction, as scalar loops."""
+    span, zero = span_of(importer.op), [as_expr(0)]
+    outputs = [importer.buffer(start.shape, start.dtype) for start in starts]
+    cells = [new_buffer("carried", [1], start.dtype, Space.SCALAR, span) for start in starts]
+    before = [tirx.AllocBuffer(cell, span=span) for cell in cells]
+    before += [
+        tirx.BufferStore(cell, known[carried], zero, span)
+        for cell, carried in zip(cells, nest.carried, strict=True)
+    ]
+    known.update(
+        (carried, tirx.BufferLoad(cell, zero)) for cell, carried in zip(cells, nest.carried, strict=True)
+    )
+    read_body(importer, nest.body, known, axes)
+    updated = [ir.Var("next", dtype_of(cell)) for cell in cells]
+    step = [tirx.Bind(var, known[value], span) for var, value in zip(updated, nest.yields, strict=True)]
+    step += [tirx.BufferStore(cell, var, zero, span) for cell, var in zip(cells, updated, strict=True)]
+    inner = in_loops([axes[axis] for axis in nest.reduced], seq(step), span)
+    after = []
+    for output, cell, own in zip(outputs, cells, own_axes, strict=True):
+        index = [axis.var if axis in axes else as_expr(0) for axis in own]
+        after.append(tirx.BufferStore(output, tirx.BufferLoad(cell, zero), index, span))
+    parallel = [axis for position, axis in enumerate(axes) if position not in nest.reduced]
+    loops = in_loops(parallel, seq([*before, inner, *after]), span)
+    inputs = {load.source for load in loads(loops)} - set(cells)
+    importer.nodes.append(Routine(outputs[0].name, inputs, tuple(outputs), span, loops))
+    return [Tensor.of(output) for output in outputs]

@@ -1,0 +1,147 @@
+"""Cuts a graph into the fewest pieces that the auto-scheduler makes one kernel each of."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tvm import ir, tirx
+
+from ascend_sim.chips import Chip
+from tilelang_ascend.analysis.indices import variables
+from tilelang_ascend.frontends.hfusion.functions import expanded
+from tilelang_ascend.frontends.hfusion.graph import Graph, Node, Routine, outputs_of
+from tilelang_ascend.frontends.hfusion.kernels import on_one_core
+from tilelang_ascend.schedule import why_not_one_kernel
+from tilelang_ascend.schedule.auto import graph as stage_graph
+from tilelang_ascend.schedule.auto.graph import Stage
+from tilelang_ascend.schedule.auto.matmul import Matmul
+from tilelang_ascend.schedule.auto.write import write_graph
+from tilelang_ascend.schedule.views import with_params
+from tilelang_ascend.tir import as_expr, const_int
+
+Piece = list[Node]
+_MOST_STAGES = (
+    64  # Asking the scheduler costs time in proportion to the piece, once for each stage that joins it.
+)
+
+
+class Partition:
+    """`pieces` run in order. With `matmuls_apart`, a product shares a piece only with its conversion."""
+
+    def __init__(self, graph: Graph, chip: Chip, matmuls_apart: bool = False) -> None:
+        self.graph, self.chip = graph, chip
+        self._matmuls_apart = matmuls_apart
+        self._nodes = [node for node in _consumers_first_order(graph) if not _writes_nothing(node)]
+        self.pieces: list[Piece] = [self._nodes] if self._nodes and self._fits(self._nodes) else self._grown()
+
+    def _grown(self) -> list[Piece]:
+        """Only neighbours join, so the pieces stay in an order that can run."""
+        pieces: list[Piece] = []
+        for node in self._nodes:
+            wanted, joined = set(node.inputs), 0
+            for piece in reversed(pieces):
+                if not any(wanted & {*outputs_of(each), *each.inputs} for each in piece):
+                    break
+                joined += 1
+            while joined and not self._fits([*(each for piece in pieces[-joined:] for each in piece), node]):
+                joined -= 1
+            start = len(pieces) - joined
+            pieces[start:] = [[*(each for piece in pieces[start:] for each in piece), node]]
+        return pieces
+
+    def _fits(self, piece: Piece) -> bool:
+        stages = [node for node in piece if isinstance(node, Stage)]
+        if len(stages) < len(piece) or (len(piece) > _MOST_STAGES and piece is not self._nodes):
+            return False
+        if self._matmuls_apart and any(map(Matmul.of, stages)):
+            return Matmul.of(stages[0]) is not None and all(_only_converts(x, stages[0]) for x in stages[1:])
+        return why_not_one_kernel(self.function(piece), self.chip) is None
+
+    def passed(self, piece: Piece) -> list[ir.Var]:
+        """The intermediates that a piece shares with others, and that therefore live in GM."""
+        own = {buffer for node in piece for buffer in outputs_of(node)}
+        read = {buffer for node in piece for buffer in node.inputs}
+        elsewhere = {buffer for node in self._nodes if node not in piece for buffer in node.inputs}
+        written = own if isinstance(piece[0], Routine) else own & elsewhere
+        return [buffer for buffer in self.graph.intermediates if buffer in (read - own) | written]
+
+    def function(self, piece: Piece, name: str = "", params: Sequence[ir.Var] | None = None) -> tirx.PrimFunc:
+        """A piece as TensorIR. By default it takes the graph's parameters, then what is `passed`."""
+        params = [*self.graph.params, *self.passed(piece)] if params is None else params
+        func = tirx.PrimFunc(
+            list(params), tirx.Evaluate(as_expr(0)), span=piece[-1].span if piece else self.graph.span
+        )
+        func = func.with_attr("global_symbol", name or self.graph.name).with_attr("s_tir", True)
+        if not piece or not isinstance(routine := piece[0], Routine):
+            stages = tuple(
+                replace(node, value=expanded(node.value)) for node in piece if isinstance(node, Stage)
+            )
+            return write_graph(stage_graph.Graph(func, tuple(params), stages)) if stages else func
+        tiled = (routine.tiled or on_one_core([routine.loops], routine.span))(self.chip)
+        views = [tiled.views.get(param, param) for param in params]
+        return with_params(func, views, expanded(tiled.launch.to_stmt())).with_attr("ascend.tile_level", True)
+
+    def used_by(self, piece: Piece) -> list[ir.Var]:
+        """The parameters that a piece needs: those that it touches, and those that tell its sizes."""
+        func = self.function(piece)
+        touched = {buffer for node in piece for buffer in (*node.inputs, *outputs_of(node))}
+        wanted = variables([func.body, *(buffer.ty.shape for buffer in touched)])
+        known = {
+            size
+            for param in func.params
+            if param in touched
+            for size in param.ty.shape
+            if isinstance(size, ir.Var)
+        }
+        params = []
+        for param in [*self.graph.params, *self.passed(piece)]:
+            tells = (
+                {size for size in param.ty.shape if isinstance(size, ir.Var)}
+                if tirx.is_buffer_var(param)
+                else {param}
+            )
+            if param in touched or (tells & wanted) - known:
+                params.append(param)
+                known |= tells
+        return params
+
+
+def _only_converts(stage: Stage, product: Stage) -> bool:
+    value = stage.value
+    if not isinstance(value, tirx.Cast) or not isinstance(load := value.value, ir.TensorLoad):
+        return False
+    is_plain = all(index.same_as(axis.var) for index, axis in zip(load.indices, stage.axes, strict=False))
+    return load.source.same_as(product.buffer) and len(load.indices) == len(stage.axes) and is_plain
+
+
+def _writes_nothing(node: Node) -> bool:
+    shapes = [[const_int(size) for size in buffer.ty.shape] for buffer in outputs_of(node)]
+    return bool(shapes) and all(0 in shape for shape in shapes)
+
+
+def _consumers_first_order(graph: Graph) -> list[Node]:
+    """Each node just before its first reader, the operand with the longest history first.
+
+    Independent chains may be interleaved in the text, and would then never be neighbours.
+    """
+    arguments = set(graph.arguments)
+    if any(not outputs_of(node) or arguments.intersection(outputs_of(node)) for node in graph.nodes):
+        return list(graph.nodes)  # Prints, checks and writes to arguments keep their order.
+    producer = {buffer: node for node in graph.nodes for buffer in outputs_of(node)}
+    position = {node: number for number, node in enumerate(graph.nodes)}
+    operands = {
+        node: sorted({producer[x] for x in node.inputs if x in producer}, key=position.__getitem__)
+        for node in graph.nodes
+    }
+    depth: dict[Node, int] = {}
+    for node in graph.nodes:
+        depth[node] = 1 + max((depth[each] for each in operands[node]), default=0)
+    ordered: dict[Node, None] = {}
+    stack = sorted({producer[result] for result in graph.results}, key=position.__getitem__, reverse=True)
+    while stack:
+        if missing := [each for each in operands[stack[-1]] if each not in ordered]:
+            stack.append(max(missing, key=depth.__getitem__))
+        else:
+            ordered[stack.pop()] = None
+    return list(ordered)

@@ -1,0 +1,125 @@
+"""Joins lowered functions into one kernel with a fixed number of blocks.
+
+Each is a phase: it runs on all the blocks, and every core waits for all the others before the next one.
+Phases share the on-chip memories, and pass tensors on in the workspace.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tvm import ir, tirx
+
+from tilelang_ascend import tir
+from tilelang_ascend.tir import Core, Launch, Space, TileOp, as_expr, layout
+
+_ALIGNMENT = 512
+# Phases number their own flags from 0, and one core may be at the barrier while another still uses those.
+_ARRIVED, _ALL_BLOCKS, _RELEASED = 13, 14, 15
+
+
+@dataclass(frozen=True)
+class Phase:
+    func: tirx.PrimFunc
+    """A function that has been through the passes."""
+    arguments: Sequence[ir.Var]
+    """What its parameters stand for."""
+
+    @property
+    def sections(self) -> dict[Core, tirx.Stmt]:
+        body = Launch.of(self.func).body
+        return {core: stmt.body for stmt in tir.statements(body) if (core := tir.core_of(stmt))}
+
+
+def cores_of(phases: Sequence[Phase]) -> list[Core]:
+    return [core for core in Core if any(core in phase.sections for phase in phases)] or [Core.VECTOR]
+
+
+def element_count(buffer: ir.Var) -> ir.Expr:
+    return tir.simplify(
+        math.prod((size.astype("int64") for size in buffer.ty.shape), start=tirx.IntImm("int64", 1))
+    )
+
+
+def joined(
+    name: str, params: Sequence[ir.Var], phases: Sequence[Phase], blocks: int, span: ir.Span
+) -> tirx.PrimFunc:
+    """A function to print. The arguments of the phases that are not in `params` go in its workspace."""
+    block, vector_core, cores = ir.Var("block", "int32"), ir.Var("vector_core", "int32"), cores_of(phases)
+    own = max((int(phase.func.attrs.get("ascend.workspace_bytes", 0)) for phase in phases), default=0)
+    workspace: ir.Expr = tirx.IntImm("int64", own)
+    homes, allocations = {param: param for param in params}, []
+    for buffer in dict.fromkeys(x for phase in phases for x in phase.arguments if x not in homes):
+        offset, count = tir.simplify(-(-workspace // _ALIGNMENT) * _ALIGNMENT), element_count(buffer)
+        homes[buffer] = tir.new_buffer(
+            buffer.name, [count], tir.dtype_of(buffer), Space.WORKSPACE, buffer.span
+        )
+        allocations.append(tirx.AllocBuffer(homes[buffer], {"offset": offset}, span=buffer.span))
+        workspace = tir.simplify(offset + count * (layout.bits(layout.stored_dtype(buffer)) // 8))
+    sections = []
+    for core in cores:
+        body = list(allocations)
+        for number, phase in enumerate(phases):
+            body += _barrier(core, len(cores) > 1, span) if number else []
+            if core in phase.sections:
+                # In a mixed kernel, vector work by itself counts each vector core as a block.
+                is_doubled = len(cores) > len(phase.sections) and core is Core.VECTOR
+                place = (
+                    (block * 2 + vector_core, blocks * 2, as_expr(0))
+                    if is_doubled
+                    else (block, blocks, vector_core)
+                )
+                body += _views(phase, homes) + _on_blocks(Launch.of(phase.func), phase.sections[core], *place)
+        sections.append(tir.core_section(core, tir.seq(body), span))
+    arenas: dict[str, int] = {}
+    for phase in phases:
+        for space, size in dict(phase.func.attrs.get("ascend.arenas", {})).items():
+            arenas[str(space)] = max(arenas.get(str(space), 0), int(size))
+    launch = Launch(block, as_expr(blocks), vector_core, tir.seq(sections), span)
+    attrs = {"global_symbol": name, "ascend.shaped_arguments": True, "ascend.arenas": arenas}
+    func = tirx.PrimFunc(list(params), launch.to_stmt(), span=span).with_attr(attrs)
+    return func.with_attr("ascend.workspace_bytes", workspace)
+
+
+def _views(phase: Phase, homes: dict[ir.Var, ir.Var]) -> list[tirx.Stmt]:
+    pairs = zip(phase.func.params, (homes[argument] for argument in phase.arguments), strict=True)
+    return [
+        tirx.AllocBuffer(view, {"view_of": home}, span=view.span)
+        for view, home in pairs
+        if not view.same_as(home)
+    ]
+
+
+def _on_blocks(
+    launch: Launch, body: tirx.Stmt, block: ir.Expr, blocks: int, vector_core: ir.Expr
+) -> list[tirx.Stmt]:
+    """Deal the phase's own blocks out to those that there are."""
+    names = [tirx.Bind(launch.vector_core, vector_core, launch.span)]
+    count = tir.const_int(launch.blocks)
+    if count is not None and count <= blocks:
+        body = body if count == blocks else tirx.IfThenElse(block < count, body, None, launch.span)
+        return [*names, tirx.Bind(launch.block, block, launch.span), body]
+    turn = ir.Var("turn", "int32")
+    body = tir.seq([tirx.Bind(launch.block, turn * blocks + block, launch.span), body])
+    turns = (launch.blocks - block + (blocks - 1)) // blocks
+    return [*names, tirx.For(turn, as_expr(0), turns, tirx.ForKind.SERIAL, body, span=launch.span)]
+
+
+def _barrier(core: Core, is_mixed: bool, span: ir.Span) -> list[tirx.Stmt]:
+    """In a mixed kernel the vector cores report to their cube core, which meets the other cube cores."""
+    stores = "PIPE_FIX" if core is Core.CUBE else "PIPE_MTE3"
+
+    def signal(flag: int, mode: str) -> TileOp:
+        return TileOp("sync_block_set", params=(flag,), attrs={"pipe": stores, "mode": mode}, span=span)
+
+    def wait(flag: int) -> TileOp:
+        return TileOp("sync_block_wait", params=(flag,), attrs={"pipe": "PIPE_S"}, span=span)
+
+    ops = [signal(_ALL_BLOCKS, "inter_block"), wait(_ALL_BLOCKS)]
+    if is_mixed and core is Core.CUBE:
+        ops = [wait(_ARRIVED), *ops, signal(_RELEASED, "intra_block")]
+    elif is_mixed:
+        ops = [signal(_ARRIVED, "intra_block"), wait(_RELEASED)]
+    return [op.to_stmt() for op in (TileOp("pipe_barrier", attrs={"pipe": "PIPE_ALL"}, span=span), *ops)]
