@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterable, Iterator
 
 import tvm_ffi
@@ -43,7 +44,8 @@ class Facts:
         condition = tir.as_expr(condition)
         if isinstance(condition, tirx.IntImm):
             return bool(condition.value)
-        return bool(self._analyzer.can_prove(condition, sym.ProofStrength.SYMBOLIC_BOUND))
+        # No stronger: TVM's SYMBOLIC_BOUND proves that the last tile of ceildiv(M, 32) ends inside M.
+        return bool(self._analyzer.can_prove(condition))
 
     def equal(self, left: ir.Expr, right: ir.Expr | int) -> bool:
         return tir.const_int(self._analyzer.simplify(left - right)) == 0
@@ -98,6 +100,15 @@ def _snapshot(value: ir.Expr) -> ir.Expr:
     return tvm_ffi.structural_map(value, (ir.TensorLoad, lambda load: tirx.Var("loaded", tir.dtype_of(load))))
 
 
+def _is_entered(stmt: tirx.For | tirx.AttrStmt) -> ir.Expr:
+    """What holds wherever the body of a loop runs: it has steps. This keeps `min(i, n - 1)` from -1."""
+    limits = [stmt.extent] if isinstance(stmt, tirx.For) else []
+    if limits and isinstance(limits[0], tirx.Min):
+        limits = [limits[0].a, limits[0].b]
+    tests = [limit >= 1 for limit in limits if tir.const_int(limit) is None]
+    return functools.reduce(tirx.And, tests) if tests else tir.as_expr(True)
+
+
 Change = Callable[[tirx.Stmt, Facts], Iterable[Piece] | None]
 
 
@@ -114,7 +125,8 @@ def rewrite_with_facts(func: tirx.PrimFunc, change: Change) -> tirx.PrimFunc:
             if isinstance(stmt, tirx.For):
                 facts.add_loop(stmt.loop_var, stmt.min, stmt.extent)
             body = stmt.body
-            changed = visit(body)
+            with facts.assuming(_is_entered(stmt)):
+                changed = visit(body)
             return stmt if changed is body else tir.with_body(stmt, changed)
         if isinstance(stmt, tirx.IfThenElse):
             with facts.assuming(stmt.condition):
