@@ -102,7 +102,7 @@ class Checker:
         buffer_of_access = grown(state.buffer_of_access, (len(launch.access_table),), NONE)
         for index in range(self._forms_seen, len(launch.forms)):
             form = launch.forms[index]
-            if (flag := flag_event(form)) is not None and is_valid(flag):
+            if (flag := flag_event(launch, form)) is not None and is_valid(flag):
                 key = (flag.pipe, flag.to_pipe, flag.flag)
                 flag_of_form[index] = self._flag_numbers.setdefault(key, len(self._flag_numbers))
             for access, operand in enumerate(form.operands, launch.form_table[index, events.F_FIRST_ACCESS]):

@@ -21,11 +21,15 @@ from ascend_sim.events import PIPE_NAMES, Form, Launch, core_name
 from ascend_sim.findings import Finding, FindingLog, Site
 
 
-def flag_event(form: Form) -> Form | None:
+def flag_event(launch: Launch, form: Form) -> Form | None:
     """A set or a wait as it is. For an mmad, the wait for L0 that the library makes on the caller's flag."""
-    if form.kind == events.CUBE_LOAD and form.params.get("l0_event", NONE) != NONE:
-        return Form(events.WAIT_FLAG, form.site, events.PIPE_M, events.PIPE_MTE1, form.params["l0_event"])
-    return form if form.kind in (events.SET_FLAG, events.WAIT_FLAG) else None
+    if form.kind != events.CUBE_LOAD:
+        return form if form.kind in (events.SET_FLAG, events.WAIT_FLAG) else None
+    flag = form.params.get("l0_event", NONE)
+    # The 950's library never sets its own, so the vendor's sync pass sets ids 0 and 1 for it.
+    if launch.chip.family == "950" and launch.synced and launch.sites[form.site].op == "hivm.hir.mmadL1":
+        flag = max(flag, 0)
+    return None if flag == NONE else Form(events.WAIT_FLAG, form.site, events.PIPE_M, events.PIPE_MTE1, flag)
 
 
 def is_valid(form: Form) -> bool:
@@ -46,6 +50,8 @@ class Flags:
         flag = int(state.flag_of_form[form])
         if flag == NONE:
             self._report_invalid(core, form)
+        elif self._launch.forms[form].params.get("l0_event") == NONE:
+            self._warn_of_l0_flags(core, form)
         elif self._launch.forms[form].kind != events.SET_FLAG:
             self._wait_before_set(state, core, slot, flag, form)
         elif state.flags[slot, flag, PENDING_WAIT] != NONE:
@@ -134,8 +140,19 @@ class Flags:
             fix = "reuse an id whose earlier set has been waited for"
         self._add("flag-misuse", message, [site_of(self._launch, form, "uses it")], core, event, fix)
 
+    def _warn_of_l0_flags(self, core: int, form: int) -> None:
+        """Only a warning, since the text names no flag, and other releases of the library may differ."""
+        message = "the 950's library waits for flags M->MTE1 0 and 1 in each mmadL1, and they are not set"
+        fix = (
+            "set both before the first mmadL1 and wait for both after the last, as the vendor's compiler does"
+        )
+        sites = (site_of(self._launch, form, "would wait on MTE1"),)
+        self._log.add(
+            Finding("deadlock", message, sites, core_name(core), ("M", "MTE1"), fix=fix, is_fault=False)
+        )
+
     def _event(self, form: int) -> Form:
-        event = flag_event(self._launch.forms[form])
+        event = flag_event(self._launch, self._launch.forms[form])
         assert event is not None
         return event
 

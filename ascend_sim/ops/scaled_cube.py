@@ -61,31 +61,33 @@ def _load_scale(call: Call) -> Plan:
 
 
 class _Side:
-    """One factor, as a matrix with k along its rows. A byte of fp4 holds two neighbours of its stored row."""
+    """One factor, as a matrix with k along its rows.
 
-    def __init__(self, call: Call, name: str, size: int, k: int) -> None:
+    As in the library (`RegBase/Cube/LocalMmadMx.cpp`), a byte of fp4 holds two neighbours along k, whichever
+    way the matrix is stored, and `stored_k` counts bytes. The first of the two is taken to be the low half.
+    """
+
+    def __init__(self, call: Call, name: str, size: int, stored_k: int) -> None:
         use = call.read(name, L1, role=name)
         code = call.attrs.get("lhsFormat" if name == "a" else "rhsFormat")
         self.format = use.layout.dtype.name if use.layout.dtype.is_float else _FORMATS.get(code or 0)
         call.require(self.format in _FORMATS.values(), f"{name} must be fp8, or i8 with a format")
         self.k_first = (name == "a") == (f"{name}_transpose" in call.attrs)
-        rows, self.cols = (k, size) if self.k_first else (size, k)
-        self.size, self.k = size, k
-        self.values = fractal.blocks(
-            call, use, rows, -(-self.cols // 2) if self.format == "fp4" else self.cols
-        )
-        self.scales = _scales(call, call.read(f"scale{name.upper()}", L1, role="scale"), size, -(-k // GROUP))
+        rows, self.cols = (stored_k, size) if self.k_first else (size, stored_k)
+        self.size, self.k = size, stored_k * (2 if self.format == "fp4" else 1)
+        self.values = fractal.blocks(call, use, rows, self.cols)
+        scales = call.read(f"scale{name.upper()}", L1, role="scale")
+        self.scales = _scales(call, scales, size, -(-self.k // GROUP))
 
-    def _matrix(self, blocks: Array, decode: bool) -> Array:
-        matrix = fractal.to_matrix(blocks, blocks.shape[0] * blocks.shape[2])
-        if self.format != "fp4":
-            matrix = matrix.view(dtype_of(str(self.format)).storage).astype(np.float64) if decode else matrix
-        elif decode:
-            codes = matrix.view(np.uint8)
-            matrix = _FP4[np.stack([codes & 15, codes >> 4], axis=-1).reshape(len(codes), -1)]
-        else:
-            matrix = matrix.repeat(2, axis=1)
-        return matrix[:, : self.cols].T if self.k_first else matrix[:, : self.cols]
+    def _stored(self, blocks: Array) -> Array:
+        matrix = fractal.to_matrix(blocks, self.cols)
+        return matrix.T if self.k_first else matrix
+
+    def _decoded(self, stored: Array) -> Array:
+        codes = stored.view(np.uint8)
+        if self.format == "fp4":
+            return _FP4[np.stack([codes & 15, codes >> 4], axis=-1).reshape(len(codes), -1)]
+        return codes.view(dtype_of(str(self.format)).storage).astype(np.float64)
 
     def scaled(self, values: Tile, scales: Tile) -> tuple[Array, Array | None]:
         """The real values, and which rows have an undefined one."""
@@ -93,12 +95,12 @@ class _Side:
         factors = np.where(codes == 255, np.nan, np.exp2(codes - 127.0)).repeat(GROUP, axis=1)[:, : self.k]
         lanes, scale_lanes = values.undefined(), scales.undefined()
         undefined = any_of(
-            None if lanes is None else self._matrix(lanes, False).any(1),
+            None if lanes is None else self._stored(lanes).any(1),
             None
             if scale_lanes is None
             else _scale_matrix(scale_lanes)[: self.size, : -(-self.k // GROUP)].any(1),
         )
-        return self._matrix(values.array, True) * factors, undefined
+        return self._decoded(self._stored(values.array)) * factors, undefined
 
 
 @instruction(
@@ -110,11 +112,15 @@ class _Side:
 def _scaled_mmad(call: Call) -> Plan:
     init = bool(call.number("init_condition"))
     m, k, n = (call.number(f"real_{name}") for name in "mkn")
-    if call.op.group("per_channel_bias"):
-        raise call.refuse("a bias")
+    if call.context.launch.chip.family != "950":
+        raise call.refuse(f"on {call.context.launch.chip.name}, which is no Ascend 950, this op")
+    # The vendor's release has neither for this op, and its later branch lays them out otherwise.
+    if call.op.group("per_channel_bias") or call.op.group("sync_related_args"):
+        raise call.refuse("a bias or sync_related_args")
     if not (m and k and n):
         return Plan(cube_events(call, []))
     left, right = _Side(call, "a", m, k), _Side(call, "b", n, k)
+    call.require(left.k == right.k, "it cannot multiply fp4 by fp8")
     c = fractal.blocks(call, call.use(call.op.group("c")[0], "c", WRITE if init else READ_WRITE, [L0C]), m, n)
     reads = [left.values, right.values, left.scales, right.scales]
 
@@ -126,4 +132,6 @@ def _scaled_mmad(call: Call) -> Plan:
         c.mark(undefined if init else any_of(undefined, c.undefined()), a if bad_rows is not None else b)
         c.put(product if init else product + c.array)
 
-    return Plan(cube_events(call, [(reads, c)], m=m, k=k, n=n, batch=1, init=int(init)), [*reads, c], compute)
+    return Plan(
+        cube_events(call, [(reads, c)], m=m, k=left.k, n=n, batch=1, init=int(init)), [*reads, c], compute
+    )

@@ -153,3 +153,10 @@ def test_an_mmad_needs_the_flags_that_it_is_given_for_l0():
     start = [constants, nd2nz(), sync("MTE2", "MTE1")]
     assert summary(cube=[*start, set_flag("M", "MTE1"), given, given, wait_flag("M", "MTE1")]) == set()
     assert summary(cube=[*start, given]) == {("deadlock", 4)}
+
+
+def test_the_950s_mmad_always_needs_flags_for_l0():
+    start = [nd2nz(), sync("MTE2", "MTE1")]
+    sets, waits = ([op("M", "MTE1", event) for event in (0, 1)] for op in (set_flag, wait_flag))
+    assert summary(cube=[*start, *sets, mmad(), *waits], chip="Ascend950PR_9589") == set()
+    assert summary(cube=[*start, mmad()], chip="Ascend950PR_9589") == {("deadlock?", 3)}

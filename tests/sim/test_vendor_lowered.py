@@ -1,10 +1,11 @@
 """What the vendor's compiler produces gives NumPy's values here, and its flags pass our checks."""
 
+import dataclasses
 import re
 
 import numpy as np
 import pytest
-from sim.foreign_kernels import KERNELS, array
+from sim.foreign_kernels import HFUSION, KERNELS, array
 
 import ascend_sim
 
@@ -57,3 +58,28 @@ def test_the_vendors_waits_are_all_missed_when_deleted(name):
     for wait in waits:
         with pytest.raises(ascend_sim.KernelFault):
             run(kernel, text[: wait.start()] + text[wait.end() :])
+
+
+A950 = "Ascend950PR_9589"
+# The vendor's 950 compiler has no schedule for the matmul, and gets the other two wrong: it loads a column
+# as if it were a row, and pads the rows of a result that it has placed on top of an unpadded input.
+NOT_FOR_THE_950 = ("matmul", "transpose", "dynamic shape")
+
+
+@pytest.mark.parametrize("name", [name for name in HFUSION if name not in NOT_FOR_THE_950])
+def test_graphs_lowered_for_the_950_give_right_values_and_no_finding(name):
+    check(HFUSION[name], chip=A950)
+
+
+def test_a_dynamic_shape_for_the_950_with_rows_that_need_no_padding():
+    shapes = {"inputs": ["37x1008xf16"] * 2, "outputs": ["37x1008xf16"]}
+    check(dataclasses.replace(HFUSION["dynamic shape"], **shapes), chip=A950)
+
+
+def test_the_vendors_own_mistakes_are_found():
+    with pytest.raises(ascend_sim.KernelFault, match="adjacent bytes"):
+        check(HFUSION["transpose"], chip=A950)
+    # With a cast after the matmul, both vector cores copy the result onto itself while one writes it.
+    narrowed = HFUSION["matmul"].text.replace("96x80xf32", "96x80xf16")
+    with pytest.raises(ascend_sim.KernelFault, match=r"race.*AIV1.*AIV0"):
+        check(dataclasses.replace(HFUSION["matmul"], text=narrowed, outputs=["96x80xf16"]))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import dataclass
 
 import ml_dtypes
@@ -10,6 +11,7 @@ import numpy as np
 _DTYPES = {"index": np.int64, "i1": np.bool_, "bf16": ml_dtypes.bfloat16}
 
 
+@functools.cache
 def numpy_type(name: str) -> np.dtype:
     if name in _DTYPES:
         return np.dtype(_DTYPES[name])
@@ -34,25 +36,23 @@ class Ref:
     strides: tuple[int, ...]
 
     def read(self) -> np.ndarray:
-        index = self._index()
-        if self.element == "i1":
-            return (self.data[index // 8] >> index % 8 & 1).astype(bool)
-        return self._elements()[index]
+        return self._view(self._bytes()).copy()
 
     def write(self, values: np.ndarray) -> None:
+        data = self._bytes()
+        self._view(data)[...] = values
         if self.element == "i1":
-            bits = np.unpackbits(self.data, bitorder="little")
-            bits[self._index()] = values
-            self.data[:] = np.packbits(bits, bitorder="little")
-        else:
-            self._elements()[self._index()] = values
+            self.data[:] = np.packbits(data, bitorder="little")
 
-    def _elements(self) -> np.ndarray:
+    def _bytes(self) -> np.ndarray:
+        return np.unpackbits(self.data, bitorder="little") if self.element == "i1" else self.data
+
+    def _view(self, data: np.ndarray) -> np.ndarray:
         dtype = numpy_type(self.element)
-        return self.data[: len(self.data) // dtype.itemsize * dtype.itemsize].view(dtype)
-
-    def _index(self) -> np.ndarray:
-        index = np.array(self.offset)
-        for size, stride in zip(self.shape, self.strides, strict=True):
-            index = index[..., None] + np.arange(size) * stride
-        return index
+        if 0 in self.shape:
+            return np.empty(self.shape, dtype)
+        strides = [stride * dtype.itemsize for stride in self.strides]
+        try:
+            return np.ndarray(self.shape, dtype, data, self.offset * dtype.itemsize, strides)
+        except (TypeError, ValueError) as error:
+            raise IndexError(error) from None

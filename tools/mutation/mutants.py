@@ -83,7 +83,9 @@ class Subject:
             elif name in ("sync_block_set", "sync_block_wait"):
                 pairs[f"cross-core flag {op.attrs.get('static_flag_id', 'with a run-time id')}"][line] = ""
             elif name == "mmadL1" and op.group("sync_related_args"):
-                for slot in range(4):
+                for slot, event in enumerate(op.group("sync_related_args")[:4]):
+                    if isinstance(event.owner, Op) and event.owner.attrs.get("value") == -1:
+                        continue
                     edit = {line: self._without_events(line, [slot])}
                     yield self._edited("op", f"no event {slot} in the mmadL1 on line {line}", edit)
                 pairs["PIPE_MTE2->PIPE_MTE1 flags"][line] = self._without_events(line, [0, 1])
