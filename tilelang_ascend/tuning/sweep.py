@@ -10,8 +10,6 @@ import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict
 
-import cloudpickle
-
 from tilelang_ascend.errors import warn
 from tilelang_ascend.runtime import cache
 from tilelang_ascend.tuning.trial import Outcome, Trial, reason_for
@@ -31,7 +29,7 @@ def sweep(
             yield i, known
             continue
         try:
-            pending[i] = cloudpickle.dumps(trial)
+            pending[i] = trial.pickled()
         except Exception as error:
             warn(f"tuning here, with no time limit: the factory cannot be pickled ({reason_for(error)})")
             yield i, _remember(trial, trial.run())
@@ -40,8 +38,9 @@ def sweep(
 
 
 def _key(trial: Trial) -> str:
+    file = getattr(getattr(trial.factory, "__code__", None), "co_filename", "")
     name = getattr(trial.factory, "__qualname__", "")
-    return cache.key("trial", trial.source[0], name, repr((trial.args, trial.kwargs, trial.options)))
+    return cache.key("trial", file, name, repr((trial.args, trial.kwargs, trial.options)))
 
 
 def _remembered(trial: Trial) -> Outcome | None:

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
+import io
 import linecache
+import marshal
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from types import CodeType
 from typing import Any
+
+import cloudpickle
 
 from ascend_sim import KernelFault, UnsupportedError
 from tilelang_ascend.build import as_prim_func, build, cache_key
@@ -30,17 +35,17 @@ class Trial:
     args: tuple[Any, ...]
     kwargs: Mapping[str, Any]
     options: Options
-    source: tuple[str, list[str]]
-    """The factory's file and its lines. The front end reads them, and a worker may not have the file."""
+
+    def pickled(self) -> bytes:
+        stream = io.BytesIO()
+        _Pickler(stream).dump(self)
+        return stream.getvalue()
 
     def program(self) -> str:
         with held_warnings():
             return cache_key(as_prim_func(self.factory(*self.args, **self.kwargs)), self.options)
 
     def run(self) -> Outcome:
-        file, lines = self.source
-        if lines and not linecache.getlines(file):
-            linecache.cache[file] = (sum(map(len, lines)), None, lines, file)
         program = ""
         try:
             with held_warnings():  # the winner's are issued when it is compiled for the user
@@ -57,6 +62,22 @@ class Trial:
             Exception
         ) as error:  # the factory is the user's code, and may reject a configuration as it likes
             return Outcome(reason=reason_for(error))
+
+
+class _Pickler(cloudpickle.Pickler):
+    """Sends code with its source: the front end reads it, and a worker has no notebook cell or file."""
+
+    def reducer_override(self, obj: Any) -> Any:
+        if isinstance(obj, CodeType):
+            return _code_with_source, (marshal.dumps(obj), linecache.getlines(obj.co_filename))
+        return super().reducer_override(obj)
+
+
+def _code_with_source(marshalled: bytes, lines: list[str]) -> CodeType:
+    code = marshal.loads(marshalled)
+    if lines and linecache.getlines(code.co_filename) != lines:
+        linecache.cache[code.co_filename] = (sum(map(len, lines)), None, lines, code.co_filename)
+    return code
 
 
 def reason_for(error: BaseException) -> str:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import inspect
 import itertools
-import linecache
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
@@ -124,10 +123,7 @@ class Tuner:
 
     def _tune(self, configs: list[Config], args: tuple[Any, ...], kwargs: Config, options: Options) -> Kernel:
         factory, settings = self._jit.factory, self._settings
-        file = getattr(getattr(factory, "__code__", None), "co_filename", "")
-        trials = [
-            Trial(factory, args, kwargs | c, options, (file, linecache.getlines(file))) for c in configs
-        ]
+        trials = [Trial(factory, args, kwargs | config, options) for config in configs]
 
         def kernel_for(i: int) -> Kernel:
             return self._jit.compile(factory(*args, **trials[i].kwargs), options)
