@@ -15,8 +15,8 @@ MANUAL_SYNC = {"npuir.disable_hivm_auto_inject_sync": True}
 
 
 class Plan:
-    def __init__(self, func, configs=None):
-        self.func = run_passes(func, make_options(None, configs))
+    def __init__(self, func, configs=None, chip=None):
+        self.func = run_passes(func, make_options(chip, configs))
         self.ops = list(tir.tile_ops(self.func.body))
         self.storages = [storage for program in programs(self.func) for storage in program.on_chip()]
 

@@ -65,7 +65,8 @@ class NumpyLanguage:
             setattr(
                 self, f"reduce_{name}", lambda a, out, dim, f=reduce: self._put(out, f(a, dim, keepdims=True))
             )
-        self.alloc_ub = self.alloc_L1 = self.alloc_L0C = lambda shape, dtype: np.full(shape, np.nan)
+        for space in ("ub", "L1", "L0C", "shared", "fragment"):
+            setattr(self, f"alloc_{space}", lambda shape, dtype: np.full(shape, np.nan))
         self.Tensor = lambda shape, dtype: None
         self.prim_func = lambda function: function
         self.Pipelined = lambda count, num_stages: range(count)
@@ -293,6 +294,8 @@ class _VectorWriter(_Writer):
 
 
 class _CubeWriter(_Writer):
+    operand_space, sum_space = "L1", "L0C"
+
     def __init__(self, rng):
         super().__init__(rng)
         self.dtype = rng.choice(["float16", "float16", "bfloat16", "float32", "int8"])
@@ -305,10 +308,10 @@ class _CubeWriter(_Writer):
     def write(self):
         shape = (self.size, self.size)
         for tile in self.operands:
-            self.line(f"{tile} = T.alloc_L1({shape}, {self.dtype!r})")
+            self.line(f"{tile} = T.alloc_{self.operand_space}({shape}, {self.dtype!r})")
             self.load(tile)
         for tile in self.sums:
-            self.line(f"{tile} = T.alloc_L0C({shape}, {self.sum_dtype!r})")
+            self.line(f"{tile} = T.alloc_{self.sum_space}({shape}, {self.sum_dtype!r})")
             self.gemm(tile, "True")
         self.body(3)
         self.store()
@@ -345,9 +348,43 @@ class _CubeWriter(_Writer):
         self.store(tile)
 
 
+class _MixedWriter(_CubeWriter):
+    """Gemms and vector ops on the same tiles, which the compiler places and splits between the cores."""
+
+    operand_space, sum_space = "shared", "fragment"
+
+    def __init__(self, rng):
+        super().__init__(rng)
+        self.dtype, self.sum_dtype, self.size = "float16", "float32", min(self.size, 40)
+        self.operands, self.blocks = self.operands[:3], min(self.blocks, 26)
+        self.choices += [self.update, self.feed_back, self.center] * 2
+
+    def update(self):
+        a, b, out = self.rng.choices(self.sums, k=3)
+        self.line(
+            self.rng.choice([f"T.vabs({a}, {out})", f"T.vsub({a}, 3, {out})", f"T.vmax({a}, {b}, {out})"])
+        )
+
+    def feed_back(self):
+        tile = self.rng.choice(self.sums)
+        self.line(f"T.vmin({tile}, 3, {tile})")
+        self.line(f"T.vmax({tile}, -3, {tile})")
+        self.line(f"T.vcast({tile}, {self.rng.choice(self.operands)})")
+
+    def center(self):
+        tile, peak, dim = self.rng.choice(self.sums), f"u{next(self.names)}", self.rng.choice([0, 1, 1, 1])
+        self.line(f"{peak} = T.alloc_fragment({(self.size, 1) if dim else (1, self.size)}, 'float32')")
+        self.line(f"T.reduce_max({tile}, {peak}, dim={dim})")
+        self.line(f"T.vsub({tile}, {peak}, {tile})")
+
+
 def vector_kernel(rng):
     return _VectorWriter(rng).write()
 
 
 def cube_kernel(rng):
     return _CubeWriter(rng).write()
+
+
+def mixed_kernel(rng):
+    return _MixedWriter(rng).write()

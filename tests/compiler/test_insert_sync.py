@@ -171,3 +171,9 @@ def test_with_automatic_sync_off_only_the_compilers_own_steps_are_ordered():
     for pipe in ("PIPE_MTE2", "PIPE_V"):
         with pytest.raises(ascend_sim.KernelFault, match="race"):
             run(by_hand(forgets=pipe), x, configs=MANUAL_SYNC)
+
+
+def test_the_950s_cube_finds_its_first_flags_set():
+    plan = Plan(gemm.matmul(128, 256, 256), MANUAL_SYNC, "Ascend950PR_9589")
+    first = [(op.name, op.attrs["src"], op.attrs["dst"], const_int(op.params[0])) for op in plan.ops[:2]]
+    assert first == [("set_flag", "PIPE_M", "PIPE_MTE1", event) for event in (0, 1)]

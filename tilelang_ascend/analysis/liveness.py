@@ -122,12 +122,12 @@ class Liveness:
     def _of_step(self, step: Step, starting: frozenset[Loop]) -> _Effect:
         effect = _Effect()
         op = step.op
-        for place, access in enumerate(step.accesses):
+        for access in step.accesses:
             if access.storage.space.is_global:
                 continue
             box, reads = access.box, access.reads
-            if op is not None and op.family is Family.CUBE and access.region is not None:
-                box = self._corner(access, place - len(step.accesses) + 3)
+            if op is not None and step.is_gemm:
+                box = self._corner(access)
                 reads = not (access.writes and _decide(op.params[0], starting))
             if reads:
                 effect.needs.setdefault(access.storage, []).extend(self._used_lanes.get(access, [box]))
@@ -135,10 +135,13 @@ class Liveness:
                 effect.fills.setdefault(access.storage, []).append(box)
         return effect
 
-    def _corner(self, access: Access, operand: int) -> Box:
+    def _corner(self, access: Access) -> Box:
         """The part of A, B or C that a gemm's m, k and n cover."""
         op, region = access.step.op, access.region
-        assert op is not None and region is not None
+        assert op is not None
+        operand = next((i for i, each in enumerate((*op.ins[:2], *op.outs)) if each is region), None)
+        if region is None or operand is None:
+            return access.box
         m, k, n = map(self._program.linear, op.params[1:4])
         extents = ((m, k), (k, n), (m, n))[operand]
         if operand < 2 and op.attrs.get(("a_transpose", "b_transpose")[operand]):
@@ -194,7 +197,7 @@ class Liveness:
             condition = None
             if isinstance(place, Branch):
                 condition = place.stmt.condition
-            elif isinstance(place, Step) and place.op is not None and place.op.family is Family.CUBE:
+            elif isinstance(place, Step) and place.is_gemm and place.op is not None:
                 condition = place.op.params[0]
             found: set[Loop] = set()
             if condition is not None and isinstance(place, Node):
@@ -216,7 +219,9 @@ class Liveness:
         accesses = self._program.accesses[block.first_access : block.end_access]
         ending = {
             storage
-            for storage in {access.storage for access in accesses if access.writes}
+            for storage in {
+                access.storage for access in accesses if access.writes and not access.storage.is_coupled
+            }
             if storage.accesses[0].index >= block.first_access
             and storage.accesses[-1].index < block.end_access
         }

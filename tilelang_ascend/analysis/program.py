@@ -21,6 +21,7 @@ from tilelang_ascend.tir import (
     Region,
     Space,
     TileOp,
+    children,
     core_of,
     dtype_of,
     instructions,
@@ -60,6 +61,11 @@ class Storage:
         """Whether the author chose its address or its slots."""
         return any(key in self.notes for key in ("address", "multi_buffer", "channel"))
 
+    @property
+    def is_coupled(self) -> bool:
+        """Whether another core reads or writes it too, which this section does not show."""
+        return "coupled" in self.notes
+
     @cached_property
     def size(self) -> int:
         return layout.size_bytes(self.buffer)
@@ -68,6 +74,8 @@ class Storage:
     def span(self) -> tuple[int, int]:
         """The positions from its first use to its last, taking in whole the loops inside its scope."""
         assert self.alloc is not None
+        if self.is_coupled:
+            return self.alloc.block.nodes[0].start, self.alloc.block.nodes[-1].end
         first, last = (self.alloc.block.child_holding(self.accesses[i].step) for i in (0, -1))
         return first.start, last.end
 
@@ -105,6 +113,11 @@ class Step(Node):
 
     op: TileOp | None = None
     accesses: list[Access] = field(default_factory=list)
+
+    @cached_property
+    def is_gemm(self) -> bool:
+        """Whether it multiplies from L1 into L0C. Its first params are then init, m, k and n."""
+        return self.op is not None and self.op.family is Family.CUBE and self.op.outs[0].space is Space.L0C
 
 
 @dataclass(eq=False)
@@ -260,6 +273,7 @@ class Program:
         return var
 
     def _read_step(self, stmt: tirx.Stmt, block: Block) -> None:
+        assert not children(stmt), f"planning would miss the accesses inside a {type(stmt).__name__}"
         op = TileOp.of(stmt)
         loads = [] if isinstance(stmt, tirx.AllocBuffer) else _memory_loads(stmt)
         if op is not None and loads:

@@ -86,7 +86,7 @@ class _Hoister:
         return left if left is not None and self._fits(target, left) else None
 
     def _is_constant(self, storage: Storage, loop: Loop) -> bool:
-        if storage.space.is_global:
+        if storage.space.is_global or storage.is_coupled:
             return storage.space is Space.GM and storage.buffer not in self._written
         if storage in self._depths and self._depths[storage] <= len(loop.block.loops):
             return True
@@ -96,6 +96,8 @@ class _Hoister:
 
     def _fits(self, target: Storage, loop: Loop) -> bool:
         """Whether all buffers that are in use around the loop fit side by side."""
-        used = (s for s in self._program.on_chip() if s.space is target.space and s.accesses)
+        used = (
+            s for s in self._program.on_chip() if s.space is target.space and (s.accesses or s.is_coupled)
+        )
         sizes = (s.size for s in used if s.span[0] <= loop.end and loop.start <= s.span[1])
         return sum(sizes) <= self._room[target.space]

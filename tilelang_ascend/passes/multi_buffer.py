@@ -46,6 +46,8 @@ def _split_buffers(program: Program, options: Options) -> tirx.Stmt:
     moved: set[Step | None] = set()
     for origin, storage in enumerate(program.on_chip()):
         assert storage.alloc is not None
+        if storage.is_coupled:
+            continue
         moved.add(storage.alloc)
         exclusive = not options.auto_sync and not is_temporary(storage)
         fixed = exclusive or "address" in storage.notes or "channel" in storage.notes
@@ -80,6 +82,9 @@ def _stages(life: Lifetime, options: Options) -> dict[str, Any]:
     loops = [loop for loop in life.block.loops if loop.trips.high > 1]
     chosen = life.storage.notes.get("multi_buffer")
     if not loops:
+        if chosen is not None and chosen > 1 and any(access.step.block.loops for access in life.accesses):
+            message = f"{life.storage.name} may carry a value between iterations, so it keeps one slot"
+            warn(message, life.storage.buffer)
         return {}
     if chosen is not None:
         stages, asked, where = int(chosen), True, life.storage.buffer

@@ -18,7 +18,6 @@ from tilelang_ascend.analysis.program import (
     Step,
     blocks_in,
 )
-from tilelang_ascend.ops import Family
 from tilelang_ascend.passes.insert_sync.edges import ALL_PIPES, Edge, Gap
 
 Known = dict[str, int]
@@ -46,7 +45,7 @@ class Timeline:
         for node in block.nodes:
             if isinstance(node, Loop | Branch):
                 self._append(node, Gap(node.index), node.first_access)
-            elif isinstance(node, Step) and node.op is not None and node.op.family is Family.CUBE:
+            elif isinstance(node, Step) and node.is_gemm:
                 *first, b, c = node.accesses
                 for part, accesses in enumerate((first, [b], [c])):
                     self._append(Issue(node, accesses), Gap(node.index, part), accesses[0].index)

@@ -9,7 +9,6 @@ from dataclasses import replace
 from tvm import ir, tirx
 
 from tilelang_ascend.analysis.program import Block, Node, Program, Step, iteration_count
-from tilelang_ascend.ops import Family
 from tilelang_ascend.options import Options
 from tilelang_ascend.passes.insert_sync.edges import ALL_PIPES, Edge
 from tilelang_ascend.passes.insert_sync.event_ids import EventIds
@@ -32,8 +31,7 @@ def with_sync(
     writer = _Writer(program, unit_flags)
     for edge in edges:
         writer.add(edge)
-    if options.auto_sync:
-        writer.overlap_gemms(ids, options)
+    writer.overlap_gemms(ids, options)
     writer.put(program.body, len(program.body.nodes), _BARRIER, "pipe_barrier", None, pipe=ALL_PIPES)
     return program.rebuild(writer.step, writer.gap)
 
@@ -43,9 +41,7 @@ class _Writer:
         self._program, self._unit_flags = program, unit_flags
         self._gaps: dict[tuple[Block, int], list[tuple[int, TileOp]]] = defaultdict(list)
         self._gemms: dict[Node, list[ir.Expr | None]] = {
-            step: [None] * 7
-            for step in program.steps
-            if step.op is not None and step.op.family is Family.CUBE
+            step: [None] * 7 for step in program.steps if step.is_gemm and step.op and len(step.op.ins) == 2
         }
         """Each gemm's sync_related_args: waits for A and B, sets for A and B, a counter, and two ids."""
 
@@ -88,12 +84,17 @@ class _Writer:
     def overlap_gemms(self, ids: EventIds, options: Options) -> None:
         """Let each gemm fill one half of L0A and L0B while the one before still computes from the other.
 
-        Left to itself, the library waits for the cube at the end of every call.
+        Left to itself, the library waits for the cube at the end of every call. The 950's instead always
+        waits for flags 0 and 1, and needs them set beforehand.
         """
         gemms = [step for step in self._gemms if isinstance(step, Step)]
         free = [event for event in ids.free(*_L0_FREE) if event in ids.free(*_L0_FREE[::-1])]
-        repeated = len(gemms) > 1 or any(step.block.loops for step in gemms)
-        if not repeated or len(free) < 2 or not all(_fits_half_of_l0(step, options) for step in gemms):
+        if options.chip.family == "950":
+            wanted = free[:2] == [0, 1] and any(step.is_gemm for step in self._program.steps)
+        else:
+            repeated = len(gemms) > 1 or any(step.block.loops for step in gemms)
+            wanted = options.auto_sync and repeated and all(_fits_half_of_l0(step, options) for step in gemms)
+        if not wanted or len(free) < 2:
             return
         body = self._program.body
         self._balance(body, 0, len(body.nodes), free[:2], {"src": _L0_FREE[0], "dst": _L0_FREE[1]})

@@ -63,7 +63,7 @@ def _for_tile(program: Program, tile: Storage) -> dict[Step, UnitFlag]:
 
 
 def _fills(program: Program, step: Step, shape: tuple[int, ...]) -> bool:
-    if step.op is None or step.op.family is not Family.CUBE:
+    if step.op is None or not step.is_gemm or len(step.op.ins) != 2:
         return False
     m, k, n = step.op.params[1:4]
     return (const_int(m), const_int(n)) == shape and program.linear(k).low > 0

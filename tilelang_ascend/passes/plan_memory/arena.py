@@ -143,10 +143,10 @@ class Arena:
 
     def claims_as_written(self) -> list[Claim]:
         """One claim for each of the author's buffers, whatever lifetimes it was split into."""
-        groups: dict[int, Group] = {}
+        groups: dict[object, Group] = {}
         for storage in self.storages:
             group = self._alone(storage)
-            if (host := groups.setdefault(int(storage.notes["origin"]), group)) is not group:
+            if (host := groups.setdefault(storage.notes.get("origin", storage), group)) is not group:
                 host.absorb(group)
         return [Claim(group, group.start, group.end, 1) for group in groups.values()]
 
@@ -215,6 +215,8 @@ class Arena:
 
 def _donors(storage: Storage) -> list[Storage]:
     """The buffers that die at the op where `storage` is born, and that its result may lie exactly on."""
+    if storage.is_controlled:
+        return []
     born = storage.accesses[0]
     step = born.step
     if step.op is None or not born.writes or not _is_free_at(storage, step):

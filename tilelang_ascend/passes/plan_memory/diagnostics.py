@@ -47,7 +47,7 @@ def overflow(arena: Arena, claims: list[Claim], options: Options) -> CapacityErr
 
 
 def _member_at(group: Group, position: int) -> Storage:
-    born = [member for member in group.members if member.accesses[0].step.start <= position]
+    born = [member for member in group.members if member.span[0] <= position]
     return born[-1] if born else group.members[0]
 
 
