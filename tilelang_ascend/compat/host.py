@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from tvm import tirx
+import tvm_ffi
+from tvm import ir, tirx
 
 from tilelang_ascend import api
 from tilelang_ascend.build import as_prim_func, build
@@ -25,6 +26,9 @@ _IGNORED = {"execution_backend", "target_host", "verbose", "debug_root_path", "c
 
 
 class NpuKernel(Kernel):
+    unused: frozenset[int] = frozenset()
+    """The positions of the tensors that the kernel never touches, for which a call may pass None."""
+
     @property
     def mlir_content(self) -> str:
         return self.get_kernel_source()
@@ -42,6 +46,12 @@ class NpuKernel(Kernel):
     def _bind(self, args: Sequence[Any]) -> Call:
         # Outputs are "npu" tensors, also when no input shows what they should be.
         like = None if any(hasattr(arg, "shape") for arg in args) else _on_npu(np.zeros(1))
+        positions = [i for i in range(len(self._program.parameters)) if i not in self._out_idx]
+        absent = [i for i, arg in zip(positions, args, strict=False) if arg is None and i in self.unused]
+        if absent and len(args) == len(positions):
+            # They are made like outputs, and not returned.
+            args = [arg for i, arg in zip(positions, args, strict=True) if i not in absent]
+            return bind(self._program, [*self._out_idx, *absent], args, like)
         return bind(self._program, self._out_idx, args, like)
 
 
@@ -56,7 +66,12 @@ def _on_npu(array: np.ndarray) -> Any:
 
 
 def _compile(func: Any, out_idx: api.OutIdx, options: Options) -> NpuKernel:
-    return NpuKernel(build(as_prim_func(func), options), options.chip, out_idx)
+    func = as_prim_func(func)
+    kernel = NpuKernel(build(func, options), options.chip, out_idx)
+    used: set[ir.Var] = set()
+    tvm_ffi.structural_walk(func.body, (ir.Var, used.add))
+    kernel.unused = frozenset(i for i, p in enumerate(func.params) if tirx.is_buffer_var(p) and p not in used)
+    return kernel
 
 
 class _Factory(api.JitFactory):

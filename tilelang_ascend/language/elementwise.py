@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tilelang_ascend.language.buffers import Tile, describe, temporary
-from tilelang_ascend.language.builder import current, error, one_of
+from tilelang_ascend.language.builder import current, error, one_of, warn
 from tilelang_ascend.language.dtypes import BITS, dtype_name
 from tilelang_ascend.language.operands import broadcast, extents_of, is_point, on_chip, same_dtype
 from tilelang_ascend.language.scalars import binary, convert, is_scalar, select
@@ -87,8 +87,11 @@ vabs, vneg, vrelu, vnot, vfloor, vceil = map(_unary, ["abs", "neg", "relu", "not
 vsin, vcos, verf, vtanh = map(_unary, ["sin", "cos", "erf", "tanh"])
 
 
-def vshr(A: Any, B: Any, C: Any, round: bool = True) -> None:
+def vshr(A: Any, B: Any, C: Any, round: bool = False) -> None:
     """Shift right. With `round`, the last bit shifted out is added."""
+    # TileLang-Ascend's default is True, but the vendor's library passes 0 to the instruction in any case.
+    if round:
+        warn("this shift rounds here, but Huawei's compiler ignores round=True in TileLang-Ascend's output")
     _apply("shr", [A, B], C, round=bool(round))
 
 
