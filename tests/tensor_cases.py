@@ -384,7 +384,7 @@ ATOMICS = {
 for kind, update in ATOMICS.items():
     body = f"%r0 = hfusion.atomic_rmw ins(%a0 : !a0) outs(%a1 : !a1) atomic_kind = <{kind}> -> !r0"
     add(f"atomic_rmw {kind}", body, [i, j], update(j, i))
-    body = f"%r0 = hfusion.store {{atomic_kind = #hfusion.atomic_kind<{kind}>}} ins(%a0 : !a0) outs(%a1 : !a1) -> !r0"
+    body = named("hfusion.store", 1, f"atomic_kind = #hfusion.atomic_kind<{kind}>").replace("%e0", "%a1")
     add(f"store {kind}", body, [i, j], update(j, i))
 add(
     "atomic_cas",
@@ -576,14 +576,16 @@ add(
 )
 add(
     "reshape",
-    "%m = arith.constant 15 : i64\n%n = arith.constant 16 : i64\n%s = tensor.from_elements %m, %n : tensor<2xi64>\n"
+    "%m = arith.constant 15 : i64\n%n = arith.constant 16 : i64\n"
+    "%s = tensor.from_elements %m, %n : tensor<2xi64>\n"
     "%r0 = tensor.reshape %a0(%s) : (!a0, tensor<2xi64>) -> !r0",
     [x],
     x.reshape(15, 16),
 )
 add(
     "pad",
-    "%r0 = tensor.pad %a0 low[1, 3] high[0, 5] {\n^bb0(%i: index, %j: index):\n tensor.yield %a1 : f32\n} : !a0 to !r0",
+    "%r0 = tensor.pad %a0 low[1, 3] high[0, 5] {\n"
+    "^bb0(%i: index, %j: index):\n tensor.yield %a1 : f32\n} : !a0 to !r0",
     [x, np.float32(-1)],
     np.pad(x, ((1, 0), (3, 5)), constant_values=-1),
 )
@@ -591,7 +593,8 @@ patched = x.copy()
 patched[5, 2] = x[2, 5]
 add(
     "extract and insert",
-    "%i = arith.constant 2 : index\n%j = arith.constant 5 : index\n%0 = tensor.extract %a0[%i, %j] : !a0\n"
+    "%i = arith.constant 2 : index\n%j = arith.constant 5 : index\n"
+    "%0 = tensor.extract %a0[%i, %j] : !a0\n"
     "%r0 = tensor.insert %0 into %a0[%j, %i] : !a0",
     [x],
     patched,

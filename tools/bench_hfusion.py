@@ -1,6 +1,6 @@
 """Predicted times of HFusion graphs compiled by us and by the vendor, on the same timing model.
 
-Both get the whole chip. The vendor is tried with and without its multi-buffering, and its better time counts.
+Both get the whole chip. The vendor is tried with and without multi-buffering, and its better time counts.
 Every run is also checked against NumPy.
 """
 

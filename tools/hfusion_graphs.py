@@ -115,8 +115,8 @@ class Builder:
         combiner, function, start = {"sum": ("addf", np.sum, 0.0), "max": ("maximumf", np.max, -np.inf)}[kind]
         value, sizes = function(x.value, axes), [size for a, size in enumerate(x.sizes) if a not in axes]
         init = self._filled(start, x.dtype, sizes, np.shape(value))
-        text = f"linalg.reduce {{arith.{combiner}}} ins({_typed(x)}) outs({_typed(init)}) dimensions = {list(axes)}"
-        return self._result(x.dtype, sizes, value, text)
+        text = f"linalg.reduce {{arith.{combiner}}} ins({_typed(x)}) outs({_typed(init)})"
+        return self._result(x.dtype, sizes, value, f"{text} dimensions = {list(axes)}")
 
     def broadcast(self, x: Tensor, like: Tensor, *axes: int) -> Tensor:
         value = np.broadcast_to(np.expand_dims(x.value, axes), like.value.shape)
@@ -152,7 +152,8 @@ class Builder:
     def text(self, name: str, results: Sequence[Tensor], kind: str) -> str:
         arguments = ", ".join(f"{x.name}: {x.type}" for x in self._arguments)
         marks = f"{'hacc.entry, ' * (kind == 'DEVICE')}hacc.function_kind = #hacc.function_kind<{kind}>"
-        header = f"func.func @{name}({arguments}) -> ({', '.join(x.type for x in results)}) attributes {{{marks}}} {{"
+        types = ", ".join(x.type for x in results)
+        header = f"func.func @{name}({arguments}) -> ({types}) attributes {{{marks}}} {{"
         return "\n".join([header, *self._lines, f"  return {_typed(*results)}", "}", ""])
 
 

@@ -10,9 +10,9 @@ import ascend_sim
 from ascend_sim import vendor
 
 HFUSION_OPS = (
-    "arange assert atomic_cas atomic_rmw atomic_xchg barrier bitcast cast compare cumprod cumsum deinterleave "
-    "elemwise_binary elemwise_unary flip gather group_matmul histogram interleave isfinite isinf isnan load "
-    "mulext print reduce_with_index select sort store symbolic_dim"
+    "arange assert atomic_cas atomic_rmw atomic_xchg barrier bitcast cast compare cumprod cumsum "
+    "deinterleave elemwise_binary elemwise_unary flip gather group_matmul histogram interleave isfinite isinf "
+    "isnan load mulext print reduce_with_index select sort store symbolic_dim"
 )
 
 
@@ -49,7 +49,8 @@ def run(arguments, body, *inputs, results="", **options):
 def test_an_atomic_updates_a_memref_and_returns_its_old_values(kind):
     new, memory = integers((16,)), integers((16,))
     old = memory.copy()
-    body = f"""%0 = hfusion.atomic_rmw ins(%new : tensor<16xi32>) outs(%m : memref<16xi32>) atomic_kind = <{kind}> -> tensor<16xi32>
+    body = f"""%0 = hfusion.atomic_rmw ins(%new : tensor<16xi32>) outs(%m : memref<16xi32>)
+      atomic_kind = <{kind}> -> tensor<16xi32>
     return %0 : tensor<16xi32>"""
     (returned,) = run("%new: tensor<16xi32>, %m: memref<16xi32>", body, new, memory, results="tensor<16xi32>")
     np.testing.assert_array_equal(returned, old)
@@ -74,7 +75,8 @@ TAIL = """%e = tensor.empty() : tensor<16xf32>
 %1 = COMPUTE
 %2 = tensor.extract_slice %1[0] [%m] [1] : tensor<16xf32> to tensor<?xf32>
 %w = memref.subview %b[0] [%m] [1] : memref<16xf32> to memref<?xf32, strided<[1]>>
-bufferization.materialize_in_destination %2 in writable %w : (tensor<?xf32>, memref<?xf32, strided<[1]>>) -> ()
+bufferization.materialize_in_destination %2 in writable %w
+  : (tensor<?xf32>, memref<?xf32, strided<[1]>>) -> ()
 return"""
 
 
@@ -97,7 +99,7 @@ def test_undefined_lanes_are_a_fault_only_once_they_are_stored(compute, referenc
 
 
 def test_returning_undefined_lanes_is_a_fault():
-    with pytest.raises(ascend_sim.KernelFault, match="undefined"):
+    with pytest.raises(ascend_sim.KernelFault, match="uninitialized"):
         run("", "%e = tensor.empty() : tensor<4xf32>\nreturn %e : tensor<4xf32>", results="tensor<4xf32>")
 
 

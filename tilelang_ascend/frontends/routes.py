@@ -114,7 +114,7 @@ class _Job:
         if self.args.dump_ir is None:
             return
         is_text = isinstance(content, str)
-        stem = re.sub(r"[^\w.]", "_", name)[-100:]
+        stem = re.sub(r"[^\w.-]", "_", name)[-100:]
         path = self.args.dump_ir / f"{self._dumps:02}-{stem}{'' if is_text else '.py'}"
         self._dumps += 1
         source = Path(split_name(self.args.file)[0])

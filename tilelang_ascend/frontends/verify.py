@@ -88,8 +88,8 @@ def _compare(name: str, text: str, expected: Sequence[Array], actual: Sequence[A
         if wrong.any():
             at = tuple(int(index) for index in np.argwhere(wrong)[0])
             raise Refusal(
-                f"--verify: {name} gives {found[at]} at {list(at)} of array {number} once compiled, and {wanted[at]} "
-                f"as written. {np.count_nonzero(wrong)} of {wrong.size} elements differ"
+                f"--verify: {name} gives {found[at]} at {list(at)} of array {number} once compiled, and "
+                f"{wanted[at]} as written. {np.count_nonzero(wrong)} of {wrong.size} elements differ"
             )
     print(f"verified {name}: the largest relative difference is {worst:.2g}", file=sys.stderr)
 

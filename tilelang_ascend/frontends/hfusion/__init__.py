@@ -1,4 +1,4 @@
-"""Compiles HFusion, linalg and tensor ops: into TensorIR, then through the auto-scheduler and the one pipeline.
+"""Compiles HFusion, linalg and tensor ops: into TensorIR, through the auto-scheduler and the one pipeline.
 
 graph       an imported function: stages for the auto-scheduler, and routines that are no loop nest
 importer    walks a function, and finds which run-time sizes are equal
@@ -6,6 +6,7 @@ scalars     `arith` and `math` as TIR expressions
 nests, shapes, others    the ops
 kernels     tile-level kernels for the routines
 functions   what the vector unit lacks, from what it has
+split_reductions    long reductions in two steps
 partition   which stages share a kernel
 phases      several pieces as one kernel
 host        the function that launches kernels

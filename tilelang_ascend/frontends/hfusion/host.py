@@ -67,5 +67,6 @@ def host_function(graph: Graph, kernels: Sequence[tirx.PrimFunc]) -> list[str]:
             )
     w.span = graph.span
     w.line("return")
-    header = f"  func.func {symbol(graph.name)}({', '.join(arguments)}) attributes {{{_DEVICE.replace('DEVICE', 'HOST')}}} {{"
+    parameters, kind = ", ".join(arguments), "hacc.function_kind = #hacc.function_kind<HOST>"
+    header = f"  func.func {symbol(graph.name)}({parameters}) attributes {{{kind}}} {{"
     return [*declarations, header, *w.text(), "  }" + location(graph.span)]

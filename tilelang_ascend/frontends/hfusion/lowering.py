@@ -1,4 +1,4 @@
-"""From a module's text to HIVM: import a function, cut it into pieces, and lower each through the one pipeline."""
+"""From a module to HIVM: import a function, cut it into pieces, and lower each through the one pipeline."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from tvm import ir, tirx
 
+from ascend_sim.chips import Chip
 from ascend_sim.mlir import Op
 from tilelang_ascend import tir
 from tilelang_ascend.analysis.indices import same
@@ -17,7 +18,8 @@ from tilelang_ascend.frontends.hfusion.graph import Graph, Routine, outputs_of
 from tilelang_ascend.frontends.hfusion.host import host_function
 from tilelang_ascend.frontends.hfusion.importer import import_function
 from tilelang_ascend.frontends.hfusion.partition import Partition, Piece
-from tilelang_ascend.frontends.hfusion.phases import Phase, cores_of, joined
+from tilelang_ascend.frontends.hfusion.phases import Phase, cores_of, joined, overfull
+from tilelang_ascend.frontends.hfusion.split_reductions import split_reductions
 from tilelang_ascend.options import Options
 from tilelang_ascend.pipeline import run_passes
 from tilelang_ascend.schedule.auto.graph import Stage
@@ -69,13 +71,25 @@ def _kernels(graph: Graph, settings: Settings) -> list[tirx.PrimFunc]:
     if settings.block_dim is not None:
         vector_cores = min(settings.block_dim, chip.vector_cores)
         chip = replace(chip, vector_cores=vector_cores, cube_cores=max(vector_cores // 2, 1))
-    partition = Partition(graph, chip, settings.global_matmul)
+    partition = Partition(split_reductions(graph, chip.vector_cores), chip, settings.global_matmul)
     pieces = partition.pieces
     names = [
         graph.name if len(pieces) == 1 and not graph.is_host else f"{graph.name}_{n}"
         for n in range(len(pieces))
     ]
-    phases = [_phase(partition, piece, name, settings) for piece, name in zip(pieces, names, strict=True)]
+    phases = [
+        _phase(partition, piece, name, settings, chip) for piece, name in zip(pieces, names, strict=True)
+    ]
+
+    if settings.options.planned and not graph.is_host:
+        # The vendor puts all scratch after the one arena, so each phase must leave room for the largest.
+        room = [chip.ub_bytes] * len(phases)
+        while (number := overfull(phases, chip.ub_bytes)) is not None:
+            needed = phases[number].ub_bytes + max(phase.scratch_bytes for phase in phases)
+            used = phases[number].ub_bytes + phases[number].scratch_bytes
+            room[number] = min(room[number], used) - (needed - chip.ub_bytes)
+            smaller = replace(chip, ub_bytes=room[number])
+            phases[number] = _phase(partition, pieces[number], names[number], settings, smaller)
 
     def kernel(name: str, params: Sequence[ir.Var], own: Sequence[Phase]) -> tirx.PrimFunc:
         uses_cube = Core.CUBE in cores_of(own)
@@ -91,19 +105,16 @@ def _kernels(graph: Graph, settings: Settings) -> list[tirx.PrimFunc]:
     return [kernel(graph.name, graph.params, phases)]
 
 
-def _phase(partition: Partition, piece: Piece, name: str, settings: Settings) -> Phase:
+def _phase(partition: Partition, piece: Piece, name: str, settings: Settings, chip: Chip) -> Phase:
     params = partition.used_by(piece)
     func = partition.function(piece, name, params)
     if isinstance(piece[0], Routine) and piece[0].tiled is None:
         warn("this op has no vector form, so it runs as scalar code on one core", piece[0].span)
     if settings.dump:
         settings.dump(f"{name}.tensorir", func)
-    if (
-        settings.global_matmul
-        and (whole := _global_matmul(piece, params, partition.chip.cube_cores)) is not None
-    ):
+    if settings.global_matmul and (whole := _global_matmul(piece, params, chip.cube_cores)) is not None:
         return Phase(func.with_body(whole.to_stmt(), func.span), params)
-    lowered = run_passes(func, replace(settings.options, chip=partition.chip))
+    lowered = run_passes(func, replace(settings.options, chip=chip))
     if settings.dump:
         settings.dump(f"{name}.tiles", lowered)
     return Phase(lowered, params)

@@ -187,7 +187,7 @@ def _moved_last(tensor: Tensor, axis: int) -> Tensor:
 
 @imports("hfusion.sort")
 def _sort(importer: Importer, op: Op) -> list[Tensor]:
-    """An element's place is the count of those that go before it. The sort instruction is used where it fits."""
+    """An element's place is the count of those that go before it, unless the sort instruction applies."""
     given, descending = importer.tensor(op.operands[0]), bool(op.attrs["descending"])
     axis = op.attrs["sort_axis"] % len(given.shape)
     source = Tensor.of(importer.stored(_moved_last(given, axis)))

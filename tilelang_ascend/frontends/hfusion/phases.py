@@ -9,11 +9,12 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from tvm import ir, tirx
 
 from tilelang_ascend import tir
-from tilelang_ascend.tir import Core, Launch, Space, TileOp, as_expr, layout
+from tilelang_ascend.tir import Core, Launch, Space, TileOp, as_expr, instructions, layout
 
 _ALIGNMENT = 512
 # Phases number their own flags from 0, and one core may be at the barrier while another still uses those.
@@ -31,6 +32,24 @@ class Phase:
     def sections(self) -> dict[Core, tirx.Stmt]:
         body = Launch.of(self.func).body
         return {core: stmt.body for stmt in tir.statements(body) if (core := tir.core_of(stmt))}
+
+    @property
+    def ub_bytes(self) -> int:
+        return int(dict(self.func.attrs.get("ascend.arenas", {})).get(Space.UB.value, 0))
+
+    @cached_property
+    def scratch_bytes(self) -> int:
+        ops = tir.tile_ops(self.sections[Core.VECTOR]) if Core.VECTOR in self.sections else ()
+        return max(map(instructions.scratch_bytes, ops), default=0)
+
+
+def overfull(phases: Sequence[Phase], capacity: int) -> int | None:
+    """The first phase whose buffers leave no room in UB for the scratch of another."""
+    scratch = max((phase.scratch_bytes for phase in phases), default=0)
+    crowded = (
+        n for n, x in enumerate(phases) if x.scratch_bytes < scratch and x.ub_bytes + scratch > capacity
+    )
+    return next(crowded, None)
 
 
 def cores_of(phases: Sequence[Phase]) -> list[Core]:
