@@ -232,3 +232,21 @@ def test_a_graph_that_would_idle_the_cores_is_reported_but_compiles():
     assert "independent parts" in why_not_one_kernel(func)
     np.testing.assert_array_equal(tla.compile(func, out_idx=[-1])(x), x - x.max())
     assert why_not_one_kernel(function_of(*GRAPHS["softmax"][:2])[0]) is None
+
+
+@pytest.mark.parametrize(("rows", "is_reported"), [(8, True), (4096, False)])
+def test_a_reduction_that_would_slow_its_product_is_reported(rows, is_reported):
+    func, _, _ = function_of([(rows, 3072), (3072, 256)], lambda a, b: topi.sum(matmul(a, b), 1))
+    assert ("whole rows" in (why_not_one_kernel(func) or "")) == is_reported
+
+
+@pytest.mark.parametrize("depth", ["K", 0])
+def test_a_reduction_over_nothing_gives_its_initial_value(depth):
+    a, b = np.ones((20, 0), np.float32), np.ones((0, 40), np.float32)
+    for build, expected in (
+        (matmul, a @ b),
+        (lambda x, _: topi.sum(x, 1), a.sum(1)),
+        (lambda x, _: x + x, a),
+    ):
+        func, _, _ = function_of([(20, depth), (depth, 40)], build)
+        np.testing.assert_array_equal(tla.compile(func, out_idx=[-1])(a, b), expected, strict=True)

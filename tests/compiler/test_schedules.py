@@ -1,5 +1,8 @@
 """TensorIR functions that their authors have scheduled."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 import tvm
@@ -199,3 +202,11 @@ def test_a_schedule_that_the_chip_cannot_run_is_refused(mistake, message):
     mistake(sch, block)
     with pytest.raises(tla.CompileError, match=message):
         tvm.compile(sch.mod, target="ascend")
+
+
+def test_the_snippets_in_the_docs_run():
+    page = (Path(__file__).parents[2] / "docs" / "schedules.md").read_text(encoding="utf-8")
+    snippets = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    assert snippets
+    for snippet in snippets:
+        exec(snippet, {})

@@ -84,7 +84,9 @@ class _Remover:
         while cut and _may_split(loops[cut - 1], reducing, spatial):
             cut -= 1
         at_start = {loop.loop_var: loop.min for loop in loops[cut:] if loop.loop_var in reducing}
-        init = lowered(block.init, [simplify(substitute(guard, at_start)) for guard in guards])
+        # A reduction over nothing still has its initial value, so a reduced tail does not guard it.
+        own = [x for x in guards if variables(x).isdisjoint(at_start) or variables(x) & spatial - reducing]
+        init = lowered(block.init, [simplify(substitute(guard, at_start)) for guard in own])
         init = _nest([loop for loop in loops[cut:] if loop.loop_var not in at_start], init, span, fresh=True)
         init = _when([simplify(substitute(test, at_start)) for test in first], init, span)
         return _nest(loops[:cut], seq([init, _nest(loops[cut:], update, span)]), span)

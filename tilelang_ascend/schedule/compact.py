@@ -156,8 +156,8 @@ def _hull(windows: list[_Window | None], uses: list[_Use]) -> tuple[_Window | No
     """The window around all uses, and whether the reads stay within the writes."""
     known = [window for window in windows if window is not None]
     if len(known) < len(windows) or any(const_int(simplify(x.base - known[0].base)) != 0 for x in known):
-        written = [window for window, use in zip(windows, uses, strict=True) if use.writes]
-        return None, all(window is None or const_int(window.base) == 0 for window in written)
+        moving = [window is not None and const_int(window.base) != 0 for window in windows]
+        return None, not any(moves and use.writes for moves, use in zip(moving, uses, strict=True))
     written = [window for window, use in zip(known, uses, strict=True) if use.writes] or known
     hull = _Window(known[0].base, min(x.low for x in known), max(x.high for x in known))
     inside = hull.low == min(x.low for x in written) and hull.high == max(x.high for x in written)

@@ -4,6 +4,7 @@ The result is what running the nest in order would give, except that a sum or a 
 parallel loop may combine its terms in any order. A loop that cannot be a dimension of tile ops
 stays a serial loop around them, and a store with no such loop left is scalar code, with a warning.
 
+    room         how much UB is free around each nest
     prepare      inlines bindings, merges the arms of an `if`, fuses loops that count one index
     dependence   which loops have independent iterations
     nest         splits the nest into single stores; guards become extents or masks
@@ -15,19 +16,18 @@ stays a serial loop around them, and a store with no such loop left is scalar co
 
 from __future__ import annotations
 
-from tvm import tirx
+from collections.abc import Mapping
+
+from tvm import ir, tirx
 
 from tilelang_ascend.analysis.indices import Facts
 from tilelang_ascend.options import Options
 from tilelang_ascend.passes.vectorize.initial import fold_initial_fills
-from tilelang_ascend.passes.vectorize.lanes import Kernel, bytes_of
 from tilelang_ascend.passes.vectorize.nest import lower_nest
+from tilelang_ascend.passes.vectorize.room import Room, survey
 from tilelang_ascend.tir import (
-    Space,
-    TileOp,
     seq,
     size_symbols,
-    space_of,
     statements,
     walk,
     with_body,
@@ -37,7 +37,7 @@ from tilelang_ascend.tir import (
 def vectorize(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
     if not any(map(_is_parallel, walk(func.body))):
         return func
-    body = _lower(func.body, Facts(size_symbols(func)), _survey(func, options))
+    body = _lower(func.body, Facts(size_symbols(func)), survey(func, options.chip))
     return func.with_body(fold_initial_fills(body), func.span)
 
 
@@ -45,39 +45,19 @@ def _is_parallel(stmt: tirx.Stmt) -> bool:
     return isinstance(stmt, tirx.For) and stmt.kind == tirx.ForKind.PARALLEL
 
 
-def _survey(func: tirx.PrimFunc, options: Options) -> Kernel:
-    written, allocated, has_gemm = set(), 0, False
-    for stmt in walk(func.body):
-        if isinstance(stmt, tirx.BufferStore):
-            written.add(stmt.buffer)
-        elif isinstance(stmt, tirx.AllocBuffer):
-            space = space_of(stmt.buffer)
-            has_gemm |= space == Space.L0C
-            if space in (Space.UB, Space.SHARED, Space.FRAGMENT):
-                allocated += bytes_of(stmt.buffer)
-        elif op := TileOp.of(stmt):
-            written.update(region.buffer for region in op.outs)
-            has_gemm |= op.name == "gemm"
-    capacity = options.chip.ub_bytes
-    # Beside a gemm, the two vector cores may each take half of every tile, and it is not yet
-    # known which buffers are in UB.
-    spare = 2 * capacity if has_gemm else max(capacity - allocated, capacity // 8)
-    return Kernel(frozenset(written), spare)
-
-
-def _lower(body: tirx.Stmt, facts: Facts, kernel: Kernel) -> tirx.Stmt:
+def _lower(body: tirx.Stmt, facts: Facts, rooms: Mapping[ir.Var, Room]) -> tirx.Stmt:
     pieces = []
     for stmt in statements(body):
         if _is_parallel(stmt):
-            stmt = lower_nest(stmt, facts, kernel)
+            stmt = lower_nest(stmt, facts, rooms[stmt.loop_var])
         elif isinstance(stmt, tirx.For):
             inside = facts.in_loop(stmt.loop_var, stmt.min, stmt.extent)
-            stmt = with_body(stmt, _lower(stmt.body, inside, kernel))
+            stmt = with_body(stmt, _lower(stmt.body, inside, rooms))
         elif isinstance(stmt, tirx.AttrStmt):
-            stmt = with_body(stmt, _lower(stmt.body, facts, kernel))
+            stmt = with_body(stmt, _lower(stmt.body, facts, rooms))
         elif isinstance(stmt, tirx.IfThenElse):
-            then = _lower(stmt.then_case, facts.given(stmt.condition), kernel)
-            otherwise = None if stmt.else_case is None else _lower(stmt.else_case, facts, kernel)
+            then = _lower(stmt.then_case, facts.given(stmt.condition), rooms)
+            otherwise = None if stmt.else_case is None else _lower(stmt.else_case, facts, rooms)
             stmt = tirx.IfThenElse(stmt.condition, then, otherwise, stmt.span)
         elif isinstance(stmt, tirx.Bind):
             facts = facts.with_binding(stmt.var, stmt.value)

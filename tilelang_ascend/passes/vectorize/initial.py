@@ -41,7 +41,8 @@ def _fold(body: tirx.Stmt) -> tirx.Stmt:
 
 def _started(op: TileOp, fill: TileOp, when: ir.Expr) -> TileOp | None:
     """`op` made to start afresh under `when`, if that is what `fill` before it amounts to."""
-    filled, value = fill.outs[0], fill.ins[0]
+    filled = fill.outs[0]
+    value: ir.Expr = fill.ins[0]
     if op.name not in ("gemm", "reduce") or any(x.buffer.same_as(filled.buffer) for x in op.sources):
         return None
     out = op.outs[0]

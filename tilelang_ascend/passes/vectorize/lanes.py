@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,17 +9,8 @@ from typing import Any
 from tvm import ir
 
 from tilelang_ascend.analysis.indices import Facts, linear, variables
-from tilelang_ascend.tir import Region, as_expr, dtype_of, static_shape
-from tilelang_ascend.tir.layout import BLOCK_BYTES, bits, round_up
-
-
-@dataclass(frozen=True)
-class Kernel:
-    """What a nest needs to know of the function around it."""
-
-    written: frozenset[ir.Var]
-    spare_bytes: int
-    """How much UB the temporaries of one store may take."""
+from tilelang_ascend.passes.vectorize.room import Room
+from tilelang_ascend.tir import Region, as_expr
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,7 +26,7 @@ class Lane:
 class Scope:
     """Where a statement of a nest stands."""
 
-    kernel: Kernel
+    room: Room
     facts: Facts
     lanes: tuple[Lane, ...] = ()
     mask: ir.Expr | None = None
@@ -118,9 +108,3 @@ class Access:
             facts.proves(start >= 0) and facts.proves(start + extent <= size)
             for start, extent, size in zip(self.mins, self.extents, self.buffer.ty.shape, strict=True)
         )
-
-
-def bytes_of(buffer: ir.Var) -> int:
-    """With each row padded to whole blocks, as it may be."""
-    *rows, last = static_shape(buffer)
-    return math.prod(rows) * round_up(-(-last * bits(dtype_of(buffer)) // 8), BLOCK_BYTES)

@@ -25,8 +25,9 @@ from tilelang_ascend.analysis.indices import (
 from tilelang_ascend.errors import warn
 from tilelang_ascend.passes.vectorize.dependence import HOLDS_TILE_OPS, why_ordered
 from tilelang_ascend.passes.vectorize.guards import Limit, limits_of
-from tilelang_ascend.passes.vectorize.lanes import Kernel, Lane, NotALane, Scope, TooWide, bytes_of
+from tilelang_ascend.passes.vectorize.lanes import Lane, NotALane, Scope, TooWide
 from tilelang_ascend.passes.vectorize.prepare import prepare
+from tilelang_ascend.passes.vectorize.room import Room, bytes_of
 from tilelang_ascend.passes.vectorize.stores import lower_store
 from tilelang_ascend.passes.vectorize.values import harmless, unconditional_loads
 from tilelang_ascend.tir import (
@@ -46,12 +47,12 @@ from tilelang_ascend.tir import (
 _WIDEST = 2**14
 
 
-def lower_nest(loop: tirx.For, facts: Facts, kernel: Kernel) -> tirx.Stmt:
+def lower_nest(loop: tirx.For, facts: Facts, room: Room) -> tirx.Stmt:
     body = prepare(loop)
     nest = _Nest()
     while True:
         try:
-            lowered = nest.lower(body, Scope(kernel, facts))
+            lowered = nest.lower(body, Scope(room, facts))
         except NotALane as refusal:
             nest.serial[refusal.var] = refusal.reason
         except TooWide as refusal:

@@ -11,12 +11,12 @@ from tvm import ir, tirx
 from tilelang_ascend.analysis.indices import is_choice, loads, operands, same, subexpressions
 from tilelang_ascend.analysis.updates import Update
 from tilelang_ascend.passes.vectorize.cube import drain, multiply
-from tilelang_ascend.passes.vectorize.lanes import Access, Lane, NotALane, Scope, TooWide, bytes_of
+from tilelang_ascend.passes.vectorize.lanes import Access, Lane, NotALane, Scope, TooWide
+from tilelang_ascend.passes.vectorize.room import VECTOR_SPACES, bytes_of
 from tilelang_ascend.passes.vectorize.temporaries import Code
 from tilelang_ascend.passes.vectorize.values import Evaluator, Tile, unconditional_loads
 from tilelang_ascend.tir import Region, Space, as_expr, const_int, dtype_of, new_buffer, seq, space_of
 
-_VECTOR_SPACES = (Space.UB, Space.SHARED, Space.FRAGMENT)
 # Each branch doubles the code, so further conditions become masks.
 _MOST_BRANCHES = 3
 
@@ -111,7 +111,7 @@ def _reduce(store: tirx.BufferStore, update: Update, target: Access, scope: Scop
     dims = tuple(at for at, lane in enumerate(order) if lane not in target.lanes)
     kept = [lane if lane in target.lanes else None for lane in order]
     if (
-        space_of(store.buffer) in _VECTOR_SPACES
+        space_of(store.buffer) in VECTOR_SPACES
         and target.follows(order)
         and update.mode in ("sum", "max", "min")
     ):
@@ -146,9 +146,9 @@ def _order_of(term: ir.Expr, scope: Scope) -> tuple[Lane, ...]:
 def _fitted(code: Code, order: Sequence[Lane], scope: Scope) -> tirx.Stmt:
     stmt, size = code.finish()
     size += scope.held_bytes
-    if size <= scope.kernel.spare_bytes:
+    if size <= scope.room.spare_bytes:
         return stmt
     lane = order[0]
-    width = max(lane.bound * scope.kernel.spare_bytes // size, 1)
+    width = max(lane.bound * scope.room.spare_bytes // (2 * size), 1)  # half, for double buffering
     # A power of two keeps the strips of a row aligned, and usually divides the loop.
     raise TooWide(lane, 1 << (width.bit_length() - 1))

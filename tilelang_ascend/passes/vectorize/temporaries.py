@@ -12,7 +12,8 @@ from tvm import ir, tirx
 from tilelang_ascend.analysis.indices import same
 from tilelang_ascend.analysis.scratch import hidden_tiles
 from tilelang_ascend.ops import Family
-from tilelang_ascend.passes.vectorize.lanes import Lane, bytes_of
+from tilelang_ascend.passes.vectorize.lanes import Lane
+from tilelang_ascend.passes.vectorize.room import VECTOR_SPACES, bytes_of
 from tilelang_ascend.tir import (
     Region,
     Space,
@@ -72,7 +73,7 @@ class Code:
 
     def deliver(self, result: Region, target: Region) -> None:
         """Put `result` into `target`: by computing it there if that is possible, else with a copy."""
-        if target.space not in (Space.UB, Space.SHARED, Space.FRAGMENT):
+        if target.space not in VECTOR_SPACES:
             self._staging.add(result.buffer)
         elif self._steps and self._steps[-1].op.outs[0] is result and self._move(result, target):
             self._compute_in(target)
@@ -126,11 +127,12 @@ class Code:
         return uses[0], uses[-1]
 
     def finish(self) -> tuple[tirx.Stmt, int]:
-        """The code, and the bytes of UB that it needs with its transfers double-buffered."""
+        """The code, and the bytes of UB that it needs."""
         last_use = {region.buffer: at for at, step in enumerate(self._steps) for region in step.op.regions}
         home: dict[ir.Var, ir.Var] = {}
         free: list[ir.Var] = []
-        transfers, work = [], []
+        transfers: list[tirx.Stmt] = []
+        work: list[tirx.Stmt] = []
 
         def housed(operand: Any) -> Any:
             if isinstance(operand, Region) and operand.buffer in home:
@@ -154,7 +156,7 @@ class Code:
             (transfers if is_load and self._lifetime(out)[0] == at and out in home else work).append(stmt)
         buffers = list(dict.fromkeys(home.values()))
         allocations = [tirx.AllocBuffer(buffer, span=self._span) for buffer in buffers]
-        size = sum(bytes_of(buffer) * (1 + (buffer in self._staging)) for buffer in buffers)
+        size = sum(map(bytes_of, buffers))
         size += max((_hidden_bytes(step.op) for step in self._steps), default=0)
         return seq([*self._bindings, *allocations, *transfers, *work]), size
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeAlias
 
 import tvm
 import tvm_ffi
@@ -25,8 +25,9 @@ from tilelang_ascend.analysis.indices import (
 )
 from tilelang_ascend.ops import OPS, Family
 from tilelang_ascend.passes.vectorize.lanes import Access, Lane, NotALane, Scope
+from tilelang_ascend.passes.vectorize.room import VECTOR_SPACES
 from tilelang_ascend.passes.vectorize.temporaries import Code
-from tilelang_ascend.tir import Region, Space, as_expr, const_int, dtype_of, space_of, substitute
+from tilelang_ascend.tir import Region, as_expr, const_int, dtype_of, space_of, substitute
 
 _OPERATORS = {
     tirx.Add: "add",
@@ -73,7 +74,7 @@ class Tile:
     lanes: frozenset[Lane]
 
 
-Value = Tile | ir.Expr
+Value: TypeAlias = Tile | ir.Expr
 
 
 def unconditional_loads(expr: ir.Expr) -> Iterator[ir.TensorLoad]:
@@ -164,7 +165,8 @@ class Evaluator:
         if isinstance(expr, tirx.Cast):
             return self._cast(expr.value, dtype, guarded)
         if is_choice(expr):
-            return self._choose(*operands(expr), guarded=guarded)
+            condition, a, b = operands(expr)
+            return self._choose(condition, a, b, guarded)
         if kind in _COMPARISONS:
             return self._compare(expr, guarded)
         if isinstance(expr, tirx.Let):
@@ -183,7 +185,8 @@ class Evaluator:
         ins = [self.value(x, guarded or (lazy and at > 0)) for at, x in enumerate(operands(expr))]
         if dtype == "bool":
             ins = [self._mask(value) if len(ins) > 1 else value for value in ins]
-        return self.emit(name, ins, dtype, **({"round": False} if name == "shr" else {}))
+        attrs: dict[str, Any] = {"round": False} if name == "shr" else {}
+        return self.emit(name, ins, dtype, **attrs)
 
     def _count(self, expr: ir.Expr, guarded: bool) -> Tile | None:
         """A linear function of one lane is one op. A sum of several is cheaper by broadcasting."""
@@ -270,7 +273,7 @@ class Evaluator:
     def _in_ub(self, access: Access, layout: Sequence[Lane | None], guarded: bool) -> Region:
         facts, source = self.scope.facts, access.region(layout)
         clip = guarded and not access.in_bounds(facts)
-        if not clip and source.space in (Space.UB, Space.SHARED, Space.FRAGMENT):
+        if not clip and source.space in VECTOR_SPACES:
             return source
         tile = self.code.temporary(f"{source.name}_tile", source.dtype, layout, staging=True)
         if not clip:
@@ -305,7 +308,7 @@ class Evaluator:
         size = buffer.ty.shape[-1]
         start, count, bound = as_expr(0), size, const_int(size)
         if space_of(buffer).is_global:
-            if buffer in self.scope.kernel.written:  # another core may own the elements in between
+            if buffer in self.scope.room.written:  # another core may own the elements in between
                 return None
             form = linear(index, self.scope.vars)
             if form and len(form.steps) == 1 and not guarded:

@@ -9,6 +9,7 @@ import tvm_ffi
 from tvm import ir, tirx
 
 from tilelang_ascend.analysis.indices import (
+    constant,
     is_choice,
     linear,
     load_at,
@@ -26,6 +27,22 @@ from tilelang_ascend.tir import as_expr, const_int, dtype_of, substitute
 
 # An expression is a tree, so inlining a result that is used twice doubles it. Past this it keeps its buffer.
 _LARGEST_REPEAT = 200
+
+
+def drop_empty_work(graph: Graph) -> Graph:
+    """Remove the stages with no elements. A reduction over none is its initial value."""
+    stages = []
+    for stage in (stage for stage in graph.stages if not _is_empty(stage.buffer)):
+        if stage.size == 0:
+            stage = Stage(stage.name, stage.buffer, stage.axes, stage.init, stage.span)
+        # A load from an empty buffer stands in an arm that is never taken, as in a concatenation.
+        value = map_loads(stage.value, lambda x: constant(0, dtype_of(x)) if _is_empty(x.source) else x)
+        stages.append(replace(stage, value=value))
+    return graph.with_stages(stages)
+
+
+def _is_empty(buffer: ir.Var) -> bool:
+    return any(const_int(size) == 0 for size in buffer.ty.shape)
 
 
 def separate_results(graph: Graph) -> Graph:
@@ -156,7 +173,10 @@ def split_concatenations(graph: Graph) -> Graph:
         if seam is None:
             return [stage]
         dim, at = seam
-        parts = [_part(stage, dim, *span, graph.sizes) for span in ((0, at), (at, stage.axes[dim].extent))]
+        parts = [
+            _part(stage, dim, start, stop, graph.sizes)
+            for start, stop in ((0, at), (at, stage.axes[dim].extent))
+        ]
         return [piece for part in parts for piece in pieces(part.with_new_axes())]
 
     return graph.with_stages([piece for stage in graph.stages for piece in pieces(stage)])

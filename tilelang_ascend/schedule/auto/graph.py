@@ -68,7 +68,7 @@ class Stage:
     def size(self) -> int:
         return math.prod(axis.size for axis in self.domain)
 
-    @property
+    @cached_property
     def inputs(self) -> set[ir.Var]:
         return {load.source for load in loads(self.value)}
 
@@ -106,7 +106,7 @@ class Graph:
     params: tuple[ir.Var, ...]
     stages: tuple[Stage, ...]
 
-    @property
+    @cached_property
     def sizes(self) -> list[ir.Var]:
         shapes = [param.ty.shape for param in self.source.params if tirx.is_buffer_var(param)]
         return list(variables(shapes))
@@ -121,11 +121,11 @@ class Graph:
         return replace(self, stages=tuple(stages))
 
     def redirected(
-        self, old: ir.Var, new: ir.Var, indices: Callable[[Sequence[ir.Expr]], list[Any]]
+        self, old: ir.Var, new: ir.Var, indices: Callable[[Sequence[ir.Expr]], Sequence[Any]]
     ) -> Graph:
         """With the loads of `old` made on `new`, and `new` as the parameter if `old` is one."""
 
-        def change(buffer: ir.Var, at: Sequence[ir.Expr]) -> tuple[ir.Var, list[Any]] | None:
+        def change(buffer: ir.Var, at: Sequence[ir.Expr]) -> tuple[ir.Var, Sequence[Any]] | None:
             return (new, indices(at)) if buffer.same_as(old) else None
 
         sizes = self.sizes

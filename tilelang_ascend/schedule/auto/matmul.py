@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
+from operator import itemgetter
 
 from tvm import ir, tirx
 
@@ -49,6 +51,10 @@ class Matmul:
             return Matmul(stage, b, a, n, m, k)
         return Matmul(stage, a, b, m, n, k)
 
+    @cached_property
+    def contiguous(self) -> set[ir.Var]:
+        return _last_indices(self.a, self.b)
+
     def is_stored(self, operand: ir.Expr, graph: Graph) -> bool:
         """Whether `operand` is a matrix in a parameter, so that one copy brings a tile of it into L1."""
         if not isinstance(operand, ir.TensorLoad) or not graph.is_param(operand.source):
@@ -79,7 +85,7 @@ def matrices_last(graph: Graph) -> Graph:
         order = [stage.axes.index(axis) for axis in axes]
         new = replace(stage, axes=axes, buffer=reshaped(stage.buffer, [axis.extent for axis in axes]))
         graph = graph.with_stages([new if x is stage else x for x in graph.stages])
-        graph = graph.redirected(stage.buffer, new.buffer, lambda old, order=order: [old[i] for i in order])  # type: ignore[misc]
+        graph = graph.redirected(stage.buffer, new.buffer, itemgetter(*order))
     return graph
 
 
@@ -101,14 +107,27 @@ def operand_stages(product: Matmul) -> tuple[list[Stage], Stage]:
     return stages, replace(stage, value=tirx.Mul(*factors))
 
 
-def cube_tiles(product: Matmul, chip: Chip, whole: set[Axis], most_elements: int) -> dict[Axis, int] | None:
-    """The (m, n, k) tile with which the busiest core is done soonest. Axes in `whole` are not cut."""
-    m, n, k = product.m, product.n, product.k
+def cube_cycles(product: Matmul, rows: int, columns: int, chip: Chip) -> float:
+    """About how long the busiest core takes with this tile."""
+    m, n = product.m, product.n
     width = bits(dtype_of(product.a)) // 8
     batch = math.prod(axis.size for axis in product.stage.axes if axis not in (m, n))
     depth = math.prod(axis.size for axis in product.stage.reduced)
 
-    contiguous = _last_indices(product.a, product.b)
+    def fetched(axis: Axis, size: int) -> float:
+        """A row that ends inside a memory line shares it with its neighbour, and both fetch it."""
+        is_ragged = axis.var in product.contiguous and size < axis.size and size * width % 256
+        return size * (1.5 if is_ragged else 1) * depth * width
+
+    multiply = rows * columns * depth / _MACS[width * 8]
+    load = (fetched(m, rows) + fetched(n, columns)) / _LOAD_RATE
+    one = max(multiply, load) + min(multiply, load) / 16 + rows * columns * 2 / _DRAIN_RATE
+    blocks = batch * -(-m.size // rows) * -(-n.size // columns)
+    return -(-blocks // chip.cube_cores) * (one + _START_CYCLES)
+
+
+def cube_tiles(product: Matmul, chip: Chip, whole: set[Axis], most_elements: int) -> dict[Axis, int] | None:
+    """The fastest (m, n, k) tile, if any fits. Axes in `whole` are not cut."""
 
     def sizes(axis: Axis) -> list[int]:
         padded = round_up(axis.size, FRACTAL_ROWS)
@@ -116,25 +135,13 @@ def cube_tiles(product: Matmul, chip: Chip, whole: set[Axis], most_elements: int
             return [padded] if const_int(axis.extent) is not None else []
         return sorted({min(size, padded) for size in (16, 32, 64, 96, 128, 160, 192, 256, 512)})
 
-    def cycles(tile: tuple[int, int]) -> float:
-        rows, columns = tile
-        blocks = batch * -(-m.size // rows) * -(-n.size // columns)
-        multiply = rows * columns * depth / _MACS[width * 8]
-        # A row that is not whole lines shares a line with its neighbour, and both fetch it.
-        lines = [
-            size if axis.var not in contiguous or size >= axis.size or size * width % 256 == 0 else size * 1.5
-            for axis, size in ((m, rows), (n, columns))
-        ]
-        load = sum(lines) * depth * width / _LOAD_RATE
-        one = max(multiply, load) + min(multiply, load) / 16 + rows * columns * 2 / _DRAIN_RATE
-        return -(-blocks // chip.cube_cores) * (one + _START_CYCLES)
-
+    m, n, k = product.m, product.n, product.k
     limit = min(chip.l0c_bytes // 4, most_elements)
     fitting = [(rows, columns) for rows in sizes(m) for columns in sizes(n) if rows * columns <= limit]
     if not fitting:
         return None
-    rows, columns = min(fitting, key=cycles)
-    step = 512
-    while step > 32 and (2 * (rows + columns) * step * width > chip.l1_bytes or step >= max(k.size, 256)):
+    rows, columns = min(fitting, key=lambda tile: cube_cycles(product, tile[0], tile[1], chip))
+    step, both_slots = 512, 2 * (rows + columns) * bits(dtype_of(product.a)) // 8
+    while step > 32 and (both_slots * step > chip.l1_bytes or step >= max(k.size, 256)):
         step //= 2
     return {m: rows, n: columns, k: step}

@@ -11,6 +11,7 @@ from tilelang_ascend.analysis.indices import accesses, linear, load_at, loads, m
 from tilelang_ascend.analysis.updates import as_drained
 from tilelang_ascend.schedule.auto.costs import Footprint, Tiles
 from tilelang_ascend.schedule.auto.fuse import (
+    drop_empty_work,
     inline,
     load_inputs_once,
     separate_results,
@@ -18,7 +19,13 @@ from tilelang_ascend.schedule.auto.fuse import (
 )
 from tilelang_ascend.schedule.auto.graph import Axis, Graph, Stage
 from tilelang_ascend.schedule.auto.groups import Group, find_groups
-from tilelang_ascend.schedule.auto.matmul import Matmul, cube_tiles, matrices_last, operand_stages
+from tilelang_ascend.schedule.auto.matmul import (
+    Matmul,
+    cube_cycles,
+    cube_tiles,
+    matrices_last,
+    operand_stages,
+)
 from tilelang_ascend.schedule.auto.reshape import simplify_shapes
 from tilelang_ascend.schedule.auto.tiles import vector_tiles
 from tilelang_ascend.schedule.views import reshaped
@@ -28,6 +35,7 @@ from tilelang_ascend.tir import const_int
 _USABLE_UB = 0.94
 # Work of fewer elements is not worth a second kernel, however few cores it keeps busy.
 _SMALL = 2**16
+_KERNEL_CYCLES = 6000  # about what one more small kernel costs
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,13 +76,15 @@ class Plan:
 
 
 def plan(graph: Graph, chip: Chip) -> Plan:
-    graph = separate_results(graph)
+    graph = separate_results(drop_empty_work(graph))
+    if not any(graph.is_param(stage.buffer) for stage in graph.stages):
+        return Plan(graph.with_stages([]), ())
     # Keeping what several stages use saves loads and arithmetic, but needs whole rows on chip.
     lean = _arranged(inline(graph, keep_shared=False), share_inputs=False)
-    kept = _arranged(inline(graph, keep_shared=True), share_inputs=True)
     products = [product for stage in lean.stages if (product := Matmul.of(stage))]
     if products:
         return _plan_cube(lean, products, chip)
+    kept = _arranged(inline(graph, keep_shared=True), share_inputs=True)
     is_parallel = _fewest_parts(kept) >= min(_fewest_parts(lean), 4 * chip.vector_cores)
     if is_parallel and (parts := _plan_vector(kept, chip, whole_rows=True)):
         return Plan(kept, parts, _idle_cores(kept, chip) or _scattered_reads(kept))
@@ -149,9 +159,9 @@ def _plan_cube(graph: Graph, products: list[Matmul], chip: Chip) -> Plan:
             raise stage.refusal(f"its operand needs all of block {other.name} first")
     groups = find_groups(graph)
     group = next(group for group in groups if stage in group.stages)
-    for other in groups:
-        if other is not group:
-            raise other.main.refusal(f"it does not use the matrix product {stage.name}")
+    for unrelated in groups:
+        if unrelated is not group:
+            raise unrelated.main.refusal(f"it does not use the matrix product {stage.name}")
     shared = {axes[stage]: axes for axes in group.shared}
     whole = {axis for axis in stage.axes if axis not in shared}
     epilogue = [other for other in group.stages if other is not stage]
@@ -178,11 +188,18 @@ def _plan_cube(graph: Graph, products: list[Matmul], chip: Chip) -> Plan:
         if with_vectors is None:
             raise refusal
         cube = with_vectors
-    computed = [x for x in (product.a, product.b) if not product.is_stored(x, graph)]
-    drawback = None
-    if computed and stage.size > _SMALL * 128:
-        drawback = stage.refusal("its operand would be computed again for every tile of the product").reason
-    return Plan(graph.with_stages(cube.stages), (cube,), drawback)
+    return Plan(graph.with_stages(cube.stages), (cube,), _slow_product(product, sizes, graph, chip))
+
+
+def _slow_product(product: Matmul, tiles: Tiles, graph: Graph, chip: Chip) -> str | None:
+    stage = product.stage
+    if stage.size > _SMALL * 128 and not all(product.is_stored(x, graph) for x in (product.a, product.b)):
+        return stage.refusal("its operand would be computed again for every tile of the product").reason
+    free = cube_tiles(product, chip, set(), chip.l0c_bytes) or tiles
+    fused, alone = (cube_cycles(product, x[product.m], x[product.n], chip) for x in (tiles, free))
+    if fused > 1.3 * alone + _KERNEL_CYCLES:
+        return stage.refusal("the blocks after it need whole rows, which makes its tiles slow").reason
+    return None
 
 
 def _only_drains(stage: Stage, product: Matmul) -> bool:

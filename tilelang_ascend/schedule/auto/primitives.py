@@ -115,3 +115,5 @@ def apply_cube_plan(sch: s_tir.Schedule, plan: CubePlan, graph: Graph) -> None:
     if product.steps:
         sch.annotate(sch.get_loops(product.block)[len(product.steps)], "num_stages", 2)
     sch.bind(grid, BLOCK)
+    if any(const_int(axis.extent) is None for axis in plan.product.reduced):  # there may be no first step
+        sch.decompose_reduction(product.block, sch.get_loops(product.block)[1])
