@@ -66,7 +66,7 @@ def tally(subject: Subject, orders: int, sample: int | None, verbose: bool) -> C
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("examples", nargs="*", metavar="EXAMPLE", help=f"of: {', '.join(EXAMPLES)}")
-    parser.add_argument("--orders", type=int, default=8, help="random orders for a mutant with no finding")
+    parser.add_argument("--orders", type=int, default=24, help="random orders for a mutant with no finding")
     parser.add_argument("--sample", type=int, help="try only this many mutants of each example")
     parser.add_argument("-v", "--verbose", action="store_true", help="print every mutant")
     options = parser.parse_args()
@@ -79,7 +79,7 @@ def main() -> int:
         total += counts
         print(f"{example:<26}" + "".join(f"{counts[column]:>10}" for column in _COLUMNS), flush=True)
     print(f"{'all':<26}" + "".join(f"{total[column]:>10}" for column in _COLUMNS))
-    print("confirmed: mutants with a finding that also went wrong in one order of the slow executor")
+    print("confirmed: mutants with a finding that also went wrong in one run of the slow executor")
     return 1 if total["MISSED"] else 0
 
 

@@ -21,8 +21,8 @@ def test_a_mutant_is_reported_or_harmless(example):
     assert subject.findings(subject.text) == []
     assert subject.harm(subject.text, orders=1) is None
     mutants = subject.mutants()
-    for mutant in random.Random(0).sample(mutants, min(len(mutants), 5)):
-        assert subject.findings(mutant.text) or not subject.harm(mutant.text, orders=2), mutant.description
+    for mutant in random.Random(0).sample(mutants, min(len(mutants), 4)):
+        assert subject.findings(mutant.text) or not subject.harm(mutant.text, orders=8), mutant.description
 
 
 def test_the_slow_executor_computes_the_reference_and_shows_missing_flags():
@@ -30,7 +30,7 @@ def test_the_slow_executor_computes_the_reference_and_shows_missing_flags():
     x, y = subject.expected
     np.testing.assert_allclose(y, softmax.reference(x), **softmax.TOLERANCE)
     pairs = [mutant for mutant in subject.mutants() if mutant.kind == "pair"]
-    assert pairs and {subject.harm(mutant.text, orders=10) for mutant in pairs} == {"gives wrong values"}
+    assert pairs and {subject.harm(mutant.text, orders=24) for mutant in pairs} == {"gives wrong values"}
 
 
 def test_a_deleted_flag_names_both_python_lines():

@@ -47,9 +47,9 @@ class Subject:
             return fault.findings
 
     def harm(self, text: str, orders: int) -> str | None:
-        """What goes wrong in the first of `orders` random orders in which anything does."""
+        """What goes wrong, if anything, in at least `orders` random orders. Each block has its own."""
         module = parse(text)
-        for seed in range(1, orders + 1):
+        for seed in range(1, math.ceil(orders / self._blocks) + 1):
             arguments = self._copies()
             try:
                 execute(module, arguments, self._blocks, seed)

@@ -40,6 +40,8 @@ class _Pipe:
 
     def advance(self, rng: random.Random) -> bool:
         """Start one step, or take one that has started a stage further. False if nothing can move."""
+        if not self.queue and not self.running:
+            return False
         if (not self.running or rng.random() < 0.8) and self._start():
             return True
         # A set fires only after all that came before it.
