@@ -1,6 +1,6 @@
 """Measure the simulator's CPU time, with every check on, against whole-array NumPy in f32.
 
-    python tools/bench_simulator.py [add softmax gemm scaling] [--size 4096] [--repeats 5]
+    python tools/bench_simulator.py [add softmax gemm softmax950 scaling] [--size 4096] [--repeats 5]
 
 The kernels are planned, double-buffered HIVM on f16 data, written out below. If Triton and PyTorch can
 be imported, Triton's interpreter runs the same tiles as a peer. Exits 1 if a goal is missed.
@@ -26,7 +26,7 @@ import ascend_sim
 
 TILE = 16384
 BLOCK_M, BLOCK_N, BLOCK_K = 128, 256, 256
-GOALS = {"add": 4.0, "softmax": 2.0, "gemm": 1.6}
+GOALS = {"add": 4.0, "softmax": 2.0, "gemm": 1.6, "softmax950": 3.0}
 PEER_GOAL = 10.0
 
 ALIASES = "".join(f"#{space} = #hivm.address_space<{space}>\n" for space in ("gm", "ub", "cbuf", "cc"))
@@ -101,7 +101,49 @@ def add_kernel(count: int, blocks: int, tile: int = TILE) -> str:
     return kernel("AIV", blocks, f"%A: {whole}, %B: {whole}, %C: {whole}", body)
 
 
-def softmax_kernel(size: int, blocks: int) -> str:
+def softmax_function(rows: int, size: int) -> str:
+    """The 950's form: three passes over each row, in registers."""
+    narrow, wide = f"memref<{rows}x{size}xf16, #ub>", f"memref<{rows}x{size}xf32, #ub>"
+    v, h = "vector<64xf32>", "vector<64xf16>"
+    numbers = {"zero": 0, "one": 1, "lanes": 64, "rows": rows, "size": size}
+    constants = "\n".join(f"%{name} = arith.constant {value} : index" for name, value in numbers.items())
+    across = "scf.for %i = %zero to %size step %lanes"
+    return f"""func.func @fused(%x: {narrow}, %w: {wide}) attributes {{hivm.vector_function, no_inline}} {{
+      {constants}
+      %lowest = arith.constant dense<0xFF800000> : {v}
+      %zeros = arith.constant dense<0.0> : {v}
+      scf.for %r = %zero to %rows step %one {{
+        %maxima = {across} iter_args(%best = %lowest) -> {v} {{
+          %h = vector.load %x[%r, %i] : {narrow}, {h}
+          %f = arith.extf %h : {h} to {v}
+          %next = arith.maximumf %best, %f : {v}
+          scf.yield %next : {v}
+        }}
+        %max = vector.reduction <maximumf>, %maxima : {v} into f32
+        %shift = vector.broadcast %max : f32 to {v}
+        %sums = {across} iter_args(%sum = %zeros) -> {v} {{
+          %h = vector.load %x[%r, %i] : {narrow}, {h}
+          %f = arith.extf %h : {h} to {v}
+          %d = arith.subf %f, %shift : {v}
+          %e = math.exp %d : {v}
+          vector.store %e, %w[%r, %i] : {wide}, {v}
+          %next = arith.addf %sum, %e : {v}
+          scf.yield %next : {v}
+        }}
+        %total = vector.reduction <add>, %sums : {v} into f32
+        %by = vector.broadcast %total : f32 to {v}
+        {across} {{
+          %e = vector.load %w[%r, %i] : {wide}, {v}
+          %q = arith.divf %e, %by : {v}
+          %h = arith.truncf %q : {v} to {h}
+          vector.store %h, %x[%r, %i] : {narrow}, {h}
+        }}
+      }}
+      return
+    }}"""
+
+
+def softmax_kernel(size: int, blocks: int, fused: bool = False) -> str:
     """In f32 on the chip. Each half of the f16 buffer holds the input, and then the output."""
     rows = TILE // size
     whole = f"memref<{size}x{size}xf16, #gm>"
@@ -126,10 +168,18 @@ def softmax_kernel(size: int, blocks: int) -> str:
         f"vcast ins(%w : {wide}) outs(%x : {narrow})",
     ]
     compute = "\n".join(f"hivm.hir.{step}\nhivm.hir.pipe_barrier[<PIPE_V>]" for step in steps)
+    if fused:
+        compute = f"func.call @fused(%x, %w) : ({narrow}, {wide}) -> ()"
     store = f"hivm.hir.store ins(%x : {narrow}) outs(%gy : {part})\n{flag('set', 'MTE3', 'MTE2', '%event')}"
     loop = vector_loop(size // rows, blocks, arena, load, compute, store)
     body = f"{both_halves('set', 'MTE3', 'MTE2')}\n{loop}\n{both_halves('wait', 'MTE3', 'MTE2')}"
-    return kernel("AIV", blocks, f"%X: {whole}, %Y: {whole}", body)
+    text = kernel("AIV", blocks, f"%X: {whole}, %Y: {whole}", body)
+    return (
+        text.replace("hacc.entry", 'hacc.entry, tile.chip = "Ascend950PR_9589"')
+        + softmax_function(rows, size)
+        if fused
+        else text
+    )
 
 
 def gemm_kernel(size: int, m: int = BLOCK_M, n: int = BLOCK_N, k: int = BLOCK_K) -> str:
@@ -232,13 +282,14 @@ def compare(name: str, size: int, repeats: int, blocks: int | None, peer: Any) -
     rng = np.random.default_rng(0)
     inputs = [
         rng.standard_normal((size, size), np.float32).astype(np.float16)
-        for _ in range(1 + (name != "softmax"))
+        for _ in range(1 + ("softmax" not in name))
     ]
     wide, out = [array.astype(np.float32) for array in inputs], np.zeros((size, size), np.float16)
     blocks = blocks or size * size // TILE
     text, reference = {
         "add": lambda: (add_kernel(size * size, blocks), np.add),
         "softmax": lambda: (softmax_kernel(size, blocks), softmax),
+        "softmax950": lambda: (softmax_kernel(size, blocks, fused=True), softmax),
         "gemm": lambda: (gemm_kernel(size), np.matmul),
     }[name]()
     expected = reference(*wide)
@@ -255,10 +306,8 @@ def compare(name: str, size: int, repeats: int, blocks: int | None, peer: Any) -
     ]
     plain, ours = (min(column) for column in zip(*pairs, strict=True))
     met = ours <= GOALS[name] * plain
-    row = (
-        f"{name:8} NumPy {plain:6.3f} s   simulator {ours:6.3f} s   {ours / plain:4.2f}x (goal {GOALS[name]})"
-    )
-    if peer is not None:
+    row = f"{name:10} NumPy {plain:6.3f} s   simulator {ours:6.3f} s   {ours / plain:4.2f}x (goal {GOALS[name]})"
+    if peer is not None and name != "softmax950":
         out[:] = 0
         theirs = cpu_seconds(lambda: peer(name, *inputs, out))
         check()
@@ -288,7 +337,7 @@ def main() -> int:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("cases", nargs="*", help="add, softmax, gemm or scaling (default: all)")
+    parser.add_argument("cases", nargs="*", help="add, softmax, gemm, softmax950 or scaling (default: all)")
     parser.add_argument("--size", type=int, default=4096, choices=[1024, 2048, 4096, 8192])
     parser.add_argument("--repeats", type=int, default=5, help="the best of these is shown")
     parser.add_argument("--blocks", type=int, help="for add and softmax (default: one for each tile)")

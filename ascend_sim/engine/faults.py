@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from ascend_sim.findings import Site
+from ascend_sim.mlir import Op
+
 
 class Fault(Exception):
     """Becomes a `Finding` of this kind at the op that was running."""
@@ -44,3 +47,8 @@ class Undefined:
             f"{use} depends on bytes of {self.origin} that nothing has written",
             f"write or fill {self.origin} before reading it",
         )
+
+
+def site_of(op: Op) -> Site:
+    at = op.loc.position
+    return Site(op.name, op.position.line, at.filename if at else None, at.line if at else None)

@@ -15,18 +15,17 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ascend_sim import events
-from ascend_sim.engine.faults import Fault, Refusal
+from ascend_sim.engine.context import Context, Memo
+from ascend_sim.engine.faults import Fault, Refusal, site_of
 from ascend_sim.engine.layout import ANYWHERE, BLOCK_BYTES, Layout, round_up
 from ascend_sim.engine.memory import Tile
 from ascend_sim.engine.stream import PACKERS
 from ascend_sim.events import GM, OWN, READ, SPACE_NAMES, UB, WRITE, Form, Operand
+from ascend_sim.findings import Finding
 from ascend_sim.mlir import Op, ShapedType, Value
-
-if TYPE_CHECKING:
-    from ascend_sim.engine.context import Context
 
 MAX_ELEMENTS = 1 << 30
 _MAX_CACHED = 1 << 12
@@ -147,6 +146,9 @@ class Call:
         names = sorted({use.layout.dtype.name.lstrip("su") for use in uses})
         self.require(len(names) == 1, f"its operands must have one element type, not {' and '.join(names)}")
 
+    def warn(self, kind: str, message: str, fix: str) -> None:
+        self.context.session.log.add(Finding(kind, message, (site_of(self.op),), fix=fix, is_fault=False))
+
     def refuse(self, what: str) -> Exception:
         return self.op.unsupported(f"{self.op.name}: {what} is not supported")
 
@@ -229,23 +231,30 @@ class Prepared:
         first, second = self.uses
         if self.arity != 2 or not (first.layout.count and second.layout.count):
             return self._run_any
-        layout0, shift0, layout1, shift1 = first.layout, first.shift, second.layout, second.shift
-        mask0, mask1 = (BLOCK_BYTES - 1 if use.layout.space != GM else 0 for use in self.uses)
-        form, pack, compute, check = self.forms[0][0], PACKERS[2], self.compute, self._check
-        stream = self.context.stream
+        form, pack, compute, stream = self.forms[0][0], PACKERS[2], self.compute, self.context.stream
         emit = stream.pending.extend
 
+        def resolver(use: Use) -> Callable[[Tile], Tile]:
+            def resolve(operand: Tile) -> Tile:
+                tile = operand.buffer.tile(use.layout, operand.offset + use.shift)
+                self._check(use, tile)
+                return tile
+
+            return resolve if use.layout.space == GM else Memo(resolve).__getitem__
+
+        # A GM tile that is used whole, and is in bounds, needs nothing more.
+        whole0, whole1 = (
+            use.layout if use.layout.space == GM and not use.shift else None for use in self.uses
+        )
+        resolve0, resolve1 = resolver(first), resolver(second)
+
         def run(a: Tile, b: Tile, *scalars: Any) -> None:
-            if a.layout is not layout0 or shift0:
-                a = a.buffer.tile(layout0, a.offset + shift0)
-            if b.layout is not layout1 or shift1:
-                b = b.buffer.tile(layout1, b.offset + shift1)
-            if not a.inside or a.address & mask0:
-                check(first, a)
-            if not b.inside or b.address & mask1:
-                check(second, b)
+            if a.layout is not whole0 or not a.inside:
+                a = resolve0(a)
+            if b.layout is not whole1 or not b.inside:
+                b = resolve1(b)
             emit(pack(form, a.address, b.address))
-            if compute is not None and compute(a, b, *scalars):
+            if compute is not None and (compute(a, b, *scalars) if scalars else compute(a, b)):
                 stream.note_overwrite()
 
         return run

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 from ascend_sim import events
 from ascend_sim.engine.context import Context
 from ascend_sim.engine.cores import Core, Scheduler, Thread
-from ascend_sim.engine.faults import Fault, ReadOnlyWrite, Refusal
+from ascend_sim.engine.faults import Fault, ReadOnlyWrite, Refusal, site_of
 from ascend_sim.engine.program import Kernel
 from ascend_sim.engine.stream import Stream
 from ascend_sim.errors import KernelFault
@@ -56,8 +56,8 @@ class Launcher:
     def run(self, arguments: Callable[[int], Sequence[Any]]) -> tuple[Any, ...]:
         """Run every block on `arguments(block)`. Returns what the last core returned."""
         session, stream, code = self.session, self.stream, self.kernel.code
-        for tile in session.allocations:
-            tile.memory.written = None
+        for memory in session.memories:
+            memory.written = None
         context = Context(session, self.launch, stream, session.has_data, self.kernel.one_core_does_all)
         self._scope = code.link(context)
         begins, ends = (
@@ -136,12 +136,10 @@ class Launcher:
         self._log(fault, self._op_in(reversed(frames)))
 
     def _log(self, fault: Fault, op: Op) -> None:
-        at = op.loc.position
-        site = Site(op.name, op.position.line, at.filename if at else None, at.line if at else None)
         core = self.scheduler.current if self.scheduler else None
         where = events.core_name(core.id) if core and self.on_device else ""
         self.session.log.add(
-            Finding(fault.kind, fault.message, (site,), where, (), fault.buffer, fault.span, fault.fix)
+            Finding(fault.kind, fault.message, (site_of(op),), where, (), fault.buffer, fault.span, fault.fix)
         )
 
     def _op_of(self, error: BaseException) -> Op:

@@ -150,12 +150,15 @@ class Tile:
     )
 
     def __init__(self, buffer: Buffer, layout: Layout, offset: int) -> None:
-        self.buffer, self.layout, self.offset = buffer, layout, offset
+        self.buffer = buffer
+        self.layout = layout
+        self.offset = offset
         self.memory = memory = buffer.memory
-        self.start = start = buffer.start + (offset * layout.bits >> 3)
+        within = offset * layout.bits >> 3
+        self.start = start = buffer.start + within
         self.pointer = memory.pointer + start
         self.address = memory.base + start + layout.low
-        self.inside = buffer.start <= start + layout.low and start + layout.high <= buffer.end
+        self.inside = within + layout.low >= 0 and start + layout.high <= buffer.end
         self.clean = -1  # The memory's epoch when this tile was last seen wholly defined.
         self._array: Array | None = None
 

@@ -73,7 +73,10 @@ class Program:
         self._kernels: dict[tuple[Op, tuple[int, ...]], Kernel] = {}
         if "memref<*" in self.text:
             _flatten_unranked(self.module)
-        self._called = {op.attrs.get("callee") for op in self.module.walk()}
+        calls = (
+            (name, op.attrs.get("callee")) for name, caller in self.functions.items() for op in caller.walk()
+        )
+        self._called = {callee for name, callee in calls if callee != name}
 
     def entries(self, entry: str | None) -> list[Op]:
         """The function to run. There are several if a tiling key is to choose among them."""
@@ -117,8 +120,9 @@ class Program:
     def helper(self, function: Op, role: str) -> Op | None:
         """The host function that has this `hacc.host_func_type` for a kernel."""
         named = self.attribute(function, f"hacc.{role}")
-        name = str(named).strip('@"') if named is not None else f"{kernel_name(function)}_{role}"
-        return self.functions.get(name)
+        return self.functions.get(f"{kernel_name(function)}_{role}") or self.functions.get(
+            str(named).strip('@"')
+        )
 
     def chip(self, function: Op) -> Chip:
         for attribute in ("hacc.target", "tile.chip"):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import weakref
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -50,6 +51,7 @@ class Session:
         self.log = FindingLog()
         self.buffers: list[events.Buffer] = []
         self.allocations: list[Tile] = []  # Those that an address may point into.
+        self.memories: weakref.WeakSet[Memory] = weakref.WeakSet()
         self.launcher: Launcher | None = None
         self.grid: Grid | None = None
         self._globals: dict[Op, Tile] = {}
@@ -61,6 +63,7 @@ class Session:
         self.buffers.append(events.Buffer(name, nbytes, visible))
         memory = Memory(GM, data, not visible, base)
         memory.on_leak = lambda fault: self.launcher.report(fault) if self.launcher else None
+        self.memories.add(memory)
         return memory
 
     def register(self, tile: Tile) -> Tile:

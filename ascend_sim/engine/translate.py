@@ -337,9 +337,9 @@ def _sites_of(ops: Sequence[Op]) -> list[Site]:
     for op in sorted(ops, key=lambda op: op.offset):
         line += op.source.text.count("\n", offset, op.offset)
         lines[op], offset = line, op.offset
-    return [site_of(op, lines[op]) for op in ops]
+    return [_site(op, lines[op]) for op in ops]
 
 
-def site_of(op: Op, mlir_line: int) -> Site:
+def _site(op: Op, mlir_line: int) -> Site:
     at = op.loc.position
     return Site(op.name, mlir_line, at.filename if at else None, at.line if at else None, op.attrs)

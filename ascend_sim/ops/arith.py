@@ -212,7 +212,7 @@ def _convert(t: Translator, op: Op) -> None:
     unsigned = "ui" in op.name
     operand = "{0}" if source.is_float or unsigned else _signed(t, op, 0)
     if target.name in ("f16", "f32") and mode == "rint" and source.bits <= 32 and not unsigned:
-        _float(t, op, operand)
+        _float(t, op, f"float({operand})")
         return
 
     def convert(value: float) -> float:

@@ -85,6 +85,16 @@ def _mmad(call: Call) -> Plan:
     return Plan(steps, [use for product in products for use in product.uses], compute)
 
 
+def _check_pitch(call: Call, layout: Layout, touched: Layout) -> None:
+    """The library finds the next column block from an operand's sizes, and ignores its strides."""
+    spaced = len(layout.shape) == 4 and layout.strides[0] != math.prod(layout.shape[1:])
+    if spaced and touched.shape[0] > 1 and layout.bits > 8 and call.context.launch.chip.family != "950":
+        message = (
+            f"the column blocks of {layout.name} ({layout}) do not follow each other, as a device assumes"
+        )
+        call.warn("layout", message, "pass the whole buffer, and the real m, k and n")
+
+
 def _is_f16_fractal(layout: Layout) -> bool:
     return (
         layout.dtype.name == "f16"
@@ -128,7 +138,8 @@ class _Product:
             return fractal.blocks(call, use, *((cols, rows) if flip else (rows, cols)))
 
         self.reads = [stored(a, self.flip_a, m, k), stored(b, self.flip_b, k, n)]
-        fractal.blocks(call, c, m, n)
+        for use, touched in ((a, self.reads[0]), (b, self.reads[1]), (c, fractal.blocks(call, c, m, n))):
+            _check_pitch(call, use.layout, touched.layout)
         self.k = k
         self.m = min(fractal.extent(call, c)[0], fractal.extent(call, a)[self.flip_a])
         self.n = min(round_up(n, 16), fractal.extent(call, c)[1], fractal.extent(call, b)[not self.flip_b])

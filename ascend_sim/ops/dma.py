@@ -6,6 +6,7 @@ import dataclasses
 from typing import Any
 
 from ascend_sim import events
+from ascend_sim.engine.faults import Fault
 from ascend_sim.engine.instruction import Call, Event, Plan, Use
 from ascend_sim.engine.layout import ANYWHERE, BLOCK_BYTES, row_major
 from ascend_sim.engine.memory import Tile, copier, copy, fill
@@ -90,7 +91,7 @@ def _padded_load(call: Call, src: Use, dst: Use) -> Plan:
     layout = dst.layout
     if not layout.count or not shape:
         return _move(call, PIPE_MTE2, src, dst)
-    right = max(right, _block_padding(call.state[0], src, dst))
+    right = max(right, _block_padding(call.state[0], left, src, dst))
     if not left and not right:
         return _move(call, PIPE_MTE2, src, dst)
     call.require(left >= 0, f"its left padding is {left}")
@@ -110,14 +111,15 @@ def _padded_load(call: Call, src: Use, dst: Use) -> Plan:
     return Plan([Event(INSTRUCTION, PIPE_MTE2, [src, padded])], [src, dst, padded], compute)
 
 
-def _block_padding(phase: int, src: Use, dst: Use) -> int:
+def _block_padding(phase: int, left: int, src: Use, dst: Use) -> int:
     """How many elements the DMA writes past the end of each row."""
     layout = dst.layout
     pitches = [stride for size, stride in zip(layout.shape[:-1], layout.strides, strict=False) if size > 1]
     by_dma = layout.strides[-1] == 1 and (src.layout.strides[-1] == 1 or layout.shape[-1] == 1)
     if layout.space != UB or layout.bits < 8 or not by_dma or any(p * layout.bits % 256 for p in pitches):
         return 0
-    end = phase + layout.shape[-1] * layout.bits // 8
+    phase = (phase - left * layout.bits // 8) % BLOCK_BYTES
+    end = phase + (left + layout.shape[-1]) * layout.bits // 8
     return 0 if phase and end <= BLOCK_BYTES else -end % BLOCK_BYTES * 8 // layout.bits
 
 
@@ -138,10 +140,20 @@ def _store(call: Call) -> Plan:
     return store_plan(call, PIPE_MTE3, src.viewed(src.layout, aligned=bool(kind)), dst, kind)
 
 
+def require_950(call: Call, path: str) -> None:
+    """Text that awaits the vendor may still name a path that its passes will route through GM."""
+    launch = call.context.launch
+    if launch.planned and launch.chip.family != "950":
+        message = f"{launch.chip.name} has no path {path}: only the Ascend 950 has"
+        raise Fault("wrong-space", message, "go through a workspace in GM")
+
+
 @instruction("hivm.hir.copy", "hivm.hir.l12ub")
 def _copy(call: Call) -> Plan:
     from_l1 = call.op.name.endswith("l12ub")
     src, dst = call.read("src", L1 if from_l1 else UB), call.write("dst", UB, L1)
+    if src.layout.space != dst.layout.space and {src.layout.space, dst.layout.space} == {UB, L1}:
+        require_950(call, "between UB and L1")
     if "collapse_reassociation" in call.attrs and src.layout.shape != dst.layout.shape:
         call.require(dst.layout.is_dense and src.layout.count == dst.layout.count, "its shapes do not match")
         dst = dst.viewed(dst.layout.reshaped(src.layout.shape, row_major(src.layout.shape)))

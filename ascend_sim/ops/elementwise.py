@@ -60,8 +60,6 @@ FUNCTIONS = {
     "vshl": Function(2, INTEGER, np.left_shift),
     # The library passes round = 0 whatever the op's `round` says.
     "vshr": Function(2, INTEGER, np.right_shift),
-    "vmulext": Function(2, INTEGER, functions.multiply_high),
-    "vmulextui": Function(2, INTEGER, functions.multiply_high_unsigned),
     # The 950's tools add these.
     "vexp2": Function(1, FLOAT, np.exp2),
     "vexpm1": Function(1, FLOAT, np.expm1),

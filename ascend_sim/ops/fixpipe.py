@@ -19,7 +19,7 @@ from ascend_sim.numerics import casts, native_cube
 from ascend_sim.numerics.dtypes import Array, DType, dtype_of
 from ascend_sim.ops import fractal
 from ascend_sim.ops.atomics import atomic_write
-from ascend_sim.ops.dma import destination_state, with_initial_fill
+from ascend_sim.ops.dma import destination_state, require_950, with_initial_fill
 from ascend_sim.ops.system import atomic_state
 
 _UNIT_FLAGS = {
@@ -122,8 +122,6 @@ def _converter(call: Call, source: DType, target: DType) -> Callable[..., Array]
     quant, relu = str(call.attrs.get("pre_quant", "NO_QUANT")), call.attrs.get("pre_relu", "NO_RELU")
     if relu not in ("NO_RELU", "NORMAL_RELU"):
         raise call.refuse(f"{relu}, whose slope is in a register that HIVM cannot set,")
-    if call.attrs.get("channel_split") and call.attrs["dma_mode"] == "normal":
-        raise call.refuse("channel_split")
     if quant != "NO_QUANT" and quant not in _QUANTIZED and "quant_scale" not in call.op.groups():
         raise call.refuse(quant)
     wanted = _QUANTIZED.get(quant, (source.name, source.name if quant == "NO_QUANT" else target.name))
@@ -147,12 +145,16 @@ def _converter(call: Call, source: DType, target: DType) -> Callable[..., Array]
 @instruction("hivm.hir.fixpipe", keys=("unit_flag_cond",), state=atomic_state)
 def _fixpipe(call: Call) -> Plan:
     src, dst = call.read("src", L0C), call.write("dst", GM, L1, UB)
+    if dst.layout.space == UB:
+        require_950(call, "from L0C to UB")
+        dst = dataclasses.replace(dst, twin=call.attrs.get("sub_block_idx") == "sub_block_1")
     target, mode = dst.layout.dtype, call.attrs["dma_mode"]
     convert = _converter(call, src.layout.dtype, target)
     atomic = atomic_write(call, call.state[0], target) if call.state[0] and dst.layout.space == GM else None
     if atomic:
         dst = dataclasses.replace(dst, mode=events.ATOMIC)
     if mode == "nz2dn":
+        call.require(len(dst.layout.shape) in (2, 3), "nz2dn needs a matrix")
         *batch, cols, rows = range(len(dst.layout.shape))
         dst = dst.viewed(dst.layout.permuted([*batch, rows, cols]))
     if len(dst.layout.shape) == 4:
@@ -162,12 +164,13 @@ def _fixpipe(call: Call) -> Plan:
         pairs = _halves(call, src, dst)
     elif mode == "normal" and len(src.layout.shape) == 4 and dst.layout.is_dense:
         # Fractal by fractal, into a destination that is only labelled as a matrix.
-        shape = src.layout.shape
+        size, width = fractal.extent(call, src), 8 if call.attrs.get("channel_split") else src.layout.shape[3]
         call.require(
             dst.layout.count == src.layout.count, "without nz2nd, its operands must be the same size"
         )
-        flat = dst.viewed(dst.layout.reshaped(shape, row_major(shape)))
-        pairs = [tuple(fractal.blocks(call, use, *fractal.extent(call, src)) for use in (src, flat))]  # type: ignore[list-item]
+        split = (size[1] // width, *src.layout.shape[1:3], width)
+        flat = dst.viewed(dst.layout.reshaped(split, row_major(split)))
+        pairs = [(fractal.blocks(call, src, *size), fractal.blocks(call, flat, *size))]
     else:
         pairs = [(fractal.blocks(call, of, *one.layout.shape), one) for one, of in _matrices(call, dst, src)]
 

@@ -50,12 +50,19 @@ def _derive(t: Translator, op: Op, make: Callable[..., Layout], dynamic: str = "
         layout = f"{t.linked(lambda _: Memo(lambda key: make(*key)))}[{source}.layout, {dynamic}]"
     else:
         layout = f"{t.linked(lambda _: Memo(make))}[{source}.layout]"
-    t.line(f"{t[op.result]} = {source}.buffer.tile({layout}, {offset or source + '.offset'})")
+    offset = offset or f"{source}.offset"
+    if _type(op, op.result).space == "gm":  # These do not recur, so they are not looked up.
+        t.line(f"{t[op.result]} = {t.constant(Tile)}({source}.buffer, {layout}, {offset})")
+    else:
+        t.line(f"{t[op.result]} = {source}.buffer.tile({layout}, {offset})")
 
 
 def _new_layout(t: Translator, op: Op, space: int) -> Callable[[Sequence[int]], Layout]:
     """The layout of a new buffer of the result's type, given its dynamic sizes."""
     memref, dtype, name = _type(op, op.result), t.dtype(op.result), _name(op)
+    given = [value for group in ("dynamicSizes", "dynamicSize", "sizes") for value in op.group(group)]
+    if len(given) != memref.shape.count(None):
+        raise op.invalid(f"{memref} needs {memref.shape.count(None)} dynamic sizes, not {len(given)}")
 
     def make(sizes: Sequence[int]) -> Layout:
         shape = _filled(memref.shape, sizes)

@@ -13,7 +13,7 @@ from ascend_sim.engine.instruction import Call, Event, Plan, Use
 from ascend_sim.engine.memory import Tile, any_of, copy, fill
 from ascend_sim.engine.translate import instruction
 from ascend_sim.events import READ, WRITE
-from ascend_sim.mlir import DYNAMIC
+from ascend_sim.mlir import DYNAMIC, ShapedType
 from ascend_sim.numerics import functions
 
 
@@ -201,19 +201,36 @@ def _gather_masked(call: Call) -> Plan:
     return call.vector([src, mask, dst, *count], compute)
 
 
-@instruction("hivm.hir.vmulextended")
+@instruction("hivm.hir.vmulext", "hivm.hir.vmulextui", "hivm.hir.vmulextended")
 def _multiply_extended(call: Call) -> Plan:
-    """The high half of each product, then the low half, as the library has them."""
-    results = [call.use(value, "dst", WRITE) for value in call.operands("dst", 2)]
-    shape = results[0].layout.shape
-    sources = [call.fit(call.use(value, "src", READ), shape) for value in call.operands("src", 2)]
-    call.same_type(*sources, *results)
+    """Both halves of each product: the low one first, but for vmulextended, whose library has it second."""
+    first, second = (call.use(value, "dst", WRITE) for value in call.operands("dst", 2))
+    shape = first.layout.shape
+    sources = [value for value in call.operands("src", 2) if isinstance(value.type, ShapedType)]
+    uses = [
+        *(call.fit(call.use(value, "src", READ), shape) for value in sources),
+        first,
+        call.fit(second, shape),
+    ]
+    call.same_type(*uses)
+    dtype = first.layout.dtype
+    call.require(
+        sources and not dtype.is_float and 8 <= dtype.bits <= 32, "it takes integers of up to 32 bits"
+    )
+    upper = functions.multiply_high_unsigned if call.op.name.endswith("ui") else functions.multiply_high
 
-    def compute(a: Tile, b: Tile, high: Tile, low: Tile) -> None:
+    def compute(*operands: Any) -> None:
+        a, b = [*operands[: len(sources)], *operands[len(uses) :]]
+        results = operands[len(sources) : len(uses)]
+        if not isinstance(b, Tile):
+            scalar, b = b, Tile.holding(np.zeros((), dtype.storage), dtype)
+            fill(b, scalar)
         undefined = any_of(a.undefined(), b.undefined())
-        halves = a.array * b.array, functions.multiply_high(a.array, b.array)
-        for tile, values in zip((low, high), halves, strict=True):
+        halves = [a.array * b.array, upper(a.array, b.array)]
+        for tile, values in zip(
+            results, halves[::-1] if call.op.name.endswith("ed") else halves, strict=True
+        ):
             tile.put(values)
             tile.mark(undefined, a)
 
-    return call.vector([*sources, results[0], call.fit(results[1], shape)], compute)
+    return call.vector(uses, compute)

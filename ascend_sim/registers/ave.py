@@ -173,7 +173,7 @@ def _broadcast(trace: Trace, op: Op, value: Any, *mask: Register) -> Register:
 
 @_ave("vci")
 def _count(trace: Trace, op: Op, start: Any) -> Register:
-    dtype, lanes = shape_of(op, op.result)
+    lanes = shape_of(op, op.result)[1]
     steps = np.arange(lanes) * (1 if op.attrs["increase_p"] == "INCREASE" else -1)
     trace.counts["vf_ops"] += 1
     return _compute(trace, op, "count", lambda first: first + steps, (start,))

@@ -74,11 +74,10 @@ def translate_call(t: Translator, op: Op, function: Op) -> None:
 
 def _use(operand: Use, place: Place, region: Region, mode: int) -> Use:
     layout, offset, buffer_start, _ = place
-    (start, run, dims), size = region, layout.bits // 8
-    shape, strides = zip(*((count, stride // size) for count, stride in dims), (run // size, 1), strict=True)
-    use = operand.viewed(
-        layout.reshaped(shape, strides), (start - buffer_start) // size - offset, aligned=False
-    )
+    (start, run, dims), bits = region, layout.bits
+    axes = [*((count, stride * 8 // bits) for count, stride in dims), (run * 8 // bits, 1)]
+    shift = (start - buffer_start) * 8 // bits - offset
+    use = operand.viewed(layout.reshaped(*zip(*axes, strict=True)), shift, aligned=False)
     return dataclasses.replace(use, mode=mode, role="src" if mode == READ else "dst")
 
 

@@ -5,11 +5,13 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ascend_sim.engine.faults import Refusal
+from ascend_sim.engine.layout import layout_of
 from ascend_sim.engine.memory import Tile, any_of, scalar_as
 from ascend_sim.numerics import native
 from ascend_sim.numerics.dtypes import Array, DType, dtype_of
@@ -200,17 +202,45 @@ class Trace:
 
     def load(self, tile: Tile, offsets: int | Array, lanes: int) -> Register:
         if tile.layout.bits < 8:
-            raise Refusal(f"a vector function loads {tile.layout.dtype.name}, which is not supported")
+            packed = self.load(*_bytes_of(tile, offsets), -(-lanes // 8))
+            unpack = partial(np.unpackbits, axis=1, count=lanes, bitorder="little")
+            function = self.function(
+                (LOAD, lanes),
+                lambda codes: unpack(codes.view(np.uint8)),
+                spread=lambda _, masks: masks[0].repeat(8, 1)[:, :lanes],
+                by_lane=False,
+            )
+            result = self.apply(function, (packed,), BOOL, lanes)
+            result.needs = (tile.buffer.end - packed.detail[1][0][1],)
+            return result
         return self.add(LOAD, tile.layout.dtype, lanes, (), (tile, _pieces(tile, offsets, np.arange(lanes))))
 
     def store(self, tile: Tile, offsets: int | Array, value: Register, mask: Register | None) -> None:
-        if tile.layout.bits < 8:
-            raise Refusal(f"a vector function stores {tile.layout.dtype.name}, which is not supported")
         mask = self.first_lanes(value.lanes, value.lanes) if mask is None else self.resized(mask, value.lanes)
+        if tile.layout.bits < 8:
+            # The hardware writes whole bytes of a mask.
+            bits = self.select(mask, value, self.first_lanes(0, value.lanes))
+            pack = partial(np.packbits, axis=1, bitorder="little")
+            function = self.function(
+                (STORE, value.lanes), pack, spread=lambda _, masks: pack(masks[0]) != 0, by_lane=False
+            )
+            count = -(-value.lanes // 8)
+            packed = self.apply(function, (bits,), dtype_of("i8"), count)
+            self.store(*_bytes_of(tile, offsets), packed, self.first_lanes(-(-mask.limit // 8), count))
+            return
         if mask.values is None:
             value = self.select(mask, value, self.load(tile, offsets, value.lanes))
         lanes = np.arange(mask.limit) if mask.values is None else np.flatnonzero(mask.values)
         self.add(STORE, value.dtype, value.lanes, (value,), (tile, _pieces(tile, offsets, lanes)))
+
+
+def _bytes_of(tile: Tile, offsets: int | Array) -> tuple[Tile, int]:
+    """A tile of masks as bytes, and the byte at `offsets`."""
+    layout = tile.layout
+    if layout.bits != 1 or not isinstance(offsets, int) or (tile.offset + offsets) % 8:
+        raise Refusal(f"a vector function can move {layout.dtype.name} only as masks that start on a byte")
+    as_bytes = layout_of(layout.name, layout.space, dtype_of("i8"), (layout.high,), (1,))
+    return Tile(tile.buffer, as_bytes, 0), (tile.offset + offsets) // 8
 
 
 def _selected(values: Sequence[Array], masks: Sequence[Array]) -> Any:

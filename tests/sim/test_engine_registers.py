@@ -1,0 +1,207 @@
+"""The 950: vector functions as written and as the vendor lowers them to `ave.hir`, and MX products."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+from sim.engine_kernels import ALIASES, INDICES, fault, kernel, memref, random
+from sim.foreign_kernels import KERNELS, array
+
+import ascend_sim
+from ascend_sim import vendor
+
+CHIP = "Ascend950PR_9589"
+BOTH = pytest.mark.parametrize("lowered", [False, True], ids=["written", "lowered"])
+V, MASK, ALL = "vector<64xf32>", "vector<64xi1>", "hivm.hir.pipe_barrier[<PIPE_ALL>]"
+
+
+def on_950(text):
+    body = text.removeprefix(ALIASES)
+    return f'{ALIASES}module attributes {{hacc.target = #hacc.target<"{CHIP}">}} {{\n{body}}}'
+
+
+def with_function(body, x, y, load=True, before_store=ALL):
+    """A planned kernel that calls a vector function (%x, %y, %n, %s) on copies of x and y in UB."""
+    ux, uy = memref(x, "ub"), memref(y, "ub")
+    callee = f"""func.func @vf(%x: {ux}, %y: {uy}, %n: index, %s: f32) attributes {{
+          hivm.func_core_type = #hivm.func_core_type<AIV>, hivm.vector_function, no_inline}} {{
+        {INDICES}%zero = arith.constant 0.0 : f32
+        {body.replace("!x", ux).replace("!y", uy)}
+        return
+    }}\n"""
+    caller = f"""%arena = memref.alloc() : memref<16384xi8, #ub>
+        %at = arith.constant 8192 : index
+        %ux = memref.view %arena[%c0][] : !arena to {ux}
+        %uy = memref.view %arena[%at][] : !arena to {uy}
+        {"hivm.hir.load ins(%x!) outs(%ux!)" if load else ""}
+        hivm.hir.load ins(%y!) outs(%uy!)
+        {ALL}
+        func.call @vf(%ux, %uy, %n, %s) {{hivm.vector_function, no_inline}} : (!ux, !uy, index, f32) -> ()
+        {before_store}
+        hivm.hir.store ins(%uy!) outs(%y!)"""
+    return on_950(kernel(caller, scalars="%n: index, %s: f32", x=x, y=y) + callee)
+
+
+def streaming(compute, result=V):
+    """y[:n] = %r, where `compute` makes %r from a register %a of x."""
+    return f"""scf.for %i = %c0 to %n step %c64 {{
+          %left = arith.subi %n, %i : index
+          %m = vector.create_mask %left : {MASK}
+          %a = vector.transfer_read %x[%i], %zero, %m {{in_bounds = [true]}} : !x, {V}
+          {compute}
+          vector.transfer_write %r, %y[%i], %m {{in_bounds = [true]}} : {result}, !y
+        }}"""
+
+
+def run(text, *args, lowered=False):
+    assert not ascend_sim.run(
+        vendor.lower_hivm(text, planned=True, chip=CHIP).hivm if lowered else text, *args
+    ).warnings
+
+
+SCALED = f"%b = vector.broadcast %s : f32 to {V}\n"
+CASES = {
+    "native": (f"{SCALED}%p = arith.mulf %a, %b : {V}\n%r = math.exp %p : {V}", lambda x: np.exp(x * 0.5)),
+    "numpy": (
+        f"%p = math.absf %a : {V}\n%q = math.sqrt %p : {V}\n%r = arith.addf %q, %a : {V}",
+        lambda x: abs(x) ** 0.5 + x,
+    ),
+    "select": (
+        f"{SCALED}%p = arith.cmpf ogt, %a, %b : {V}\n%r = arith.select %p, %b, %a : {MASK}, {V}",
+        lambda x: np.minimum(x, 0.5),
+    ),
+}
+
+
+@BOTH
+@pytest.mark.parametrize("case", CASES)
+def test_a_masked_tail_leaves_the_rest_alone(case, lowered):
+    x, y = random(200), np.full(200, 7, np.float32)
+    run(with_function(streaming(CASES[case][0]), x, y), x, y, 150, 0.5, lowered=lowered)
+    np.testing.assert_allclose(y[:150], CASES[case][1](x[:150].astype(np.float64)), rtol=1e-6, atol=1e-6)
+    assert (y[150:] == 7).all()
+
+
+@BOTH
+@pytest.mark.parametrize(("name", "dtype"), [("f16", np.float16), ("bf16", ml_dtypes.bfloat16)])
+def test_narrowing_rounds_to_nearest(name, dtype, lowered):
+    x, y = random(256), np.zeros(256, dtype)
+    cast = f"%r = arith.truncf %a {{round_mode = #hfusion.round_mode<rint>}} : {V} to vector<64x{name}>"
+    run(with_function(streaming(cast, f"vector<64x{name}>"), x, y), x, y, 256, 0, lowered=lowered)
+    np.testing.assert_array_equal(y, x.astype(dtype))
+
+
+def test_a_scalar_that_is_only_data_may_change_from_call_to_call():
+    x, y = random(64), np.zeros(64, np.float32)
+    text = with_function(streaming(f"{SCALED}%r = arith.addf %a, %b : {V}"), x, y)
+    for scalar in (1.0, -3.0):
+        run(text, x, y, 64, scalar)
+        np.testing.assert_array_equal(y, x + np.float32(scalar))
+
+
+def test_each_iteration_sees_what_the_one_before_stored():
+    x, y = np.zeros(1, np.float32), abs(random(64))
+    body = f"""scf.for %i = %c0 to %n step %c1 {{
+          %a = vector.load %y[%c0] : !y, {V}
+          %r = math.sqrt %a : {V}
+          vector.store %r, %y[%c0] : !y, {V}
+        }}"""
+    expected = y.astype(np.float64) ** (1 / 8)
+    run(with_function(body, x, y), x, y, 3, 0)
+    np.testing.assert_allclose(y, expected, rtol=1e-6)
+
+
+def summing(keep):
+    return f"""%zeros = arith.constant dense<0.0> : {V}
+        %sums = scf.for %i = %c0 to %n step %c64 iter_args(%sum = %zeros) -> {V} {{
+          %left = arith.subi %n, %i : index
+          %m = vector.create_mask %left : {MASK}
+          %a = vector.transfer_read %x[%i], %zero, %m {{in_bounds = [true]}} : !x, {V}
+          %kept = arith.select %m, %a, %zeros : {MASK}, {V}
+          %next = arith.addf %sum, {keep} : {V}
+          scf.yield %next : {V}
+        }}
+        %total = vector.reduction <add>, %sums : {V} into f32
+        %scaled = arith.mulf %total, %s : f32
+        memref.store %scaled, %y[%c0] : !y"""
+
+
+def test_a_sum_must_not_count_on_the_padding_of_a_masked_read():
+    x, y = random(100), np.zeros(1, np.float32)
+    run(with_function(summing("%kept"), x, y), x, y, 100, 2.0)
+    np.testing.assert_allclose(y, 2 * x.astype(np.float64).sum(), rtol=1e-5)
+    assert "masked-off lanes" in fault(with_function(summing("%a"), x, y), x, y, 100, 2.0).message
+
+
+def test_a_vector_function_is_checked_like_any_instruction():
+    x, y = random(200), np.zeros(200, np.float32)
+    body = streaming(CASES["numpy"][0])
+    assert fault(with_function(body, x, y), x, y, 201, 0).kind == "out-of-bounds"
+    assert fault(with_function(body, x, y, load=False), x, y, 70, 0).message.startswith("70 of the 200")
+    race = fault(with_function(body, x, y, before_store=""), x, y, 70, 0)
+    assert (race.kind, race.byte_range) == ("race", (8192, 8192 + 280))
+    assert ascend_sim.estimate(with_function(body, x, y), 200, 0).flops == 600
+
+
+def test_masks_pass_through_memory_as_bits():
+    x, y = random(64), np.zeros(8, np.int8)
+    body = f"""%bits = memref.view %y[%c0][] : !y to memref<64xi1, #ub>
+        %zeros = arith.constant dense<0.0> : {V}
+        %a = vector.load %x[%c0] : !x, {V}
+        %p = arith.cmpf ogt, %a, %zeros : {V}
+        vector.store %p, %bits[%c0] : memref<64xi1, #ub>, {MASK}
+        %q = vector.load %bits[%c0] : memref<64xi1, #ub>, {MASK}
+        %ones = arith.constant dense<true> : {MASK}
+        %r = arith.xori %q, %ones : {MASK}
+        vector.store %r, %bits[%c0] : memref<64xi1, #ub>, {MASK}"""
+    run(with_function(body, x, y), x, y, 0, 0)
+    assert y.tobytes() == np.packbits(x <= 0, bitorder="little").tobytes()
+
+
+def test_a_gather_by_data_checks_its_indices():
+    x, y = random(40), np.zeros(64, np.float32)
+    body = f"""%m = vector.constant_mask [64] : {MASK}
+        %a = vector.load %y[%c0] : !y, {V}
+        %at = arith.fptosi %a : {V} to vector<64xi32>
+        %r = vector.gather %x[%c0] [%at], %m, %a : !x, vector<64xi32>, {MASK}, {V} into {V}
+        vector.store %r, %y[%c0] : !y, {V}"""
+    order = y[:] = random(64, np.int32, low=0, high=40)
+    run(with_function(body, x, y), x, y, 0, 0)
+    np.testing.assert_array_equal(y, x[order])
+    assert fault(with_function(body, x, y), x, np.full_like(y, 40), 0, 0).kind == "out-of-bounds"
+
+
+@pytest.mark.parametrize(
+    "name", ["hfusion: softmax", "hfusion: column sums", "hfusion: integers", "triton: two dots"]
+)
+def test_the_vendors_own_950_code_gives_numpys_values(name):
+    source, rng = KERNELS[name], np.random.default_rng(0)
+    inputs, (output,) = [array(spec, rng) for spec in source.inputs], map(array, source.outputs)
+    result = ascend_sim.run(
+        source.lower(chip=CHIP), *inputs, output, *source.scalars, block_dim=source.blocks
+    )
+    expected = source.reference(*(x.astype(np.float64) for x in inputs))
+    np.testing.assert_allclose(output, expected, atol=1e-3 * abs(expected).max())
+    assert not result.warnings
+
+
+@pytest.mark.parametrize("dtype", [ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2])
+def test_mx_products_scale_each_group_of_32(dtype):
+    a, b, c = random((32, 128), dtype), random((128, 32), dtype, seed=1), np.zeros((32, 32), np.float32)
+    sa, sb = (random((32, 4), np.uint8, seed, 120, 134) for seed in (2, 3))
+    kind = memref(a).split("x")[-1].split(",")[0]
+    body = f"""%la = memref.alloc() : memref<4x2x16x32x{kind}, #cbuf>
+        %lb = memref.alloc() : memref<1x4x32x32x{kind}, #cbuf>
+        %lsa = memref.alloc() : memref<2x2x16x2xi8, #cbuf>
+        %lsb = memref.alloc() : memref<2x2x16x2xi8, #cbuf>
+        %lc = memref.alloc() : memref<2x2x16x16xf32, #cc>
+        %true = arith.constant true
+        %k = arith.constant 128 : index
+        hivm.hir.nd2nz {{dst_continuous}} ins(%a!) outs(%la!)
+        hivm.hir.nd2nz {{dst_continuous}} ins(%b!) outs(%lb!)
+        hivm.hir.load_scale ins(%sa!) outs(%lsa!)
+        hivm.hir.load_scale ins(%sb!) outs(%lsb!)
+        hivm.hir.mmadmxL1 ins(%la, %lb, %lsa, %lsb, %true, %c32, %k, %c32 : !la, !lb, !lsa, !lsb, i1, index, index, index) outs(%lc!)
+        hivm.hir.fixpipe {{enable_nz2nd}} ins(%lc!) outs(%c!)"""
+    run(on_950(kernel(body, "AIC", a=a, b=b, sa=sa, sb=sb, c=c)), a, b, sa, sb, c)
+    left, right = (x.astype(np.float64) * 2.0 ** (s.repeat(32, 1) - 127.0) for x, s in ((a, sa), (b.T, sb)))
+    np.testing.assert_allclose(c, left @ right.T, rtol=1e-6)
