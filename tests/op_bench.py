@@ -46,7 +46,8 @@ class Tile:
 
 
 class Bench:
-    def __init__(self):
+    def __init__(self, chip="Ascend910B1"):
+        self.chip = chip
         self.zero = tirx.Var("zero", "int32")
         """A parameter, by which a size or a start is known only at run time."""
         self._params, self._arrays, self._body, self._checks = [], [], [], []
@@ -101,12 +102,12 @@ class Bench:
         """Our planned text gives the right values, and so does what the vendor makes of each form."""
         arities = {}
         for planned in forms:
-            options = make_options(planned=planned)
+            options = make_options(self.chip, planned=planned)
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", KernelWarning)
                 func = run_passes(self.function(), options)
             text = emit(func, options)
-            lowered = vendor.lower_hivm(text, planned=planned)
+            lowered = vendor.lower_hivm(text, planned=planned, chip=self.chip)
             assert vendor.missing_library_calls(lowered) == []
             for name, types in re.findall(r"func.func private @(\w+)\((.*)\)", lowered.std):
                 assert arities.setdefault(name, types.count("memref")) == types.count("memref"), name
@@ -117,7 +118,7 @@ class Bench:
 
     def _check_values(self, text, whose):
         arrays = [array.copy() for array in self._arrays]
-        ascend_sim.run(text, *arrays, 0)
+        ascend_sim.run(text, *arrays, 0, chip=self.chip)
         wrong = []
         for label, position, wanted, ulps, atol in self._checks:
             got, dtype = arrays[position], arrays[position].dtype.name

@@ -21,6 +21,8 @@ class Family(enum.Enum):
     """All regions have one rank. An input axis of static extent 1 broadcasts; any input may be a scalar."""
     VECTOR = "vector"
     """Vector ops in which an output element depends on other positions."""
+    FUNCTION = "function"
+    """A vector function, whose body is ops of its own."""
     SYNC = "sync"
     DEBUG = "debug"
 
@@ -29,6 +31,10 @@ FLOATS = frozenset({"float16", "bfloat16", "float32"})
 INTEGERS = frozenset(f"{sign}int{width}" for sign in ("", "u") for width in (8, 16, 32, 64))
 NUMBERS = FLOATS | INTEGERS
 DTYPES = NUMBERS | {"bool"}
+EIGHT_BIT_FLOATS = frozenset({"float8_e4m3fn", "float8_e5m2"})
+"""Only the 950 has these, and only to move, convert and multiply as matrices."""
+MX_GROUP = 32
+"""How many elements share a scale in the MX formats."""
 
 # What the vector unit and the vendor's library compute on, as of the Atlas A2 and A3.
 _REAL = frozenset({"float16", "float32"})
@@ -74,7 +80,8 @@ def _elementwise(names: str, *types: frozenset[str], **properties: Any) -> None:
 
 # ins (src), outs (dst), of one shape. The spaces decide the instruction, and a differing dtype
 # converts. A GM region may reach past its tensor. attrs: relu (from L0C only), pad (a load may
-# write zeros from the end of each row to the next block).
+# write zeros from the end of each row to the next block), scales (to L1, laid out for gemm_mx), and from
+# L0C to UB split_rows (half go to each vector core).
 _add(Family.COPY, "copy", DTYPES, NUMBERS)
 # As copy, but dst is in GM and is combined with src. attrs: kind = add | max | min.
 _add(Family.COPY, "atomic", NUMBERS, _ORDERED | {"bfloat16", "int8"})
@@ -84,6 +91,8 @@ _add(Family.COPY, "atomic", NUMBERS, _ORDERED | {"bfloat16", "int8"})
 # Planning may add seven params, the events that the library waits for and sets, and attrs: unit_flag =
 # update | keep | update_if (with its condition as a last param). A copy from L0C may have a unit_flag too.
 _add(Family.CUBE, "gemm", FLOATS | {"int8"}, FLOATS | {"int8"})
+# C = A B in an MX format. ins (A, B, A's scales, B's scales), params (True, m, k, n), k counting bytes.
+_add(Family.CUBE, "gemm_mx")
 # C = op(A) op(B) on whole matrices in GM, which the vendor's library tiles. No pass ever sees it.
 _add(Family.CUBE, "matmul")
 
@@ -107,9 +116,10 @@ _elementwise("exp2 log2 rsqrt rec sigmoid sin cos erf tanh", FLOATS)
 # round takes ties away from zero, and rint to even.
 _elementwise("floor ceil round trunc rint", NUMBERS)
 # These work on the bits. shr has attrs: round (to nearest, ties upwards).
-_elementwise("and or", DTYPES, DTYPES, commutative=True)
+_elementwise("and", DTYPES, DTYPES, commutative=True, element=tirx.BitwiseAnd)
+_elementwise("or", DTYPES, DTYPES, commutative=True, element=tirx.BitwiseOr)
 _elementwise("not", DTYPES, DTYPES)
-_elementwise("xor")
+_elementwise("xor", element=tirx.BitwiseXor)
 _elementwise("shl", INTEGERS, _WRAPPING - _REAL, scalar_inputs=(1,), element=tirx.LShift)
 _elementwise("shr", INTEGERS, _SIGNED, scalar_inputs=(1,), element=tirx.RShift)
 # brc fills from a scalar or broadcasts a tile. A fill with attrs: tail_fill stands alone in an `if`, and
@@ -144,6 +154,9 @@ _add(Family.VECTOR, "pad")
 # Along the last axis. interleave: ins (*channels), outs (dst). deinterleave: ins (src), outs (*channels),
 # attrs: channels (the count), index_mode = ALL_CHANNELS | CHANNEL_0 | CHANNEL_1.
 _add(Family.VECTOR, "interleave deinterleave", DTYPES, _WORDS, selects=True)
+
+# See tir/vector_function.py. attrs: function, arguments, lanes.
+_add(Family.FUNCTION, "vf")
 
 # Pipes are spelled as in HIVM, such as PIPE_MTE2. params (id), attrs: src, dst.
 _add(Family.SYNC, "set_flag wait_flag")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -134,18 +133,43 @@ class Memrefs:
                 beyond = beyond if isinstance(beyond, Value) else layout.round_up(beyond, block)
         return self._offset(array, [self._size(start) for start in region.mins]), sizes, strides
 
-    def flat(self, region: Region) -> Value:
-        """A contiguous region of static shape, with one axis, and disguised."""
-        array = self._arrays[region.buffer]
-        offset = self._offset(array, [self._size(start) for start in region.mins])
-        offset = self._combine("addi", offset, self.scalars.opaque_zero())
-        return self._reinterpret(array, offset, [math.prod(map(int, region.extents))], [1])
+    def flat(self, region: Region, is_disguised: bool = False) -> Value:
+        """Everything from a region's first element to its last, with one axis."""
+        offset, sizes, strides = self._strided(region)
+        length: Size = 1
+        for size, stride in zip(sizes, strides, strict=True):
+            length = self._combine(
+                "addi", length, self._combine("muli", self._combine("addi", size, -1), stride)
+            )
+        if is_disguised:
+            offset = self._combine("addi", offset, self.scalars.opaque_zero())
+        return self._reinterpret(self._arrays[region.buffer], offset, [length], [1])
 
-    def fractals(self, region: Region) -> Value:
+    def in_columns(self, region: Region) -> Value:
+        """A matrix in UB or L1 as its columns of fractals, each a block wide."""
+        array, width = self._arrays[region.buffer], layout.block_elements(region.dtype)
+        rows, columns = map(int, region.shape)
+        if layout.is_fractal(region.buffer):
+            *slot, row, _ = map(self._size, region.mins)
+            offset, steps = self._offset(array, [*slot, 0, 0, row, 0]), [array.strides[-4], width]
+        else:
+            offset, _, (pitch, _) = self._strided(region)
+            steps = [width, pitch]
+        return self._reinterpret(array, offset, [columns // width, rows, width], [*steps, 1])
+
+    def scales(self, region: Region) -> Value:
+        """MX scales lie in fractals of 16 rows and 2 columns, a row of fractals after another."""
+        array, (rows, columns) = self._arrays[region.buffer], tir.static_shape(region.buffer)[-2:]
+        offset = self._offset(array, [*map(self._size, region.mins[:-2]), 0, 0, 0, 0])
+        return self._reinterpret(
+            array, offset, [-(-rows // 16), columns // 2, 16, 2], [16 * columns, 32, 2, 1]
+        )
+
+    def fractals(self, region: Region, height: int = layout.FRACTAL_ROWS) -> Value:
         """The matrix of an L1 or L0C buffer from the region's corner on.
 
         It keeps all its rows, since the library takes the distance between columns of fractals from their
-        number. The op has the real sizes from its other operands.
+        number. The op has the real sizes from its other operands. `height` only regroups the rows.
         """
         array = self._arrays[region.buffer]
         *slot, row, column = (tir.as_expr(0), *region.mins)[-max(len(region.mins), 2) :]
@@ -157,10 +181,14 @@ class Memrefs:
             sizes[-4] = layout.round_up(extent, layout.fractal_columns(region.buffer)) // width
         elif starts[-4] != 0 or tir.const_int(row) != 0:
             sizes[-4] = self._size((region.extents[-1] + (width - 1)) // width)
-        if tir.const_int(row) == 0:
+        if tir.const_int(row) == 0 and height == layout.FRACTAL_ROWS:
             return self._subview(array, starts, sizes, range(len(slot), len(sizes)))
         starts[-2] = self._size(row)
-        return self._reinterpret(array, self._offset(array, starts), sizes[-4:], array.strides[-4:])
+        bands = layout.fractal_shape(region.buffer)[1] * layout.FRACTAL_ROWS // height
+        strides = [array.strides[-4], height * width, width, 1]
+        return self._reinterpret(
+            array, self._offset(array, starts), [sizes[-4], bands, height, width], strides
+        )
 
     def fractal_run(self, region: Region) -> Value:
         """Rows of one column of fractals, or whole columns: a contiguous part of an L1 buffer."""

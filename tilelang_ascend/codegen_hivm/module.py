@@ -9,9 +9,10 @@ from tilelang_ascend.codegen_hivm.memrefs import UNKNOWN, Memrefs, memref_type
 from tilelang_ascend.codegen_hivm.scalars import Scalars
 from tilelang_ascend.codegen_hivm.statements import Statements
 from tilelang_ascend.codegen_hivm.tile_ops import TileOps
+from tilelang_ascend.codegen_hivm.vector_functions import VectorFunctions
 from tilelang_ascend.codegen_hivm.writer import Value, Writer, location, quoted, symbol
 from tilelang_ascend.options import Options
-from tilelang_ascend.tir import Core, Launch, Space
+from tilelang_ascend.tir import Core, Launch, Space, TileOp
 
 _CORE_TYPES = {Core.CUBE: "AIC", Core.VECTOR: "AIV"}
 
@@ -44,6 +45,7 @@ def emit_functions(func: tirx.PrimFunc, options: Options) -> list[str]:
     shared = ["hacc.entry", "hacc.function_kind = #hacc.function_kind<DEVICE>"]
     if (blocks := tir.const_int(launch.blocks)) is not None:
         shared.append(f"hacc.block_dim = {blocks} : i64")
+    callees = VectorFunctions(name)
     lines, hidden = [], []
     if is_mixed or any(op.name.startswith("sync_block") for op in tir.tile_ops(launch.body)):
         hidden.append("ffts_base_address")
@@ -58,12 +60,12 @@ def emit_functions(func: tirx.PrimFunc, options: Options) -> list[str]:
         attrs = [*shared, f"hivm.func_core_type = #hivm.func_core_type<{kind}>"] + [
             "hivm.part_of_mix"
         ] * is_mixed
-        function = _Function(func, options, core, is_mixed)
-        arguments = function.write(hidden, body)
+        function = _Function(func, options, core, callees)
+        arguments = function.write_all(hidden, body)
         own_name = symbol(f"{name}_mix_{kind.lower()}" if is_mixed else name)
         lines.append(f"  func.func {own_name}({', '.join(arguments)}) attributes {{{', '.join(attrs)}}} {{")
         lines += [*function.w.text(), "  }" + location(func.span)]
-    return lines
+    return callees.lines + lines
 
 
 def _sections(func: tirx.PrimFunc) -> dict[Core, tirx.Stmt]:
@@ -72,7 +74,7 @@ def _sections(func: tirx.PrimFunc) -> dict[Core, tirx.Stmt]:
 
 def _workspace_function(name: str, size: int | ir.Expr, func: tirx.PrimFunc, options: Options) -> list[str]:
     """A size that is not constant comes from the kernel's arguments."""
-    host = _Function(func, options, Core.VECTOR, False)
+    host = _Function(func, options, Core.VECTOR, VectorFunctions(name))
     arguments = ", ".join(host.user_arguments()) if tir.const_int(size) is None else ""
     host.w.line(f"return {host.scalars.index(size).name} : index")
     kind = "hacc.function_kind = #hacc.function_kind<HOST>"
@@ -84,20 +86,20 @@ def _workspace_function(name: str, size: int | ir.Expr, func: tirx.PrimFunc, opt
     ]
 
 
-class _Function:
+class _Function(Statements):
     """What one kind of core runs."""
 
-    def __init__(self, func: tirx.PrimFunc, options: Options, core: Core, is_mixed: bool) -> None:
+    def __init__(self, func: tirx.PrimFunc, options: Options, core: Core, callees: VectorFunctions) -> None:
+        super().__init__(Scalars(Writer()))
         self.func = func
         self.planned = options.planned
-        self.has_two_vector_cores = is_mixed and core is Core.VECTOR
-        self.w = Writer()
-        self.scalars = Scalars(self.w)
+        self.has_two_vector_cores = core is Core.VECTOR and len(_sections(func)) > 1
         self.memrefs = Memrefs(self.scalars)
-        self.ops = TileOps(self.memrefs, core, options.planned)
+        self.ops = TileOps(self.memrefs, core, options, callees)
         self.arenas: dict[Space, Value] = {}
+        """The bytes that buffers with an offset are views of."""
 
-    def write(self, hidden: list[str], body: tirx.Stmt) -> list[str]:
+    def write_all(self, hidden: list[str], body: tirx.Stmt) -> list[str]:
         """Write the body, and return the arguments."""
         launch = Launch.of(self.func)
         self.w.span = launch.span or self.func.span
@@ -110,10 +112,30 @@ class _Function:
             self.scalars.values[launch.vector_core] = self.w.constant(0, tir.dtype_of(launch.vector_core))
         if self.planned:
             self._allocate_arenas(body)
-        Statements(self.ops, self.arenas).write(body)
+        self.write(body)
         self.w.span = launch.span or self.func.span
         self.w.line("return")
         return arguments
+
+    def allocate(self, stmt: tirx.AllocBuffer) -> None:
+        buffer, space = stmt.buffer, tir.space_of(stmt.buffer)
+        if "view_of" in stmt.annotations:  # the bytes of a buffer in GM, in another shape
+            self.memrefs.declare(buffer, self.memrefs.base_of(stmt.annotations["view_of"]))
+            return
+        type = self.memrefs.storage_type(buffer)
+        if space in self.arenas:
+            arena, offset = self.arenas[space], self.scalars.index(stmt.annotations["offset"])
+            sizes = [self.scalars.index(size).name for size in buffer.ty.shape if tir.const_int(size) is None]
+            text = f"memref.view {arena.name}[{offset.name}][{', '.join(sizes)}] : {arena.type} to {type}"
+        else:
+            text = f"memref.alloc() : {type}"
+        self.memrefs.declare(buffer, self.w.define(text, type, str(buffer.name)))
+
+    def store(self, stmt: tirx.BufferStore) -> None:
+        self.scalars.store(stmt.buffer, self.memrefs.for_stores(stmt.buffer), list(stmt.indices), stmt.value)
+
+    def op(self, op: TileOp) -> None:
+        self.ops.write(op)
 
     def _hidden_argument(self, role: str) -> str:
         if role == "workspace":

@@ -16,7 +16,7 @@ from tilelang_ascend.tir.layout import bits, stored_dtype
 from tilelang_ascend.tir.numbers import is_float, is_unsigned, loads_in
 
 # For signed integers, unsigned integers and floats.
-_ARITHMETIC: dict[type, tuple[str, str, str | None]] = {
+ARITHMETIC: dict[Any, tuple[str, str, str | None]] = {
     tirx.Add: ("addi", "addi", "addf"),
     tirx.Sub: ("subi", "subi", "subf"),
     tirx.Mul: ("muli", "muli", "mulf"),
@@ -33,7 +33,7 @@ _ARITHMETIC: dict[type, tuple[str, str, str | None]] = {
     tirx.LShift: ("shli", "shli", None),
     tirx.RShift: ("shrsi", "shrui", None),
 }
-_COMPARISONS: dict[type, tuple[str, str, str]] = {
+COMPARISONS: dict[type, tuple[str, str, str]] = {
     tirx.EQ: ("eq", "eq", "oeq"),
     tirx.NE: ("ne", "ne", "une"),
     tirx.LT: ("slt", "ult", "olt"),
@@ -44,7 +44,8 @@ _COMPARISONS: dict[type, tuple[str, str, str]] = {
 _MATH = {"fabs": "math.absf", "sqrt": "math.sqrt"}
 
 
-def _kind(dtype: str) -> int:
+def kind_of(dtype: str) -> int:
+    """The column of the tables above."""
     return 2 if is_float(dtype) else int(is_unsigned(dtype))
 
 
@@ -82,9 +83,9 @@ class Scalars:
         if node in (tirx.And, tirx.Or) and loads_in(expr.b):
             arms = (expr.b, tir.as_expr(False)) if node is tirx.And else (tir.as_expr(True), expr.b)
             return self._choose(expr.a, *arms)
-        if node in _COMPARISONS:
+        if node in COMPARISONS:
             return self._compare(node, self.of(expr.a), self.of(expr.b), tir.dtype_of(expr.a))
-        if node in _ARITHMETIC or node is tirx.FloorMod:
+        if node in ARITHMETIC or node is tirx.FloorMod:
             return self._arithmetic(expr, dtype)
         if node is ir.Call:
             return self._call(str(expr.op.name).rpartition(".")[2], list(expr.args), dtype)
@@ -160,7 +161,7 @@ class Scalars:
     def _compare(self, node: type, left: Value, right: Value, dtype: str) -> Value:
         if dtype == "bfloat16":
             left, right = self._widen_bfloat(left), self._widen_bfloat(right)
-        op = f"arith.cmp{'f' if is_float(dtype) else 'i'} {_COMPARISONS[node][_kind(dtype)]}"
+        op = f"arith.cmp{'f' if is_float(dtype) else 'i'} {COMPARISONS[node][kind_of(dtype)]}"
         return self.w.pure(f"{op}, {left.name}, {right.name} : {left.type}", "i1")
 
     def _arithmetic(self, expr: Any, dtype: str) -> Value:
@@ -172,7 +173,7 @@ class Scalars:
             shift = self.w.constant(divisor.bit_length() - 1, dtype)
             return self._binary("shrui" if is_unsigned(dtype) else "shrsi", left, shift)
         right = self.as_dtype(expr.b, dtype)
-        op = _ARITHMETIC[tirx.FloorDiv if node is tirx.FloorMod else node][_kind(dtype)]
+        op = ARITHMETIC[tirx.FloorDiv if node is tirx.FloorMod else node][kind_of(dtype)]
         if op is None:
             raise CompileError(f"`{expr}` is not defined on {dtype}", self.w.span)
         result = self._in_float32(lambda *values: self._binary(op, *values), left, right)

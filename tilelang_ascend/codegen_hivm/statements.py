@@ -1,68 +1,61 @@
-"""Statements as `scf` and `memref` ops. Mutable scalars become SSA values, carried by loops and branches."""
+"""Statements as `scf` ops. Mutable scalars become SSA values, carried by loops and branches."""
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 
 from tvm import ir, tirx
 
 from tilelang_ascend import tir
-from tilelang_ascend.codegen_hivm.tile_ops import TileOps
+from tilelang_ascend.codegen_hivm.scalars import Scalars
 from tilelang_ascend.codegen_hivm.writer import Value, typed
 from tilelang_ascend.errors import CompileError
 from tilelang_ascend.tir import Space, TileOp
 
 
-class Statements:
-    def __init__(self, ops: TileOps, arenas: Mapping[Space, Value]) -> None:
-        self.ops = ops
-        self.memrefs = ops.memrefs
-        self.scalars = ops.scalars
-        self.w = ops.w
-        self.arenas = arenas
-        """The bytes that buffers with an offset are views of."""
+class Statements(ABC):
+    """Control flow. A kernel and a vector function each add their own allocations, stores and ops."""
+
+    def __init__(self, scalars: Scalars) -> None:
+        self.scalars = scalars
+        self.w = scalars.w
+
+    @abstractmethod
+    def allocate(self, stmt: tirx.AllocBuffer) -> None: ...
+
+    @abstractmethod
+    def store(self, stmt: tirx.BufferStore) -> None: ...
+
+    @abstractmethod
+    def op(self, op: TileOp) -> None: ...
+
+    def changed_by(self, stmt: tirx.Stmt) -> list[ir.Var]:
+        """The variables held as SSA values that `stmt` itself assigns."""
+        return [stmt.buffer] if _is_scalar(stmt, tirx.BufferStore) else []
 
     def write(self, body: tirx.Stmt | None) -> None:
+        values = self.scalars.values
         for stmt in tir.statements(body):
             self.w.span = stmt.span or self.w.span
-            if isinstance(stmt, tirx.AllocBuffer):
-                self._allocate(stmt)
-            elif isinstance(stmt, tirx.Bind):
-                self.scalars.values[stmt.var] = self.scalars.of(stmt.value)
+            if _is_scalar(stmt, tirx.AllocBuffer):
+                values[stmt.buffer] = self.w.constant(0, tir.dtype_of(stmt.buffer))
+            elif _is_scalar(stmt, tirx.BufferStore):
+                values[stmt.buffer] = self.scalars.as_dtype(stmt.value, tir.dtype_of(stmt.buffer))
+            elif isinstance(stmt, tirx.AllocBuffer):
+                self.allocate(stmt)
             elif isinstance(stmt, tirx.BufferStore):
-                self._store(stmt)
+                self.store(stmt)
+            elif isinstance(stmt, tirx.Bind):
+                values[stmt.var] = self.scalars.of(stmt.value)
             elif isinstance(stmt, tirx.For):
                 self._loop(stmt)
             elif isinstance(stmt, tirx.IfThenElse):
                 self._branch(stmt)
             elif (op := TileOp.of(stmt)) is not None:
-                self.ops.write(op)
+                self.op(op)
             else:
                 raise CompileError(f"a {type(stmt).__name__} statement cannot run on the NPU", self.w.span)
-
-    def _allocate(self, stmt: tirx.AllocBuffer) -> None:
-        buffer, space = stmt.buffer, tir.space_of(stmt.buffer)
-        if space is Space.SCALAR:
-            self.scalars.values[buffer] = self.w.constant(0, tir.dtype_of(buffer))
-            return
-        if "view_of" in stmt.annotations:  # the bytes of a buffer in GM, in another shape
-            self.memrefs.declare(buffer, self.memrefs.base_of(stmt.annotations["view_of"]))
-            return
-        type = self.memrefs.storage_type(buffer)
-        if space in self.arenas:
-            arena, offset = self.arenas[space], self.scalars.index(stmt.annotations["offset"])
-            sizes = [self.scalars.index(size).name for size in buffer.ty.shape if tir.const_int(size) is None]
-            text = f"memref.view {arena.name}[{offset.name}][{', '.join(sizes)}] : {arena.type} to {type}"
-        else:
-            text = f"memref.alloc() : {type}"
-        self.memrefs.declare(buffer, self.w.define(text, type, str(buffer.name)))
-
-    def _store(self, stmt: tirx.BufferStore) -> None:
-        buffer = stmt.buffer
-        if tir.space_of(buffer) is Space.SCALAR:
-            self.scalars.values[buffer] = self.scalars.as_dtype(stmt.value, tir.dtype_of(buffer))
-        else:
-            self.scalars.store(buffer, self.memrefs.for_stores(buffer), list(stmt.indices), stmt.value)
 
     def _loop(self, loop: tirx.For) -> None:
         values, dtype = self.scalars.values, tir.dtype_of(loop.loop_var)
@@ -102,18 +95,21 @@ class Statements:
             self.w.line(f"scf.yield {typed(*(self.scalars.values[var] for var in carried))}")
 
     def _assigned(self, stmt: tirx.Stmt) -> list[ir.Var]:
-        """The mutable scalars from outside `stmt` that it changes."""
+        """The variables from outside `stmt` that it changes."""
         stored: dict[ir.Var, None] = {}
         local = set()
         for inner in tir.walk(stmt):
             if isinstance(inner, tirx.AllocBuffer):
                 local.add(inner.buffer)
-            elif isinstance(inner, tirx.BufferStore) and tir.space_of(inner.buffer) is Space.SCALAR:
-                stored[inner.buffer] = None
+            stored |= dict.fromkeys(self.changed_by(inner))
         return [var for var in stored if var not in local]
 
     def _fresh(self, carried: list[ir.Var]) -> dict[ir.Var, Value]:
         return {var: Value(self.w.name(str(var.name)), self.scalars.values[var].type) for var in carried}
+
+
+def _is_scalar(stmt: tirx.Stmt, kind: type[tirx.AllocBuffer | tirx.BufferStore]) -> bool:
+    return isinstance(stmt, kind) and tir.space_of(stmt.buffer) is Space.SCALAR
 
 
 def _with_results(header: str, results: Mapping[ir.Var, Value]) -> str:

@@ -9,12 +9,16 @@ from tvm import ir
 from tilelang_ascend import tir
 from tilelang_ascend.codegen_hivm.disguises import is_single_point, needs_disguise
 from tilelang_ascend.codegen_hivm.memrefs import Memrefs, memref_type
+from tilelang_ascend.codegen_hivm.vector_functions import VectorFunctions
 from tilelang_ascend.codegen_hivm.writer import Value, quoted, typed
 from tilelang_ascend.ops import Family
+from tilelang_ascend.options import Options
 from tilelang_ascend.tir import Core, Region, Space, TileOp, instructions, layout
 from tilelang_ascend.tir.numbers import is_unsigned
+from tilelang_ascend.tir.vector_function import has_vector_registers
 
 _FIXPIPE_CONVERSIONS = {"float16": "F322F16", "bfloat16": "F322BF16", "int8": "S322I8"}
+_PACKED_FP4 = 3
 _UNIT_FLAGS = {"update": ("WITH",), "keep": ("WITHOUT",), "update_if": ("WITH", "WITHOUT")}
 
 
@@ -27,14 +31,19 @@ def _flag(value: bool) -> str:
 
 
 class TileOps:
-    def __init__(self, memrefs: Memrefs, core: Core, planned: bool) -> None:
+    def __init__(self, memrefs: Memrefs, core: Core, options: Options, functions: VectorFunctions) -> None:
         self.memrefs = memrefs
         self.scalars = memrefs.scalars
         self.w = memrefs.w
         self.core = core
-        self.planned = planned
+        self.planned = options.planned
+        self.has_registers = has_vector_registers(options.chip)
+        self.functions = functions
 
     def write(self, op: TileOp) -> None:
+        if op.family is Family.FUNCTION:
+            self.functions.call(op, self.memrefs)
+            return
         printers = {
             Family.COPY: self._copy,
             Family.CUBE: self._gemm,
@@ -50,7 +59,7 @@ class TileOps:
             return self.scalars.of(operand)
         if layout.is_fractal(operand.buffer):
             return self.memrefs.fractals(operand)
-        if needs_disguise(op, operand):
+        if not self.has_registers and needs_disguise(op, operand):
             return self.memrefs.disguised(operand, hide_size=is_single_point(op))
         return self.memrefs.of(operand)
 
@@ -70,6 +79,10 @@ class TileOps:
 
     def _copy(self, op: TileOp) -> str:
         source, out = op.regions
+        if op.attrs.get("scales"):
+            return f"load_scale ins({typed(self._value(op, source))}) outs({typed(self.memrefs.scales(out))})"
+        if (source.space, out.space) == (Space.UB, Space.L1):
+            return "copy ins({}) outs({})".format(*(typed(self.memrefs.in_columns(x)) for x in op.regions))
         operands = self._operands(op)
         if source.space is Space.L0C:
             attrs = ["dma_mode = #hivm.dma_mode<nz2nd>"]
@@ -77,6 +90,8 @@ class TileOps:
                 attrs.append(f"pre_quant = #hivm.fixpipe_pre_quant_mode<{_FIXPIPE_CONVERSIONS[out.dtype]}>")
             if op.attrs.get("relu"):
                 attrs.append("pre_relu = #hivm.fixpipe_pre_relu_mode<NORMAL_RELU>")
+            if op.attrs.get("split_rows"):
+                operands += " dual_dst_mode = <ROW_SPLIT>"
             fixpipe = f"fixpipe {{{', '.join(attrs)}}} {operands}{self._unit_flag(op)}"
             if op.name != "atomic":
                 return fixpipe
@@ -103,14 +118,23 @@ class TileOps:
             transposes = "".join(f" {name}" for name in ("a_transpose", "b_transpose") if op.attrs[name])
             return f"matmul {self._operands(op)}{transposes}"
         init, sizes, events = op.params[0], op.params[1:4], op.params[4:11]
+        # On the 950 a one-byte operand with K down its rows has fractals of 32 rows. The bytes are the same.
+        is_tall = self.has_registers and layout.bits(op.sources[0].dtype) == 8
+        k_down = op.attrs.get("a_transpose"), not op.attrs.get("b_transpose")
         ins = [
-            *self._values(op, op.ins),
-            self.scalars.as_dtype(init, "bool"),
-            *map(self.scalars.index, sizes),
+            self.memrefs.fractals(x, 32 if is_tall and down else 16)
+            for x, down in zip(op.sources, k_down, strict=False)
         ]
-        transposes = [name for name in ("a_transpose", "b_transpose") if op.attrs.get(name)]
-        text = f"mmadL1 {{{', '.join(transposes)}}} " if transposes else "mmadL1 "
-        text += f"ins({typed(*ins)}) outs({typed(self._value(op, op.outs[0]))})"
+        ins += [*map(self.memrefs.scales, op.sources[2:]), self.scalars.as_dtype(init, "bool")]
+        attrs = [name for name in ("a_transpose", "b_transpose") if op.attrs.get(name)]
+        if op.name == "gemm_mx" and op.sources[0].dtype == "uint8":
+            attrs += [f"{side}Format = {_PACKED_FP4} : i32" for side in ("lhs", "rhs")]
+        text = ("mmadL1 " if op.name == "gemm" else "mmadmxL1 ") + (
+            f"{{{', '.join(attrs)}}} " if attrs else ""
+        )
+        text += (
+            f"ins({typed(*ins, *map(self.scalars.index, sizes))}) outs({typed(self._value(op, op.outs[0]))})"
+        )
         if events:
             text += (
                 f" sync_related_args({typed(*(self.scalars.as_dtype(event, 'int64') for event in events))})"
@@ -168,7 +192,7 @@ class TileOps:
                 source, indices, out = (typed(self._value(op, region)) for region in op.regions)
                 return f"vgather ins({source}) indices({indices}) outs({out}){self._scratch(op)}"
             case "reshape":
-                source, out = (typed(self.memrefs.flat(region)) for region in op.regions)
+                source, out = (typed(self.memrefs.flat(region, is_disguised=True)) for region in op.regions)
                 return f"copy ins({source}) outs({out})"
             case "cumsum" | "cumprod":
                 settings = f"cum_dims = [{attrs['dim']}] reverse = false"

@@ -25,6 +25,7 @@ _TYPES = {
     "float64": "f64",
     "index": "index",
 }
+_TYPES |= {"float8_e4m3fn": "f8E4M3FN", "float8_e5m2": "f8E5M2"}
 _TYPES |= {dtype: f"i{bits(dtype)}" for dtype in INTEGERS}
 
 
@@ -108,17 +109,20 @@ class Writer:
         return self._known[text]
 
     def constant(self, value: float, dtype: str) -> Value:
-        type = self.type_of(dtype)
+        type, literal = self.type_of(dtype), _literal(value, dtype)
         if dtype == "bool":
-            literal = hint = "true" if value else "false"
-        elif is_float(dtype):
-            literal, hint = f"{_float_literal(value, dtype)} : {type}", "cst"
-        else:
-            number = int(value) if dtype == "index" else wrapped(int(value), bits(dtype), unsigned=False)
-            literal, hint = f"{number} : {type}", f"c{number}" + ("" if dtype == "index" else f"_{type}")
-        if literal not in self._constants:
-            self._constants[literal] = Value(self.name(hint), type)
-        return self._constants[literal]
+            return self._constant(literal, type, literal)
+        hint = "cst" if is_float(dtype) else f"c{literal}" + ("" if dtype == "index" else f"_{type}")
+        return self._constant(f"{literal} : {type}", type, hint)
+
+    def splat(self, value: float, dtype: str, type: str) -> Value:
+        """A vector of `type` with `value` in every lane."""
+        return self._constant(f"dense<{_literal(value, dtype)}> : {type}", type, "splat")
+
+    def _constant(self, text: str, type: str, hint: str) -> Value:
+        if text not in self._constants:
+            self._constants[text] = Value(self.name(hint), type)
+        return self._constants[text]
 
     @contextlib.contextmanager
     def block(self, header: str) -> Iterator[None]:
@@ -136,7 +140,11 @@ class Writer:
         self.line("}")
 
 
-def _float_literal(value: float, dtype: str) -> str:
+def _literal(value: float, dtype: str) -> str:
+    if dtype == "bool":
+        return "true" if value else "false"
+    if not is_float(dtype):
+        return str(int(value) if dtype == "index" else wrapped(int(value), bits(dtype), unsigned=False))
     with np.errstate(over="ignore"):
         held = np.array(value, np.float64).astype(numpy_type(dtype))
     if not math.isfinite(float(held)):  # MLIR spells these by their bits

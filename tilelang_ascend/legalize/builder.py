@@ -12,9 +12,11 @@ from tvm import ir, tirx
 
 from tilelang_ascend import tir
 from tilelang_ascend.legalize.facts import Facts, rewrite_with_facts
+from tilelang_ascend.ops import Family
 from tilelang_ascend.options import Options
 from tilelang_ascend.tir import Region, Space, TileOp, layout
 from tilelang_ascend.tir.numbers import converted, loads_in
+from tilelang_ascend.tir.vector_function import function_of, with_function
 from tilelang_ascend.tir.walk import Piece
 
 Operand = Region | ir.Expr
@@ -160,14 +162,18 @@ def with_bound_scalars(b: Builder, op: TileOp) -> TileOp:
     return replace(op, ins=tuple(x if isinstance(x, Region) else b.bind(x) for x in op.ins))
 
 
-def apply_rule(func: tirx.PrimFunc, options: Options, rule: Rule) -> tirx.PrimFunc:
-    """Put every tile op of `func` through `rule`."""
+def apply_rule(
+    func: tirx.PrimFunc, options: Options, rule: Rule, in_functions: bool = False
+) -> tirx.PrimFunc:
+    """Put every tile op of `func` through `rule`. With `in_functions`, those of its vector functions too."""
     budget = _temporary_budget(func, options.chip.ub_bytes)
 
     def change(stmt: tirx.Stmt, facts: Facts) -> list[Piece] | None:
         op = TileOp.of(stmt)
-        if op is None or not (op.ins or op.outs):
+        if op is None or not (op.ins or op.outs) or (op.family is Family.FUNCTION and not in_functions):
             return None
+        if op.family is Family.FUNCTION:
+            return [with_function(op, apply_rule(function_of(op), options, rule))]
         b = Builder(rule, facts, op.name, op.span, budget)
         b.emit(op)
         return None if len(b.pieces) == 1 and b.pieces[0] is op else b.pieces

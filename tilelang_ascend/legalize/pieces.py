@@ -14,8 +14,9 @@ from tilelang_ascend import tir
 from tilelang_ascend.errors import warn
 from tilelang_ascend.legalize.builder import Builder, Operand, Rule, map_regions
 from tilelang_ascend.legalize.dtypes import working_dtype
-from tilelang_ascend.ops import Family
+from tilelang_ascend.ops import OPS, Family
 from tilelang_ascend.tir import Region, Space, TileOp
+from tilelang_ascend.tir.numbers import converted, is_float
 
 # A strip of a row starts on a block whatever its dtype, masks included.
 _ROW_STRIP = 256
@@ -102,6 +103,30 @@ def by_element(b: Builder, op: TileOp, element: Callable[..., ir.Expr]) -> None:
     out = op.outs[0]
     with b.loops(out.shape) as position:
         b.store(out, position, element(*(x.load(position) if isinstance(x, Region) else x for x in op.ins)))
+
+
+def scan_by_element(b: Builder, op: TileOp, dim: int, join: str, keep_all: bool) -> None:
+    """A reduction as a scalar loop, or with `keep_all` its running totals. `join` is an elementwise op."""
+    source, out = op.regions
+    element = OPS[join].element
+    dtype = "float32" if is_float(out.dtype) else out.dtype
+    length = source.shape[dim]
+    assert element is not None
+    with b.loops([1 if axis == dim else extent for axis, extent in enumerate(source.shape)]) as start:
+
+        def at(step: ir.Expr | int) -> list[ir.Expr]:
+            return [*start[:dim], length - 1 - step if op.attrs.get("reverse") else step, *start[dim + 1 :]]
+
+        with b.when(b.facts.proves(length > 0) or length > 0):
+            total = variable(b, converted(source.load(at(0)), dtype))
+            if keep_all:
+                b.store(out, at(0), source.load(at(0)))
+            with b.loop(length - 1) as step:
+                b.store(total, [0], element(total.load([0]), converted(source.load(at(step + 1)), dtype)))
+                if keep_all:
+                    b.store(out, at(step + 1), converted(total.load([0]), out.dtype))
+            if not keep_all:
+                b.store(out, start, converted(total.load([0]), out.dtype))
 
 
 def warn_scalar(b: Builder, reason: str) -> None:

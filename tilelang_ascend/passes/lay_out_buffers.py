@@ -57,7 +57,10 @@ def lay_out_buffers(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
 
 
 def _is_one_run(op: TileOp, facts: Facts, ragged: set[ir.Var]) -> bool:
-    if op.family is Family.VECTOR or any(source.broadcast_dims(op.outs[0]) for source in op.sources):
+    is_between_cores = any(layout.is_fractal(region.buffer) for region in op.regions)
+    if op.family in (Family.VECTOR, Family.FUNCTION) or is_between_cores:
+        return False
+    if any(source.broadcast_dims(op.outs[0]) for source in op.sources):
         return False
     return all(
         region.is_contiguous() and (region.buffer not in ragged or _is_whole_blocks(region, facts))

@@ -29,7 +29,7 @@ def pipes(op: TileOp) -> Pipes | None:
         pipe = "PIPE_S"
     elif op.family is Family.COPY and op.sources[0].space is Space.L0C:
         pipe = "PIPE_FIX"
-    elif op.outs[0].space.is_global:
+    elif op.outs[0].space.is_global or [region.space for region in op.regions] == [Space.UB, Space.L1]:
         pipe = "PIPE_MTE3"
     elif op.outs[0].space is Space.L1 or any(source.space.is_global for source in op.sources):
         pipe = "PIPE_MTE2"

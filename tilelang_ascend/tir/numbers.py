@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from typing import Any
 
 import ml_dtypes
@@ -61,6 +62,15 @@ def converted(value: ir.Expr | float, dtype: str) -> ir.Expr:
     if known is not None and (is_float(dtype) or not is_float(dtype_of(value))):
         return constant(known, dtype)
     return tirx.Cast(dtype, value)
+
+
+def identity(mode: str, dtype: str) -> float:
+    """The value that leaves a reduction as it is."""
+    if mode not in ("max", "min"):
+        return int(mode == "prod")
+    if is_float(dtype):
+        return -math.inf if mode == "max" else math.inf
+    return int(np.iinfo(dtype).min if mode == "max" else np.iinfo(dtype).max)
 
 
 def loads_in(value: Any) -> list[ir.TensorLoad]:

@@ -7,7 +7,7 @@ from dataclasses import replace
 from tvm import tirx
 
 from tilelang_ascend.legalize.builder import Builder, Rule, apply_rule, dtype_of, with_bound_scalars
-from tilelang_ascend.legalize.dtypes import check_dtypes
+from tilelang_ascend.legalize.dtypes import check_chip_has, check_dtypes
 from tilelang_ascend.legalize.pieces import is_same, squeezed
 from tilelang_ascend.ops import Family
 from tilelang_ascend.options import Options
@@ -21,7 +21,8 @@ _RECIPES: dict[str, Rule] = (
 
 
 def expand_ops(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
-    return apply_rule(move_math_to_vector_unit(func), options, _expand)
+    check_chip_has(func, options.chip)
+    return apply_rule(move_math_to_vector_unit(func), options, _expand, in_functions=True)
 
 
 def _expand(b: Builder, op: TileOp) -> None:

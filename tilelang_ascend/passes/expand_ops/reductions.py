@@ -4,22 +4,25 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from tvm import ir, tirx
-
 from tilelang_ascend.errors import CompileError
 from tilelang_ascend.legalize.builder import Builder, Rule
 from tilelang_ascend.legalize.dtypes import vector_dtype
-from tilelang_ascend.legalize.pieces import each_slice, in_dtype, in_strips, squeezed, variable, warn_scalar
-from tilelang_ascend.ops import OPS
+from tilelang_ascend.legalize.pieces import (
+    each_slice,
+    in_dtype,
+    in_strips,
+    scan_by_element,
+    squeezed,
+    warn_scalar,
+)
 from tilelang_ascend.tir import Region, TileOp
-from tilelang_ascend.tir.numbers import converted, is_float
+from tilelang_ascend.tir.numbers import is_float
 
 # The elementwise op that joins two partial results.
 _JOINS = {
     **{"sum": "add", "abssum": "add", "cumsum": "add", "prod": "mul", "cumprod": "mul"},
     **{"max": "max", "absmax": "max", "min": "min", "any": "or", "ori": "or", "all": "and", "xori": "xor"},
 }
-_BITWISE = {"or": tirx.BitwiseOr, "xor": tirx.BitwiseXor}
 _ON_BOOLS = {
     "sum": "any",
     "max": "any",
@@ -76,7 +79,7 @@ def _reduce_strip(b: Builder, op: TileOp) -> None:
         b.emit(_with(op, partial, dims=dims[:-1]))
     elif vector_dtype(op) is None:
         warn_scalar(b, f"the vector unit cannot reduce {source.dtype}")
-        _scan_by_element(b, op, dims[0], _JOINS[mode], keep_all=False)
+        scan_by_element(b, op, dims[0], _JOINS[mode], keep_all=False)
     else:
         b.keep(op)
 
@@ -117,7 +120,7 @@ def _scan_strip(b: Builder, op: TileOp) -> None:
     (source, out), dim, join = op.regions, op.attrs["dim"], _JOINS[op.name]
     others = [axis for axis in range(out.rank) if axis != dim]
     if not others or vector_dtype(op) is None:
-        _scan_by_element(b, op, dim, join, keep_all=True)
+        scan_by_element(b, op, dim, join, keep_all=True)
     elif len(others) > 1:
         with each_slice(b, op, others[:-1]) as matrix:
             b.emit(matrix)
@@ -137,29 +140,6 @@ def _scan_strip(b: Builder, op: TileOp) -> None:
             b.op(join, source.at(0, row), out.at(0, row + 1), out=out.at(0, row))
     else:
         b.keep(op)
-
-
-def _scan_by_element(b: Builder, op: TileOp, dim: int, join: str, keep_all: bool) -> None:
-    source, out = op.regions
-    element = _BITWISE.get(join) or OPS[join].element
-    dtype = "float32" if is_float(out.dtype) else out.dtype
-    length = source.shape[dim]
-    assert element is not None
-    with b.loops([1 if axis == dim else extent for axis, extent in enumerate(source.shape)]) as start:
-
-        def at(step: ir.Expr | int) -> list[ir.Expr]:
-            return [*start[:dim], length - 1 - step if op.attrs.get("reverse") else step, *start[dim + 1 :]]
-
-        with b.when(b.facts.proves(length > 0) or length > 0):
-            total = variable(b, converted(source.load(at(0)), dtype))
-            if keep_all:
-                b.store(out, at(0), source.load(at(0)))
-            with b.loop(length - 1) as step:
-                b.store(total, [0], element(total.load([0]), converted(source.load(at(step + 1)), dtype)))
-                if keep_all:
-                    b.store(out, at(step + 1), converted(total.load([0]), out.dtype))
-            if not keep_all:
-                b.store(out, start, converted(total.load([0]), out.dtype))
 
 
 RECIPES: dict[str, Rule] = {"reduce": _reduce, "cumsum": _scan, "cumprod": _scan}

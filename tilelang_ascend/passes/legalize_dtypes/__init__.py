@@ -19,15 +19,13 @@ from tilelang_ascend.tir import Region, Space, TileOp, layout
 from tilelang_ascend.tir.numbers import constant
 
 _COMPARISONS = {"eq": tirx.EQ, "ne": tirx.NE, "lt": tirx.LT, "le": tirx.LE, "gt": tirx.GT, "ge": tirx.GE}
-_CUBE_COPIES = {
-    Space.L1: {(dtype, dtype) for dtype in ("float16", "bfloat16", "float32", "int8", "int16", "int32")},
-    Space.L0C: {("float32", dtype) for dtype in ("float32", "float16", "bfloat16")}
-    | {("int32", "int32"), ("int32", "int8")},
-}
+_FROM_L0C = {"float32": ("float32", "float16", "bfloat16"), "int32": ("int32", "int8")}
 
 
 def legalize_dtypes(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
-    return apply_rule(store_in_bytes(func, options, unpackable_masks(func)), options, _legalize)
+    return apply_rule(
+        store_in_bytes(func, options, unpackable_masks(func)), options, _legalize, in_functions=True
+    )
 
 
 def _legalize(b: Builder, op: TileOp) -> None:
@@ -58,18 +56,10 @@ def _legalize(b: Builder, op: TileOp) -> None:
 def _copy(b: Builder, op: TileOp) -> None:
     source, out = op.regions
     stored = tuple(layout.stored_dtype(region.buffer) for region in op.regions)
-    cube_space = next((region.space for region in op.regions if region.space in _CUBE_COPIES), None)
-    if cube_space is not None:
-        if stored not in _CUBE_COPIES[cube_space]:
-            can = ", ".join(sorted(to for start, to in _CUBE_COPIES[cube_space] if start == source.dtype))
-            raise CompileError(
-                f"a copy from {source.space.name} to {out.space.name} "
-                f"cannot turn {source.dtype} into {out.dtype}",
-                op,
-                hint=f"it can write {can}"
-                if can
-                else "the cube works on float16, bfloat16, float32 and int8",
-            )
+    if source.space is Space.UB and out.space is Space.L1:
+        b.keep(replace(op, ins=(b.cast(source, out.dtype),)))
+    elif any(layout.is_fractal(region.buffer) for region in op.regions):
+        _check_cube_copy(op)
         b.keep(op)
     elif op.name == "atomic" and out.dtype not in op.info.native:
         raise CompileError(f"there is no atomic {op.attrs['kind']} on {out.dtype}", op)
@@ -81,6 +71,19 @@ def _copy(b: Builder, op: TileOp) -> None:
         b.keep(op)
     else:
         in_strips(b, op, _convert_beside_gm)
+
+
+def _check_cube_copy(op: TileOp) -> None:
+    source, out = op.regions
+    unchanged = (source.dtype,) if 8 <= layout.bits(source.dtype) <= 32 else ()
+    possible = _FROM_L0C.get(source.dtype, ()) if source.space is Space.L0C else unchanged
+    if out.dtype not in possible:
+        route = f"a copy from {source.space.name} to {out.space.name}"
+        raise CompileError(
+            f"{route} cannot turn {source.dtype} into {out.dtype}",
+            op,
+            hint=f"it can write {', '.join(possible)}" if possible else "the cube takes 8 to 32 bits",
+        )
 
 
 def _convert_beside_gm(b: Builder, op: TileOp) -> None:

@@ -9,6 +9,7 @@ from tvm import tirx
 from tilelang_ascend.errors import CompileError
 from tilelang_ascend.legalize.builder import Builder
 from tilelang_ascend.legalize.pieces import by_element, warn_scalar
+from tilelang_ascend.ops import EIGHT_BIT_FLOATS
 from tilelang_ascend.tir import Region, TileOp
 from tilelang_ascend.tir.layout import bits
 from tilelang_ascend.tir.numbers import is_float, is_unsigned
@@ -22,6 +23,7 @@ _EXACT = {
     "int32": ("int64",),
     "float16": ("float32",),
     "bfloat16": ("float32",),
+    **dict.fromkeys(EIGHT_BIT_FLOATS, ("float32",)),
 }
 _ROUNDING = {
     "int16": ("float16",),
@@ -39,7 +41,13 @@ def convert(b: Builder, op: TileOp) -> None:
     start, end = source.dtype, out.dtype
     if mode == "odd" and (start, end) != ("float32", "float16") and end in _ROUNDING.get(start, ()):
         raise CompileError(f'round_mode="odd" converts float32 to float16, not {start} to {end}', op)
-    if end == "bool":
+    if end in EIGHT_BIT_FLOATS:
+        if mode != "rint":
+            raise CompileError(f'a conversion to {end} rounds only with "rint", not "{mode}"', op)
+        b.keep(replace(op, ins=(b.cast(source, "float32"),), attrs={"round_mode": mode}))
+    elif start in EIGHT_BIT_FLOATS and end != "float32":
+        b.op("cast", b.cast(source, "float32"), out=out, round_mode=mode)
+    elif end == "bool":
         b.op("cmp", source, 0, out=out, mode="ne")
     elif end in _EXACT.get(start, ()):
         b.keep(replace(op, attrs={"round_mode": "rint"}))

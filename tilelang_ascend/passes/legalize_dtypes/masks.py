@@ -42,6 +42,8 @@ def unpackable_masks(func: tirx.PrimFunc) -> set[ir.Var]:
         op = TileOp.of(stmt)
         if op is None or not any(_is_mask(region.buffer) for region in op.regions):
             return
+        if op.family is Family.FUNCTION:
+            return
         if op.family not in (Family.ELEMENTWISE, Family.COPY):
             found.update(region.buffer for region in op.regions)
             return

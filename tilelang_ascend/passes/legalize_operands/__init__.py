@@ -13,11 +13,11 @@ from tilelang_ascend.tir import TileOp, layout
 
 def legalize_operands(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
     func = cube.split_accumulators(func, options)
-    reloaded = copies.reloaded_buffers(func)
+    reloaded, scales = copies.reloaded_buffers(func), cube.scale_buffers(func)
 
     def rule(b: Builder, op: TileOp) -> None:
         if any(layout.is_fractal(region.buffer) for region in op.regions):
-            cube.legalize(b, op, options.chip)
+            cube.legalize(b, op, options.chip, scales)
         elif op.family is Family.COPY:
             copies.legalize(b, op, reloaded)
         elif op.family is Family.DEBUG:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Collection
 from dataclasses import replace
 
 from tvm import ir, tirx
@@ -13,14 +14,18 @@ from tilelang_ascend.errors import CompileError
 from tilelang_ascend.legalize.builder import Builder, apply_rule, map_regions
 from tilelang_ascend.legalize.facts import Facts, rewrite_with_facts
 from tilelang_ascend.legalize.pieces import each_slice, squeezed
-from tilelang_ascend.ops import Family
+from tilelang_ascend.ops import EIGHT_BIT_FLOATS, FLOATS, Family
 from tilelang_ascend.options import Options
 from tilelang_ascend.tir import Region, Space, TileOp, layout
 
-_ACCUMULATORS = {"float16": "float32", "bfloat16": "float32", "float32": "float32", "int8": "int32"}
+_ACCUMULATORS = {**dict.fromkeys(FLOATS | EIGHT_BIT_FLOATS, "float32"), "int8": "int32"}
 
 
-def legalize(b: Builder, op: TileOp, chip: Chip) -> None:
+def scale_buffers(func: tirx.PrimFunc) -> set[ir.Var]:
+    return {x.buffer for op in tir.tile_ops(func.body) if op.family is Family.CUBE for x in op.sources[2:]}
+
+
+def legalize(b: Builder, op: TileOp, chip: Chip, scales: Collection[ir.Var]) -> None:
     if op.family is Family.DEBUG:
         raise CompileError(
             f"{op.sources[0].name} is on the cube, which cannot print a tile", op, "copy it to GM first"
@@ -28,6 +33,12 @@ def legalize(b: Builder, op: TileOp, chip: Chip) -> None:
     if op.family is Family.CUBE:
         _gemm(b, op, chip)
         return
+    if not any(region.space.is_global for region in op.regions) and op.family is Family.COPY:
+        b.keep(op)  # between the cores, in a shape that was chosen for the path
+        return
+    if op.outs[0].buffer in scales and op.family is Family.COPY:
+        _check_whole_matrix(op, op.outs[0], columns_only=True)
+        op = replace(op, attrs={"scales": True})
     op = squeezed(op)
     tile = next(region for region in op.regions if layout.is_fractal(region.buffer))
     rank = len(tile.mins)
@@ -52,6 +63,17 @@ def legalize(b: Builder, op: TileOp, chip: Chip) -> None:
     b.keep(op)
 
 
+def _check_whole_matrix(op: TileOp, tile: Region, columns_only: bool = False) -> None:
+    """Scales have a layout of their own, which cannot be sliced."""
+    sizes = tir.static_shape(tile.buffer)[-2:]
+    extents = [tir.const_int(extent) for extent in tile.extents[-2:]]
+    is_at_origin = all(tir.const_int(start) == 0 for start in tile.mins[-2:])
+    if not is_at_origin or extents[-1] != sizes[-1] or not (columns_only or extents[0] == sizes[0]):
+        raise CompileError(
+            f"{tile.name} holds scales, which are loaded and used whole", op, hint="let the tiles divide K"
+        )
+
+
 def _check_columns(b: Builder, tile: Region) -> None:
     width = layout.fractal_shape(tile.buffer)[3]
     if not b.facts.is_multiple(tile.mins[-1], width):
@@ -66,7 +88,7 @@ def _check_columns(b: Builder, tile: Region) -> None:
 def _fill(b: Builder, op: TileOp) -> None:
     """A fill covers adjacent bytes: whole columns of fractals, or rows of one such column."""
     out = op.outs[0]
-    if out.dtype not in _ACCUMULATORS:
+    if out.dtype not in (*_ACCUMULATORS, "uint8"):
         raise CompileError(f"L1 cannot be filled with {out.dtype}", op)
     width = layout.fractal_shape(out.buffer)[3]
     if out.axes[0] is None and len(out.mins) > 1:
@@ -80,8 +102,10 @@ def _fill(b: Builder, op: TileOp) -> None:
 
 
 def _gemm(b: Builder, op: TileOp, chip: Chip) -> None:
-    left, right, out = op.regions
-    if left.dtype != right.dtype or _ACCUMULATORS.get(left.dtype) != out.dtype:
+    left, right, *scales, out = op.regions
+    for region in scales:
+        _check_whole_matrix(op, region)
+    if not scales and (left.dtype != right.dtype or _ACCUMULATORS.get(left.dtype) != out.dtype):
         raise CompileError(
             f"the cube cannot multiply {left.dtype} by {right.dtype} into {out.dtype}",
             op,

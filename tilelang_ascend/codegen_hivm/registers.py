@@ -1,0 +1,214 @@
+"""The body of a vector function, in MLIR's `vector`, `arith` and `math` dialects."""
+
+from __future__ import annotations
+
+from tvm import ir, tirx
+
+from tilelang_ascend import tir
+from tilelang_ascend.codegen_hivm.scalars import ARITHMETIC, COMPARISONS, Scalars, kind_of
+from tilelang_ascend.codegen_hivm.writer import Value
+from tilelang_ascend.errors import CompileError
+from tilelang_ascend.tir import Region, TileOp
+from tilelang_ascend.tir.layout import bits
+from tilelang_ascend.tir.numbers import identity, is_float, is_unsigned, value_of
+
+_MATH = {"exp": "exp", "ln": "log", "sqrt": "sqrt", "abs": "absf"}
+_BITWISE = {"and": "andi", "or": "ori", "xor": "xori", "not": "xori"}
+_MODES = {"eq": tirx.EQ, "ne": tirx.NE, "lt": tirx.LT, "le": tirx.LE, "gt": tirx.GT, "ge": tirx.GE}
+_REDUCTIONS = {"sum": tirx.Add, "max": tirx.Max, "min": tirx.Min}
+
+
+class Registers:
+    """Prints tile ops on registers. `scalars.values` has each register's value, and each memref."""
+
+    def __init__(self, scalars: Scalars, lanes: int) -> None:
+        self.scalars = scalars
+        self.w = scalars.w
+        self.lanes = lanes
+        self.registers: set[ir.Var] = set()
+        self._unwritten: dict[ir.Var, Value] = {}
+
+    def declare(self, buffer: ir.Var) -> None:
+        self.registers.add(buffer)
+        self.scalars.values[buffer] = self._unwritten[buffer] = self._constant(0, tir.dtype_of(buffer))
+
+    def write(self, op: TileOp) -> None:
+        out = op.outs[0]
+        if op.name == "reduce":
+            self._write(out, self._reduce(op))
+        elif op.name == "arange":
+            self._write(out, self._arange(op))
+        elif op.name == "gather":
+            self._write(out, self._gather(op))
+        else:
+            self._write(out, self._compute(op, [self._read(x) for x in op.ins]))
+
+    def _type(self, dtype: str, lanes: int | None = None) -> str:
+        return f"vector<{lanes or self.lanes}x{self.w.type_of(dtype)}>"
+
+    def _constant(self, value: float, dtype: str, lanes: int | None = None) -> Value:
+        return self.w.splat(value, dtype, self._type(dtype, lanes))
+
+    def _apply(self, op: str, *values: Value, attrs: str = "") -> Value:
+        names, type = ", ".join(value.name for value in values), values[-1].type
+        return self.w.pure(f"{op} {names}{attrs} : {type}", type)
+
+    def _convert(self, op: str, value: Value, type: str, attrs: str = "") -> Value:
+        if value.type == type:
+            return value
+        return self.w.pure(f"{op} {value.name}{attrs} : {value.type} to {type}", type)
+
+    def _select(self, mask: Value, yes: Value, no: Value) -> Value:
+        return self.w.pure(
+            f"arith.select {mask.name}, {yes.name}, {no.name} : {mask.type}, {yes.type}", yes.type
+        )
+
+    def _compare(self, mode: str, left: Value, right: Value, dtype: str) -> Value:
+        op = f"arith.cmp{'f' if is_float(dtype) else 'i'} {COMPARISONS[_MODES[mode]][kind_of(dtype)]}"
+        return self.w.pure(f"{op}, {left.name}, {right.name} : {left.type}", self._type("bool"))
+
+    def _mask(self, region: Region) -> Value | None:
+        """The lanes that `region` covers, unless it covers all."""
+        known, type = region.static_shape[-1], self._type("bool")
+        if known is None:
+            return self.w.pure(
+                f"vector.create_mask {self.scalars.index(region.shape[-1]).name} : {type}", type
+            )
+        return self.w.pure(f"vector.constant_mask [{known}] : {type}", type) if known < self.lanes else None
+
+    def _place(self, region: Region) -> tuple[Value, str]:
+        memref = self.scalars.values[region.buffer]
+        return memref, f"{memref.name}[{', '.join(self.scalars.index(start).name for start in region.mins)}]"
+
+    def _read(self, operand: Region | ir.Expr) -> Value:
+        dtype = operand.dtype if isinstance(operand, Region) else tir.dtype_of(operand)
+        if not isinstance(operand, Region):
+            known = value_of(operand)
+            if known is not None:
+                return self._constant(known, dtype)
+            value = self.scalars.as_dtype(operand, stored := "int8" if dtype == "bool" else dtype)
+        elif operand.buffer in self.registers:
+            return self.scalars.values[operand.buffer]
+        else:
+            (memref, place), stored = self._place(operand), "int8" if dtype == "bool" else dtype
+            is_single = operand.static_shape[-1] == 1
+            mask, type = (
+                None if is_single else self._mask(operand),
+                self._type(stored, 1 if is_single else None),
+            )
+            operands = f"{place}, {self.w.constant(0, stored).name}" + (f", {mask.name}" if mask else "")
+            value = self.w.define(
+                f"vector.transfer_read {operands} {{in_bounds = [true]}} : {memref.type}, {type}", type
+            )
+        value = self._convert("vector.broadcast", value, self._type(stored))
+        return value if stored == dtype else self._compare("ne", value, self._constant(0, stored), stored)
+
+    def _write(self, out: Region, value: Value) -> None:
+        values, is_single = self.scalars.values, value.type != self._type(out.dtype)
+        if out.buffer in self.registers:
+            value = self._convert("vector.broadcast", value, self._type(out.dtype))
+            is_new = values[out.buffer] is self._unwritten.get(out.buffer) or tir.static_shape(
+                out.buffer
+            ) == (1,)
+            mask = None if is_new else self._mask(out)
+            values[out.buffer] = value if mask is None else self._select(mask, value, values[out.buffer])
+            return
+        if out.dtype == "bool":
+            value = self._select(value, self._constant(1, "int8"), self._constant(0, "int8"))
+        (memref, place), mask = self._place(out), None if is_single else self._mask(out)
+        operands = f"{value.name}, {place}" + (f", {mask.name}" if mask else "")
+        self.w.line(f"vector.transfer_write {operands} {{in_bounds = [true]}} : {value.type}, {memref.type}")
+
+    def _compute(self, op: TileOp, values: list[Value]) -> Value:
+        name, dtype = op.name, op.outs[0].dtype
+        source = op.sources[0].dtype if op.sources else dtype
+        if name in ("copy", "brc"):
+            return values[0]
+        if name == "cast":
+            return self._cast(values[0], source, dtype, op.attrs.get("round_mode", "rint"))
+        if name == "bitcast":
+            return self._convert("arith.bitcast", values[0], self._type(dtype))
+        if name == "cmp":
+            return self._compare(op.attrs["mode"], values[0], values[1], source)
+        if name == "select":
+            return self._select(*values)
+        if name in _MATH:
+            return self._apply(f"math.{_MATH[name]}", *values)
+        if name in _BITWISE:
+            words = f"int{bits(dtype)}" if is_float(dtype) else dtype
+            values = [self._convert("arith.bitcast", value, self._type(words)) for value in values]
+            result = self._apply(
+                f"arith.{_BITWISE[name]}", *values, *[self._constant(-1, words)] * (name == "not")
+            )
+            return self._convert("arith.bitcast", result, self._type(dtype))
+        if name == "relu":
+            return self._arithmetic(tirx.Max, dtype, values[0], self._constant(0, dtype))
+        if op.info.element not in ARITHMETIC:
+            raise CompileError(f"{name} cannot be done in registers", op, hint="do it outside `with T.vf():`")
+        if op.attrs.get("round"):  # add the last bit that is shifted out
+            one, amount = self._constant(1, dtype), values[1]
+            lost = self._arithmetic(
+                tirx.RShift, dtype, self._arithmetic(tirx.LShift, dtype, values[0], one), amount
+            )
+            shifted = self._arithmetic(tirx.RShift, dtype, *values)
+            return self._arithmetic(tirx.Add, dtype, shifted, self._apply("arith.andi", lost, one))
+        return self._arithmetic(op.info.element, dtype, *values)
+
+    def _arithmetic(self, node: object, dtype: str, *values: Value) -> Value:
+        return self._apply(f"arith.{ARITHMETIC[node][kind_of(dtype)]}", *values)
+
+    def _cast(self, value: Value, source: str, target: str, mode: str) -> Value:
+        rounding = f"round_mode = #hfusion.round_mode<{mode}>"
+        if source == "bool":
+            return self._select(value, self._constant(1, target), self._constant(0, target))
+        if source == target:
+            return self._apply("math.round", value, attrs=f" {{{rounding}}}")
+        is_wider, attrs = bits(target) > bits(source), f" {{{rounding}}}"
+        if is_float(source) and is_float(target):
+            op, attrs = ("extf", "") if is_wider else ("truncf", attrs)
+        elif is_float(source):
+            op, attrs = (
+                "fptoui" if is_unsigned(target) else "fptosi",
+                f" {{enable_saturate = true, {rounding}}}",
+            )
+        elif is_float(target):
+            op = "uitofp" if is_unsigned(source) else "sitofp"
+        else:
+            op, attrs = "extsi" if is_wider else "trunci", ""
+        return self._convert(f"arith.{op}", value, self._type(target), attrs)
+
+    def _arange(self, op: TileOp) -> Value:
+        indices, type = f"vector<{self.lanes}xindex>", self._type("int32")
+        value = self._convert("arith.index_cast", self.w.pure(f"vector.step : {indices}", indices), type)
+        first, step = (self._read(tir.as_expr(param).astype("int32")) for param in op.params)
+        if tir.const_int(op.params[1]) != 1:
+            value = self._apply("arith.muli", value, step)
+        value, dtype = self._apply("arith.addi", value, first), op.outs[0].dtype
+        if dtype == "float16":
+            return self._cast(self._cast(value, "int32", "float32", "rint"), "float32", dtype, "rint")
+        return value if dtype == "int32" else self._cast(value, "int32", dtype, "rint")
+
+    def _gather(self, op: TileOp) -> Value:
+        source, indices, out = op.regions
+        if source.buffer in self.registers:
+            raise CompileError("a gather reads from UB, not from a register", op)
+        (memref, place), picks, rest = self._place(source), self._read(indices), self._constant(0, out.dtype)
+        mask = self._mask(out) or self._constant(True, "bool")
+        types = f"{memref.type}, {picks.type}, {mask.type}, {rest.type} into {rest.type}"
+        return self.w.define(
+            f"vector.gather {place} [{picks.name}], {mask.name}, {rest.name} : {types}", rest.type
+        )
+
+    def _reduce(self, op: TileOp) -> Value:
+        source, mode = op.sources[0], op.attrs["mode"]
+        if mode not in _REDUCTIONS:
+            raise CompileError(f"a register reduces to its sum, max or min, not its {mode}", op)
+        value, neutral = self._read(source), identity(mode, source.dtype)
+        if (mask := self._mask(source)) is not None:
+            value = self._select(mask, value, self._constant(neutral, source.dtype))
+        # The vendor's layout analysis takes only this spelling, with a result of one lane.
+        row = self._convert("vector.shape_cast", value, value.type.replace("<", "<1x", 1))
+        start = self._constant(neutral, source.dtype, 1)
+        kind = "add" if mode == "sum" else ARITHMETIC[_REDUCTIONS[mode]][kind_of(source.dtype)]
+        text = f"vector.multi_reduction <{kind}>, {row.name}, {start.name} [1] : {row.type} to {start.type}"
+        return self.w.pure(text, start.type)

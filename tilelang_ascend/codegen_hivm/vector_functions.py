@@ -1,0 +1,80 @@
+"""Vector functions, and the calls of them."""
+
+from __future__ import annotations
+
+from tvm import ir, tirx
+
+from tilelang_ascend.codegen_hivm.memrefs import Memrefs
+from tilelang_ascend.codegen_hivm.registers import Registers
+from tilelang_ascend.codegen_hivm.scalars import Scalars
+from tilelang_ascend.codegen_hivm.statements import Statements
+from tilelang_ascend.codegen_hivm.writer import Value, Writer, location, symbol
+from tilelang_ascend.errors import CompileError
+from tilelang_ascend.tir import Region, TileOp
+from tilelang_ascend.tir.vector_function import arguments_of, function_of
+
+_MARKS = "hivm.vector_function, no_inline"
+
+
+class VectorFunctions:
+    """Collects the functions that one kernel calls."""
+
+    def __init__(self, kernel: str) -> None:
+        self.kernel = kernel
+        self.lines: list[str] = []
+        self._count = 0
+
+    def call(self, op: TileOp, memrefs: Memrefs) -> None:
+        function = function_of(op)
+
+        def argument(param: ir.Var, operand: Region | ir.Expr) -> Value:
+            if not isinstance(operand, Region):
+                return memrefs.scalars.of(operand)
+            return memrefs.of(operand) if len(param.ty.shape) == operand.rank else memrefs.flat(operand)
+
+        values = list(map(argument, function.params, arguments_of(op)))
+        name = self._define(op, function, [value.type for value in values])
+        names, types = (", ".join(column) for column in zip(*values, strict=True))
+        memrefs.w.line(f"func.call {name}({names}) {{{_MARKS}}} : ({types}) -> ()")
+
+    def _define(self, op: TileOp, function: tirx.PrimFunc, types: list[str]) -> str:
+        name = symbol(f"{self.kernel}_vf{self._count}")
+        self._count += 1
+        body, arguments = _Body(op.attrs["lanes"]), []
+        for param, type in zip(function.params, types, strict=True):
+            value = body.scalars.values[param] = Value(body.w.name(str(param.name)), type)
+            arguments.append(f"{value.name}: {type}")
+        body.w.span = op.span
+        body.write(function.body)
+        body.w.line("return")
+        attrs = f"hivm.func_core_type = #hivm.func_core_type<AIV>, {_MARKS}"
+        self.lines += [
+            f"  func.func {name}({', '.join(arguments)}) attributes {{{attrs}}} {{",
+            *body.w.text(),
+        ]
+        self.lines.append("  }" + location(op))
+        return name
+
+
+class _Body(Statements):
+    def __init__(self, lanes: int) -> None:
+        super().__init__(Scalars(Writer()))
+        self.registers = Registers(self.scalars, lanes)
+
+    def allocate(self, stmt: tirx.AllocBuffer) -> None:
+        self.registers.declare(stmt.buffer)
+
+    def store(self, stmt: tirx.BufferStore) -> None:
+        raise CompileError(
+            "this takes scalar code, which a vector function cannot hold",
+            stmt,
+            hint="do it outside `with T.vf():`",
+        )
+
+    def op(self, op: TileOp) -> None:
+        self.registers.write(op)
+
+    def changed_by(self, stmt: tirx.Stmt) -> list[ir.Var]:
+        op = TileOp.of(stmt)
+        written = [out.buffer for out in op.outs] if op else []
+        return [buffer for buffer in written if buffer in self.registers.registers] + super().changed_by(stmt)

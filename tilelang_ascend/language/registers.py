@@ -1,0 +1,140 @@
+"""`with T.vf():`, a vector function written by hand. It needs a chip with vector registers."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from contextvars import ContextVar
+from typing import Any
+
+import tvm_ffi
+from tvm import ir, tirx
+
+from tilelang_ascend import tir
+from tilelang_ascend.language.buffers import Tile, allocate, describe
+from tilelang_ascend.language.builder import current, error, one_of
+from tilelang_ascend.language.dtypes import dtype_name
+from tilelang_ascend.language.operands import is_point, on_chip, region_of, same_dtype
+from tilelang_ascend.language.scalars import index
+from tilelang_ascend.tir import Region, Space, TileOp, vector_function
+
+_LANES: ContextVar[int | None] = ContextVar("lanes", default=None)
+
+
+class vf:
+    """The block runs as one vector function, on registers of `lanes` elements.
+
+    64 lanes hold any dtype. 128 hold those of up to 16 bits, and 256 those of 8.
+    """
+
+    def __init__(self, lanes: int = 64) -> None:
+        if lanes not in (64, 128, 256):
+            raise error(f"a vector function has 64, 128 or 256 lanes, not {lanes}")
+        self.lanes = lanes
+
+    @contextlib.contextmanager
+    def opened(self) -> Iterator[None]:
+        builder = current()
+        span = builder.span
+        if _LANES.get() is not None:
+            raise error("vector functions cannot be nested")
+        token = _LANES.set(self.lanes)
+        try:
+            with builder.block() as body:
+                yield
+        finally:
+            _LANES.reset(token)
+        builder.span = span
+        builder.emit(_as_call(tir.seq(body), self.lanes).to_stmt())
+
+
+def alloc_reg(dtype: Any = "float32", uniform: bool = False) -> Tile:
+    """A register. A `uniform` one has one element, such as the result of a reduction, and broadcasts."""
+    shape = [tir.as_expr(1 if uniform else _lanes("T.alloc_reg"))]
+    return Tile(allocate(current().target or "register", shape, dtype_name(dtype), Space.UB), is_whole=True)
+
+
+def vload(src: Any, dst: Tile, count: Any = None) -> None:
+    """Load a register from the element `src` on. Lanes from `count` on are undefined."""
+    register = on_chip(dst)
+    memory = _memory("T.vload", src, register, count)
+    same_dtype("T.vload", memory, register)
+    current().emit_op("copy", [memory], [register])
+
+
+def vstore(src: Tile, dst: Any, count: Any = None) -> None:
+    """Store a register, or its first `count` lanes, from the element `dst` on."""
+    register = on_chip(src)
+    memory = _memory("T.vstore", dst, register, count)
+    same_dtype("T.vstore", memory, register)
+    current().emit_op("copy", [register], [memory])
+
+
+def vmask(dst: Tile, count: Any) -> None:
+    """Set the first `count` lanes of a bool register, and clear the rest."""
+    mask, lane = on_chip(dst), alloc_reg("int32").region
+    one_of("dtype for a mask", mask.dtype, ["bool"])
+    current().emit_op("arange", [], [lane], [0, 1])
+    current().emit_op("cmp", [lane, index(count, "a count of lanes")], [mask], mode="lt")
+
+
+def _lanes(what: str) -> int:
+    lanes = _LANES.get()
+    if lanes is None:
+        raise error(f"{what} works only inside a vector function", "put it under `with T.vf():`")
+    return lanes
+
+
+def _memory(what: str, start: Any, register: Region, count: Any) -> Region:
+    lanes = min(_lanes(what), register.static_shape[-1] or 1)
+    if not is_point(start):
+        raise error(
+            f"{what} takes the element at which the register starts", "index every axis: x[i, j * 64]"
+        )
+    region = region_of(start)
+    if region.space.is_global:
+        raise error(f"{what} reaches UB, and {describe(region)} is in global memory", "T.copy it first")
+    length = tir.as_expr(lanes) if count is None else tirx.min(index(count, "a count of lanes"), lanes)
+    return Region.of(region.buffer, region.mins, [*region.extents[:-1], length], [len(region.mins) - 1])
+
+
+def _as_call(body: tirx.Stmt, lanes: int) -> TileOp:
+    """The block as one op. It may write any part of a buffer, so what it writes counts as read too."""
+    builder = current()
+    own: set[ir.Var] = set()
+    written: dict[ir.Var, None] = {}
+    for stmt in tir.walk(body):
+        if isinstance(stmt, tirx.AllocBuffer | tirx.Bind | tirx.For):
+            own.add(getattr(stmt, {tirx.AllocBuffer: "buffer", tirx.Bind: "var"}.get(type(stmt), "loop_var")))
+        elif isinstance(stmt, tirx.BufferStore) and (
+            stmt.buffer not in own or tir.space_of(stmt.buffer) is not Space.SCALAR
+        ):
+            builder.span = stmt.span
+            raise error(f"a vector function cannot assign to {stmt.buffer.name}", "use T.vstore")
+        elif (op := TileOp.of(stmt)) is not None:
+            written |= {out.buffer: None for out in op.outs if out.buffer not in own}
+    used: dict[ir.Var, None] = {}
+    tvm_ffi.structural_walk(body, (ir.Var, used.setdefault))
+    ins: list[tuple[ir.Var | None, Region | ir.Expr]] = []
+    for var in (var for var in used if var not in own):
+        if not tirx.is_buffer_var(var):
+            ins.append((var, var))
+        elif tir.space_of(var) is Space.SCALAR:
+            value = builder.bind(str(var.name), tirx.BufferLoad(var, [0]))
+            body = tvm_ffi.structural_map(
+                body,
+                (
+                    ir.TensorLoad,
+                    lambda load, var=var, value=value: value if load.source.same_as(var) else load,
+                ),
+            )
+            ins.append((value, value))
+        elif tir.space_of(var).is_global:
+            raise error(
+                f"a vector function reaches UB, and {var.name} is in global memory", "T.copy it first"
+            )
+        else:
+            ins.append((None if var in written else var, Region.of(var)))
+    if not written:
+        raise error("this vector function stores nothing", "write its result with T.vstore")
+    return vector_function.call(body, lanes, ins, [(var, Region.of(var)) for var in written], builder.span)

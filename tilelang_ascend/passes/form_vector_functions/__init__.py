@@ -1,0 +1,99 @@
+"""On a chip with vector registers, turn all vector work into vector functions. Its library has none.
+
+Neighbouring ops on tiles of one shape share a function, and keep what they pass on in registers.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from tvm import ir, tirx
+
+from tilelang_ascend import tir
+from tilelang_ascend.legalize.builder import apply_rule
+from tilelang_ascend.legalize.facts import Facts
+from tilelang_ascend.options import Options
+from tilelang_ascend.passes.form_vector_functions.chains import Chain, touched_buffers
+from tilelang_ascend.passes.form_vector_functions.shuffles import lower_alone
+from tilelang_ascend.tir import Space, TileOp, layout
+from tilelang_ascend.tir.numbers import loads_in
+from tilelang_ascend.tir.restructure import rewrite_sequences
+from tilelang_ascend.tir.vector_function import has_vector_registers
+from tilelang_ascend.tir.walk import Piece
+
+
+def form_vector_functions(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
+    if not has_vector_registers(options.chip):
+        return func
+    func = apply_rule(func, options, lower_alone)
+    uses = _uses(func.body)
+    facts = Facts(func)
+    body = rewrite_sequences(func.body, lambda stmts: _fuse(stmts, uses, facts, options.optimize))
+    return func.with_body(_settle_buffers(body), func.span)
+
+
+def _uses(body: tirx.Stmt) -> Counter[ir.Var]:
+    """How many statements touch each buffer. One that the other core sees counts as used elsewhere."""
+    uses = Counter(load.source for load in loads_in(body))
+    for stmt in tir.walk(body):
+        if (op := TileOp.of(stmt)) is not None:
+            uses.update(touched_buffers(op))
+        elif isinstance(stmt, tirx.BufferStore) or (
+            isinstance(stmt, tirx.AllocBuffer) and "coupled" in stmt.annotations
+        ):
+            uses[stmt.buffer] += 1
+    return uses
+
+
+def _fuse(stmts: list[tirx.Stmt], uses: Counter[ir.Var], facts: Facts, optimize: bool) -> list[Piece]:
+    done: list[Piece] = []
+    chain: Chain | None = None
+    for stmt in stmts:
+        op = TileOp.of(stmt)
+        if chain is not None and _can_pass(stmt, op, chain, optimize):
+            done.append(stmt)
+            continue
+        is_member = op is not None and Chain.takes(op)
+        if chain is not None and op is not None and is_member and optimize and chain.join(op):
+            continue
+        if chain is not None:
+            done += chain.lowered(uses, facts)
+        chain = Chain(op) if op is not None and is_member else None
+        if chain is None:
+            done.append(stmt)
+    return done if chain is None else done + chain.lowered(uses, facts)
+
+
+def _can_pass(stmt: tirx.Stmt, op: TileOp | None, chain: Chain, optimize: bool) -> bool:
+    """Whether a statement in the middle of a chain can run before it."""
+    if isinstance(stmt, tirx.AllocBuffer):
+        return True
+    if isinstance(stmt, tirx.Bind):
+        return not any(load.source in chain.written for load in loads_in(stmt.value))
+    is_load = op is not None and op.name == "copy" and op.sources[0].space.is_global
+    return (
+        optimize
+        and op is not None
+        and is_load
+        and not loads_in(stmt)
+        and not chain.touches(op.outs[0].buffer)
+    )
+
+
+def _settle_buffers(body: tirx.Stmt) -> tirx.Stmt:
+    """Drop the tiles that became registers. A mask that stays in memory takes a byte for each element."""
+    used, in_bytes = _uses(body), {}
+
+    def change(stmt: tirx.Stmt) -> list[Piece] | None:
+        if not isinstance(stmt, tirx.AllocBuffer) or tir.space_of(buffer := stmt.buffer) is not Space.UB:
+            return None
+        if tir.dtype_of(buffer) == "bool":
+            dense = tir.new_buffer(str(buffer.name), buffer.ty.shape, "int8", Space.UB, buffer.span)
+            strides = layout.padded_strides(dense) if len(buffer.ty.strides) else None
+            in_bytes[buffer] = tir.new_buffer(
+                str(buffer.name), buffer.ty.shape, "int8", Space.UB, buffer.span, strides
+            )
+        return None if used[buffer] else []
+
+    kept = tir.rewrite(body, change)
+    return tir.substitute(kept, in_bytes)
