@@ -29,7 +29,7 @@ if TYPE_CHECKING:
     from ascend_sim.report import Launches, Profile
     from ascend_sim.timing import Timer
 
-DEFAULT_MAX_INSTRUCTIONS = 30_000_000
+DEFAULT_MAX_INSTRUCTIONS = 20_000_000
 
 ChipLike = str | os.PathLike[str] | Chip | None
 BlockDim = int | Sequence[int] | None

@@ -306,7 +306,8 @@ def compare(name: str, size: int, repeats: int, blocks: int | None, peer: Any) -
     ]
     plain, ours = (min(column) for column in zip(*pairs, strict=True))
     met = ours <= GOALS[name] * plain
-    row = f"{name:10} NumPy {plain:6.3f} s   simulator {ours:6.3f} s   {ours / plain:4.2f}x (goal {GOALS[name]})"
+    row = f"{name:10} NumPy {plain:6.3f} s   simulator {ours:6.3f} s"
+    row += f"   {ours / plain:4.2f}x (goal {GOALS[name]})"
     if peer is not None and name != "softmax950":
         out[:] = 0
         theirs = cpu_seconds(lambda: peer(name, *inputs, out))

@@ -140,7 +140,7 @@ class Arguments:
         for group in sorted(groups, key=lambda group: min(array.index for array in group)):
             first = group[0].start
             nbytes = max(array.start + array.given.nbytes for array in group) - first
-            data = np.frombuffer((ctypes.c_uint8 * nbytes).from_address(first), np.uint8)
+            data = np.frombuffer(memoryview((ctypes.c_uint8 * nbytes).from_address(first)), np.uint8)
             name = " and ".join(array.layout.name for array in group)
             memory = self.session.new_memory(name, data, nbytes, visible=True)
             for array in group:
@@ -226,7 +226,7 @@ def _scalar(label: str, dtype: DType, arg: Any) -> int | float:
         raise TypeError(f"{label} needs {wanted}, not {type(value).__name__}")
     if dtype.is_float:
         return scalars.rounder(dtype)(float(value))
-    whole, unsigned = int(value), dtype.name[0] == "u"
+    whole, unsigned = int(arg), dtype.name[0] == "u"
     if not (0 if unsigned else -(1 << dtype.bits - 1)) <= whole < 1 << dtype.bits:
         raise ValueError(f"{label} cannot hold {whole}")
     return whole if unsigned else scalars.wrap(whole, dtype.bits)

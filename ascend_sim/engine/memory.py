@@ -343,6 +343,7 @@ class Tile:
 
     def _pack(self, packed: Array, values: Any) -> None:
         spread, lanes = self._unpack(packed)
+        span: Array
         lanes[...] = values
         if self.layout.bits == 1:
             span = np.packbits(spread, bitorder="little")

@@ -14,6 +14,7 @@ from ascend_sim.events import AIC, AIV0, AIV1
 from ascend_sim.mlir import MemRefType, Op, ScalarType, TensorType, parse
 
 _HALVES = ("_mix_aic", "_mix_aiv")
+_HELPER_SUFFIXES = ("_tiling_function", "_size_function", "_shape_function", "_type_function")
 _CUBE_OPS = (
     "mmadL1",
     "batchMmadL1",
@@ -91,17 +92,19 @@ class Program:
             for name, function in self.functions.items()
             if not {name, kernel_name(function)} & self._called
             and function.attrs.get("hacc.host_func_type", "host_entry") == "host_entry"
-            and not (is_host(function) and "_infer_" in name)
         ]
         if not roots:
             raise self.module.unsupported("the module has no function to run")
-        roots = [f for f in roots if "hacc.entry" in f.attrs or is_host(f)] or roots
+        hosts = [f for f in roots if is_host(f) and not name_of(f).endswith(_HELPER_SUFFIXES)]
+        roots = [f for f in roots if "hacc.entry" in f.attrs] or hosts or roots
         roots = [f for f in roots if f.attrs.get("sym_visibility") != "private"] or roots
         kernels = list(dict.fromkeys(self.halves(function)[0] for function in roots))
         tilings = {function.attrs.get("hacc.tiling_function") for function in kernels}
         if len(kernels) > 1 and (len(tilings) > 1 or None in tilings):
             names = ", ".join(map(name_of, kernels))
-            raise ValueError(f"the module has several entry functions: {names}. Choose one with entry=")
+            raise ValueError(
+                f"the module has several entry functions: {names}. Choose one with entry= (--entry)"
+            )
         return kernels
 
     def halves(self, function: Op) -> list[Op]:

@@ -71,7 +71,7 @@ def _mmad(call: Call) -> Plan:
     if call.op.name.endswith("batchMmadL1"):
         call.require(a.layout.shape[0] == b.layout.shape[0] == c.layout.shape[0], "the batch sizes differ")
         triples = zip(*map(fractal.batches, (a, b, c)), strict=True)
-    products = [_Product(call, *triple, bias, m, k, n, init) for triple in triples if m and k and n]
+    products = [_Product(call, a, b, c, bias, m, k, n, init) for a, b, c in triples if m and k and n]
     steps = cube_events(call, [(p.reads, p.c) for p in products], m=m, k=k, n=n, batch=1, init=int(init))
     if len(products) == 1:
         return Plan(steps, products[0].uses, products[0].computation())
@@ -227,7 +227,7 @@ class _Product:
         """An undefined element of A spoils its row of C, and one of B its column."""
         left = fractal.undefined_matrix(a, self.m if self.flip_a else self.k)
         right = fractal.undefined_matrix(b, self.k if self.flip_b else self.n)
-        rows = None if left is None else left.any(axis=0 if self.flip_a else 1)[:, None]
+        rows = None if left is None else left.any(axis=0 if self.flip_a else 1).reshape(-1, 1)
         columns = None if right is None else right.any(axis=1 if self.flip_b else 0)
         if bias is not None and self.init:
             lanes = np.ones(self.n, bool)

@@ -38,13 +38,13 @@ def _print(core: Core, prefix: str, as_hex: bool, dtype: DType, value: Any) -> N
         values.view(dtype.raw) if as_hex else values.astype(dtype.compute) if dtype.name != "f16" else values
     )
 
-    def lane(index: int) -> str:
+    def lane(index: Any) -> str:
         element = shown.flat[index]
         return "?" if undefined.flat[index] else f"{element:#x}" if as_hex else str(element)
 
     lanes = np.arange(values.size).reshape(values.shape)
     text = np.array2string(
-        lanes, formatter={"all": lane}, separator=", ", threshold=sys.maxsize, max_line_width=120
+        lanes, formatter={"int": lane}, separator=", ", threshold=sys.maxsize, max_line_width=120
     )
     # The prefix comes from the input, and must not drive the terminal.
     label = "".join(c if c.isprintable() or c == "\n" else " " for c in prefix).strip()

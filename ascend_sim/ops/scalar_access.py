@@ -6,6 +6,8 @@ import struct
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 from ascend_sim import events
 from ascend_sim.engine.context import Context, Memo
 from ascend_sim.engine.faults import Fault, Undefined
@@ -16,7 +18,7 @@ from ascend_sim.engine.stream import PACKERS
 from ascend_sim.engine.translate import Translator, translates
 from ascend_sim.events import GM, READ, WRITE, Form
 from ascend_sim.mlir import MemRefType, Op, ScalarType, Value
-from ascend_sim.numerics import scalars
+from ascend_sim.numerics import native, scalars
 from ascend_sim.numerics.dtypes import DType, dtype_of
 
 _RAW_CODES = {8: "B", 16: "H", 32: "I", 64: "Q"}
@@ -58,6 +60,8 @@ class _Access:
         self.emit = context.stream.pending.extend
         operand = describe(context, unit, Use(0, "src" if mode == READ else "dst", mode, element))
         self.form = context.stream.intern(form._replace(operands=(operand,)))
+        self.staging = np.zeros(8, np.uint8)
+        self.staging_pointer = self.staging.ctypes.data
         self.no_data = Undefined(layout.name, estimating=True)
 
     def locate(self, tile: Tile, index: int) -> int:
@@ -89,11 +93,18 @@ class _Access:
         start, memory = self.locate(tile, index), tile.memory
         if not memory.has_data:
             return
-        if self.code is None or memory.space == GM or type(value) is Undefined:
+        if self.code is None or type(value) is Undefined:
             if fill(self.at(tile, index), value):
                 self.stream.note_overwrite()
-        else:
+            return
+        if memory.space != GM:
             self.code.pack_into(memory.data.data, start, value)
+        else:
+            self.code.pack_into(self.staging.data, 0, value)
+            place = (memory.pointer, start, self.element.runs[0], self.nbytes, tile.begin_write())
+            if native.write_tracked(self.staging_pointer, *place):
+                self.stream.note_overwrite()
+        if memory.is_shadowed:
             self.raw.pack_into(memory.shadow.data, start, 0)
 
 

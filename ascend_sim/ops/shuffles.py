@@ -153,6 +153,7 @@ def _gather(call: Call) -> Plan:
     call.same_type(src, dst)
     axis, shape = _axis(call, call.attrs.get("gather_axis", -1), src), dst.layout.shape
     indices = call.fit(indices, shape)
+    call.require(indices.layout.dtype.storage.kind in "iu", "its indices must be integers")
     call.require(len(src.layout.shape) == len(shape), "its operands must have one rank")
     size = src.layout.shape[axis]
     src = call.fit(src, [*shape[:axis], size, *shape[axis + 1 :]])

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 from ascend_sim import events
 from ascend_sim.engine.context import Context
@@ -24,8 +24,14 @@ from ascend_sim.registers.tracer import Tracer, shape_of, steering_values
 
 _COUNTS = ("vf_loads", "vf_stores", "vf_ops", "vf_slow_ops")
 
-#: A memref argument: its layout, its offset, and where its buffer starts and ends.
-Place = tuple[Layout, int, int, int]
+
+class Place(NamedTuple):
+    """A memref argument, whichever core's UB it is in."""
+
+    layout: Layout
+    offset: int
+    buffer_start: int
+    buffer_end: int
 
 
 def translate_call(t: Translator, op: Op, function: Op) -> None:
@@ -62,7 +68,7 @@ def translate_call(t: Translator, op: Op, function: Op) -> None:
         nonlocal context
         context = call.context
         operands = [call.use(value, "src", READ) for value in memrefs]
-        places = tuple((use.layout, *state) for use, state in zip(operands, call.state, strict=True))
+        places = tuple(Place(use.layout, *state) for use, state in zip(operands, call.state, strict=True))
         replay, footprints, params = traced(places, tuple(map(call.value, keys)))
         return _plan(operands, places, replay, footprints, params)
 

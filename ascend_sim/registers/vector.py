@@ -164,10 +164,11 @@ def _scatter(trace: Trace, op: Op, tile: Tile, *rest: Any) -> None:
 
 @handles("vector.create_mask", "vector.constant_mask")
 def _mask(trace: Trace, op: Op, *sizes: int) -> Register:
+    # Every axis but one has a single lane, so the largest size is that axis's.
+    sizes = sizes or op.attrs["mask_dim_sizes"]
     assert isinstance(op.result.type, VectorType)
-    sizes, shape = sizes or op.attrs["mask_dim_sizes"], op.result.type.shape or (1,)
-    count = sizes[int(np.argmax(shape))] if min(sizes) > 0 else 0  # type: ignore[arg-type]
-    return trace.first_lanes(count, shape_of(op, op.result)[1])
+    counts = [min(size, lanes or 1) for size, lanes in zip(sizes, op.result.type.shape, strict=False)]
+    return trace.first_lanes(max(counts, default=1) if min(sizes) > 0 else 0, shape_of(op, op.result)[1])
 
 
 @handles("vector.broadcast", "vector.splat")
@@ -198,7 +199,7 @@ def _bitcast(trace: Trace, op: Op, value: Register) -> Register:
     if lanes * dtype.bits != value.lanes * value.dtype.bits or min(dtype.bits, value.dtype.bits) < 8:
         raise op.unsupported(f"{op.name} to {op.result.type} is not supported")
 
-    def spread(_: Any, masks: Sequence[Array]) -> Array:
+    def spread(_: Any, masks: Sequence[Array]) -> Any:
         return masks[0].repeat(value.size, 1).reshape(-1, lanes, size).any(2)
 
     def apply(values: Array) -> Array:

@@ -33,7 +33,8 @@ def memref(array, space="gm"):
 
 def function(arguments, body, core="AIV", attributes="", name="k"):
     return (
-        f"func.func @{name}({arguments}) attributes {{hacc.entry, hacc.function_kind = #hacc.function_kind<DEVICE>,"
+        f"func.func @{name}({arguments}) attributes {{hacc.entry,"
+        " hacc.function_kind = #hacc.function_kind<DEVICE>,"
         f" hivm.func_core_type = #hivm.func_core_type<{core}>{attributes and ', '}{attributes}}} {{\n"
         f"{INDICES}{body}\nreturn\n}}\n"
     )
@@ -45,7 +46,7 @@ def kernel(body, core="AIV", scalars="", attributes="", **arrays):
     types = {name: memref(array) for name, array in arrays.items()}
     types.update(re.findall(r"%(\w+) = memref\.alloc\(\) : (memref<.*?#\w+>)", body))
     types.update(
-        re.findall(r"%(\w+) = memref\.(?:subview|view|reinterpret_cast) .* to (memref<.*?#\w+>)", body)
+        re.findall(r"(?s)%(\w+) = memref\.(?:subview|view|reinterpret_cast) .*? to (memref<.*?#\w+>)", body)
     )
     body = re.sub(r"%(\w+)!", r"%\1 : !\1", body)
     body = re.sub(r"!(\w+)", lambda match: types.get(match[1], match[0]), body)
@@ -53,7 +54,7 @@ def kernel(body, core="AIV", scalars="", attributes="", **arrays):
 
 
 def in_ub(body, inputs, outputs):
-    """Unplanned text that loads `inputs` into UB buffers of their names, runs `body`, and stores `outputs`."""
+    """Unplanned text that loads `inputs` into UB under their names, runs `body`, and stores `outputs`."""
     arrays = {**inputs, **outputs}
     lines = [f"%{name} = memref.alloc() : {memref(array, 'ub')}" for name, array in arrays.items()]
     lines += [f"hivm.hir.load ins(%g{name}!) outs(%{name}!)" for name in inputs]

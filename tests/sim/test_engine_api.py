@@ -20,7 +20,8 @@ FILL = """%u = memref.alloc() : memref<64xf32, #ub>
     %one = arith.constant 1.0 : f32
     hivm.hir.vbrc ins(%one : f32) outs(%u!)
     scf.for %i = %c0 to %n step %c64 {
-      %part = memref.reinterpret_cast %y to offset: [%i], sizes: [64], strides: [1] : memref<?xf32, #gm> to memref<64xf32, strided<[1], offset: ?>, #gm>
+      %part = memref.reinterpret_cast %y to offset: [%i], sizes: [64], strides: [1]
+            : memref<?xf32, #gm> to memref<64xf32, strided<[1], offset: ?>, #gm>
       hivm.hir.store ins(%u!) outs(%part!)
     }"""
 
@@ -119,7 +120,8 @@ def test_the_workspace_is_as_large_as_its_host_function_says():
 
 def test_a_host_function_launches_kernels_in_turn():
     g = "memref<4x8xf32, #gm>"
-    host = f"""func.func @main(%a: {g}, %y: {g}) attributes {{hacc.function_kind = #hacc.function_kind<HOST>}} {{
+    host = f"""func.func @main(%a: {g}, %y: {g})
+        attributes {{hacc.function_kind = #hacc.function_kind<HOST>}} {{
         %between = memref.alloc() : {g}
         func.call @k(%a, %between) : ({g}, {g}) -> ()
         func.call @k(%between, %y) : ({g}, {g}) -> ()
@@ -170,7 +172,10 @@ def test_estimate_takes_shapes_when_the_kernel_reads_them():
 
 def test_estimate_refuses_only_control_flow_that_needs_data():
     sizes = np.zeros(1, np.int64)
-    load = "%v = memref.load %s[%c0] : !s\n%n = arith.index_cast %v : i64 to index\nmemref.store %v, %s[%c0] : !s\n"
+    load = """%v = memref.load %s[%c0] : !s
+        %n = arith.index_cast %v : i64 to index
+        memref.store %v, %s[%c0] : !s
+    """
     assert ascend_sim.estimate(kernel(load, s=sizes)).time_us > 0
     text = kernel(load + FILL, scalars="%y: memref<?xf32, #gm>", s=sizes)
     with pytest.raises(UnsupportedError, match="a loop bound depends on the contents of %s") as caught:
@@ -218,10 +223,15 @@ def test_damaged_kernels_end_in_one_of_our_errors():
     written = in_ub(body, {"a": A}, {"y": A})
     rng, outcomes = python_random.Random(0), set()
     for text in (written, vendor.lower_hivm(written, planned=False).hivm) * 100:
-        old = rng.choice(re.findall(r"\b\d+\b|\d+x|xf32|\bub\b|%c\d+\b", text[text.index("func.func") :]))
-        new = rng.choice(
-            ["0", "1", "3", "-8", "4096", str(2**40), "0x", "5x", "?x", "xi8", "xf16", "gm", "cc"]
+        old, choices = rng.choice(
+            [
+                (r"constant \d+", [f"constant {value}" for value in (0, 4, -32, 196600, 2**40)]),
+                (r"\b\d+x", ["", "0x", "1x", "5x", "?x", "2x3x"]),
+                (r"f32", ["i1", "i8", "f16", "index"]),
+                (r"\b(?:ub|gm)>", ["gm>", "ub>", "cc>"]),
+            ]
         )
+        old, new = rng.choice(re.findall(old, text[text.index("func.func") :])), rng.choice(choices)
         try:
             ascend_sim.run(text.replace(old, new, rng.choice([1, 2, -1])), A.copy(), A.copy())
         except (KernelFault, ParseError, UnsupportedError, ChipError) as error:

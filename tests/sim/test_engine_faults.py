@@ -149,7 +149,8 @@ def test_a_block_does_not_inherit_the_memory_of_the_one_before():
     y = np.zeros((2, 8), F32)
     body = f"""{BLOCK}%zero = arith.constant 0 : i64
         %u = hivm.hir.pointer_cast(%zero) : memref<1x8xf32, #ub>
-        %row = memref.subview %y[%block, 0] [1, 8] [1, 1] : !y to memref<1x8xf32, strided<[8, 1], offset: ?>, #gm>
+        %row = memref.subview %y[%block, 0] [1, 8] [1, 1]
+            : !y to memref<1x8xf32, strided<[8, 1], offset: ?>, #gm>
         %first = arith.cmpi eq, %block, %c0 : index
         scf.if %first {{
           hivm.hir.load ins(%a!) outs(%u : memref<1x8xf32, #ub>)

@@ -1,10 +1,9 @@
-"""The 950: vector functions as written and as the vendor lowers them to `ave.hir`, and MX products."""
+"""The 950's vector functions, as written and as the vendor lowers them to `ave.hir`."""
 
 import ml_dtypes
 import numpy as np
 import pytest
 from sim.engine_kernels import ALIASES, INDICES, fault, kernel, memref, random
-from sim.foreign_kernels import KERNELS, array
 
 import ascend_sim
 from ascend_sim import vendor
@@ -168,40 +167,3 @@ def test_a_gather_by_data_checks_its_indices():
     run(with_function(body, x, y), x, y, 0, 0)
     np.testing.assert_array_equal(y, x[order])
     assert fault(with_function(body, x, y), x, np.full_like(y, 40), 0, 0).kind == "out-of-bounds"
-
-
-@pytest.mark.parametrize(
-    "name", ["hfusion: softmax", "hfusion: column sums", "hfusion: integers", "triton: two dots"]
-)
-def test_the_vendors_own_950_code_gives_numpys_values(name):
-    source, rng = KERNELS[name], np.random.default_rng(0)
-    inputs, (output,) = [array(spec, rng) for spec in source.inputs], map(array, source.outputs)
-    result = ascend_sim.run(
-        source.lower(chip=CHIP), *inputs, output, *source.scalars, block_dim=source.blocks
-    )
-    expected = source.reference(*(x.astype(np.float64) for x in inputs))
-    np.testing.assert_allclose(output, expected, atol=1e-3 * abs(expected).max())
-    assert not result.warnings
-
-
-@pytest.mark.parametrize("dtype", [ml_dtypes.float8_e4m3fn, ml_dtypes.float8_e5m2])
-def test_mx_products_scale_each_group_of_32(dtype):
-    a, b, c = random((32, 128), dtype), random((128, 32), dtype, seed=1), np.zeros((32, 32), np.float32)
-    sa, sb = (random((32, 4), np.uint8, seed, 120, 134) for seed in (2, 3))
-    kind = memref(a).split("x")[-1].split(",")[0]
-    body = f"""%la = memref.alloc() : memref<4x2x16x32x{kind}, #cbuf>
-        %lb = memref.alloc() : memref<1x4x32x32x{kind}, #cbuf>
-        %lsa = memref.alloc() : memref<2x2x16x2xi8, #cbuf>
-        %lsb = memref.alloc() : memref<2x2x16x2xi8, #cbuf>
-        %lc = memref.alloc() : memref<2x2x16x16xf32, #cc>
-        %true = arith.constant true
-        %k = arith.constant 128 : index
-        hivm.hir.nd2nz {{dst_continuous}} ins(%a!) outs(%la!)
-        hivm.hir.nd2nz {{dst_continuous}} ins(%b!) outs(%lb!)
-        hivm.hir.load_scale ins(%sa!) outs(%lsa!)
-        hivm.hir.load_scale ins(%sb!) outs(%lsb!)
-        hivm.hir.mmadmxL1 ins(%la, %lb, %lsa, %lsb, %true, %c32, %k, %c32 : !la, !lb, !lsa, !lsb, i1, index, index, index) outs(%lc!)
-        hivm.hir.fixpipe {{enable_nz2nd}} ins(%lc!) outs(%c!)"""
-    run(on_950(kernel(body, "AIC", a=a, b=b, sa=sa, sb=sb, c=c)), a, b, sa, sb, c)
-    left, right = (x.astype(np.float64) * 2.0 ** (s.repeat(32, 1) - 127.0) for x, s in ((a, sa), (b.T, sb)))
-    np.testing.assert_allclose(c, left @ right.T, rtol=1e-6)

@@ -118,7 +118,8 @@ FIBONACCI = {
           scf.yield %b, %s : index, index
         }
         return %r#0 : index""",
-    "while": """%r:3 = scf.while (%i = %n, %a = %c0, %b = %c1) : (index, index, index) -> (index, index, index) {
+    "while": """%r:3 = scf.while (%i = %n, %a = %c0, %b = %c1)
+            : (index, index, index) -> (index, index, index) {
           %more = arith.cmpi sgt, %i, %c0 : index
           scf.condition(%more) %i, %a, %b : index, index, index
         } do {
@@ -158,7 +159,8 @@ def test_every_form_of_control_flow(form):
 
 
 def test_parallel_loops_and_affine_conditions():
-    body = f"""{CONSTANTS}%sum = scf.parallel (%i, %j) = (%c0, %c1) to (%n, %n) step (%c1, %c2) init (%c0) -> index {{
+    body = f"""{CONSTANTS}%sum = scf.parallel (%i, %j) = (%c0, %c1) to (%n, %n) step (%c1, %c2)
+            init (%c0) -> index {{
           %v = affine.if affine_set<(i, j) : (i - j >= 0)>(%i, %j) -> index {{
             %p = affine.apply affine_map<(i, j) -> ((i - 7) floordiv 2 + (-j) mod 3)>(%i, %j)
             affine.yield %p : index
@@ -178,7 +180,8 @@ def test_parallel_loops_and_affine_conditions():
 
 def test_reshapes_of_memrefs_and_pointers_address_the_same_elements():
     a = np.arange(24, dtype=np.int32).reshape(4, 6)
-    body = f"""{CONSTANTS}%e = memref.expand_shape %a [[0], [1, 2]] output_shape [4, 2, 3] : memref<4x6xi32> into memref<4x2x3xi32>
+    body = f"""{CONSTANTS}%e = memref.expand_shape %a [[0], [1, 2]] output_shape [4, 2, 3]
+            : memref<4x6xi32> into memref<4x2x3xi32>
         %x = memref.load %e[%c3, %c1, %c0] : memref<4x2x3xi32>
         %f = memref.collapse_shape %e [[0, 1], [2]] : memref<4x2x3xi32> into memref<8x3xi32>
         %t = memref.transpose %f (i, j) -> (j, i) : memref<8x3xi32> to memref<3x8xi32, strided<[1, 3]>>

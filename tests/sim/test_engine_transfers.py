@@ -31,7 +31,8 @@ def test_a_load_pads_each_row_to_32_bytes_and_no_further(clauses, left, padding)
     body = f"""%u = memref.alloc() : memref<2x16xf32, #ub>
         %five = arith.constant 5.0 : f32
         %nine = arith.constant 9.0 : f32
-        %part = memref.subview %u[0, {left}] [2, 3] [1, 1] : !u to memref<2x3xf32, strided<[16, 1], offset: {left}>, #ub>
+        %part = memref.subview %u[0, {left}] [2, 3] [1, 1]
+            : !u to memref<2x3xf32, strided<[16, 1], offset: {left}>, #ub>
         hivm.hir.vbrc ins(%nine : f32) outs(%u!)
         hivm.hir.load ins(%a!) outs(%part!) {clauses}
         hivm.hir.store ins(%u!) outs(%y!)"""
@@ -58,7 +59,8 @@ def test_init_out_buffer_fills_the_whole_alloc(lowered):
 def test_strided_and_rank_reducing_subviews():
     a, y = random((4, 6, 10)), np.zeros((3, 4), F32)
     body = """%u = memref.alloc() : memref<3x4xf32, #ub>
-        %part = memref.subview %a[2, 1, 1] [1, 3, 4] [1, 2, 2] : !a to memref<3x4xf32, strided<[20, 2], offset: 131>, #gm>
+        %part = memref.subview %a[2, 1, 1] [1, 3, 4] [1, 2, 2]
+            : !a to memref<3x4xf32, strided<[20, 2], offset: 131>, #gm>
         hivm.hir.load ins(%part!) outs(%u!)
         hivm.hir.store ins(%u!) outs(%y!)"""
     run(kernel(body, a=a, y=y), a, y)
@@ -196,7 +198,8 @@ def test_only_the_real_k_is_summed():
 def test_bias_relu_and_quantisation(lowered):
     a, b = (random((32, 32), I8, seed, -3, 4).astype(F16) for seed in (0, 1))
     bias, c = random((1, 32)), np.zeros((32, 32), BF16)
-    modes = ", pre_quant = #hivm.fixpipe_pre_quant_mode<F322BF16>, pre_relu = #hivm.fixpipe_pre_relu_mode<NORMAL_RELU>"
+    modes = ", pre_quant = #hivm.fixpipe_pre_quant_mode<F322BF16>"
+    modes += ", pre_relu = #hivm.fixpipe_pre_relu_mode<NORMAL_RELU>"
     run(matmul(a, b, c, fixpipe=modes, bias=bias), a, b, c, bias, lowered=lowered)
     np.testing.assert_array_equal(c, np.maximum(product(a, b) + bias, 0).astype(F32).astype(BF16))
 

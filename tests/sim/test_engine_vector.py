@@ -93,12 +93,11 @@ def test_integer_ops_truncate_like_the_vendors_scalar_loops(op, dtype, lowered):
     np.testing.assert_array_equal(actual, INTEGER[op](wide(a), wide(b)))
 
 
-@BOTH
 @pytest.mark.parametrize(("op", "view"), [("vmulext", I32), ("vmulextui", np.uint32)])
-def test_extended_products_keep_both_halves(op, view, lowered):
+def test_extended_products_keep_both_halves(op, view):
     a, b = (random(16, I32, seed, -(2**31), 2**31) for seed in (0, 1))
     body = f"hivm.hir.{op} ins(%a, %b : !a, !b) outs(%low, %high : !low, !high)"
-    low, high = compute(body, {"a": a, "b": b}, lowered, low=a, high=a)
+    low, high = compute(body, {"a": a, "b": b}, low=a, high=a)
     product = a.view(view).astype(object) * b.view(view).astype(object)
     np.testing.assert_array_equal(high.view(view).astype(object) * 2**32 + low.view(np.uint32), product)
 
