@@ -8,7 +8,9 @@ import tilelang
 import tilelang.language as T
 import torch
 import torch_npu
+from tilelang import carver
 from tilelang.profiler import do_bench
+from tilelang.utils.npu_arch import AscendArch
 from tilelang.utils.npu_utils import NPUUtils
 
 import tilelang_ascend as tla
@@ -135,6 +137,16 @@ def test_profiler_compares_with_a_reference():
     profiler.assert_allclose(lambda x: x * 2)
     with pytest.raises(AssertionError, match="of 512 elements differ"):
         profiler.assert_allclose(lambda x: x * 3)
+
+
+def test_carver_suggests_tiles_that_divide_the_shape_and_fit():
+    arch = AscendArch()
+    hints = carver.MatmulTemplate(M=1024, N=768, K=512).with_arch(arch).recommend_hints(topk=8)
+    assert len(hints) == 8
+    for m, n, k in (hint.block + hint.rstep for hint in hints):
+        assert 1024 % m == 768 % n == 512 % k == 0 and m * n * 4 <= arch.l0c_cap
+    hints = carver.GeneralReductionTemplate("SR", [64, 100000], "float32").recommend_hints()
+    assert hints and all(hint.block[0] * hint.rstep[0] * 4 <= arch.ub_cap for hint in hints)
 
 
 def test_cache_can_be_moved_and_cleared(tmp_path):

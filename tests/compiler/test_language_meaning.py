@@ -67,7 +67,7 @@ def with_rows(rows, values):
 TILES = {
     "point takes the buffer's shape": (into((2, 8), "T.copy(X[3, 8], y)"), X[3:5, 8:]),
     "row into a column": (into((16, 1), "T.copy(X[2, :], y)"), X[2, :, None]),
-    "size fits a column": (into((16, 1), "T.copy(X[2, 0], y, size=[1, 16])"), X[2, :, None]),
+    "size fits a column": (into((16, 1), "T.copy(X[2, 0], y, [1, 16])"), X[2, :, None]),
     "slice of a slice": (into((2, 8), "part = X[2:8, 4:16]\nT.copy(part[1:3, -8:], y)"), X[3:5, 8:]),
     "missing indices are whole axes": (into((16,), "T.copy(X[n], y)"), X[5]),
     "tail at another rank": (

@@ -12,7 +12,7 @@ import tvm
 
 import tilelang_ascend
 from tilelang_ascend import language
-from tilelang_ascend.compat import host, profiler
+from tilelang_ascend.compat import carver, host, profiler
 from tilelang_ascend.errors import CompileError
 from tilelang_ascend.language.control import OTHER_BRANCH
 from tilelang_ascend.language.dtypes import dtype_name
@@ -47,7 +47,7 @@ class AscendArch:
 
     def __init__(self, chip_name: str | None = None) -> None:
         is_family = chip_name in ("Ascend910B", "Ascend950")  # these name no single chip
-        chip = resolve_chip(None if is_family else chip_name)
+        self.chip = chip = resolve_chip(None if is_family else chip_name)
         self.name = self.chip_name = chip.target
         self.compute_max_core = self.aicube_core_num = chip.cube_cores
         self.aivector_core_num = chip.vector_cores
@@ -103,6 +103,7 @@ _MATH = _names(next_power_of_2, cdiv=language.ceildiv)
 _SWITCHES = _names(enable_cache, disable_cache, is_cache_enabled=cache.is_enabled)
 _TENSORS = _names(profiler.TensorSupplyType, profiler.torch_assert_close, map_torch_type)
 _ARCH = _names(AscendArch, get_ascend_device_name=NPUUtils().get_arch)
+_TEMPLATES = {name: value for name, value in vars(carver).items() if name.endswith("Template")}
 _BENCH = _names(profiler.do_bench, profiler.do_bench_npu)
 
 MODULES: dict[str, Any] = {
@@ -116,6 +117,8 @@ MODULES: dict[str, Any] = {
     },
     "tilelang.autotuner": _names(autotune),
     "tilelang.cache": _names(set_cache_dir, get_cache_dir=cache.folder, clear_cache=cache.clear) | _SWITCHES,
+    "tilelang.carver": _TEMPLATES,
+    "tilelang.carver.template": _TEMPLATES,
     "tilelang.engine": _names(host.lower),
     "tilelang.engine.lower": _names(host.lower),
     "tilelang.env": _SWITCHES,

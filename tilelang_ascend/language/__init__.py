@@ -105,6 +105,7 @@ from tilelang_ascend.language.reductions import (
     reduce_sum,
     sort,
 )
+from tilelang_ascend.language.registers import alloc_reg, vf, vload, vmask, vstore
 from tilelang_ascend.language.scalar_math import (
     Cast,
     cast,
@@ -142,6 +143,7 @@ from tilelang_ascend.language.scalar_math import (
     truncdiv,
     truncmod,
 )
+from tilelang_ascend.language.scaled_matmul import gemm_mx
 from tilelang_ascend.language.shapes import (
     arange,
     concat,
@@ -185,7 +187,8 @@ bitwise_and, bitwise_or, bitwise_xor, bitwise_not = (
 )
 shift_left, shift_right = _operator.lshift, _operator.rshift
 alloc_L0B, atomic_addx2, atomic_addx4, device_assert = alloc_L0A, atomic_add, atomic_add, assert_
-npuir_dot, vsort = gemm, sort
+Min, Max, FloorDiv, FloorMod, likely = min, max, floordiv, floormod, meta_var
+const, IntImm, FloatImm, npuir_dot, vsort = cast, Cast, Cast, gemm, sort
 
 _OTHER_BRANCH_NAMES = {
     "tile",

@@ -19,8 +19,8 @@ def copy(src: Any, dst: Any, coalesced_width: Any = None, size: Any = None, **ot
         raise error(*OTHER_BRANCH)
     if unknown := others.keys() - {"disable_tma", "eviction_policy"}:
         raise error(f"T.copy has no argument {min(unknown)!r}")
-    if isinstance(coalesced_width, tuple | list):
-        raise error("the third argument of T.copy is not the size", f"write size={coalesced_width}")
+    if isinstance(coalesced_width, tuple | list) and size is None:  # `size` used to come third
+        size = coalesced_width
     source, target = _regions(src, dst, size)
     current().emit_op("copy", [source], [target])
 

@@ -35,6 +35,8 @@ def dtype_name(dtype: Any) -> str:
     """The canonical name of a dtype given as text, or as a T, NumPy, torch or TVM type."""
     name = dtype.__name__ if isinstance(dtype, type) else str(dtype).removeprefix("torch.")
     name = _ALIASES.get(name, name)
+    if name.lower() in ("hif8", "hifloat8"):
+        raise error("Huawei's compiler (1.2) has no HiF8 type", "use float8_e4m3fn or float8_e5m2")
     if name not in BITS:
         raise error(f"{dtype!r} is not a dtype that Ascend kernels can use", f"use one of {', '.join(BITS)}")
     return name
