@@ -29,7 +29,7 @@ import ascend_sim
 from ascend_sim import vendor
 from ascend_sim.cli.inputs import Argument, declared_shape
 from ascend_sim.engine import convention
-from ascend_sim.engine.program import is_kernel, load
+from ascend_sim.engine.program import is_host, is_kernel, load
 from ascend_sim.mlir import Op, TensorType
 
 _DYNAMIC_SIZE = 64
@@ -41,15 +41,19 @@ _DROPPED_OPTIONS = ("lir-compile", "hfusion-compile", "save-temps", "threading",
 _FAILURES = ("does not parse", "cannot run")
 
 
-def upstream_texts(checkout: Path) -> Iterator[tuple[str, str | None]]:
+def upstream_texts(checkout: Path, only: str) -> Iterator[tuple[str, str | None]]:
     for path in sorted((checkout / "unittest/npuir/mlir_files").glob("*.mlir")):
-        yield path.name, path.read_text(encoding="utf-8")
+        if only in path.name:
+            yield path.name, path.read_text(encoding="utf-8")
 
 
-def vendor_texts(checkout: Path) -> Iterator[tuple[str, str | None]]:
+def vendor_texts(checkout: Path, only: str) -> Iterator[tuple[str, str | None]]:
     """Each whole kernel's lowered text, or None if the vendor's own compiler fails on it."""
     folder = checkout / "bishengir/test/bishengir-compile"
     for path in sorted(folder.glob("*/**/*.mlir")):
+        name = str(path.relative_to(folder))
+        if only not in name:
+            continue
         text = path.read_text(encoding="utf-8")
         command = re.search(r"RUN: bishengir-compile(.*)", text)
         words = command[1].split() if command else []
@@ -61,7 +65,7 @@ def vendor_texts(checkout: Path) -> Iterator[tuple[str, str | None]]:
             lowered = vendor.lower_tensor(text, hfusion=hfusion, options=options).hivm
         except vendor.VendorError:
             lowered = None
-        yield str(path.relative_to(folder)), lowered
+        yield name, lowered
 
 
 def made_up_arguments(halves: list[Op]) -> list[Argument]:
@@ -107,7 +111,11 @@ def outcome(text: str, name: str) -> tuple[str, str]:
         program.entries(None)
         entries: list[str | None] = [None]
     except ValueError:
-        entries = [entry for entry, function in program.functions.items() if is_kernel(function)]
+        functions = program.functions.items()
+        hosts = [
+            entry for entry, function in functions if is_host(function) and "hacc.entry" in function.attrs
+        ]
+        entries = [*hosts] or [entry for entry, function in functions if is_kernel(function)]
     for entry in entries:
         try:
             arguments = made_up_arguments(program.halves(program.entries(entry)[0]))
@@ -133,11 +141,10 @@ def main() -> int:
         if checkout is None:
             continue
         counts: Counter[str] = Counter()
-        for name, text in texts(checkout):
-            if options.only in name:
-                status, details = ("vendor fails", "") if text is None else outcome(text, name)
-                counts[status] += 1
-                print(f"{name:<62}{status:<20}{details[:150]}".rstrip(), flush=True)
+        for name, text in texts(checkout, options.only):
+            status, details = ("vendor fails", "") if text is None else outcome(text, name)
+            counts[status] += 1
+            print(f"{name:<62}{status:<20}{details[:150]}".rstrip(), flush=True)
         if not counts:
             parser.error(f"{checkout} has no such files")
         print(f"{counts.total()} files: {', '.join(f'{n} {status}' for status, n in counts.most_common())}\n")

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -122,7 +123,9 @@ class _Convolution:
         pixels = math.prod(self.pixels)
         total = np.zeros((self.batch, self.groups, self.channels // self.groups, pixels), wide)
         for tap in np.ndindex(*weight.shape[2:]):
-            window = [slice(start, start + size) for start, size in zip(tap, self.pixels, strict=True)]
+            window: list[Any] = [
+                slice(start, start + size) for start, size in zip(tap, self.pixels, strict=True)
+            ]
             taps = weight[..., *tap].reshape(self.groups, -1, weight.shape[1])
             total += taps @ image[..., *window].reshape(self.batch, self.groups, -1, pixels)
         return total if bias is None else total + bias.reshape(self.groups, -1, 1)

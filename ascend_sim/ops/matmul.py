@@ -60,8 +60,8 @@ def _group_matmul(call: Call) -> Plan:
         product = np.concatenate(
             [share @ weight for share, weight in zip(shares, _read(weights), strict=True)]
         )
-        rows, columns = tokens.undefined(), weights.undefined()
-        rows = None if rows is None else rows.any(axis=1, keepdims=True)
+        lanes, columns = tokens.undefined(), weights.undefined()
+        rows = None if lanes is None else lanes.any(axis=1, keepdims=True)
         return product, any_of(
             rows, None if columns is None else np.repeat(columns.any(axis=1), sizes, axis=0)
         )
