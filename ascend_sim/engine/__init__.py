@@ -9,5 +9,5 @@ session      one call: host functions, hidden arguments and launches
 launcher     one launch, and its errors
 cores        blocks, cross-core flags and the order in which cores run
 instruction  a tile op with its run-time sizes -> checked operands, events and a computation
-layout, memory, stream, faults
+layout, memory, shadow, stream, faults
 """

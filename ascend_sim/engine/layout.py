@@ -71,6 +71,11 @@ class Layout:
         )
 
     @cached_property
+    def is_solid(self) -> bool:
+        """Whether it covers every bit from `low` to `high`, wherever it starts."""
+        return self.bits >= 8 and not self.footprint[1]
+
+    @cached_property
     def footprint(self) -> tuple[int, tuple[tuple[int, int], ...]]:
         """The bytes covered, whatever their order: a run, and the (count, stride) that repeat it."""
         if not self.count:

@@ -1,10 +1,4 @@
-"""Byte-addressed memories, the buffers in them, and tiles: the run-time value of a memref.
-
-Beside its data, a memory has a shadow with a bit set for each bit that is undefined. Keeping that
-up for every operand would double the work. So a tile remembers that it was wholly defined, until
-something undefined is next written anywhere in its memory; and changes to the shadow are put off
-until somebody looks at it, which in most kernels nobody does.
-"""
+"""Byte-addressed memories, the buffers in them, and tiles: the run-time value of a memref."""
 
 from __future__ import annotations
 
@@ -15,14 +9,12 @@ import numpy as np
 
 from ascend_sim.engine.faults import Fault, ReadOnlyWrite, Undefined
 from ascend_sim.engine.layout import ANYWHERE, BLOCK_BYTES, Layout, layout_of, row_major
+from ascend_sim.engine.shadow import POISON, Shadow
 from ascend_sim.events import GM, SPACE_NAMES
 from ascend_sim.numerics import native
 from ascend_sim.numerics.dtypes import Array, DType
 
-#: What fresh memory holds: a NaN in every float type, and -1 in every integer type.
-POISON = 0xFF
 _MAX_CACHED = 1 << 12
-_MAX_DEFERRED = 256
 _NOTHING = np.zeros(0, np.uint8)
 
 
@@ -42,10 +34,7 @@ class Memory:
         self.has_data = data is not None
         self.data = _NOTHING if data is None else data
         self.pointer: int = self.data.ctypes.data
-        self.is_shadowed = shadowed and self.has_data
-        self._shadow: Array | None = None
-        self._deferred: list[Tile | slice] = []  # Tiles to mark defined, and bytes to mark undefined.
-        self.epoch = 0
+        self.shadow = Shadow(len(self.data)) if shadowed and self.has_data else None
         self.written: Array | None = None  # GM: a bit for each byte written in this launch.
         self.buffers: dict[tuple[int, int], Buffer] = {}
         self.used = 0
@@ -70,45 +59,20 @@ class Memory:
             self.used = max(self.used, end)
         return found
 
-    @property
-    def shadow(self) -> Array:
-        if self._shadow is None:
-            self._shadow = np.full(len(self.data), POISON, np.uint8)
-        if self._deferred:
-            for change in self._deferred:
-                if isinstance(change, slice):
-                    self._shadow[change] = POISON
-                else:
-                    change.clear_in(self._shadow)
-            self._deferred.clear()
-        return self._shadow
-
-    def defer(self, change: Tile | slice) -> None:
-        if len(self._deferred) > _MAX_DEFERRED:
-            self.shadow  # noqa: B018  Applies them.
-        self._deferred.append(change)
-
-    def forget(self, start: int, end: int) -> None:
-        """Make these bytes undefined."""
-        if self.is_shadowed:
-            self.defer(slice(start, end))
-            self.epoch += 1
-
     def reset(self) -> None:
         """Make everything undefined, for the next block."""
-        self._deferred = [slice(0, self.used + BLOCK_BYTES)]
-        self.epoch += 1
+        if self.shadow is not None:
+            self.shadow.reset(self.used + BLOCK_BYTES)
 
 
 class Buffer:
     """The bytes that a memref and its subviews may touch: an argument, alloc, view or pointer_cast."""
 
-    __slots__ = ("clean", "end", "memory", "origin", "start", "tiles", "was_written", "whole", "writable")
+    __slots__ = ("end", "memory", "origin", "start", "tiles", "was_written", "whole", "writable")
 
     def __init__(self, memory: Memory, start: int, end: int, writable: bool = True) -> None:
         self.memory, self.start, self.end, self.writable = memory, start, end, writable
         self.was_written = False
-        self.clean = -1  # As for a tile.
         self.whole = self  # In GM, the argument or allocation that this is a view of.
         self.origin: str | None = None  # The buffer that its undefined lanes last came from.
         self.tiles: dict[tuple[Layout, int], Tile] | None = None if memory.space == GM else {}
@@ -159,7 +123,7 @@ class Tile:
         self.pointer = memory.pointer + start
         self.address = memory.base + start + layout.low
         self.inside = within + layout.low >= 0 and start + layout.high <= buffer.end
-        self.clean = -1  # The memory's epoch when this tile was last seen wholly defined.
+        self.clean = False  # Whether it is known to be wholly defined. Its shadow keeps this up.
         self._array: Array | None = None
 
     @classmethod
@@ -248,45 +212,53 @@ class Tile:
 
     def undefined(self) -> Array | None:
         """Which lanes are undefined, or None if none is."""
-        memory = self.memory
-        if self.clean == memory.epoch or not memory.is_shadowed or self.buffer.clean == memory.epoch:
+        if self.clean or (shadow := self.memory.shadow) is None:
             return None
-        shadow = memory.shadow
-        if self.layout.bits < 8:
-            lanes = self._unpack(shadow)[1]
-        elif np.count_nonzero(self._bytes(shadow)):
-            return self._lanes(shadow) != 0
-        else:
-            lanes = _NOTHING
-        if np.count_nonzero(lanes):
-            return lanes != 0
-        self.clean = memory.epoch
+        layout = self.layout
+        start, end = self._span()
+        if not shadow.covers(start, end):
+            if layout.bits < 8:
+                if np.count_nonzero(lanes := self._unpack(shadow.bits)[1]):
+                    return lanes != 0
+            elif np.count_nonzero(self._bytes(shadow.bits)):
+                return self._lanes(shadow.bits) != 0
+        if layout.space != GM:
+            shadow.remember(self, start, end)
         return None
 
     def mark(self, undefined: Any, source: Tile | Undefined | None = None) -> None:
         """Record which lanes, just written, are undefined: None, a mask or True. They came from `source`."""
-        memory = self.memory
-        if undefined is None or not np.any(undefined):
-            if self.clean != memory.epoch and memory.is_shadowed:
-                buffer, layout = self.buffer, self.layout
-                if buffer.clean != memory.epoch:
-                    memory.defer(self)
-                    if layout.is_dense and layout.count * layout.bits == 8 * (buffer.end - buffer.start):
-                        buffer.clean, buffer.origin = memory.epoch, None
-                self.clean = memory.epoch
+        if undefined is None and self.clean:
+            return
+        shadow, layout, buffer = self.memory.shadow, self.layout, self.buffer.whole
+        start, end = self._span()
+        if undefined is None or (undefined is not True and not np.count_nonzero(undefined)):
+            if shadow is not None and not self.clean:
+                shadow.define(self, start, end)
+                if layout.space != GM:
+                    shadow.remember(self, start, end)
+                if end - start == buffer.end - buffer.start:
+                    buffer.origin = None
             return
         origin = source.origin if source is not None else None
-        if not memory.is_shadowed:
-            memory.on_leak(self._leak(np.broadcast_to(undefined, self.layout.shape), origin))
+        if shadow is None:
+            self.memory.on_leak(self._leak(np.broadcast_to(undefined, layout.shape), origin))
             return
-        shadow = memory.shadow
-        if self.layout.bits < 8:
-            self._pack(shadow, np.multiply(undefined, POISON))
+        buffer.origin = origin
+        if undefined is True and layout.is_solid:
+            shadow.forget(start, end)
+            return
+        if layout.bits < 8:
+            self._pack(shadow.bits, np.multiply(undefined, POISON))
         else:
-            raw = self.layout.dtype.raw
-            np.multiply(undefined, ~raw.type(0), out=self._lanes(shadow))
-        self.buffer.whole.origin = origin
-        memory.epoch += 1
+            np.multiply(undefined, ~layout.dtype.raw.type(0), out=self._lanes(shadow.bits))
+        shadow.doubt(start, end)
+        shadow.touch()
+
+    def _span(self) -> tuple[int, int]:
+        """A packed tile that starts within a byte may end in one more."""
+        layout = self.layout
+        return self.start + layout.low, self.start + layout.high + bool(self.offset * layout.bits & 7)
 
     def clear_in(self, shadow: Array) -> None:
         if self.layout.bits < 8:
@@ -376,12 +348,12 @@ def copier(source: Layout, target: Layout) -> Callable[..., bool]:
     """`copy` for these layouts, natively between GM and a dense tile. It ignores further operands."""
 
     def store(src: Tile, dst: Tile, *_: Any) -> bool:
-        if (undefined := src.undefined()) is not None or dst.memory.is_shadowed:
+        if (undefined := src.undefined()) is not None or dst.memory.shadow is not None:
             dst.mark(undefined, src)
         return dst.put_bytes(src.pointer)
 
     def load(src: Tile, dst: Tile, *_: Any) -> bool:
-        dst.mark(src.undefined() if src.memory.is_shadowed else None, src)
+        dst.mark(None if src.memory.shadow is None else src.undefined(), src)
         rows, run = source.runs
         native.read_runs(src.pointer, rows, run * source.bits >> 3, dst.pointer)
         return False

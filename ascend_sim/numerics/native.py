@@ -100,14 +100,21 @@ def write_tracked(source: int, base: int, start: int, rows: Array, run: int, wri
         head = min(-first & 7, run)
         marks = written[(first + head) >> 3 : (first + run) >> 3]
         tail = head + 8 * len(marks)
-        seen = np.uint8(0)
+        some, every = np.uint8(0), np.uint8(0xFF)
         for i in range(len(marks)):
-            seen |= marks[i]
-        # Bytes go one by one at the ragged ends, and throughout if any was written before.
-        if seen:
-            head = tail = run
-        else:
+            some |= marks[i]
+            every &= marks[i]
+        if not some:
             marks[:] = 0xFF
+        elif every != 0xFF:
+            head = tail = run
+        elif not overwrote:
+            changes = np.uint8(0)
+            middle, fresh = old[head:tail], new[head:tail]
+            for i in range(len(middle)):
+                changes |= middle[i] ^ fresh[i]
+            overwrote = changes != 0
+        # Bytes go one by one at the ragged ends, and throughout if only some were written before.
         for low, high in ((0, head), (tail, run)):
             for i in range(low, high):
                 bit = 1 << ((first + i) & 7)

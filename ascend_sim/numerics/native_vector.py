@@ -17,7 +17,16 @@ from numba.extending import intrinsic
 from ascend_sim.numerics.dtypes import Array
 from ascend_sim.numerics.native import HAS_F16, compiled
 
-ADD, SUBTRACT, MULTIPLY, DIVIDE, MAXIMUM, MINIMUM, EXP, COPY = range(8)
+ADD, SUBTRACT, MULTIPLY, DIVIDE, MAXIMUM, MINIMUM, EXP, COPY, SUBTRACT_FROM, DIVIDE_INTO = range(10)
+#: Operation -> the one that gives the same with its sources swapped.
+SWAPPED = {
+    ADD: ADD,
+    MULTIPLY: MULTIPLY,
+    MAXIMUM: MAXIMUM,
+    MINIMUM: MINIMUM,
+    SUBTRACT: SUBTRACT_FROM,
+    DIVIDE: DIVIDE_INTO,
+}
 
 # Fields of a `combine` job. Pitches are bytes from row to row, and sizes are 2 or 4 bytes.
 OPERATION, ROWS, COLS, SOURCE_SIZE, RESULT_SIZE, FIRST_PITCH, SECOND_PITCH, RESULT_PITCH = range(8)
@@ -114,6 +123,8 @@ class _Lanes:
             DIVIDE: lambda: builder.fdiv(a, b),
             MAXIMUM: lambda: self.extreme(">", a, b),
             MINIMUM: lambda: self.extreme("<", a, b),
+            SUBTRACT_FROM: lambda: builder.fsub(b, a),
+            DIVIDE_INTO: lambda: builder.fdiv(b, a),
             EXP: lambda: self.exp(a),
         }
         result = cgutils.alloca_once_value(builder, a)

@@ -108,14 +108,16 @@ _local = threading.local()
 
 
 def _scratch(name: str, shape: tuple[int, ...]) -> Array:
-    """An f32 array on a cache line. It is reused, so that it stays in the cache."""
-    count = math.prod(shape)
-    array = getattr(_local, name, None)
-    if array is None or len(array) < count:
-        raw = np.empty(count + WIDTH, np.float32)
-        array = raw[-raw.ctypes.data % 64 // 4 :]
-        setattr(_local, name, array)
-    return array[:count].reshape(shape)
+    """An f32 array on a cache line. Each thread reuses one for each name, so that it stays in the cache."""
+    views = _local.__dict__.setdefault(name, {})
+    if shape not in views:
+        count = math.prod(shape)
+        if len(views) > 256 or len(views.get(None, ())) < count:
+            raw = np.empty(count + WIDTH, np.float32)
+            views.clear()
+            views[None] = raw[-raw.ctypes.data % 64 // 4 :]
+        views[shape] = views[None][:count].reshape(shape)
+    return views[shape]
 
 
 class _Product:

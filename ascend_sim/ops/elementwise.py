@@ -155,7 +155,9 @@ class Operands:
         return compute
 
     def accelerated(self, operation: int | None, general: Callable[..., None]) -> Callable[..., None]:
-        if operation is None or not self.is_tile[0]:
+        if operation is not None and not self.is_tile[0]:
+            operation = native_vector.SWAPPED.get(operation)
+        if operation is None:
             return general
         layouts = [use.layout for use in self.tiles]
         return natively(operation, layouts, self.is_tile.count(False), self.dst.layout, general)

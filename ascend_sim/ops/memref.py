@@ -121,7 +121,8 @@ def _alloc(t: Translator, op: Op) -> None:
 
 
 def _renew(tile: Tile) -> None:
-    tile.memory.forget(tile.buffer.start, round_up(tile.buffer.end, BLOCK_BYTES))
+    if tile.memory.shadow is not None:
+        tile.memory.shadow.forget(tile.buffer.start, round_up(tile.buffer.end, BLOCK_BYTES))
     tile.buffer.origin = None
 
 

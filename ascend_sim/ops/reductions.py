@@ -55,9 +55,14 @@ def _reduce(call: Call) -> Plan:
     call.require(not (kind.endswith("i") and src.layout.dtype.is_float), f"<{kind}> takes integers")
     reducer = _REDUCERS[kind]
 
+    in_place = src.layout.dtype.name == "f32" and kind not in ("any", "all")
+
     def compute(src: Tile, dst: Tile) -> None:
         undefined = src.undefined()
-        dst.put(reducer.reduce(view(src.read()), axes, keepdims=True))
+        if in_place:
+            reducer.reduce(src.array, axes, None, dst.array, True)
+        else:
+            dst.put(reducer.reduce(view(src.read()), axes, keepdims=True))
         dst.mark(None if undefined is None else undefined.any(axes, keepdims=True), src)
 
     return call.vector([src, *results], compute)

@@ -85,7 +85,12 @@ class _Access:
             if element.undefined() is not None:
                 return Undefined(tile.origin)
             return scalars.from_array(element.array, self.element.dtype)
-        if memory.is_shadowed and self.raw.unpack_from(memory.shadow.data, start)[0]:
+        shadow = memory.shadow
+        if (
+            shadow
+            and not shadow.covers(start, start + self.nbytes)
+            and self.raw.unpack_from(shadow.bits.data, start)[0]
+        ):
             return Undefined(tile.origin)
         return self.code.unpack_from(memory.data.data, start)[0]
 
@@ -104,8 +109,9 @@ class _Access:
             place = (memory.pointer, start, self.element.runs[0], self.nbytes, tile.begin_write())
             if native.write_tracked(self.staging_pointer, *place):
                 self.stream.note_overwrite()
-        if memory.is_shadowed:
-            self.raw.pack_into(memory.shadow.data, start, 0)
+        if (shadow := memory.shadow) is not None:
+            self.raw.pack_into(shadow.bits.data, start, 0)
+            shadow.touch()
 
 
 def _accesses(t: Translator, mode: int) -> str:

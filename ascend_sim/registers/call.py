@@ -123,12 +123,13 @@ def _plan(
         memory = results[0].memory
         track = bool(doubtful) or machine.makes_undefined
         machine.run(memory, scalars, track)
-        if track:
-            memory.epoch += 1
         for tile in results:
             if not track:
                 tile.mark(None)
-            elif tile.undefined() is not None:
+                continue
+            memory.shadow.doubt(tile.start, tile.start + tile.layout.high)
+            memory.shadow.touch()
+            if tile.undefined() is not None:
                 tile.buffer.origin = (
                     doubtful[0].origin if doubtful else "the masked-off lanes of a vector load"
                 )

@@ -14,7 +14,8 @@ import numpy as np
 from numba import carray
 
 from ascend_sim.engine.faults import Undefined
-from ascend_sim.engine.memory import POISON, Memory, scalar_as
+from ascend_sim.engine.memory import Memory, scalar_as
+from ascend_sim.engine.shadow import POISON
 from ascend_sim.numerics.dtypes import Array, DType
 from ascend_sim.numerics.native import compiled, move_bytes, pointer
 from ascend_sim.numerics.native_vector import LANES, combine_lanes
@@ -116,8 +117,8 @@ class Machine:
             self.undefined[at:end] = POISON if unknown else 0
         for phase in self.replay.phases:
             _run(phase.steps, self._file, memory.pointer, False)
-            if track:
-                _run(phase.steps, self.undefined.ctypes.data, memory.shadow.ctypes.data, True)
+            if track and memory.shadow is not None:
+                _run(phase.steps, self.undefined.ctypes.data, memory.shadow.bits.ctypes.data, True)
             for batch in phase.batches:
                 self._batch(batch, track)
 

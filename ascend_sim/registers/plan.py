@@ -11,7 +11,8 @@ import numpy as np
 
 from ascend_sim.engine.faults import Fault
 from ascend_sim.engine.layout import round_up
-from ascend_sim.engine.memory import POISON, Tile
+from ascend_sim.engine.memory import Tile
+from ascend_sim.engine.shadow import POISON
 from ascend_sim.numerics.dtypes import Array
 from ascend_sim.registers import machine
 from ascend_sim.registers.machine import SLOT, Batch, Phase, Replay

@@ -5,6 +5,10 @@ import pytest
 from sim.engine_kernels import BLOCK, compute, fault, in_ub, kernel, line_of, random
 
 import ascend_sim
+from ascend_sim.engine.layout import layout_of
+from ascend_sim.engine.memory import Memory
+from ascend_sim.events import UB
+from ascend_sim.numerics.dtypes import dtype_of
 
 F32 = np.float32
 ALL = "hivm.hir.pipe_barrier[<PIPE_ALL>]"
@@ -143,6 +147,33 @@ def test_an_undefined_scalar_is_a_fault_only_where_it_is_used(use, what):
     found = fault(text(1), A, np.zeros_like(A))
     assert (found.kind, found.lines) == ("uninitialized", (line_of(text(1), use.split(" :")[0]),))
     assert what in found.message
+
+
+def test_the_shadows_shortcuts_agree_with_a_plain_map_of_bits():
+    rng, memory, model = np.random.default_rng(0), Memory.fresh(UB, 256, True), np.ones(2048, bool)
+    tiles = []
+    for name in ["f32", "i8", "i1"] * 5:
+        dtype, (rows, cols, gap, offset) = dtype_of(name), rng.integers(1, 8, 4).tolist()
+        layout = layout_of("t", UB, dtype, (rows, cols), (cols + gap % 2, 1))
+        lanes = offset + np.arange(rows)[:, None] * layout.strides[0] + np.arange(cols)
+        tiles.append(
+            (
+                memory.buffer(0, 256).tile(layout, offset),
+                lanes[..., None] * dtype.bits + np.arange(dtype.bits),
+            )
+        )
+    for step in rng.integers(0, 40, 6000):
+        tile, bits = tiles[rng.integers(len(tiles))]
+        if step == 0:
+            memory.reset()
+            model[:] = True
+        elif step < 20:
+            undefined = None if step < 15 else True if step < 18 else rng.random(tile.layout.shape) < 0.2
+            tile.mark(undefined)
+            model[bits] = False if undefined is None else np.asarray(undefined)[..., None]
+        else:
+            found = tile.undefined()
+            np.testing.assert_array_equal(False if found is None else found, model[bits].any(-1))
 
 
 def test_a_block_does_not_inherit_the_memory_of_the_one_before():

@@ -85,6 +85,13 @@ def test_binary_ops_round_exactly_with_any_broadcast(op, shape, dtype):
     np.testing.assert_array_equal(compute(body, inputs, y=a), BINARY[op](wide(a), wide(b)).astype(dtype))
 
 
+@pytest.mark.parametrize("op", ["vsub", "vdiv"])
+def test_a_scalar_may_come_first(op):
+    a = random(40)
+    body = f"%s = arith.constant 3.0 : f32\nhivm.hir.{op} ins(%s, %a : f32, !a) outs(%y!)"
+    np.testing.assert_array_equal(compute(body, {"a": a}, y=a), BINARY[op](3, wide(a)).astype(F32))
+
+
 @pytest.mark.parametrize(("dtype", "lowered"), [(I32, False), (I64, False), (I64, True)])
 @pytest.mark.parametrize("op", INTEGER)
 def test_integer_ops_truncate_like_the_vendors_scalar_loops(op, dtype, lowered):
