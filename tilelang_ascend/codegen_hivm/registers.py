@@ -107,7 +107,7 @@ class Registers:
         values, is_single = self.scalars.values, value.type != self._type(out.dtype)
         if out.buffer in self.registers:
             value = self._convert("vector.broadcast", value, self._type(out.dtype))
-            is_new = values[out.buffer] is self._unwritten.get(out.buffer) or tir.static_shape(
+            is_new = values[out.buffer] is self._unwritten.pop(out.buffer, None) or tir.static_shape(
                 out.buffer
             ) == (1,)
             mask = None if is_new else self._mask(out)

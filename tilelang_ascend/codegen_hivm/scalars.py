@@ -55,6 +55,8 @@ class Scalars:
     def __init__(self, writer: Writer) -> None:
         self.w = writer
         self.values: dict[ir.Var, Value] = {}
+        self.counters: dict[ir.Var, tuple[Value, int]] = {}
+        """For a loop variable that is held as an index: that, and what it is the variable times."""
         self.block_index = Value("", "i64")
         self._spaces_stored_to: set[Space] = set()
 
@@ -66,6 +68,8 @@ class Scalars:
     def of(self, expr: ir.Expr) -> Value:
         node = type(expr)
         if isinstance(expr, ir.Var):
+            if expr in self.counters:
+                return self._cast("index_cast", self.index(expr), self.w.type_of(tir.dtype_of(expr)))
             if expr not in self.values:
                 raise CompileError(f"`{expr.name}` has no value here", self.w.span, self._unbound_hint)
             return self.values[expr]
@@ -97,9 +101,24 @@ class Scalars:
         known = tir.const_int(expr)
         if known is not None:
             return self.w.constant(known, "index")
+        if self.counters and (counted := self._counted(expr)) is not None:
+            return counted
         value = self.of(expr)
         op = "index_castui" if is_unsigned(tir.dtype_of(expr)) else "index_cast"
         return self.w.pure(f"arith.{op} {value.name} : {value.type} to index", "index")
+
+    def _counted(self, expr: Any) -> Value | None:
+        """`expr` in index arithmetic, if it is arithmetic."""
+        if isinstance(expr, ir.Var) and expr in self.counters:
+            index, step = self.counters[expr]
+            return index if step == 1 else self._binary("divui", index, self.index(step))
+        if isinstance(expr, tirx.Mul) and expr.a in self.counters:
+            index, step = self.counters[expr.a]
+            if tir.const_int(expr.b) == step:
+                return index
+        if isinstance(expr, tirx.Add | tirx.Sub | tirx.Mul | tirx.Min):
+            return self._binary(ARITHMETIC[type(expr)][0], self.index(expr.a), self.index(expr.b))
+        return None
 
     def as_dtype(self, expr: ir.Expr, dtype: str) -> Value:
         known = tir.const_int(expr)

@@ -57,15 +57,17 @@ class Statements(ABC):
             else:
                 raise CompileError(f"a {type(stmt).__name__} statement cannot run on the NPU", self.w.span)
 
+    def count(self, loop: tirx.For) -> tuple[str, str]:
+        """Define a loop's variable, and return the text before and after its `iter_args`."""
+        dtype = tir.dtype_of(loop.loop_var)
+        end = loop.extent if tir.const_int(loop.min) == 0 else loop.min + loop.extent
+        start, stop, step = (self.scalars.as_dtype(x, dtype) for x in (loop.min, end, tir.as_expr(1)))
+        index = self.scalars.values[loop.loop_var] = Value(self.w.name(str(loop.loop_var.name)), start.type)
+        return f"scf.for {index.name} = {start.name} to {stop.name} step {step.name}", f" : {index.type}"
+
     def _loop(self, loop: tirx.For) -> None:
-        values, dtype = self.scalars.values, tir.dtype_of(loop.loop_var)
-        start = self.scalars.as_dtype(loop.min, dtype)
-        stop = self.scalars.as_dtype(
-            loop.extent if tir.const_int(loop.min) == 0 else loop.min + loop.extent, dtype
-        )
-        step = self.w.constant(1, dtype) if loop.step is None else self.scalars.as_dtype(loop.step, dtype)
-        index = values[loop.loop_var] = Value(self.w.name(str(loop.loop_var.name)), start.type)
-        header = f"scf.for {index.name} = {start.name} to {stop.name} step {step.name}"
+        assert loop.step is None or tir.const_int(loop.step) == 1
+        values, (header, ending) = self.scalars.values, self.count(loop)
         carried = self._assigned(loop)
         results = self._fresh(carried)
         if carried:
@@ -73,7 +75,7 @@ class Statements(ABC):
             pairs = ", ".join(f"{inside[var].name} = {values[var].name}" for var in carried)
             header = _with_results(f"{header} iter_args({pairs})", results)
             values.update(inside)
-        with self.w.block(f"{header} : {index.type}"):
+        with self.w.block(header + ending):
             self._arm(loop.body, carried)
         values.update(results)
 

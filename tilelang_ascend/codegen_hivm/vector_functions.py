@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import tvm_ffi
 from tvm import ir, tirx
 
 from tilelang_ascend.codegen_hivm.memrefs import Memrefs
@@ -10,7 +11,7 @@ from tilelang_ascend.codegen_hivm.scalars import Scalars
 from tilelang_ascend.codegen_hivm.statements import Statements
 from tilelang_ascend.codegen_hivm.writer import Value, Writer, location, symbol
 from tilelang_ascend.errors import CompileError
-from tilelang_ascend.tir import Region, TileOp
+from tilelang_ascend.tir import Region, TileOp, const_int
 from tilelang_ascend.tir.vector_function import arguments_of, function_of
 
 _MARKS = "hivm.vector_function, no_inline"
@@ -30,7 +31,11 @@ class VectorFunctions:
         def argument(param: ir.Var, operand: Region | ir.Expr) -> Value:
             if not isinstance(operand, Region):
                 return memrefs.scalars.of(operand)
-            return memrefs.of(operand) if len(param.ty.shape) == operand.rank else memrefs.flat(operand)
+            # The vendor takes a constant offset of a few blocks for unaligned, and then miscompiles packing.
+            is_offset = any(const_int(start) != 0 for start in operand.mins)
+            if len(param.ty.shape) != operand.rank:
+                return memrefs.flat(operand, is_disguised=is_offset)
+            return memrefs.disguised(operand, hide_size=False) if is_offset else memrefs.of(operand)
 
         values = list(map(argument, function.params, arguments_of(op)))
         name = self._define(op, function, [value.type for value in values])
@@ -60,6 +65,19 @@ class _Body(Statements):
     def __init__(self, lanes: int) -> None:
         super().__init__(Scalars(Writer()))
         self.registers = Registers(self.scalars, lanes)
+
+    def count(self, loop: tirx.For) -> tuple[str, str]:
+        """The vendor sees that `i * 64` is aligned only if the loop itself steps by 64."""
+        products: list[tirx.Mul] = []
+        tvm_ffi.structural_walk(loop.body, (tirx.Mul, products.append))
+        factors = (const_int(product.b) for product in products if product.a.same_as(loop.loop_var))
+        step = self.registers.lanes if self.registers.lanes in factors else 1
+        start, stop, stride = map(
+            self.scalars.index, (loop.min * step, (loop.min + loop.extent) * step, step)
+        )
+        index = Value(self.w.name(str(loop.loop_var.name)), "index")
+        self.scalars.counters[loop.loop_var] = index, step
+        return f"scf.for {index.name} = {start.name} to {stop.name} step {stride.name}", ""
 
     def allocate(self, stmt: tirx.AllocBuffer) -> None:
         self.registers.declare(stmt.buffer)

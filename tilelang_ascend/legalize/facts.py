@@ -23,12 +23,20 @@ class Facts:
 
     def __init__(self, func: tirx.PrimFunc) -> None:
         self._analyzer = sym.Analyzer()
+        self._slacks: list[ir.Expr] = []
+        """For each loop that counts up to a quotient, what is left of the dividend: never negative."""
         for size in tir.size_symbols(func):
             self._analyzer.bind(size, ir.Range(tirx.IntImm(tir.dtype_of(size), 0), _largest(size)))
 
     def add_loop(self, var: ir.Var, start: ir.Expr, extent: ir.Expr) -> None:
         span = ir.Range.from_min_extent(_snapshot(start), _snapshot(extent))
         self._analyzer.bind(var, span, allow_override=True)
+        if (
+            isinstance(extent, tirx.FloorDiv)
+            and tir.const_int(start) == 0
+            and (tir.const_int(extent.b) or 0) > 0
+        ):
+            self._slacks.append(_snapshot(extent.a) - (var + 1) * extent.b)
 
     def add_binding(self, var: ir.Var, value: ir.Expr) -> None:
         if tir.dtype_of(var) in ("int32", "int64"):
@@ -46,6 +54,17 @@ class Facts:
             return bool(condition.value)
         # No stronger: TVM's SYMBOLIC_BOUND proves that the last tile of ceildiv(M, 32) ends inside M.
         return bool(self._analyzer.can_prove(condition))
+
+    def ends_by(self, start: ir.Expr, extent: ir.Expr, size: ir.Expr) -> bool:
+        """Whether `start + extent <= size`."""
+        if self.proves(start + extent <= size):
+            return True
+        # Where tiles divide the size, it is enough that one starts inside it.
+        tile = tir.const_int(extent)
+        if not tile or not (self.is_multiple(start, tile) and self.is_multiple(size, tile)):
+            return False
+        margins = (tir.const_int(self._analyzer.simplify(size - start - slack)) for slack in self._slacks)
+        return any(margin is not None and margin > 0 for margin in margins)
 
     def equal(self, left: ir.Expr, right: ir.Expr | int) -> bool:
         return tir.const_int(self._analyzer.simplify(left - right)) == 0

@@ -69,7 +69,7 @@ def _clip(b: Builder, tensor: Region, tile: Region) -> _Clipped:
     clipped = _Clipped(_without_negative_extents(facts, tensor), _without_negative_extents(facts, tile))
     for axis, size in enumerate(tensor.buffer.ty.shape):
         start, extent = tensor.mins[axis], tensor.extents[axis]
-        fits_above, fits_below = facts.proves(start + extent <= size), facts.proves(start >= 0)
+        fits_above, fits_below = facts.ends_by(start, extent, size), facts.proves(start >= 0)
         if tir.const_int(extent) == 1:
             tests = [start >= 0] * (not fits_below) + [start < size] * (not fits_above)
             clipped.exists += tests

@@ -15,7 +15,7 @@ from tilelang_ascend.legalize.facts import Facts
 from tilelang_ascend.options import Options
 from tilelang_ascend.passes.form_vector_functions.chains import Chain, touched_buffers
 from tilelang_ascend.passes.form_vector_functions.shuffles import lower_alone
-from tilelang_ascend.tir import Space, TileOp, layout
+from tilelang_ascend.tir import Region, Space, TileOp, layout
 from tilelang_ascend.tir.numbers import loads_in
 from tilelang_ascend.tir.restructure import rewrite_sequences
 from tilelang_ascend.tir.vector_function import has_vector_registers
@@ -46,22 +46,55 @@ def _uses(body: tirx.Stmt) -> Counter[ir.Var]:
 
 
 def _fuse(stmts: list[tirx.Stmt], uses: Counter[ir.Var], facts: Facts, optimize: bool) -> list[Piece]:
-    done: list[Piece] = []
+    done: list[tirx.Stmt | Chain] = []
     chain: Chain | None = None
     for stmt in stmts:
         op = TileOp.of(stmt)
         if chain is not None and _can_pass(stmt, op, chain, optimize):
+            done.insert(-1, stmt)
+        elif op is None or not Chain.takes(op):
+            chain = None
             done.append(stmt)
-            continue
-        is_member = op is not None and Chain.takes(op)
-        if chain is not None and op is not None and is_member and optimize and chain.join(op):
-            continue
-        if chain is not None:
-            done += chain.lowered(uses, facts)
-        chain = Chain(op) if op is not None and is_member else None
-        if chain is None:
-            done.append(stmt)
-    return done if chain is None else done + chain.lowered(uses, facts)
+        elif not (chain is not None and optimize and chain.join(op)):
+            chain = Chain(op)
+            done.append(chain)
+    if not any(isinstance(item, Chain) for item in done):
+        return list(stmts)
+    return _lowered(done, _live_at_end(stmts, uses), facts)
+
+
+def _lowered(items: list[tirx.Stmt | Chain], live: set[ir.Var], facts: Facts) -> list[Piece]:
+    """Go backwards, so that each chain knows which of its results are read later."""
+    pieces: list[Piece] = []
+    for item in reversed(items):
+        if isinstance(item, Chain):
+            pieces += reversed(item.lowered(live, facts))
+            for op in reversed(item.ops):
+                _step_back(op, live)
+        else:
+            pieces.append(item)
+            _step_back(TileOp.of(item) or item, live)
+    return pieces[::-1]
+
+
+def _step_back(piece: Piece, live: set[ir.Var]) -> None:
+    if not isinstance(piece, TileOp):
+        live.update(_uses(piece))
+        return
+    live -= {out.buffer for out in piece.outs if out.is_whole()}
+    live.update(source.buffer for source in piece.sources)
+    live.update(
+        load.source for x in (*piece.ins, *piece.params) if not isinstance(x, Region) for load in loads_in(x)
+    )
+
+
+def _live_at_end(stmts: list[tirx.Stmt], uses: Counter[ir.Var]) -> set[ir.Var]:
+    """The buffers that something may read after these statements: other code, or their next iteration."""
+    own_uses, live_at_start = _uses(tir.seq(stmts)), set[ir.Var]()
+    for stmt in reversed(stmts):
+        _step_back(TileOp.of(stmt) or stmt, live_at_start)
+    local = {s.buffer for s in stmts if isinstance(s, tirx.AllocBuffer) and "coupled" not in s.annotations}
+    return {b for b in own_uses if b not in local and (uses[b] > own_uses[b] or b in live_at_start)}
 
 
 def _can_pass(stmt: tirx.Stmt, op: TileOp | None, chain: Chain, optimize: bool) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections import Counter
+from collections.abc import Collection
 from dataclasses import replace
 
 import tvm_ffi
@@ -73,15 +73,15 @@ class Chain:
         self.written.add(op.outs[0].buffer)
         return True
 
-    def lowered(self, uses: Counter[ir.Var], facts: Facts) -> list[Piece]:
-        """The vector function. `uses` counts the statements of the kernel that touch each buffer."""
+    def lowered(self, live: Collection[ir.Var], facts: Facts) -> list[Piece]:
+        """The vector function. It stores only to the buffers that are `live` after it."""
         if all(op.name == "copy" for op in self.ops):
             return list(self.ops)  # the library has this one
-        return _Lowering(self.ops, uses, facts).call()
+        return _Lowering(self.ops, live, facts).call()
 
 
 class _Lowering:
-    def __init__(self, ops: list[TileOp], uses: Counter[ir.Var], facts: Facts) -> None:
+    def __init__(self, ops: list[TileOp], live: Collection[ir.Var], facts: Facts) -> None:
         self.ops = ops
         self.reductions = [op for op in ops if op.name == "reduce"]
         dtypes = [dtype_of(x) for op in ops for x in (*op.ins, *op.outs)] + list(
@@ -90,12 +90,8 @@ class _Lowering:
         dtypes += ["int32"] * any(op.name == "arange" for op in ops)
         self.f = Function(dtypes, facts, ops[0].span)
         self.loaded = self._read_from_memory()
-        own_uses = Counter(buffer for op in ops for buffer in touched_buffers(op))
-        carried = {region.buffer for region in self.loaded}
         last_writes = {op.outs[0].buffer: op.outs[0] for op in ops if op.name != "reduce"}
-        self.stored = [
-            out for buffer, out in last_writes.items() if uses[buffer] > own_uses[buffer] or buffer in carried
-        ]
+        self.stored = [out for buffer, out in last_writes.items() if buffer in live]
         self.is_flat = self._can_flatten()
         self.registers: list[tuple[Region, Region]] = []
         """What each tile now is, the latest first."""
