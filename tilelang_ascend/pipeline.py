@@ -11,6 +11,7 @@ from tilelang_ascend.errors import CapacityError, held_warnings, warn
 from tilelang_ascend.options import Options
 from tilelang_ascend.passes.clip_copies import clip_copies
 from tilelang_ascend.passes.expand_ops import expand_ops
+from tilelang_ascend.passes.form_vector_functions import form_vector_functions
 from tilelang_ascend.passes.hoist_invariants import hoist_invariants
 from tilelang_ascend.passes.insert_sync import insert_sync
 from tilelang_ascend.passes.lay_out_buffers import lay_out_buffers
@@ -51,12 +52,13 @@ LEGALIZE: tuple[Pass, ...] = (
 PLAN: tuple[Pass, ...] = (
     remove_copies,
     hoist_invariants,
+    form_vector_functions,
     multi_buffer,
     plan_memory,
     insert_sync,
 )
 
-LEAVE_TO_VENDOR: tuple[Pass, ...] = (sink_buffers,)
+LEAVE_TO_VENDOR: tuple[Pass, ...] = (form_vector_functions, sink_buffers)
 
 
 def run_passes(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:

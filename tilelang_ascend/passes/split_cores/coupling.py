@@ -33,7 +33,7 @@ class _Coupling:
     """A transfer's replacement: the ring, what the sender does, and the part that the receiver reads."""
 
     ring: ir.Var
-    sends: list[Piece]
+    send: TileOp
     received: Region
 
 
@@ -81,15 +81,14 @@ def _to_ub(send: TileOp, receive: TileOp, vid: ir.Var) -> _Coupling | None:
     fits_half = tvm_ffi.structural_equal(
         tir.simplify(tirx.min(part.extents[1], half)), tir.simplify(part.extents[1])
     )
-    is_split = rows % 2 == 0 and tir.const_int(local_start) == 0 and fits_half
-    shape = (slots, half if is_split else rows, columns)
-    ring = tir.new_buffer(target.name, shape, source.dtype, Space.UB, send.span)
-    slot = Region.of(ring, (target.mins[0], 0, 0), (1, *shape[1:]), (1, 2))
+    # The vendor's fixpipe can give each vector core half of the rows, but cannot pick a core.
+    if rows % 2 or tir.const_int(local_start) != 0 or not fits_half:
+        return None
+    ring = tir.new_buffer(target.name, (slots, half, columns), source.dtype, Space.UB, send.span)
+    slot = Region.of(ring, (target.mins[0], 0, 0), (1, half, columns), (1, 2))
     whole = source.narrowed(0, 0, rows).narrowed(1, 0, columns)
-    ways = [{"split_rows": True}] if is_split else [{"vector_core": 0}, {"vector_core": 1}]
-    mins = (part.mins[0], local_start if is_split else part.mins[1], part.mins[2])
-    sends: list[Piece] = [TileOp("copy", (whole,), (slot,), attrs=way, span=send.span) for way in ways]
-    return _Coupling(ring, sends, replace(part, buffer=ring, mins=mins))
+    split = TileOp("copy", (whole,), (slot,), attrs={"split_rows": True}, span=send.span)
+    return _Coupling(ring, split, replace(part, buffer=ring, mins=(part.mins[0], local_start, part.mins[2])))
 
 
 def _to_l1(send: TileOp, receive: TileOp, vid: ir.Var) -> _Coupling | None:
@@ -106,12 +105,12 @@ def _to_l1(send: TileOp, receive: TileOp, vid: ir.Var) -> _Coupling | None:
     if variables_in(*target.mins[1:]) - {vid} or tir.const_int(tir.simplify(target.mins[1] % rows)) != 0:
         return None
     ring = tir.new_buffer(target.name, shape, target.dtype, Space.L1, send.span)
-    return _Coupling(ring, [replace(send, outs=(replace(target, buffer=ring),))], replace(part, buffer=ring))
+    return _Coupling(ring, replace(send, outs=(replace(target, buffer=ring),)), replace(part, buffer=ring))
 
 
 def _sending(program: tirx.Stmt, workspace: ir.Var, plan: _Coupling) -> tirx.Stmt:
     """The flags around the send stay as they are, since it is still on the same pipe."""
-    return tir.rewrite(program, lambda stmt: plan.sends if workspace in own_uses(stmt).writes else None)
+    return tir.rewrite(program, lambda stmt: [plan.send] if workspace in own_uses(stmt).writes else None)
 
 
 def _receiving(program: tirx.Stmt, receive: TileOp, link: Link, plan: _Coupling) -> tirx.Stmt | None:

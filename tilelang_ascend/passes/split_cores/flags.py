@@ -14,7 +14,7 @@ from tvm import ir, tirx
 
 from tilelang_ascend import tir
 from tilelang_ascend.analysis.cores import Transfer, core_needed, is_work, transfers
-from tilelang_ascend.analysis.uses import own_uses, slice_for, uses
+from tilelang_ascend.analysis.uses import loaded_elements, own_uses, slice_for, uses
 from tilelang_ascend.errors import CompileError
 from tilelang_ascend.passes.split_cores.project import runs_on
 from tilelang_ascend.tir import Core, Space, TileOp
@@ -49,17 +49,23 @@ class FlagIds:
         return self._free.pop(0)
 
 
-def flag_op(action: str, flag: int, pipe: str, span: ir.Span | None, mode: str = "intra_block") -> TileOp:
-    return TileOp(
-        f"sync_block_{action}", params=(tir.as_expr(flag),), attrs={"pipe": pipe, "mode": mode}, span=span
-    )
+def flag_ops(
+    action: str, flag: int, pipe: str, span: ir.Span | None, mode: str = "intra_block"
+) -> list[Piece]:
+    pieces: list[Piece] = []
+    if action == "set" and pipe == WHOLE_CORE:  # the scalar unit cannot set a flag for other cores
+        pieces.append(TileOp("pipe_barrier", attrs={"pipe": "PIPE_ALL"}, span=span))
+        pipe = _LOAD_PIPE
+    attrs = {"pipe": pipe, "mode": mode}
+    return [*pieces, TileOp(f"sync_block_{action}", params=(tir.as_expr(flag),), attrs=attrs, span=span)]
 
 
 def pipe_of(stmt: tirx.Stmt) -> str:
-    """The pipe whose flag covers a statement. A scalar access is over before any later op starts."""
+    """The pipe on which a flag covers a statement's uses of GM."""
     op = TileOp.of(stmt)
     used = pipes(op) if op is not None else None
-    return _LOAD_PIPE if used is None or used.writes == "PIPE_S" else used.writes
+    loads_scalars = any(element.space.is_global for element in loaded_elements(stmt))
+    return WHOLE_CORE if used is None or loads_scalars else used.writes
 
 
 @dataclass(frozen=True)
@@ -77,7 +83,7 @@ class Link:
     def _on(self, core: Core, action: str, flag: int | None, pipe: str, span: ir.Span | None) -> tirx.Stmt:
         if flag is None:
             return tir.seq([])
-        return tir.core_section(core, flag_op(action, flag, pipe, span).to_stmt(), span)
+        return tir.core_section(core, tir.seq(flag_ops(action, flag, pipe, span)), span)
 
     def send(self, write: list[Piece], pipe: str, span: ir.Span | None) -> list[Piece]:
         core = self.sender

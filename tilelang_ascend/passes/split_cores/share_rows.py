@@ -11,7 +11,7 @@ from tvm import ir, tirx
 from tilelang_ascend import tir
 from tilelang_ascend.analysis.cores import PERSISTENT
 from tilelang_ascend.analysis.uses import own_uses, uses, variables_in
-from tilelang_ascend.passes.split_cores.flags import WHOLE_CORE, FlagIds, flag_op, pipe_of
+from tilelang_ascend.passes.split_cores.flags import WHOLE_CORE, FlagIds, flag_ops, pipe_of
 from tilelang_ascend.passes.split_cores.halves import Cut, Halved, Step, choose_halves
 from tilelang_ascend.tir import Region, Space, TileOp
 from tilelang_ascend.tir.restructure import buffer_like, when, with_children
@@ -41,7 +41,7 @@ def share_rows(program: tirx.Stmt, vid: ir.Var, ids: FlagIds) -> tirx.Stmt:
         pieces: list[Piece] = [shared]
         if own_uses(stmt).touched & contested:
             for action, pipe in (("set", pipe_of(stmt)), ("wait", WHOLE_CORE)):
-                pieces.append(flag_op(action, barrier, pipe, stmt.span, "inter_subblock"))
+                pieces += flag_ops(action, barrier, pipe, stmt.span, "inter_subblock")
         return tir.seq(pieces)
 
     return tir.substitute(rebuild(program), halves)
