@@ -42,7 +42,7 @@ def causal_attention(batch, heads, kv_heads, length, dim, block_M=128, block_N=1
             T.fill(peak, -T.infinity("float32"))
             T.clear(total)
             T.clear(acc)
-            for j in T.Pipelined(T.ceildiv(T.min(row + block_M, length), block_N), num_stages=2):
+            for j in T.Pipelined(T.ceildiv(T.min(row + block_M, length), block_N)):
                 T.copy(K[b, kv_head, j * block_N, 0], k)
                 T.gemm(q, k, scores, initC=True, b_transpose=True)
                 T.vmul(scores, dim**-0.5, scores)

@@ -49,7 +49,8 @@ def looped_gemm(batch: int, M: int, N: int, K: int, cores: int, tile: tuple[int,
         C: T.Tensor((batch, M, N), "float16"),
     ):
         with T.Kernel(cores, is_npu=True) as (cid, _):
-            for tile in T.serial(cid, batch * rows * columns, cores):
+            for wave in T.serial(batch * rows * columns // cores):
+                tile = wave * cores + cid
                 i, row, column = tile // (rows * columns), tile // columns % rows, tile % columns
                 c = T.alloc_L0C((block_M, block_N), "float32")
                 for k in T.serial(K // block_K):
@@ -63,11 +64,15 @@ def looped_gemm(batch: int, M: int, N: int, K: int, cores: int, tile: tuple[int,
     return product
 
 
-def looped_elementwise(formula: Callable[[Any, Any], Any], N: int, cores: int, tile: int) -> tirx.PrimFunc:
+def looped_elementwise(formula: Callable[[Any, Any], Any], cores: int) -> tirx.PrimFunc:
+    waves, tile = 80, 4096
+    N = waves * cores * tile
+
     @T.prim_func
     def elementwise(X: T.Tensor((N,), "float16"), Y: T.Tensor((N,), "float16"), Z: T.Tensor((N,), "float16")):
         with T.Kernel(cores, is_npu=True) as (cid, _):
-            for start in T.serial(cid * tile, N, cores * tile):
+            for wave in T.serial(waves):
+                start = (wave * cores + cid) * tile
                 x = T.alloc_ub((tile,), "float16")
                 y = T.alloc_ub((tile,), "float16")
                 z = T.alloc_ub((tile,), "float16")
@@ -87,8 +92,8 @@ def suite(chip: Chip) -> dict[str, Callable[[], tirx.PrimFunc]]:
         "gemm_ragged": lambda: gemm.matmul(2000, 3000, 1000),
         "gemm_skinny": lambda: gemm.matmul(16, 12288, 4096, block_M=16),
         "gemm_int8": lambda: gemm_int8.gemm_int8(2048, 2048, 2048),
-        "gemm_4096_looped": lambda: looped_gemm(1, 4096, 4096, 4096, cubes, (128, 256, 256)),
-        "gemm_batched_looped": lambda: looped_gemm(96, 512, 512, 256, cubes, (128, 128, 128)),
+        "gemm_large_looped": lambda: looped_gemm(1, 128 * cubes, 4096, 4096, cubes, (128, 256, 256)),
+        "gemm_batched_looped": lambda: looped_gemm(4 * cubes, 512, 512, 256, cubes, (128, 128, 128)),
         "attention_causal": lambda: flash_attention.causal_attention(1, 12, 3, 2048, 128),
         "attention_split": lambda: flash_attention_split.flash_attention(3, 1024, 128),
         "softmax": lambda: softmax.row_softmax(8192, 1024),
@@ -96,10 +101,8 @@ def suite(chip: Chip) -> dict[str, Callable[[], tirx.PrimFunc]]:
         "layer_norm": lambda: layer_norm.layer_norm(8192, 1024),
         "rope": lambda: rope.rope(2048, 16, 128),
         "add": lambda: vector_add(1 << 24),
-        "add_looped": lambda: looped_elementwise(lambda x, y: x + y, 1 << 24, vectors, 4096),
-        "swiglu_looped": lambda: looped_elementwise(
-            lambda x, y: x * T.sigmoid(x) * y, 1 << 24, vectors, 4096
-        ),
+        "add_looped": lambda: looped_elementwise(lambda x, y: x + y, vectors),
+        "swiglu_looped": lambda: looped_elementwise(lambda x, y: x * T.sigmoid(x) * y, vectors),
     }
 
 

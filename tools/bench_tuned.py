@@ -18,7 +18,7 @@ from tvm import tirx
 import tilelang_ascend as tla
 from examples import flash_attention, gemm, rms_norm, softmax, vector_add
 
-# Measured on an Atlas A2 with three reads to each write, over 2 GB: [LERP] in docs/timing.md.
+# Measured on an Atlas A2 with three reads to each write, over 2 GB (row lerp-16 of the calibration).
 SUSTAINED_BYTES_PER_US = 1.26e6
 ROWS, COLUMNS = 65536, 4096  # several times the size of L2
 

@@ -1,8 +1,12 @@
 """Channels, and the author's choice of addresses and slots."""
 
+import re
+from pathlib import Path
+
 import numpy as np
 import pytest
 from kernel_checks import check_kernel
+from kernel_text import execute
 from plans import MANUAL_SYNC, NO_AUTO_BUFFERS, Plan, integers, line_of, predicted_us, run
 
 import ascend_sim
@@ -199,3 +203,10 @@ def test_a_channel_passes_tiles_from_the_cube_to_the_vector_cores():
         run(across_cores("workspace", consumed=6), a)
     with pytest.raises(tla.CompileError, match='scope="workspace"'):
         tla.lower(across_cores("ub"))
+
+
+def test_the_manuals_snippet_runs_and_its_assertion_holds():
+    page = (Path(__file__).parents[2] / "docs" / "explicit-control.md").read_text()
+    (snippet,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)
+    assert "assert " in snippet
+    execute(snippet)

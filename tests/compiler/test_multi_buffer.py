@@ -118,7 +118,7 @@ def test_a_write_under_a_branch_does_not_end_the_old_value():
             x = T.alloc_ub((ROWS, COLUMNS), "float32")
             for i in T.Pipelined(STEPS, num_stages=2):
                 if i % 3 == 0:
-                    T.copy(X[i, 0, 0], x)  # always clipped, so the arm holds a zero fill
+                    T.copy(X[i, 0:ROWS, 0:COLUMNS], x)  # always clipped, so the arm holds a zero fill
                 T.copy(x, Y[i, :, :])
 
     x = integers(STEPS, 3, 60)

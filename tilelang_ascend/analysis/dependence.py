@@ -81,7 +81,7 @@ class Dependences:
 
     def _find_nearby(self, accesses: list[Access]) -> list[int]:
         hulls = [(f.arena, f.address[0].low, f.address[0].high + f.address[1]) for f in self._footprints]
-        touching: dict[object, dict[tuple[int, int], int]] = defaultdict(lambda: defaultdict(int))
+        touching: dict[Space | Storage, dict[tuple[int, int], int]] = defaultdict(lambda: defaultdict(int))
         writers = 0
         for access, (arena, low, high) in zip(accesses, hulls, strict=True):
             touching[arena][low, high] |= 1 << access.index

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, lru_cache
 from typing import Any
 
 from tvm import ir, tirx
@@ -343,10 +343,11 @@ def _memory_loads(node: ir.Expr | tirx.Stmt) -> list[ir.TensorLoad]:
     return [load for load in loads_of(node) if space_of(load.source) is not Space.SCALAR]
 
 
-def programs(func: tirx.PrimFunc) -> list[Program]:
+@lru_cache(maxsize=1)  # a pass that changes nothing hands the same function to the next
+def programs(func: tirx.PrimFunc) -> tuple[Program, ...]:
     """The sections of a function whose cores are split."""
     launch = Launch.of(func)
-    return [Program(section, launch) for section in statements(launch.body)]
+    return tuple(Program(section, launch) for section in statements(launch.body))
 
 
 def with_sections(func: tirx.PrimFunc, sections: Iterable[tirx.Stmt]) -> tirx.PrimFunc:

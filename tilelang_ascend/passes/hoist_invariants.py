@@ -22,7 +22,9 @@ def hoist_invariants(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
     found = programs(func)
     # Another core may write these while the loop runs.
     written = {a.storage.buffer for p in found for a in p.accesses if a.writes and a.storage.space.is_global}
-    return with_sections(func, [_Hoister(program, written, options).run() for program in found])
+    sections = [_Hoister(program, written, options).run() for program in found]
+    unchanged = all(section is program.section for section, program in zip(sections, found, strict=True))
+    return func if unchanged else with_sections(func, sections)
 
 
 class _Hoister:

@@ -93,7 +93,7 @@ def _stages(life: Lifetime, options: Options) -> dict[str, Any]:
     elif life.storage.space is Space.L0C:
         stages, asked, where = 2 if options.optimize and _pipelined(life, options) else 1, False, None
     elif given := int(loops[-1].stmt.annotations.get("num_stages", 0)):
-        stages, asked, where = given, True, loops[-1].stmt
+        stages, asked, where = given, not is_temporary(life.storage), loops[-1].stmt
     else:
         stages, asked, where = 2 if options.auto_multi_buffer else 1, False, None
     if stages > MOST_STAGES:

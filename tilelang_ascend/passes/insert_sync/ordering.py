@@ -176,7 +176,8 @@ class _Solver:
         # What only one arm of a branch needs goes inside that arm, so that the other pays nothing.
         arm = self._only_arm(line.items[after - 1], src)
         if arm is not None and sweep.loop is None and idle(dst):
-            self.replay.timelines[arm].add(Edge(arm, src, dst, *[Gap(len(arm.nodes))] * 2))
+            end = Gap(len(arm.nodes))
+            self.replay.timelines[arm].add(Edge(arm, src, dst, end, end))
             self.replay.learn(known, dst, self.replay.on_pipe[src] & _bits(arm.first_access, arm.end_access))
             return
         arm = self._only_arm(line.items[gap], dst)

@@ -72,9 +72,9 @@ class _Lowering:
             if isinstance(stmt, tirx.AllocBuffer) and stmt.buffer.same_as(self.ring.buffer):
                 counts = dict.fromkeys(_ROLES, tir.as_expr(0))
                 pieces.append(stmt)
-                for role, counter in self.counters.items():
-                    pieces += [tirx.AllocBuffer(counter, span=stmt.span), self._store(role, 0, stmt)]
-                    counts[role] = indices.load_at(counter, [0])
+                for name, counter in self.counters.items():
+                    pieces += [tirx.AllocBuffer(counter, span=stmt.span), self._store(name, 0, stmt)]
+                    counts[name] = indices.load_at(counter, [0])
                 continue
             if (role := self.role_of(stmt)) is not None:
                 number = self._take(stmt, role, counts, facts, pieces)
@@ -130,7 +130,7 @@ class _Lowering:
     def _require(self, condition: ir.Expr, fault: str, at: tirx.Stmt, facts: Facts) -> list[Piece]:
         """An error now if some iteration is sure to break the rule, else a check when the kernel runs."""
         condition = resolved(condition, facts)
-        if self.between_cores or facts.proves(condition):
+        if self.between_cores or _holds(condition, facts):
             return []
         message = f"the channel {self.ring.buffer.name} {fault}"
         if not self.counters and _is_broken(condition, facts):
@@ -142,6 +142,14 @@ class _Lowering:
 
 def _inside(stmts: list[tirx.Stmt]) -> Iterator[tirx.Stmt]:
     return (inner for stmt in stmts for inner in tir.walk(stmt))
+
+
+def _holds(condition: ir.Expr, facts: Facts) -> bool:
+    """Whether `condition` is always true, taking the two ways of a conditional count in turn."""
+    choice = next(filter(indices.is_choice, indices.subexpressions(condition)), None)
+    tests = [] if choice is None else [choice.condition, facts.simplify(tirx.Not(choice.condition))]
+    cases = [facts.given(test) for test in tests] or [facts]
+    return all(case.proves(resolved(condition, case)) for case in cases)
 
 
 def _is_broken(condition: ir.Expr, facts: Facts) -> bool:

@@ -37,7 +37,9 @@ class Hold(enum.IntEnum):
     SECTION = 1
     OUTER_LOOP = 2
     LOOP = 3
-    MARGIN = 4
+    INNER_LOOP = 4
+    """As LOOP, but a buffer with one slot lends its bytes to the pipelines nested in its loop."""
+    MARGIN = 5
     """Its lifetime, and `Sharing.margin` steps each way."""
 
 
@@ -118,6 +120,8 @@ class Arena:
         self.scratch, self.scratch_user = scratch, user
         self.room = capacity - scratch
         self._groups: dict[InPlace, list[Group]] = {}
+        copied = (s for s in storages if any(access.pipe not in _COMPUTE_PIPES for access in s.accesses))
+        self._outer_loops = {loop for s in copied if s.alloc for loop in s.alloc.block.loops[:-1]}
         self._donors = {storage: _donors(storage) for storage in storages}
 
     def groups(self, in_place: InPlace) -> list[Group]:
@@ -138,7 +142,7 @@ class Arena:
         claims = []
         for group in self.groups(sharing.in_place):
             count = max(slots.get(member, 1) for member in group.members)
-            claims.append(Claim(group, *self._held(group, sharing), count))
+            claims.append(Claim(group, *self._held(group, sharing, count), count))
         return claims
 
     def claims_as_written(self) -> list[Claim]:
@@ -196,19 +200,20 @@ class Arena:
         copies = frozenset(access.pipe for access in storage.accesses) - _COMPUTE_PIPES
         return Group([storage], start, end, storage.size, copies)
 
-    def _held(self, group: Group, sharing: Sharing) -> tuple[int, int]:
+    def _held(self, group: Group, sharing: Sharing, slots: int) -> tuple[int, int]:
         loops = group.block.loops
         # On bytes of its own, a read of lanes that nothing wrote is still reported as one.
         undefined = any(member.notes.get("undefined") for member in group.members)
         if sharing.hold is Hold.EVERYTHING or (sharing.hold is Hold.SECTION and (group.copies or undefined)):
             return 0, self.length
-        if not group.copies:
+        lends = sharing.hold is Hold.INNER_LOOP and slots == 1 and loops and loops[-1] in self._outer_loops
+        if lends or not group.copies:
             return group.start, group.end
         low, high = 0, self.length
         if loops:
             loop = loops[0 if sharing.hold is Hold.OUTER_LOOP else -1]
             low, high = loop.start, loop.end
-        if sharing.hold is Hold.MARGIN or (sharing.hold is Hold.LOOP and not loops):
+        if sharing.hold is Hold.MARGIN or (sharing.hold >= Hold.LOOP and not loops):
             low, high = max(low, group.start - sharing.margin), min(high, group.end + sharing.margin)
         return min(low, group.start), max(high, group.end)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import itertools
 from collections import defaultdict
 from collections.abc import Iterator
 
@@ -20,7 +21,7 @@ _OVERLAPPING = (
     Sharing(InPlace.ONE_COPY, Hold.SECTION),
     Sharing(InPlace.ONE_COPY, Hold.OUTER_LOOP),
 )
-_DENSEST_OVERLAPPING = Sharing(InPlace.ALWAYS, Hold.LOOP)
+_DENSEST_OVERLAPPING = Sharing(InPlace.ALWAYS, Hold.INNER_LOOP)
 _TIGHTEST = Sharing(InPlace.ALWAYS, Hold.MARGIN)
 _MOST_SEPARATE_TRIES = 12
 
@@ -96,6 +97,6 @@ def _ladder(length: int) -> Iterator[Sharing]:
     yield from _OVERLAPPING
     # Outside loops, a margin makes unrolled code take turns among several addresses.
     margins = [length >> shift for shift in range(1, length.bit_length() + 1)]
-    for in_place, hold in ((InPlace.ONE_COPY, Hold.LOOP), (InPlace.ALWAYS, Hold.LOOP)):
+    for in_place, hold in itertools.product((InPlace.ONE_COPY, InPlace.ALWAYS), (Hold.LOOP, Hold.INNER_LOOP)):
         yield from (Sharing(in_place, hold, margin) for margin in margins)
     yield from (Sharing(InPlace.ALWAYS, Hold.MARGIN, margin) for margin in margins)
