@@ -5,6 +5,7 @@ import pytest
 import scipy.special
 from kernel_checks import assert_vendor_accepts
 from tvm import te, tirx, topi
+from tvm.script import tirx as S
 
 import tilelang_ascend as tla
 from tilelang_ascend.schedule import auto_schedule, schedule_script, why_not_one_kernel
@@ -250,3 +251,18 @@ def test_a_reduction_over_nothing_gives_its_initial_value(depth):
     ):
         func, _, _ = function_of([(20, depth), (depth, 40)], build)
         np.testing.assert_array_equal(tla.compile(func, out_idx=[-1])(a, b), expected, strict=True)
+
+
+def test_a_parameter_may_be_updated_in_place():
+    @S.prim_func(s_tir=True)
+    def scale(X: S.Buffer((90, 700), "float32"), W: S.Buffer((700,), "float32")):
+        for i, j in S.grid(90, 700):
+            with S.sblock("X"):
+                vi, vj = S.axis.remap("SS", [i, j])
+                X[vi, vj] = X[vi, vj] * W[vj]
+
+    rng = np.random.default_rng(0)
+    x, w = (rng.standard_normal(shape).astype(np.float32) for shape in ((90, 700), 700))
+    expected = x * w
+    tla.compile(scale)(x, w)
+    np.testing.assert_array_equal(x, expected)

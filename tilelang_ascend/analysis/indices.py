@@ -211,8 +211,8 @@ class Facts:
         expr = as_expr(condition)
         if (known := const_int(expr)) is not None:
             return bool(known)
-        strength = sym.ProofStrength.SYMBOLIC_BOUND
-        return _is_exact(expr) and bool(self._ask(lambda analyzer: analyzer.can_prove(expr, strength)))
+        # Not with ProofStrength.SYMBOLIC_BOUND, which proves false statements about a min or a ceildiv.
+        return _is_exact(expr) and bool(self._ask(lambda analyzer: analyzer.can_prove(expr)))
 
     def bounds(self, expr: ir.Expr) -> tuple[int, int]:
         """The least and the greatest value that an integer may have."""

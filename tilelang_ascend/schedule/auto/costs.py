@@ -49,6 +49,8 @@ class Footprint:
         self.transfers: list[Array] = []
         self.moments: list[list[Array]] = []
         """For each stage, what is alive while it runs, apart from the transfers."""
+        self.is_exact = True
+        """False if some op has temporaries that are only guessed."""
         self.ops: list[Array] = []
         """For each stage, its tile, with as many copies as it has vector instructions."""
         last_use = {buffer: stage for stage in stages for buffer in stage.inputs}
@@ -94,12 +96,13 @@ class Footprint:
             count += (0.5 if is_along_rows else 1) + (not whole)
         elif not isinstance(stage.value, tirx.Cast):
             count -= 1  # the result's own buffer serves
+        self.is_exact &= not hidden and not is_turned and len(order) <= 2
         count = max(count, 0) + hidden + 3 * is_turned
         return Array(order, max([4 if hidden else 2, *map(_width, whole)]), count)
 
-    def size(self, tiles: Tiles) -> float:
+    def size(self, tiles: Tiles, double_buffered: bool = True) -> float:
         peak = max(sum(array.size(tiles) for array in moment) for moment in self.moments)
-        return peak + sum(array.size(tiles) for array in self.transfers)
+        return peak + sum(x.size(tiles) / (1 if double_buffered else x.copies) for x in self.transfers)
 
 
 def _width(value: ir.Expr) -> int:
@@ -126,7 +129,7 @@ def _temporaries(value: ir.Expr, rank: int, stage: Stage) -> int:
     return need(value.value) if isinstance(value, tirx.Cast) and not stage.reduced else need(value)
 
 
-def cycles(group: Group, footprint: Footprint, tiles: Tiles, cores: int) -> float:
+def cycles(group: Group, footprint: Footprint, tiles: Tiles, cores: int, double_buffered: bool) -> float:
     """About how long the busiest core takes."""
     cut = {axis for axes in group.shared for axis in axes.values()}
     blocks = math.prod(-(-axis.size // tiles[axis]) for axis in group.shared_in(group.main))
@@ -159,7 +162,9 @@ def cycles(group: Group, footprint: Footprint, tiles: Tiles, cores: int) -> floa
     copying = sum(steps(array) * copy(array) for array in footprint.transfers)
     computing = sum(steps(array) * compute(array) for array in footprint.ops)
     traffic = blocks * sum(steps(array) * size(array) for array in footprint.transfers)
-    busy = -(-blocks // cores) * max(copying, computing)
+    # With one buffer, a load still overlaps the stages after the one that reads it.
+    hides_copies = double_buffered or (len(footprint.ops) > 2 and computing > 2 * copying)
+    busy = -(-blocks // cores) * (max(copying, computing) if hides_copies else copying + computing)
     # The first tile's load and the last one's store overlap with nothing.
     ends = min(sum(map(copy, footprint.transfers)), sum(map(compute, footprint.ops)))
     return (

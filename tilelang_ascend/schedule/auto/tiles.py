@@ -37,7 +37,9 @@ def vector_tiles(group: Group, graph: Graph, budget: int, cores: int, whole_rows
     if all(_is_static(axes[0]) for axes in shared):
         for axes in (*reversed(shared), *shared[1:]):
             trials = search.resized(tiles, axes)
-            tiles = min(trials, key=lambda trial: cycles(group, search.footprint, trial, cores))
+            tiles = min(
+                trials, key=lambda trial: cycles(group, search.footprint, trial, cores, search.fits(trial))
+            )
     return tiles
 
 
@@ -88,7 +90,12 @@ class _Search:
         powers = [1 << bit for bit in range(4 * is_row, most.bit_length())]
         smallest = {**tiles, **{axis: 1 for (axis,) in self.private}}
         trials = [_with(smallest, axes, n) for n in sorted({size, most, *powers, *range(grain, most, grain)})]
-        return [self.filled(trial, self.private) for trial in reversed(trials) if self.fits(trial)]
+        return [self.filled(trial, self.private) for trial in reversed(trials) if self._may_try(trial)]
+
+    def _may_try(self, tiles: Tiles) -> bool:
+        """Single buffers leave the planner nothing to give up, so they need a sure estimate and a margin."""
+        is_sure = self.footprint.is_exact and not self.private
+        return self.fits(tiles) or (is_sure and self.footprint.size(tiles, False) <= 0.9 * self.budget)
 
 
 def _with(tiles: Tiles, axes: _Choice, size: int) -> Tiles:

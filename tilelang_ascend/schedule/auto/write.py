@@ -46,7 +46,8 @@ def _write_nest(stage: Stage, name: str) -> tirx.Stmt:
     offsets = stage.offsets or [0] * len(stage.axes)
     place = [axes[axis.var] + offset for axis, offset in zip(stage.axes, offsets, strict=True)]
     value, init = substitute(stage.value, axes), None
-    reads = [_touched(buffer, indices) for buffer, indices in accesses(value)]
+    # An in-place stage reads only the element that it writes. TVM would refuse to bind it if told.
+    reads = [_touched(buffer, at) for buffer, at in accesses(value) if not buffer.same_as(stage.buffer)]
     if stage.combine is not None:
         init = tirx.BufferStore(stage.buffer, stage.init, place, stage.span)
         value = stage.combine(tirx.BufferLoad(stage.buffer, place), value)
