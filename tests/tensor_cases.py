@@ -474,7 +474,8 @@ for combiner, reference, source, start in [
         reference(wide(np.c_[source, start]), 1).astype(source.dtype),
     )
 for dimensions in ([0], [0, 2], [0, 1, 2]):
-    body = f"{ZERO}%r0 = linalg.reduce {{arith.addf}} ins(%a0 : !a0) outs(%zeros : !r0) dimensions = {dimensions}"
+    body = f"{ZERO}%r0 = linalg.reduce {{arith.addf}} ins(%a0 : !a0) outs(%zeros : !r0)\n"
+    body += f"dimensions = {dimensions}"
     add(f"reduce over {dimensions}", body, [cube], wide(cube).sum(tuple(dimensions)).astype(np.float32))
 add(
     "reduce to a value and its index",

@@ -1,7 +1,8 @@
 """Predicted times of HFusion graphs compiled by us and by the vendor, on the same timing model.
 
 Both get the whole chip. The vendor is tried with and without multi-buffering, and its better time counts.
-Every run is also checked against NumPy.
+Every run is also checked against NumPy. For a matmul the vendor gives one `hivm.hir.matmul`, whose tiling is
+hidden: the model can only assume that its operands move once, so that time is a bound and not a peer.
 """
 
 from __future__ import annotations

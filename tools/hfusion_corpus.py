@@ -31,7 +31,9 @@ def outcome(text: str, filename: str, most_elements: int) -> tuple[str, str, str
     except (ParseError, UnsupportedError, CompileError) as error:
         return f"no: {error.message.splitlines()[0]}", "", ""
     try:
-        missing = vendor.missing_library_calls(vendor.lower_hivm(hivm, planned=True))
+        has_host = any(graph.is_host for graph in graphs)
+        kernels = lower(graphs, Settings(make_options(), kernels_only=True)) if has_host else hivm
+        missing = vendor.missing_library_calls(vendor.lower_hivm(kernels, planned=True))
         accepted = f"no library function {missing[0]}" if missing else "yes"
     except vendor.VendorError as error:
         accepted = f"no: {' '.join(str(error).split())[:120]}"
@@ -55,9 +57,8 @@ def main() -> None:
     args = parser.parse_args()
     warnings.simplefilter("ignore")
     print("| Test | Compiles | Vendor accepts | Values agree |\n|---|---|---|---|")
-    for path in sorted(
-        (args.checkout / "bishengir/test/bishengir-compile/hfusion").glob(f"*{args.only}*.mlir")
-    ):
+    folder = args.checkout / "bishengir/test/bishengir-compile/hfusion"
+    for path in sorted(path for path in folder.glob("*.mlir") if args.only in path.name):
         parts = [part for part in re.split(r"// -----.*", path.read_text()) if "func.func" in part]
         for number, text in enumerate(parts, 1):
             name = path.stem + (f" ({number})" if len(parts) > 1 else "")

@@ -83,14 +83,14 @@ def test_one_kernel_serves_all_run_time_sizes(name):
         case.check(launched(hivm, case))
 
 
-@pytest.mark.parametrize(("name", "count"), [("mlp", 2), ("cumulative_softmax", 3), ("chain", 1)])
+@pytest.mark.parametrize(("name", "count"), [("mlp", 2), ("cumulative_softmax", 3), ("bias_relu", 1)])
 def test_a_host_function_launches_its_kernels(name, count):
     case = problem(name, 40, 64, kind="HOST")
     hivm = compiled(case.text)
     with ascend_sim.record() as launches:
         case.check(launched(hivm, case))
     assert len(launches) == count
-    vendor.lower_hivm(hivm, planned=True)
+    lowered_by_vendor(compiled(case.text, kernels_only=True), planned=True)
 
 
 @pytest.mark.parametrize(

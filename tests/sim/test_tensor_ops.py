@@ -11,8 +11,8 @@ from ascend_sim import vendor
 
 HFUSION_OPS = (
     "arange assert atomic_cas atomic_rmw atomic_xchg barrier bitcast cast compare cumprod cumsum "
-    "deinterleave elemwise_binary elemwise_unary flip gather group_matmul histogram interleave isfinite isinf "
-    "isnan load mulext print reduce_with_index select sort store symbolic_dim"
+    "deinterleave elemwise_binary elemwise_unary flip gather group_matmul histogram interleave isfinite "
+    "isinf isnan load mulext print reduce_with_index select sort store symbolic_dim"
 )
 
 

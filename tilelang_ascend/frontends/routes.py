@@ -145,7 +145,7 @@ class _Job:
             if args.verify:
                 verify.on_cpu(text, filename, program)
             return _cpu_output(program.module, args.emit)
-        settings = Settings(self.options, args.block_dim or 1, args.mm_map_mode == "core_op", self.dump)
+        settings = Settings(self.options, args.block_dim or 1, args.mm_map_mode == "core_op", dump=self.dump)
         hivm = lower(graphs, settings)
         if args.dump_ir and self.options.planned:
             self.dump(
@@ -154,6 +154,9 @@ class _Job:
             )
         for graph in graphs if args.verify else ():
             verify.compiled(text, filename, graph, hivm)
+        if args.emit == "object" and (hosts := [graph for graph in graphs if graph.is_host]):
+            warn("the binary holds the kernels, but not the HOST function that launches them", hosts[0].span)
+            hivm = lower(graphs, replace(settings, kernels_only=True, dump=None))
         return self.finish(hivm)
 
     def by_vendor(self, text: str, module: Op, filename: str) -> bytes:

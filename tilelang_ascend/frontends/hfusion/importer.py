@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -29,7 +30,9 @@ from tilelang_ascend.tir.numbers import constant, converted
 
 #: Loops are unrolled and calls inlined, up to this many ops in all.
 MAX_OPS = 20_000
-MAX_ELEMENTS = 2**31 - 1
+MAX_ELEMENTS = 2**40
+#: Indices are int32.
+MAX_SIZE = 2**31 - 1
 
 Handler = Callable[["Importer", Op], Any]
 HANDLERS: dict[str, Handler] = {}
@@ -143,12 +146,16 @@ class Importer:
             raise self.op.unsupported("a size that depends on a tensor's elements cannot be compiled")
         if (const_int(size) or 0) < 0:
             raise self.op.invalid(f"{size} is not a size")
-        return size
+        return self.product([size])
+
+    def product(self, sizes: Sequence[Any]) -> ir.Expr:
+        """The size of an axis that has all of these in it."""
+        if math.prod(const_int(size) or 1 for size in sizes) > MAX_SIZE:
+            raise self.op.unsupported(f"an axis may have at most {MAX_SIZE} elements")
+        return simplify(math.prod(sizes))
 
     def shape(self, type: Any, dynamic: Sequence[Value] = ()) -> list[ir.Expr]:
         given = iter(dynamic)
-        if any((size or 0) > MAX_ELEMENTS for size in type.shape):
-            raise self.op.unsupported(f"{type} is past the limit of {MAX_ELEMENTS} elements")
         return [self.size(next(given) if size is None else size) for size in type.shape]
 
     def dtype(self, value: Value) -> str:
@@ -207,11 +214,10 @@ class Importer:
         return name
 
     def _declare(self, name: str, shape: Sequence[Any], dtype: str) -> ir.Var:
-        count = 1
+        if math.prod(const_int(size) or 1 for size in shape) > MAX_ELEMENTS:
+            raise self.op.unsupported(f"a tensor may have at most {MAX_ELEMENTS} elements")
         for size in shape:
-            count *= size if isinstance(size, int) else const_int(size) or 1
-        if count > MAX_ELEMENTS:
-            raise self.op.unsupported(f"a tensor of {count} elements is past the limit of {MAX_ELEMENTS}")
+            self.product([size])
         return new_buffer(name, shape, dtype, Space.GM, span_of(self.op))
 
     def buffer(self, shape: Sequence[ir.Expr], dtype: str, name: str = "") -> ir.Var:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -258,7 +257,7 @@ def _collapse(importer: Importer, op: Op) -> Tensor:
         ]
         return found or [as_expr(0)] * len(source.shape)
 
-    return source.viewed([simplify(math.prod(sizes)) for sizes in groups], source_index)
+    return source.viewed([importer.product(sizes) for sizes in groups], source_index)
 
 
 @imports("tensor.expand_shape")
@@ -266,7 +265,7 @@ def _expand(importer: Importer, op: Op) -> Tensor:
     source, groups = importer.tensor(op.operands[0]), op.attrs["reassociation"]
     shape = [importer.size(item) for item in op.mixed("output_shape")]
     for size, group in zip(source.shape, groups, strict=True):
-        importer.unify(size, simplify(math.prod(shape[axis] for axis in group)))
+        importer.unify(size, importer.product([shape[axis] for axis in group]))
     return source.viewed(
         shape, lambda at: [_flat([at[a] for a in group], [shape[a] for a in group]) for group in groups]
     )
@@ -280,7 +279,7 @@ def _reshape(importer: Importer, op: Op) -> Tensor:
         importer.size(sizes.at([as_expr(axis)]) if size is None else size)
         for axis, size in enumerate(declared)
     ]
-    importer.unify(*(simplify(math.prod(each)) for each in (source.shape, shape)))
+    importer.unify(*(importer.product(each) for each in (source.shape, shape)))
     return source.viewed(shape, lambda at: _unflat(_flat(at, shape), source.shape))
 
 
