@@ -124,7 +124,7 @@ def check_spaces(body: tirx.Stmt) -> None:
         if op is None or op.family in (Family.COPY, Family.DEBUG):
             continue
         if op.family is Family.CUBE:
-            wanted = [Space.L1, Space.L1, Space.L0C]
+            wanted = [Space.L1] * len(op.sources) + [Space.L0C]
         elif op.name == "brc" and not op.sources and op.outs[0].space is Space.L1:
             continue
         else:
