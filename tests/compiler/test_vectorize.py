@@ -163,6 +163,12 @@ def shifted(T, a, v, k, out, n):
 
 
 @case
+def shifted_by_an_int64(T, a, v, k, out, n):
+    for i, j in T.Parallel(M, N // 2):
+        out[i, j] = a[i, T.cast(k[0, 0], "int64") // 2 + j]
+
+
+@case
 def guarded_neighbours(T, a, v, k, out, n):
     for i, j in T.Parallel(M, N):
         out[i, j] = (a[i - 1, j] if i > 0 else 0.0) + (a[i, j + n] if j + n < N else 1.0)

@@ -32,7 +32,17 @@ from tilelang_ascend.tir import (
 
 
 def prepare(nest: tirx.Stmt) -> tirx.Stmt:
-    return rewrite(nest, _prepare)
+    return map_accesses(rewrite(nest, _prepare), lambda buffer, at: (buffer, [_cast_terms(x) for x in at]))
+
+
+def _cast_terms(index: ir.Expr) -> ir.Expr:
+    """Narrow the terms of a 64-bit index one by one, which wraps alike and shows how it steps."""
+    if not isinstance(index, tirx.Cast) or (dtype_of(index.value), dtype_of(index)) != ("int64", "int32"):
+        return index
+    wide = index.value
+    if isinstance(wide, tirx.Add | tirx.Sub | tirx.Mul):
+        return type(wide)(_cast_terms(wide.a.astype("int32")), _cast_terms(wide.b.astype("int32")))
+    return wide.value if isinstance(wide, tirx.Cast) and dtype_of(wide.value) == "int32" else index
 
 
 def _prepare(stmt: tirx.Stmt) -> list[tirx.Stmt] | None:
