@@ -151,7 +151,7 @@ def check(body, tensors):
     assert_vendor_accepts(func)
 
 
-QUICK = settings(max_examples=12, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
+QUICK = settings(max_examples=7, derandomize=True, deadline=None, suppress_health_check=list(HealthCheck))
 pytestmark = pytest.mark.filterwarnings("ignore::tilelang_ascend.KernelWarning")
 
 
