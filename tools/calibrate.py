@@ -12,6 +12,7 @@ import argparse
 import json
 import re
 import sys
+from itertools import compress
 from pathlib import Path
 
 from calibration import results as report
@@ -34,8 +35,9 @@ def progress(text: str) -> None:
     print(f"\r{text:<80}", end="\r" if sys.stderr.isatty() else "\n", file=sys.stderr, flush=True)
 
 
-def evaluate(model: Model, constants: dict[str, float]) -> list[Result]:
-    return [Result(*pair) for pair in zip(model.rows, model.predict(constants), strict=True)]
+def evaluate(model: Model, constants: dict[str, float], family: str | None = None) -> list[Result]:
+    use = [family in (None, row.family) for row in model.rows]
+    return list(map(Result, compress(model.rows, use), model.predict(constants, use)))
 
 
 def calibrate(group: str, rows: list[Row], fit: bool) -> tuple[dict[str, float], list[Result], str]:
@@ -48,7 +50,7 @@ def calibrate(group: str, rows: list[Row], fit: bool) -> tuple[dict[str, float],
         constants = fitter.fit([True] * len(rows))
         for family in left_out:
             without = fitter.fit([row.family != family for row in rows])
-            left_out[family] = [result for result in evaluate(model, without) if result.row.family == family]
+            left_out[family] = evaluate(model, without, family)
     results = evaluate(model, constants)
     worst = sorted(results, key=lambda result: -abs(result.error))[: max(len(rows) // 14, 4)]
     parts = [f"### {group}", report.by_family(results, left_out), report.ratios_and_sweeps(results)]

@@ -72,7 +72,7 @@ class Spot:
 
 
 def op_name(site: Site) -> str:
-    return site.op.rpartition(".")[2]
+    return "vector function" if site.op == "func.call" else site.op.rpartition(".")[2]
 
 
 def place(site: Site) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import compress
 from typing import NamedTuple
 
 import numpy as np
@@ -36,6 +37,7 @@ PUBLISHED = {
         "row_cycles": 1,  # guessed
     },
 }
+_ROUNDS = 6
 _STEP = 0.1  # in the logarithm of a constant, for its derivative
 _NOISE = 0.04  # between runs on a device; errors beyond it count linearly
 _PULL = 0.1  # towards the published figure, against rows' errors of weight 1
@@ -61,51 +63,59 @@ class Model:
                 self.events[key] = timeline.launch, timeline.rows
             self.kernels.append((key, scale))
 
-    def predict(self, constants: dict[str, float]) -> list[Prediction]:
+    def predict(self, constants: dict[str, float], use: Sequence[bool] | None = None) -> list[Prediction]:
+        """For the rows that `use` marks, or for all."""
         self.progress("timing " + " ".join(f"{value:.3g}" for value in constants.values()))
+        kernels = self.kernels if use is None else list(compress(self.kernels, use))
         results = {}
-        for key, (launch, rows) in self.events.items():
+        for key in dict(kernels):
+            launch, rows = self.events[key]
             chip = replace(launch.chip, rates=launch.chip.rates._replace(**constants))
             profile = Profile(predict(launch, rows, chip))
             results[key] = Prediction(profile.time_us, profile.utilization)
-        return [results[key]._replace(time_us=results[key].time_us * scale) for key, scale in self.kernels]
+        return [results[key]._replace(time_us=results[key].time_us * scale) for key, scale in kernels]
 
 
 class Fitter:
     """Gauss-Newton on the logarithms of the times and of the constants.
 
     The derivatives are taken once, at the published figures, and serve every subset of the rows.
+    Each step then corrects them along its own direction (Broyden's update).
     """
 
     def __init__(self, model: Model, published: dict[str, float]) -> None:
         self.model, self.names = model, list(published)
         self.start = np.log(list(published.values()))
         self.measured = np.log([row.time_us for row in model.rows])
-        self.at_start = self._errors(self.start)
-        nudged = [self._errors(self.start + _STEP * unit) for unit in np.eye(len(self.names))]
+        every = [True] * len(model.rows)
+        self.at_start = self._errors(self.start, every)
+        nudged = [self._errors(self.start + _STEP * unit, every) for unit in np.eye(len(self.names))]
         self.slopes = (np.array(nudged) - self.at_start).T / _STEP
 
-    def fit(self, use: Sequence[bool], rounds: int = 4) -> dict[str, float]:
-        rows = np.array(use)
-        slopes, point, errors = self.slopes[rows], self.start, self.at_start[rows]
-        tried = [(self._loss(point, errors), point)]
-        for _ in range(rounds):
-            step = np.zeros(len(point))
-            for _ in range(30):
-                weights = 1 / np.hypot(errors + slopes @ step, _NOISE)
-                normal = slopes.T @ (weights[:, None] * slopes) + 2 * _PULL * np.eye(len(point))
-                step = -np.linalg.solve(
-                    normal, slopes.T @ (weights * errors) + 2 * _PULL * (point - self.start)
-                )
-            point = point + np.clip(step, -0.4, 0.4)
-            errors = self._errors(point)[rows]
-            tried.append((self._loss(point, errors), point))
-        best = min(tried, key=lambda attempt: attempt[0])[1]
-        return {name: float(f"{value:.3g}") for name, value in zip(self.names, np.exp(best), strict=True)}
+    def fit(self, use: list[bool]) -> dict[str, float]:
+        slopes, point, errors = self.slopes[use], self.start, self.at_start[use]
+        for _ in range(_ROUNDS):
+            step = self._step(slopes, point, errors)
+            if abs(step).max() < 0.005:
+                break
+            tried = self._errors(point + step, use)
+            slopes = slopes + np.outer(tried - errors - slopes @ step, step) / (step @ step)
+            if self._loss(point + step, tried) < self._loss(point, errors):
+                point, errors = point + step, tried
+        return {name: float(f"{value:.3g}") for name, value in zip(self.names, np.exp(point), strict=True)}
+
+    def _step(self, slopes: np.ndarray, point: np.ndarray, errors: np.ndarray) -> np.ndarray:
+        """Minimise the loss of the linearised errors, by reweighted least squares."""
+        step = np.zeros(len(point))
+        for _ in range(30):
+            weights = 1 / np.hypot(errors + slopes @ step, _NOISE)
+            normal = slopes.T @ (weights[:, None] * slopes) + 2 * _PULL * np.eye(len(point))
+            step = -np.linalg.solve(normal, slopes.T @ (weights * errors) + 2 * _PULL * (point - self.start))
+        return np.clip(step, -0.5, 0.5)
 
     def _loss(self, point: np.ndarray, errors: np.ndarray) -> float:
         return float(np.hypot(errors, _NOISE).sum() + _PULL * ((point - self.start) ** 2).sum())
 
-    def _errors(self, point: np.ndarray) -> np.ndarray:
-        predictions = self.model.predict(dict(zip(self.names, np.exp(point).tolist(), strict=True)))
-        return np.log([prediction.time_us for prediction in predictions]) - self.measured
+    def _errors(self, point: np.ndarray, use: list[bool]) -> np.ndarray:
+        predictions = self.model.predict(dict(zip(self.names, np.exp(point).tolist(), strict=True)), use)
+        return np.log([prediction.time_us for prediction in predictions]) - self.measured[use]

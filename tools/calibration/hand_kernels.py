@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass
 
 from .hivm_text import Index, Kernel, Ref
@@ -176,12 +177,16 @@ class Gemm:
         )
         at_a = f"{slot_a} * {tile_m * self.k_a * size}"
         at_b = f"{slot_b} * {tile_n * self.k_b * size} + {self.stages * tile_m * self.k_a * size}"
-        with k.when_zero(f"k mod {self.k_a}"):
+
+        def every(period: int, position: str) -> AbstractContextManager[None]:
+            return nullcontext() if period == depth else k.when_zero(f"{position} mod {period}")
+
+        with every(self.k_a, "k"):
             k.flag("wait", "MTE1", "MTE2", slot_a)
             a = self._fractal(k, at_a, None, self.k_a)
             k.op("nd2nz {dst_continuous}", [k.slice(A, [row, "k"], [m, self.k_a])], a)
             k.hand_over("MTE2", "MTE1", slot_a)
-        with k.when_zero(f"k mod {self.k_b}"):
+        with every(self.k_b, "k"):
             k.flag("wait", "MTE1", "MTE2", f"{slot_b} + 2")
             if self.b_layout == "NK":
                 piece, shape = k.slice(B, [column, "k"], [n, self.k_b]), (tile_n, self.k_b)
@@ -208,7 +213,7 @@ class Gemm:
             f" ins({operands} : {a.type}, {b.type}, i1, index, index, index) outs({c.name} : {c.type})"
             f" sync_related_args({sync} : {', '.join(['i64'] * 7)}) {unit_flag}"
         )
-        with k.when_zero(f"(k + {depth}) mod {self.k_a}"):
+        with every(self.k_a, f"(k + {depth})"):
             k.flag("set", "MTE1", "MTE2", slot_a)
-        with k.when_zero(f"(k + {depth}) mod {self.k_b}"):
+        with every(self.k_b, f"(k + {depth})"):
             k.flag("set", "MTE1", "MTE2", f"{slot_b} + 2")
