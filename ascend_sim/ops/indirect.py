@@ -118,7 +118,7 @@ class _Elements:
             tile = self._touch(base, offset)
             tile.mark(True if undefined[lane] else None, source)
             if tile.put(values[lane]):
-                self.stream.note_overwrite()
+                self.stream.note(events.OVERWROTE)
 
     def _touch(self, base: Tile, offset: int) -> Tile:
         tile = Tile(base.buffer, base.layout, base.offset + offset)
