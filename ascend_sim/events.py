@@ -86,9 +86,12 @@ UNIT_FLAG_OFF, UNIT_FLAG_KEEP, UNIT_FLAG_UPDATE = 0, 2, 3
 FORM, CORE, NOTES, ADDRESS = range(4)
 MAX_OPERANDS = 5
 ROW = ADDRESS + MAX_OPERANDS
-# Bit of row[NOTES]: this write changed a GM byte that had already been written in this launch.
-# Two cores' unordered writes are a race if the later has it, and only a warning if not.
+# row[NOTES] is 0, unless this write changed GM bytes that had already been written in this launch. Then it
+# is `OVERWROTE | first << CHANGED_FIRST_SHIFT | end << CHANGED_END_SHIFT`: all such bytes lie in
+# [first, end) from the operand's start, or anywhere in it if `end` is 0. Two cores' unordered writes are
+# a race if the later changed a byte of the earlier, and only a warning if not.
 OVERWROTE = 1
+CHANGED_FIRST_SHIFT, CHANGED_END_SHIFT = 1, 32
 
 # Columns of `Launch.form_table`.
 F_KIND, F_SITE, F_PIPE, F_TO_PIPE, F_FLAG, F_MODE, F_SCALAR_OPS = range(7)

@@ -65,7 +65,7 @@ class Event:
 class Plan:
     """`compute` gets a tile for each of `uses`, then the op's scalar operands that are not keys.
 
-    It returns True if its write to GM, which must be the last event, was `OVERWROTE`.
+    If it writes to GM, which must be its last event, it returns what `Tile.put` did: that event's notes.
     """
 
     events: Sequence[Event]
@@ -254,8 +254,8 @@ class Prepared:
             if b.layout is not whole1 or not b.inside:
                 b = resolve1(b)
             emit(pack(form, a.address, b.address))
-            if compute is not None and (compute(a, b, *scalars) if scalars else compute(a, b)):
-                stream.note_overwrite()
+            if compute is not None and (notes := compute(a, b, *scalars) if scalars else compute(a, b)):
+                stream.note(notes)
 
         return run
 
@@ -285,8 +285,8 @@ class Prepared:
 
         def execute(*scalars: Any) -> None:
             emit(rows)
-            if compute(*arguments, *scalars) is True:
-                stream.note_overwrite()
+            if notes := compute(*arguments, *scalars):
+                stream.note(notes)
 
         return execute
 

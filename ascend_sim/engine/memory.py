@@ -167,8 +167,8 @@ class Tile:
             return values.reshape(layout.shape)
         return self.array.astype(dtype.compute, copy=False)
 
-    def put(self, values: Any) -> bool:
-        """Write `values`, broadcast and rounded to nearest. Returns whether GM was `OVERWROTE`."""
+    def put(self, values: Any) -> int:
+        """Write `values`, broadcast and rounded to nearest. Returns the event's `NOTES`."""
         layout = self.layout
         if self.memory.space == GM:
             return self._put_global(values)
@@ -178,14 +178,14 @@ class Tile:
             native.narrow_f16(values.ravel(), self.pointer, *layout.runs)
         else:
             self.array[...] = values
-        return False
+        return 0
 
-    def _put_global(self, values: Any) -> bool:
+    def _put_global(self, values: Any) -> int:
         layout = self.layout
         if layout.bits < 8:
             self.begin_write()
             self._pack(self.memory.data, values)
-            return False
+            return 0
         dense = np.empty(layout.shape, layout.dtype.storage)
         if _needs_narrowing(values, layout):
             native.narrow_f16(values.ravel(), dense.ctypes.data, _ONE_RUN, layout.count)
@@ -193,7 +193,7 @@ class Tile:
             dense[...] = values
         return self.put_bytes(dense.ctypes.data)
 
-    def put_bytes(self, pointer: int) -> bool:
+    def put_bytes(self, pointer: int) -> int:
         """Write this GM tile from dense elements at `pointer`."""
         written = self.begin_write()
         rows, run = self.layout.runs
@@ -328,7 +328,7 @@ class Tile:
 _ONE_RUN = np.zeros(1, np.int64)
 
 
-def _needs_narrowing(values: Any, layout: Layout) -> bool:
+def _needs_narrowing(values: Any, layout: Layout) -> int:
     return (
         layout.dtype.name == "f16"
         and type(values) is np.ndarray
@@ -338,25 +338,25 @@ def _needs_narrowing(values: Any, layout: Layout) -> bool:
     )
 
 
-def copy(source: Tile, target: Tile) -> bool:
-    """Move the elements of `source`, defined or not. Returns whether GM was `OVERWROTE`."""
+def copy(source: Tile, target: Tile) -> int:
+    """Move the elements of `source`, defined or not. Returns the event's `NOTES`."""
     target.mark(source.undefined(), source)
     return target.put(source.array)
 
 
-def copier(source: Layout, target: Layout) -> Callable[..., bool]:
+def copier(source: Layout, target: Layout) -> Callable[..., int]:
     """`copy` for these layouts, natively between GM and a dense tile. It ignores further operands."""
 
-    def store(src: Tile, dst: Tile, *_: Any) -> bool:
+    def store(src: Tile, dst: Tile, *_: Any) -> int:
         if (undefined := src.undefined()) is not None or dst.memory.shadow is not None:
             dst.mark(undefined, src)
         return dst.put_bytes(src.pointer)
 
-    def load(src: Tile, dst: Tile, *_: Any) -> bool:
+    def load(src: Tile, dst: Tile, *_: Any) -> int:
         dst.mark(None if src.memory.shadow is None else src.undefined(), src)
         rows, run = source.runs
         native.read_runs(src.pointer, rows, run * source.bits >> 3, dst.pointer)
-        return False
+        return 0
 
     if source.bits >= 8 and (source.space == GM) != (target.space == GM):
         if target.space == GM and source.is_dense:
@@ -366,11 +366,11 @@ def copier(source: Layout, target: Layout) -> Callable[..., bool]:
     return lambda src, dst, *_: copy(src, dst)
 
 
-def fill(target: Tile, value: Any) -> bool:
+def fill(target: Tile, value: Any) -> int:
     """Write one scalar to every element."""
     if type(value) is Undefined:
         target.mark(True, value)
-        return False
+        return 0
     target.mark(None)
     return target.put(scalar_as(value, target.layout.dtype.storage))
 

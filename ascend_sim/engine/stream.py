@@ -54,9 +54,9 @@ class Stream:
     def row(self, form: Form, *addresses: int) -> bytes:
         return PACKERS[len(addresses)](self.intern(form), *addresses)
 
-    def note_overwrite(self) -> None:
-        """Set `OVERWROTE` on the last row."""
-        struct.pack_into("=q", self.pending, events.NOTES * 8 - ROW_BYTES, events.OVERWROTE)
+    def note(self, notes: int) -> None:
+        """Set the `NOTES` of the last row."""
+        struct.pack_into("=q", self.pending, events.NOTES * 8 - ROW_BYTES, notes)
 
     def count(self) -> int:
         return self._flushed + len(self.pending) // ROW_BYTES

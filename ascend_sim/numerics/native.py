@@ -15,6 +15,7 @@ from numba.core import cgutils
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
+from ascend_sim.events import CHANGED_END_SHIFT, CHANGED_FIRST_SHIFT, OVERWROTE
 from ascend_sim.numerics.dtypes import Array
 
 _TRIPLE, _, _FEATURES = cpu_target.target_context.codegen().magic_tuple()
@@ -87,39 +88,38 @@ def read_runs(address: int, rows: Array, run: int, target: int) -> None:
 
 
 @compiled
-def write_tracked(source: int, base: int, start: int, rows: Array, run: int, written: Array) -> bool:
+def write_tracked(source: int, base: int, start: int, rows: Array, run: int, written: Array) -> int:
     """Copy dense bytes at `source` to a tile at `base + start`, and set their bits in `written`.
 
-    Returns whether that changed a byte whose bit was already set.
+    Returns the event's notes, which tell of any byte that changed when its bit was already set.
     """
-    overwrote = False
+    low, high = 1 << 62, 0  # Of those bytes.
     for row in range(len(rows)):
         first = start + rows[row]
         new = carray(pointer(source + row * run), run, np.uint8)
         old = carray(pointer(base + first), run, np.uint8)
-        head = min(-first & 7, run)
-        marks = written[(first + head) >> 3 : (first + run) >> 3]
-        tail = head + 8 * len(marks)
-        some, every = np.uint8(0), np.uint8(0xFF)
+        marks = written[first >> 3 : (first + run + 7) >> 3]
+        seen, changes = np.uint8(0), np.uint8(0)
         for i in range(len(marks)):
-            some |= marks[i]
-            every &= marks[i]
-        if not some:
-            marks[:] = 0xFF
-        elif every != 0xFF:
-            head = tail = run
-        elif not overwrote:
-            changes = np.uint8(0)
-            middle, fresh = old[head:tail], new[head:tail]
-            for i in range(len(middle)):
-                changes |= middle[i] ^ fresh[i]
-            overwrote = changes != 0
-        # Bytes go one by one at the ragged ends, and throughout if only some were written before.
-        for low, high in ((0, head), (tail, run)):
-            for i in range(low, high):
-                bit = 1 << ((first + i) & 7)
-                if written[(first + i) >> 3] & bit and old[i] != new[i]:
-                    overwrote = True
-                written[(first + i) >> 3] |= bit
+            seen |= marks[i]
+        for i in range(run if seen else 0):
+            changes |= old[i] ^ new[i]
+        for begin, stop, step in ((0, run, 1), (run - 1, -1, -1)):
+            for i in range(begin, stop if changes else begin, step):
+                if old[i] != new[i] and written[(first + i) >> 3] >> ((first + i) & 7) & 1:
+                    low, high = min(low, first + i), max(high, first + i + 1)
+                    break
+        head, tail = 0xFF << (first & 7) & 0xFF, 0xFF >> (-(first + run) & 7)
+        if len(marks) == 1:
+            marks[0] |= head & tail
+        else:
+            marks[0] |= head
+            marks[1:-1] = 0xFF
+            marks[-1] |= tail
         move_bytes(base + first, source + row * run, run)
-    return overwrote
+    if not high:
+        return 0
+    origin = start + rows.min()
+    if high - origin >= 1 << 31:
+        return OVERWROTE
+    return OVERWROTE | (low - origin) << CHANGED_FIRST_SHIFT | (high - origin) << CHANGED_END_SHIFT

@@ -27,13 +27,13 @@ _UPDATES: dict[str, Callable[[Array, Array], Array]] = {
 }
 
 
-def atomic_write(call: Call, kind: str, dtype: DType) -> Callable[[Tile, Array, Any, Tile], bool]:
+def atomic_write(call: Call, kind: str, dtype: DType) -> Callable[[Tile, Array, Any, Tile], int]:
     """A function (tile, values, their undefined lanes, their source) that updates the tile."""
     if kind not in _UPDATES or (dtype.is_float and kind not in ("add", "max", "min")):
         raise call.refuse(f"an atomic {kind} of {dtype.name}")
     update = _UPDATES[kind]
 
-    def write(dst: Tile, values: Array, undefined: Any, source: Tile) -> bool:
+    def write(dst: Tile, values: Array, undefined: Any, source: Tile) -> int:
         dst.mark(any_of(undefined, dst.undefined()), dst if undefined is None else source)
         return dst.put(update(dst.read(), values))
 
@@ -60,7 +60,7 @@ def _compare_and_swap(call: Call) -> Plan:
     uses = _operands(call, "src")
     call.same_type(*uses)
 
-    def compute(expected: Tile, new: Tile, dst: Tile) -> bool:
+    def compute(expected: Tile, new: Tile, dst: Tile) -> int:
         dst.mark(any_of(expected.undefined(), new.undefined(), dst.undefined()), new)
         return dst.put(np.where(dst.read() == expected.read(), new.array, dst.array))
 
@@ -73,7 +73,7 @@ def _exchange(call: Call) -> Plan:
     src, *mask, dst = _operands(call, "src", "mask")
     call.same_type(src, dst)
 
-    def compute(src: Tile, *rest: Tile) -> bool:
+    def compute(src: Tile, *rest: Tile) -> int:
         *mask, dst = rest
         chosen = mask[0].array != 0 if mask else np.True_
         new, old = src.array.copy(), dst.array.copy()

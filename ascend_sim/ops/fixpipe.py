@@ -61,10 +61,10 @@ def _each(pipe: int, pairs: Sequence[tuple[Use, Use]], move: Callable[..., Any],
     if len(pairs) == 1:
         return Plan(steps, uses, move)
 
-    def compute(*operands: Any) -> bool:
+    def compute(*operands: Any) -> int:
         scalars = operands[len(uses) :]
         results = [move(*operands[index : index + 2], *scalars) for index in range(0, len(uses), 2)]
-        return any(results)
+        return events.OVERWROTE if any(results) else 0
 
     return Plan(steps, uses, compute)
 
@@ -108,7 +108,7 @@ def _nz2nd(call: Call) -> Plan:
     src, dst = call.read("src", L1), call.write("dst", GM)
     call.same_type(src, dst)
 
-    def move(src: Tile, dst: Tile) -> bool:
+    def move(src: Tile, dst: Tile) -> int:
         cols = dst.layout.shape[1]
         dst.mark(fractal.undefined_matrix(src, cols), src)
         return dst.put(fractal.to_matrix(src.array, cols))
@@ -174,7 +174,7 @@ def _fixpipe(call: Call) -> Plan:
     else:
         pairs = [(fractal.blocks(call, of, *one.layout.shape), one) for one, of in _matrices(call, dst, src)]
 
-    def move(src: Tile, dst: Tile, *scale: Any) -> bool:
+    def move(src: Tile, dst: Tile, *scale: Any) -> int:
         shape = dst.layout.shape
         cols = shape[1] if len(shape) == 2 else shape[0] * shape[2]
         undefined: Any = fractal.undefined_matrix(src, cols)

@@ -99,16 +99,16 @@ class _Access:
         if not memory.has_data:
             return
         if self.code is None or type(value) is Undefined:
-            if fill(self.at(tile, index), value):
-                self.stream.note_overwrite()
+            if notes := fill(self.at(tile, index), value):
+                self.stream.note(notes)
             return
         if memory.space != GM:
             self.code.pack_into(memory.data.data, start, value)
         else:
             self.code.pack_into(self.staging.data, 0, value)
             place = (memory.pointer, start, self.element.runs[0], self.nbytes, tile.begin_write())
-            if native.write_tracked(self.staging_pointer, *place):
-                self.stream.note_overwrite()
+            if notes := native.write_tracked(self.staging_pointer, *place):
+                self.stream.note(notes)
         if (shadow := memory.shadow) is not None:
             self.raw.pack_into(shadow.bits.data, start, 0)
             shadow.touch()

@@ -136,11 +136,20 @@ class Trace:
 
     # Computing
 
-    def apply(self, function: Function, inputs: Sequence[Register], dtype: DType, lanes: int) -> Register:
+    def apply(
+        self,
+        function: Function,
+        inputs: Sequence[Register],
+        dtype: DType,
+        lanes: int,
+        needs: Sequence[int] = (),
+    ) -> Register:
         if all(register.kind == CONSTANT for register in inputs):
             values = function.apply(*(register.detail[0][None] for register in inputs))
             return self.constant(np.broadcast_to(values, (1, lanes))[0], dtype)
-        return self.add(NUMPY, dtype, lanes, inputs, function)
+        result = self.add(NUMPY, dtype, lanes, inputs, function)
+        result.needs = needs
+        return result
 
     def arithmetic(
         self, operation: int | None, function: Function, inputs: Sequence[Register], dtype: DType
@@ -157,8 +166,13 @@ class Trace:
             return chosen
         if mask.prefix is None or (chosen.kind == other.kind == CONSTANT):
             function = self.function((SPLICE, chosen.dtype, chosen.lanes), np.where, spread=_selected)
-            result = self.apply(function, (mask, chosen, other), chosen.dtype, chosen.lanes)
-            result.needs = (mask.lanes, mask.limit, other.lanes)
+            result = self.apply(
+                function,
+                (mask, chosen, other),
+                chosen.dtype,
+                chosen.lanes,
+                (mask.lanes, mask.limit, other.lanes),
+            )
         else:
             result = self.add(SPLICE, chosen.dtype, chosen.lanes, (chosen, other), mask.prefix)
         if result.kind != CONSTANT:
@@ -185,9 +199,13 @@ class Trace:
             return (masks[0] & values[1] | masks[1]).any(1, keepdims=True)
 
         mask = self.resized(mask, value.lanes)
-        result = self.apply(self.function(key, apply, spread=spread, by_lane=False), (value, mask), dtype, 1)
-        result.needs = (mask.limit, mask.lanes)
-        return result
+        return self.apply(
+            self.function(key, apply, spread=spread, by_lane=False),
+            (value, mask),
+            dtype,
+            1,
+            (mask.limit, mask.lanes),
+        )
 
     def shuffle(self, key: Hashable, order: Array, inputs: Sequence[Register]) -> Register:
         """Lane i is lane `order[i]` of the inputs laid end to end."""
@@ -210,9 +228,7 @@ class Trace:
                 spread=lambda _, masks: masks[0].repeat(8, 1)[:, :lanes],
                 by_lane=False,
             )
-            result = self.apply(function, (packed,), BOOL, lanes)
-            result.needs = (tile.buffer.end - packed.detail[1][0][1],)
-            return result
+            return self.apply(function, (packed,), BOOL, lanes, (tile.buffer.end - packed.detail[1][0][1],))
         return self.add(LOAD, tile.layout.dtype, lanes, (), (tile, _pieces(tile, offsets, np.arange(lanes))))
 
     def store(self, tile: Tile, offsets: int | Array, value: Register, mask: Register | None) -> None:

@@ -136,9 +136,13 @@ def gather(trace: Trace, op: Op, tile: Tile, start: int, offsets: Register, mask
 
     function = trace.function((op, count), checked, spread=spread, by_lane=False)
     table = trace.load(tile, start, max(count, 1))
-    result = trace.apply(function, (table, offsets, mask), tile.layout.dtype, offsets.lanes)
-    result.needs = (table.lanes, mask.limit, mask.lanes)
-    return result
+    return trace.apply(
+        function,
+        (table, offsets, mask),
+        tile.layout.dtype,
+        offsets.lanes,
+        (table.lanes, mask.limit, mask.lanes),
+    )
 
 
 def scatter(

@@ -239,6 +239,22 @@ def test_blocks_that_write_the_same_bytes_race_only_if_their_values_differ(step,
         assert [warning.kind for warning in ascend_sim.run(text, a, y, block_dim=2).warnings] == ["race"]
 
 
+def test_an_equal_overlap_stays_a_warning_when_the_write_changes_other_bytes():
+    y = np.zeros(24, np.int8)
+    body = f"""{BLOCK}%u = memref.alloc() : memref<16xi8, #ub>
+        %to = arith.muli %block, %c8 : index
+        %last = affine.apply affine_map<(b) -> (b * 23)>(%block)
+        %dst = memref.subview %y[%to] [16] [1] : !y to memref<16xi8, strided<[1], offset: ?>, #gm>
+        %one = arith.constant 1 : i8
+        %two = arith.constant 2 : i8
+        memref.store %two, %y[%last] : !y
+        hivm.hir.vbrc ins(%one : i8) outs(%u!)
+        hivm.hir.store ins(%u!) outs(%dst!)"""
+    assert [warning.kind for warning in ascend_sim.run(kernel(body, y=y), y, block_dim=2).warnings] == [
+        "race"
+    ]
+
+
 def test_plain_allocs_are_checked_for_races_only_if_their_flags_are_manual():
     y = np.zeros_like(A)
     text = in_ub("hivm.hir.vexp ins(%a!) outs(%y!)", {"a": A}, {"y": y})

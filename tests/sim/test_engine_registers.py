@@ -89,6 +89,16 @@ def test_narrowing_rounds_to_nearest(name, dtype, lowered):
     np.testing.assert_array_equal(y, x.astype(dtype))
 
 
+def test_ops_on_constants_fold():
+    x, y = random(64), np.zeros(64, np.float32)
+    body = f"""%ones = arith.constant dense<1.0> : {V}
+        %zeros = arith.constant dense<0.0> : {V}
+        %b = arith.select %m, %ones, %zeros : {MASK}, {V}
+        %r = arith.addf %a, %b : {V}"""
+    run(with_function(streaming(body), x, y), x, y, 50, 0)
+    np.testing.assert_array_equal(y[:50], x[:50] + 1)
+
+
 def test_a_scalar_that_is_only_data_may_change_from_call_to_call():
     x, y = random(64), np.zeros(64, np.float32)
     text = with_function(streaming(f"{SCALED}%r = arith.addf %a, %b : {V}"), x, y)
