@@ -51,7 +51,7 @@ class Bars(NamedTuple):
 
     start: Array
     end: Array
-    index: Array
+    steps: Array
 
     def busy_between(self, edges: Array) -> Array:
         """The busy share of each interval between `edges`."""
@@ -64,7 +64,7 @@ class Bars(NamedTuple):
 
     def within(self, start: float, end: float) -> Bars:
         keep = slice(np.searchsorted(self.end, start), np.searchsorted(self.start, end))
-        return Bars(self.start[keep], self.end[keep], self.index[keep])
+        return Bars(self.start[keep], self.end[keep], self.steps[keep])
 
 
 def core_bars(timeline: Timeline, slot: int, unit: int, issue: bool = True) -> dict[int, Bars]:

@@ -10,14 +10,13 @@ from html import escape
 from ascend_sim.events import Launch, Site
 from ascend_sim.report.hotspots import Spot, op_name
 from ascend_sim.report.lanes import PIPE_NAMES
-from ascend_sim.timing import steps as st
 
 _CONTEXT = 3  # lines around each one that ran
 _MOST_LINES, _MOST_COLUMNS = 2000, 400
 _HEADER = (
     "<tr><th>line</th><th title='Share of the launch during which this line sets the pace'>critical path</th>"
-    "<th title='For an average core'>busy µs</th>"
-    "<th title='How long its pipe stood idle before it, for an average core'>stalled µs</th>"
+    "<th title='Summed over its pipes, for an average core'>busy µs</th>"
+    "<th title='The longest that one pipe stood waiting at this line, for an average core'>stalled µs</th>"
     "<th class=text>pipes</th><th class=text>source</th></tr>"
 )
 
@@ -63,8 +62,11 @@ def _table(lines: Sequence[str], spots: list[Spot], line_of: Callable[[Site], in
 def _figures(spots: list[Spot]) -> str:
     share = sum(spot.path + spot.path_issue for spot in spots)
     busy = sum(spot.busy for spot in spots)
-    stalled = sum(spot.stalled for spot in spots if spot.kind == st.WAIT)
+    stalls: dict[tuple[bool, int], float] = defaultdict(float)
+    for spot in spots:
+        stalls[spot.cube, spot.pipe] += spot.stalled
+    stalled = max(stalls.values(), default=0.0)
     pipes = dict.fromkeys(PIPE_NAMES[spot.pipe] for spot in spots if spot.is_work and spot.busy)
     cells = [f"<td class=share style='--share:{share:.0%}'>{f'{share:.1%}' if share >= 5e-4 else ''}</td>"]
     cells += [f"<td>{f'{value:,.2f}' if value >= 0.005 else ''}</td>" for value in (busy, stalled)]
-    return f"{''.join(cells)}<td class=text>{', '.join(pipes)}</td>"
+    return f"{''.join(cells)}<td class=pipes>{', '.join(pipes)}</td>"

@@ -40,7 +40,7 @@ def write(timeline: Timeline, folder: Path) -> None:
     launch, mhz = timeline.launch, f"{timeline.chip.rates.clock_mhz:g}"
     vectors = sum(unit != ev.AIC for unit in launch.units)
     mixed = 0 < vectors < len(launch.units)
-    basic = {
+    basic: dict[str, object] = {
         "Op Name": _inert(launch.name),
         "Op Type": "mix" if mixed else "vector" if vectors else "cube",
         "Task Duration(us)": f"{timeline.us(timeline.cycles):.6f}",

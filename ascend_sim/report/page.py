@@ -78,7 +78,8 @@ class _Data:
 
     def build(self) -> dict[str, Any]:
         timeline, chip = self.timeline, self.timeline.chip
-        cores, room = [], MOST_BARS
+        cores: list[dict[str, Any]] = []
+        room = MOST_BARS
         for slot in dict.fromkeys([timeline.last_slot, *np.unique(timeline.slot_of).tolist()]):
             bars = {unit: core_bars(timeline, slot, unit, issue=False) for unit in self.launch.units}
             starts = np.concatenate([lane.start for pipes in bars.values() for lane in pipes.values()])
@@ -119,7 +120,7 @@ class _Data:
 
     def use_of(self, bars: Bars) -> list[int]:
         uses = []
-        for row in self.timeline.rows[self.timeline.program.event[bars.index]].tolist():
+        for row in self.timeline.rows[self.timeline.program.event[bars.steps]].tolist():
             operands = self.launch.forms[row[ev.FORM]].operands
             addresses = (row[ev.ADDRESS + i] for i, operand in enumerate(operands) if operand.space != ev.GM)
             use = (self.ops.setdefault(row[ev.FORM], len(self.ops)), *addresses)

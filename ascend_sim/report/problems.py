@@ -53,6 +53,8 @@ class _Path:
         self.copies = [spot for spot in spots if spot.is_copy and spot.path > 0.01]
         self.starts = [spot for spot in spots if spot.kind == st.START]
         self.blocks, self.room = timeline.launch.block_dim, timeline.launch.resident_blocks
+        # One core stands in for all that share a GM-level matmul, so the others only seem idle.
+        self.cores_known = not any(f.pipe == ev.PIPE_ALL and f.operands for f in timeline.launch.forms)
         # Short of moving fewer bytes, nothing can gain the time for which HBM is busy.
         self.headroom = 1 - float(timeline.memory["hbm_busy"]) / timeline.cycles
         # Nor can better overlap gain the time for which the cube or the vector unit is.
@@ -137,6 +139,8 @@ def _unaligned_copies(path: _Path) -> Iterator[Problem]:
 
 
 def _idle_cores(path: _Path) -> Iterator[Problem]:
+    if not path.cores_known:
+        return
     blocks, room = path.blocks, path.room
     working = _total(spot for spot in path.spots if spot.kind != st.START)
     kind = "cube" if ev.AIC in path.timeline.launch.units else "vector"
@@ -149,6 +153,8 @@ def _idle_cores(path: _Path) -> Iterator[Problem]:
 
 
 def _uneven_waves(path: _Path) -> Iterator[Problem]:
+    if not path.cores_known:
+        return
     timeline, blocks, room = path.timeline, path.blocks, path.room
     running = np.bincount(
         timeline.slot_of, (timeline.ended - timeline.began).reshape(-1, ev.UNITS).max(axis=1)
