@@ -7,10 +7,10 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import tvm_ffi
 from tvm import ir, tirx
 
 from tilelang_ascend import tir
+from tilelang_ascend.analysis.indices import loads, own_expressions, variables
 from tilelang_ascend.tir import Region, TileOp
 
 
@@ -27,9 +27,7 @@ class Uses(NamedTuple):
 
 def variables_in(*nodes: Any) -> frozenset[ir.Var]:
     """The variables in expressions, and the buffers that they load from."""
-    found: set[ir.Var] = set()
-    tvm_ffi.structural_walk(list(nodes), (ir.Var, found.add))
-    return frozenset(found)
+    return frozenset(variables(list(nodes)))
 
 
 def scalar_expressions(stmt: tirx.Stmt) -> list[ir.Expr]:
@@ -37,20 +35,12 @@ def scalar_expressions(stmt: tirx.Stmt) -> list[ir.Expr]:
     if (op := TileOp.of(stmt)) is not None:
         bounds = [expr for region in op.regions for expr in (*region.mins, *region.extents)]
         return [*(x for x in op.ins if not isinstance(x, Region)), *op.params, *bounds]
-    if isinstance(stmt, tirx.BufferStore):
-        return [stmt.value, *stmt.indices]
-    if isinstance(stmt, tirx.For):
-        return [stmt.min, stmt.extent]
-    if isinstance(stmt, tirx.IfThenElse):
-        return [stmt.condition]
-    return [stmt.value] if isinstance(stmt, tirx.Bind) else []
+    return own_expressions(stmt)
 
 
 def loaded_elements(stmt: tirx.Stmt) -> list[Region]:
     """The elements that `scalar_expressions(stmt)` load."""
-    loads: list[ir.TensorLoad] = []
-    tvm_ffi.structural_walk(scalar_expressions(stmt), (ir.TensorLoad, loads.append))
-    return [Region.of(load.source, load.indices, [1] * len(load.indices)) for load in loads]
+    return [Region.of(x.source, x.indices, [1] * len(x.indices)) for x in loads(scalar_expressions(stmt))]
 
 
 @functools.lru_cache(maxsize=1 << 14)

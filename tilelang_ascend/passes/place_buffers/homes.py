@@ -6,11 +6,11 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 
-import tvm_ffi
 from tvm import ir, tirx
 
 from tilelang_ascend import tir
 from tilelang_ascend.analysis.cores import core_needed
+from tilelang_ascend.analysis.indices import map_loads
 from tilelang_ascend.analysis.uses import loaded_elements, own_uses, slice_for, uses
 from tilelang_ascend.ops import Family
 from tilelang_ascend.tir import Core, Region, Space, TileOp, layout
@@ -148,7 +148,7 @@ def _with_loads_from(stmt: tirx.Stmt, mirrors: Mapping[ir.Var, ir.Var]) -> tirx.
 
     inner = tir.children(stmt)
     hollow = with_children(stmt, [tir.seq([])] * len(inner))
-    return with_children(tvm_ffi.structural_map(hollow, (ir.TensorLoad, redirect)), inner)
+    return with_children(map_loads(hollow, redirect), inner)
 
 
 def _allocate_mirrors(body: tirx.Stmt, homes: Mapping[ir.Var, ir.Var]) -> tirx.Stmt:

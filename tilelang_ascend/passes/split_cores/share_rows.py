@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections import defaultdict
 from dataclasses import replace
 
-import tvm_ffi
 from tvm import ir, tirx
 
 from tilelang_ascend import tir
 from tilelang_ascend.analysis.cores import PERSISTENT
+from tilelang_ascend.analysis.indices import map_loads
 from tilelang_ascend.analysis.uses import own_uses, uses, variables_in
 from tilelang_ascend.passes.split_cores.flags import WHOLE_CORE, FlagIds, flag_ops, pipe_of
 from tilelang_ascend.passes.split_cores.halves import Cut, Halved, Step, choose_halves
@@ -109,7 +109,7 @@ def _own_row(stmt: tirx.Stmt, cut: Cut, halved: Halved, vid: ir.Var) -> tirx.Stm
         return tirx.BufferLoad(load.source, local(load.source, load.indices), load.span)
 
     span = stmt.span
-    stmt = tvm_ffi.structural_map(stmt, (ir.TensorLoad, moved_load))
+    stmt = map_loads(stmt, moved_load)
     if (op := TileOp.of(stmt)) is not None:
         ins = tuple(moved(x) if isinstance(x, Region) else x for x in op.ins)
         stmt = replace(op, ins=ins, outs=tuple(map(moved, op.outs))).to_stmt()
