@@ -151,6 +151,22 @@ def test_reshape_whose_source_is_done_with_costs_one_copy():
     assert [op.name for op in tile_ops(func.body)].count("reshape") == 1
 
 
+def test_long_chain_of_bindings_does_not_grow_exponentially():
+    body = """
+        y = T.alloc_ub((16,), "int32")
+        for i in T.Parallel(16):
+            h = i + n
+            for _ in T.unroll(40):
+                h = (h * 5 + (h >> 3)) & 0xFFFF
+            y[i] = h
+        T.copy(y, Out)
+    """
+    h = np.arange(16) + 5
+    for _ in range(40):
+        h = (h * 5 + (h >> 3)) & 0xFFFF
+    np.testing.assert_array_equal(run_text(body, ((16,), "int32"), n=5), h)
+
+
 def test_scalar_atomics_from_every_block_add_up():
     out = np.zeros(2, np.float32)
     tla.compile(kernel_from("T.atomic_add(Out[cid % 2], X[cid, 0])", {"X": X, "Out": out}, blocks=8))(X, out)

@@ -44,7 +44,7 @@ class Loop:
         in_parallel = self.is_parallel or builder.in_parallel
         with builder.block(in_parallel=in_parallel, depth=builder.depth + 1) as body:
             yield [value for *_, value in axes]
-        loop = seq(_with_bindings_inlined(body) if in_parallel else body)
+        loop = seq(body)
         # A loop over whole tiles has nothing left to vectorise.
         is_parallel = self.is_parallel and not any(isinstance(s, tirx.Evaluate) for s in walk(loop))
         kind = tirx.ForKind.PARALLEL if is_parallel else tirx.ForKind.SERIAL
@@ -71,28 +71,6 @@ def _axis(name: str, start: Any, stop: Any, step: Any) -> tuple[ir.Var, ir.Expr,
     if const_int(extent) is None or const_int(extent) > 0:  # type: ignore[operator]
         builder.analyzer.bind(var, ir.Range.from_min_extent(low, extent))
     return var, low, extent, value
-
-
-def _with_bindings_inlined(body: list[tirx.Stmt]) -> list[tirx.Stmt]:
-    """The body of a T.Parallel as plain stores, but for bindings that a later store would outdate."""
-    result: list[tirx.Stmt] = []
-    for statement in reversed(body):
-        if isinstance(statement, tirx.Bind):
-            inlined = [substitute(later, {statement.var: statement.value}) for later in result]
-            users = [i for i, later in enumerate(result) if not later.same_as(inlined[i])]
-            earlier = result[: users[-1] + 1] if users else []
-            if earlier and isinstance(earlier[-1], tirx.BufferStore):
-                earlier.pop()  # a store reads before it writes
-            read = {load.source for load in loads_in(statement.value)}
-            inner = [each for later in earlier for each in walk(later)]
-            if not any(
-                isinstance(s, tirx.Evaluate) or (isinstance(s, tirx.BufferStore) and s.buffer in read)
-                for s in inner
-            ):
-                result = inlined
-                continue
-        result.insert(0, statement)
-    return result
 
 
 def _range(start: Any, stop: Any, step: Any) -> tuple[Any, Any, Any]:

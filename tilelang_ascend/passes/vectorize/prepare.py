@@ -5,6 +5,7 @@ from __future__ import annotations
 import tvm_ffi
 from tvm import ir, tirx
 
+from tilelang_ascend.analysis.expression_size import is_large
 from tilelang_ascend.analysis.indices import (
     Facts,
     accesses,
@@ -94,7 +95,7 @@ def _may_inline(binding: tirx.Bind, rest: list[tirx.Stmt]) -> bool:
     read = {load.source for load in loads(binding.value)}
     if any(TileOp.of(s) or (isinstance(s, tirx.BufferStore) and s.buffer in read) for s in between):
         return False
-    if is_integer(binding.var):
+    if is_integer(binding.var) and not is_large(binding.value):
         return True
     uses: list[ir.Var] = []
     tvm_ffi.structural_walk(last, (ir.Var, uses.append))
