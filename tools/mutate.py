@@ -23,13 +23,16 @@ from tilelang_ascend.options import make_options
 from tilelang_ascend.runtime.arguments import bind
 from tools.mutation.mutants import Subject
 
-# Those that are one kernel, and not a whole model.
-EXAMPLES = sorted(
-    path.stem
-    for path in (Path(__file__).parents[1] / "examples").glob("*.py")
-    if "\ndef problem(" in path.read_text(encoding="utf-8")
-)
-_COLUMNS = ("mutants", "fault", "warning", "confirmed", "harmless", "MISSED")
+
+def _examples() -> list[str]:
+    """Those that are one kernel and run on the default chip. The slow executor has no vector functions."""
+    paths = sorted((Path(__file__).parents[1] / "examples").glob("*.py"))
+    texts = {path.stem: path.read_text(encoding="utf-8") for path in paths}
+    return [name for name, text in texts.items() if "\ndef problem(" in text and "\nCHIP =" not in text]
+
+
+EXAMPLES = _examples()
+_COLUMNS = ("mutants", "fault", "warning", "harmless", "MISSED")
 
 
 def subject_of(example: str) -> Subject:
@@ -41,25 +44,25 @@ def subject_of(example: str) -> Subject:
     return Subject(program.hivm, call.arguments, call.blocks)
 
 
-def tally(subject: Subject, orders: int, sample: int | None, verbose: bool) -> Counter[str]:
-    if subject.findings(subject.text) or subject.harm(subject.text, orders):
+def tally(subject: Subject, options: argparse.Namespace) -> Counter[str]:
+    if subject.findings(subject.text) or subject.harm(subject.text, options.orders):
         sys.exit("the kernel is not clean before it is mutated")
     mutants = subject.mutants()
-    if sample is not None and sample < len(mutants):
-        mutants = random.Random(0).sample(mutants, sample)
+    if options.sample is not None and options.sample < len(mutants):
+        mutants = random.Random(0).sample(mutants, options.sample)
     counts = Counter(mutants=len(mutants))
     for mutant in mutants:
         findings = subject.findings(mutant.text)
-        harm = subject.harm(mutant.text, 1 if findings else orders)
+        harm = subject.harm(mutant.text, options.orders) if options.confirm or not findings else None
         if findings:
             outcome = "fault" if findings[0].is_fault else "warning"
             counts["confirmed"] += harm is not None
         else:
             outcome = "MISSED" if harm else "harmless"
         counts[outcome] += 1
-        if verbose or outcome == "MISSED":
+        if options.verbose or outcome == "MISSED":
             kinds = ", ".join(sorted({finding.kind for finding in findings}))
-            print(f"  {outcome:<9}{mutant.description}: {kinds or 'no finding'}; {harm or 'no harm seen'}")
+            print(f"  {outcome:<9}{mutant.description}: {kinds or 'no finding'}; {harm or ''}".rstrip("; "))
     return counts
 
 
@@ -68,6 +71,7 @@ def main() -> int:
     parser.add_argument("examples", nargs="*", metavar="EXAMPLE", help=f"of: {', '.join(EXAMPLES)}")
     parser.add_argument("--orders", type=int, default=24, help="random orders for a mutant with no finding")
     parser.add_argument("--sample", type=int, help="try only this many mutants of each example")
+    parser.add_argument("--confirm", action="store_true", help="also count the reported mutants that do harm")
     parser.add_argument("-v", "--verbose", action="store_true", help="print every mutant")
     options = parser.parse_args()
 
@@ -75,11 +79,12 @@ def main() -> int:
     total: Counter[str] = Counter()
     print(f"{'example':<26}" + "".join(f"{column:>10}" for column in _COLUMNS))
     for example in options.examples or EXAMPLES:
-        counts = tally(subject_of(example), options.orders, options.sample, options.verbose)
+        counts = tally(subject_of(example), options)
         total += counts
         print(f"{example:<26}" + "".join(f"{counts[column]:>10}" for column in _COLUMNS), flush=True)
     print(f"{'all':<26}" + "".join(f"{total[column]:>10}" for column in _COLUMNS))
-    print("confirmed: mutants with a finding that also went wrong in one run of the slow executor")
+    if options.confirm:
+        print(f"{total['confirmed']} of those with a finding also went wrong in the slow executor")
     return 1 if total["MISSED"] else 0
 
 

@@ -153,7 +153,7 @@ def _instruction(state: State, forms: Table, accesses: Table, row: Table, slot: 
         records[new, R_PIPE] = pipe
         records[new, R_TIME] = scalars[TIME]
         records[new, R_REPEATED] = 0
-        check_access(state, forms, accesses, memory, new, clock, row[events.NOTES] & events.OVERWROTE != 0)
+        check_access(state, forms, accesses, memory, new, clock, row[events.NOTES])
     # An mmad takes its flag for L0 and sets it again, so it only needs to find it set.
     flag = state.flag_of_form[form]
     return can_start and (flag == NONE or state.flags[slot, flag, PENDING_SET] != NONE)
@@ -170,12 +170,17 @@ def _unit_flag(state: State, forms: Table, accesses: Table, row: Table, slot: in
         return True
     drains = int(pipe == events.PIPE_FIX)
     pieces = state.pieces[scalars[SLOT]]
-    piece = pieces[row[ADDRESS] // PIECE_BYTES]
-    scalars[STUCK_ON] = piece[FILLER]
+    first, last = (
+        row[ADDRESS] // PIECE_BYTES,
+        (row[ADDRESS] + accesses[access, events.A_SPAN] - 1) // PIECE_BYTES,
+    )
+    scalars[STUCK_ON] = pieces[first, FILLER]
+    time = NONE
+    for piece in range(first, last + 1):
+        time = max(time, pieces[piece, FILL_TIME if drains else DRAIN_TIME])
 
     # Only the other pipe's last update has its whole clock kept. An earlier one passes on just itself.
     other = slot % scalars[UNIT_COUNT] * PIPES + (events.PIPE_M if drains else events.PIPE_FIX)
-    time = piece[FILL_TIME if drains else DRAIN_TIME]
     clock, last_update = state.clocks[slot, pipe], state.clocks[slot, UNIT_FLAG_CLOCK + 1 - drains]
     clock[other] = max(clock[other], time)
     if time == last_update[other]:

@@ -53,7 +53,7 @@ from ascend_sim.events import (
 
 @compiled
 def check_access(
-    state: State, forms: Table, accesses: Table, memory: int, new: int, clock: Table, overwrote: bool
+    state: State, forms: Table, accesses: Table, memory: int, new: int, clock: Table, notes: int
 ) -> None:
     """Report the earlier accesses to `memory` that race with record `new`, then add it to the history."""
     records = state.records
@@ -63,7 +63,7 @@ def check_access(
         level = FINEST_LEVEL
         while state.level_masks[group] >> level:
             if state.level_masks[group] >> level & 1:
-                _check_level(state, forms, accesses, group, level, new, clock, overwrote)
+                _check_level(state, forms, accesses, group, level, new, clock, notes)
             level += 1
     foreign = state.scalars[FOREIGN_WRITE]
     if foreign and records[foreign, R_TIME] > state.scalars[OWN_WRITE_TIME]:
@@ -80,7 +80,7 @@ def _check_level(
     level: int,
     new: int,
     clock: Table,
-    overwrote: bool,
+    notes: int,
 ) -> None:
     records = state.records
     access, start, end = records[new, R_ACCESS], records[new, R_START], records[new, R_END]
@@ -109,7 +109,7 @@ def _check_level(
                             check_sharing(state, forms, accesses, old, new)
                         drop = supersedes and _covers(records, accesses, new, old)
                     else:
-                        judge(state, forms, accesses, group, old, new, overwrote)
+                        judge(state, forms, accesses, group, old, new, notes)
             if drop:
                 forget(state, old)
             old = following

@@ -38,8 +38,11 @@ from ascend_sim.events import (
     A_MODE,
     A_SPACE,
     ATOMIC,
+    CHANGED_END_SHIFT,
+    CHANGED_FIRST_SHIFT,
     F_SITE,
     GM,
+    OVERWROTE,
     PIPE_V,
     READ,
     WRITE,
@@ -47,9 +50,7 @@ from ascend_sim.events import (
 
 
 @rarely_called
-def judge(
-    state: State, forms: Table, accesses: Table, group: int, old: int, new: int, overwrote: bool
-) -> None:
+def judge(state: State, forms: Table, accesses: Table, group: int, old: int, new: int, notes: int) -> None:
     """Report two unordered accesses, at least one of them a write, if they share a byte."""
     records = state.records
     old_access, new_access = records[old, R_ACCESS], records[new, R_ACCESS]
@@ -60,7 +61,7 @@ def judge(
     if not overlap(accesses, old_access, new_access, distance, state.scratch):
         return
 
-    harmless = False
+    harmless, overwrote = False, _changed(records, old, new, notes)
     if accesses[new_access, A_SPACE] == GM and records[old, R_CORE] != records[new, R_CORE]:
         if old_mode == WRITE and new_mode == WRITE:
             harmless = not overwrote
@@ -74,6 +75,16 @@ def judge(
             if not overwrote and _read_back(state, accesses, group | 1, new, old):
                 return
     report(state, forms, old, new, EQUAL_WRITES if harmless else RACE)
+
+
+@compiled
+def _changed(records: Table, old: int, new: int, notes: int) -> bool:
+    """Whether the write `new` may have changed written bytes within the span of `old`."""
+    first, end = (notes & (1 << CHANGED_END_SHIFT) - 1) >> CHANGED_FIRST_SHIFT, notes >> CHANGED_END_SHIFT
+    if not notes & OVERWROTE or not end:
+        return notes & OVERWROTE != 0
+    start = records[new, R_START]
+    return start + first < records[old, R_END] and records[old, R_START] < start + end
 
 
 @rarely_called

@@ -80,7 +80,7 @@ def match(halves: Sequence[Op], words: Sequence[str], needs_sizes: bool) -> list
 
 def declared_shape(halves: Sequence[Op], index: int) -> tuple[int, ...] | None:
     """The static shape of a user's argument, or of the casts through which a flat pointer is used."""
-    values = [convention.user_arguments(half)[index] for half in halves]
+    values = [value for half in halves for value in convention.user_arguments(half)[index : index + 1]]
     shapes = [convention.parameter(values[0]).shape or ()]
     if shapes == [(None,)]:
         users = [op for half in halves for op in half.walk() if any(value in op.operands for value in values)]

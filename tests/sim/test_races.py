@@ -290,3 +290,10 @@ def test_random_programs_race_exactly_when_the_graph_says_so():
         assert {race[2] for race in found} == {race[2] for race in races}
         clean += not races
     assert 10 < clean < 50
+
+
+def test_only_the_shared_bytes_of_two_writes_need_to_be_equal():
+    # Each block also overwrites bytes of its own, which the other never touches.
+    own = [fill(ub(0, 128), "%five"), barrier(), store(ub(), y(per_block=128)), barrier()]
+    shared = [fill(ub(0, 128)), barrier(), store(ub(0, 128), y(0, 128, per_block=64))]
+    assert summary(["%five = arith.constant 5.0 : f32", *own, *shared], block_dim=2) == {("race?", 8, 8)}

@@ -71,7 +71,8 @@ class Program:
         self._on_view = on_view
         self._values: dict[Value, Any] = {}
         self._atomic = "none"
-        self._is_full: dict[int, bool] = {}  # The unit flag of each tile in L0C, by its address.
+        self._is_full: dict[int, bool] = {}  # The unit flag of each 512 bytes of L0C.
+        self._l0c_address = 0
 
     def run(self, block: Block, arguments: list[Any]) -> Steps:
         self._values.update(zip(block.args, arguments, strict=True))
@@ -135,11 +136,12 @@ class Program:
             return
         fills = pipe == "M"
         (tile,) = operands["c" if fills else "src"]
-        address = tile.data.ctypes.data + 4 * tile.offset
-        yield Step("until", pipe, lambda: self._is_full.get(address, False) != fills)
+        start = tile.data.ctypes.data + 4 * tile.offset - self._l0c_address
+        pieces = range(start // 512, (start + 4 * math.prod(tile.shape)) // 512)
+        yield Step("until", pipe, lambda: all(self._is_full.get(piece, False) != fills for piece in pieces))
         yield Step("work", pipe, work)
         if mode == "ENABLED_WITH_UPDATE":
-            yield Step("then", pipe, lambda: self._is_full.update({address: fills}))
+            yield Step("then", pipe, lambda: self._is_full.update(dict.fromkeys(pieces, fills)))
 
     def _mmad(self, op: Op) -> Generator[Step, None, None]:
         """The sequence of the vendor's library, with K in one piece."""
@@ -174,6 +176,8 @@ class Program:
             if name == "view":
                 self._on_view(op, inputs[1])
             data = inputs[0].data[inputs[1] :] if inputs else poison(math.prod(kind.shape) * 8)
+            if name == "alloc" and kind.space == "cc":
+                self._l0c_address = data.ctypes.data
             return Ref(data, kind.space, kind.element.name, 0, kind.shape, kind.strides)
         if name not in ("subview", "reinterpret_cast"):
             raise NotImplementedError(f"the slow executor has no {op.name}")
