@@ -526,6 +526,9 @@ add(
     ^bb0(%at: i32, %out: f32):
       %i = linalg.index 0 : index
       %row = arith.index_cast %at : i32 to index
+      %six = arith.constant 6 : i32
+      %inside = arith.cmpi slt, %at, %six : i32
+      cf.assert %inside, "the row must exist"
       %0 = tensor.extract %a1[%row, %i] : !a1
       %1 = arith.mulf %0, %a2 : f32
       linalg.yield %1 : f32

@@ -6,11 +6,12 @@ import difflib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from ascend_sim.errors import ParseError
 from ascend_sim.mlir import dialects
 from ascend_sim.mlir.attribute_parser import AttributeParser
-from ascend_sim.mlir.ir import Block, Op, Region, Source, Value
+from ascend_sim.mlir.ir import Block, Loc, Op, Region, Source, Value
 from ascend_sim.mlir.syntax import DEFINITIONS, Use
 from ascend_sim.mlir.types import Type
 from ascend_sim.mlir.verify import verify
@@ -81,11 +82,11 @@ class Parser(AttributeParser):
         self._check_all_defined()
         for holder, offset in self._locations:
             alias = _LOCATION_ALIAS.match(self.text, offset)
-            loc = self.aliases.get(alias[1]) if alias else None
-            if type(loc) is not type(holder.loc):
+            loc: Any = self.aliases.get(alias[1]) if alias else None
+            if not isinstance(loc, Loc):
                 self.seek(offset)
                 loc = self.location()
-            holder.loc = loc  # type: ignore[assignment]
+            holder.loc = loc
         if len(block.ops) == 1 and block.ops[0].name == "builtin.module":
             module = block.ops[0]
             module.parent = None

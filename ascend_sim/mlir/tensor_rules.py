@@ -224,3 +224,39 @@ def _contract(op: Op) -> None:
     if not all(isinstance(map, AffineMap) and map.num_dims == len(kinds) for map in maps):
         raise op.invalid(f"each of its 'indexing_maps' must take the {len(kinds)} loops")
     _check_maps(op, op.operands, list(maps))
+
+
+@rule("vector.broadcast vector.shape_cast vector.transpose")
+def _rearranged(op: Op) -> None:
+    same_element(op, [op.operands[0], op.result])
+    old, new = getattr(op.operands[0].type, "shape", ()), shaped(op, op.result).shape
+    if op.name == "vector.transpose":
+        order = axes(op, "permutation", len(old))
+        fits = len(order) == len(old) and tuple(old[axis] for axis in order) == new
+    elif op.name == "vector.broadcast":
+        fits = len(old) <= len(new) and all(a in (1, b) for a, b in zip(old[::-1], new[::-1], strict=False))
+    else:
+        fits = math.prod(size or 0 for size in old) == math.prod(size or 0 for size in new)
+    if not fits:
+        raise op.invalid(f"{op.operands[0].type} does not give {op.result.type}")
+
+
+@rule("vector.reduction vector.multi_reduction")
+def _vector_reduction(op: Op) -> None:
+    same_element(op, [*op.operands, op.result])
+    shape = shaped(op, op.operands[0]).shape
+    reduced = axes(op, "reduction_dims", len(shape)) if "multi" in op.name else (0,)
+    kept = tuple(size for axis, size in enumerate(shape) if axis not in reduced)
+    if not shape or kept != getattr(op.result.type, "shape", ()):
+        raise op.invalid(f"reducing {op.operands[0].type} does not give {op.result.type}")
+
+
+@rule("vector.extract vector.insert")
+def _vector_part(op: Op) -> None:
+    part, whole = (op.result, op.operands[0]) if op.name == "vector.extract" else op.operands[:2]
+    same_element(op, [part, whole])
+    shape, depth = shaped(op, whole).shape, len(op.attrs["static_position"])
+    if depth > len(shape) or math.prod(n or 0 for n in shape[depth:]) != math.prod(
+        getattr(part.type, "shape", ())
+    ):
+        raise op.invalid(f"{part.type} is not what {depth} indices pick from {whole.type}")

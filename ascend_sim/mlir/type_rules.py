@@ -8,7 +8,17 @@ from collections.abc import Callable, Sequence
 from ascend_sim.mlir.affine import AffineMap, IntegerSet
 from ascend_sim.mlir.attributes import CMPF_PREDICATES, CMPI_PREDICATES, DenseAttr, FloatAttr, IntAttr
 from ascend_sim.mlir.ir import Op, Value
-from ascend_sim.mlir.types import DYNAMIC, I1, MemRefType, ScalarType, Shape, ShapedType, TensorType, join
+from ascend_sim.mlir.types import (
+    DYNAMIC,
+    I1,
+    MemRefType,
+    ScalarType,
+    Shape,
+    ShapedType,
+    TensorType,
+    Type,
+    join,
+)
 
 Rule = Callable[[Op], None]
 RULES: dict[str, list[Rule]] = {}
@@ -34,6 +44,7 @@ def shaped(op: Op, value: Value) -> ShapedType:
         _refuse_unranked(op, value)
         wanted = "memref or tensor" if kind is ShapedType else op.name.partition(".")[0]
         raise op.invalid(f"{value.name or 'the result'} must be a ranked {wanted}, not {value.type}")
+    assert isinstance(value.type, ShapedType)
     return value.type
 
 
@@ -78,7 +89,7 @@ def _sizes(op: Op, name: str) -> Shape:
 @rule("arith.constant")
 def _constant(op: Op) -> None:
     value = op.attrs.get("value")
-    type = I1 if isinstance(value, bool) else None
+    type: Type | None = I1 if isinstance(value, bool) else None
     if isinstance(value, IntAttr | FloatAttr | DenseAttr):
         type = value.type
     if type != op.result.type:

@@ -134,8 +134,9 @@ def computes(
         def evaluate(op: Op, operands: Sequence[Any]) -> Sequence[Any]:
             arrays = _grouped(op, operands, lambda group, value, operand: as_array(operand, value.type))
             results = _listed(function(op, arrays))
-            first, *others = [*map(undefined_lanes, operands[: len(operands) - len(op.group(into))]), None]
-            spoiled = [np.asarray(mask.any()) for mask in others if mask is not None]
+            masks = [undefined_lanes(operand) for operand in operands[: len(operands) - len(op.group(into))]]
+            first = masks[0] if masks else None
+            spoiled = [np.asarray(mask.any()) for mask in masks[1:] if mask is not None]
             mask = either(None if first is None else np.asarray(spread(op, first)), *spoiled)
             return results if mask is None else [partial(np.asarray(result), mask) for result in results]
 

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from ascend_sim.engine.faults import Refusal
+from ascend_sim.engine.faults import Fault, Refusal
 from ascend_sim.engine.translate import Translator, translates
 from ascend_sim.mlir import Block, DenseAttr, Op, ShapedType, Value, loop_nest
 from ascend_sim.mlir.affine import AffineMap, Dim
@@ -39,7 +39,8 @@ from ascend_sim.tensor.values import (
 
 #: The most steps of a reduction that must run in order.
 MAX_SERIAL_STEPS = 1 << 20
-_OTHER_OPS = ("linalg.index", "tensor.extract", "memref.load", "affine.apply", "affine.min", "affine.max")
+_OTHER_OPS: tuple[str, ...] = ("linalg.index", "tensor.extract", "memref.load", "cf.assert")
+_OTHER_OPS += ("affine.apply", "affine.min", "affine.max")
 
 #: The values of an SSA value over all iterations, and which are undefined.
 Lanes = tuple[Array, Mask]
@@ -76,6 +77,11 @@ def run_body(
             if op.name == "arith.select" and mask is not None:
                 chosen = np.where(arrays[0], *(False if each is None else each for each in masks[1:]))
                 mask = either(masks[0], chosen)
+        elif op.name == "cf.assert":
+            require_defined(partial(arrays[0], mask), "the condition")
+            if not arrays[0].all():
+                raise Fault("assertion", f"assertion failed: {op.attrs['msg']}")
+            results = []
         elif op.name == "linalg.index":
             results = [indices[checked_indices(op.attrs["dim"], len(indices))]]
         elif op.name.startswith("affine."):
@@ -211,7 +217,11 @@ class _Run:
             )
             masks = [known[value][1] for value in sources]
             mask = either(
-                *(self._over_reduced(m).any(reduced, keepdims=True) for m in masks if m is not None)
+                *(
+                    np.asarray(self._over_reduced(m).any(reduced, keepdims=True))
+                    for m in masks
+                    if m is not None
+                )
             )
             outputs.append((scalars.stored(combiner, 0, total), mask))
         return outputs

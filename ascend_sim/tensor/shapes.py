@@ -219,7 +219,7 @@ def _generate(t: Translator, op: Op) -> None:
         values = np.array(np.broadcast_to(values, shape))
         mask = np.array(np.broadcast_to(False if mask is None else mask, shape))
         if first:
-            inner = (
+            inner: Any = (
                 *(slice(start, start + size) for start, size in zip(low, source.shape, strict=True)),
                 ...,
             )

@@ -205,11 +205,8 @@ class _Job:
             raise Refusal("-target=llvm takes linalg, HFusion and the Torch dialect, but not Python kernels")
         found = _load(path, name)
         if isinstance(found, JitFactory):
-            self.options = replace(
-                found.options(),
-                planned=self.options.planned,
-                **({"chip": self.options.chip} if self.args.target else {}),
-            )
+            own = replace(found.options(), planned=self.options.planned)
+            self.options = replace(own, chip=self.options.chip) if self.args.target else own
             found = found.factory
         if isinstance(found, Kernel):
             raise Refusal(

@@ -31,17 +31,20 @@ _TOLERANCES = {"bf16": 3e-2, "f16": 4e-3, "f32": 1e-4}
 _RANGES = (((-1.0, 1.0), (1, 10)), ((0.1, 1.0), (0, 2)), ((1.0, 2.0), (1, 2)))
 
 Run = Callable[[list[Any]], Sequence[Any]]
-Parameter = tuple[Sequence[int] | None, np.dtype[Any]]
+#: A shape, which is None for a scalar, and a dtype.
+Parameter = tuple[Any, np.dtype[Any]]
 
 
 def _random(parameters: Sequence[Parameter], ranges: Any) -> list[Any]:
     rng, values = np.random.default_rng(0), []
+    (low, high), (least, most) = ranges
+    value: Any
     for shape, dtype in parameters:
         if dtype.kind in "iu":
-            value = rng.integers(*ranges[1], shape or ()) if shape is not None else np.array(_SIZES[-1])
+            value = rng.integers(least, most, shape or ()) if shape is not None else np.array(_SIZES[-1])
         else:
             value = (
-                rng.random(shape or ()) < 0.5 if dtype.kind == "b" else rng.uniform(*ranges[0], shape or ())
+                rng.random(shape or ()) < 0.5 if dtype.kind == "b" else rng.uniform(low, high, shape or ())
             )
         array = np.array(value).astype(dtype)
         values.append(array.item() if shape is None else array)

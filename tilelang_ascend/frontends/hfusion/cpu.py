@@ -161,7 +161,8 @@ class CpuProgram:
         self.module = tirx.build(func, target="llvm", pipeline=_PIPELINE)
 
     def __call__(self, *arguments: Any) -> list[np.ndarray[Any, Any]]:
-        graph, sizes, values = self.graph, {}, []
+        graph, values = self.graph, []
+        sizes: dict[ir.Var, ir.Expr] = {}
         if len(arguments) != len(graph.arguments):
             raise ArgumentError(f"{graph.name} takes {len(graph.arguments)} arguments, not {len(arguments)}")
         for param, argument in zip(graph.arguments, arguments, strict=True):

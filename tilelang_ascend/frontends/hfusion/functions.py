@@ -8,12 +8,12 @@ from typing import Any
 
 import tvm_ffi
 from tvm import ir, tirx
+from tvm.ir import Expr
 
 from tilelang_ascend.analysis.indices import call_name
 from tilelang_ascend.frontends.hfusion.scalars import call, like, magnitude
 from tilelang_ascend.tir.numbers import constant
 
-Expr = ir.Expr
 Add, Sub, Mul, Div, Select = tirx.Add, tirx.Sub, tirx.Mul, tirx.Div, tirx.Select
 
 

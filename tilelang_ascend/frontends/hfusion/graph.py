@@ -22,7 +22,7 @@ class Tensor:
     shape: tuple[ir.Expr, ...]
     dtype: str
     at: Callable[[Index], ir.Expr]
-    buffer: ir.Var | None = None
+    buffer: ir.Var = None
     """The buffer that this is the whole of, if any."""
     is_empty: bool = False
     """Whether the elements are undefined. They read as zeros."""

@@ -14,12 +14,12 @@ from ascend_sim.mlir.loop_nest import LoopNest
 from ascend_sim.mlir.syntax import DEFINITIONS
 from tilelang_ascend.analysis.indices import loads, same, subexpressions, variables
 from tilelang_ascend.analysis.updates import identity
-from tilelang_ascend.frontends.hfusion import scalars
+from tilelang_ascend.frontends.hfusion import kernels, scalars
 from tilelang_ascend.frontends.hfusion.graph import Index, Routine, Tensor, in_loops, index_of, new_axes
 from tilelang_ascend.frontends.hfusion.importer import Importer, imports, span_of
 from tilelang_ascend.schedule.auto.graph import Axis
 from tilelang_ascend.schedule.int32 import narrow_index
-from tilelang_ascend.tir import Space, as_expr, dtype_of, new_buffer, seq, substitute
+from tilelang_ascend.tir import Space, TileOp, as_expr, const_int, dtype_of, new_buffer, seq, substitute
 from tilelang_ascend.tir.numbers import constant, converted, is_float
 
 # An expression with more nodes than this gets a buffer before it is repeated, or it could grow exponentially.
@@ -49,6 +49,9 @@ def read_body(
     for op in body.ops[:-1]:
         if op.name == "linalg.index" and 0 <= op.attrs["dim"] < len(axes):
             results = [tirx.Cast("int64", axes[op.attrs["dim"]].var)]
+        elif op.name == "cf.assert" and share and op.operands[0] in known:
+            add_check(importer, op, known[op.operands[0]], axes)
+            results = []
         elif op.name == "tensor.extract":
             results = [operand(op.operands[0]).at([narrow_index(operand(each)) for each in op.operands[1:]])]
         elif any(isinstance(value.type, ShapedType) for value in op.operands + op.results):
@@ -63,6 +66,19 @@ def read_body(
                 expr = importer.add_stage(used, expr).at(index_of(used))
             known[value] = expr
     known.update({value: operand(value) for value in body.ops[-1].operands if _is_outside(value, body)})
+
+
+def add_check(importer: Importer, op: Op, holds: ir.Expr, axes: Sequence[Axis]) -> None:
+    """Stop the kernel unless `holds` is true at every point of `axes`."""
+    span, message, used = span_of(op), op.attrs["msg"], variables(holds)
+    if varying := [axis for axis in axes if axis.var in used]:
+        zero, one = constant(0, "float32"), constant(1, "float32")
+        holds = tirx.GT(reduce_over(importer, "min", tirx.Select(holds, one, zero), (), varying).at([]), zero)
+    if const_int(holds) != 1:
+        check = TileOp("assert", params=(holds,), attrs={"message": message}, span=span).to_stmt()
+        on_cpu = tirx.AssertStmt(holds, ir.StringImm("RuntimeError"), [ir.StringImm(message)], span)
+        inputs = {load.source for load in loads(holds)}
+        importer.nodes.append(Routine("check", inputs, (), span, on_cpu, kernels.on_one_core([check], span)))
 
 
 def _is_outside(value: Value, body: Block) -> bool:

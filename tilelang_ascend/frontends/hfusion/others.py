@@ -22,11 +22,11 @@ from tilelang_ascend.frontends.hfusion.graph import (
     replaced,
 )
 from tilelang_ascend.frontends.hfusion.importer import Importer, imports, span_of
-from tilelang_ascend.frontends.hfusion.nests import import_nest, reduce_over
+from tilelang_ascend.frontends.hfusion.nests import add_check, import_nest, reduce_over
 from tilelang_ascend.schedule.auto.graph import Axis, Stage
-from tilelang_ascend.tir import Space, TileOp, as_expr, const_int, dtype_of, new_buffer, seq
+from tilelang_ascend.tir import Space, as_expr, const_int, dtype_of, new_buffer, seq
 from tilelang_ascend.tir.layout import bits
-from tilelang_ascend.tir.numbers import constant, converted, is_float
+from tilelang_ascend.tir.numbers import converted, is_float
 
 _SCANS = {
     "cumsum": ("sum", tirx.Add),
@@ -292,17 +292,9 @@ def _atomic(importer: Importer, op: Op) -> list[Tensor]:
 
 @imports("hfusion.assert", "cf.assert")
 def _assert(importer: Importer, op: Op) -> None:
-    tensor, span = importer.tensor(op.operands[0]), span_of(op)
+    tensor = importer.tensor(op.operands[0])
     axes = new_axes(tensor.shape)
-    holds = scalars.cast(tensor.at(index_of(axes)), "bool")
-    if axes:
-        worst = tirx.Select(holds, constant(1, "float32"), constant(0, "float32"))
-        holds = tirx.GT(reduce_over(importer, "min", worst, (), axes).at([]), constant(0, "float32"))
-    if const_int(holds) != 1:
-        check = TileOp("assert", params=(holds,), attrs={"message": op.attrs["msg"]}, span=span).to_stmt()
-        inputs = {load.source for load in loads(holds)}
-        loops = tirx.AssertStmt(holds, ir.StringImm("RuntimeError"), [ir.StringImm(op.attrs["msg"])], span)
-        importer.nodes.append(Routine("check", inputs, (), span, loops, kernels.on_one_core([check], span)))
+    add_check(importer, op, scalars.cast(tensor.at(index_of(axes)), "bool"), axes)
 
 
 @imports("hfusion.print")

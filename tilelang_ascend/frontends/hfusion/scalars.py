@@ -10,14 +10,15 @@ from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any
 
+import numpy as np
 from tvm import ir, tirx
+from tvm.ir import Expr
 
 from ascend_sim.mlir import CMPF_PREDICATES, CMPI_PREDICATES, Op, ScalarType, ShapedType, Type
 from tilelang_ascend.tir import dtype_of
 from tilelang_ascend.tir.layout import bits
 from tilelang_ascend.tir.numbers import constant, converted, is_float, value_of
 
-Expr = ir.Expr
 _DTYPES = {
     **{f"{sign}i{width}": f"int{width}" for sign in ("", "s") for width in (8, 16, 32, 64)},
     **{f"ui{width}": f"uint{width}" for width in (8, 16, 32, 64)},
@@ -298,6 +299,14 @@ _CONVERSIONS = [
     "index_cast",
     "index_castui",
 ]
+_FOLDED: dict[str, Any] = {
+    "arith.addf": np.add,
+    "arith.subf": np.subtract,
+    "arith.mulf": np.multiply,
+    "arith.divf": np.divide,
+    "arith.negf": np.negative,
+    "math.sqrt": np.sqrt,
+}
 _EXTENDED = ("arith.mulsi_extended", "arith.mului_extended", "hfusion.mulext", "hfusion.mulextui")
 
 
@@ -309,6 +318,11 @@ def translate(op: Op, operands: Sequence[Expr]) -> list[Expr]:
         return [reduce(tirx.Min if op.name == "affine.min" else tirx.Max, choices)]
     if name == "constant":
         return [constant(op.attrs["value"], dtype)]
+    literals = [value_of(operand) for operand in operands]
+    if op.name in _FOLDED and dtype == "float64" and None not in literals:
+        # The NPU has no float64, but converters write their constants' arithmetic in it.
+        with np.errstate(all="ignore"):
+            return [constant(_FOLDED[op.name](*literals), dtype)]
     if name == "bitcast":
         return [
             operands[0] if dtype_of(operands[0]) == dtype else call("reinterpret", *operands, dtype=dtype)
