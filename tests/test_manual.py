@@ -1,0 +1,65 @@
+"""The README, the tutorial and the demo work as they are written."""
+
+import re
+import runpy
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+from tilelang_ascend import cli
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def test_readme_kernel_runs_and_draws(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("readme.py").write_text(re.search(r"```python\n(.*?)```", PAGES[0].read_text(), re.S)[1])
+    runpy.run_path("readme.py")
+    assert {"roofline.png", "occupancy.png"} <= {path.name for path in Path("gemm_profile").iterdir()}
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    text = re.sub(r"```.*?```|`.*?`", "", page.read_text(), flags=re.S)
+    targets = re.findall(r'(?:\]\(|src=")(?!http|#)([^)"#]+)', text)
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_each_step_of_the_tutorial_is_faster(monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    profiles = runpy.run_path(ROOT / "examples" / "gemm_tutorial.py")["main"](["--size", "1536"])
+    times = [profile.time_us for profile in profiles.values()]
+    assert len(times) == 4 and times == sorted(times, reverse=True)
+
+
+def test_demo_writes_each_kernel_and_its_plots(tmp_path, capsys):
+    assert cli.main(["demo", "--out", str(tmp_path)]) == 0
+    for name in ("gemm", "flash_attention", "softmax", "vector_add_schedule"):
+        assert {f"{name}.mlir", "roofline.png", "occupancy.png"} <= {
+            p.name for p in (tmp_path / name).iterdir()
+        }
+    assert capsys.readouterr().out.count("matches its float64 reference") == 4
+
+
+def test_demo_refuses_an_unknown_chip(tmp_path, capsys):
+    assert cli.main(["demo", "--out", str(tmp_path), "--chip", "910Z"]) == 1
+    assert "910Z" in capsys.readouterr().err
+
+
+def test_wheel_carries_the_data_files_and_the_examples(tmp_path):
+    command = [sys.executable, "-m", "hatchling", "build", "--target", "wheel", "--directory", tmp_path]
+    subprocess.run(command, cwd=ROOT, check=True, capture_output=True)
+    names = set(zipfile.ZipFile(next(tmp_path.glob("*.whl"))).namelist())
+    assert {
+        "ascend_sim/chips/a2.toml",
+        "ascend_sim/report/page.js",
+        "tilelang_ascend/_examples/gemm.py",
+    } <= names
+    assert {name.split("/")[0] for name in names if ".dist-info" not in name} == {
+        "ascend_sim",
+        "tilelang_ascend",
+    }
