@@ -15,6 +15,7 @@ import sys
 import time
 import tracemalloc
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 # Before NumPy and Triton load.
@@ -87,17 +88,17 @@ def vector_loop(tiles: int, blocks: int, arena: str, load: str, compute: str, st
       {both_halves("wait", "MTE3", "V")}"""
 
 
-def add_kernel(count: int, blocks: int, tile: int = TILE) -> str:
+def add_kernel(count: int, blocks: int, tile: int = TILE, passes: int = 1) -> str:
     whole, part = f"memref<{count}xf16, #gm>", f"memref<{tile}xf16, strided<[1], offset: ?>, #gm>"
     arena, local = f"memref<{12 * tile}xi8, #ub>", f"memref<{tile}xf16, #ub>"
-    lines = [f"%start = affine.apply affine_map<(t) -> (t * {tile})>(%tile)"]
+    lines = [f"%start = affine.apply affine_map<(t) -> (t mod {count // tile} * {tile})>(%tile)"]
     for index, name in enumerate("abc"):
         lines.append(view(f"%{name}", arena, f"h * {2 * tile} + {4 * tile * index}", local))
         lines.append(f"%g{name} = memref.subview %{name.upper()}[%start] [{tile}] [1] : {whole} to {part}")
     lines += [f"hivm.hir.load ins(%g{name} : {part}) outs(%{name} : {local})" for name in "ab"]
     compute = f"hivm.hir.vadd ins(%a, %b : {local}, {local}) outs(%c : {local})"
     store = f"hivm.hir.store ins(%c : {local}) outs(%gc : {part})"
-    body = vector_loop(count // tile, blocks, arena, "\n".join(lines), compute, store)
+    body = vector_loop(passes * count // tile, blocks, arena, "\n".join(lines), compute, store)
     return kernel("AIV", blocks, f"%A: {whole}, %B: {whole}, %C: {whole}", body)
 
 
@@ -319,19 +320,20 @@ def compare(name: str, size: int, repeats: int, blocks: int | None, peer: Any) -
 
 
 def scaling() -> bool:
-    """Ten times the instructions, in tiles so small that they are all overhead."""
-    seconds, peaks, tile = [], [], 16
-    for count in (20_000 * tile, 200_000 * tile):
-        text, arrays = add_kernel(count, 48, tile), [np.ones(count, np.float16) for _ in range(3)]
-        seconds.append(min(cpu_seconds(lambda: ascend_sim.run(text, *arrays)) for _ in range(2)))  # noqa: B023
+    """Ten times the instructions on the same tensors, in tiles so small that they are all overhead."""
+    seconds, peaks, tile, tiles = [], [], 256, 9600
+    arrays = [np.ones(tile * tiles, np.float16) for _ in range(3)]
+    for passes in (1, 10):
+        work = partial(ascend_sim.run, add_kernel(tile * tiles, 48, tile, passes), *arrays)
+        seconds.append(min(cpu_seconds(work) for _ in range(3)))
         tracemalloc.start()
-        ascend_sim.run(text, *arrays)
+        work()
         peaks.append(tracemalloc.get_traced_memory()[1] / 1e6)
         tracemalloc.stop()
-        print(f"scaling  {count // tile:7} tiles   {seconds[-1]:.2f} s   peak {peaks[-1]:.1f} MB", end="")
+        print(f"scaling    {passes * tiles:6} tiles   {seconds[-1]:.2f} s   peak {peaks[-1]:.1f} MB", end="")
         print(f" beside {3 * arrays[0].nbytes / 1e6:.1f} MB of tensors", flush=True)
-    print(f"scaling  10x the instructions take {seconds[1] / seconds[0]:.1f}x the time")
-    return seconds[1] < 13 * seconds[0]
+    print(f"scaling    10x the instructions take {seconds[1] / seconds[0]:.1f}x the time")
+    return seconds[1] < 13 * seconds[0] and peaks[1] < 1.5 * peaks[0]
 
 
 def main() -> int:

@@ -23,6 +23,7 @@ _ROWS = 12 if "+avx512f" in FEATURES else 6
 
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
 _FLOATS = ir.VectorType(ir.FloatType(), WIDTH)
+_HALVES = ir.VectorType(ir.HalfType(), WIDTH)
 
 
 def _at(builder: Any, address: Any, kind: Any) -> Any:
@@ -30,13 +31,14 @@ def _at(builder: Any, address: Any, kind: Any) -> Any:
 
 
 def _transfer(source_type: Any, target_type: Any) -> Any:
-    """An intrinsic (source, target) that moves one vector, and widens it if the types differ."""
+    """An intrinsic (source, target) that moves one vector, and converts it if the types differ."""
 
     @intrinsic
     def move(_: Any, source: Any, target: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             value = builder.load(_at(builder, args[0], source_type), align=1)
-            value = value if source_type == target_type else builder.fpext(value, target_type)
+            if source_type != target_type:
+                value = (builder.fpext if target_type == _FLOATS else builder.fptrunc)(value, target_type)
             builder.store(value, _at(builder, args[1], target_type), align=1)
 
         return types.void(types.int64, types.int64), generate
@@ -45,7 +47,8 @@ def _transfer(source_type: Any, target_type: Any) -> Any:
 
 
 _move_block = _transfer(ir.VectorType(_I64, 4), ir.VectorType(_I64, 4))
-_widen_block = _transfer(ir.VectorType(ir.HalfType(), WIDTH), _FLOATS)
+_move_floats = _transfer(_FLOATS, _FLOATS)
+_widen_block, _narrow_block = _transfer(_HALVES, _FLOATS), _transfer(_FLOATS, _HALVES)
 
 
 @intrinsic
@@ -92,6 +95,24 @@ def widen_blocks(
             )
 
 
+@compiled
+def from_fractal(source: int, block_stride: int, blocks: int, rows: int, out: Array, narrow: bool) -> int:
+    """Copy f32 column blocks into `out` as a dense matrix, of f16 if `narrow`. Returns its address."""
+    target, width = np.int64(out.ctypes.data), WIDTH * (2 if narrow else 4)
+    for first in range(0, rows, 4):
+        for block in range(blocks):
+            for row in range(first, min(first + 4, rows)):
+                at, to = (
+                    source + block * block_stride + 4 * WIDTH * row,
+                    target + (row * blocks + block) * width,
+                )
+                if narrow:
+                    _narrow_block(at, to)
+                else:
+                    _move_floats(at, to)
+    return target
+
+
 def _accumulator(rows: int) -> Any:
     """An intrinsic that adds a[rows, k] @ b[k, WIDTH] to c, or overwrites c if `init`."""
 
@@ -132,19 +153,40 @@ _many_rows, _four_rows, _one_row = _accumulator(_ROWS), _accumulator(4), _accumu
 @compiled
 def multiply(left: Array, panels: Array, c: int, block_stride: int, pitch: int, init: bool) -> None:
     """C (+)= left[m, >= k] @ panels[n / WIDTH, k, WIDTH], where C is f32 column blocks at address `c`."""
-    m, a_pitch = left.shape[0], left.strides[0]
-    count, k, _ = panels.shape
-    a, b = np.int64(left.ctypes.data), np.int64(panels.ctypes.data)
-    for panel in range(count):
-        right, target, row = b + panel * k * WIDTH * 4, c + panel * block_stride, 0
-        while row < m:
-            # Eight rows go as two fours, which are faster than a six and two ones.
-            if m - row >= _ROWS and m - row != 8:
-                _many_rows(a + row * a_pitch, a_pitch, right, k, target + row * pitch, pitch, init)
-                row += _ROWS
-            elif m - row >= 4:
-                _four_rows(a + row * a_pitch, a_pitch, right, k, target + row * pitch, pitch, init)
-                row += 4
-            else:
-                _one_row(a + row * a_pitch, a_pitch, right, k, target + row * pitch, pitch, init)
-                row += 1
+    for index in range(len(panels)):
+        _multiply_panel(left, panels[index], c + index * block_stride, pitch, init)
+
+
+@compiled
+def multiply_f16(
+    left: Array,
+    b: int,
+    b_stride: int,
+    blocks: int,
+    panel: Array,
+    c: int,
+    block_stride: int,
+    pitch: int,
+    init: bool,
+) -> None:
+    """The same for f16 column blocks at `b`. Each is widened into `panel`, which stays in the first cache."""
+    for index in range(blocks):
+        widen_blocks(b + index * b_stride, 0, 1, len(panel), panel, 0, WIDTH)
+        _multiply_panel(left, panel, c + index * block_stride, pitch, init)
+
+
+@compiled
+def _multiply_panel(left: Array, panel: Array, c: int, pitch: int, init: bool) -> None:
+    m, k, a_pitch = len(left), len(panel), left.strides[0]
+    a, b, row = np.int64(left.ctypes.data), np.int64(panel.ctypes.data), 0
+    while row < m:
+        # Eight rows go as two fours, which are faster than a six and two ones.
+        if m - row >= _ROWS and m - row != 8:
+            _many_rows(a + row * a_pitch, a_pitch, b, k, c + row * pitch, pitch, init)
+            row += _ROWS
+        elif m - row >= 4:
+            _four_rows(a + row * a_pitch, a_pitch, b, k, c + row * pitch, pitch, init)
+            row += 4
+        else:
+            _one_row(a + row * a_pitch, a_pitch, b, k, c + row * pitch, pitch, init)
+            row += 1

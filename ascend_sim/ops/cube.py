@@ -156,7 +156,7 @@ class _Product:
     def computation(self) -> Callable[..., None]:
         """Every path sums over k in order, so a value does not depend on the layout of its operands."""
         a, b, c = (use.layout for use in self.uses[:3])
-        left_of, panels_of, init = self._left(a), self._panels(b), self.init
+        left_of, multiply, init = self._left(a), self._multiplier(b), self.init
         direct = c.dtype.name == "f32" and c.strides[2] == 1 and self.n % WIDTH == 0 and len(self.uses) == 3
         direct = direct and a.dtype.is_float and (c.shape[2] == WIDTH or c.shape[0] == 1)
         strides = (c.byte_strides[0] if c.shape[2] == WIDTH else 4 * WIDTH, c.byte_strides[1])
@@ -170,12 +170,12 @@ class _Product:
                 )
                 return (left.astype(np.float64) @ right.astype(np.float64)).astype(np.int64)
             out = np.empty((self.m, round_up(self.n, WIDTH)), np.float32)
-            native_cube.multiply(left_of(a), panels_of(b), out.ctypes.data, 4 * WIDTH, out.strides[0], True)
+            multiply(left_of(a), b, out.ctypes.data, 4 * WIDTH, out.strides[0], True)
             return out[:, : self.n]
 
         def compute(a: Tile, b: Tile, c: Tile, bias: Tile | None = None) -> None:
             if direct:
-                native_cube.multiply(left_of(a), panels_of(b), c.pointer, *strides, init)
+                multiply(left_of(a), b, c.pointer, *strides, init)
                 if a.undefined() is None and b.undefined() is None:
                     return c.mark(None) if init else None
             else:
@@ -202,23 +202,20 @@ class _Product:
 
         return widened
 
-    def _panels(self, layout: Layout) -> Callable[[Tile], Array]:
-        """A function that gives B as f32 column blocks."""
+    def _multiplier(self, layout: Layout) -> Callable[..., None]:
+        """A function (A as a matrix, B, C's address, its two strides, init) that multiplies."""
         shape = (-(-self.n // WIDTH), self.k, WIDTH)
+        panel, stride = shape[1:], layout.byte_strides[0]
 
-        def arranged(tile: Tile) -> Array:
-            out = _scratch("b", shape)
-            out[...] = fractal.to_blocks(self._matrix(tile, self.flip_b, self.k, self.n), shape)
-            return out
+        def arranged(left: Array, b: Tile, *c: Any) -> None:
+            panels = _scratch("b", shape)
+            panels[...] = fractal.to_blocks(self._matrix(b, self.flip_b, self.k, self.n), shape)
+            native_cube.multiply(left, panels, *c)
 
-        def widened(tile: Tile) -> Array:
-            out = _scratch("b", shape)
-            native_cube.widen_blocks(
-                tile.pointer, layout.byte_strides[0], *shape[:2], out, self.k * WIDTH, WIDTH
-            )
-            return out
+        def direct(left: Array, b: Tile, *c: Any) -> None:
+            native_cube.multiply_f16(left, b.pointer, stride, shape[0], _scratch("b", panel), *c)
 
-        return arranged if self.flip_b or not _is_f16_fractal(layout) else widened
+        return arranged if self.flip_b or not _is_f16_fractal(layout) else direct
 
     def _matrix(self, tile: Tile, flip: bool, rows: int, cols: int) -> Array:
         values = fractal.to_matrix(tile.read(), rows if flip else cols)

@@ -15,8 +15,9 @@ from ascend_sim.engine.layout import Layout, row_major
 from ascend_sim.engine.memory import Tile
 from ascend_sim.engine.translate import instruction
 from ascend_sim.events import GM, INSTRUCTION, L0C, L1, UB
-from ascend_sim.numerics import casts, native_cube
+from ascend_sim.numerics import casts, native, native_cube
 from ascend_sim.numerics.dtypes import Array, DType, dtype_of
+from ascend_sim.numerics.native_cube import WIDTH
 from ascend_sim.ops import fractal
 from ascend_sim.ops.atomics import atomic_write
 from ascend_sim.ops.dma import destination_state, require_950, with_initial_fill
@@ -189,7 +190,30 @@ def _fixpipe(call: Call) -> Plan:
         dst.mark(undefined, src)
         return dst.put(values)
 
-    return _each(events.PIPE_FIX, pairs, move, unit_flag(call))
+    plain = (
+        not atomic and call.attrs.get("pre_relu", "NO_RELU") == "NO_RELU" and not call.op.group("quant_scale")
+    )
+    fastest = _native_from_fractal(*(use.layout for use in pairs[0]), move) if plain and pairs else move
+    return _each(events.PIPE_FIX, pairs, fastest, unit_flag(call))
+
+
+def _native_from_fractal(src: Layout, dst: Layout, general: Callable[..., int]) -> Callable[..., int]:
+    """A faster equal of `general` for whole fractals of f32 that go to GM as f32 or f16."""
+    blocks, rows, width = src.shape
+    whole = width == WIDTH and src.strides[1:] == (WIDTH, 1) and dst.shape == (rows, blocks * WIDTH)
+    types_fit = src.dtype.name == "f32" and dst.dtype.name in ("f16", "f32") and native.HAS_F16
+    if not (whole and types_fit and dst.space == GM):
+        return general
+    sizes, narrow = (src.byte_strides[0], blocks, rows), dst.bits == 16
+
+    def move(src: Tile, dst: Tile) -> int:
+        if src.undefined() is not None:
+            return general(src, dst)
+        dst.mark(None)
+        staging = np.empty(dst.layout.count, np.float32)
+        return dst.put_bytes(native_cube.from_fractal(src.pointer, *sizes, staging, narrow))
+
+    return move
 
 
 def _halves(call: Call, src: Use, dst: Use) -> list[tuple[Use, Use]]:
