@@ -98,10 +98,13 @@ class Bench:
         attrs = {"global_symbol": "bench", "s_tir": True, "ascend.tile_level": True}
         return tirx.PrimFunc([*self._params, self.zero], body).with_attr(attrs)
 
-    def check(self, forms=(True, False)):
-        """Our planned text gives the right values, and so does what the vendor makes of each form."""
+    def check(self, thorough=True):
+        """Our planned text gives the right values, and the vendor takes it.
+
+        If `thorough`, what the vendor makes of both forms of the text gives the right values too.
+        """
         arities = {}
-        for planned in forms:
+        for planned in (True, False) if thorough else (True,):
             options = make_options(self.chip, planned=planned)
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", KernelWarning)
@@ -114,7 +117,8 @@ class Bench:
             if planned:
                 self._check_values(text, "ours")
                 _check_scratch(func, lowered.hivm)
-            self._check_values(lowered.hivm, f"the vendor's, {planned=}")
+            if thorough:
+                self._check_values(lowered.hivm, f"the vendor's, {planned=}")
 
     def _check_values(self, text, whose):
         arrays = [array.copy() for array in self._arrays]

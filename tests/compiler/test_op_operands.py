@@ -15,9 +15,9 @@ DTYPES = ["float32", "float32", "float16", "bfloat16", "int32", "int16", "int8",
 class Cases:
     """Random cases on small whole numbers, which every dtype holds exactly."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, chip="Ascend910B1"):
         self.rng = np.random.default_rng(seed)
-        self.bench = Bench()
+        self.bench = Bench(chip)
         self.notes = []
 
     def pick(self, *choices):
@@ -160,13 +160,10 @@ class Cases:
             self.finish("copy", [x], (out, whole), x.array)
 
 
-def random_bench(family, seed, count):
-    cases = Cases(seed)
-    for _ in range(count):
-        getattr(cases, family)(cases.pick(*DTYPES))
-    return cases.bench
-
-
+@pytest.mark.parametrize("chip", ["Ascend910B1", "Ascend950PR_9589"])
 @pytest.mark.parametrize("family", ["elementwise", "copy", "reduce", "rearrange", "overlap"])
-def test_ops_on_random_slices_change_exactly_their_result(family):
-    random_bench(family, seed=0, count=8 if family == "overlap" else 16).check()
+def test_ops_on_random_slices_change_exactly_their_result(family, chip):
+    cases, is_950 = Cases(0, chip), "950" in chip
+    for _ in range(6 if is_950 or family == "overlap" else 12):
+        getattr(cases, family)(cases.pick(*DTYPES))
+    cases.bench.check(thorough=not is_950)

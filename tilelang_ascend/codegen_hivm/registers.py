@@ -8,9 +8,11 @@ from tilelang_ascend import tir
 from tilelang_ascend.codegen_hivm.scalars import ARITHMETIC, COMPARISONS, Scalars, kind_of
 from tilelang_ascend.codegen_hivm.writer import Value
 from tilelang_ascend.errors import CompileError
-from tilelang_ascend.tir import Region, TileOp
-from tilelang_ascend.tir.layout import bits
+from tilelang_ascend.ops import Family
+from tilelang_ascend.tir import Region, Space, TileOp
+from tilelang_ascend.tir.layout import bits, is_strided
 from tilelang_ascend.tir.numbers import identity, is_float, is_unsigned, value_of
+from tilelang_ascend.tir.vector_function import REGISTER_BITS
 
 _MATH = {"exp": "exp", "ln": "log", "sqrt": "sqrt", "abs": "absf"}
 _BITWISE = {"and": "andi", "or": "ori", "xor": "xori", "not": "xori"}
@@ -29,10 +31,20 @@ class Registers:
         self._unwritten: dict[ir.Var, Value] = {}
 
     def declare(self, buffer: ir.Var) -> None:
+        shape, dtype = tir.static_shape(buffer), tir.dtype_of(buffer)
+        if len(shape) != 1 or shape[0] > self.lanes or tir.space_of(buffer) is not Space.UB:
+            raise CompileError(
+                f"{buffer.name} is not a register", self.w.span, "use T.alloc_reg, or allocate it before T.vf"
+            )
+        if min(bits(dtype), 32) * self.lanes > REGISTER_BITS:
+            raise CompileError(
+                f"{self.lanes} lanes of {dtype} do not fit a register", self.w.span, "use T.vf(64)"
+            )
         self.registers.add(buffer)
         self.scalars.values[buffer] = self._unwritten[buffer] = self._constant(0, tir.dtype_of(buffer))
 
     def write(self, op: TileOp) -> None:
+        self._check(op)
         out = op.outs[0]
         if op.name == "reduce":
             self._write(out, self._reduce(op))
@@ -42,6 +54,21 @@ class Registers:
             self._write(out, self._gather(op))
         else:
             self._write(out, self._compute(op, [self._read(x) for x in op.ins]))
+
+    def _check(self, op: TileOp) -> None:
+        """Only a function written by hand can fail these."""
+        if op.family is not Family.ELEMENTWISE and op.name not in ("copy", "reduce", "arange", "gather"):
+            raise CompileError(f"{op.name} cannot be done in registers", op, "do it outside `with T.vf():`")
+        for region in op.regions[op.name == "gather" :]:
+            *rows, length = region.static_shape
+            if set(rows) - {1} or (length or 1) > self.lanes or is_strided(region):
+                raise CompileError(
+                    f"this part of {region.name} is neither a register nor up to {self.lanes} of a row",
+                    op,
+                    "loop over it with T.vload and T.vstore",
+                )
+            if region.buffer in self.registers and tir.const_int(region.mins[0]) != 0:
+                raise CompileError(f"a slice of the register {region.name} must start at lane 0", op)
 
     def _type(self, dtype: str, lanes: int | None = None) -> str:
         return f"vector<{lanes or self.lanes}x{self.w.type_of(dtype)}>"
@@ -82,26 +109,26 @@ class Registers:
 
     def _read(self, operand: Region | ir.Expr) -> Value:
         dtype = operand.dtype if isinstance(operand, Region) else tir.dtype_of(operand)
-        if not isinstance(operand, Region):
-            known = value_of(operand)
-            if known is not None:
-                return self._constant(known, dtype)
-            value = self.scalars.as_dtype(operand, stored := "int8" if dtype == "bool" else dtype)
-        elif operand.buffer in self.registers:
-            return self.scalars.values[operand.buffer]
+        stored = "int8" if dtype == "bool" else dtype
+        if isinstance(operand, Region):
+            if operand.buffer in self.registers:
+                return self.scalars.values[operand.buffer]
+            value = self._load(operand, stored)
+        elif (known := value_of(operand)) is not None:
+            return self._constant(known, dtype)
         else:
-            (memref, place), stored = self._place(operand), "int8" if dtype == "bool" else dtype
-            is_single = operand.static_shape[-1] == 1
-            mask, type = (
-                None if is_single else self._mask(operand),
-                self._type(stored, 1 if is_single else None),
-            )
-            operands = f"{place}, {self.w.constant(0, stored).name}" + (f", {mask.name}" if mask else "")
-            value = self.w.define(
-                f"vector.transfer_read {operands} {{in_bounds = [true]}} : {memref.type}, {type}", type
-            )
+            value = self.scalars.as_dtype(operand, stored)
         value = self._convert("vector.broadcast", value, self._type(stored))
         return value if stored == dtype else self._compare("ne", value, self._constant(0, stored), stored)
+
+    def _load(self, region: Region, dtype: str) -> Value:
+        (memref, place), is_single = self._place(region), region.static_shape[-1] == 1
+        if is_single and bits(dtype) == 64:  # the library lacks the function that the vector form calls
+            return self.w.define(f"memref.load {place} : {memref.type}", self.w.type_of(dtype))
+        mask, type = None if is_single else self._mask(region), self._type(dtype, 1 if is_single else None)
+        operands = f"{place}, {self.w.constant(0, dtype).name}" + (f", {mask.name}" if mask else "")
+        text = f"vector.transfer_read {operands} {{in_bounds = [true]}} : {memref.type}, {type}"
+        return self.w.define(text, type)
 
     def _write(self, out: Region, value: Value) -> None:
         values, is_single = self.scalars.values, value.type != self._type(out.dtype)
@@ -143,8 +170,6 @@ class Registers:
             return self._convert("arith.bitcast", result, self._type(dtype))
         if name == "relu":
             return self._arithmetic(tirx.Max, dtype, values[0], self._constant(0, dtype))
-        if op.info.element not in ARITHMETIC:
-            raise CompileError(f"{name} cannot be done in registers", op, hint="do it outside `with T.vf():`")
         if op.attrs.get("round"):  # add the last bit that is shifted out
             one, amount = self._constant(1, dtype), values[1]
             lost = self._arithmetic(

@@ -21,31 +21,26 @@ from tilelang_ascend.tir import Region, Space, TileOp, vector_function
 _LANES: ContextVar[int | None] = ContextVar("lanes", default=None)
 
 
-class vf:
+@contextlib.contextmanager
+def vf(lanes: int = 64) -> Iterator[None]:
     """The block runs as one vector function, on registers of `lanes` elements.
 
     64 lanes hold any dtype. 128 hold those of up to 16 bits, and 256 those of 8.
     """
-
-    def __init__(self, lanes: int = 64) -> None:
-        if lanes not in (64, 128, 256):
-            raise error(f"a vector function has 64, 128 or 256 lanes, not {lanes}")
-        self.lanes = lanes
-
-    @contextlib.contextmanager
-    def opened(self) -> Iterator[None]:
-        builder = current()
-        span = builder.span
-        if _LANES.get() is not None:
-            raise error("vector functions cannot be nested")
-        token = _LANES.set(self.lanes)
-        try:
-            with builder.block() as body:
-                yield
-        finally:
-            _LANES.reset(token)
-        builder.span = span
-        builder.emit(_as_call(tir.seq(body), self.lanes).to_stmt())
+    builder = current()
+    span = builder.span
+    if lanes not in (64, 128, 256):
+        raise error(f"a vector function has 64, 128 or 256 lanes, not {lanes}")
+    if _LANES.get() is not None:
+        raise error("vector functions cannot be nested")
+    token = _LANES.set(lanes)
+    try:
+        with builder.block() as body:
+            yield
+    finally:
+        _LANES.reset(token)
+    builder.span = span
+    builder.emit(_as_call(tir.seq(body), lanes).to_stmt())
 
 
 def alloc_reg(dtype: Any = "float32", uniform: bool = False) -> Tile:

@@ -33,12 +33,9 @@ def lay_out_buffers(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
         op = TileOp.of(stmt)
         if op is None or op.family is Family.DEBUG:
             return
-        for region in op.regions:
-            if (
-                layout.is_fractal(region.buffer)
-                and len(region.mins) > 1
-                and tir.const_int(region.mins[-2]) != 0
-            ):
+        on_cube = [region for region in op.regions if layout.is_fractal(region.buffer)]
+        for region in on_cube if all(region.space is not Space.UB for region in op.regions) else ():
+            if len(region.mins) > 1 and tir.const_int(region.mins[-2]) != 0:
                 laid_out[region.buffer] = _with_spare_column(region.buffer)
         touched = {region.buffer for region in op.regions} & ragged
         if touched and _is_one_run(op, facts, ragged):

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 from tvm import ir
 
+from tilelang_ascend.errors import CompileError
 from tilelang_ascend.legalize.builder import Builder, Rule
 from tilelang_ascend.legalize.pieces import scan_by_element, warn_scalar
 from tilelang_ascend.passes.form_vector_functions.function import JOINS, Function, strip_of
@@ -118,7 +119,14 @@ def _interleave(b: Builder, op: TileOp) -> None:
     b.keep(f.call())
 
 
+def _sort(b: Builder, op: TileOp) -> None:
+    if len(op.outs) > 1:
+        raise CompileError("the vendor's library for this chip sorts values, but gives no indices", op)
+    b.keep(op)
+
+
 _RECIPES: dict[str, Rule] = {
+    "sort": _sort,
     "reduce": _reduce,
     "transpose": _transpose,
     "deinterleave": _deinterleave,

@@ -97,11 +97,8 @@ def _convert_beside_gm(b: Builder, op: TileOp) -> None:
 
 
 def _cannot_broadcast(source: Region, out: Region) -> bool:
-    """The library spreads no bit, and no byte along a row."""
-    dims = source.broadcast_dims(out)
-    return bool(dims) and (
-        source.dtype == "bool" or (layout.bits(source.dtype) == 8 and out.rank - 1 in dims)
-    )
+    """Bits and bytes are spread as f16. The vendor would do that too, but in buffers that no flag guards."""
+    return layout.bits(source.dtype) <= 8 and bool(source.broadcast_dims(out))
 
 
 def _broadcast_in_float16(b: Builder, op: TileOp) -> None:

@@ -66,7 +66,7 @@ def clear_on_the_cube(body: tirx.Stmt) -> tirx.Stmt:
 
 
 def _accumulator_dtype(gemm: TileOp) -> str:
-    return "int32" if "int" in gemm.sources[0].dtype else "float32"
+    return "int32" if gemm.sources[0].dtype == "int8" else "float32"
 
 
 def _is_clear(op: TileOp) -> bool:

@@ -7,7 +7,6 @@ work is then shared between both vector cores.
 
 from __future__ import annotations
 
-import os
 from dataclasses import replace
 
 from tvm import ir, tirx
@@ -21,6 +20,7 @@ from tilelang_ascend.passes.split_cores.project import for_both_vector_cores, pr
 from tilelang_ascend.passes.split_cores.share_rows import share_rows
 from tilelang_ascend.passes.split_cores.workspace import with_workspace
 from tilelang_ascend.tir import Core, Launch
+from tilelang_ascend.tir.vector_function import has_vector_registers
 
 
 def split_cores(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
@@ -42,7 +42,7 @@ def split_cores(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
             Core.CUBE: for_both_vector_cores(project(body, Core.CUBE), vid),
             Core.VECTOR: share_rows(project(body, Core.VECTOR), vid, ids),
         }
-        if options.chip.family == "950" and options.planned and options.optimize and os.environ.get("COUPLE"):
+        if has_vector_registers(options.chip) and options.planned and options.optimize:
             programs = couple(programs, rings, vid)
     sections = tir.seq(tir.core_section(core, program, launch.span) for core, program in programs.items())
     return with_workspace(func, replace(launch, body=sections))
