@@ -215,7 +215,7 @@ class Tile:
         if self.clean or (shadow := self.memory.shadow) is None:
             return None
         layout = self.layout
-        start, end = self._span()
+        start, end = self.span()
         if not shadow.covers(start, end):
             if layout.bits < 8:
                 if np.count_nonzero(lanes := self._unpack(shadow.bits)[1]):
@@ -231,15 +231,16 @@ class Tile:
         if undefined is None and self.clean:
             return
         shadow, layout, buffer = self.memory.shadow, self.layout, self.buffer.whole
-        start, end = self._span()
         if undefined is None or (undefined is not True and not np.count_nonzero(undefined)):
-            if shadow is not None and not self.clean:
-                shadow.define(self, start, end)
-                if layout.space != GM:
-                    shadow.remember(self, start, end)
-                if end - start == buffer.end - buffer.start:
+            if not self.clean and shadow is not None:
+                if layout.space == GM:
+                    shadow.define(self, *self.span())
+                else:
+                    shadow.note_written(self)
+                if buffer.origin and layout.high == buffer.end - buffer.start:
                     buffer.origin = None
             return
+        start, end = self.span()
         origin = source.origin if source is not None else None
         if shadow is None:
             self.memory.on_leak(self._leak(np.broadcast_to(undefined, layout.shape), origin))
@@ -255,8 +256,8 @@ class Tile:
         shadow.doubt(start, end)
         shadow.touch()
 
-    def _span(self) -> tuple[int, int]:
-        """A packed tile that starts within a byte may end in one more."""
+    def span(self) -> tuple[int, int]:
+        """Its first byte, and past its last. A packed tile that starts within a byte may take one more."""
         layout = self.layout
         return self.start + layout.low, self.start + layout.high + bool(self.offset * layout.bits & 7)
 
@@ -348,12 +349,13 @@ def copier(source: Layout, target: Layout) -> Callable[..., int]:
     """`copy` for these layouts, natively between GM and a dense tile. It ignores further operands."""
 
     def store(src: Tile, dst: Tile, *_: Any) -> int:
-        if (undefined := src.undefined()) is not None or dst.memory.shadow is not None:
-            dst.mark(undefined, src)
+        if not src.clean or dst.memory.shadow is not None:
+            dst.mark(src.undefined(), src)
         return dst.put_bytes(src.pointer)
 
     def load(src: Tile, dst: Tile, *_: Any) -> int:
-        dst.mark(None if src.memory.shadow is None else src.undefined(), src)
+        if not dst.clean or src.memory.shadow is not None:
+            dst.mark(None if src.memory.shadow is None else src.undefined(), src)
         rows, run = source.runs
         native.read_runs(src.pointer, rows, run * source.bits >> 3, dst.pointer)
         return 0

@@ -27,6 +27,7 @@ class Shadow:
     def __init__(self, nbytes: int) -> None:
         self._nbytes = nbytes
         self._bits: Array | None = None
+        self._written: list[Tile] = []  # On-chip tiles that are clean, and not yet in what follows.
         # Byte ranges that are yet to be marked: a tile's as defined, or else all as undefined.
         self._deferred: list[tuple[int, int, Tile | None]] = []
         # The summary. It may lack what is true, but never says what is false.
@@ -37,6 +38,8 @@ class Shadow:
     @property
     def bits(self) -> Array:
         """The map. Whoever makes bits undefined in it must call `doubt`, and whoever defines any, `touch`."""
+        if self._written:
+            self._settle()
         if self._bits is None:
             self._bits = np.full(self._nbytes, POISON, np.uint8)
         if self._deferred:
@@ -50,8 +53,24 @@ class Shadow:
 
     def covers(self, start: int, end: int) -> bool:
         """Whether these bytes are known to be defined."""
+        if self._written:
+            self._settle()
         at = bisect_right(self._edges, start)
         return at & 1 == 1 and end <= self._edges[at]
+
+    def note_written(self, tile: Tile) -> None:
+        """`define` and `remember`, put off: a short block often ends before anybody asks."""
+        tile.clean = True
+        self._written.append(tile)
+        if len(self._written) > _MAX_NOTES:
+            self._settle()
+
+    def _settle(self) -> None:
+        tiles, self._written = self._written, []
+        for tile in tiles:
+            span = tile.span()
+            self.define(tile, *span)
+            self.remember(tile, *span)
 
     def define(self, tile: Tile, start: int, end: int) -> None:
         """`tile`, which spans these bytes, has been written."""
@@ -73,6 +92,7 @@ class Shadow:
 
     def doubt(self, start: int, end: int) -> None:
         """Some of these bytes may have become undefined."""
+        self._settle()
         self._set_edges(start, end, False)
         kept = []
         for note in self._clean:
@@ -84,6 +104,8 @@ class Shadow:
 
     def forget(self, start: int, end: int) -> None:
         """Make these bytes undefined."""
+        if self._written:
+            self._settle()
         if (start, end) not in self._blank:
             self.doubt(start, end)
             self._deferred = [change for change in self._deferred if change[0] < start or change[1] > end]
@@ -94,6 +116,9 @@ class Shadow:
         """Make everything undefined, given that nothing from `end` on has been written."""
         for _, _, tile in self._clean:
             tile.clean = False
+        for tile in self._written:
+            tile.clean = False
+        self._written = []
         self._edges, self._clean, self._blank, self._deferred = [], [], [], [(0, end, None)]
 
     def _defer(self, start: int, end: int, tile: Tile | None) -> None:

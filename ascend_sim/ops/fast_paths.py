@@ -49,20 +49,21 @@ def natively(
     job = np.array([operation, rows, cols, size, out_size, *pitches, second[1] == 0], np.int64)
     combine = native_vector.combine
 
-    def hazard(index: int) -> Callable[[int], bool]:
-        """Given the distance from a source to the result: whether writing it could spoil the source."""
+    def hazard(index: int) -> tuple[int, int, int | None]:
+        """Between which distances from a source the result would spoil it, and one that is safe even so."""
         layout = sources[index]
         in_step = strides[index] == strides[-1] and size == out_size
-        low, high = layout.low - result.high, layout.high - result.low
-        return lambda distance: low < distance < high and not (in_step and distance == 0)
+        return layout.low - result.high, layout.high - result.low, 0 if in_step else None
 
-    spoils_first, spoils_last = hazard(0), hazard(len(sources) - 1)
+    (low0, high0, safe0), (low1, high1, safe1) = hazard(0), hazard(len(sources) - 1)
 
     def binary(a: Tile, b: Tile, dst: Tile) -> None:
         first, second, out = a.pointer, b.pointer, dst.pointer
-        if spoils_first(out - first) or spoils_last(out - second):
+        if (low0 < out - first < high0 and out - first != safe0) or (
+            low1 < out - second < high1 and out - second != safe1
+        ):
             return general(a, b, dst)
-        left, right = a.undefined(), b.undefined()
+        left, right = None if a.clean else a.undefined(), None if b.clean else b.undefined()
         combine(job, first, second, out)
         if left is None:
             return dst.mark(right, b)
@@ -72,11 +73,12 @@ def natively(
     address = held.ctypes.data
 
     def unary(a: Tile, dst: Tile, *scalar: Any) -> None:
-        if spoils_first(dst.pointer - a.pointer) or (scalars and type(scalar[0]) is Undefined):
+        distance = dst.pointer - a.pointer
+        if (low0 < distance < high0 and distance != safe0) or (scalars and type(scalar[0]) is Undefined):
             return general(a, dst, *scalar)
         if scalars:
             held[0] = scalar[0]
-        undefined = a.undefined()
+        undefined = None if a.clean else a.undefined()
         combine(job, a.pointer, address, dst.pointer)
         return dst.mark(undefined, a)
 
