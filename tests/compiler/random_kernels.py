@@ -357,7 +357,8 @@ class _MixedWriter(_CubeWriter):
         super().__init__(rng)
         self.dtype, self.sum_dtype, self.size = "float16", "float32", min(self.size, 40)
         self.operands, self.blocks = self.operands[:3], min(self.blocks, 26)
-        self.choices += [self.update, self.feed_back, self.center] * 2
+        self.choices += [self.update, self.feed_back, self.center, self.round_trip]
+        self.choices += [self.fill, self.through_gm, self.rows, self.element]
 
     def update(self):
         a, b, out = self.rng.choices(self.sums, k=3)
@@ -376,6 +377,50 @@ class _MixedWriter(_CubeWriter):
         self.line(f"{peak} = T.alloc_fragment({(self.size, 1) if dim else (1, self.size)}, 'float32')")
         self.line(f"T.reduce_max({tile}, {peak}, dim={dim})")
         self.line(f"T.vsub({tile}, {peak}, {tile})")
+
+    def fill(self):
+        self.line(f"T.fill({self.rng.choice(self.sums)}, {self.rng.choice([0, 0, 2])})")
+
+    def through_gm(self):
+        call = self.rng.choice(["copy", "atomic_add"])
+        self.line(f"T.{call}(Out[cid, {self.index(SLOTS)}, :, :], {self.rng.choice(self.sums)})")
+
+    def rows(self):
+        count = self.rng.choice([1, 3, self.size // 2 + 1, "n + 1"])
+        there, here = (f"{i} : {i} + {count}, :" for i in self.rng.choices([0, 0, self.index(5)], k=2))
+        slab = f"[cid, {self.index(SLOTS)}, {there}]"
+        total, operand = (f"{self.rng.choice(tiles)}[{here}]" for tiles in (self.sums, self.operands))
+        copies = [(total, f"Out{slab}"), (f"Out{slab}", total), (f"X{slab}", operand)]
+        self.line("T.copy({}, {})".format(*self.rng.choice(copies)))
+
+    def element(self):
+        a, b = (
+            f"{tile}[{self.index(self.size)}, {self.index(3)}]" for tile in self.rng.choices(self.sums, k=2)
+        )
+        if self.rng.random() < 0.3:
+            with self.under(f"if {a} > 0:"):
+                self.gemm()
+        else:
+            self.line(f"{self.rng.choice([b, f'Out[cid, 0, {self.index(self.size)}, 1]'])} = {a} + 1")
+
+    def round_trip(self):
+        """A loop shaped like attention's, whose cube and vector work the optimiser overlaps."""
+        scores, weights, sums = (f"{letter}{next(self.names)}" for letter in "spm")
+        total = self.rng.choice(self.sums)
+        self.line(f"{scores} = T.alloc_fragment({(self.size, self.size)}, 'float32')")
+        self.line(f"{weights} = T.alloc_shared({(self.size, self.size)}, 'float16')")
+        self.line(f"{sums} = T.alloc_fragment({(self.size, 1)}, 'float32')")
+        with self.loop():
+            self.load()
+            self.gemm(scores, "True")
+            self.line(f"T.vmin({scores}, 3, {scores})")
+            self.line(f"T.vmax({scores}, -3, {scores})")
+            self.line(f"T.reduce_sum({scores}, {sums}, dim=1)")
+            self.line(f"T.vcast({scores}, {weights})")
+            if self.rng.random() < 0.5:
+                self.rng.choice([self.load, self.update, self.store, self.fill, self.feed_back])()
+            self.line(f"T.vsub({total}, {sums}, {total})")
+            self.gemm(total, "False", [weights, self.rng.choice(self.operands)])
 
 
 def vector_kernel(rng):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -103,7 +104,8 @@ class Kernel:
             raise ArgumentError(
                 f"these sizes give {self._program.name} no blocks, so there is nothing to time"
             )
-        return {"chip": self._chip, "block_dim": call.blocks}
+        # A compiled kernel has only counted loops, so it needs no budget to end.
+        return {"chip": self._chip, "block_dim": call.blocks, "max_instructions": sys.maxsize}
 
 
 @entry_point
