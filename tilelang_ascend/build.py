@@ -10,6 +10,8 @@ import tvm_ffi
 from tvm import ir, tirx
 
 from tilelang_ascend import tir
+from tilelang_ascend.analysis.cores import is_split_by_hand
+from tilelang_ascend.analysis.uses import own_uses, uses
 from tilelang_ascend.codegen_hivm import emit
 from tilelang_ascend.errors import CompileError, Location, held_warnings, warn
 from tilelang_ascend.options import Options
@@ -83,16 +85,19 @@ def _compile(func: tirx.PrimFunc, options: Options) -> Program:
     lowered = run_passes(func, options)
     symbols = tir.size_symbols(lowered)
     names = _distinct_names([*lowered.params, *symbols])
-    written = {region.buffer for op in tir.tile_ops(lowered.body) for region in op.outs}
-    written |= {stmt.buffer for stmt in tir.walk(lowered.body) if isinstance(stmt, tirx.BufferStore)}
+    written = uses(lowered.body).writes
+    read_first = _read_before_written(func)
     parameters = tuple(
         Parameter(
             names[param],
             tir.dtype_of(param),
             tuple(_size(e, names, param) for e in declared.ty.shape) if tirx.is_buffer_var(param) else None,
             param in written,
+            param in written and position in read_first,
         )
-        for param, declared in zip(lowered.params, tir.declared_params(lowered), strict=True)
+        for position, (param, declared) in enumerate(
+            zip(lowered.params, tir.declared_params(lowered), strict=True)
+        )
     )
     launch = tir.Launch.of(lowered)
     return Program(
@@ -102,6 +107,18 @@ def _compile(func: tirx.PrimFunc, options: Options) -> Program:
         symbols=tuple(names[symbol] for symbol in symbols),
         blocks=_size(launch.blocks, names, launch),
     )
+
+
+def _read_before_written(func: tirx.PrimFunc) -> set[int]:
+    """The positions of the parameters whose first use is a read or an atomic, where the text shows it."""
+    if "ascend.tile_level" not in func.attrs or is_split_by_hand(func.body):
+        return set()
+    is_read: dict[ir.Var, bool] = {}
+    for stmt in tir.walk(func.body):
+        op, (reads, writes) = tir.TileOp.of(stmt), own_uses(stmt)
+        for var in reads | writes:
+            is_read.setdefault(var, var in reads or (op is not None and op.name == "atomic"))
+    return {position for position, param in enumerate(func.params) if is_read.get(param)}
 
 
 def _distinct_names(variables: list[ir.Var]) -> dict[ir.Var, str]:

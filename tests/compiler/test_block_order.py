@@ -5,6 +5,7 @@ import re
 import numpy as np
 import pytest
 
+import ascend_sim
 import tilelang_ascend as tla
 import tilelang_ascend.language as T
 
@@ -64,3 +65,21 @@ def test_swizzle_visits_every_tile_once(rows, columns, panel):
 def test_swizzle_of_a_flat_grid_says_that_it_does_nothing():
     with pytest.warns(tla.KernelWarning, match="use_swizzle has no effect"):
         tla.lower(swizzled(9, 1, 4))
+
+
+def test_race_between_blocks_that_would_share_a_core_is_still_found():
+    @T.prim_func
+    def kernel(X: T.Tensor((192, 8), "float32"), Y: T.Tensor((96, 8), "float32")):
+        with T.Kernel(192, is_npu=True) as (cid, _):
+            row = T.alloc_ub((8,), "float32")
+            T.copy(X[cid, :], row)
+            T.copy(row, Y[cid % 96, :])
+
+    with pytest.raises(ascend_sim.KernelFault) as caught:
+        tla.compile(kernel, out_idx=[-1])(np.arange(192 * 8, dtype=np.float32).reshape(192, 8))
+    assert caught.value.findings[0].kind == "race"
+
+
+def test_adding_into_a_fresh_output_warns():
+    with pytest.warns(tla.KernelWarning, match="Visits with undefined contents"):
+        tla.compile(count_visits(4, False), out_idx=[0])

@@ -15,13 +15,15 @@ from tvm import ir, sym, tirx
 
 from tilelang_ascend import tir
 from tilelang_ascend.analysis.cores import PERSISTENT, cores_needed, is_split_by_hand
+from tilelang_ascend.analysis.indices import same
 from tilelang_ascend.analysis.uses import own_uses, variables_in
 from tilelang_ascend.errors import CompileError, warn
 from tilelang_ascend.ops import Family
 from tilelang_ascend.options import Options
-from tilelang_ascend.tir import Core, Launch, Space, layout
+from tilelang_ascend.tir import Core, Launch, Region, Space, layout
 
 _LARGEST_WORKSPACE = 256 << 20
+_WAVES_COMPARED = 32
 
 
 def order_blocks(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
@@ -31,7 +33,9 @@ def order_blocks(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
         launch = _swizzled(launch, int(func.attrs["ascend.swizzle"]))
     pairs_cores = Core.CUBE in cores_needed(launch.body) or is_split_by_hand(launch.body)
     cores = options.chip.cube_cores if pairs_cores else options.chip.vector_cores
-    if not sym.Analyzer().can_prove(launch.blocks <= cores) and _should_persist(launch, optimize, options):
+    if sym.Analyzer().can_prove(launch.blocks <= cores):
+        return func.with_body(launch.to_stmt(), func.span)
+    if _should_persist(launch, optimize and not _would_hide_a_race(Launch.of(func), cores), options):
         launch = _persistent(launch, cores)
     return func.with_body(launch.to_stmt(), func.span)
 
@@ -51,6 +55,31 @@ def _should_persist(launch: Launch, optimize: bool, options: Options) -> bool:
             flags[0] if flags else launch,
             hint="leave the flags to the compiler, or launch a fixed number of blocks and loop inside them",
         )
+    return False
+
+
+def _would_hide_a_race(launch: Launch, cores: int) -> bool:
+    """Whether blocks that store to one place would all land on one core, where the simulator sees order."""
+    blocks = tir.const_int(tir.simplify(launch.blocks)) or cores * _WAVES_COMPARED
+    dtype = tir.dtype_of(launch.block)
+
+    def start(region: Region, block: int) -> list[ir.Expr]:
+        return [
+            tir.simplify(tir.substitute(low, {launch.block: tirx.IntImm(dtype, block)}))
+            for low in region.mins
+        ]
+
+    stores = [op.outs[0] for op in tir.tile_ops(launch.body) if op.name == "copy"]
+    stores += [
+        Region.of(stmt.buffer, stmt.indices)
+        for stmt in tir.walk(launch.body)
+        if isinstance(stmt, tirx.BufferStore)
+    ]
+    for region in (region for region in stores if region.space is Space.GM):
+        first = start(region, 0)
+        on_core_zero = range(cores, blocks, cores)[:_WAVES_COMPARED]
+        if not same(first, start(region, 1)) and any(same(first, start(region, b)) for b in on_core_zero):
+            return True
     return False
 
 

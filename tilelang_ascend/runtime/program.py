@@ -16,6 +16,8 @@ class Parameter:
     shape: tuple[Size, ...] | None
     """None for a scalar."""
     written: bool
+    updated: bool = False
+    """Whether the kernel starts from what the tensor holds, and writes it too."""
 
     def __str__(self) -> str:
         dims = "" if self.shape is None else f"[{', '.join(map(sizes.show, self.shape))}]"
@@ -46,6 +48,7 @@ class Program:
                 str(p["dtype"]),
                 None if p["shape"] is None else tuple(map(sizes.from_json, p["shape"])),
                 bool(p["written"]),
+                bool(p["updated"]),
             )
             for p in data["parameters"]
         )
