@@ -130,7 +130,7 @@ def _output_positions(program: Program, out_idx: int | Sequence[int] | None) -> 
             warn(f"out_idx names {parameter.name}, which {program.name} never writes")
         if parameter.updated:
             warn(
-                f"out_idx makes {parameter.name} with undefined contents, but {program.name} reads it or adds "
+                f"out_idx makes {parameter.name} with undefined contents, but the kernel reads it or adds "
                 "to it before writing it. Pass it as an argument, with its starting values"
             )
         positions.append(index % count)
