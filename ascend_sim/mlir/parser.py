@@ -35,6 +35,8 @@ def parse(text: str, filename: str = "<input>") -> Op:
     if len(text) > MAX_TEXT_SIZE:
         raise ParseError(f"the text is larger than the limit of {MAX_TEXT_SIZE >> 20} MiB", filename, 1, 1)
     text = text.removeprefix("\ufeff")
+    if "\x1b" in text:  # A dump that was captured from a terminal.
+        text = re.sub(r"\x1b\[[0-9;]*[mK]", "", text)
     if "\r" in text:
         text = text.replace("\r\n", "\n").replace("\r", "\n")
     parser = Parser(Source(text, filename))

@@ -59,6 +59,6 @@ def access(t: Translator, op: Op, memref: Value, atomic: bool = False) -> str:
     return t.linked(lambda context: Access(context, *sites))
 
 
-def _put(tile: Tile, values: Any) -> bool:
+def _put(tile: Tile, values: Any) -> int:
     tile.mark(undefined_lanes(values), values if isinstance(values, Partial) else None)  # type: ignore[arg-type]
     return tile.put(np.asarray(values))

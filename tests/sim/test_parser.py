@@ -60,6 +60,7 @@ UNTIDY = {
     "crlf": lambda text: text.replace("\n", "\r\n"),
     "cr": lambda text: text.replace("\n", "\r"),
     "bom": lambda text: "\ufeff" + text,
+    "colours": lambda text: text.replace("func.func", "\x1b[1;32mfunc.func\x1b[0m"),
     "tabs": lambda text: text.replace("  ", "\t"),
     "chinese comments": lambda text: text.replace("\n", ' // 搬运数据 {"<\n'),
     "banner": lambda text: (

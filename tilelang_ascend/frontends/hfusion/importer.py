@@ -11,7 +11,7 @@ from typing import Any
 from tvm import ir, tirx
 
 from ascend_sim.mlir import Block, MemRefType, Op, ShapedType, Value
-from tilelang_ascend.analysis.indices import loads, same, variables
+from tilelang_ascend.analysis.indices import Facts, loads, same, variables
 from tilelang_ascend.frontends.hfusion import scalars
 from tilelang_ascend.frontends.hfusion.graph import (
     Graph,
@@ -124,7 +124,7 @@ class Importer:
                 for size, declared in zip(value.shape, result.type.shape, strict=True):
                     self.unify(size, size if declared is None else as_expr(declared))
             elif not loads(value) and "float" not in dtype_of(value):
-                value = simplify(value)
+                value = Facts(variables(list(self._symbols.values()))).simplify(value)
             self._values[result] = value
 
     # Values

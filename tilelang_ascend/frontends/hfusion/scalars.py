@@ -15,6 +15,7 @@ from tvm import ir, tirx
 from tvm.ir import Expr
 
 from ascend_sim.mlir import CMPF_PREDICATES, CMPI_PREDICATES, Op, ScalarType, ShapedType, Type
+from tilelang_ascend.analysis.indices import same
 from tilelang_ascend.tir import dtype_of
 from tilelang_ascend.tir.layout import bits
 from tilelang_ascend.tir.numbers import constant, converted, is_float, value_of
@@ -174,6 +175,19 @@ def _compare(op: Op, a: Expr, b: Expr) -> Expr:
     return tirx.Not(ordered(negated.get(word, "false")))
 
 
+def _select(condition: Expr, a: Expr, b: Expr) -> Expr:
+    """Converters clamp sizes with selects. As a min or max, each operand is there once and has bounds."""
+    if isinstance(condition, tirx.LT | tirx.GT) and dtype_of(condition.a) == dtype_of(a) == "int64":
+        low, high = (
+            (condition.a, condition.b) if isinstance(condition, tirx.LT) else (condition.b, condition.a)
+        )
+        if same([a, b], [low, high]):
+            return tirx.Min(a, b)
+        if same([a, b], [high, low]) or (same(b, low) and (value_of(a), value_of(high)) == (-1, 0)):
+            return tirx.Max(a, b)
+    return tirx.Select(condition, a, b)
+
+
 def _ceil_divide(a: Expr, b: Expr) -> Expr:
     is_whole = tirx.EQ(tirx.Mod(a, b), like(0, a))
     return tirx.Add(tirx.FloorDiv(a, b), tirx.Select(is_whole, like(0, a), like(1, a)))
@@ -273,7 +287,7 @@ FUNCTIONS: dict[str, Callable[..., Expr]] = {
     "arith.minnumf": _skipping_nan(tirx.Min),
     "arith.negf": lambda x: tirx.Mul(x, like(-1, x)),
     "arith.remf": _in_float32(_intrinsic("fmod")),
-    "arith.select": tirx.Select,
+    "arith.select": _select,
     "arith.shli": tirx.LShift,
     "math.fma": _in_float32(lambda a, b, c: tirx.Add(tirx.Mul(a, b), c)),
     "math.round": _in_float32(lambda x: _whole(x, "round")),

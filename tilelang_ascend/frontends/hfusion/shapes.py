@@ -10,7 +10,7 @@ from tvm import ir, tirx
 
 from ascend_sim.mlir import DenseAttr, Op, Value
 from ascend_sim.mlir.symbols import bound_size
-from tilelang_ascend.analysis.indices import all_of
+from tilelang_ascend.analysis.indices import all_of, same
 from tilelang_ascend.frontends.hfusion import nests
 from tilelang_ascend.frontends.hfusion.graph import Index, Tensor, index_of, new_axes, replaced
 from tilelang_ascend.frontends.hfusion.importer import Importer, imports, select_by
@@ -280,7 +280,12 @@ def _reshape(importer: Importer, op: Op) -> Tensor:
         for axis, size in enumerate(declared)
     ]
     importer.unify(*(importer.product(each) for each in (source.shape, shape)))
-    return source.viewed(shape, lambda at: _unflat(_flat(at, shape), source.shape))
+    old, new = len(source.shape), len(shape)
+    while min(old, new) > 1 and same(source.shape[old - 1], shape[new - 1]):  # These axes need no division.
+        old, new = old - 1, new - 1
+    return source.viewed(
+        shape, lambda at: [*_unflat(_flat(at[:new], shape[:new]), source.shape[:old]), *at[new:]]
+    )
 
 
 @imports("hfusion.arange")
