@@ -124,7 +124,7 @@ class Importer:
                 for size, declared in zip(value.shape, result.type.shape, strict=True):
                     self.unify(size, size if declared is None else as_expr(declared))
             elif not loads(value) and "float" not in dtype_of(value):
-                value = Facts(variables(list(self._symbols.values()))).simplify(value)
+                value = Facts(list(variables(list(self._symbols.values())))).simplify(value)
             self._values[result] = value
 
     # Values
