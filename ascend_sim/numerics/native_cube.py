@@ -110,7 +110,7 @@ def from_fractal(source: int, block_stride: int, blocks: int, rows: int, out: Ar
                     _narrow_block(at, to)
                 else:
                     _move_floats(at, to)
-    return target
+    return int(target)
 
 
 def _accumulator(rows: int) -> Any:

@@ -193,7 +193,7 @@ def _fixpipe(call: Call) -> Plan:
     plain = (
         not atomic and call.attrs.get("pre_relu", "NO_RELU") == "NO_RELU" and not call.op.group("quant_scale")
     )
-    fastest = _native_from_fractal(*(use.layout for use in pairs[0]), move) if plain and pairs else move
+    fastest = _native_from_fractal(pairs[0][0].layout, pairs[0][1].layout, move) if plain and pairs else move
     return _each(events.PIPE_FIX, pairs, fastest, unit_flag(call))
 
 

@@ -60,7 +60,7 @@ def _reduce(call: Call) -> Plan:
     def compute(src: Tile, dst: Tile) -> None:
         undefined = src.undefined()
         if in_place:
-            reducer.reduce(src.array, axes, None, dst.array, True)
+            reducer.reduce(src.array, axes, out=dst.array, keepdims=True)
         else:
             dst.put(reducer.reduce(view(src.read()), axes, keepdims=True))
         dst.mark(None if undefined is None else undefined.any(axes, keepdims=True), src)
