@@ -9,6 +9,7 @@ from kernel_text import execute, kernel_from, run_text
 
 import tilelang_ascend as tla
 import tilelang_ascend.language as T
+from ascend_sim import KernelFault
 from tilelang_ascend.tir import tile_ops
 
 X = np.random.default_rng(0).integers(-50, 50, (8, 16)).astype(np.float32)
@@ -165,6 +166,39 @@ def test_long_chain_of_bindings_does_not_grow_exponentially():
     for _ in range(40):
         h = (h * 5 + (h >> 3)) & 0xFFFF
     np.testing.assert_array_equal(run_text(body, ((16,), "int32"), n=5), h)
+
+
+@pytest.mark.parametrize(
+    "access",
+    [
+        "T.copy(X[0:3, 0:n], y[:, 0:n])",
+        "for i, j in T.Parallel(3, n):\n    y[i, j] = X[i, j]",
+        "T.copy(X[0:3, 0:10], y)\ny[1, n - 1] = X[1, 9]",
+    ],
+)
+@pytest.mark.parametrize("allocator", ["alloc_ub", "alloc_shared"])
+def test_overrun_into_a_rows_padding_is_a_fault(access, allocator):
+    body = f"y = T.{allocator}((3, 10), 'float32')\n{access}\nT.copy(y, Out)"
+    kernel = tla.compile(kernel_from(body, {"X": X, "n": "int32", "Out": ((3, 10), "float32")}), out_idx=[-1])
+    np.testing.assert_array_equal(kernel(X, 10), X[:3, :10])
+    with pytest.raises(KernelFault, match="past the 10 elements of y on axis 1"):
+        kernel(X, 11)
+
+
+def test_overrun_into_the_next_row_is_a_fault():
+    with pytest.raises(KernelFault, match="past the 16 elements of x on axis 1"):
+        run_text(LOADED + "x[0, n] = 1\nT.copy(x, Out)", (X.shape, "float32"), X=X, n=16)
+
+
+def test_provable_bounds_cost_no_check():
+    body = """
+        y = T.alloc_shared((3, 10), "float32")
+        m = T.min(10, n - cid * 10)
+        T.copy(X[0:3, 0:m], y)
+        for i, j in T.Parallel(3, m):
+            y[i, j] += 1
+    """
+    assert [op.name for op in tile_ops(kernel_from(body, {"X": X, "n": "int32"}).body)] == ["copy"]
 
 
 def test_scalar_atomics_from_every_block_add_up():
