@@ -67,7 +67,7 @@ PREFIX = "tirx.ascend."
 OPS: dict[str, OpInfo] = {}
 
 
-def _add(family: Family, names: str, *types: frozenset[str], **properties: Any) -> None:
+def _add(family: Family, names: str, *types: Any, **properties: Any) -> None:
     for name in names.split():
         OPS[name] = OpInfo(name, family, *types, **properties)
         ir.register_op_attr(PREFIX + name, "TCallEffectKind", 3)  # opaque: TVM must not drop or move it

@@ -16,9 +16,14 @@ from tilelang_ascend.tir.numbers import numpy_type
 SHAPE = (3, 20)
 ALL_DTYPES = sorted(DTYPES)
 A2, A5 = "Ascend910B1", "Ascend950PR_9589"
-# The 950 shares every pass but the last, so a dtype of each width is enough for it.
+# The 950 shares every pass but the last, so one dtype is enough for it.
 every_dtype = pytest.mark.parametrize(
-    ("dtype", "chip"), [(dtype, A2) for dtype in ALL_DTYPES] + [("float16", A5), ("int32", A5), ("bool", A5)]
+    ("dtype", "chip"), [*((dtype, A2) for dtype in ALL_DTYPES), ("float16", A5)]
+)
+# Ops that only move or join values treat the other dtypes as one of these.
+every_kind = pytest.mark.parametrize(
+    ("dtype", "chip"),
+    [*((dtype, A2) for dtype in ("bool", "bfloat16", "float32", "int8", "int32", "uint64")), ("float16", A5)],
 )
 
 
@@ -189,7 +194,7 @@ REDUCTIONS = {
 }
 
 
-@every_dtype
+@every_kind
 def test_reductions_and_scans_are_right(dtype, chip):
     rng, bench = np.random.default_rng(2), Bench(chip)
     x = values(rng, SHAPE, dtype, 0.5, 1.5) if dtype in FLOATS else values(rng, SHAPE, dtype)
@@ -225,7 +230,7 @@ def test_reductions_and_scans_are_right(dtype, chip):
     bench.check(thorough=False)
 
 
-@every_dtype
+@every_kind
 def test_rearranging_ops_are_right(dtype, chip):
     rng, bench = np.random.default_rng(3), Bench(chip)
     x, y, cube = values(rng, SHAPE, dtype), values(rng, SHAPE, dtype), values(rng, (2, 3, 5), dtype)

@@ -12,6 +12,7 @@ from tilelang_ascend.codegen_hivm.statements import Statements
 from tilelang_ascend.codegen_hivm.writer import Value, Writer, location, symbol
 from tilelang_ascend.errors import CompileError
 from tilelang_ascend.tir import Region, TileOp, const_int
+from tilelang_ascend.tir.layout import block_elements
 from tilelang_ascend.tir.vector_function import arguments_of, function_of
 
 _MARKS = "hivm.vector_function, no_inline"
@@ -35,7 +36,9 @@ class VectorFunctions:
             is_offset = any(const_int(start) != 0 for start in operand.mins)
             if len(param.ty.shape) != operand.rank:
                 return memrefs.flat(operand, is_disguised=is_offset)
-            return memrefs.disguised(operand, hide_size=False) if is_offset else memrefs.of(operand)
+            # It also turns a store to rows of one block into a strided store, which cannot pack.
+            is_narrow = operand.rank > 1 and operand.static_shape[-1] == block_elements(operand.dtype)
+            return memrefs.disguised(operand, is_narrow) if is_offset or is_narrow else memrefs.of(operand)
 
         values = list(map(argument, function.params, arguments_of(op)))
         name = self._define(op, function, [value.type for value in values])

@@ -6,7 +6,7 @@ import contextlib
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeAlias
 
 from tvm import ir, tirx
 
@@ -19,7 +19,7 @@ from tilelang_ascend.tir.numbers import converted, loads_in
 from tilelang_ascend.tir.vector_function import function_of, with_function
 from tilelang_ascend.tir.walk import Piece
 
-Operand = Region | ir.Expr
+Operand: TypeAlias = Region | ir.Expr
 Rule = Callable[["Builder", TileOp], None]
 """Adds to a builder what stands for an op: the op itself with `keep`, or others with `emit`."""
 

@@ -16,6 +16,7 @@ from tilelang_ascend.legalize.facts import Facts, rewrite_with_facts
 from tilelang_ascend.ops import Family
 from tilelang_ascend.options import Options
 from tilelang_ascend.tir import Region, Space, TileOp, layout
+from tilelang_ascend.tir.vector_function import has_vector_registers
 
 
 def lay_out_buffers(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
@@ -25,7 +26,8 @@ def lay_out_buffers(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
         for buffer in buffers
         if tir.space_of(buffer) is Space.UB and layout.padded_strides(buffer) != layout.strides(buffer)
     }
-    to_pad: list[ir.Var] = []
+    # Given the choice, the vendor pads every row for vector functions, and not always in the views of it.
+    to_pad = list(ragged) if has_vector_registers(options.chip) and not options.planned else []
     run_mates: dict[ir.Var, set[ir.Var]] = defaultdict(set)
     laid_out = {}
 

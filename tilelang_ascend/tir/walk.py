@@ -6,13 +6,14 @@ Plain Python recursion, so that a CompileError keeps its class, which it would l
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
+from typing import TypeAlias
 
 from tvm import tirx
 
 from tilelang_ascend.tir.exprs import as_expr
 from tilelang_ascend.tir.tile_op import TileOp
 
-Piece = tirx.Stmt | TileOp
+Piece: TypeAlias = tirx.Stmt | TileOp
 
 
 def statements(stmt: tirx.Stmt | None) -> list[tirx.Stmt]:

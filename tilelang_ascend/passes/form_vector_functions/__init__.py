@@ -68,8 +68,8 @@ def _lowered(items: list[tirx.Stmt | Chain], live: set[ir.Var], facts: Facts) ->
     pieces: list[Piece] = []
     for item in reversed(items):
         if isinstance(item, Chain):
-            pieces += reversed(item.lowered(live, facts))
-            for op in reversed(item.ops):
+            for op in reversed(item.lowered(live, facts)):
+                pieces.append(op)
                 _step_back(op, live)
         else:
             pieces.append(item)

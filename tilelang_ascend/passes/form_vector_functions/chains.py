@@ -17,7 +17,6 @@ from tilelang_ascend.ops import Family
 from tilelang_ascend.passes.form_vector_functions.function import JOINS, Function, strip_of
 from tilelang_ascend.tir import Region, Space, TileOp
 from tilelang_ascend.tir.numbers import identity, loads_in
-from tilelang_ascend.tir.walk import Piece
 
 
 def touched_buffers(op: TileOp) -> set[ir.Var]:
@@ -73,11 +72,17 @@ class Chain:
         self.written.add(op.outs[0].buffer)
         return True
 
-    def lowered(self, live: Collection[ir.Var], facts: Facts) -> list[Piece]:
+    def lowered(self, live: Collection[ir.Var], facts: Facts) -> list[TileOp]:
         """The vector function. It stores only to the buffers that are `live` after it."""
-        if all(op.name == "copy" for op in self.ops):
-            return list(self.ops)  # the library has this one
-        return _Lowering(self.ops, live, facts).call()
+        needed, kept = set(live), []
+        for op in reversed(self.ops):
+            if op.outs[0].buffer in needed:
+                kept.append(op)
+                needed.remove(op.outs[0].buffer)
+                needed.update(source.buffer for source in op.sources)
+        if all(op.name == "copy" for op in kept):
+            return list(reversed(kept))  # the library has this one
+        return [_Lowering(kept[::-1], live, facts).call()]
 
 
 class _Lowering:
@@ -117,9 +122,7 @@ class _Lowering:
             for region in self.loaded + self.stored
         )
 
-    def call(self) -> list[Piece]:
-        if not self.stored and not self.reductions:
-            return []
+    def call(self) -> TileOp:
         f, b, shape = self.f, self.f.b, _tile(self.ops[0]).shape
         *outer, length = map(f.scalar, [tir.as_expr(math.prod(shape))] if self.is_flat else shape)
         loads = [f.memory(region, is_flat=self.is_flat) for region in self.loaded]
@@ -155,7 +158,7 @@ class _Lowering:
                 b.keep(replace(op, ins=(total,), outs=(result,), attrs={**op.attrs, "dims": (0,)}))
                 if result is not out:
                     b.op("cast", result, out=out, round_mode="rint")
-        return [f.call()]
+        return f.call()
 
     def _define(self, region: Region, register: Region) -> None:
         self.registers.insert(0, (region, register))
