@@ -9,13 +9,13 @@ import pytest
 
 import ascend_sim
 from examples import softmax
-from tools.mutate import EXAMPLES, subject_of
+from tools.mutate import subject_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:this copy reaches past")
 subject_of = functools.cache(subject_of)
 
 
-@pytest.mark.parametrize("example", EXAMPLES)
+@pytest.mark.parametrize("example", ["softmax", "rope", "gemm", "gemm_int8", "flash_attention"])
 def test_a_mutant_is_reported_or_harmless(example):
     subject = subject_of(example)
     assert subject.findings(subject.text) == []
