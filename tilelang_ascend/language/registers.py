@@ -96,6 +96,8 @@ def _memory(what: str, start: Any, register: Region, count: Any) -> Region:
 def _as_call(body: tirx.Stmt, lanes: int) -> TileOp:
     """The block as one op. It may write any part of a buffer, so what it writes counts as read too."""
     builder = current()
+    # The vector unit cannot test run-time indices. The simulator still checks each access against its tile.
+    body = tir.rewrite(body, lambda stmt: [] if (op := TileOp.of(stmt)) and op.name == "assert" else None)
     own: set[ir.Var] = set()
     written: dict[ir.Var, None] = {}
     for stmt in tir.walk(body):
