@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 from ascend_sim.chips import Chip, get_chip
-
 from tilelang_ascend.errors import CompileError, warn
 
 
