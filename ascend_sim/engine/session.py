@@ -97,9 +97,9 @@ class Session:
                 function = self._choose(candidates, hidden)
             grid = self._grid(function)
             values = self._bind(function, convention.roles(function), user, hidden, math.prod(grid))
+            return self._launch(function, values, grid)
         except Refusal as refusal:
             raise function.unsupported(str(refusal)) from None
-        return self._launch(function, values, grid)
 
     def launch_from_host(self, function: Op, values: Sequence[Any]) -> tuple[Any, ...]:
         return self._launch(function, values, self._grid(function))

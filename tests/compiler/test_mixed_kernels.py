@@ -402,3 +402,16 @@ def test_vector_op_in_the_cube_scope_is_refused():
             T.vexp(a, a)
 
     assert re.search(r"needs a vector core.*T\.vexp\(a, a\)", refused(body), re.S)
+
+
+def test_copy_out_of_l1_into_part_of_a_tensor_warns_that_it_will_not_port():
+    @T.prim_func
+    def kernel(A: T.Tensor((M, K), F16), Wide: T.Tensor((M, 2 * K), F16)):
+        with T.Kernel(1, is_npu=True):
+            a = T.alloc_L1((M, K), F16)
+            T.copy(A, a)
+            T.copy(a, Wide[0, K])
+
+    (a,) = whole_numbers((M, K))
+    with pytest.warns(tla.KernelWarning, match="would not be on a device"):
+        np.testing.assert_array_equal(tla.compile(kernel, out_idx=[-1])(a)[:, K:], a)

@@ -9,6 +9,7 @@ import tvm_ffi
 from tvm import ir, sym, tirx
 
 from tilelang_ascend.tir import dtype_of
+from tilelang_ascend.tir.exprs import loads
 
 VOLATILE = 1 << 30
 """The depth of a term that reads memory, and so may differ each time that it is evaluated."""
@@ -132,7 +133,7 @@ class Linearizer:
         known = self._terms.get(key)
         if known is not None and tvm_ffi.structural_equal(known.expr, expr):
             return known
-        variables, reads = variables_of(expr), loads_of(expr)
+        variables, reads = variables_of(expr), loads(expr)
         bounds = self._analyzer.const_int_bound(expr)
         self._count += 1
         term = Term(
@@ -155,11 +156,4 @@ class Linearizer:
 def variables_of(expr: ir.Expr) -> list[ir.Var]:
     found: list[ir.Var] = []
     tvm_ffi.structural_walk(expr, (ir.Var, found.append))
-    return found
-
-
-def loads_of(node: ir.Expr | tirx.Stmt) -> list[ir.TensorLoad]:
-    found: list[ir.TensorLoad] = []
-    if not isinstance(node, tirx.IntImm | tirx.FloatImm | ir.Var):
-        tvm_ffi.structural_walk(node, (ir.TensorLoad, found.append))
     return found

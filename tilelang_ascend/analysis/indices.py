@@ -12,18 +12,13 @@ import tvm_ffi
 from tvm import ir, sym, tirx
 
 from tilelang_ascend.tir import as_expr, const_int, dtype_of
+from tilelang_ascend.tir.exprs import loads, operands
 
 
 def variables(node: Any) -> set[ir.Var]:
     """The variables and buffers that occur in `node`."""
     found: set[ir.Var] = set()
     tvm_ffi.structural_walk(node, (ir.Var, found.add))
-    return found
-
-
-def loads(node: Any) -> list[ir.TensorLoad]:
-    found: list[ir.TensorLoad] = []
-    tvm_ffi.structural_walk(node, (ir.TensorLoad, found.append))
     return found
 
 
@@ -80,21 +75,6 @@ def map_accesses(
 def call_name(expr: ir.Expr) -> str | None:
     """`exp` for a call of `tirx.exp`; None if `expr` is no call."""
     return str(expr.op.name).rpartition(".")[2] if isinstance(expr, ir.Call) else None
-
-
-def operands(expr: ir.Expr) -> list[ir.Expr]:
-    """The expressions directly inside `expr`."""
-    if isinstance(expr, ir.Call):
-        return list(expr.args)
-    if isinstance(expr, ir.TensorLoad):
-        return list(expr.indices)
-    if isinstance(expr, tirx.Select):
-        return [expr.condition, expr.true_value, expr.false_value]
-    if isinstance(expr, tirx.Cast):
-        return [expr.value]
-    if isinstance(expr, tirx.Let):
-        return [expr.value, expr.body]
-    return [getattr(expr, name) for name in "ab" if hasattr(expr, name)]
 
 
 def subexpressions(expr: ir.Expr) -> Iterator[ir.Expr]:

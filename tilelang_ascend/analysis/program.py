@@ -12,7 +12,7 @@ from typing import Any
 
 from tvm import ir, tirx
 
-from tilelang_ascend.analysis.affine import ZERO, Linear, Linearizer, Term, loads_of, variables_of
+from tilelang_ascend.analysis.affine import ZERO, Linear, Linearizer, Term, variables_of
 from tilelang_ascend.errors import Location
 from tilelang_ascend.ops import Family
 from tilelang_ascend.tir import (
@@ -31,6 +31,7 @@ from tilelang_ascend.tir import (
     statements,
     with_body,
 )
+from tilelang_ascend.tir.exprs import loads
 from tilelang_ascend.tir.walk import Piece
 
 SCALAR_PIPE = "PIPE_S"
@@ -185,7 +186,7 @@ class Program:
     def is_known_before(self, expr: ir.Expr, loop: Loop) -> bool:
         """Whether `expr`, from inside the loop, can be evaluated before it with the same result."""
         inner = (self._indices.is_defined_since(var, loop.stmt.loop_var) for var in variables_of(expr))
-        return not loads_of(expr) and not any(inner)
+        return not loads(expr) and not any(inner)
 
     def rebuild(
         self,
@@ -275,16 +276,16 @@ class Program:
     def _read_step(self, stmt: tirx.Stmt, block: Block) -> None:
         assert not children(stmt), f"planning would miss the accesses inside a {type(stmt).__name__}"
         op = TileOp.of(stmt)
-        loads = [] if isinstance(stmt, tirx.AllocBuffer) else _memory_loads(stmt)
-        if op is not None and loads:
+        elements = [] if isinstance(stmt, tirx.AllocBuffer) else _memory_loads(stmt)
+        if op is not None and elements:
             ins, params = (tuple(self._hoist(x, stmt, block) for x in xs) for xs in (op.ins, op.params))
             op = replace(op, ins=ins, params=params)
             stmt = op.to_stmt()
-            loads = _memory_loads(stmt)
+            elements = _memory_loads(stmt)
         step = Step(stmt, block, len(block.nodes), op=op)
         self._open(step)
         self.steps.append(step)
-        for load in loads:
+        for load in elements:
             self._touch_element(step, load.source, load.indices, writes=False)
         if op is not None:
             self._touch_regions(step, op)
@@ -340,7 +341,7 @@ class Program:
 
 
 def _memory_loads(node: ir.Expr | tirx.Stmt) -> list[ir.TensorLoad]:
-    return [load for load in loads_of(node) if space_of(load.source) is not Space.SCALAR]
+    return [load for load in loads(node) if space_of(load.source) is not Space.SCALAR]
 
 
 @lru_cache(maxsize=1)  # a pass that changes nothing hands the same function to the next

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 from tvm import ir, tirx
 
 from tilelang_ascend import tir
-from tilelang_ascend.analysis.indices import loads, own_expressions, variables
+from tilelang_ascend.analysis.indices import own_expressions, variables
 from tilelang_ascend.tir import Region, TileOp
+from tilelang_ascend.tir.exprs import loads
 
 
 class Uses(NamedTuple):

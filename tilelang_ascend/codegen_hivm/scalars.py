@@ -11,9 +11,9 @@ from tilelang_ascend import tir
 from tilelang_ascend.codegen_hivm.writer import Value, Writer
 from tilelang_ascend.errors import CompileError
 from tilelang_ascend.tir import Space
-from tilelang_ascend.tir.exprs import operands
+from tilelang_ascend.tir.exprs import loads, operands
 from tilelang_ascend.tir.layout import bits, stored_dtype
-from tilelang_ascend.tir.numbers import is_float, is_unsigned, loads_in
+from tilelang_ascend.tir.numbers import is_float, is_unsigned
 
 # For signed integers, unsigned integers and floats.
 ARITHMETIC: dict[Any, tuple[str, str, str | None]] = {
@@ -84,7 +84,7 @@ class Scalars:
             return self._binary("xori", self.of(expr.a), self.w.constant(-1, dtype))
         if node is tirx.Select:
             return self._choose(expr.condition, expr.true_value, expr.false_value)
-        if node in (tirx.And, tirx.Or) and loads_in(expr.b):
+        if node in (tirx.And, tirx.Or) and loads(expr.b):
             arms = (expr.b, tir.as_expr(False)) if node is tirx.And else (tir.as_expr(True), expr.b)
             return self._choose(expr.a, *arms)
         if node in COMPARISONS:

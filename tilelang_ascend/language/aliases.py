@@ -11,7 +11,6 @@ from collections.abc import Iterator, Sequence
 from tvm import ir, tirx
 
 from tilelang_ascend.errors import warn
-from tilelang_ascend.language.builder import loads_in
 from tilelang_ascend.tir import (
     Region,
     TileOp,
@@ -22,6 +21,7 @@ from tilelang_ascend.tir import (
     walk,
     with_body,
 )
+from tilelang_ascend.tir.exprs import loads
 
 Pair = tuple[ir.Var, ir.Var]
 
@@ -75,7 +75,7 @@ def _written(statement: tirx.Stmt) -> set[ir.Var]:
 def _is_read(buffer: ir.Var, rest: list[tirx.Stmt]) -> bool:
     """Whether `rest` uses `buffer` before it overwrites all of it."""
     for statement in rest:
-        if any(load.source.same_as(buffer) for load in loads_in(statement)):
+        if any(load.source.same_as(buffer) for load in loads(statement)):
             return True
         ops = [op for inner in walk(statement) if (op := TileOp.of(inner))]
         for op in ops:

@@ -9,11 +9,12 @@ from typing import Any
 import tvm_ffi
 from tvm import ir, tirx
 
-from tilelang_ascend.language.builder import current, error, loads_in
+from tilelang_ascend.language.builder import current, error
 from tilelang_ascend.language.dtypes import BITS, dtype_name
 from tilelang_ascend.language.scalar_math import symbolic
 from tilelang_ascend.language.scalars import DType, Scalar, convert, index, is_scalar, show, wrap
 from tilelang_ascend.tir import Region, Space, const_int, dtype_of, new_buffer
+from tilelang_ascend.tir.exprs import loads
 
 
 class FromEnd(int):
@@ -95,7 +96,7 @@ def _length(key: slice, start: Any, stop: Any) -> ir.Expr:
                 return index(rest)
     length = index(stop - start)
     # `index` leaves loads alone, but they cancel in `p[0] * 8 : (p[0] + 1) * 8`.
-    return current().analyzer.simplify(length) if loads_in(length) else length
+    return current().analyzer.simplify(length) if loads(length) else length
 
 
 class Element(Scalar):
@@ -146,7 +147,7 @@ class _TensorAnnotation:
     """`T.Tensor(shape, dtype)` or `T.Tensor[shape, dtype]`: a contiguous, row-major tensor."""
 
     def __call__(self, shape: Any, dtype: Any = "float32") -> TensorType:
-        return TensorType(_shape(shape), dtype_name(dtype))
+        return TensorType(checked_shape(shape), dtype_name(dtype))
 
     def __getitem__(self, key: Any) -> TensorType:
         if isinstance(key, tuple) and len(key) == 2 and not is_scalar(key[1]):
@@ -157,7 +158,7 @@ class _TensorAnnotation:
 Tensor = _TensorAnnotation()
 
 
-def _shape(shape: Any) -> tuple[ir.Expr, ...]:
+def checked_shape(shape: Any) -> tuple[ir.Expr, ...]:
     extents = list(shape) if isinstance(shape, tuple | list) else [shape]
     result = tuple(index(symbolic(x) if isinstance(x, str) else x, "an extent") for x in extents or [1])
     if any((const_int(extent) or 0) < 0 for extent in result):
@@ -174,7 +175,7 @@ def allocate(name: str, shape: Sequence[int | ir.Expr], dtype: str, space: Space
 
 def _allocator(name: str, space: Space) -> Callable[..., Tile]:
     def alloc(shape: Any, dtype: Any = "float32", scope: str | None = None) -> Tile:
-        extents = _shape(shape)
+        extents = checked_shape(shape)
         if any(const_int(extent) is None for extent in extents):
             raise error(
                 f"an on-chip buffer needs a static shape, and {shape_text(extents)} is not",

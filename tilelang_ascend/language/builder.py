@@ -15,6 +15,7 @@ from tilelang_ascend import errors
 from tilelang_ascend.errors import CompileError
 from tilelang_ascend.language.bounds import bounds_checks
 from tilelang_ascend.tir import Core, Launch, TileOp, as_expr, dtype_of
+from tilelang_ascend.tir.exprs import loads
 
 
 @dataclass
@@ -62,7 +63,7 @@ class Builder:
 
     def without_loads(self, value: ir.Expr) -> ir.Expr:
         """`value` with what it reads from memory read now, into variables."""
-        if not loads_in(value):
+        if not loads(value):
             return value
         calls: list[ir.Call] = []
         tvm_ffi.structural_walk(value, (ir.Call, calls.append))
@@ -117,13 +118,6 @@ def error(message: str, hint: str = "") -> CompileError:
 
 def warn(message: str) -> None:
     errors.warn(message, current().span)
-
-
-def loads_in(node: Any) -> list[ir.TensorLoad]:
-    found: list[ir.TensorLoad] = []
-    if not isinstance(node, tirx.IntImm | tirx.FloatImm | ir.Var):
-        tvm_ffi.structural_walk(node, (ir.TensorLoad, found.append))
-    return found
 
 
 def one_of(what: str, value: Any, choices: Any) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 
 from tvm import ir, tirx
 
-from tilelang_ascend.language.buffers import Tile, _shape, shape_text
+from tilelang_ascend.language.buffers import Tile, checked_shape, shape_text
 from tilelang_ascend.language.builder import current, error, one_of
 from tilelang_ascend.language.dtypes import dtype_name
 from tilelang_ascend.language.scalars import index
@@ -51,9 +51,10 @@ class Channel:
 def channel(shape: Any, dtype: Any = "float32", scope: str = "ub", depth: int = 2) -> Channel:
     """A ring of `depth` tiles in UB, L1 or L0C, or in the GM workspace to pass between cores."""
     builder = current()
-    extents = [const_int(extent) or 0 for extent in _shape(shape)]
+    extents = [const_int(extent) or 0 for extent in checked_shape(shape)]
     if not all(extents):
-        raise error(f"a channel's tiles need a static shape with elements, not {shape_text(_shape(shape))}")
+        given = shape_text(checked_shape(shape))
+        raise error(f"a channel's tiles need a static shape with elements, not {given}")
     slots = const_int(index(depth, "a channel's depth"))
     if slots is None or slots < 1:
         raise error(f"a channel's depth must be a constant of at least 1, not {depth}")

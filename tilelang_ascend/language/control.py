@@ -11,9 +11,10 @@ from typing import Any
 from tvm import ir, tirx
 
 from tilelang_ascend.language.aliases import with_aliases_honoured
-from tilelang_ascend.language.builder import current, error, loads_in, warn
+from tilelang_ascend.language.builder import current, error, warn
 from tilelang_ascend.language.scalars import Scalar, index, wrap
 from tilelang_ascend.tir import Core, Launch, const_int, core_section, seq, substitute, walk
+from tilelang_ascend.tir.exprs import loads
 
 OTHER_BRANCH = (
     "this kernel is written for the ascendc_pto branch of TileLang-Ascend, a different language",
@@ -140,7 +141,7 @@ def Kernel(*blocks: Any, is_npu: bool = False, threads: Any = None, **_: Any) ->
         if (count := const_int(size)) is not None and count <= 0:
             raise error(f"the grid has {count} blocks", "round the count up, with T.ceildiv(size, block)")
     bound = {s.var: s.value for s in builder.statements if isinstance(s, tirx.Bind)}
-    if loads_in(substitute(sizes[0], bound)):
+    if loads(substitute(sizes[0], bound)):
         raise error("the number of blocks cannot come from a tensor", "pass it as a scalar: `n: T.int32`")
     block, vector_core = tirx.Var("cid", "int32", span), tirx.Var("vid", "int32", span)
     builder.analyzer.bind(block, ir.Range.from_min_extent(index(0), sizes[0]))

@@ -14,9 +14,10 @@ from tvm import ir
 
 from tilelang_ascend.analysis.expression_size import is_large
 from tilelang_ascend.language.buffers import Element, Variable
-from tilelang_ascend.language.builder import current, error, loads_in
+from tilelang_ascend.language.builder import current, error
 from tilelang_ascend.language.dtypes import common_dtype, is_float
 from tilelang_ascend.language.scalars import Scalar, folded, is_scalar, scalar, type_of
+from tilelang_ascend.tir.exprs import loads
 
 _UNBOUND = object()
 
@@ -151,7 +152,7 @@ def snapshot(name: str, value: Any) -> Any:
         return type(value)(snapshot(name, item) for item in value)
     if not isinstance(value, Scalar) or _is_new_variable(value):
         return value
-    if not loads_in(value.expr) and not is_large(value.expr):
+    if not loads(value.expr) and not is_large(value.expr):
         return value if isinstance(value, Element) else folded(value)
     builder = current()
     if type(value) is Element:  # it may yet be the corner of a copy

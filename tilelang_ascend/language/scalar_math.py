@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from tvm import tirx
 
-from tilelang_ascend.language.builder import current, error, loads_in
+from tilelang_ascend.language.builder import current, error
 from tilelang_ascend.language.dtypes import BITS, dtype_name, is_float, limits
 from tilelang_ascend.language.scalars import (
     DType,
@@ -26,6 +26,7 @@ from tilelang_ascend.language.scalars import (
     type_of,
     wrap,
 )
+from tilelang_ascend.tir.exprs import loads
 
 
 def symbolic(name: str, dtype: Any = "int32") -> Any:
@@ -154,7 +155,7 @@ def _connect(a: Any, b: Any, stop: bool) -> Any:
         return a if a == stop else b
     if not isinstance(b, Scalar):
         return b if b == stop else a
-    if loads_in(b.expr) and not current().in_parallel:  # as in `i < n and x[i] > 0`
+    if loads(b.expr) and not current().in_parallel:  # as in `i < n and x[i] > 0`
         return select(a, True, b) if stop else select(a, b, False)
     return a | b if stop else a & b
 

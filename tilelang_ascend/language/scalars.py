@@ -15,7 +15,7 @@ import numpy as np
 import tvm_ffi
 from tvm import ir, sym, tirx
 
-from tilelang_ascend.language.builder import active, error, loads_in
+from tilelang_ascend.language.builder import active, error
 from tilelang_ascend.language.dtypes import (
     BITS,
     common_dtype,
@@ -26,6 +26,7 @@ from tilelang_ascend.language.dtypes import (
     rounded,
 )
 from tilelang_ascend.tir import const_int, dtype_of
+from tilelang_ascend.tir.exprs import loads
 
 Number = bool | int | float
 
@@ -291,7 +292,7 @@ def select(condition: Any, a: Any, b: Any) -> Any:
     if not isinstance(test, Scalar):
         return a if test else b
     x, y, _ = promoted(a, b)
-    return wrap((tirx.if_then_else if loads_in(x) or loads_in(y) else tirx.Select)(test.expr, x, y))
+    return wrap((tirx.if_then_else if loads(x) or loads(y) else tirx.Select)(test.expr, x, y))
 
 
 def truth(value: Any) -> Any:

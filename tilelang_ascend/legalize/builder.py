@@ -15,7 +15,8 @@ from tilelang_ascend.legalize.facts import Facts, rewrite_with_facts
 from tilelang_ascend.ops import Family
 from tilelang_ascend.options import Options
 from tilelang_ascend.tir import Region, Space, TileOp, layout
-from tilelang_ascend.tir.numbers import converted, loads_in
+from tilelang_ascend.tir.exprs import loads
+from tilelang_ascend.tir.numbers import converted
 from tilelang_ascend.tir.vector_function import function_of, with_function
 from tilelang_ascend.tir.walk import Piece
 
@@ -157,7 +158,7 @@ def map_regions(op: TileOp, change: Callable[[Region], Region]) -> TileOp:
 
 def with_bound_scalars(b: Builder, op: TileOp) -> TileOp:
     """`op` with its scalar inputs read first, since the steps that replace it may overwrite them."""
-    if not any(not isinstance(x, Region) and loads_in(x) for x in op.ins):
+    if not any(not isinstance(x, Region) and loads(x) for x in op.ins):
         return op
     return replace(op, ins=tuple(x if isinstance(x, Region) else b.bind(x) for x in op.ins))
 

@@ -11,7 +11,7 @@ from tvm import ir, sym, tirx
 
 from tilelang_ascend import tir
 from tilelang_ascend.tir import Region, layout
-from tilelang_ascend.tir.numbers import loads_in
+from tilelang_ascend.tir.exprs import loads
 from tilelang_ascend.tir.walk import Piece
 
 
@@ -45,7 +45,7 @@ class Facts:
     @contextlib.contextmanager
     def assuming(self, condition: ir.Expr) -> Iterator[None]:
         # What a condition says of memory may no longer hold inside the branch.
-        with contextlib.nullcontext() if loads_in(condition) else self._analyzer.constraint_scope(condition):
+        with contextlib.nullcontext() if loads(condition) else self._analyzer.constraint_scope(condition):
             yield
 
     def proves(self, condition: ir.Expr | bool) -> bool:
@@ -114,7 +114,7 @@ def _largest(var: ir.Var) -> ir.Expr:
 
 def _snapshot(value: ir.Expr) -> ir.Expr:
     """`value` with an unknown for each load, since a later load of the same place may differ."""
-    if not loads_in(value):
+    if not loads(value):
         return value
     return tvm_ffi.structural_map(value, (ir.TensorLoad, lambda load: tirx.Var("loaded", tir.dtype_of(load))))
 

@@ -12,7 +12,7 @@ import tvm
 from tvm import ir, tirx
 
 from ascend_sim.chips import Chip
-from tilelang_ascend.analysis.indices import Facts, conjuncts, loads, map_accesses, own_expressions, variables
+from tilelang_ascend.analysis.indices import Facts, conjuncts, map_accesses, own_expressions, variables
 from tilelang_ascend.errors import CapacityError, CompileError
 from tilelang_ascend.schedule.tails import compute_whole_rows, pass_whole_halves
 from tilelang_ascend.tir import (
@@ -28,6 +28,7 @@ from tilelang_ascend.tir import (
     statements,
     with_body,
 )
+from tilelang_ascend.tir.exprs import loads
 
 # Scopes that name no memory of ours leave the choice to the pass that places buffers.
 _SPACES = {"global": Space.SHARED, "shared": Space.SHARED, "local": Space.FRAGMENT} | {

@@ -6,7 +6,7 @@ from functools import reduce
 
 from tvm import ir, tirx
 
-from tilelang_ascend.analysis.indices import Facts, loads
+from tilelang_ascend.analysis.indices import Facts
 from tilelang_ascend.errors import CompileError
 from tilelang_ascend.tir import (
     Launch,
@@ -21,6 +21,7 @@ from tilelang_ascend.tir import (
     walk,
     with_body,
 )
+from tilelang_ascend.tir.exprs import loads
 
 BLOCK, VECTOR_CORE = "blockIdx.x", "blockIdx.y"
 DISJOINT = "ascend.disjoint_writes"

@@ -8,9 +8,10 @@ from typing import Any
 import tvm_ffi
 from tvm import ir, tirx
 
-from tilelang_ascend.analysis.indices import map_accesses, operands, subexpressions
+from tilelang_ascend.analysis.indices import map_accesses, subexpressions
 from tilelang_ascend.schedule.views import DECLARED, reshaped
 from tilelang_ascend.tir import as_expr, const_int, dtype_of, rewrite, size_symbols, substitute, walk
+from tilelang_ascend.tir.exprs import operands
 
 _ARITHMETIC = (
     tirx.Add,

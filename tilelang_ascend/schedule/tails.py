@@ -12,12 +12,12 @@ from tilelang_ascend.analysis.indices import (
     all_of,
     conjuncts,
     is_choice,
-    loads,
     subexpressions,
     variables,
 )
 from tilelang_ascend.schedule.grid import VECTOR_CORE, thread_tag
 from tilelang_ascend.tir import Space, const_int, dtype_of, rewrite, simplify, walk
+from tilelang_ascend.tir.exprs import loads
 
 
 def pass_whole_halves(body: tirx.Stmt) -> tirx.Stmt:

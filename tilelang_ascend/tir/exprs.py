@@ -40,6 +40,14 @@ def substitute(node: Any, values: Mapping[ir.Var, ir.Expr]) -> Any:
     return tvm_ffi.structural_map(node, (ir.Var, lambda var: values.get(var, var)))
 
 
+def loads(node: Any) -> list[ir.TensorLoad]:
+    """The reads of memory, or of mutable scalars, in an expression, a statement or a list of them."""
+    found: list[ir.TensorLoad] = []
+    if not isinstance(node, tirx.IntImm | tirx.FloatImm | ir.Var | int):
+        tvm_ffi.structural_walk(node, (ir.TensorLoad, found.append))
+    return found
+
+
 def operands(expr: Any) -> list[ir.Expr]:
     """The expressions directly inside a scalar expression."""
     if isinstance(expr, ir.Var | tirx.IntImm | tirx.FloatImm | ir.StringImm):
@@ -52,6 +60,8 @@ def operands(expr: Any) -> list[ir.Expr]:
         return [expr.condition, expr.true_value, expr.false_value]
     if isinstance(expr, tirx.Cast):
         return [expr.value]
+    if isinstance(expr, tirx.Let):
+        return [expr.value, expr.body]
     return [getattr(expr, field) for field in "ab" if hasattr(expr, field)]
 
 

@@ -7,7 +7,6 @@ from typing import Any
 
 import ml_dtypes
 import numpy as np
-import tvm_ffi
 from tvm import ir, tirx
 
 from tilelang_ascend.tir.buffers import dtype_of
@@ -71,11 +70,3 @@ def identity(mode: str, dtype: str) -> float:
     if is_float(dtype):
         return -math.inf if mode == "max" else math.inf
     return int(np.iinfo(dtype).min if mode == "max" else np.iinfo(dtype).max)
-
-
-def loads_in(value: Any) -> list[ir.TensorLoad]:
-    """The reads of memory, or of mutable scalars, in an expression."""
-    found: list[ir.TensorLoad] = []
-    if not isinstance(value, tirx.IntImm | tirx.FloatImm | ir.Var | int):
-        tvm_ffi.structural_walk(value, (ir.TensorLoad, found.append))
-    return found

@@ -11,7 +11,7 @@ from typing import Any
 from tvm import ir, tirx
 
 from ascend_sim.mlir import Block, MemRefType, Op, ShapedType, Value
-from tilelang_ascend.analysis.indices import Facts, loads, same, variables
+from tilelang_ascend.analysis.indices import Facts, same, variables
 from tilelang_ascend.frontends.hfusion import scalars
 from tilelang_ascend.frontends.hfusion.graph import (
     Graph,
@@ -26,6 +26,7 @@ from tilelang_ascend.frontends.hfusion.graph import (
 from tilelang_ascend.schedule.auto.graph import Axis, Stage
 from tilelang_ascend.schedule.int32 import narrow_index
 from tilelang_ascend.tir import Space, as_expr, const_int, dtype_of, new_buffer, simplify, substitute
+from tilelang_ascend.tir.exprs import loads
 from tilelang_ascend.tir.numbers import constant, converted
 
 #: Loops are unrolled and calls inlined, up to this many ops in all.

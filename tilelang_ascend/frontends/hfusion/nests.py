@@ -12,7 +12,7 @@ from ascend_sim.mlir import Block, MemRefType, Op, ShapedType, Value, loop_nest
 from ascend_sim.mlir.affine import AffineMap, Dim
 from ascend_sim.mlir.loop_nest import LoopNest
 from ascend_sim.mlir.syntax import DEFINITIONS
-from tilelang_ascend.analysis.indices import loads, same, subexpressions, variables
+from tilelang_ascend.analysis.indices import same, subexpressions, variables
 from tilelang_ascend.analysis.updates import identity
 from tilelang_ascend.frontends.hfusion import kernels, scalars
 from tilelang_ascend.frontends.hfusion.graph import Index, Routine, Tensor, in_loops, index_of, new_axes
@@ -20,6 +20,7 @@ from tilelang_ascend.frontends.hfusion.importer import Importer, imports, span_o
 from tilelang_ascend.schedule.auto.graph import Axis
 from tilelang_ascend.schedule.int32 import narrow_index
 from tilelang_ascend.tir import Space, TileOp, as_expr, const_int, dtype_of, new_buffer, seq, substitute
+from tilelang_ascend.tir.exprs import loads
 from tilelang_ascend.tir.numbers import constant, converted, is_float
 
 # An expression with more nodes than this gets a buffer before it is repeated, or it could grow exponentially.

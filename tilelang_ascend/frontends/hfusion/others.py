@@ -8,7 +8,6 @@ from typing import Any
 from tvm import ir, tirx
 
 from ascend_sim.mlir import MemRefType, Op
-from tilelang_ascend.analysis.indices import loads
 from tilelang_ascend.analysis.updates import identity
 from tilelang_ascend.frontends.hfusion import kernels, scalars
 from tilelang_ascend.frontends.hfusion.cpu import stage_loops
@@ -25,6 +24,7 @@ from tilelang_ascend.frontends.hfusion.importer import Importer, imports, span_o
 from tilelang_ascend.frontends.hfusion.nests import add_check, import_nest, reduce_over
 from tilelang_ascend.schedule.auto.graph import Axis, Stage
 from tilelang_ascend.tir import Space, as_expr, const_int, dtype_of, new_buffer, seq
+from tilelang_ascend.tir.exprs import loads
 from tilelang_ascend.tir.layout import bits
 from tilelang_ascend.tir.numbers import converted, is_float
 

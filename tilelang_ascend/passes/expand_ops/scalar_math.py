@@ -17,8 +17,8 @@ from tilelang_ascend.legalize.builder import Builder
 from tilelang_ascend.legalize.facts import Facts
 from tilelang_ascend.legalize.pieces import variable
 from tilelang_ascend.tir import Core, Region, TileOp
-from tilelang_ascend.tir.exprs import operands, with_operands
-from tilelang_ascend.tir.numbers import constant, is_float, loads_in, value_of
+from tilelang_ascend.tir.exprs import loads, operands, with_operands
+from tilelang_ascend.tir.numbers import constant, is_float, value_of
 from tilelang_ascend.tir.walk import Piece
 
 # TVM's name for each function, with the tile op for it and its value on constants.
@@ -103,7 +103,7 @@ class _Hoister:
         if not _has_math(expr):
             return expr
         parts = operands(expr)
-        if isinstance(expr, tirx.And | tirx.Or) and loads_in(expr.b):
+        if isinstance(expr, tirx.And | tirx.Or) and loads(expr.b):
             arms = (expr.b, tir.as_expr(False)) if isinstance(expr, tirx.And) else (tir.as_expr(True), expr.b)
             return self._choice(expr.a, *arms)
         if isinstance(expr, ir.Call) and str(expr.op.name).endswith("if_then_else"):

@@ -16,7 +16,7 @@ from tilelang_ascend.options import Options
 from tilelang_ascend.passes.form_vector_functions.chains import Chain, touched_buffers
 from tilelang_ascend.passes.form_vector_functions.shuffles import lower_alone
 from tilelang_ascend.tir import Region, Space, TileOp, layout
-from tilelang_ascend.tir.numbers import loads_in
+from tilelang_ascend.tir.exprs import loads
 from tilelang_ascend.tir.restructure import rewrite_sequences
 from tilelang_ascend.tir.vector_function import has_vector_registers
 from tilelang_ascend.tir.walk import Piece
@@ -34,7 +34,7 @@ def form_vector_functions(func: tirx.PrimFunc, options: Options) -> tirx.PrimFun
 
 def _uses(body: tirx.Stmt) -> Counter[ir.Var]:
     """How many statements touch each buffer. One that the other core sees counts as used elsewhere."""
-    uses = Counter(load.source for load in loads_in(body))
+    uses = Counter(load.source for load in loads(body))
     for stmt in tir.walk(body):
         if (op := TileOp.of(stmt)) is not None:
             uses.update(touched_buffers(op))
@@ -84,7 +84,7 @@ def _step_back(piece: Piece, live: set[ir.Var]) -> None:
     live -= {out.buffer for out in piece.outs if out.is_whole()}
     live.update(source.buffer for source in piece.sources)
     live.update(
-        load.source for x in (*piece.ins, *piece.params) if not isinstance(x, Region) for load in loads_in(x)
+        load.source for x in (*piece.ins, *piece.params) if not isinstance(x, Region) for load in loads(x)
     )
 
 
@@ -102,14 +102,10 @@ def _can_pass(stmt: tirx.Stmt, op: TileOp | None, chain: Chain, optimize: bool) 
     if isinstance(stmt, tirx.AllocBuffer):
         return True
     if isinstance(stmt, tirx.Bind):
-        return not any(load.source in chain.written for load in loads_in(stmt.value))
+        return not any(load.source in chain.written for load in loads(stmt.value))
     is_load = op is not None and op.name == "copy" and op.sources[0].space.is_global
     return (
-        optimize
-        and op is not None
-        and is_load
-        and not loads_in(stmt)
-        and not chain.touches(op.outs[0].buffer)
+        optimize and op is not None and is_load and not loads(stmt) and not chain.touches(op.outs[0].buffer)
     )
 
 

@@ -16,7 +16,8 @@ from tilelang_ascend.legalize.pieces import is_same
 from tilelang_ascend.ops import Family
 from tilelang_ascend.passes.form_vector_functions.function import JOINS, Function, strip_of
 from tilelang_ascend.tir import Region, Space, TileOp
-from tilelang_ascend.tir.numbers import identity, loads_in
+from tilelang_ascend.tir.exprs import loads
+from tilelang_ascend.tir.numbers import identity
 
 
 def touched_buffers(op: TileOp) -> set[ir.Var]:
@@ -56,7 +57,7 @@ class Chain:
             load.source in self.written
             for x in (*op.ins, *op.params)
             if not isinstance(x, Region)
-            for load in loads_in(x)
+            for load in loads(x)
         ):
             return False
         for earlier in self.ops:
@@ -125,7 +126,7 @@ class _Lowering:
     def call(self) -> TileOp:
         f, b, shape = self.f, self.f.b, _tile(self.ops[0]).shape
         *outer, length = map(f.scalar, [tir.as_expr(math.prod(shape))] if self.is_flat else shape)
-        loads = [f.memory(region, is_flat=self.is_flat) for region in self.loaded]
+        sources = [f.memory(region, is_flat=self.is_flat) for region in self.loaded]
         stores = [f.memory(region, True, self.is_flat) for region in self.stored]
         with b.loops(outer) as rows:
             totals = {}
@@ -135,7 +136,7 @@ class _Lowering:
                 )
             # What is the same all along a row is loaded once.
             strips = []
-            for region, memory in zip(self.loaded, loads, strict=True):
+            for region, memory in zip(self.loaded, sources, strict=True):
                 if memory.static_shape[-1] == 1:
                     self._define(
                         region, b.op("copy", strip_of(memory, rows, 0, 1), out=f.register(region.dtype))

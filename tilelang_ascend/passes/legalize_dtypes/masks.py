@@ -20,7 +20,8 @@ from tilelang_ascend.legalize.pieces import in_strips, squeezed
 from tilelang_ascend.ops import Family
 from tilelang_ascend.options import Options
 from tilelang_ascend.tir import Region, Space, TileOp, layout
-from tilelang_ascend.tir.numbers import constant, converted, loads_in
+from tilelang_ascend.tir.exprs import loads
+from tilelang_ascend.tir.numbers import constant, converted
 
 
 def _is_mask(buffer: ir.Var) -> bool:
@@ -31,7 +32,7 @@ def unpackable_masks(func: tirx.PrimFunc) -> set[ir.Var]:
     """The bool tiles that cannot be bits."""
     if not any(isinstance(stmt, tirx.AllocBuffer) and _is_mask(stmt.buffer) for stmt in tir.walk(func.body)):
         return set()
-    found = {load.source for load in loads_in(func.body)}
+    found = {load.source for load in loads(func.body)}
     # A write runs on to the end of a block. That is harmless if nothing reads further than it wrote.
     short_writes: dict[ir.Var, list[ir.Expr]] = defaultdict(list)
     reads: dict[ir.Var, list[ir.Expr]] = defaultdict(list)

@@ -10,13 +10,14 @@ from tvm import ir, tirx
 
 from ascend_sim.chips import Chip
 from tilelang_ascend import tir
-from tilelang_ascend.errors import CompileError
+from tilelang_ascend.errors import CompileError, warn
 from tilelang_ascend.legalize.builder import Builder, apply_rule, map_regions
 from tilelang_ascend.legalize.facts import Facts, rewrite_with_facts
 from tilelang_ascend.legalize.pieces import each_slice, squeezed
 from tilelang_ascend.ops import EIGHT_BIT_FLOATS, FLOATS, Family
 from tilelang_ascend.options import Options
 from tilelang_ascend.tir import Region, Space, TileOp, layout
+from tilelang_ascend.tir.restructure import same_place
 
 _ACCUMULATORS = {**dict.fromkeys(FLOATS | EIGHT_BIT_FLOATS, "float32"), "int8": "int32"}
 
@@ -59,6 +60,18 @@ def legalize(b: Builder, op: TileOp, chip: Chip, scales: Collection[ir.Var]) -> 
             f"a copy between GM and {tile.space.name} moves rows, but this part of {tensor.name} has none",
             op,
             hint="slice its last axis, or pass it through UB",
+        )
+    is_whole_tensor = same_place(tensor, Region.of(tensor.buffer))
+    if (
+        tile.space is Space.L1
+        and op.outs[0].space.is_global
+        and not (is_whole_tensor and layout.bits(tile.dtype) > 8)
+    ):
+        # Its nz2nd ignores the row stride, uses the tensor's first bytes as scratch, and skips 8-bit types.
+        warn(
+            "Huawei's library copies out of L1 correctly only into a whole tensor of 16- or 32-bit elements. "
+            "This copy is right here, but would not be on a device: pass the tile through UB",
+            op,
         )
     b.keep(op)
 

@@ -7,9 +7,10 @@ from collections.abc import Sequence
 
 from tvm import ir, tirx
 
-from tilelang_ascend.analysis.indices import Facts, linear, loads, own_expressions, variables
+from tilelang_ascend.analysis.indices import Facts, linear, own_expressions, variables
 from tilelang_ascend.analysis.updates import Update
 from tilelang_ascend.tir import dtype_of, substitute, walk
+from tilelang_ascend.tir.exprs import loads
 
 HOLDS_TILE_OPS = "its body holds a tile op"
 

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 
 from tvm import ir, tirx
 
-from tilelang_ascend.analysis.indices import linear, loads
+from tilelang_ascend.analysis.indices import linear
 from tilelang_ascend.passes.vectorize.lanes import Lane, Scope
 from tilelang_ascend.tir import dtype_of
+from tilelang_ascend.tir.exprs import loads
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,9 +6,10 @@ from dataclasses import replace
 
 from tvm import ir, tirx
 
-from tilelang_ascend.analysis.indices import all_of, loads, same, variables
+from tilelang_ascend.analysis.indices import all_of, same, variables
 from tilelang_ascend.analysis.updates import identity
 from tilelang_ascend.tir import Region, TileOp, as_expr, const_int, rewrite, seq, statements, with_body
+from tilelang_ascend.tir.exprs import loads
 
 
 def fold_initial_fills(body: tirx.Stmt) -> tirx.Stmt:

@@ -17,7 +17,6 @@ from tilelang_ascend.analysis.indices import (
     all_of,
     conjuncts,
     linear,
-    loads,
     map_accesses,
     own_expressions,
     variables,
@@ -42,6 +41,7 @@ from tilelang_ascend.tir import (
     substitute,
     walk,
 )
+from tilelang_ascend.tir.exprs import loads
 
 # The width of a strip of a loop with no known bound, before it is narrowed to fit.
 _WIDEST = 2**14

@@ -11,9 +11,7 @@ from tilelang_ascend.analysis.indices import (
     accesses,
     is_integer,
     linear,
-    loads,
     map_accesses,
-    operands,
     own_expressions,
     same,
     subexpressions,
@@ -30,6 +28,7 @@ from tilelang_ascend.tir import (
     walk,
     with_body,
 )
+from tilelang_ascend.tir.exprs import loads, operands
 
 
 def prepare(nest: tirx.Stmt) -> tirx.Stmt:

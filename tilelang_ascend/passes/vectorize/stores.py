@@ -8,7 +8,7 @@ from dataclasses import replace
 import tvm_ffi
 from tvm import ir, tirx
 
-from tilelang_ascend.analysis.indices import is_choice, loads, operands, same, subexpressions
+from tilelang_ascend.analysis.indices import is_choice, same, subexpressions
 from tilelang_ascend.analysis.updates import Update
 from tilelang_ascend.passes.vectorize.cube import drain, multiply
 from tilelang_ascend.passes.vectorize.lanes import Access, Lane, NotALane, Scope, TooWide
@@ -16,6 +16,7 @@ from tilelang_ascend.passes.vectorize.room import VECTOR_SPACES, bytes_of
 from tilelang_ascend.passes.vectorize.temporaries import Code
 from tilelang_ascend.passes.vectorize.values import Evaluator, Tile, unconditional_loads
 from tilelang_ascend.tir import Region, Space, as_expr, const_int, dtype_of, new_buffer, seq, space_of
+from tilelang_ascend.tir.exprs import loads, operands
 
 # Each branch doubles the code, so further conditions become masks.
 _MOST_BRANCHES = 3

@@ -18,9 +18,7 @@ from tilelang_ascend.analysis.indices import (
     is_choice,
     is_integer,
     linear,
-    loads,
     map_loads,
-    operands,
     same,
 )
 from tilelang_ascend.ops import OPS, Family
@@ -28,6 +26,7 @@ from tilelang_ascend.passes.vectorize.lanes import Access, Lane, NotALane, Scope
 from tilelang_ascend.passes.vectorize.room import VECTOR_SPACES
 from tilelang_ascend.passes.vectorize.temporaries import Code
 from tilelang_ascend.tir import Region, as_expr, const_int, dtype_of, space_of, substitute
+from tilelang_ascend.tir.exprs import loads, operands
 
 _OPERATORS = {
     tirx.Add: "add",

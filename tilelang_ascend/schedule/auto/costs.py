@@ -8,11 +8,12 @@ from dataclasses import dataclass, replace
 
 from tvm import ir, tirx
 
-from tilelang_ascend.analysis.indices import accesses, call_name, operands, variables
+from tilelang_ascend.analysis.indices import accesses, call_name, variables
 from tilelang_ascend.analysis.scratch import hidden_tiles
 from tilelang_ascend.schedule.auto.graph import Axis, Graph, Stage
 from tilelang_ascend.schedule.auto.groups import Group
 from tilelang_ascend.tir import const_int, dtype_of
+from tilelang_ascend.tir.exprs import operands
 from tilelang_ascend.tir.layout import BLOCK_BYTES, bits, round_up
 
 Tiles = Mapping[Axis, int]

@@ -13,10 +13,8 @@ from tilelang_ascend.analysis.indices import (
     is_choice,
     linear,
     load_at,
-    loads,
     map_accesses,
     map_loads,
-    operands,
     subexpressions,
     variables,
 )
@@ -24,6 +22,7 @@ from tilelang_ascend.analysis.updates import Update, identity
 from tilelang_ascend.schedule.auto.graph import Axis, Graph, Stage
 from tilelang_ascend.schedule.views import reshaped
 from tilelang_ascend.tir import as_expr, const_int, dtype_of, substitute
+from tilelang_ascend.tir.exprs import loads, operands
 
 # An expression is a tree, so inlining a result that is used twice doubles it. Past this it keeps its buffer.
 _LARGEST_REPEAT = 200

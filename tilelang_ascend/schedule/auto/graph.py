@@ -11,7 +11,7 @@ from typing import Any
 import tvm_ffi
 from tvm import ir, tirx
 
-from tilelang_ascend.analysis.indices import Facts, loads, map_accesses, variables
+from tilelang_ascend.analysis.indices import Facts, map_accesses, variables
 from tilelang_ascend.errors import CompileError
 from tilelang_ascend.tir import (
     const_int,
@@ -19,6 +19,7 @@ from tilelang_ascend.tir import (
     simplify,
     substitute,
 )
+from tilelang_ascend.tir.exprs import loads
 
 # What a symbolic size counts as when tiles are chosen.
 TYPICAL_SIZE = 4096

@@ -10,11 +10,12 @@ from operator import itemgetter
 from tvm import ir, tirx
 
 from ascend_sim.chips import Chip
-from tilelang_ascend.analysis.indices import linear, load_at, loads, variables
+from tilelang_ascend.analysis.indices import linear, load_at, variables
 from tilelang_ascend.schedule.auto.graph import Axis, Graph, Stage
 from tilelang_ascend.schedule.intrinsics import ACCUMULATORS
 from tilelang_ascend.schedule.views import reshaped
 from tilelang_ascend.tir import const_int, dtype_of, substitute
+from tilelang_ascend.tir.exprs import loads
 from tilelang_ascend.tir.layout import FRACTAL_ROWS, bits, round_up
 
 # Only the ratios of these matter. Multiply-adds per cycle by operand width, and bytes per cycle.

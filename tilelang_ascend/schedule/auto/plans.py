@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from tvm import ir
 
 from ascend_sim.chips import Chip
-from tilelang_ascend.analysis.indices import accesses, linear, load_at, loads, map_accesses, same
+from tilelang_ascend.analysis.indices import accesses, linear, load_at, map_accesses, same
 from tilelang_ascend.analysis.updates import as_drained
 from tilelang_ascend.schedule.auto.costs import Footprint, Tiles
 from tilelang_ascend.schedule.auto.fuse import (
@@ -30,6 +30,7 @@ from tilelang_ascend.schedule.auto.reshape import simplify_shapes
 from tilelang_ascend.schedule.auto.tiles import vector_tiles
 from tilelang_ascend.schedule.views import reshaped
 from tilelang_ascend.tir import const_int
+from tilelang_ascend.tir.exprs import loads
 
 # The footprint is an estimate, and the vendor's library takes some scratch of its own.
 _USABLE_UB = 0.94

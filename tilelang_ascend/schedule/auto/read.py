@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from tvm import ir, s_tir, tirx
 
-from tilelang_ascend.analysis.indices import loads, same
+from tilelang_ascend.analysis.indices import same
 from tilelang_ascend.analysis.updates import Update, identity
 from tilelang_ascend.schedule.auto.graph import Axis, Graph, Stage, Unschedulable
 from tilelang_ascend.schedule.blocks import span_of_block
@@ -21,6 +21,7 @@ from tilelang_ascend.tir import (
     statements,
     substitute,
 )
+from tilelang_ascend.tir.exprs import loads
 
 
 def read_graph(func: tirx.PrimFunc) -> Graph:

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from tvm import ir, s_tir, tirx
 
-from tilelang_ascend.analysis.indices import accesses, loads, same
+from tilelang_ascend.analysis.indices import accesses, same
 from tilelang_ascend.schedule.auto.graph import Graph, Stage
 from tilelang_ascend.schedule.grid import DISJOINT
 from tilelang_ascend.schedule.views import with_params
@@ -18,6 +18,7 @@ from tilelang_ascend.tir import (
     seq,
     substitute,
 )
+from tilelang_ascend.tir.exprs import loads
 
 
 def block_names(graph: Graph) -> dict[Stage, str]:
