@@ -9,12 +9,14 @@ TOLERANCE = {"rtol": 1e-3, "atol": 1e-2}
 RAGGED = {"M": 150, "N": 100, "K": 203, "block_M": 64, "block_N": 64, "block_K": 64}  # tiles do not divide
 
 
-def matmul(M, N, K, block_M=128, block_N=256, block_K=256, stages=2, dtype="float16"):
+def matmul(M, N, K, block_M=128, block_N=256, block_K=256, stages=2, dtype="float16", panel=0):
     columns = T.ceildiv(N, block_N)
 
     @T.prim_func
     def gemm(A: T.Tensor((M, K), dtype), B: T.Tensor((K, N), dtype), C: T.Tensor((M, N), dtype)):
         with T.Kernel(T.ceildiv(M, block_M) * columns, is_npu=True) as (cid, _):
+            if panel:
+                T.use_swizzle(panel)
             row, column = cid // columns * block_M, cid % columns * block_N
             a = T.alloc_L1((block_M, block_K), dtype)
             b = T.alloc_L1((block_K, block_N), dtype)

@@ -8,11 +8,13 @@ from gemm import matmul
 import tilelang_ascend as tla
 
 AS_WRITTEN = {"ascend.enable_optimizer": False}
+LARGE = {"block_M": 128, "block_N": 256, "block_K": 256}
 STEPS = {
     "naive": ({"block_M": 64, "block_N": 64, "block_K": 64, "stages": 1}, AS_WRITTEN),
-    "larger tiles": ({"block_M": 128, "block_N": 256, "block_K": 256, "stages": 1}, AS_WRITTEN),
-    "double buffering": ({"block_M": 128, "block_N": 256, "block_K": 256, "stages": 2}, AS_WRITTEN),
-    "optimiser": ({"block_M": 128, "block_N": 256, "block_K": 256, "stages": 2}, {}),
+    "larger tiles": ({**LARGE, "stages": 1}, AS_WRITTEN),
+    "double buffering": ({**LARGE, "stages": 2}, AS_WRITTEN),
+    "optimiser": ({**LARGE, "stages": 2}, {}),
+    "swizzle": ({**LARGE, "stages": 2, "panel": 4}, {}),
 }
 
 

@@ -31,9 +31,9 @@ def test_links_lead_somewhere(page):
 
 def test_each_step_of_the_tutorial_is_faster(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "examples")
-    profiles = runpy.run_path(ROOT / "examples" / "gemm_tutorial.py")["main"](["--size", "1536"])
+    profiles = runpy.run_path(str(ROOT / "examples" / "gemm_tutorial.py"))["main"](["--size", "3072"])
     times = [profile.time_us for profile in profiles.values()]
-    assert len(times) == 4 and times == sorted(times, reverse=True)
+    assert len(times) == 5 and times == sorted(times, reverse=True)
 
 
 def test_demo_writes_each_kernel_and_its_plots(tmp_path, capsys):

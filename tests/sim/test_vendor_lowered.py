@@ -62,16 +62,14 @@ def test_the_vendors_waits_are_all_missed_when_deleted(name):
 
 
 A950 = "Ascend950PR_9589"
-# The vendor's 950 compiler refuses two graphs, and gets two wrong: it loads a column as if it were a row,
-# and pads the rows of a result that it has placed on top of an unpadded input.
-REFUSED_FOR_THE_950 = ("matmul", "sine by series")
-NOT_FOR_THE_950 = (*REFUSED_FOR_THE_950, "transpose", "dynamic shape")
+# The vendor's 950 compiler has no schedule for the sine, and gets the other two wrong: it loads a column
+# as if it were a row, and pads the rows of a result that it has placed on top of an unpadded input.
+NOT_FOR_THE_950 = ("sine by series", "transpose", "dynamic shape")
 
 
-@pytest.mark.parametrize("name", REFUSED_FOR_THE_950)
-def test_graphs_that_the_vendor_has_no_950_schedule_for(name):
-    with pytest.raises(vendor.VendorError, match="refused the module"):
-        check(HFUSION[name], chip=A950)
+def test_the_vendor_has_no_950_schedule_for_the_sine():
+    with pytest.raises(vendor.VendorError, match="Failed to create and apply schedule"):
+        check(HFUSION["sine by series"], chip=A950)
 
 
 @pytest.mark.parametrize("name", [name for name in HFUSION if name not in NOT_FOR_THE_950])
