@@ -48,6 +48,17 @@ def test_masked_attention_module_gives_its_weights():
     assert not eager
 
 
+def test_gpt2_leaves_only_its_mask_to_eager_pytorch():
+    from transformers import GPT2Config, GPT2LMHeadModel
+
+    config = GPT2Config(vocab_size=100, n_embd=32, n_layer=1, n_head=2, bos_token_id=0, eos_token_id=0)
+    model = GPT2LMHeadModel(config).eval()
+    _, eager = compare(
+        lambda x: model(x, use_cache=False).logits, torch.randint(100, (1, 7)), rtol=1e-4, atol=1e-5
+    )
+    assert eager <= {"aten.cumsum.default", "aten.index.Tensor"}
+
+
 def elementwise(x, y, n):
     return (
         torch.add(x, y, alpha=3) - torch.sub(x, 2, alpha=0.5) / (y * y + 1),
