@@ -12,4 +12,5 @@ def _clean_environment(monkeypatch, tmp_path_factory):
     """No test sees the user's cache or settings, or a kernel that another test compiled."""
     monkeypatch.setenv("TILELANG_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "cache"))
     monkeypatch.setenv("TILELANG_DISABLE_CACHE", "1")
-    monkeypatch.delenv("TILELANG_ASCEND_MODE", raising=False)
+    for name in ("MODE", "CHIP", "PROFILE_DIR"):
+        monkeypatch.delenv(f"TILELANG_ASCEND_{name}", raising=False)

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from tilelang_ascend.api import compile, jit, lower
     from tilelang_ascend.errors import ArgumentError, CompileError, KernelWarning
-    from tilelang_ascend.options import PassConfigKey
+    from tilelang_ascend.options import PassConfigKey, get_chip
     from tilelang_ascend.runtime.kernel import Kernel, load
     from tilelang_ascend.tuning.tuner import autotune
 
@@ -24,6 +24,7 @@ __all__ = [
     "PassConfigKey",
     "autotune",
     "compile",
+    "get_chip",
     "jit",
     "load",
     "lower",
@@ -37,6 +38,7 @@ _HOMES = {
     "PassConfigKey": "options",
     "autotune": "tuning.tuner",
     "compile": "api",
+    "get_chip": "options",
     "jit": "api",
     "load": "runtime.kernel",
     "lower": "api",

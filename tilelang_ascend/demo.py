@@ -13,7 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 import tilelang_ascend as tla
-from tilelang_ascend.options import resolve_chip
+from tilelang_ascend.options import get_chip
 
 _EXAMPLES = ("gemm", "flash_attention", "softmax", "vector_add_schedule")
 
@@ -24,7 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    chip = resolve_chip(args.chip)
+    chip = get_chip(args.chip)
     args.out.mkdir(parents=True, exist_ok=True)
     console = Console(highlight=False, markup=False)
     console.print("The first run also compiles the simulator's native code, which takes about a minute.")

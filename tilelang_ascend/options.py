@@ -8,7 +8,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from ascend_sim.chips import Chip, get_chip
+from ascend_sim import chips
+from ascend_sim.chips import Chip
 from tilelang_ascend.errors import CompileError, warn
 
 
@@ -45,7 +46,7 @@ def make_options(
     """Options from the user's arguments and environment."""
     configs = _checked(pass_configs or {})
     return Options(
-        chip=resolve_chip(chip),
+        chip=get_chip(chip),
         planned=planned,
         auto_multi_buffer=configs.get(PassConfigKey.NPUIR_ENABLE_AUTO_MULTI_BUFFER, True),
         auto_sync=not configs.get(PassConfigKey.NPUIR_DISABLE_HIVM_AUTO_INJECT_SYNC, False),
@@ -54,9 +55,10 @@ def make_options(
     )
 
 
-def resolve_chip(chip: Any) -> Chip:
+def get_chip(chip: Any = None) -> Chip:
+    """The core counts and capacities of the chip that `compile` would take `chip` to mean."""
     try:
-        return get_chip(chip or os.environ.get("TILELANG_ASCEND_CHIP") or None)
+        return chips.get_chip(chip or os.environ.get("TILELANG_ASCEND_CHIP") or None)
     except ValueError as error:
         raise CompileError(str(error)) from None
 

@@ -33,12 +33,12 @@ class AscendModule:
 
     @functools.cached_property
     def _kernels(self) -> dict[str, Kernel]:
-        from tilelang_ascend.options import resolve_chip
+        from tilelang_ascend.options import get_chip
         from tilelang_ascend.runtime.kernel import Kernel
         from tilelang_ascend.runtime.program import Program
 
         programs = [Program.from_json(json.loads(text)) for _, text in self._compiled().values()]
-        return {program.name: Kernel(program, resolve_chip(self._chip)) for program in programs}
+        return {program.name: Kernel(program, get_chip(self._chip)) for program in programs}
 
     def _compiled(self) -> dict[str, tuple[Any, str]]:
         return {
@@ -130,9 +130,9 @@ def _fusing_first(stock: Callable[..., Any]) -> Callable[..., Any]:
             target = tvm.target.Target.current(allow_none=True)
             if target is not None and _KEY in target.keys:
                 from tilelang_ascend.frontends.relax.fuse import fuse_ops
-                from tilelang_ascend.options import resolve_chip
+                from tilelang_ascend.options import get_chip
 
-                mod = fuse_ops(mod, resolve_chip(_chip_name(target)))
+                mod = fuse_ops(mod, get_chip(_chip_name(target)))
             return stock_passes(mod)
 
         return passes

@@ -132,6 +132,12 @@ def test_unknown_chip_is_refused_at_the_call():
         tla.compile(scale(6), chip="Ascend910B9")
 
 
+def test_chip_query_follows_the_default_chip(monkeypatch):
+    assert (tla.get_chip().cube_cores, tla.get_chip().ub_bytes) == (24, 192 * 1024)
+    monkeypatch.setenv("TILELANG_ASCEND_CHIP", "910b4")
+    assert (tla.get_chip().vector_cores, tla.get_chip("950PR_9589").l0c_bytes) == (40, 256 * 1024)
+
+
 def test_unknown_pass_config_warns():
     with pytest.warns(tla.KernelWarning, match="'npuir.faster' is unknown"):
         tla.lower(scale(6), pass_configs={"npuir.faster": True})

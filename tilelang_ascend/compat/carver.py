@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 from tilelang_ascend.language.dtypes import BITS, dtype_name
-from tilelang_ascend.options import resolve_chip
+from tilelang_ascend.options import get_chip
 
 
 @dataclass(frozen=True)
@@ -32,7 +32,7 @@ class GeneralReductionTemplate:
     def __init__(self, structure: str, shape: Sequence[int], dtype: Any = "float16") -> None:
         self.structure, self.shape = structure.upper(), list(shape)
         self.element_bytes = math.ceil(BITS[dtype_name(dtype)] / 8)
-        self.chip = resolve_chip(None)
+        self.chip = get_chip(None)
 
     def with_arch(self, arch: Any) -> Self:
         self.chip = arch.chip

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 
 import ascend_sim
-from tilelang_ascend.options import resolve_chip
+from tilelang_ascend.options import get_chip
 
 
 def is_available() -> bool:
@@ -25,11 +25,11 @@ def current_device() -> int:
 
 
 def get_device_name(device: Any = None) -> str:
-    return resolve_chip(None).target
+    return get_chip(None).target
 
 
 def get_device_properties(device: Any = None) -> SimpleNamespace:
-    chip = resolve_chip(None)
+    chip = get_chip(None)
     return SimpleNamespace(
         name=chip.target,
         cube_core_num=chip.cube_cores,

@@ -16,7 +16,7 @@ from tilelang_ascend.compat import carver, host, profiler
 from tilelang_ascend.errors import CompileError
 from tilelang_ascend.language.control import OTHER_BRANCH
 from tilelang_ascend.language.dtypes import dtype_name
-from tilelang_ascend.options import PassConfigKey, resolve_chip
+from tilelang_ascend.options import PassConfigKey, get_chip
 from tilelang_ascend.runtime import cache
 
 
@@ -28,15 +28,15 @@ class NPUUtils:
         return cls()
 
     def get_arch(self) -> str:
-        return resolve_chip(None).target
+        return get_chip(None).target
 
     def get_aicore_num(self) -> int:
-        return resolve_chip(None).cube_cores
+        return get_chip(None).cube_cores
 
     get_aicube_core_num = get_aicore_num
 
     def get_aivector_core_num(self) -> int:
-        return resolve_chip(None).vector_cores
+        return get_chip(None).vector_cores
 
     def get_device_num(self) -> int:
         return 1
@@ -47,7 +47,7 @@ class AscendArch:
 
     def __init__(self, chip_name: str | None = None) -> None:
         is_family = chip_name in ("Ascend910B", "Ascend950")  # these name no single chip
-        self.chip = chip = resolve_chip(None if is_family else chip_name)
+        self.chip = chip = get_chip(None if is_family else chip_name)
         self.name = self.chip_name = chip.target
         self.compute_max_core = self.aicube_core_num = chip.cube_cores
         self.aivector_core_num = chip.vector_cores

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import ascend_sim
 from ascend_sim.chips import Chip
 from tilelang_ascend.errors import ArgumentError, CompileError, entry_point, warn
-from tilelang_ascend.options import resolve_chip
+from tilelang_ascend.options import get_chip
 from tilelang_ascend.runtime import archive
 from tilelang_ascend.runtime.arguments import Call, bind, bind_scalars, random_arguments
 from tilelang_ascend.runtime.launch_log import logged_launch
@@ -112,7 +112,7 @@ class Kernel:
 def load(path: str | os.PathLike[str], chip: Any = None) -> Kernel:
     """A kernel that `Kernel.save` wrote. Pass `chip` if it was built for a chip file of your own."""
     saved = archive.read(path)
-    return Kernel(saved.program, resolve_chip(chip or saved.chip), saved.out_idx)
+    return Kernel(saved.program, get_chip(chip or saved.chip), saved.out_idx)
 
 
 def _output_positions(program: Program, out_idx: int | Sequence[int] | None) -> tuple[int, ...]:

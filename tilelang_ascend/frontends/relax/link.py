@@ -13,7 +13,7 @@ from typing import Any
 import tvm
 from tvm import ir, tirx
 
-from tilelang_ascend.options import resolve_chip
+from tilelang_ascend.options import get_chip
 from tilelang_ascend.runtime.kernel import Kernel
 from tilelang_ascend.runtime.program import Program
 
@@ -22,7 +22,7 @@ _LAUNCH = "ascend.launch"
 
 @functools.lru_cache(maxsize=1024)
 def _kernel(program: str, chip: str) -> Kernel:
-    return Kernel(Program.from_json(json.loads(program)), resolve_chip(chip))
+    return Kernel(Program.from_json(json.loads(program)), get_chip(chip))
 
 
 def _launch(program: str, chip: str, *args: Any) -> None:
