@@ -127,7 +127,8 @@ def _scalar(parameter: Parameter, value: Any) -> Any:
     if hasattr(value, "item") and math.prod(getattr(value, "shape", ())) == 1:
         value = value.item()
     is_float = "float" in parameter.dtype
-    if not isinstance(value, numbers.Real if is_float else numbers.Integral):
+    kind: type = numbers.Real if is_float else numbers.Integral
+    if not issubclass(type(value), kind):
         wanted = "a number" if is_float else "an integer"
         raise ArgumentError(f"{parameter} needs {wanted}, but got {type(value).__name__}")
     if is_float:

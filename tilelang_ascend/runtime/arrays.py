@@ -58,7 +58,7 @@ def _tvm_view(tensor: Any) -> np.ndarray:
     if not math.prod(shape):
         return np.empty(shape, dtype)
     memory = (ctypes.c_uint8 * (math.prod(shape) * dtype.itemsize)).from_address(tensor.data_ptr())
-    return np.frombuffer(memory, dtype).reshape(shape)
+    return np.frombuffer(memoryview(memory), dtype).reshape(shape)
 
 
 def new_output(shape: tuple[int, ...], dtype: str, like: Any) -> Any:

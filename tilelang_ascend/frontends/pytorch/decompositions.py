@@ -60,9 +60,10 @@ def _encoder_layer(x: torch.Tensor, *args: Any) -> torch.Tensor:
     attention, (use_gelu, norm_first, eps) = args[:6], args[6:9]
     norms, (up, down) = (args[9:11], args[11:13]), (args[13:15], args[15:17])
     mask, mask_type = (*args[17:], None, None)[:2]
+    masking: tuple[Any, ...] = (mask, False, False, mask_type)
 
     def attend(x: torch.Tensor) -> torch.Tensor:
-        return _multi_head_attention(x, x, x, *attention, mask, False, False, mask_type)[0]
+        return _multi_head_attention(x, x, x, *attention, *masking)[0]
 
     def feed_forward(x: torch.Tensor) -> torch.Tensor:
         return F.linear((F.gelu if use_gelu else F.relu)(F.linear(x, *up)), *down)

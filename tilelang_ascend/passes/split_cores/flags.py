@@ -208,9 +208,10 @@ class _Contested:
     """The GM buffers, other than those of transfers, that one kind of core writes and the other uses."""
 
     def __init__(self, body: tirx.Stmt, transferred: Collection[ir.Var]) -> None:
-        self._programs = {
-            core: slice_for(body, lambda s, c=core: is_work(s) and runs_on(s, c)) for core in Core
-        }
+        def program_of(core: Core) -> set[tirx.Stmt]:
+            return slice_for(body, lambda stmt: is_work(stmt) and runs_on(stmt, core))
+
+        self._programs = {core: program_of(core) for core in Core}
         self._buffers: set[ir.Var] = set()
         for core, program in self._programs.items():
             written = _global_buffers({var for stmt in program for var in own_uses(stmt).writes})
