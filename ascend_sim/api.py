@@ -112,11 +112,12 @@ def record() -> Iterator[Launches]:
     from ascend_sim.report import Launches
 
     launches = Launches()
-    token = _recordings.set((*_recordings.get(), launches))
+    _recordings.set((*_recordings.get(), launches))
     try:
         yield launches
     finally:
-        _recordings.reset(token)
+        # Only this one: a recording that began inside the block may go on after it.
+        _recordings.set(tuple(other for other in _recordings.get() if other is not launches))
 
 
 def signature(text: str, entry: str | None = None, filename: str = "<string>") -> list[Parameter]:

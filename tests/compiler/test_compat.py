@@ -18,9 +18,11 @@ def run(*args, cwd):
 def test_program_for_a_device_passes_on_an_xdist_worker(tmp_path):
     # A checkout of the real package in the working directory must not be picked up.
     (tmp_path / "tilelang.py").write_text("raise SystemExit('the real tilelang')")
-    options = ["-n", "1", "-p", "no:cacheprovider", "--basetemp", tmp_path / "temp"]
+    # Our conftest.py would clear the settings that the command passes on.
+    options = ["-n", "1", "--noconftest", "-p", "no:cacheprovider", "--basetemp", tmp_path / "temp"]
     result = run("--chip", "910b4", "-m", "pytest", CASES, *options, cwd=tmp_path)
     assert result.returncode == 0, result.stdout + result.stderr
+    assert "Traceback" not in result.stderr
 
 
 def test_script_gets_its_arguments_and_gives_its_status(tmp_path):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 from types import SimpleNamespace
 from typing import Any
@@ -94,6 +95,7 @@ class _Clock:
 
     def __init__(self) -> None:
         self._recording = contextlib.ExitStack()
+        atexit.register(self._recording.close)
         self._launches: list[Any] | None = None
         self._elapsed_us = 0.0
 
