@@ -165,6 +165,7 @@ def test_a_hand_written_function_may_use_expanded_ops_and_masks():
         (lambda x, v: T.vload(x[0, 0], v), 64, "stores nothing"),
         (lambda x, v: T.vstore(v, x[0, 0], 100), 128, "do not fit a register"),
         (lambda x, v: T.flip(v, x[0, 0:64]), 64, "cannot be done in registers"),
+        (lambda x, v: T.vmul(v, v[0] + 1, x[0, 0:64]), 64, "cannot be read as a scalar"),
     ],
 )
 def test_a_mistake_in_a_vector_function_is_refused(body, lanes, message):

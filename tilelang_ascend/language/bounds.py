@@ -1,110 +1,195 @@
-"""Run-time checks that an access stays inside each axis of an on-chip tile.
+"""Run-time checks that an access stays inside each axis of its buffer.
 
 The simulator knows only where the allocation ends. An overrun into padding or the next row looks valid.
+What the loops and branches around an access prove is not checked again.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
-import tvm_ffi
-from tvm import ir, sym, tirx
+from tvm import ir, tirx
 
-from tilelang_ascend.tir import (
-    Region,
-    Space,
-    TileOp,
-    as_expr,
-    const_int,
-    dtype_of,
-    space_of,
-    statements,
-    substitute,
-)
+from tilelang_ascend import tir
+from tilelang_ascend.analysis.elimination import NotLinear, ever
+from tilelang_ascend.analysis.indices import Facts, subexpressions, variables
+from tilelang_ascend.analysis.overruns import UNCHECKED, Overrun, assertion, is_assertion, overruns
+from tilelang_ascend.analysis.uses import own_uses, slice_for, uses
+from tilelang_ascend.errors import warn
+from tilelang_ascend.ops import Family
+from tilelang_ascend.tir import Launch, Region, Space, TileOp, layout, vector_function
+from tilelang_ascend.tir.exprs import loads
+from tilelang_ascend.tir.restructure import keep_only, with_children, with_fresh_variables
 
-End = tuple[ir.Var, int, ir.Expr]
-"""A buffer, one of its axes, and the index after the last that is touched."""
-
-
-def bounds_checks(statement: tirx.Stmt, analyzer: sym.Analyzer) -> list[tirx.Stmt]:
-    """The assertions to put before `statement`: none for what the ranges of the loops prove."""
-    checks: dict[tuple[ir.Var, int, int], tirx.Stmt] = {}
-    for buffer, axis, end in _ends(statement):
-        size = const_int(buffer.ty.shape[axis])
-        if size is None or not _may_hide_overrun(buffer, axis, size) or analyzer.can_prove(end <= size):
-            continue
-        message = f"this reaches past the {size} elements of {buffer.name} on axis {axis}"
-        check = TileOp("assert", params=(end <= size,), attrs={"message": message}, span=statement.span)
-        checks[buffer, axis, tvm_ffi.structural_hash(end)] = check.to_stmt()
-    return list(checks.values())
+Path = Sequence[tuple[tirx.For | tirx.Bind | ir.Expr, Facts]]
+"""The loops, bindings and conditions that lead to a statement, each with the facts from before it."""
 
 
-def _may_hide_overrun(buffer: ir.Var, axis: int, size: int) -> bool:
-    """Any inner axis may. So may the outermost, if it is padded to 32 bytes or to fractals."""
-    space, shape, dtype = space_of(buffer), buffer.ty.shape, dtype_of(buffer)
-    if space.is_global or space is Space.SCALAR:
-        return False
-    if any(const_int(extent) != 1 for extent in shape[:axis]):
-        return True
-    block = 256 if dtype == "bool" else 256 // tvm_ffi.dtype(dtype).bits
-    if space is Space.UB:
-        return size % block != 0 and all(const_int(extent) == 1 for extent in shape[axis + 1 :])
-    return axis >= len(shape) - 2 and size % max(block, 16) != 0
+def with_bounds_checks(func: tirx.PrimFunc) -> tirx.PrimFunc:
+    launch = Launch.of(func)
+    facts = Facts(tir.size_symbols(func)).in_loop(launch.block, 0, launch.blocks)
+    body = _Checker(launch.body).block(launch.body, facts.in_loop(launch.vector_core, 0, 2))
+    return func.with_body(replace(launch, body=body).to_stmt(), func.span)
 
 
-def _ends(statement: tirx.Stmt) -> Iterator[End]:
-    if (op := TileOp.of(statement)) is not None:
-        for region in _corners(op) if op.name == "gemm" else op.regions:
-            for axis, (start, extent) in enumerate(zip(region.mins, region.extents, strict=True)):
-                end = start + extent
-                yield region.buffer, axis, _unless_empty(extent, end) if const_int(start) != 0 else end
-    elif isinstance(statement, tirx.BufferStore | tirx.Bind):
-        yield from _element_ends(statement)
-    elif isinstance(statement, tirx.For) and statement.kind == tirx.ForKind.PARALLEL:
-        # Checked once, before the loop, for the indices that are its variable or do not depend on it.
-        var = statement.loop_var
-        defined: set[ir.Var] = set()
-        for inner in statements(statement.body):
-            for buffer, axis, end in _ends(inner):
-                used: set[ir.Var] = set()
-                tvm_ffi.structural_walk(end, (ir.Var, used.add))
-                is_linear = var not in used or not _holds(sym.Analyzer().simplify(end - var), var)
-                if is_linear and not used & defined:
-                    last = substitute(end, {var: statement.min + statement.extent - 1})
-                    yield buffer, axis, _unless_empty(statement.extent, last)
-            if isinstance(inner, tirx.Bind):
-                defined.add(inner.var)
+class _Checker:
+    def __init__(self, body: tirx.Stmt) -> None:
+        allocations = (stmt for stmt in tir.walk(body) if isinstance(stmt, tirx.AllocBuffer))
+        self._slots = {stmt.buffer for stmt in allocations if "slot_of" in stmt.annotations}
+        self._has_cube_work = any(op.family is Family.CUBE for op in tir.tile_ops(body))
+
+    def block(self, body: tirx.Stmt, facts: Facts) -> tirx.Stmt:
+        pieces: list[tirx.Stmt] = []
+        for stmt in tir.statements(body):
+            if isinstance(stmt, tirx.For) and stmt.kind == tirx.ForKind.PARALLEL:
+                pieces += self._nest(stmt, facts)
+                continue
+            if (op := TileOp.of(stmt)) is not None and op.name == "vf":
+                pieces += self._vector_function(op, facts)
+                continue
+            before, after = [], []
+            for overrun in overruns(stmt, facts):
+                if not self._leaves_allocation(overrun):
+                    before.append((overrun.condition, overrun.message, stmt.span))
+                elif op is not None and self._has_cube_work:
+                    # The tile may become fractals, or be halved between two cores. If the simulator
+                    # does see the overrun, it has more to say, so it goes first.
+                    after.append((overrun.condition, overrun.message, stmt.span))
+            inner = [self.block(child, known) for child, _, known in _bodies(stmt, facts)]
+            checks, facts = _assertions(before, facts)
+            pieces += [*checks, with_children(stmt, inner)]
+            checks, facts = _assertions(after, _past(stmt, facts))
+            pieces += checks
+        return tir.seq(pieces)
+
+    def _leaves_allocation(self, overrun: Overrun) -> bool:
+        """Whether the simulator sees it: nothing follows the outermost axis, unless it is padded."""
+        buffer, axis = overrun.buffer, overrun.axis
+        if not overrun.is_outermost or buffer in self._slots:
+            return False
+        if overrun.is_before or tir.space_of(buffer).is_global:
+            return True
+        size, *inner = tir.static_shape(buffer)[axis:]
+        block = layout.block_elements(tir.dtype_of(buffer))
+        if tir.space_of(buffer) is Space.UB:
+            return size % block == 0 or any(extent != 1 for extent in inner)
+        return len(inner) > 1 or size % max(block, 16) == 0
+
+    def _nest(self, nest: tirx.For, facts: Facts) -> list[tirx.Stmt]:
+        """A check inside would keep the nest from being vectorised, so all iterations are tested before."""
+        written = uses(nest).writes
+        faults, unchecked = [], set()
+        for stmt, path, known in _paths(nest, (), facts):
+            tests = (step for step, _ in path if isinstance(step, ir.Expr) and loads(step))
+            guards = [test for test in tests if written.isdisjoint(load.source for load in loads(test))]
+            for overrun in overruns(stmt, known, guards):
+                # Tiles of GM are clipped, and only `vectorize` knows which accesses become tiles.
+                is_global = tir.space_of(overrun.buffer).is_global
+                fault = None if is_global else _ever_on(path, overrun.condition, written)
+                if fault is None:
+                    unchecked.add(str(overrun.buffer.name))
+                else:
+                    faults.append((fault, overrun.message, stmt.span))
+        if unchecked:
+            notes = {**nest.annotations, UNCHECKED: sorted(unchecked)}
+            nest = tirx.For(
+                nest.loop_var, nest.min, nest.extent, nest.kind, nest.body, None, notes, span=nest.span
+            )
+        return [*_assertions(faults, facts)[0], nest]
+
+    def _vector_function(self, op: TileOp, facts: Facts) -> list[tirx.Stmt]:
+        """The vector unit cannot assert, so the scalar unit makes the function's tests before the call."""
+        function = vector_function.function_of(op)
+        arguments = [x.buffer if isinstance(x, Region) else x for x in vector_function.arguments_of(op)]
+        body = tir.substitute(function.body, dict(zip(function.params, arguments, strict=True)))
+        body = self.block(body, facts)
+        written = uses(body).writes
+        faults, looped = [], set()
+        for stmt, path, _ in _paths(body, (), facts):
+            if not is_assertion(stmt):
+                continue
+            (check,) = tir.tile_ops(stmt)
+            if (fault := _ever_on(path, tirx.Not(check.params[0]), written)) is not None:
+                faults.append((fault, check.attrs["message"], stmt.span))
+            elif _needs_results(stmt, body):
+                warn(
+                    "this is not checked: it tests what a vector function computes, which cannot assert", stmt
+                )
+            else:
+                looped.add(stmt)
+        loops = with_fresh_variables(keep_only(body, slice_for(body, looped.__contains__)))
+        bare = keep_only(function.body, slice_for(function.body, lambda stmt: not is_assertion(stmt)))
+        call = vector_function.with_function(op, function.with_body(bare))
+        return [*_assertions(faults, facts)[0], loops, call.to_stmt()]
 
 
-def _unless_empty(extent: ir.Expr, end: ir.Expr) -> ir.Expr:
-    """An empty range touches nothing, wherever it starts."""
-    return end if const_int(extent) else tirx.Select(extent > 0, end, as_expr(0))
+def _needs_results(check: tirx.Stmt, body: tirx.Stmt) -> bool:
+    results = {out.buffer for op in tir.tile_ops(body) for out in op.outs}
+    return any(own_uses(stmt).reads & results for stmt in slice_for(body, check.same_as))
 
 
-def _holds(expr: ir.Expr, var: ir.Var) -> bool:
-    return not substitute(expr, {var: var + 1}).same_as(expr)
+def _assertions(
+    faults: Sequence[tuple[ir.Expr, str, ir.Span | None]], facts: Facts
+) -> tuple[list[tirx.Stmt], Facts]:
+    """The checks, and what is known once they have passed."""
+    checks: list[tirx.Stmt] = []
+    for fault, message, span in faults:
+        holds = Facts().simplify(tirx.Not(fault))
+        if not facts.proves(holds):
+            checks += assertion(fault, message, span)
+            facts = facts if tir.const_int(holds) == 0 else facts.given(holds)
+    return checks, facts
 
 
-def _corners(gemm: TileOp) -> Iterator[Region]:
-    _, m, k, n = gemm.params
-    shapes = [
-        (k, m) if gemm.attrs["a_transpose"] else (m, k),
-        (n, k) if gemm.attrs["b_transpose"] else (k, n),
-    ]
-    for region, (rows, columns) in zip(gemm.regions, [*shapes, (m, n)], strict=True):
-        yield region.narrowed(0, 0, rows).narrowed(1, 0, columns)
+def _bodies(stmt: tirx.Stmt, facts: Facts) -> Iterator[tuple[tirx.Stmt, tirx.For | ir.Expr | None, Facts]]:
+    """Each body of `stmt`, with the loop or condition that it runs under, and what is known inside it."""
+    if isinstance(stmt, tirx.For):
+        yield stmt.body, stmt, facts.in_loop(stmt.loop_var, stmt.min, stmt.extent)
+    elif isinstance(stmt, tirx.IfThenElse):
+        tests = stmt.condition, Facts().simplify(tirx.Not(stmt.condition))
+        for arm, test in zip(tir.children(stmt), tests, strict=False):
+            yield arm, test, facts.given(test)
+    elif isinstance(stmt, tirx.AttrStmt):
+        yield stmt.body, None, facts
 
 
-def _element_ends(statement: tirx.BufferStore | tirx.Bind) -> Iterator[End]:
-    nodes: list[ir.Expr] = []
-    tvm_ffi.structural_walk(statement.value, ((ir.TensorLoad, ir.Call), nodes.append))
-    is_guarded = any(isinstance(x, ir.Call) and x.op.name.endswith("if_then_else") for x in nodes)
-    accesses = [(x.source, x.indices) for x in nodes if isinstance(x, ir.TensorLoad) and not is_guarded]
-    if isinstance(statement, tirx.BufferStore):
-        accesses.append((statement.buffer, statement.indices))
-    for buffer, indices in accesses:
-        for axis, index in enumerate(indices):
-            loads: list[ir.Expr] = []
-            tvm_ffi.structural_walk(index, (ir.TensorLoad, loads.append))
-            if not loads:
-                yield buffer, axis, index + 1
+def _past(stmt: tirx.Stmt, facts: Facts) -> Facts:
+    if isinstance(stmt, tirx.Bind) and not isinstance(stmt.value, ir.TensorLoad):
+        return facts.with_binding(stmt.var, stmt.value)
+    return facts
+
+
+def _paths(body: tirx.Stmt, path: Path, facts: Facts) -> Iterator[tuple[tirx.Stmt, Path, Facts]]:
+    for stmt in tir.statements(body):
+        yield stmt, path, facts
+        for child, step, known in _bodies(stmt, facts):
+            yield from _paths(child, path if step is None else (*path, (step, facts)), known)
+        if isinstance(stmt, tirx.Bind):
+            path, facts = (*path, (stmt, facts)), _past(stmt, facts)
+
+
+def _ever_on(path: Path, condition: ir.Expr, written: frozenset[ir.Var]) -> ir.Expr | None:
+    """Whether `condition` ever holds at the end of `path`, as a test for its start. None if there is none."""
+    for step, facts in reversed(path):
+        if isinstance(step, tirx.Bind):
+            condition = tir.substitute(condition, {step.var: step.value})
+        elif not isinstance(step, tirx.For):
+            condition = tirx.And(step, condition)
+        elif not _can_move(condition, written):
+            return None
+        else:
+            try:
+                condition = ever(condition, step.loop_var, step.min, step.extent, facts)
+            except NotLinear:
+                return None
+    return condition if _can_move(condition, written) else None
+
+
+def _can_move(condition: ir.Expr, written: frozenset[ir.Var]) -> bool:
+    """Whether `condition` has the same value earlier, and cannot fault without its guards."""
+    buffers = {var for var in variables(condition) if tirx.is_buffer_var(var)}
+    return all(tir.space_of(x) is Space.SCALAR and x not in written for x in buffers) and not any(
+        isinstance(part, tirx.FloorDiv | tirx.FloorMod | tirx.Div | tirx.Mod) and not tir.const_int(part.b)
+        for part in subexpressions(condition)
+    )

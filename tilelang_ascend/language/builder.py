@@ -13,7 +13,6 @@ from tvm import ir, sym, tirx
 
 from tilelang_ascend import errors
 from tilelang_ascend.errors import CompileError
-from tilelang_ascend.language.bounds import bounds_checks
 from tilelang_ascend.tir import Core, Launch, TileOp, as_expr, dtype_of
 from tilelang_ascend.tir.exprs import loads
 
@@ -46,9 +45,6 @@ class Builder:
                 "this statement is outside T.Kernel",
                 "indent it under `with T.Kernel(blocks, is_npu=True) as (cid, vid):`",
             )
-        # A T.Parallel is checked as a whole, since a check inside would keep it from being vectorised.
-        if not self.in_parallel or isinstance(statement, tirx.Evaluate):
-            self.statements += bounds_checks(statement, self.analyzer)
         self.statements.append(statement)
 
     def emit_op(self, name: str, ins: Any = (), outs: Any = (), params: Any = (), /, **attrs: Any) -> None:

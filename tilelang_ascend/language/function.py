@@ -12,6 +12,7 @@ from typing import Any
 from tvm import ir, tirx
 
 from tilelang_ascend.errors import CompileError, Location
+from tilelang_ascend.language.bounds import with_bounds_checks
 from tilelang_ascend.language.buffers import TensorType, Tile
 from tilelang_ascend.language.builder import Builder, current, error
 from tilelang_ascend.language.dtypes import dtype_name
@@ -54,11 +55,12 @@ def _build(function: Callable[..., Any], surroundings: dict[str, Any]) -> tirx.P
     if builder.launch is None:
         hint = "put its body under `with T.Kernel(blocks, is_npu=True) as (cid, vid):`"
         raise CompileError(f"{function.__name__} launches nothing", span, hint)
-    attrs = {"global_symbol": function.__name__, "s_tir": True, "ascend.tile_level": True, **builder.attrs}
+    marks = dict.fromkeys(["s_tir", "ascend.tile_level", "ascend.from_language"], True)
+    attrs = {"global_symbol": function.__name__, **marks, **builder.attrs}
     func = tirx.PrimFunc(
         params, builder.launch.to_stmt(), attrs=ir.make_node("ir.DictAttrs", **attrs), span=span
     )
-    return with_symbols_resolved(func)
+    return with_bounds_checks(with_symbols_resolved(func))
 
 
 def _visible(function: Callable[..., Any], surroundings: dict[str, Any]) -> dict[str, Any]:

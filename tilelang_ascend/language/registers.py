@@ -11,6 +11,9 @@ import tvm_ffi
 from tvm import ir, tirx
 
 from tilelang_ascend import tir
+from tilelang_ascend.analysis.overruns import is_assertion
+from tilelang_ascend.analysis.uses import loaded_elements, slice_for
+from tilelang_ascend.errors import CompileError
 from tilelang_ascend.language.buffers import Tile, allocate, describe
 from tilelang_ascend.language.builder import current, error, one_of
 from tilelang_ascend.language.dtypes import dtype_name
@@ -93,11 +96,24 @@ def _memory(what: str, start: Any, register: Region, count: Any) -> Region:
     return Region.of(region.buffer, region.mins, [*region.extents[:-1], length], [len(region.mins) - 1])
 
 
+def _refuse_lane_reads(body: tirx.Stmt) -> None:
+    """An assertion may read one: it is left out, with a warning."""
+    needed = slice_for(body, lambda stmt: not is_assertion(stmt))
+    own = {stmt.buffer for stmt in needed if isinstance(stmt, tirx.AllocBuffer)}
+    for stmt in (stmt for stmt in tir.walk(body) if stmt in needed):
+        for element in loaded_elements(stmt):
+            if element.buffer in own and element.space is not Space.SCALAR:
+                raise CompileError(
+                    f"a lane of the register {element.name} cannot be read as a scalar",
+                    stmt,
+                    "reduce into a uniform register, which broadcasts",
+                )
+
+
 def _as_call(body: tirx.Stmt, lanes: int) -> TileOp:
     """The block as one op. It may write any part of a buffer, so what it writes counts as read too."""
     builder = current()
-    # The vector unit cannot test run-time indices. The simulator still checks each access against its tile.
-    body = tir.rewrite(body, lambda stmt: [] if (op := TileOp.of(stmt)) and op.name == "assert" else None)
+    _refuse_lane_reads(body)
     own: set[ir.Var] = set()
     written: dict[ir.Var, None] = {}
     for stmt in tir.walk(body):

@@ -28,6 +28,8 @@ class _Clipped:
     """Tests of single indices. If one fails, nothing is copied."""
     is_short: list[ir.Expr] = field(default_factory=list)
     """If one holds, part of the tile is left out."""
+    assumed: list[int] = field(default_factory=list)
+    """The axes whose start is taken not to be negative, with no proof."""
 
 
 def clip_copies(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
@@ -48,6 +50,10 @@ def clip_copies(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
                 "with zeros, but tilelang-ascend's npuir branch does not clip",
                 op,
             )
+        for axis in clipped.assumed if "ascend.from_language" in func.attrs else ():
+            is_inside = tirx.Or(tensor.mins[axis] >= 0, tensor.extents[axis] <= 0)
+            message = f"this reaches before the start of {tensor.name} on axis {axis}"
+            b.keep(TileOp("assert", (), (), (tir.simplify(is_inside),), {"message": message}, op.span))
         if is_load and clipped.is_short:
             with b.when(tir.simplify(functools.reduce(tirx.Or, clipped.is_short))):
                 zero = constant(0, tile.dtype)
@@ -79,6 +85,7 @@ def _clip(b: Builder, tensor: Region, tile: Region) -> _Clipped:
         # Skipping columns misaligns the tile, which is too dear to allow for every unknown start.
         if not fits_below and (layout.is_fractal(tile.buffer) or dim == tensor.rank - 1):
             fits_below = not _may_be_negative(facts, start)
+            clipped.assumed += [axis] * (fits_below and axis > 0)  # before axis 0, the simulator sees it
         if fits_above and fits_below:
             continue
         skip = 0 if fits_below else tirx.min(tirx.max(-start, 0), extent)

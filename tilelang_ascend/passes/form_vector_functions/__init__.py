@@ -99,7 +99,7 @@ def _live_at_end(stmts: list[tirx.Stmt], uses: Counter[ir.Var]) -> set[ir.Var]:
 
 def _can_pass(stmt: tirx.Stmt, op: TileOp | None, chain: Chain, optimize: bool) -> bool:
     """Whether a statement in the middle of a chain can run before it."""
-    if isinstance(stmt, tirx.AllocBuffer):
+    if isinstance(stmt, tirx.AllocBuffer) or (op is not None and op.name == "assert"):
         return True
     if isinstance(stmt, tirx.Bind):
         return not any(load.source in chain.written for load in loads(stmt.value))

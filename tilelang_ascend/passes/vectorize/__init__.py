@@ -8,6 +8,7 @@ stays a serial loop around them, and a store with no such loop left is scalar co
     prepare      inlines bindings, merges the arms of an `if`, fuses loops that count one index
     dependence   which loops have independent iterations
     nest         splits the nest into single stores; guards become extents or masks
+    bounds       checks the indices that could not be checked before the nest
     stores       one store: elementwise, a reduction, or a matrix product
     values       one expression
     temporaries  shares the buffers of intermediate results

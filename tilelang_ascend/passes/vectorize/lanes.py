@@ -33,6 +33,10 @@ class Scope:
     """Which lanes run the statement, if not all."""
     held_bytes: int = 0
     """The size of the tiles that hold the nest's bindings and masks."""
+    unchecked: frozenset[str] = frozenset()
+    """The names of the buffers whose indices may leave their axes."""
+    gathers: tuple[tuple[ir.TensorLoad, ir.Expr], ...] = ()
+    """The statement's gathers from those, each with the condition under which a lane wants it."""
 
     def lanes_in(self, node: Any) -> tuple[Lane, ...]:
         used = variables(node) if self.lanes else ()

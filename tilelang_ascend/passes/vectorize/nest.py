@@ -21,7 +21,9 @@ from tilelang_ascend.analysis.indices import (
     own_expressions,
     variables,
 )
+from tilelang_ascend.analysis.overruns import UNCHECKED
 from tilelang_ascend.errors import warn
+from tilelang_ascend.passes.vectorize.bounds import check_indices
 from tilelang_ascend.passes.vectorize.dependence import HOLDS_TILE_OPS, why_ordered
 from tilelang_ascend.passes.vectorize.guards import Limit, limits_of
 from tilelang_ascend.passes.vectorize.lanes import Lane, NotALane, Scope, TooWide
@@ -50,9 +52,10 @@ _WIDEST = 2**14
 def lower_nest(loop: tirx.For, facts: Facts, room: Room) -> tirx.Stmt:
     body = prepare(loop)
     nest = _Nest()
+    unchecked = frozenset(map(str, loop.annotations.get(UNCHECKED, ())))
     while True:
         try:
-            lowered = nest.lower(body, Scope(room, facts))
+            lowered = nest.lower(body, Scope(room, facts, unchecked=unchecked))
         except NotALane as refusal:
             nest.serial[refusal.var] = refusal.reason
         except TooWide as refusal:
@@ -79,6 +82,8 @@ class _Nest:
         rest = statements(body)
         while rest:
             stmt, *rest = rest
+            checks, scope = check_indices(stmt, scope)
+            pieces += checks
             if isinstance(stmt, tirx.For):
                 pieces.append(self._loop(stmt, scope))
             elif isinstance(stmt, tirx.IfThenElse):

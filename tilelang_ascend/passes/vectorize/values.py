@@ -323,7 +323,10 @@ class Evaluator:
         span = Lane(tirx.Var("span", "int32"), facts.simplify(count), bound)
         layout = [*(lane if lane in lanes else None for lane in self.order[:-1]), span]
         source = self._in_ub(Access(buffer, (*rows.mins, start), (*rows.along, span)), layout, guarded)
-        if guarded:
+        wanted = [test for other, test in self.scope.gathers if same(other, load)]
+        if guarded and wanted:  # a clamp would hide a wrong index from the simulator
+            index = tirx.Select(tirx.any(*wanted), index, constant(0, dtype_of(index)))
+        elif guarded:
             index = tirx.max(tirx.min(index, size - 1), 0)
         positions = self.tile(self.value(index.astype("int32"), guarded), lanes)
         out = self.temporary(f"{buffer.name}_gathered", source.dtype, lanes)

@@ -1,0 +1,175 @@
+"""The ways in which a statement may leave an axis of a buffer, as far as nothing proves that it does not."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import tvm_ffi
+from tvm import ir, tirx
+
+from tilelang_ascend.analysis.evaluation import Unknown, evaluate
+from tilelang_ascend.analysis.indices import Facts, all_of, conjuncts, is_choice, map_loads, variables
+from tilelang_ascend.analysis.uses import scalar_expressions
+from tilelang_ascend.ops import Family
+from tilelang_ascend.tir import Region, Space, TileOp, const_int, dtype_of, space_of
+from tilelang_ascend.tir.exprs import loads, operands
+
+UNCHECKED = "unchecked"
+"""The annotation of a parallel nest: the names of the buffers whose indices are left to `vectorize`."""
+
+_MOST_TRIED = 2**20
+
+
+@dataclass(frozen=True, eq=False)
+class Overrun:
+    buffer: ir.Var
+    axis: int
+    indices: Sequence[ir.Expr]
+    """Of the element, or of the first element of a tile."""
+    guards: tuple[ir.Expr, ...]
+    """The access is made only if all of these hold. Each may be evaluated only if those before it do."""
+    outside: ir.Expr
+    is_before: bool
+
+    @property
+    def condition(self) -> ir.Expr:
+        return all_of([*self.guards, self.outside])
+
+    @property
+    def message(self) -> str:
+        size = const_int(self.buffer.ty.shape[self.axis])
+        end = "past the end" if size is None else f"past the {size} elements"
+        where = "before the start" if self.is_before else end
+        return f"this reaches {where} of {self.buffer.name} on axis {self.axis}"
+
+    @property
+    def is_outermost(self) -> bool:
+        return all(const_int(size) == 1 for size in self.buffer.ty.shape[: self.axis])
+
+
+def overruns(stmt: tirx.Stmt, facts: Facts, guards: Sequence[ir.Expr] = ()) -> Iterator[Overrun]:
+    """Those of `stmt` itself, in the order of its accesses. Tiles in GM are clipped instead."""
+    for expr in scalar_expressions(stmt):
+        if loads(expr):
+            for load, tests in _guarded_loads(expr, tuple(guards)):
+                yield from _overruns(load.source, load.indices, None, tests, facts)
+    if isinstance(stmt, tirx.BufferStore):
+        yield from _overruns(stmt.buffer, stmt.indices, None, tuple(guards), facts)
+    elif (op := TileOp.of(stmt)) is not None:
+        for region in _corners(op) if op.name == "gemm" else op.regions:
+            if not region.space.is_global and op.family is not Family.FUNCTION:
+                yield from _overruns(region.buffer, region.mins, region.extents, tuple(guards), facts)
+
+
+def assertion(fault: ir.Expr, message: str, span: ir.Span | None) -> list[tirx.Stmt]:
+    """Statements that stop the kernel if `fault` holds."""
+    holds, reading = tirx.Not(fault), []
+    if loads(fault):  # a tile op's parameters read no memory
+        reading.append(tirx.Bind(tirx.Var("inside", "bool", span), holds, span))
+        holds = reading[0].var
+    else:
+        holds = Facts().simplify(holds)
+    return [*reading, TileOp("assert", params=(holds,), attrs={"message": message}, span=span).to_stmt()]
+
+
+def is_assertion(stmt: tirx.Stmt) -> bool:
+    return (op := TileOp.of(stmt)) is not None and op.name == "assert"
+
+
+def _guarded_loads(
+    expr: ir.Expr, guards: tuple[ir.Expr, ...]
+) -> Iterator[tuple[ir.TensorLoad, tuple[ir.Expr, ...]]]:
+    parts = operands(expr)
+    needs: list[list[ir.Expr]] = [[] for _ in parts]
+    if is_choice(expr):
+        needs[1:] = [parts[0]], [tirx.Not(parts[0])]
+    elif isinstance(expr, tirx.And | tirx.Or):
+        needs[1] = [parts[0] if isinstance(expr, tirx.And) else tirx.Not(parts[0])]
+    for part, need in zip(parts, needs, strict=True):
+        yield from _guarded_loads(part, (*guards, *need))
+    if isinstance(expr, ir.TensorLoad):
+        yield expr, guards
+
+
+def _corners(gemm: TileOp) -> Iterator[Region]:
+    _, m, k, n = gemm.params
+    shapes = [
+        (k, m) if gemm.attrs["a_transpose"] else (m, k),
+        (n, k) if gemm.attrs["b_transpose"] else (k, n),
+    ]
+    for region, (rows, columns) in zip(gemm.regions, [*shapes, (m, n)], strict=True):
+        yield region.narrowed(0, 0, rows).narrowed(1, 0, columns)
+
+
+def _overruns(
+    buffer: ir.Var,
+    starts: Sequence[ir.Expr],
+    extents: Sequence[ir.Expr] | None,
+    guards: tuple[ir.Expr, ...],
+    facts: Facts,
+) -> Iterator[Overrun]:
+    if space_of(buffer) is Space.SCALAR:
+        return
+    for axis, (start, size) in enumerate(zip(starts, buffer.ty.shape, strict=True)):
+        extent = 1 if extents is None else extents[axis]
+        first, count, limit = map(const_int, (start, extent, size))
+        if count == 0 or (first is not None and count and limit and 0 <= first <= limit - count):
+            continue
+        # An empty range touches nothing, wherever it starts.
+        tests = guards if count or first == 0 else (*guards, extent > 0)
+        for is_before, inside in ((True, start >= 0), (False, start + extent <= size)):
+            if not facts.proves(inside) and not _follows(inside, tests, facts):
+                yield Overrun(buffer, axis, list(starts), tests, tirx.Not(inside), is_before)
+
+
+def _follows(claim: ir.Expr, guards: Sequence[ir.Expr], facts: Facts) -> bool:
+    claim, *tests = _with_loads_as_variables([claim, *guards])
+    tests = [tvm_ffi.structural_map(test, (ir.Call, _as_logic)) for test in tests]
+    # Each is simplified alone, since TVM learns nothing from `not a < b`.
+    tests = [part for test in tests for each in conjuncts(test) for part in conjuncts(Facts().simplify(each))]
+    known = facts.given(all_of(tests))
+    return (bool(tests) and known.proves(claim)) or _holds_when_tried(claim, known)
+
+
+def _as_logic(call: ir.Call) -> ir.Expr:
+    """An `and` or an `or` that loads is written as a choice."""
+    if not is_choice(call) or dtype_of(call) != "bool":
+        return call
+    test, yes, no = operands(call)
+    return tirx.And(test, yes) if const_int(no) == 0 else tirx.Or(test, no) if const_int(yes) else call
+
+
+def _with_loads_as_variables(exprs: list[ir.Expr]) -> list[ir.Expr]:
+    """Within one statement, equal loads give equal values."""
+    names: dict[int, ir.Var] = {}
+
+    def name(load: ir.TensorLoad) -> ir.Expr:
+        return names.setdefault(tvm_ffi.structural_hash(load), tirx.Var("loaded", dtype_of(load)))
+
+    return [map_loads(expr, name) for expr in exprs]
+
+
+def _holds_when_tried(claim: ir.Expr, facts: Facts) -> bool:
+    """Try every value of the variables, if they have few. That settles `j ^ 1`, or `j + 1` for even `j`."""
+    used = variables(claim)
+    used |= {var for test in facts.conditions if variables(test) & used for var in variables(test)}
+    ranges = {var: facts.bounds(var) for var in used}
+    ranges = {var: (low, high) for var, (low, high) in ranges.items() if high - low < _MOST_TRIED}
+    if math.prod(high - low + 1 for low, high in ranges.values()) > _MOST_TRIED:
+        return False
+    grids = np.ix_(*(np.arange(low, high + 1) for low, high in ranges.values()))
+    values: dict[ir.Var, Any] = dict(zip(ranges, grids, strict=True))
+    try:
+        holds = evaluate(claim, values)
+    except Unknown:
+        return False
+    loops = [var < start + extent for var, (start, extent) in facts.ranges.items() if var in values]
+    for test in (*facts.conditions, *loops):
+        with contextlib.suppress(Unknown):
+            holds = holds | ~evaluate(test, values)
+    return bool(holds.all())
