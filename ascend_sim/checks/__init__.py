@@ -1,8 +1,8 @@
 """Events in, findings out: races, deadlocks and misused flags. No check reads modelled time.
 
 `Checker` drives the rest. The compiled path is scan.py (clocks), shadow.py (each access against its
-history.py) and verdicts.py. flags.py, unit_flags.py and cross_core.py take the events that it leaves,
-and races.py words what it found. docs/checks.md gives the rules.
+history.py) and verdicts.py. cross_core.py matches signals ahead of it, flags.py and unit_flags.py take the
+events that it leaves, and races.py words what it found. docs/checks.md gives the rules.
 """
 
 from ascend_sim.checks.checker import Checker

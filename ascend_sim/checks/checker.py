@@ -9,7 +9,7 @@ import numpy as np
 
 from ascend_sim import events
 from ascend_sim.checks import history, races, scan, unit_flags
-from ascend_sim.checks.cross_core import CrossCore
+from ascend_sim.checks.cross_core import CROSS_CORE_KINDS, CrossCore
 from ascend_sim.checks.flags import Flags, flag_event, is_valid
 from ascend_sim.checks.footprints import Table
 from ascend_sim.checks.state import (
@@ -21,11 +21,15 @@ from ascend_sim.checks.state import (
     SLOT,
     SPACES,
     STUCK_ON,
+    TIME,
+    Links,
     grown,
     initial_state,
 )
 from ascend_sim.events import Launch, Stall
 from ascend_sim.findings import Finding, FindingLog
+
+_NO_LINKS = Links(np.zeros((0, 2), np.int64), np.zeros((0, 0), np.int64))
 
 
 class Checker:
@@ -42,18 +46,20 @@ class Checker:
         self._flag_numbers: dict[tuple[int, int, int], int] = {}
         self._buffer_numbers: dict[str, int] = {}
         self._forms_seen = 0
-        self._has_cross_core_flags = False
+        self._has_cross_core_events = False
         self._described: dict[int, Finding] = {}
 
     def feed(self, rows: Table) -> None:
         launch = self._launch
         self._make_room()
+        links = _NO_LINKS
+        if self._has_cross_core_events:
+            time, threads = int(self._state.scalars[TIME]) + 1, self._state.clocks.shape[2]
+            links = self._cross_core.link(rows, time, threads)
         index = 0
         while True:
-            state = self._state
-            reason, index, slot = scan.scan(
-                state, launch.form_table, launch.access_table, rows, index, self._has_cross_core_flags
-            )
+            tables = (launch.form_table, launch.access_table)
+            reason, index, slot = scan.scan(self._state, *tables, rows, index, links)
             if reason == scan.DONE:
                 break
             if reason == scan.OUT_OF_RECORDS:
@@ -61,6 +67,7 @@ class Checker:
             else:
                 self._handle(rows[index].tolist(), slot)
                 index += 1
+        self._cross_core.check_counts(links)
         self._publish_races()
         if self._log.faults:
             self._flags.give_up(self._state)
@@ -75,14 +82,6 @@ class Checker:
     def _handle(self, row: list[int], slot: int) -> None:
         state, core, form = self._state, row[events.CORE], row[events.FORM]
         match self._launch.forms[form].kind:
-            case events.BLOCK_SET:
-                self._cross_core.set_flag(state, core, slot, form)
-            case events.BLOCK_WAIT:
-                self._cross_core.wait_flag(state, core, slot, form)
-            case events.LOCK:
-                self._cross_core.lock(state, core, slot, form, row[events.ADDRESS])
-            case events.UNLOCK:
-                self._cross_core.unlock(state, core, slot, form, row[events.ADDRESS])
             case events.SET_FLAG | events.WAIT_FLAG | events.CUBE_LOAD:
                 self._flags.handle(state, core, slot, form)
             case events.INSTRUCTION | events.CUBE_COMPUTE:
@@ -92,7 +91,6 @@ class Checker:
                 if core % events.UNITS == events.AIC and (filler := unit_flags.undrained(pieces)) != NONE:
                     self._log.add(unit_flags.left_full(self._launch, core, int(filler)))
                 self._flags.end_core(state, core, slot)
-                self._cross_core.end_core(core)
 
     def _make_room(self) -> None:
         """Extend the state for the forms and buffers that the launch has gained."""
@@ -110,7 +108,7 @@ class Checker:
                 if operand.name and not operand.name.startswith("%"):
                     number = self._buffer_numbers.setdefault(operand.name, len(self._buffer_numbers))
                     buffer_of_access[access] = number
-            self._has_cross_core_flags |= form.kind == events.BLOCK_SET
+            self._has_cross_core_events |= form.kind in CROSS_CORE_KINDS
             if form.kind == events.LOCK or (
                 form.kind == events.BLOCK_SET and form.mode == events.INTER_BLOCK
             ):

@@ -1,4 +1,8 @@
-"""Happens-before between cores: cross-core flags and locks, their misuse, and their deadlocks."""
+"""Cross-core flags and locks: which sets each wait gets, their misuse, and their deadlocks.
+
+Matching needs no clocks, so it is done for a whole chunk before the scan, which then only moves clocks
+into and out of the rows of `Links.signals`.
+"""
 
 from __future__ import annotations
 
@@ -10,26 +14,29 @@ from typing import NamedTuple
 import numpy as np
 
 from ascend_sim import events
-from ascend_sim.checks import scan
 from ascend_sim.checks.footprints import Table
 from ascend_sim.checks.sites import pipe_names, site_of
-from ascend_sim.checks.state import PIPES, TIME, State
+from ascend_sim.checks.state import PIPES, Links
 from ascend_sim.events import AIC, AIV0, AIV1, PIPE_ALL, UNITS, Form, Launch, Stall, core_name
 from ascend_sim.findings import Finding, FindingLog, Site
 
 FLAG_IDS = 16
 COUNTER_LIMIT = 15
+CROSS_CORE_KINDS = (events.BLOCK_SET, events.BLOCK_WAIT, events.LOCK, events.UNLOCK)
 
 
-class _Signal(NamedTuple):
-    """What a set or an unlock passes on."""
+@dataclass(eq=False, slots=True)
+class _Signal:
+    """What one set by each sender, or an unlock, passes on. `core` and `form` are of the latest."""
 
-    clock: Table
     core: int
     form: int
+    senders: int = 0
+    signals: Table | None = None  # The table that has its clock, at `row`.
+    row: int = 0
 
 
-@dataclass
+@dataclass(slots=True)
 class _Counter:
     """One cross-core flag of one core."""
 
@@ -47,65 +54,132 @@ class _Route(NamedTuple):
     flag: int
 
 
+@dataclass(slots=True)
+class _Gathering:
+    """The sets of a route that wait for those of its other senders."""
+
+    route: _Route
+    signals: deque[_Signal] = field(default_factory=deque)
+    sets: dict[int, int] = field(default_factory=dict)  # By sender, ever.
+    delivered: int = 0
+
+    def absent(self) -> list[int]:
+        return [core for core in self.route.senders if self.sets.get(core, 0) == self.delivered]
+
+
 class CrossCore:
     def __init__(self, launch: Launch, log: FindingLog) -> None:
         self._launch = launch
         self._log = log
         self._threads = PIPES * len(launch.units)
         self._counters: dict[int, dict[int, _Counter]] = defaultdict(lambda: defaultdict(_Counter))
-        # Sets that wait for those of the route's other senders, by route and by core.
-        self._gathering: dict[_Route, dict[int, deque[_Signal]]] = {}
+        self._gatherings: dict[_Route, _Gathering] = {}
+        self._gathering_of: dict[int, dict[int, _Gathering]] = defaultdict(dict)  # By core and form.
         self._unlocks: dict[int, _Signal] = {}
         self._lock_holders: dict[int, tuple[int, int]] = {}
         self._ended: dict[int, int] = defaultdict(int)  # How many cores of each running block have ended.
+        # Signals whose setters must know that a wait has passed: (signal, receiver, its time, its form).
+        self._limits: list[tuple[_Signal, int, int, int | None]] = []
 
-    def set_flag(self, state: State, core: int, slot: int, form: int) -> None:
-        event = self._launch.forms[form]
-        self._check_id(core, form)
-        route = self._route(core, event)
-        signal = _Signal(self._release(state, core, slot, event.pipe), core, form)
-        if len(route.senders) > 1:
-            gathered = self._gathering.setdefault(route, {})
-            gathered.setdefault(core, deque()).append(signal)
-            if len(gathered) < len(route.senders):
-                return
-            signals = [queue.popleft() for queue in gathered.values()]
-            self._gathering[route] = {sender: queue for sender, queue in gathered.items() if queue}
-            if not self._gathering[route]:
-                del self._gathering[route]
-            for other in signals:
-                known = signal.clock[: len(other.clock)]
-                np.maximum(known, other.clock, out=known)
-        for receiver in route.receivers:
-            counter = self._counters[receiver][route.flag]
-            self._check_count(counter, receiver, signal)
-            counter.signals.append(signal)
-            counter.last_set = form
+    def link(self, rows: Table, time: int, threads: int) -> Links:
+        """Match the waits of a chunk, whose first row is at `time`, with its sets and earlier ones."""
+        launch = self._launch
+        is_linked = np.isin(launch.form_table[:, events.F_KIND], (*CROSS_CORE_KINDS, events.END))
+        indices = np.flatnonzero(is_linked[rows[:, events.FORM]])
+        columns = rows[indices][:, (events.CORE, events.FORM, events.ADDRESS)].tolist()
+        # On A2 and A3 a wait stops the core from issuing; on the 950 it holds only its pipe.
+        holds_one_pipe = launch.synced and launch.chip.family == "950"
+        numbers: dict[_Signal, int] = {}
+        entries = []
+        for index, (core, form, address) in zip(indices.tolist(), columns, strict=True):
+            event, pipe = launch.forms[form], PIPE_ALL
+            signal: _Signal | None = None
+            match event.kind:
+                case events.BLOCK_SET:
+                    signal = self._set(core, form)
+                    pipe = event.pipe if launch.synced else PIPE_ALL
+                case events.BLOCK_WAIT:
+                    signal = self._wait(core, form, time + index)
+                    pipe = event.to_pipe if holds_one_pipe else PIPE_ALL
+                case events.LOCK:
+                    self._lock_holders[address] = (core, form)
+                    signal = self._unlocks.get(address)
+                case events.UNLOCK:
+                    self._lock_holders.pop(address, None)
+                    signal = self._unlocks[address] = _Signal(core, form)
+                case _:
+                    self._end_core(core)
+            entries.append((0 if signal is None else numbers.setdefault(signal, len(numbers) + 1), pipe))
+        links = Links(np.zeros((len(rows), 2), np.int64), np.zeros((len(numbers) + 1, threads), np.int64))
+        links.of_row[indices] = np.array(entries, np.int64).reshape(-1, 2)
+        for signal, row in numbers.items():
+            if signal.signals is not None:
+                self._carry_over(signal.signals[signal.row], signal.core, links.signals[row])
+            signal.signals, signal.row = links.signals, row
+        return links
 
-    def wait_flag(self, state: State, core: int, slot: int, form: int) -> None:
-        event = self._launch.forms[form]
-        self._check_id(core, form)
-        counter = self._counters[core][event.flag % self._flag_ids(core)]
-        counter.wait_times.append(int(state.scalars[TIME]))
+    def _carry_over(self, old: Table, core: int, new: Table) -> None:
+        """Clocks widen at the first event between blocks, and then hold the sender's block in its place."""
+        first = self._first_thread(core, new) if len(old) < len(new) else 0
+        new[first : first + len(old)] = old
+
+    def _first_thread(self, core: int, clock: Table) -> int:
+        """Where a signal's clock has the entries of the block of `core`."""
+        return 0 if len(clock) == self._threads else (core // UNITS + 1) * self._threads
+
+    def _set(self, core: int, form: int) -> _Signal:
+        gathering = self._gathering_of[core].get(form)
+        if gathering is None:
+            self._check_id(core, form)
+            route = self._route(core, self._launch.forms[form])
+            gathering = self._gatherings.setdefault(route, _Gathering(route))
+            self._gathering_of[core][form] = gathering
+        earlier = gathering.sets.get(core, 0)
+        gathering.sets[core] = earlier + 1
+        if earlier - gathering.delivered == len(gathering.signals):
+            gathering.signals.append(_Signal(core, form))
+        signal = gathering.signals[earlier - gathering.delivered]
+        signal.core, signal.form = core, form
+        signal.senders += 1
+        senders, receivers, flag = gathering.route
+        if signal.senders == len(senders):
+            gathering.signals.popleft()
+            gathering.delivered += 1
+            for receiver in receivers:
+                self._count(self._counters[receiver][flag], receiver, signal)
+        return signal
+
+    def _count(self, counter: _Counter, receiver: int, signal: _Signal) -> None:
+        """The counter is safe only if the wait for the 15th set before this one is known to have passed."""
+        waits_back = COUNTER_LIMIT - len(counter.signals)
+        if waits_back <= 0:
+            self._report_overflow(signal, receiver, counter.last_wait)
+        elif waits_back <= len(counter.wait_times):
+            self._limits.append((signal, receiver, counter.wait_times[-waits_back], counter.last_wait))
+        counter.signals.append(signal)
+        counter.last_set = signal.form
+
+    def _wait(self, core: int, form: int, time: int) -> _Signal | None:
+        counter = self._counters[core][self._launch.forms[form].flag % self._flag_ids(core)]
+        if form != counter.last_wait:
+            self._check_id(core, form)
+        counter.wait_times.append(time)
         counter.last_wait = form
-        if counter.signals:
-            # On A2 and A3 the wait stops the core from issuing; on the 950 it holds only its pipe.
-            pipe = event.to_pipe if self._launch.chip.family == "950" else PIPE_ALL
-            self._acquire(state, core, slot, pipe, counter.signals.popleft())
+        return counter.signals.popleft() if counter.signals else None
 
-    def lock(self, state: State, core: int, slot: int, form: int, lock: int) -> None:
-        self._lock_holders[lock] = (core, form)
-        if lock in self._unlocks:
-            self._acquire(state, core, slot, PIPE_ALL, self._unlocks[lock])
+    def check_counts(self, links: Links) -> None:
+        """Finish the chunk, now that the scan has given its signals their clocks."""
+        if not self._limits:
+            return
+        # By signal and by core: the latest time of that core that the signal knows of.
+        known = links.signals.reshape(len(links.signals), -1, PIPES).max(axis=2)
+        for signal, receiver, time, last_wait in self._limits:
+            first = self._first_thread(receiver, links.signals[0]) // PIPES
+            if known[signal.row, first + receiver % UNITS - self._launch.units[0]] < time:
+                self._report_overflow(signal, receiver, last_wait)
+        self._limits.clear()
 
-    def unlock(self, state: State, core: int, slot: int, form: int, lock: int) -> None:
-        # The library's unlock starts with a barrier on all pipes.
-        signal = _Signal(self._release(state, core, slot, PIPE_ALL), core, form)
-        self._acquire(state, core, slot, PIPE_ALL, signal)
-        self._unlocks[lock] = signal
-        self._lock_holders.pop(lock, None)
-
-    def end_core(self, core: int) -> None:
+    def _end_core(self, core: int) -> None:
         block = core // UNITS
         self._ended[block] += 1
         if self._ended[block] == len(self._launch.units):
@@ -115,7 +189,7 @@ class CrossCore:
     def finish(self) -> None:
         for block in sorted({core // UNITS for core in self._counters}):
             self._report_leftovers(block)
-        self._report_unmatched(list(self._gathering))
+        self._report_unmatched(list(self._gatherings))
 
     def _route(self, core: int, event: Form) -> _Route:
         first, unit = core - core % UNITS, core % UNITS
@@ -127,7 +201,7 @@ class CrossCore:
             peers = tuple(block * UNITS + other for block in range(self._launch.block_dim) for other in units)
             return _Route(peers, peers, flag)
         if event.mode == events.INTER_SUBBLOCK:
-            return _Route(vectors, vectors, flag)
+            return _Route(cubes, (), flag) if unit == AIC else _Route(vectors, vectors, flag)
         if event.mode == events.PAIRWISE and unit == AIC:
             return _Route(cubes, (first + (AIV1 if event.flag >= FLAG_IDS else AIV0),), flag)
         if event.mode == events.PAIRWISE:
@@ -136,29 +210,6 @@ class CrossCore:
 
     def _flag_ids(self, core: int) -> int:
         return FLAG_IDS * (2 if self._launch.chip.family == "950" and core % UNITS == AIC else 1)
-
-    def _release(self, state: State, core: int, slot: int, pipe: int) -> Table:
-        clock = np.zeros(state.clocks.shape[2], np.int64)
-        scan.release(state, slot, pipe if self._launch.synced else PIPE_ALL, clock)
-        if len(clock) > self._threads:
-            self._block_entries(clock, core)[:] = clock[: self._threads]
-        return clock
-
-    def _acquire(self, state: State, core: int, slot: int, pipe: int, signal: _Signal) -> None:
-        clock = self._seen_from(core, signal)
-        scan.acquire(state, slot, pipe if self._launch.synced else PIPE_ALL, clock)
-
-    def _seen_from(self, core: int, signal: _Signal) -> Table:
-        """A signal's clock with the entries of `core`'s block first."""
-        if len(signal.clock) == self._threads:
-            return signal.clock
-        clock = signal.clock.copy()
-        clock[: self._threads] = self._block_entries(clock, core)
-        return clock
-
-    def _block_entries(self, clock: Table, core: int) -> Table:
-        first = (core // UNITS + 1) * self._threads
-        return clock[first : first + self._threads]
 
     def _check_id(self, core: int, form: int) -> None:
         flag, limit = self._launch.forms[form].flag, self._flag_ids(core)
@@ -170,20 +221,11 @@ class CrossCore:
             sites = [site_of(self._launch, form, "uses it")]
             self._add("flag-misuse", message, sites, core, form, f"use an id below {limit}")
 
-    def _check_count(self, counter: _Counter, receiver: int, signal: _Signal) -> None:
-        """The counter is safe only if the wait for the 15th set before this one is known to have passed."""
-        waits_back = COUNTER_LIMIT - len(counter.signals)
-        if waits_back > len(counter.wait_times):
-            return
-        if waits_back > 0:
-            first = (receiver % UNITS - self._launch.units[0]) * PIPES
-            known = self._seen_from(receiver, signal)[first : first + PIPES]
-            if max(known.tolist()) >= counter.wait_times[-waits_back]:
-                return
+    def _report_overflow(self, signal: _Signal, receiver: int, last_wait: int | None) -> None:
         flag = self._launch.forms[signal.form].flag
         sites = [site_of(self._launch, signal.form, f"sets it on {core_name(signal.core)}")]
-        if counter.last_wait is not None:
-            sites.append(site_of(self._launch, counter.last_wait, "waits for it, but may fall behind"))
+        if last_wait is not None:
+            sites.append(site_of(self._launch, last_wait, "waits for it, but may fall behind"))
         message = (
             f"cross-core flag {flag} can count past {COUNTER_LIMIT} on {core_name(receiver)}: "
             "nothing keeps the setter from running that far ahead"
@@ -193,6 +235,7 @@ class CrossCore:
 
     def _report_leftovers(self, block: int) -> None:
         for core in range(block * UNITS, (block + 1) * UNITS):
+            self._gathering_of.pop(core, None)
             for flag, counter in self._counters.pop(core, {}).items():
                 if counter.signals:
                     message = (
@@ -203,17 +246,18 @@ class CrossCore:
         self._report_unmatched(
             [
                 route
-                for route in self._gathering
+                for route in self._gatherings
                 if route.senders[0] // UNITS == block == route.senders[-1] // UNITS
             ]
         )
 
     def _report_unmatched(self, routes: list[_Route]) -> None:
         for route in routes:
-            gathered = self._gathering.pop(route)
-            absent = [core for core in route.senders if core not in gathered]
-            message = f"a set of cross-core flag {route.flag} is never matched by {_names(absent)}"
-            self._warn(message, next(iter(gathered.values()))[0], "set it equally often on every core")
+            gathering = self._gatherings.pop(route)
+            if gathering.signals:
+                absent = _names(gathering.absent())
+                message = f"a set of cross-core flag {route.flag} is never matched by {absent}"
+                self._warn(message, gathering.signals[0], "set it equally often on every core")
 
     def _warn(self, message: str, signal: _Signal, fix: str) -> None:
         sites = [site_of(self._launch, signal.form, "sets it")]
@@ -243,10 +287,9 @@ class CrossCore:
         first = core - core % UNITS
         absent = [first + unit for unit in launch.units if (unit == AIC) != (core % UNITS == AIC)]
         last_set = self._counters[core][flag % self._flag_ids(core)].last_set
-        for route, gathered in self._gathering.items():
-            if route.flag == flag % FLAG_IDS and core in route.receivers:
-                absent = [sender for sender in route.senders if sender not in gathered]
-                last_set = next(iter(gathered.values()))[0].form
+        for route, gathering in self._gatherings.items():
+            if gathering.signals and route.flag == flag % FLAG_IDS and core in route.receivers:
+                absent, last_set = gathering.absent(), gathering.signals[0].form
                 if unstarted and launch.forms[last_set].mode == events.INTER_BLOCK:
                     message = (
                         f"{waits}, a barrier of all {launch.block_dim} blocks, but {launch.chip.name} "

@@ -1,6 +1,7 @@
-"""The compiled loop over events: happens-before inside a core, by vector clocks.
+"""The compiled loop over events: happens-before, by vector clocks.
 
-It handles instructions, barriers and well-formed flags, and stops at any rarer event for Python to handle.
+It handles instructions, barriers, well-formed flags and the cross-core events that have been matched for it,
+and stops at anything rarer for Python to handle.
 """
 
 from __future__ import annotations
@@ -38,6 +39,7 @@ from ascend_sim.checks.state import (
     TIME,
     UNIT_COUNT,
     UNIT_FLAG_CLOCK,
+    Links,
     State,
 )
 from ascend_sim.checks.unit_flags import flip, undrained
@@ -64,7 +66,7 @@ DONE, OUT_OF_RECORDS, UNHANDLED = range(3)
 
 @entry_point
 def scan(
-    state: State, forms: Table, accesses: Table, rows: Table, first: int, stop_at_end: bool
+    state: State, forms: Table, accesses: Table, rows: Table, first: int, links: Links
 ) -> tuple[int, int, int]:
     """Process `rows` from `first`. Return why it stopped, at which row, and that row's core slot."""
     scalars = state.scalars
@@ -92,10 +94,12 @@ def scan(
         elif kind == events.END:
             state.slots[scalars[SLOT], CORES_LEFT] -= 1
             is_full = undrained(state.pieces[scalars[SLOT]]) != NONE
-            if stop_at_end or is_full or _flags_pending(state.flags[slot]):
+            if is_full or _flags_pending(state.flags[slot]):
                 return UNHANDLED, index, slot
-        elif kind != events.SCALAR:
-            return UNHANDLED, index, slot
+        elif kind == events.BLOCK_SET or kind == events.UNLOCK:
+            _send(state, core, slot, links, index)
+        elif kind == events.BLOCK_WAIT or kind == events.LOCK:
+            _receive(state, core, slot, links, index)
     return DONE, len(rows), 0
 
 
@@ -225,6 +229,28 @@ def _barrier(state: State, slot: int, pipe: int) -> None:
     release(state, slot, pipe, clock)
     if pipe == PIPE_ALL:
         acquire(state, slot, PIPE_ALL, clock)
+
+
+@compiled
+def _send(state: State, core: int, slot: int, links: Links, index: int) -> None:
+    clock, own = links.signals[0], PIPES * state.scalars[UNIT_COUNT]
+    clock.fill(0)
+    release(state, slot, links.of_row[index, 1], clock)
+    for thread in range(own if len(clock) > own else 0):
+        clock[(core // UNITS + 1) * own + thread] = clock[thread]
+    _join(links.signals[links.of_row[index, 0]], clock)
+
+
+@compiled
+def _receive(state: State, core: int, slot: int, links: Links, index: int) -> None:
+    if not links.of_row[index, 0]:
+        return
+    clock, own = links.signals[0], PIPES * state.scalars[UNIT_COUNT]
+    clock.fill(0)
+    _join(clock, links.signals[links.of_row[index, 0]])
+    for thread in range(own if len(clock) > own else 0):
+        clock[thread] = clock[(core // UNITS + 1) * own + thread]
+    acquire(state, slot, links.of_row[index, 1], clock)
 
 
 @entry_point

@@ -78,6 +78,15 @@ class State(NamedTuple):
     scratch: Table
 
 
+class Links(NamedTuple):
+    """How the cross-core events of a chunk are matched."""
+
+    of_row: Table  # [row of the chunk]: its signal or 0, and the pipe that it reports on or holds up.
+    signals: (
+        Table  # [signal, thread]: clocks, with each block in its place if they are wide. Row 0 is scratch.
+    )
+
+
 def initial_state(launch: Launch) -> State:
     scalars = np.zeros(13, np.int64)
     scalars[FIRST_UNIT] = launch.units[0]

@@ -88,6 +88,24 @@ def read_runs(address: int, rows: Array, run: int, target: int) -> None:
 
 
 @compiled
+def _is_marked(written: Array, at: int) -> bool:
+    return written[at >> 3] >> (at & 7) & 1 != 0
+
+
+@compiled
+def _first_change(old: Array, new: Array, written: Array, first: int) -> int:
+    """The index of the first marked byte that differs, or past the end. `old` starts at bit `first`."""
+    for start in range(0, len(old), 256):
+        before, after, changes = old[start : start + 256], new[start : start + 256], np.uint8(0)
+        for i in range(len(before)):
+            changes |= before[i] ^ after[i]
+        for i in range(len(before) if changes else 0):
+            if before[i] != after[i] and _is_marked(written, first + start + i):
+                return start + i
+    return len(old)
+
+
+@compiled
 def write_tracked(source: int, base: int, start: int, rows: Array, run: int, written: Array) -> int:
     """Copy dense bytes at `source` to a tile at `base + start`, and set their bits in `written`.
 
@@ -99,16 +117,15 @@ def write_tracked(source: int, base: int, start: int, rows: Array, run: int, wri
         new = carray(pointer(source + row * run), run, np.uint8)
         old = carray(pointer(base + first), run, np.uint8)
         marks = written[first >> 3 : (first + run + 7) >> 3]
-        seen, changes = np.uint8(0), np.uint8(0)
+        seen = np.uint8(0)
         for i in range(len(marks)):
             seen |= marks[i]
-        for i in range(run if seen else 0):
-            changes |= old[i] ^ new[i]
-        for begin, stop, step in ((0, run, 1), (run - 1, -1, -1)):
-            for i in range(begin, stop if changes else begin, step):
-                if old[i] != new[i] and written[(first + i) >> 3] >> ((first + i) & 7) & 1:
-                    low, high = min(low, first + i), max(high, first + i + 1)
-                    break
+        begin = _first_change(old, new, written, first) if seen else run
+        if begin < run:
+            end = run
+            while old[end - 1] == new[end - 1] or not _is_marked(written, first + end - 1):
+                end -= 1
+            low, high = min(low, first + begin), max(high, first + end)
         head, tail = 0xFF << (first & 7) & 0xFF, 0xFF >> (-(first + run) & 7)
         if len(marks) == 1:
             marks[0] |= head & tail

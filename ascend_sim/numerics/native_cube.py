@@ -24,6 +24,7 @@ _ROWS = 12 if "+avx512f" in FEATURES else 6
 _I32, _I64 = ir.IntType(32), ir.IntType(64)
 _FLOATS = ir.VectorType(ir.FloatType(), WIDTH)
 _HALVES = ir.VectorType(ir.HalfType(), WIDTH)
+_SHORTS, _INTS = ir.VectorType(ir.IntType(16), WIDTH), ir.VectorType(_I32, WIDTH)
 
 
 def _at(builder: Any, address: Any, kind: Any) -> Any:
@@ -37,7 +38,10 @@ def _transfer(source_type: Any, target_type: Any) -> Any:
     def move(_: Any, source: Any, target: Any) -> Any:
         def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             value = builder.load(_at(builder, args[0], source_type), align=1)
-            if source_type != target_type:
+            if source_type == _SHORTS:  # bf16 is the upper half of an f32.
+                value = builder.shl(builder.zext(value, _INTS), _INTS([16] * WIDTH))
+                value = builder.bitcast(value, _FLOATS)
+            elif source_type != target_type:
                 value = (builder.fpext if target_type == _FLOATS else builder.fptrunc)(value, target_type)
             builder.store(value, _at(builder, args[1], target_type), align=1)
 
@@ -48,7 +52,25 @@ def _transfer(source_type: Any, target_type: Any) -> Any:
 
 _move_block = _transfer(ir.VectorType(_I64, 4), ir.VectorType(_I64, 4))
 _move_floats = _transfer(_FLOATS, _FLOATS)
-_widen_block, _narrow_block = _transfer(_HALVES, _FLOATS), _transfer(_FLOATS, _HALVES)
+_widen_f16, _widen_bf16 = _transfer(_HALVES, _FLOATS), _transfer(_SHORTS, _FLOATS)
+_narrow_block = _transfer(_FLOATS, _HALVES)
+
+
+@intrinsic
+def _transpose_fractal(_: Any, source: Any, target: Any) -> Any:
+    """Transposes 16 x 16 two-byte elements, by four perfect shuffles of its rows."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        old, new = (_at(builder, address, _SHORTS) for address in args)
+        rows = [builder.load(builder.gep(old, [_I32(row)]), align=1) for row in range(WIDTH)]
+        half = WIDTH // 2
+        weaves = [_INTS([first + i // 2 + i % 2 * WIDTH for i in range(WIDTH)]) for first in (0, half)]
+        for _ in range(4):
+            rows = [builder.shuffle_vector(rows[i], rows[i + half], by) for i in range(half) for by in weaves]
+        for row, value in enumerate(rows):
+            builder.store(value, builder.gep(new, [_I32(row)]), align=1)
+
+    return types.void(types.int64, types.int64), generate
 
 
 @intrinsic
@@ -83,16 +105,16 @@ def to_fractal(source: int, pitch: int, rows: int, nbytes: int, target: int, blo
 
 
 @compiled
-def widen_blocks(
-    source: int, block_stride: int, blocks: int, rows: int, out: Array, out_block: int, out_row: int
-) -> None:
-    """Widen f16 column blocks into `out`, where blocks and rows are the given floats apart."""
-    target = np.int64(out.ctypes.data)
+def widen_blocks(source: int, block_stride: int, blocks: int, is_bf16: bool, out: Array) -> None:
+    """Widen f16 or bf16 column blocks into the rows of `out`."""
+    target, pitch = np.int64(out.ctypes.data), out.strides[0]
     for block in range(blocks):
-        for row in range(rows):
-            _widen_block(
-                source + block * block_stride + 32 * row, target + 4 * (block * out_block + row * out_row)
-            )
+        for row in range(len(out)):
+            at, to = source + block * block_stride + 32 * row, target + 4 * WIDTH * block + row * pitch
+            if is_bf16:
+                _widen_bf16(at, to)
+            else:
+                _widen_f16(at, to)
 
 
 @compiled
@@ -158,20 +180,30 @@ def multiply(left: Array, panels: Array, c: int, block_stride: int, pitch: int, 
 
 
 @compiled
-def multiply_f16(
+def multiply_narrow(
     left: Array,
     b: int,
     b_stride: int,
     blocks: int,
-    panel: Array,
+    is_bf16: bool,
+    flipped: bool,
+    scratch: Array,
     c: int,
     block_stride: int,
     pitch: int,
     init: bool,
 ) -> None:
-    """The same for f16 column blocks at `b`. Each is widened into `panel`, which stays in the first cache."""
+    """The same for f16 or bf16 fractals at `b`, which hold B's transpose if `flipped`.
+
+    Each column block of B is widened into `scratch[2 * k + WIDTH, WIDTH]`, which stays in the first cache.
+    """
+    k = (len(scratch) - WIDTH) // 2
+    panel, turned = scratch[:k], np.int64(scratch[k:].ctypes.data)
     for index in range(blocks):
-        widen_blocks(b + index * b_stride, 0, 1, len(panel), panel, 0, WIDTH)
+        if flipped:
+            for step in range(-(-len(panel) // WIDTH)):
+                _transpose_fractal(b + step * b_stride + 32 * WIDTH * index, turned + 32 * WIDTH * step)
+        widen_blocks(turned if flipped else b + index * b_stride, 0, 1, is_bf16, panel)
         _multiply_panel(left, panel, c + index * block_stride, pitch, init)
 
 

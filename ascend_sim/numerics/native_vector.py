@@ -6,6 +6,7 @@ NumPy would make three passes over an f16 tile, and is slow to broadcast a colum
 from __future__ import annotations
 
 import math
+from collections.abc import Container
 from typing import Any
 
 import numpy as np
@@ -27,6 +28,8 @@ SWAPPED = {
     SUBTRACT: SUBTRACT_FROM,
     DIVIDE: DIVIDE_INTO,
 }
+
+REDUCING = (ADD, MAXIMUM, MINIMUM)
 
 # Fields of a `combine` job. Pitches are bytes from row to row, and sizes are 2 or 4 bytes.
 OPERATION, ROWS, COLS, SOURCE_SIZE, RESULT_SIZE, FIRST_PITCH, SECOND_PITCH, RESULT_PITCH = range(8)
@@ -114,7 +117,7 @@ class _Lanes:
             series = builder.fmul(series, builder.bitcast(bits, self.floats))
         return builder.select(vanishes, constant(0), series)
 
-    def apply(self, operation: Any, a: Any, b: Any) -> Any:
+    def apply(self, operation: Any, a: Any, b: Any, among: Container[int] | None = None) -> Any:
         builder = self.builder
         cases = {
             ADD: lambda: builder.fadd(a, b),
@@ -131,6 +134,8 @@ class _Lanes:
         done = builder.append_basic_block()
         switch = builder.switch(operation, done)
         for code, build in cases.items():
+            if among is not None and code not in among:
+                continue
             switch.add_case(code, block := builder.append_basic_block())
             builder.position_at_end(block)
             builder.store(build(), result)
@@ -179,6 +184,49 @@ def combine(job: Array, first: int, second: int, result: int) -> None:
             _combine_one(
                 operation, a + i * size, b + i * step, out + i * out_size, repeats, from_half, to_half
             )
+
+
+@intrinsic
+def _fold(_: Any, operation: Any, address: Any, count: Any, is_half: Any) -> Any:
+    """Reduces `count` elements, one or more: lane by lane while whole vectors last, and then the rest."""
+
+    def generate(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        operation, address, count, is_half = args
+        wide, one = _Lanes(builder, LANES), _Lanes(builder, 1)
+        size = builder.select(is_half, count.type(2), count.type(4))
+
+        def fold(lanes: _Lanes, total: Any, start: Any, stop: Any) -> Any:
+            held = cgutils.alloca_once_value(builder, total)
+            with cgutils.for_range_slice(builder, start, stop, count.type(lanes.count)) as (index, _):
+                more = lanes.load(builder.add(address, builder.mul(index, size)), is_half)
+                builder.store(lanes.apply(operation, builder.load(held), more, REDUCING), held)
+            return builder.load(held)
+
+        def across_lanes() -> Any:
+            total, width = fold(wide, wide.load(address, is_half), count.type(LANES), whole), LANES
+            while width := width // 2:
+                lanes = _Lanes(builder, width)
+                low, high = (
+                    builder.shuffle_vector(total, total, lanes.ints(list(range(first, first + width))))
+                    for first in (0, width)
+                )
+                total = lanes.apply(operation, low, high, REDUCING)
+            return total
+
+        whole = builder.and_(count, count.type(-LANES))
+        is_long = builder.icmp_signed(">", whole, count.type(0))
+        total = one.either(is_long, across_lanes, lambda: one.load(address, is_half))
+        total = fold(one, total, builder.select(is_long, whole, count.type(1)), count)
+        return builder.extract_element(total, _I32(0))
+
+    return types.float32(types.int64, types.int64, types.int64, types.boolean), generate
+
+
+@compiled
+def reduce_rows(operation: int, address: int, rows: Array, count: int, is_half: bool, out: Array) -> None:
+    """`out[i]` is the reduction of the `count` elements at `address + rows[i]`."""
+    for row in range(len(rows)):
+        out[row] = _fold(operation, address + rows[row], count, is_half)
 
 
 def exp(x: Array) -> Array:

@@ -95,9 +95,9 @@ def _check_pitch(call: Call, layout: Layout, touched: Layout) -> None:
         call.warn("layout", message, "pass the whole buffer, and the real m, k and n")
 
 
-def _is_f16_fractal(layout: Layout) -> bool:
+def _is_narrow_fractal(layout: Layout) -> bool:
     return (
-        layout.dtype.name == "f16"
+        layout.dtype.name in ("f16", "bf16")
         and native.HAS_F16
         and layout.shape[2] == WIDTH
         and layout.strides[1:] == (WIDTH, 1)
@@ -190,14 +190,15 @@ class _Product:
 
     def _left(self, layout: Layout) -> Callable[[Tile], Array]:
         """A function that gives A as a row-major f32 matrix."""
-        if self.flip_a or not _is_f16_fractal(layout):
+        if self.flip_a or not _is_narrow_fractal(layout):
             return lambda tile: np.ascontiguousarray(self._matrix(tile, self.flip_a, self.m, self.k))
         blocks, rows, _ = layout.shape
+        stride, is_bf16 = layout.byte_strides[0], layout.dtype.name == "bf16"
         pitch = (blocks | 1) * WIDTH  # An odd number of cache lines keeps rows apart in the cache.
 
         def widened(tile: Tile) -> Array:
             out = _scratch("a", (rows, pitch))
-            native_cube.widen_blocks(tile.pointer, layout.byte_strides[0], blocks, rows, out, WIDTH, pitch)
+            native_cube.widen_blocks(tile.pointer, stride, blocks, is_bf16, out)
             return out
 
         return widened
@@ -205,7 +206,8 @@ class _Product:
     def _multiplier(self, layout: Layout) -> Callable[..., None]:
         """A function (A as a matrix, B, C's address, its two strides, init) that multiplies."""
         shape = (-(-self.n // WIDTH), self.k, WIDTH)
-        panel, stride = shape[1:], layout.byte_strides[0]
+        form = (layout.byte_strides[0], shape[0], layout.dtype.name == "bf16", self.flip_b)
+        room = (2 * self.k + WIDTH, WIDTH)
 
         def arranged(left: Array, b: Tile, *c: Any) -> None:
             panels = _scratch("b", shape)
@@ -213,9 +215,9 @@ class _Product:
             native_cube.multiply(left, panels, *c)
 
         def direct(left: Array, b: Tile, *c: Any) -> None:
-            native_cube.multiply_f16(left, b.pointer, stride, shape[0], _scratch("b", panel), *c)
+            native_cube.multiply_narrow(left, b.pointer, *form, _scratch("b", room), *c)
 
-        return arranged if self.flip_b or not _is_f16_fractal(layout) else direct
+        return direct if _is_narrow_fractal(layout) and not (self.flip_b and self.n % WIDTH) else arranged
 
     def _matrix(self, tile: Tile, flip: bool, rows: int, cols: int) -> Array:
         values = fractal.to_matrix(tile.read(), rows if flip else cols)

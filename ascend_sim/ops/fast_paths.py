@@ -1,7 +1,8 @@
-"""Hands an elementwise op to `native_vector`, when its operands are rows of f16 or f32."""
+"""Hands an elementwise op or a reduction to `native_vector`, when its operands are rows of f16 or f32."""
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from ascend_sim.engine.faults import Undefined
 from ascend_sim.engine.layout import Layout
 from ascend_sim.engine.memory import Tile, any_of
 from ascend_sim.numerics import native, native_vector
+from ascend_sim.numerics.dtypes import Array
 
 _TYPES = ("f16", "f32") if native.HAS_F16 else ("f32",)
 
@@ -63,7 +65,9 @@ def natively(
             low1 < out - second < high1 and out - second != safe1
         ):
             return general(a, b, dst)
-        left, right = None if a.clean else a.undefined(), None if b.clean else b.undefined()
+        if a.clean and b.clean and dst.clean:
+            return combine(job, first, second, out)
+        left, right = a.undefined(), b.undefined()
         combine(job, first, second, out)
         if left is None:
             return dst.mark(right, b)
@@ -78,8 +82,31 @@ def natively(
             return general(a, dst, *scalar)
         if scalars:
             held[0] = scalar[0]
-        undefined = None if a.clean else a.undefined()
+        if a.clean and dst.clean:
+            return combine(job, a.pointer, address, dst.pointer)
+        undefined = a.undefined()
         combine(job, a.pointer, address, dst.pointer)
         return dst.mark(undefined, a)
 
     return binary if len(sources) == 2 else unary
+
+
+def row_reducer(operation: int | None, layout: Layout, axes: Sequence[int]) -> Callable[[Tile], Array] | None:
+    """A function that reduces a tile over `axes`, if they are one run of floats. It reuses its result."""
+    if operation is None or layout.dtype.name not in _TYPES:
+        return None
+    reduced = layout.reshaped([size if axis in axes else 1 for axis, size in enumerate(layout.shape)])
+    kept = [1 if axis in axes else size for axis, size in enumerate(layout.shape)]
+    starts, count = reduced.runs
+    if len(starts) > 1:
+        return None
+    offsets = (np.arange(size) * stride for size, stride in zip(kept, layout.byte_strides, strict=True))
+    rows, is_half = functools.reduce(np.add.outer, offsets).ravel(), layout.bits == 16
+    out = np.empty(len(rows), np.float32)
+    shaped = out.reshape(kept)
+
+    def reduce(tile: Tile) -> Array:
+        native_vector.reduce_rows(operation, tile.pointer, rows, count, is_half, out)
+        return shaped
+
+    return reduce

@@ -10,7 +10,9 @@ from ascend_sim.engine.instruction import Call, Plan, Use
 from ascend_sim.engine.memory import Tile, any_of
 from ascend_sim.engine.translate import instruction
 from ascend_sim.events import READ, WRITE
+from ascend_sim.numerics import native_vector
 from ascend_sim.numerics.dtypes import Array, as_unsigned
+from ascend_sim.ops.fast_paths import row_reducer
 
 _REDUCERS: dict[str, np.ufunc] = {
     "sum": np.add,
@@ -23,6 +25,7 @@ _REDUCERS: dict[str, np.ufunc] = {
     "ori": np.bitwise_or,
     "andi": np.bitwise_and,
 }
+_NATIVE = {"sum": native_vector.ADD, "max": native_vector.MAXIMUM, "min": native_vector.MINIMUM}
 
 
 def _axes(call: Call, name: str, use: Use) -> tuple[int, ...]:
@@ -54,15 +57,11 @@ def _reduce(call: Call) -> Plan:
     call.require(kind in _REDUCERS, f"it cannot reduce by <{kind}>")
     call.require(not (kind.endswith("i") and src.layout.dtype.is_float), f"<{kind}> takes integers")
     reducer = _REDUCERS[kind]
-
-    in_place = src.layout.dtype.name == "f32" and kind not in ("any", "all")
+    by_rows = row_reducer(_NATIVE.get(kind), src.layout, axes)
 
     def compute(src: Tile, dst: Tile) -> None:
         undefined = src.undefined()
-        if in_place:
-            reducer.reduce(src.array, axes, out=dst.array, keepdims=True)
-        else:
-            dst.put(reducer.reduce(view(src.read()), axes, keepdims=True))
+        dst.put(by_rows(src) if by_rows else reducer.reduce(view(src.read()), axes, keepdims=True))
         dst.mark(None if undefined is None else undefined.any(axes, keepdims=True), src)
 
     return call.vector([src, *results], compute)

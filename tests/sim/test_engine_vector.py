@@ -224,6 +224,17 @@ def test_reductions(kind, reference, axes, lowered):
     np.testing.assert_allclose(compute(body, {"a": a}, lowered, y=expected.astype(F32)), expected, rtol=1e-5)
 
 
+@pytest.mark.parametrize("dtype", [F16, F32])
+@pytest.mark.parametrize("length", [1, 31, 32, 33, 100])
+@pytest.mark.parametrize(("kind", "reference"), [("sum", np.sum), ("max", np.max), ("min", np.min)])
+def test_every_element_of_a_row_is_reduced_and_a_nan_wins(kind, reference, length, dtype):
+    spikes = np.eye(length, dtype=dtype)
+    a = np.concatenate([1 + 7 * spikes, 1 - 7 * spikes, np.where(spikes, np.nan, 1).astype(dtype)])
+    expected = reference(wide(a), 1, keepdims=True).astype(dtype)
+    body = f"hivm.hir.vreduce <{kind}> ins(%a!) outs(%y!) reduce_dims = [1]"
+    np.testing.assert_array_equal(compute(body, {"a": a}, y=expected), expected)
+
+
 @pytest.mark.parametrize(("dtype", "lowered"), [(F32, False), (I64, True)])
 @pytest.mark.parametrize("side", ["left", "right"])
 @pytest.mark.parametrize("kind", ["max", "min"])

@@ -179,6 +179,15 @@ def test_a_cross_core_flag_orders_cube_and_vector():
     assert {frozenset(found) for found in late} == {frozenset(("race", 1, 105))}
 
 
+@pytest.mark.parametrize("pipe, races", [("FIX", False), ("MTE2", True)])
+def test_a_signal_keeps_its_order_until_a_much_later_wait(pipe, races):
+    # The wait is in a later chunk of events than the set, and after the clocks have widened for a barrier.
+    cube = [*CUBE_PRODUCES, fixpipe(), block_set(pipe, 0)]
+    pause = [repeat(9000), barrier(), END, block_set("MTE3", 3, "INTER_BLOCK"), block_wait(3)]
+    found = summary([*pause, block_wait(0), load(y(per_core=64), ub())], cube)
+    assert found == ({("race", 105, 7)} if races else set())
+
+
 def test_a_missing_return_flag_is_a_race_even_with_equal_values():
     def run(returned):
         cube = [*CUBE_PRODUCES, repeat(3), fixpipe(), block_set("FIX", 0), barrier("FIX")]
