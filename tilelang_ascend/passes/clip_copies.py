@@ -123,6 +123,10 @@ def _may_be_negative(facts: Facts, start: ir.Expr) -> bool:
             unknowns[var] = tirx.IntImm(tir.dtype_of(var), 0)
 
     tvm_ffi.structural_walk(start, (ir.Var, visit))
+    divisions: list[ir.Expr] = []
+    tvm_ffi.structural_walk(start, ((tirx.FloorDiv, tirx.FloorMod, tirx.Div, tirx.Mod), divisions.append))
+    if any(not tir.substitute(each.b, unknowns).same_as(each.b) for each in divisions):
+        return False  # A zero would divide, and TVM would stop.
     return -(2**30) < facts.range_of(tir.substitute(start, unknowns))[0] < 0
 
 
