@@ -7,7 +7,7 @@ import contextvars
 import math
 import numbers
 import os
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -61,15 +61,17 @@ def run(
     filename: str = "<string>",
     max_instructions: int | None = None,
     progress: Progress = None,
+    outputs: Collection[int] = (),
 ) -> Result:
     """Run MLIR text on the user's arrays and scalars, with every check on.
 
     `chip` and `block_dim` default to what the module says; `block_dim` may be a grid of up to three
     sizes. `filename` is for messages. `progress(finished_blocks, blocks)` is called now and then.
+    `outputs` has the indices of arguments that the kernel should fill, and warns of what it leaves.
     Raises `ParseError`, `UnsupportedError` or `KernelFault`.
     """
     options = (chip, block_dim, entry, filename, max_instructions, progress)
-    return _simulate(text, args, *options, has_data=True, timed=bool(_recordings.get()))[0]
+    return _simulate(text, args, *options, has_data=True, timed=bool(_recordings.get()), filled=outputs)[0]
 
 
 def profile(
@@ -143,6 +145,7 @@ def _simulate(
     progress: Progress,
     has_data: bool,
     timed: bool,
+    filled: Collection[int] = (),
 ) -> tuple[Result, list[Profile]]:
     program = _program(text, filename)
     candidates = program.entries(entry)
@@ -170,6 +173,7 @@ def _simulate(
         arguments = Arguments(session, function, convention.user_arguments(function), args)
         returned = session.call(candidates, arguments.values, _grid(block_dim))
         outputs = tuple(_output(value) for value in returned) if has_data else ()
+    arguments.warn_of_unwritten(filled)
     result = Result(outputs, session.log.warnings, arguments.write_back())
     profiles = [timer.profile() for timer in timers]
     if has_data:

@@ -10,7 +10,7 @@ import ctypes
 import math
 import numbers
 import sys
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -164,6 +164,20 @@ class Arguments:
         self.values[array.index] = array.tile = self.session.register(
             Tile(buffer, array.layout, array.offset)
         )
+
+    def warn_of_unwritten(self, indices: Collection[int]) -> None:
+        for array in self._arrays:
+            if array.index in indices and array.tile and array.layout.count:
+                lanes, name = array.tile.unwritten(), array.layout.name
+                if lanes is not None:
+                    first = [int(i) for i in np.unravel_index(lanes.argmax(), array.given.shape)]
+                    message = (
+                        f"the kernel never writes {np.count_nonzero(lanes)} of the {lanes.size} elements of "
+                        f"the output {name}, the first at {first}"
+                    )
+                    fix = "check the block count and the tails, or give the array its starting values"
+                    finding = Finding("uninitialized", message, buffer=f"GM {name}", fix=fix, is_fault=False)
+                    self.session.log.add(finding)
 
     def write_back(self) -> tuple[int, ...]:
         """Finish the call. Returns the indices of the arguments that the kernel wrote."""

@@ -27,7 +27,8 @@ class Core:
         self.memories = memories  # By space. Those of the other kind of core are the block's.
         self.sub_block = int(unit == AIV1)
         self.sub_blocks = 2 if unit != AIC and len(scheduler.launch.units) > 1 else 1
-        self.siblings: Sequence[Core] = ()
+        self.cubes: Sequence[Core] = ()  # Those of its block, as are `vectors`.
+        self.vectors: Sequence[Core] = ()
         self.start(0)
 
     def start(self, block: int) -> None:
@@ -42,27 +43,22 @@ class Core:
     def signal(self, mode: int, flag: int) -> None:
         """A `sync_block_set`."""
         self.scheduler.moved = True
-        if mode == events.PAIRWISE:
-            if self.unit != AIC:
-                self._raise([AIC], flag + FLAG_IDS * self.sub_block)
-            else:
-                self._raise([AIV1 if flag >= FLAG_IDS else AIV0], flag % FLAG_IDS)
-            return
-        flag %= FLAG_IDS  # The hardware drops the higher bits.
-        self.sets[mode, flag] += 1
-        count = self.sets[mode, flag]
-        if mode == events.INTER_BLOCK:
-            self.scheduler.arrive(self.unit == AIC, flag, count)
-        elif self.unit == AIC:
-            if mode == events.INTRA_BLOCK:
-                self._raise([AIV0, AIV1], flag)
-        elif all(core.sets[mode, flag] >= count for core in self.siblings if core.unit != AIC):
-            self._raise([AIC] if mode == events.INTRA_BLOCK else [AIV0, AIV1], flag)
-
-    def _raise(self, units: Sequence[int], flag: int) -> None:
-        for core in self.siblings:
-            if core.unit in units:
-                core.flags[flag] += 1
+        receivers: Sequence[Core] = ()
+        if mode == events.PAIRWISE and self.unit != AIC:
+            receivers, flag = self.cubes, flag + FLAG_IDS * self.sub_block
+        elif mode == events.PAIRWISE:
+            receivers, flag = self.vectors[1:] if flag >= FLAG_IDS else self.vectors[:1], flag % FLAG_IDS
+        else:
+            flag %= FLAG_IDS  # The hardware drops the higher bits.
+            self.sets[mode, flag] = count = self.sets[mode, flag] + 1
+            if mode == events.INTER_BLOCK:
+                self.scheduler.arrive(self.unit == AIC, flag, count)
+            elif self.unit == AIC:
+                receivers = self.vectors if mode == events.INTRA_BLOCK else ()
+            elif self.vectors[-1 - self.sub_block].sets[mode, flag] >= count:  # The other, if there are two.
+                receivers = self.cubes if mode == events.INTRA_BLOCK else self.vectors
+        for core in receivers:
+            core.flags[flag] += 1
 
     def take(self, flag: int) -> bool:
         """Try a `sync_block_wait`."""
@@ -169,7 +165,8 @@ class Scheduler:
         shared = {space: fresh(space) for space in range(UB, len(events.SPACE_NAMES))}
         cores = [Core(self, unit, shared) for unit in self.launch.units]
         for core in cores:
-            core.siblings = cores
+            core.cubes = [other for other in cores if other.unit == AIC]
+            core.vectors = [other for other in cores if other.unit != AIC]
             if core.unit == AIV1:
                 core.memories = {**shared, UB: fresh(UB)}
                 shared[UB].twin = core.memories[UB]

@@ -57,7 +57,7 @@ class Launcher:
         """Run every block on `arguments(block)`. Returns what the last core returned."""
         session, stream, code = self.session, self.stream, self.kernel.code
         for memory in session.memories:
-            memory.written = None
+            memory.begin_launch()
         context = Context(session, self.launch, stream, session.has_data, self.kernel.one_core_does_all)
         self._scope = code.link(context)
         begins, ends = (

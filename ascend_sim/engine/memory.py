@@ -36,6 +36,7 @@ class Memory:
         self.pointer: int = self.data.ctypes.data
         self.shadow = Shadow(len(self.data)) if shadowed and self.has_data else None
         self.written: Array | None = None  # GM: a bit for each byte written in this launch.
+        self.written_earlier: Array | None = None  # The same for the call's earlier launches.
         self.buffers: dict[tuple[int, int], Buffer] = {}
         self.used = 0
         self.on_leak: Callable[[Fault], None] = _raise
@@ -58,6 +59,9 @@ class Memory:
             found = self.buffers[start, end] = Buffer(self, start, end)
             self.used = max(self.used, end)
         return found
+
+    def begin_launch(self) -> None:
+        self.written_earlier, self.written = any_of(self.written_earlier, self.written), None
 
     def reset(self) -> None:
         """Make everything undefined, for the next block."""
@@ -209,6 +213,18 @@ class Tile:
         if memory.written is None:
             memory.written = np.zeros(len(memory.data) // 8 + 1, np.uint8)
         return memory.written
+
+    def unwritten(self) -> Array | None:
+        """Which elements of this GM tile the call has not written, or None if it has written all."""
+        memory, (start, end) = self.memory, self.span()
+        marks = any_of(memory.written_earlier, memory.written)
+        if marks is None:
+            return np.ones(self.layout.shape, bool)
+        is_whole = marks[start >> 3 : end >> 3].min(initial=0xFF) == 0xFF
+        if self.layout.bits < 8 or (is_whole and ~marks[end >> 3] & (1 << (end & 7)) - 1 == 0):
+            return None
+        lanes = self._lanes(np.unpackbits(~marks, bitorder="little")) != 0
+        return lanes if lanes.any() else None
 
     def undefined(self) -> Array | None:
         """Which lanes are undefined, or None if none is."""

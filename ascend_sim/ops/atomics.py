@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ascend_sim import events
+from ascend_sim.engine.faults import Undefined
 from ascend_sim.engine.instruction import Call, Plan, Use
 from ascend_sim.engine.memory import Tile, any_of
 from ascend_sim.engine.translate import instruction
@@ -27,13 +28,13 @@ _UPDATES: dict[str, Callable[[Array, Array], Array]] = {
 }
 
 
-def atomic_write(call: Call, kind: str, dtype: DType) -> Callable[[Tile, Array, Any, Tile], int]:
+def atomic_write(call: Call, kind: str, dtype: DType) -> Callable[..., int]:
     """A function (tile, values, their undefined lanes, their source) that updates the tile."""
     if kind not in _UPDATES or (dtype.is_float and kind not in ("add", "max", "min")):
         raise call.refuse(f"an atomic {kind} of {dtype.name}")
     update = _UPDATES[kind]
 
-    def write(dst: Tile, values: Array, undefined: Any, source: Tile) -> int:
+    def write(dst: Tile, values: Array, undefined: Any, source: Tile | Undefined) -> int:
         dst.mark(any_of(undefined, dst.undefined()), dst if undefined is None else source)
         return dst.put(update(dst.read(), values))
 

@@ -71,7 +71,8 @@ def _mmad(call: Call) -> Plan:
     if call.op.name.endswith("batchMmadL1"):
         call.require(a.layout.shape[0] == b.layout.shape[0] == c.layout.shape[0], "the batch sizes differ")
         triples = zip(*map(fractal.batches, (a, b, c)), strict=True)
-    products = [_Product(call, a, b, c, bias, m, k, n, init) for a, b, c in triples if m and k and n]
+    kind = _Int4Product if "enable_I4" in call.attrs else _Product
+    products = [kind(call, a, b, c, bias, m, k, n, init) for a, b, c in triples if m and k and n]
     steps = cube_events(call, [(p.reads, p.c) for p in products], m=m, k=k, n=n, batch=1, init=int(init))
     if len(products) == 1:
         return Plan(steps, products[0].uses, products[0].computation())
@@ -133,8 +134,6 @@ class _Product:
         self.init = init
         self.flip_a, self.flip_b = "a_transpose" in call.attrs, "b_transpose" in call.attrs
         self.hf32 = "enable_HF32" in call.attrs and a.layout.dtype.name == "f32"
-        if "enable_I4" in call.attrs:
-            raise call.refuse("enable_I4")
 
         def stored(use: Use, flip: bool, rows: int, cols: int) -> Use:
             return fractal.blocks(call, use, *((cols, rows) if flip else (rows, cols)))
@@ -238,3 +237,37 @@ class _Product:
         undefined = fractal.to_blocks(undefined, c.layout.shape, True)
         source = a if left is not None else b if right is not None else bias or c
         c.mark(undefined if self.init else any_of(undefined, c.undefined()), source)
+
+
+class _Int4Product:
+    """A product of i8 operands whose bytes each hold two i4 neighbours of a row, the first in the low half.
+
+    `k` and `n` count bytes: the library doubles both for the instruction.
+    """
+
+    def __init__(
+        self, call: Call, a: Use, b: Use, c: Use, bias: Sequence[Use], m: int, k: int, n: int, init: bool
+    ) -> None:
+        call.require(a.layout.dtype.name == "i8", "enable_I4 takes i8 operands")
+        call.require(
+            not (bias or "a_transpose" in call.attrs or "b_transpose" in call.attrs),
+            "the library has no i4 product with a transpose or a bias",
+        )
+        self.k, self.n, self.init = k, n, init
+        self.reads = [fractal.blocks(call, a, m, k), fractal.blocks(call, b, 2 * k, n)]
+        self.c = fractal.blocks(call, c, m, 2 * n)
+        self.uses = [*self.reads, self.c]
+
+    def computation(self) -> Callable[..., None]:
+        def unpacked(tile: Tile, cols: int) -> Array:
+            packed = fractal.to_matrix(tile.array, cols)
+            return np.stack([packed << 4 >> 4, packed >> 4], axis=-1).reshape(len(packed), -1)
+
+        def compute(a: Tile, b: Tile, c: Tile) -> None:
+            product = (unpacked(a, self.k).astype(np.float64) @ unpacked(b, self.n)).astype(np.int64)
+            left, right = fractal.undefined_matrix(a, self.k), fractal.undefined_matrix(b, self.n)
+            rows = None if left is None else left.any(axis=1, keepdims=True)
+            columns = None if right is None else right.any(axis=0).repeat(2)
+            fractal.accumulate(c, product, any_of(rows, columns), b if left is None else a, self.init)
+
+        return compute

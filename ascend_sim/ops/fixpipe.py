@@ -12,7 +12,7 @@ from ascend_sim import events
 from ascend_sim.engine.faults import Undefined
 from ascend_sim.engine.instruction import Call, Event, Plan, Use
 from ascend_sim.engine.layout import Layout, row_major
-from ascend_sim.engine.memory import Tile
+from ascend_sim.engine.memory import Tile, any_of
 from ascend_sim.engine.translate import instruction
 from ascend_sim.events import GM, INSTRUCTION, L0C, L1, UB
 from ascend_sim.numerics import casts, native, native_cube
@@ -28,6 +28,8 @@ _UNIT_FLAGS = {
     "ENABLED_WITH_UPDATE": events.UNIT_FLAG_UPDATE,
 }
 _QUANTIZED = {"F322F16": ("f32", "f16"), "F322BF16": ("f32", "bf16"), "S322I8": ("i32", "i8")}
+# No op and no library call sets it, so a leaky or parametric ReLU makes negative lanes undefined.
+_SLOPE = Undefined("the register that holds the ReLU's slope")
 
 
 def unit_flag(call: Call) -> int:
@@ -121,8 +123,6 @@ def _nz2nd(call: Call) -> Plan:
 def _converter(call: Call, source: DType, target: DType) -> Callable[..., Array]:
     """The pre-stage activation and quantisation, in that order."""
     quant, relu = str(call.attrs.get("pre_quant", "NO_QUANT")), call.attrs.get("pre_relu", "NO_RELU")
-    if relu not in ("NO_RELU", "NORMAL_RELU"):
-        raise call.refuse(f"{relu}, whose slope is in a register that HIVM cannot set,")
     if quant != "NO_QUANT" and quant not in _QUANTIZED and "quant_scale" not in call.op.groups():
         raise call.refuse(quant)
     wanted = _QUANTIZED.get(quant, (source.name, source.name if quant == "NO_QUANT" else target.name))
@@ -175,19 +175,25 @@ def _fixpipe(call: Call) -> Plan:
     else:
         pairs = [(fractal.blocks(call, of, *one.layout.shape), one) for one, of in _matrices(call, dst, src)]
 
+    has_slope = call.attrs.get("pre_relu") in ("LEAKY_RELU", "P_RELU")
+
     def move(src: Tile, dst: Tile, *scale: Any) -> int:
         shape = dst.layout.shape
         cols = shape[1] if len(shape) == 2 else shape[0] * shape[2]
         undefined: Any = fractal.undefined_matrix(src, cols)
         if scale and type(scale[0]) is Undefined:
             undefined, scale = np.ones((src.layout.shape[1], cols), bool), ()
-        values = convert(fractal.to_matrix(src.array, cols), *scale)
+        matrix = fractal.to_matrix(src.array, cols)
+        source: Tile | Undefined = src
+        if has_slope and (matrix < 0).any():
+            undefined, source = any_of(undefined, matrix < 0), _SLOPE if undefined is None else src
+        values = convert(matrix, *scale)
         if len(shape) == 3:
             values = fractal.to_blocks(values, shape)
             undefined = None if undefined is None else fractal.to_blocks(undefined, shape)
         if atomic:
-            return atomic(dst, values.astype(target.storage).astype(target.compute), undefined, src)
-        dst.mark(undefined, src)
+            return atomic(dst, values.astype(target.storage).astype(target.compute), undefined, source)
+        dst.mark(undefined, source)
         return dst.put(values)
 
     plain = (

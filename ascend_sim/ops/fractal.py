@@ -9,7 +9,7 @@ import numpy as np
 
 from ascend_sim.engine.faults import Fault
 from ascend_sim.engine.instruction import Call, Use
-from ascend_sim.engine.memory import Tile
+from ascend_sim.engine.memory import Tile, any_of
 from ascend_sim.numerics.dtypes import Array
 
 
@@ -75,3 +75,11 @@ def put_matrix(tile: Tile, matrix: Array, undefined: Array | None, source: Tile)
     shape = tile.layout.shape
     tile.mark(None if undefined is None else to_blocks(undefined, shape), source)
     tile.put(to_blocks(matrix, shape))
+
+
+def accumulate(tile: Tile, product: Array, undefined: Array | None, source: Tile, init: bool) -> None:
+    """Add a matrix to the blocks of `tile`, or start them from it. The rest of the last one is undefined."""
+    shape = tile.layout.shape
+    lanes = to_blocks(np.broadcast_to(any_of(undefined, np.False_), product.shape), shape, True)
+    tile.mark(lanes if init else any_of(lanes, tile.undefined()), source)
+    tile.put(to_blocks(product, shape) if init else to_blocks(product, shape) + tile.array)

@@ -126,11 +126,9 @@ def _scaled_mmad(call: Call) -> Plan:
 
     def compute(a: Tile, b: Tile, scale_a: Tile, scale_b: Tile, c: Tile) -> None:
         (rows, bad_rows), (cols, bad_cols) = left.scaled(a, scale_a), right.scaled(b, scale_b)
-        product = fractal.to_blocks((rows @ cols.T).astype(np.float32), c.layout.shape)
-        undefined = any_of(None if bad_rows is None else bad_rows[:, None], bad_cols, np.zeros((m, n), bool))
-        undefined = fractal.to_blocks(undefined, c.layout.shape, True)
-        c.mark(undefined if init else any_of(undefined, c.undefined()), a if bad_rows is not None else b)
-        c.put(product if init else product + c.array)
+        undefined = any_of(None if bad_rows is None else bad_rows[:, None], bad_cols)
+        source = b if bad_rows is None else a
+        fractal.accumulate(c, (rows @ cols.T).astype(np.float32), undefined, source, init)
 
     return Plan(
         cube_events(call, [(reads, c)], m=m, k=left.k, n=n, batch=1, init=int(init)), [*reads, c], compute

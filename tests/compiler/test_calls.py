@@ -153,3 +153,17 @@ def test_jit_compiles_once_for_each_set_of_arguments():
     assert factory(6) is factory(rows=6)
     assert factory(6) is not factory(5)
     np.testing.assert_array_equal(factory(5)(X[:5], 2), 2 * X[:5])
+
+
+@pytest.mark.parametrize("stored", [19, 20, 21])
+def test_elements_of_an_output_that_nothing_writes_get_a_warning(stored, recwarn):
+    @T.prim_func
+    def minus_ones(X: T.Tensor((21,), "int8"), Y: T.Tensor((21,), "int8")):
+        with T.Kernel(1, is_npu=True):
+            x = T.alloc_ub((21,), "int8")
+            T.copy(X, x)
+            T.copy(x[0:stored], Y[0:stored])
+
+    assert (tla.compile(minus_ones, out_idx=-1)(np.full(21, -1, np.int8)) == -1).all()
+    expected = f"never writes {21 - stored} of the 21 elements of the output Y, the first at [{stored}]"
+    assert [expected in str(warning.message) for warning in recwarn] == [True] * (stored < 21)

@@ -187,6 +187,27 @@ def test_every_count_of_rows_is_multiplied(rows):
     np.testing.assert_allclose(c, product(a, b), atol=1e-5)
 
 
+@pytest.mark.parametrize("lowered", [False, True])
+def test_i4_operands_are_pairs_of_nibbles_along_their_rows(lowered):
+    a, b = random((16, 64), I8, low=-8, high=8), random((64, 64), I8, seed=1, low=-8, high=8)
+    stored = [x[:, ::2] & 15 | x[:, 1::2] << 4 for x in (a, b)]
+    c = np.zeros((16, 64), I32)
+    run(matmul(*stored, c, "enable_I4", sizes=(16, 32, 32)), *stored, c, lowered=lowered)
+    np.testing.assert_array_equal(c, product(a, b))
+
+
+@pytest.mark.parametrize("mode", ["LEAKY_RELU", "P_RELU"])
+def test_a_relu_with_a_slope_leaves_negative_lanes_undefined(mode):
+    a, b, c = abs(random((16, 16), F16)), abs(random((16, 16), F16, seed=1)), np.zeros((16, 16), F32)
+    text = matmul(a, b, c, fixpipe=f", pre_relu = #hivm.fixpipe_pre_relu_mode<{mode}>")
+    run(text, a, b, c)
+    np.testing.assert_allclose(c, product(a, b), atol=1e-5)
+    a[3] *= -1
+    finding = fault(text, a, b, c)
+    assert finding.kind == "uninitialized"
+    assert "16 of the 256" in finding.message and "slope" in finding.message
+
+
 def test_only_the_real_k_is_summed():
     a, b, c = random((16, 32), F16), random((32, 16), F16, seed=1), np.zeros((16, 16), F32)
     run(matmul(a, b, c, sizes=(16, 21, 16)), a, b, c, lowered=True)

@@ -42,7 +42,8 @@ class Kernel:
     def _run(self, call: Call) -> list[Any]:
         if call.blocks > 0:
             with logged_launch(self._program.name):
-                result = ascend_sim.run(self._program.hivm, *call.arguments, **self._launch(call))
+                options = {**self._launch(call), "outputs": self._out_idx}
+                result = ascend_sim.run(self._program.hivm, *call.arguments, **options)
             for finding in result.warnings:
                 warn(str(finding))
             call.write_back()
