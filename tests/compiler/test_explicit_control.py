@@ -174,21 +174,21 @@ def test_channels_keep_their_flags_with_automatic_sync_off():
     check_kernel(kernel, [a], a @ a)
 
 
-def across_cores(scope, consumed=5):
+def across_cores(scope="workspace", consumed=lambda n, cid: 5, produced=lambda n, cid: 5):
     @T.prim_func
-    def kernel(A: T.Tensor((2, 5, 32, 32), "float16"), C: T.Tensor((2, 5, 32, 32), "float32")):
+    def kernel(A: T.Tensor((2, 5, 32, 32), "float16"), n: T.int32, C: T.Tensor((2, 5, 32, 32), "float32")):
         with T.Kernel(2, is_npu=True) as (cid, vid):
             products = T.channel((32, 32), "float32", scope)
             with T.Scope("Cube"):
                 a = T.alloc_L1((32, 32), "float16")
                 c = T.alloc_L0C((32, 32), "float32")
-                for i in T.serial(5):
-                    T.copy(A[cid, i, :, :], a)
+                for i in T.serial(produced(n, cid)):
+                    T.copy(A[cid, i % 5, :, :], a)
                     T.gemm(a, a, c, initC=True)
                     T.copy(c, products.produce())
             with T.Scope("Vector"):
                 half = T.alloc_ub((16, 32), "float32")
-                for i in T.serial(consumed):
+                for i in T.serial(consumed(n, cid)):
                     T.copy(products.consume()[vid * 16, 0], half)
                     T.vabs(half, half)
                     T.copy(half, C[cid, i % 5, vid * 16, 0])
@@ -198,11 +198,88 @@ def across_cores(scope, consumed=5):
 
 def test_a_channel_passes_tiles_from_the_cube_to_the_vector_cores():
     a = integers(2, 5, 32, 32, dtype=np.float16)
-    check_kernel(across_cores("workspace"), [a], np.abs(a @ a))
-    with pytest.raises(ascend_sim.KernelFault, match=r"(?s)deadlock.*products.consume\(\)"):
-        run(across_cores("workspace", consumed=6), a)
+    check_kernel(across_cores(), [a, 0], np.abs(a @ a))
     with pytest.raises(tla.CompileError, match='scope="workspace"'):
         tla.lower(across_cores("ub"))
+
+
+# For a count of consumed tiles beside five produced ones: the fault, and what stands in its line.
+MISCOUNTS = {
+    6: ("products is consumed before it is produced", "products.consume()"),
+    2: ("products is filled past its depth of 2", "products.produce()"),
+    4: ("products is left with tiles that nothing consumes", "T.channel("),
+}
+
+
+@pytest.mark.parametrize("count", MISCOUNTS)
+@pytest.mark.parametrize("in_one_block", [False, True])
+def test_a_miscount_between_cores_is_an_error_at_its_line(count, in_one_block):
+    message, line = MISCOUNTS[count]
+    func = across_cores(consumed=lambda n, cid: T.if_then_else(cid >= int(in_one_block), count, 5))
+    with pytest.raises(tla.CompileError, match=message) as error:
+        tla.lower(func)
+    assert line in line_of(error)
+
+
+def test_a_miscount_that_every_size_has_is_an_error():
+    func = across_cores(consumed=lambda n, cid: T.max(n, 0) + 1, produced=lambda n, cid: T.max(n, 0))
+    with pytest.raises(tla.CompileError, match=MISCOUNTS[6][0]):
+        tla.lower(func)
+
+
+def test_a_miscount_between_cores_that_an_argument_decides_is_named_when_the_kernel_runs():
+    kernel = tla.compile(across_cores(consumed=lambda n, cid: n), out_idx=[-1])
+    a = integers(2, 5, 32, 32, dtype=np.float16)
+    np.testing.assert_array_equal(kernel(a, 5), np.abs(a @ a))
+    for count, (message, line) in MISCOUNTS.items():
+        with pytest.raises(ascend_sim.KernelFault, match=message) as fault:
+            kernel(a, count)
+        assert line in fault.value.findings[0].sites[0].source_text()
+
+
+def test_equal_counts_between_cores_cost_no_check():
+    assert Plan(across_cores(consumed=lambda n, cid: n, produced=lambda n, cid: n)).named("assert") == []
+
+
+def round_trip(ahead, steps=4):
+    """The cube sends `ahead` tiles before it takes the first reply."""
+
+    @T.prim_func
+    def kernel(A: T.Tensor((16, 16), "float32"), C: T.Tensor((steps, 16, 16), "float32")):
+        with T.Kernel(1, is_npu=True) as (_, vid):
+            there = T.channel((16, 16), "float32", "workspace", depth=1)
+            back = T.channel((16, 16), "float32", "workspace", depth=1)
+            with T.Scope("Cube"):
+                a, b = T.alloc_L1((16, 16), "float32"), T.alloc_L1((16, 16), "float32")
+                c = T.alloc_L0C((16, 16), "float32")
+                T.copy(A, a)
+                for i in T.serial(-ahead, C.shape[0]):
+                    if i >= 0:
+                        T.copy(back.consume(), b)
+                        T.gemm(a, b, c, initC=True)
+                        T.copy(c, C[i, :, :])
+                    if i + ahead < C.shape[0]:
+                        T.gemm(a, a, c, initC=True)
+                        T.copy(c, there.produce())
+            with T.Scope("Vector"):
+                half = T.alloc_ub((8, 16), "float32")
+                for _ in T.serial(C.shape[0]):
+                    T.copy(there.consume()[vid * 8, 0], half)
+                    T.copy(half, back.produce()[vid * 8, 0])
+
+    return kernel
+
+
+def test_cores_that_would_wait_for_each_other_are_an_error_that_names_both_channels():
+    a = integers(16, 16)
+    np.testing.assert_array_equal(run(round_trip(ahead=3), a), [a @ a @ a] * 4)
+    for ahead, message, line in [
+        (0, "back is consumed before it is produced.*waits for the channel there", "back.consume()"),
+        (4, "there is filled past its depth of 1.*waits for the channel back", "there.produce()"),
+    ]:
+        with pytest.raises(tla.CompileError, match=f"(?s){message}") as error:
+            tla.lower(round_trip(ahead))
+        assert line in line_of(error)
 
 
 def test_the_manuals_snippet_runs_and_its_assertion_holds():

@@ -19,8 +19,10 @@ from tilelang_ascend.analysis.indices import Facts
 from tilelang_ascend.analysis.uses import uses
 from tilelang_ascend.errors import CompileError
 from tilelang_ascend.options import Options
+from tilelang_ascend.passes.lower_channels import faults
 from tilelang_ascend.passes.lower_channels.between_cores import add_channel_flags
 from tilelang_ascend.passes.lower_channels.counting import NoClosedForm, resolved, runs_before, runs_in, total
+from tilelang_ascend.passes.lower_channels.deadlocks import refuse_deadlocks
 from tilelang_ascend.tir import Launch, Region, Space, TileOp
 from tilelang_ascend.tir.restructure import with_children
 from tilelang_ascend.tir.walk import Piece
@@ -37,8 +39,11 @@ def lower_channels(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
     launch = Launch.of(func)
     body = launch.body
     facts = Facts(tir.size_symbols(func)).in_loop(launch.block, 0, launch.blocks)
+    rings: dict[tirx.AllocBuffer, bool] = {}
     for ring in [s for s in tir.walk(body) if isinstance(s, tirx.AllocBuffer) and "channel" in s.annotations]:
-        body, between_cores = add_channel_flags(body, ring)
+        body, rings[ring] = add_channel_flags(body, ring)
+    refuse_deadlocks(replace(launch, body=body))
+    for ring, between_cores in rings.items():
         try:
             body = _Lowering(ring, between_cores).block(body, {}, facts)
         except NoClosedForm:
@@ -54,6 +59,8 @@ class _Lowering:
     """Then the two ends run at their own pace, and the flags keep them in step."""
     counters: Mapping[str, ir.Var] = field(default_factory=dict)
     """Registers that hold the counts, if these have no closed form."""
+    totals: Counts = field(default_factory=dict)
+    """Between cores, the counts at the end of the channel's scope, if they are known and may differ."""
 
     @property
     def depth(self) -> int:
@@ -68,8 +75,12 @@ class _Lowering:
         stmts = tir.statements(body)
         pieces: list[Piece] = []
         held: dict[int, list[ir.Expr]] = {}  # at each slot's last use, the slot's number
+        ends: list[int] = []  # between cores, the places of the statements that take slots
         for place, stmt in enumerate(stmts):
             if isinstance(stmt, tirx.AllocBuffer) and stmt.buffer.same_as(self.ring.buffer):
+                if self.between_cores:
+                    ends = [i for i, later in enumerate(stmts) if any(map(self.role_of, tir.walk(later)))]
+                    self.totals = self._unequal_totals(stmts[ends[0] : ends[-1] + 1], facts)
                 counts = dict.fromkeys(_ROLES, tir.as_expr(0))
                 pieces.append(stmt)
                 for name, counter in self.counters.items():
@@ -85,13 +96,28 @@ class _Lowering:
                 if users and any(self.role_of(s) == "produce" for s in _inside(stmts[place + 1 : users[-1]])):
                     held.setdefault(users[-1], []).append(number)
             else:
-                for number in held.get(place, ()):
-                    fault = "was filled past its depth while this slot was still in use"
-                    pieces += self._require(counts["produce"] - number <= self.depth, fault, stmt, facts)
+                for number in () if self.between_cores else held.get(place, ()):
+                    is_intact = counts["produce"] - number <= self.depth
+                    pieces += self._require(is_intact, faults.REFILLED, stmt, facts)
                 pieces.append(self._nested(stmt, counts, facts))
+            if self.totals and place in ends[-1:]:
+                left = self.totals["produce"] - self.totals["consume"]
+                is_drained = tirx.Or(
+                    left <= 0, left > self.depth
+                )  # more are reported where they are produced
+                pieces += self._require(is_drained, faults.LEFT_OVER, self.ring, facts)
             if not self.counters:
                 counts = {r: n + total(runs_in(stmt, self._is(r))) for r, n in counts.items()}
         return tir.seq(pieces)
+
+    def _unequal_totals(self, stmts: list[tirx.Stmt], facts: Facts) -> Counts:
+        try:
+            totals = {
+                role: resolved(total(runs_in(tir.seq(stmts), self._is(role))), facts) for role in _ROLES
+            }
+        except NoClosedForm:
+            return {}
+        return {} if _holds(tirx.EQ(*totals.values()), facts) else totals
 
     def _is(self, role: str) -> Callable[[tirx.Stmt], bool]:
         return lambda stmt: self.role_of(stmt) == role
@@ -101,12 +127,13 @@ class _Lowering:
 
     def _take(self, stmt: tirx.Stmt, role: str, counts: Counts, facts: Facts, pieces: list[Piece]) -> ir.Expr:
         """Check that there is a slot to take, and give its number in the order of production."""
-        waiting = counts["produce"] - counts["consume"]
-        if role == "produce":
-            fault = f"is filled past its depth of {self.depth}"
-            pieces += self._require(waiting < self.depth, fault, stmt, facts)
-        else:
-            pieces += self._require(waiting > 0, "is consumed before it is produced", stmt, facts)
+        # Another core gets as far as it ever will while this one waits.
+        other = self.totals if self.between_cores else counts
+        if other and role == "produce":
+            has_room = counts["produce"] - other["consume"] < self.depth
+            pieces += self._require(has_room, faults.OVERFILLED.format(self.depth), stmt, facts)
+        elif other:
+            pieces += self._require(other["produce"] > counts["consume"], faults.CONSUMED_EARLY, stmt, facts)
         if not self.counters:
             return counts[role]
         number = tirx.Var("slot", "int32")
@@ -130,11 +157,11 @@ class _Lowering:
     def _require(self, condition: ir.Expr, fault: str, at: tirx.Stmt, facts: Facts) -> list[Piece]:
         """An error now if some iteration is sure to break the rule, else a check when the kernel runs."""
         condition = resolved(condition, facts)
-        if self.between_cores or _holds(condition, facts):
+        if _holds(condition, facts):
             return []
         message = f"the channel {self.ring.buffer.name} {fault}"
         if not self.counters and _is_broken(condition, facts):
-            raise CompileError(message, at, "match each produce() with a consume(), or raise the depth")
+            raise CompileError(message, at, faults.HINT)
         return [
             TileOp("assert", params=(facts.simplify(condition),), attrs={"message": message}, span=at.span)
         ]
@@ -162,7 +189,7 @@ def _is_broken(condition: ir.Expr, facts: Facts) -> bool:
         case = broken
         for (var, _), value in zip(reversed(ranges), reversed(values), strict=True):
             case = tir.substitute(case, {var: value})
-        if tir.const_int(Facts().simplify(case)):
+        if tir.const_int(Facts(facts.sizes).simplify(case)):
             return True
     return facts.proves(tirx.Not(condition))
 

@@ -10,6 +10,7 @@ from tvm import tirx
 from tilelang_ascend import tir
 from tilelang_ascend.analysis.uses import uses
 from tilelang_ascend.errors import CompileError
+from tilelang_ascend.passes.lower_channels.faults import CONSUMED_EARLY, LEFT_OVER, OVERFILLED
 from tilelang_ascend.tir import Core, Space, TileOp
 from tilelang_ascend.tir.restructure import rewrite_sequences
 from tilelang_ascend.tir.walk import Piece
@@ -36,6 +37,7 @@ def add_channel_flags(body: tirx.Stmt, ring: tirx.AllocBuffer) -> tuple[tirx.Stm
     protocol = {slot.buffer: (free, full, _STORE_PIPES[producer]) for slot in producers[producer]}
     protocol |= {slot.buffer: (full, free, _LOAD_PIPE) for slot in consumers[consumer]}
     depth = tir.static_shape(ring.buffer)[0]
+    faults = {free: OVERFILLED.format(depth), full: CONSUMED_EARLY}
 
     def bracket(stmts: list[tirx.Stmt]) -> list[Piece]:
         before: dict[int, list[Piece]] = defaultdict(list)
@@ -46,11 +48,11 @@ def add_channel_flags(body: tirx.Stmt, ring: tirx.AllocBuffer) -> tuple[tirx.Stm
                 users = [i for i, later in enumerate(stmts) if stmt.buffer in uses(later).touched]
                 # The counters say how many slots are done, not which: they must be given up in order.
                 last_set[signalled] = max(last_set[signalled], place + 1, *(i + 1 for i in users))
-                before[place + 1].append(_flag("wait", awaited, pipe, stmt))
+                before[place + 1].append(_flag("wait", awaited, pipe, stmt, fault=faults[awaited]))
                 before[last_set[signalled]].append(_flag("set", signalled, pipe, stmt))
             elif stmt.same_as(ring):
                 credits = [_flag("set", free, _LOAD_PIPE, ring)] * depth
-                debts = [_flag("wait", free, _STORE_PIPES[producer], ring)] * depth
+                debts = [_flag("wait", free, _STORE_PIPES[producer], ring, fault=LEFT_OVER)] * depth
                 before[place + 1].append(tir.core_section(consumer, tir.seq(credits), ring.span))
                 stmts = [*stmts, tir.core_section(producer, tir.seq(debts), ring.span)]
         return [piece for place, stmt in enumerate([*stmts, tir.seq([])]) for piece in (*before[place], stmt)]
@@ -95,6 +97,7 @@ def _unused_ids(body: tirx.Stmt, ring: tirx.AllocBuffer) -> list[int]:
     return free[:2]
 
 
-def _flag(action: str, flag: int, pipe: str, at: tirx.Stmt) -> TileOp:
-    attrs = {"pipe": pipe, "mode": "intra_block"}
+def _flag(action: str, flag: int, pipe: str, at: tirx.AllocBuffer, **notes: str) -> TileOp:
+    """A wait's `fault` says what has gone wrong if it never ends."""
+    attrs = {"pipe": pipe, "mode": "intra_block", "channel": str(at.buffer.name), **notes}
     return TileOp(f"sync_block_{action}", params=(tir.as_expr(flag),), attrs=attrs, span=at.span)
