@@ -13,7 +13,7 @@ from tvm import ir, tirx
 
 from tilelang_ascend import tir
 from tilelang_ascend.errors import CompileError
-from tilelang_ascend.legalize.builder import Builder
+from tilelang_ascend.legalize.builder import Builder, map_regions
 from tilelang_ascend.legalize.facts import Facts
 from tilelang_ascend.legalize.pieces import variable
 from tilelang_ascend.tir import Core, Region, TileOp
@@ -94,7 +94,10 @@ class _Hoister:
             changed = tirx.BufferStore(stmt.buffer, self.value(stmt.value), indices, stmt.span)
         elif (op := TileOp.of(stmt)) is not None:
             ins = tuple(x if isinstance(x, Region) else self.value(x) for x in op.ins)
-            changed = replace(op, ins=ins, params=tuple(map(self.value, op.params)))
+            changed = map_regions(
+                replace(op, ins=ins, params=tuple(map(self.value, op.params))),
+                lambda region: replace(region, mins=tuple(map(self.value, region.mins))),
+            )
         else:
             return None
         return [*self.b.pieces, changed]
