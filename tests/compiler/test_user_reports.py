@@ -135,6 +135,42 @@ def test_copy_between_any_two_memories_works_or_names_a_route(source, target):
         np.testing.assert_array_equal(out, x)
 
 
+def test_sparse_attention_gathers_its_keys_by_index():
+    body = """
+        q, kv = T.alloc_shared((16, 32), "float32"), T.alloc_shared((24, 32), "float32")
+        scores, out = T.alloc_fragment((16, 24), "float32"), T.alloc_fragment((16, 32), "float32")
+        total, chosen = T.alloc_fragment((16, 1), "float32"), T.alloc_shared((24,), "int32")
+        T.copy(Q, q)
+        T.copy(Chosen, chosen)
+        for i, j in T.Parallel(24, 32):
+            kv[i, j] = KV[chosen[i], j] if chosen[i] >= 0 else 0
+        T.gemm(q, kv, scores, initC=True, b_transpose=True)
+        for i, j in T.Parallel(16, 24):
+            scores[i, j] = T.exp(scores[i, j]) if chosen[j] >= 0 else 0
+        T.reduce_sum(scores, total)
+        T.gemm(scores, kv, out, initC=True)
+        T.vdiv(out, total, out)
+        T.copy(out, Out)
+    """
+    kv = np.random.default_rng(1).random((100, 32), np.float32)
+    chosen = np.int32([*range(97, 0, -5), -1, -1, -1, -1])  # padded, as models pass them
+    keys = kv[chosen[:20]].astype(np.float64)
+    weights = np.exp(X / 64 @ keys.T)
+    check(body, weights @ keys / weights.sum(1, keepdims=True), Q=X / 64, KV=kv, Chosen=chosen)
+
+
+def test_an_overflow_by_the_librarys_scratch_lists_it():
+    body = """
+        x, y = T.alloc_ub((96, 480), "float32"), T.alloc_ub((1, 480), "float32")
+        T.copy(A, x)
+        T.sort(x[0:1, :], y)
+        T.copy(y, Out[0:1, :])
+        T.copy(x[1:, :], Out[1:, :])
+    """
+    with pytest.raises(tla.CompileError, match=r"(?s)UB overflow.*\n +scratch .* for sort"):
+        tla.lower(kernel_from(body, dict.fromkeys(["A", "Out"], ((96, 480), "float32"))))
+
+
 @pytest.mark.parametrize("multi_buffer", [True, False])
 def test_default_double_buffering_never_causes_an_overflow(multi_buffer):
     body = """
