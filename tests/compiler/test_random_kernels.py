@@ -18,16 +18,19 @@ from random_kernels import CubeWriter, MixedWriter, OutOfRange, VectorWriter
 import tilelang_ascend as tla
 import tilelang_ascend.language as T
 
-KERNELS = int(os.environ.get("RANDOM_KERNELS", 5))
+KERNELS = int(os.environ.get("RANDOM_KERNELS", 6))
 
 
 @pytest.mark.filterwarnings("ignore::tilelang_ascend.KernelWarning")
-@pytest.mark.parametrize("chip", ["Ascend910B1", "Ascend950PR_9589"])
 @pytest.mark.parametrize("writer", [VectorWriter, CubeWriter, MixedWriter])
 @seed(int(os.environ.get("RANDOM_SEED", 0)))
 @settings(max_examples=KERNELS, database=None, deadline=None, suppress_health_check=list(HealthCheck))
-@given(data=st.data(), configs=st.sampled_from([None, None, NO_OPTIMIZER, NO_AUTO_BUFFERS]))
-def test_random_kernel_matches_numpy(writer, chip, data, configs):
+@given(
+    chip=st.sampled_from(["Ascend910B1", "Ascend950PR_9589"]),
+    configs=st.sampled_from([None, None, NO_OPTIMIZER, NO_AUTO_BUFFERS]),
+    data=st.data(),
+)
+def test_random_kernel_matches_numpy(writer, chip, configs, data):
     case = data.draw(st.randoms(use_true_random=False).map(lambda rng: writer(rng).write()))
     try:
         expected = case.expected()
