@@ -14,7 +14,7 @@ from ascend_sim import events
 from ascend_sim.engine.context import Context
 from ascend_sim.engine.memory import Memory
 from ascend_sim.engine.stream import CHUNK_BYTES
-from ascend_sim.events import AIC, AIV0, AIV1, UB, Stall
+from ascend_sim.events import AIC, AIV1, UB, Stall
 
 Thread = Generator[int, None, Any]
 FLAG_IDS = 16

@@ -289,6 +289,11 @@ def _cast(body: _Body, inputs: list[Value]) -> Value:
         return body.bitcast(inputs[0])
     mode = _word(op, "round_mode", "round_mode", "rint")
     saturates = op.parent is not None and not _saturated(op.parent).isdisjoint(op.results)
+    if op.attrs.get("enable_saturate"):  # The 950's tools add it, and the signs that go with it.
+        saturates, signs = True, op.attrs.get("hfusion.unsigned_mode", op.attrs.get("unsigned_mode"))
+        if signs in ("si2ui", "ui2si"):
+            raise op.unsupported(f"a saturating cast that changes the sign, <{signs}>, is not supported")
+        how = "cast_unsigned" if signs == "ui2ui" else how
     wrap = (
         op.attrs.get("enable_overflow", True)
         and not saturates

@@ -57,6 +57,13 @@ def cast(values: Array, source: DType, target: DType, mode: str = "rint", unsign
     return _saturate(values, target.bits, unsigned or target.storage.kind == "u").astype(target.storage)
 
 
+def narrow(values: Array, target: DType, signs: str | None) -> Array:
+    """Saturate integers. `signs`, such as "si2ui", says how the 950 reads the source and the target."""
+    source, _, result = (signs or "si2si").partition("2")
+    values = as_unsigned(values) if source == "ui" else values
+    return _saturate(values, target.bits, result == "ui").astype(target.storage)
+
+
 @cache
 def largest(dtype: DType) -> float:
     """The largest finite value of a float type of up to 16 bits."""

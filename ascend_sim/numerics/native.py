@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import carray, njit, types
+from numba import carray, types
 from numba.core import cgutils
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
+from ascend_sim.compiling import cached
 from ascend_sim.events import CHANGED_END_SHIFT, CHANGED_FIRST_SHIFT, OVERWROTE
 from ascend_sim.numerics.dtypes import Array
 
@@ -24,7 +25,7 @@ FEATURES = frozenset(_FEATURES.split(","))
 #: Without these instructions LLVM would call a library that numba does not link, so NumPy converts.
 HAS_F16 = _TRIPLE.startswith(("aarch64", "arm64")) or "+f16c" in FEATURES
 
-compiled = njit(cache=True, nogil=True, error_model="numpy")
+compiled = cached(nogil=True, error_model="numpy")
 
 
 @intrinsic

@@ -198,7 +198,7 @@ def multiply_narrow(
     Each column block of B is widened into `scratch[2 * k + WIDTH, WIDTH]`, which stays in the first cache.
     """
     k = (len(scratch) - WIDTH) // 2
-    panel, turned = scratch[:k], np.int64(scratch[k:].ctypes.data)
+    panel, turned = scratch[:k], int(np.int64(scratch[k:].ctypes.data))
     for index in range(blocks):
         if flipped:
             for step in range(-(-len(panel) // WIDTH)):

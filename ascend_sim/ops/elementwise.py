@@ -232,6 +232,10 @@ def _cast(call: Call) -> Plan:
     if source.is_float and target.is_float and exact:
         compute = operands.general(lambda values: values)  # Writing it rounds.
         return operands.plan(operands.accelerated(native_vector.COPY, compute))
+    signs = call.attrs.get("hivm.unsigned_mode", "si2si")
+    narrows = not (source.is_float or target.is_float) and 1 < target.bits < source.bits
+    if signs != "si2si" and narrows and mode != "truncwithoverflow":
+        return operands.plan(operands.general(partial(casts.narrow, target=target, signs=signs)))
     convert = partial(casts.cast, source=source, target=target, mode=mode, unsigned=kind == "cast_unsigned")
     return operands.plan(operands.general(convert))
 

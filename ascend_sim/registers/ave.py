@@ -90,9 +90,8 @@ def _arithmetic(trace: Trace, op: Op, *operands: Any) -> Register:
     if name in _OTHERS:
         return _under(trace, op, operands[-1], _compute(trace, op, name, _OTHERS[name], operands[:-1]))
     function = FUNCTIONS[_AS_TILE_OP[name]]
-    return _under(
-        trace, op, operands[-1], _compute(trace, op, name, function.apply, operands[:-1], function.native)
-    )
+    apply = unsigned(function.apply) if op.attrs.get("cast") == "cast_unsigned" else function.apply
+    return _under(trace, op, operands[-1], _compute(trace, op, name, apply, operands[:-1], function.native))
 
 
 @_ave("vexpdif")
@@ -143,6 +142,8 @@ def _convert(trace: Trace, op: Op, value: Register, mask: Register) -> Register:
         mode = "truncwithoverflow"
 
     def apply(values: Array) -> Array:
+        if saturates and _name(op) == "vtrunci":
+            return casts.narrow(values, target, op.attrs.get("uni"))
         if saturates and target.is_float:
             values = np.clip(values, -casts.largest(target), casts.largest(target))
         return casts.cast(values, source, target, mode, "ui" in op.name)

@@ -68,6 +68,11 @@ def _live(registers: Sequence[Register]) -> list[Register]:
             wanted = (min(live, register.detail), live if live > register.detail else 0)
         elif register.kind == REPEAT:
             wanted = (1,)
+        elif register.kind == NUMPY and register.detail.order is not None:
+            taken = np.zeros(sum(source.lanes for source in register.inputs), bool)
+            taken[register.detail.order[:live]] = True
+            parts = np.split(taken, np.cumsum([source.lanes for source in register.inputs[:-1]], dtype=int))
+            wanted = [int(np.flatnonzero(part).max(initial=-1)) + 1 for part in parts]
         elif register.kind == NUMPY and not register.detail.by_lane:
             wanted = [source.lanes for source in register.inputs]
         elif register.kind == LOAD:

@@ -35,6 +35,7 @@ class Function:
     apply: Callable[..., Any]
     spread: Callable[[Sequence[Array], Sequence[Array]], Any] = lambda _, masks: any_of(*masks)
     by_lane: bool = True  # Whether lane i of the result needs only lane i of the inputs.
+    order: Array | None = None  # Of a shuffle: the lane that each is, of the inputs laid end to end.
 
 
 class Register:
@@ -213,7 +214,9 @@ class Trace:
         def apply(*arrays: Array) -> Array:
             return np.concatenate(np.broadcast_arrays(*arrays), 1)[:, order]
 
-        function = self.function(key, apply, spread=lambda _, masks: apply(*masks), by_lane=False)
+        function = self.function(
+            key, apply, spread=lambda _, masks: apply(*masks), by_lane=False, order=order
+        )
         return self.apply(function, inputs, inputs[0].dtype, len(order))
 
     # Memory. `offsets` are in elements from the start of the tile: an int is the first of a dense run.

@@ -288,6 +288,8 @@ def _pointwise(trace: Trace, op: Op, *operands: Any) -> Any:
                 return a * b + c
             if mode and len(arrays) == 1 and (source.is_float or dtype.is_float):
                 return casts.cast(arrays[0], source, dtype, mode, "ui" in op.name)
+            if op.name == "arith.trunci" and op.attrs.get("enable_saturate"):
+                return casts.narrow(arrays[0], dtype, op.attrs.get("unsigned_mode"))
             return scalars.evaluate(op, arrays)[index]
 
         operation = _NATIVE.get(op.name) if exact else None

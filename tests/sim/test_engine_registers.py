@@ -177,3 +177,44 @@ def test_a_gather_by_data_checks_its_indices():
     run(with_function(body, x, y), x, y, 0, 0)
     np.testing.assert_array_equal(y, x[order])
     assert fault(with_function(body, x, y), x, np.full_like(y, 40), 0, 0).kind == "out-of-bounds"
+
+
+@BOTH
+@pytest.mark.parametrize(
+    "signs, source, target", [("si2si", "i4", "i2"), ("si2ui", "i4", "u2"), ("ui2ui", "u4", "u2")]
+)
+def test_a_saturating_truncation_follows_its_signs(signs, source, target, lowered):
+    x, y = random(64, np.int32, low=-90000, high=90000), np.zeros(64, np.int16)
+    body = f"""%a = vector.load %x[%c0] : !x, vector<64xi32>
+        %r = arith.trunci %a {{enable_saturate = true, unsigned_mode = #hfusion.unsigned_mode<{signs}>}}
+            : vector<64xi32> to vector<64xi16>
+        vector.store %r, %y[%c0] : !y, vector<64xi16>"""
+    run(with_function(body, x, y), x, y, 0, 0, lowered=lowered)
+    limits = np.iinfo(target)
+    np.testing.assert_array_equal(
+        y.view(target), x.view(source).astype(np.int64).clip(limits.min, limits.max)
+    )
+
+
+@BOTH
+def test_an_unsigned_division_stays_unsigned(lowered):
+    x, y = random(64, np.int32), random(64, np.int32, seed=1, low=1)
+    body = """%a = vector.load %x[%c0] : !x, vector<64xi32>
+        %b = vector.load %y[%c0] : !y, vector<64xi32>
+        %r = arith.divui %a, %b : vector<64xi32>
+        vector.store %r, %y[%c0] : !y, vector<64xi32>"""
+    expected = x.view(np.uint32) // y.view(np.uint32)
+    run(with_function(body, x, y), x, y, 0, 0, lowered=lowered)
+    np.testing.assert_array_equal(y.view(np.uint32), expected)
+
+
+def test_lanes_that_a_shuffle_drops_may_lie_past_the_end():
+    x, y = random(32), np.zeros(64, np.float32)
+    body = f"""%all = ave.hir.pge <ALL> : {MASK}
+        %a = ave.hir.vload <NORM> %x[%c0] : !x into {V}
+        %b = ave.hir.vneg %a, %all : {V}, {MASK}
+        %low, %high = ave.hir.vintlv %a, %b : {V}, {V}
+        ave.hir.masked_store <NORM_B32> %y[%c0], %all, HALF : !y, {MASK}, {V}"""
+    run(with_function(body.replace("HALF", "%low"), x, y), x, y, 0, 0)
+    np.testing.assert_array_equal(y, np.stack([x, -x], axis=1).ravel())
+    assert fault(with_function(body.replace("HALF", "%high"), x, y), x, y, 0, 0).kind == "out-of-bounds"

@@ -189,6 +189,12 @@ def test_casts_saturate_or_wrap_at_the_edges(values, source, target, clauses, ex
     assert compute(body, {"a": np.array(values, source)}, y=np.zeros(4, target)).tolist() == expected
 
 
+def test_a_cast_saturates_to_the_sign_that_the_950s_tools_give_it():
+    body = "hivm.hir.vcast {hivm.unsigned_mode = #hivm.unsigned_mode<si2ui>} ins(%a!) outs(%y!)"
+    a = np.array([70000, -70000, 40000, -1], I32)
+    assert compute(body, {"a": a}, y=np.zeros(4, np.uint16)).tolist() == [65535, 0, 40000, 0]
+
+
 def test_i4_is_packed_low_nibble_first():
     a = np.arange(-8, 8).astype(F16)
     body = """%bytes = memref.alloc() : memref<8xi8, #ub>
