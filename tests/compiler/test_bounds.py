@@ -36,6 +36,7 @@ def in_python(body, n):
 
     class Language:
         Parallel = staticmethod(lambda *extents: np.ndindex(extents) if extents[1:] else range(*extents))
+        min = min
         copy = staticmethod(lambda source, out: np.copyto(out, source))
 
     names = {"T": Language, "X": X, "x": X.copy(), "Index": INDEX, "index": INDEX.copy(), "n": n}
@@ -71,6 +72,8 @@ PARALLEL = {
     "guarded by data": (ROWS + "y[i, j] = x[i, j + 8] if x[0, j] <= n else 0", 8, 9),
     "guarded by a product": (ROWS + "y[i, j] = x[i, j + 8] if j * j < n else 0", 64, 65),
     "gathered": (ROWS + "y[i, j] = x[i, index[j] + n]", 3, 4),
+    "gathered in the first row": (ROWS + "y[i, j] = x[i, index[j] + n * (1 - T.min(i, 1))]", 3, 4),
+    "gathered in a condition": (ROWS + "if i + j <= n and x[i, i * j] > 30: y[i, j] = 2", 7, 8),
     "gathered, negative": (ROWS + "y[i, j] = x[i + 1, index[j] + n]", 0, -1),
     "guarded gather": (ROWS + "y[i, j] = x[i, index[j] + 6] if index[j] < n else 0", 10, 11),
     "guarded gather from GM": (ROWS + "y[i, j] = X[i, index[j] + 6] if index[j] < n else 0", 10, 11),
@@ -111,7 +114,7 @@ def test_a_parallel_loop_is_checked_and_stays_vector_code(name):
     check(*PARALLEL[name])
 
 
-@pytest.mark.parametrize("name", ["guarded by data", "gathered", "guarded gather"])
+@pytest.mark.parametrize("name", ["guarded by data", "gathered in the first row", "guarded gather"])
 def test_the_950_is_checked_alike_and_the_vendor_accepts_the_checks(name):
     assert_vendor_accepts(check(*PARALLEL[name], chip=A5), A5)
 

@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import re
+
 from tvm import ir, tirx
 
 from tilelang_ascend import tir
+from tilelang_ascend.codegen_hivm.memrefs import UNKNOWN, memref_type
 from tilelang_ascend.codegen_hivm.scalars import ARITHMETIC, COMPARISONS, Scalars, kind_of
 from tilelang_ascend.codegen_hivm.writer import Value
 from tilelang_ascend.errors import CompileError
@@ -217,12 +220,29 @@ class Registers:
         source, indices, out = op.regions
         if source.buffer in self.registers:
             raise CompileError("a gather reads from UB, not from a register", op)
-        (memref, place), picks, rest = self._place(source), self._read(indices), self._constant(0, out.dtype)
+        (memref, place), picks, rest = self._row(source), self._read(indices), self._constant(0, out.dtype)
         mask = self._mask(out) or self._constant(True, "bool")
         types = f"{memref.type}, {picks.type}, {mask.type}, {rest.type} into {rest.type}"
         return self.w.define(
             f"vector.gather {place} [{picks.name}], {mask.name}, {rest.name} : {types}", rest.type
         )
+
+    def _row(self, region: Region) -> tuple[Value, str]:
+        """As `_place`, in a view of that row alone, so that an index past the row leaves its memref."""
+        memref, place = self._place(region)
+        *rows, length = re.findall(r"(?<=[<x])(\d+|\?)(?=x)", memref.type)
+        if not rows:
+            return memref, place
+        *starts, column = (self.scalars.index(start).name for start in region.mins)
+        sizes = [UNKNOWN if length == "?" else int(length)]
+        type = memref_type(self.w.type_of(region.dtype), Space.UB, sizes, [1], UNKNOWN)
+        if length == "?":
+            last = self.scalars.index(len(rows)).name
+            length = self.w.pure(f"memref.dim {memref.name}, {last} : {memref.type}", "index").name
+        ones = "1, " * len(rows)
+        ranges = f"[{', '.join(starts)}, 0] [{ones}{length}] [{ones}1]"
+        row = self.w.pure(f"memref.subview {memref.name}{ranges} : {memref.type} to {type}", type)
+        return row, f"{row.name}[{column}]"
 
     def _reduce(self, op: TileOp) -> Value:
         source, mode = op.sources[0], op.attrs["mode"]

@@ -26,7 +26,10 @@ def check_indices(stmt: tirx.Stmt, scope: Scope) -> tuple[list[tirx.Stmt], Scope
         return [], scope
     checks: list[tirx.Stmt] = []
     gathers: list[tuple[ir.TensorLoad, ir.Expr]] = []
-    for overrun in overruns(stmt, scope.facts, [] if scope.mask is None else [scope.mask]):
+    masks = [] if scope.mask is None else [scope.mask]
+    # The mask was checked at its `if`, but it is computed with this statement, and may gather too.
+    in_mask = [overrun for mask in masks for overrun in overruns(tirx.Evaluate(mask), scope.facts)]
+    for overrun in (*in_mask, *overruns(stmt, scope.facts, masks)):
         if overrun.buffer.name not in scope.unchecked:
             continue
         index, wanted = overrun.indices[overrun.axis], all_of(overrun.guards)
@@ -36,7 +39,7 @@ def check_indices(stmt: tirx.Stmt, scope: Scope) -> tuple[list[tirx.Stmt], Scope
             gathers.append((load_at(overrun.buffer, overrun.indices), wanted))
             continue
         is_clipped = lanes and not is_gathered and space_of(overrun.buffer).is_global
-        if is_clipped:
+        if is_clipped or overrun in in_mask:
             continue
         if (fault := _in_any_lane(overrun.condition, scope)) is None:
             code, fault = _counted(overrun, scope, stmt.span)
