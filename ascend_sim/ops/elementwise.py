@@ -10,7 +10,7 @@ import numpy as np
 
 from ascend_sim import events
 from ascend_sim.engine.faults import Undefined
-from ascend_sim.engine.instruction import Call, Plan, Use
+from ascend_sim.engine.instruction import Call, Plan, Use, memref_operands
 from ascend_sim.engine.memory import any_of, copy, fill, scalar_as
 from ascend_sim.engine.translate import instruction
 from ascend_sim.events import L1, READ, UB
@@ -215,16 +215,18 @@ def _selected(values: Sequence[Array], masks: Sequence[Any]) -> Any:
 
 @instruction("hivm.hir.vsel")
 def _select(call: Call) -> Plan:
-    operands = Operands(call, 3)
+    operands = Operands(call, 3, aligned=False)
     operands.require_one_type([operands.dst.layout.dtype, *operands.dtypes[1:]])
     return operands.plan(operands.general(np.where, raw=True, spread=_selected))
 
 
 @instruction("hivm.hir.vcast")
 def _cast(call: Call) -> Plan:
-    operands = Operands(call, 1)
-    source, target = operands.dtypes[0], operands.dst.layout.dtype
     mode, kind = str(call.attrs["round_mode"]), call.attrs["cast"]
+    # The library's scalar code for unaligned operands skips bf16, and cannot wrap.
+    has_bf16 = any(call.value(value).dtype.name == "bf16" for value in memref_operands(call.op))
+    operands = Operands(call, 1, aligned=has_bf16 or mode == "truncwithoverflow")
+    source, target = operands.dtypes[0], operands.dst.layout.dtype
     if kind == "bitcast":
         call.require(source.bits == target.bits, "a bitcast cannot change the width")
         return operands.plan(operands.general(lambda values: values.view(target.storage), raw=True))

@@ -46,6 +46,8 @@ def _reduce(call: Call) -> Plan:
     src = call.read("src")
     axes, kind = _axes(call, "reduce_dims", src), str(call.attrs["arith"])
     shape = [1 if axis in axes else size for axis, size in enumerate(src.layout.shape)]
+    if len(shape) - 1 in axes:  # The library does the unaligned head of a row by scalar code.
+        src = src.viewed(src.layout, aligned=False)
     with_index = "_with_index" in kind
     results = [use.viewed(use.layout, aligned=False) for use in _results(call, shape, 1 + with_index)]
     call.same_type(src, results[0])

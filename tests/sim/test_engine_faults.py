@@ -41,6 +41,26 @@ def test_a_misplaced_buffer_is_a_fault(text, kind):
     assert fault(text, A).kind == kind
 
 
+@pytest.mark.parametrize("target", ["f16", "bf16"])
+def test_an_unaligned_slice_is_cast_unless_the_library_has_no_scalar_code_for_it(target):
+    y = np.zeros(4, dtype_of(target).storage)
+    body = f"""%arena = memref.alloc() : memref<64xi8, #ub>
+        %u = memref.view %arena[%c0][] : !arena to memref<8xf32, #ub>
+        %v = memref.view %arena[%c32][] : !arena to memref<4x{target}, #ub>
+        %part = memref.subview %u[3] [4] [1] : !u to memref<4xf32, strided<[1], offset: 3>, #ub>
+        hivm.hir.load ins(%a!) outs(%u!)
+        {ALL}
+        hivm.hir.vcast ins(%part!) outs(%v!)
+        {ALL}
+        hivm.hir.store ins(%v!) outs(%y!)"""
+    text = kernel(body, a=A[0], y=y)
+    if target == "bf16":
+        assert fault(text, A[0], y).kind == "misaligned"
+    else:
+        ascend_sim.run(text, A[0], y)
+        np.testing.assert_array_equal(y, A[0, 3:7].astype(np.float16))
+
+
 def test_buffers_may_reach_the_last_byte():
     assert not ascend_sim.run(arena(196576, 196608), A).warnings
 
