@@ -1,6 +1,7 @@
 """The Ascend 950: vector functions, the paths between its cores, and 8- and 4-bit floats."""
 
 import importlib
+import re
 from pathlib import Path
 
 import ml_dtypes
@@ -11,6 +12,7 @@ from op_bench import Bench, exact, values
 
 import tilelang_ascend as tla
 import tilelang_ascend.language as T
+from ascend_sim import vendor
 from examples import flash_attention, gemm_mxfp8, softmax, softmax_registers
 from tilelang_ascend.tir import Space
 from tilelang_ascend.tir.numbers import numpy_type
@@ -123,6 +125,14 @@ def test_mxfp4_gemm_on_every_code():
     a, b = (values(rng, (32, 64), "uint8") for _ in range(2))
     sa, sb = (values(rng, (32, 4), "uint8", 125, 129) for _ in range(2))
     check_kernel(main, [a, b.T.copy(), sa, sb], decoded(a, sa) @ decoded(b, sb).T, chip=CHIP)
+
+
+def test_the_vendors_mx_product_is_not_told_whether_to_accumulate():
+    """When a later release passes it the op's `init`, T.gemm_mx can take an initC."""
+    text = tla.lower(gemm_mxfp8.problem(**gemm_mxfp8.RAGGED)[0], chip=CHIP)
+    lowered = vendor.lower_hivm(text, planned=True, chip=CHIP).std
+    (call,) = (line for line in lowered.splitlines() if "call @mmadmxL1" in line)
+    assert re.search(r"mmadmxL1.*\bi1\b", text) and not re.search(r"\bi1\b", call)
 
 
 def test_older_chips_refuse_what_they_lack_by_name():
