@@ -19,7 +19,11 @@ class Rates(NamedTuple):
     hbm_write_efficiency: float  # the same for write-backs, with the turn-arounds they cause
     l2_peak_gbps: float
     l2_efficiency: float
-    refetch_share: float  # how much of its cached lines a row fetches again when another of them misses
+    l2_write_efficiency: float
+    l2_fetches_sectors: (
+        float  # 1 if a miss fetches the 128-byte sectors that it needs, 0 if whole 512-byte lines
+    )
+    refetch_share: float  # how much of its cached ends a row fetches again when the rest of it misses
     l2_latency_ns: float
     hbm_latency_ns: float
     store_latency_ns: float
@@ -34,6 +38,7 @@ class Rates(NamedTuple):
     on_chip_bpc: float  # L0C to L1 or UB, UB to L1, and fills of L1
     copy_cycles: float  # the least that a copy holds its pipe
     row_cycles: float  # for each row of a strided copy, besides its bytes
+    rows_start_on_blocks: float  # 1 if scalar code must copy rows that are not 32 bytes apart in UB, else 0
 
     # Cube
     l1_to_l0a_bpc: float
@@ -53,6 +58,9 @@ class Rates(NamedTuple):
     exp_f16_cycles: float
     div_cycles: float
     reduce_cycles: float
+    reduce_latency_cycles: float  # besides the start-up, once for each instruction
+    compress_cycles: float  # to pack chosen elements together
+    fill_row_cycles: float  # for the scalar unit to read a value and issue a fill with it
     gather_cycles: float
     sort_cycles: float
     read_conflict_cycles: float  # extra, when two sources meet in a bank group
@@ -70,5 +78,5 @@ class Rates(NamedTuple):
 
 MAY_BE_ZERO = frozenset(
     {name for name in Rates._fields if name.endswith(("_ns", "_cycles"))}
-    | {"refetch_share", "cross_core_wait_stops_issue"}
+    | {"refetch_share", "l2_fetches_sectors", "rows_start_on_blocks", "cross_core_wait_stops_issue"}
 )

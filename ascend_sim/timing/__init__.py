@@ -1,6 +1,6 @@
 """The timing model: events in, predicted cycles out. docs/timing.md describes it.
 
-costs     each form's steps and cycles (with `vector` and `cube`)
+costs     each form's steps and cycles (with `cube`, and `vector`, `reductions` and `instructions`)
 program   the steps of every core, linked to what they wait for (with `ordering`)
 replay    their start and end on the chip (with `memory`)
 timeline  the result, with its totals and its critical path

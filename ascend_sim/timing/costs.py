@@ -13,10 +13,13 @@ from ascend_sim.chips import Chip
 from ascend_sim.events import Form, Launch, Operand
 from ascend_sim.timing import steps as st
 from ascend_sim.timing.cube import Mmad, cube_flops
-from ascend_sim.timing.steps import Step, ceil_div, dtype_bits, set_flag, wait_flag
-from ascend_sim.timing.vector import vector_cost, vector_flops
+from ascend_sim.timing.instructions import scalar_loop_cycles
+from ascend_sim.timing.memory import SCALAR_LINE
+from ascend_sim.timing.steps import Step, ceil_div, drain, dtype_bits, set_flag, wait_flag
+from ascend_sim.timing.vector import vector_flops, vector_steps
 
 _LIBRARY_MATMUL_EFFICIENCY = 0.8  # CANN's BatchMatMulV2 reaches 0.81 of the cube's peak at 4096^3.
+_BLOCK = 32  # bytes
 
 
 class Costs(NamedTuple):
@@ -102,13 +105,8 @@ class _Coster:
         self.work[0:2, index] = flops, ideal
         return ideal
 
-    def drain(self, pipe: int) -> list[Step]:
-        """Have the scalar unit wait until a pipe is idle."""
-        done = set_flag(pipe, ev.PIPE_S, st.DRAINED, self.rates.flag_cycles)
-        return [done, wait_flag(pipe, ev.PIPE_S, st.DRAINED)]
-
     def drain_all(self) -> list[Step]:
-        return [step for pipe in range(1, st.PIPES) for step in self.drain(pipe)]
+        return [step for pipe in range(1, st.PIPES) for step in drain(pipe, self.rates.flag_cycles)]
 
     def instruction(self, index: int, form: Form) -> list[Step]:
         in_gm = [i for i, operand in enumerate(form.operands) if operand.space == ev.GM]
@@ -117,48 +115,69 @@ class _Coster:
         if form.pipe == ev.PIPE_S:
             elements = sum(prod(operand.shape) if operand.dims else 1 for operand in form.operands)
             cycles = self.rates.scalar_access_cycles * max(elements, 1)
-            reads = [i for i in in_gm if form.operands[i].mode != ev.WRITE]
-            if reads:
-                return [Step(st.PEEK, ev.PIPE_S, cycles, operand=reads[0], fallback=True)]
+            if in_gm:
+                return [Step(st.PEEK, ev.PIPE_S, cycles, operand=in_gm[0], fallback=True)]
             return [Step(st.WORK, ev.PIPE_S, cycles, fallback=bool(form.operands))]
         if in_gm:
-            return [self.transfer(form, form.pipe, i) for i in in_gm]
+            return [step for i in in_gm for step in self.copy(form, i)]
         if form.pipe == ev.PIPE_V:
             return self.vector(index, form)
         nbytes = max((operand.nbytes for operand in form.operands), default=0)
         return [Step(st.WORK, form.pipe, self.rates.copy_cycles + nbytes / self.rates.on_chip_bpc)]
 
-    def transfer(self, form: Form, pipe: int, index: int) -> Step:
-        rates, operand = self.rates, form.operands[index]
-        space = next((o.space for o in form.operands if o.space != ev.GM), ev.L1)
-        cycles = copy_rows(form, operand) * rates.row_cycles
-        if operand.mode == ev.READ:
+    def copy(self, form: Form, index: int) -> list[Step]:
+        """Between GM and the core: `DMA` and `Fixpipe` in the vendor's library."""
+        rates, pipe, in_gm = self.rates, form.pipe, form.operands[index]
+        on_chip = next((o for o in form.operands if o.space != ev.GM), None)
+        space = on_chip.space if on_chip else ev.L1
+        rows = copy_rows(form, in_gm)
+        # An instruction has one stride, so the library loops over any further axes.
+        axes = max(
+            ([count for count, _ in o.dims] for o in form.operands if o.space in (ev.GM, ev.UB)), key=len
+        )
+        cycles = max(rows * rates.row_cycles, (prod(axes) // max(axes, default=1) - 1) * rates.copy_cycles)
+        if in_gm.mode == ev.READ:
             port = rates.gm_to_ub_bpc if space == ev.UB else rates.gm_to_l1_bpc
-            return Step(st.LOAD, pipe, cycles, port=port, operand=index)
-        port = {ev.UB: rates.ub_to_gm_bpc, ev.L0C: rates.fixpipe_bpc}.get(space, rates.l1_to_gm_bpc)
-        return Step(st.STORE, pipe, cycles, port=port, operand=index)
+            steps = [Step(st.LOAD, pipe, cycles, port=port, operand=index)]
+        else:
+            port = {ev.UB: rates.ub_to_gm_bpc, ev.L0C: rates.fixpipe_bpc}.get(space, rates.l1_to_gm_bpc)
+            merges = in_gm.mode == ev.ATOMIC or in_gm.run < _BLOCK
+            steps = [Step(st.STORE, pipe, cycles, port=port, operand=index, merges=merges)]
+        if in_gm.mode == ev.ATOMIC:  # The mode is switched on and off behind barriers.
+            return [Step(st.DRAIN, pipe), *steps, Step(st.DRAIN, pipe)]
+        if on_chip and self.copies_one_by_one(in_gm, on_chip):
+            lines = in_gm.nbytes // in_gm.run * ceil_div(in_gm.run, SCALAR_LINE)
+            cycles = (
+                scalar_loop_cycles(rates, prod(in_gm.shape), 2) + lines * rates.l2_latency_ns * self.per_ns
+            )
+            return [*drain(pipe, rates.flag_cycles), Step(st.WORK, ev.PIPE_S, cycles, fallback=True), *steps]
+        return steps
+
+    def copies_one_by_one(self, in_gm: Operand, on_chip: Operand) -> bool:
+        """The copy engine starts each row on a block of UB. For other rows the library has a scalar loop."""
+        if on_chip.space != ev.UB or not (
+            in_gm.nbytes and self.launch.planned and self.rates.rows_start_on_blocks
+        ):
+            return False
+        if len(on_chip.shape) != len(in_gm.shape):
+            return False
+        bits, contiguous = dtype_bits(on_chip.dtype), 1
+        for size, gm_stride, stride in reversed(
+            list(zip(in_gm.shape, in_gm.strides, on_chip.strides, strict=True))
+        ):
+            if size > 1 and gm_stride == stride == contiguous:
+                contiguous *= size
+            elif size > 1 and stride * bits % (8 * _BLOCK):
+                return True
+        return False
 
     def vector(self, index: int, form: Form) -> list[Step]:
         site = self.launch.sites[form.site]
         op = site.op.rpartition(".")[2]
-        cost = vector_cost(op, site.attributes, form, self.rates)
         flops = vector_flops(op, form)
         bits = max((dtype_bits(o.dtype) for o in form.operands if o.role != "temp"), default=32)
         self.work[2:4, index] = flops, flops * max(bits, 16) / 2048
-        steps = []
-        if cost.scalar_cycles:
-            steps += [*self.drain(ev.PIPE_V), Step(st.WORK, ev.PIPE_S, cost.scalar_cycles, fallback=True)]
-        if cost.instructions:
-            roles = [(o.role, i) for i, o in enumerate(form.operands) if o.space == ev.UB and o.dtype != "i1"]
-            source, other, *_ = [*(i for role, i in roles if role == "src"), -1, -1]
-            result = next((i for role, i in roles if role == "dst"), -1)
-            step = Step(
-                st.WORK, ev.PIPE_V, cost.cycles, issue=(cost.instructions - 1) * self.rates.issue_cycles
-            )
-            steps.append(
-                step._replace(repeats=cost.repeats, source=source, other_source=other, result=result)
-            )
-        return steps
+        return vector_steps(op, site.attributes, form, self.rates, self.launch.planned)
 
     def library_matmul(self, index: int, form: Form) -> list[Step]:
         """A whole matmul between GM tensors, whose tiling the text does not show.

@@ -18,8 +18,10 @@ from ascend_sim.timing.steps import STORE
 
 Array = NDArray[Any]
 
-LINE = 512  # what a miss fetches
-SECTOR = 128  # what L2 delivers
+LINE = 512  # what L2 keeps a record of
+SECTOR = 128  # what it delivers
+SCALAR_LINE = 64  # of a scalar unit's data cache
+_ALL_SECTORS = 0b1111
 _MAX_LINES = 8_388_593  # Addresses 4 GiB apart share a record. A prime, so that tensors do not line up.
 _SAMPLES = 8
 _OFFSET_MASK = (1 << ev.GM_SHIFT) - 1
@@ -27,7 +29,8 @@ _OFFSET_MASK = (1 << ev.GM_SHIFT) - 1
 ABSENT, CLEAN, DIRTY = range(3)
 # Lines in L2 form a ring through record 0, most recent first.
 _LINE = np.dtype(
-    [("ready", "f8"), ("used", "i8"), ("older", "i4"), ("newer", "i4"), ("state", "i4")], align=True
+    [("ready", "f8"), ("used", "i8"), ("older", "i4"), ("newer", "i4"), ("state", "i4"), ("sectors", "i4")],
+    align=True,
 )
 _STATE = np.dtype(
     [(name, "f8") for name in ("hbm_free", "l2_free", "hbm_read", "hbm_written", "hbm_busy", "l2_busy")]
@@ -45,6 +48,8 @@ class Memory(NamedTuple):
     hbm_read: float
     hbm_write: float
     l2: float
+    l2_write: float
+    fetches_sectors: bool  # or else whole lines
     miss_port: float
     least: float
     refetch: float
@@ -66,6 +71,8 @@ def cold_memory(launch: Launch, rows: Array, chip: Chip) -> Memory:
         hbm_read=rates.hbm_peak_gbps * rates.hbm_read_efficiency / per_ns,
         hbm_write=rates.hbm_peak_gbps * rates.hbm_write_efficiency / per_ns,
         l2=rates.l2_peak_gbps * rates.l2_efficiency / per_ns,
+        l2_write=rates.l2_peak_gbps * rates.l2_write_efficiency / per_ns,
+        fetches_sectors=bool(rates.l2_fetches_sectors),
         miss_port=rates.hbm_to_core_bpc,
         least=rates.copy_cycles,
         refetch=rates.refetch_share,
@@ -103,33 +110,40 @@ def transfer(memory: Memory, step: Any, access: Array, address: int, now: float)
     recent, ready, sectors = True, 0.0, 0
     for k in range(samples):
         start = base + _row_offset(access, k * (count - 1) // max(samples - 1, 1))
-        line = lines[_record((start + k * (run - 1) // max(samples - 1, 1)) // LINE)]
+        byte = start + k * (run - 1) // max(samples - 1, 1)
+        line = lines[_record(byte // LINE)]
+        recent &= line.sectors >> byte % LINE // SECTOR & 1 == 1
         recent &= line.state >= (DIRTY if write else CLEAN) and state.uses - line.used < memory.capacity // 16
         ready = max(ready, line.ready)
         sectors += (start + run - 1) // SECTOR - start // SECTOR + 1
     moved = sectors * SECTOR * count / samples
     fetched, written_back, newest = 0.0, 0, 0
     if not recent:
-        uses = state.uses
+        uses, unit = state.uses, SECTOR if memory.fetches_sectors else LINE
         for row in range(count):
             start = base + _row_offset(access, row)
             first, last, missed = start // LINE, (start + run - 1) // LINE, 0
             for number in range(first, last + 1):
                 record = _record(number)
-                if lines[record].state == ABSENT:
-                    missed += 1
+                wanted = _sectors(start - number * LINE, run) if memory.fetches_sectors else _ALL_SECTORS
+                lacking = wanted & ~lines[record].sectors
+                if lacking:
+                    missed += _count(lacking) if memory.fetches_sectors else 1
                     lines[record].ready = 0.0 if write else -1.0
+                    lines[record].sectors |= wanted
                 ready = max(ready, lines[record].ready)
                 written_back += _use(lines, state, record, write, memory.capacity)
-            if missed and not write:
-                shared = min(last - first + 1 - missed, 2)  # The end lines, which neighbours fetched too.
-                fetched += LINE * (missed + memory.refetch * shared)
+            if missed and (step.merges or not write):
+                touched = (start + run - 1) // unit - start // unit + 1
+                shared = min(touched - missed, 2)  # The ends, which neighbours fetched too.
+                fetched += unit * (missed + memory.refetch * shared)
         newest = state.uses - uses
 
     missing = min(fetched, moved)
     cycles = step.cycles + (moved - missing) / step.port
-    cycles += max(fetched / memory.miss_port, missing / step.port)
-    l2_cycles = (moved + fetched) / memory.l2  # A fetched line is written into L2 before it is read.
+    cycles += max(0.0 if write else fetched / memory.miss_port, missing / step.port)
+    # A fetched line is written into L2 before it is read.
+    l2_cycles = moved / (memory.l2_write if write else memory.l2) + fetched / memory.l2
     state.l2_free = max(state.l2_free, now) + l2_cycles
     free = max(now + max(memory.least, cycles / step.cores), state.l2_free)
     hbm_cycles = fetched / memory.hbm_read + written_back * LINE / memory.hbm_write
@@ -141,7 +155,8 @@ def transfer(memory: Memory, step: Any, access: Array, address: int, now: float)
     state.hbm_busy += hbm_cycles
     state.l2_busy += l2_cycles
     if write:
-        return free, free + memory.store_latency
+        merging = memory.hbm_latency if fetched else memory.l2_latency if step.merges else 0.0
+        return free, free + memory.store_latency + merging
 
     # A line that another core's miss is still fetching arrives no sooner for this one.
     free = max(free, ready - memory.hbm_latency)
@@ -152,6 +167,31 @@ def transfer(memory: Memory, step: Any, access: Array, address: int, now: float)
         if lines[record].ready < 0:
             lines[record].ready = done
     return free, done
+
+
+@rarely_called
+def fill_scalar_line(memory: Memory, address: int) -> float:
+    """How long a miss in a scalar unit's data cache takes. So few bytes wait for no bandwidth."""
+    byte = memory.first_line[address >> ev.GM_SHIFT] * LINE + (address & _OFFSET_MASK)
+    state, record = memory.state[0], _record(byte // LINE)
+    wanted = _sectors(byte % LINE, 1) if memory.fetches_sectors else _ALL_SECTORS
+    lacking = wanted & ~memory.lines[record].sectors
+    memory.lines[record].sectors |= wanted
+    state.hbm_read += _count(lacking) * SECTOR
+    state.hbm_written += _use(memory.lines, state, record, False, memory.capacity) * LINE
+    return memory.hbm_latency if lacking else memory.l2_latency
+
+
+@compiled
+def _sectors(start: int, run: int) -> int:
+    """A bit for each sector of a line that these bytes touch. They may start before it."""
+    first, last = max(start, 0) // SECTOR, min(start + run - 1, LINE - 1) // SECTOR
+    return (2 << last) - (1 << first)
+
+
+@compiled
+def _count(sectors: int) -> int:
+    return (sectors & 1) + (sectors >> 1 & 1) + (sectors >> 2 & 1) + (sectors >> 3)
 
 
 @compiled
@@ -179,7 +219,7 @@ def _use(lines: Array, state: Any, record: int, write: bool, capacity: int) -> i
     else:
         oldest = lines[0].newer
         evicted = int(lines[oldest].state == DIRTY)
-        lines[oldest].state = ABSENT
+        lines[oldest].state, lines[oldest].sectors = ABSENT, 0
         _unlink(lines, oldest)
     line.state = DIRTY if write else max(line.state, CLEAN)
     state.uses += 1

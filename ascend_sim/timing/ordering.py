@@ -6,10 +6,10 @@ from collections import defaultdict, deque
 from typing import Any
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from ascend_sim import events as ev
+from ascend_sim.compiling import cached
 from ascend_sim.events import Launch
 from ascend_sim.timing.steps import PIPES
 
@@ -74,7 +74,7 @@ def _route(launch: Launch, core: int, mode: int, flag: int) -> tuple[int, list[t
     return (1, to_vectors) if unit == ev.AIC else (len(vectors), [(cube, flag)])
 
 
-@njit(cache=True)
+@cached()
 def _through_memory(rows: Array, by_core: Array, forms: Array, accesses: Array, synced: bool) -> Array:
     """Dependences between pipes through on-chip memory: all of them in text that has no flags
     yet, and otherwise those that unit flags keep between the cube and the fixpipe."""

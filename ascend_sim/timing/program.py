@@ -5,10 +5,10 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from ascend_sim import events as ev
+from ascend_sim.compiling import cached
 from ascend_sim.events import Launch
 from ascend_sim.timing import steps as st
 from ascend_sim.timing.costs import Costs
@@ -44,7 +44,7 @@ def expand(launch: Launch, rows: Array, costs: Costs, queue_depth: int) -> Progr
     return program
 
 
-@njit(cache=True)
+@cached()
 def _lay_out(
     program: Program,
     rows: Array,
@@ -64,7 +64,7 @@ def _lay_out(
         outcome[event] = i
         for s in range(first[form] + 1, first[form + 1]):
             program.step[i], program.event[i] = s, event
-            if steps[s].key < 0:
+            if steps[s].key < 0 and steps[s].kind != st.ISSUE:
                 outcome[event] = i
             i += 1
     for i in range(len(program.step)):
@@ -72,7 +72,7 @@ def _lay_out(
             program.partner[i] = outcome[program.partner[i]]
 
 
-@njit(cache=True)
+@cached()
 def _link(program: Program, steps: Array, depth: int) -> None:
     """Pair the nth wait on each flag with its nth set, and chain each pipe's steps."""
     unpaired = np.full((st.FLAG_KEYS, 2), -1, np.int32)  # head and tail of a list of sets, or of waits

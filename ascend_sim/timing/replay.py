@@ -15,13 +15,13 @@ from numpy.typing import NDArray
 from ascend_sim import events as ev
 from ascend_sim.compiling import compiled, entry_point, rarely_called
 from ascend_sim.timing import steps as st
-from ascend_sim.timing.memory import Memory, transfer
+from ascend_sim.timing.memory import SCALAR_LINE, Memory, fill_scalar_line, transfer
 from ascend_sim.timing.program import Program
 
 Array = NDArray[Any]
 
 NEVER = np.inf
-_CACHE_LINE, _CACHE_LINES = 64, 256  # The scalar unit's data cache: 16 KiB.
+_CACHE_LINES = 256  # of the scalar unit's data cache: 16 KiB.
 
 # What happened to a step, in cycles. `span` is how long before its end the pipe was busy with it
 # alone or, for a WAIT, stood idle for it. `cause` is the step that its start waited for.
@@ -238,10 +238,13 @@ def _advance(
                         time.conflict = step.repeats * _conflict(machine, step, rows[event_of[i]])
                         cycles += time.conflict
                     elif step.kind == st.PEEK:
-                        line = rows[event_of[i], ev.ADDRESS + step.operand] // _CACHE_LINE
-                        if cached[line % _CACHE_LINES] != line:
-                            cached[line % _CACHE_LINES] = line
-                            cycles += memory.l2_latency
+                        address = rows[event_of[i], ev.ADDRESS + step.operand]
+                        line = address // SCALAR_LINE
+                        # Tensors that are walked in step do not evict each other in a cache with ways.
+                        way = (line + (address >> ev.GM_SHIFT) * 37) % _CACHE_LINES
+                        if cached[way] != line:
+                            cached[way] = line
+                            cycles += fill_scalar_line(memory, address)
                     end = start + cycles + step.latency
                     _occupy(pipe, time, i, start, start + cycles, end)
                 time.start, time.end, time.cause = start, end, cause

@@ -10,6 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ascend_sim.events import PIPE_S
+
 PIPES = 7  # PIPE_ALL is no pipe of its own
 
 # Kinds of step.
@@ -20,7 +22,8 @@ SET = 3  # Fires `latency` after its pipe's earlier work is done, and does not h
 WAIT = 4  # Holds its pipe until its partner step has ended.
 DRAIN = 5  # Holds its pipe until the pipe's earlier work is done.
 START = 6  # A block's prologue.
-PEEK = 7  # A scalar read of GM, through the core's data cache.
+PEEK = 7  # A scalar read or write of GM, through the core's data cache.
+ISSUE = 8  # The scalar unit issues the rest of an op that has already started.
 
 # Flag ids past the hardware's 8 stand for ordering that the text does not spell out.
 FLAG_IDS = 16
@@ -43,6 +46,7 @@ class Step(NamedTuple):
     port: float = 1.0  # Bytes a cycle of a LOAD or STORE.
     cores: int = 1  # How many cores' ports carry it.
     operand: int = -1  # Which operand is in GM.
+    merges: bool = False  # A STORE that L2 combines with what the memory holds.
     repeats: float = 0.0  # Vector repeats that bank conflicts can slow...
     source: int = -1  # ...and the operands that can meet.
     other_source: int = -1
@@ -67,6 +71,11 @@ def set_flag(source: int, target: int, flag: int, latency: float) -> Step:
 
 def wait_flag(source: int, target: int, flag: int) -> Step:
     return Step(WAIT, target, key=flag_key(source, target, flag))
+
+
+def drain(pipe: int, latency: float) -> list[Step]:
+    """Have the scalar unit wait until a pipe is idle."""
+    return [set_flag(pipe, PIPE_S, DRAINED, latency), wait_flag(pipe, PIPE_S, DRAINED)]
 
 
 def ceil_div(a: int, b: int) -> int:

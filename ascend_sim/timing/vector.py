@@ -1,115 +1,77 @@
 """What a vector op costs: the instructions that the vendor's library runs for it.
 
-An instruction has a start-up and then handles one "repeat" of 256 bytes after another. The
-sequences follow `bishengir/lib/Template/lib/Vector` in Ascend/AscendNPU-IR.
+The sequences follow `bishengir/lib/Template/lib/Vector` in Ascend/AscendNPU-IR, and its scalar loops
+also `ShouldLowerToScalarLoops.cpp`.
 """
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from math import prod
+from math import gcd, prod
 from typing import Any
 
 from ascend_sim.chips.rates import Rates
 from ascend_sim.events import UB, Form, Operand
-from ascend_sim.timing.steps import ceil_div, dtype_bits
-
-REPEAT_BITS = 2048
-BLOCK_BITS = 256
-MAX_REPEATS = 255  # of an instruction that walks over rows
+from ascend_sim.timing import reductions
+from ascend_sim.timing.instructions import BLOCK_BITS, REPEAT_BITS, Instructions, rows_of
+from ascend_sim.timing.steps import Step, ceil_div, dtype_bits
 
 # Ops with no instruction of their own, as so many passes over the data. Guessed from their expansions.
-_PASSES = {"vxor": 4, "vtanh": 12, "vsin": 24, "vcos": 24, "verf": 24, "vpow": 20, "vmod": 8, "vsel": 2}
-_GATHERS = {"vgather", "vflip", "vinterleave"}
-_MOVES = {"vbrc", "copy", "vtranspose", "varange", "vpad", "vconcat", "vdeinterleave", "vgathermask"}
+_PASSES = {"vxor": 4, "vtanh": 12, "vsin": 24, "vcos": 24, "verf": 24, "vpow": 20, "vmod": 8}
+_BITWISE = {"vand", "vor", "vxor", "vnot", "vsel", "vcast", "vbrc", "copy"}  # These take 64 bits too.
+_WITHOUT_SCALAR_FORM = {"vdiv", "vand", "vor", "vxor"}
+_MOVES = {
+    *("vbrc", "copy", "vtranspose", "varange", "vpad", "vconcat"),
+    *("vgather", "vgathermask", "vflip", "vinterleave", "vdeinterleave"),
+}
+_BANK_GROUPS = 16
 
 
-@dataclass
-class VectorCost:
-    rates: Rates
-    cycles: float = 0.0  # on the vector pipe, without bank conflicts that depend on addresses
-    scalar_cycles: float = 0.0  # on the scalar unit, which first waits for the vector pipe
-    instructions: int = 0
-    repeats: int = 0  # those that such conflicts can slow
-
-    def run(self, instructions: int, repeats: float, each: float = 1.0) -> None:
-        self.instructions += instructions
-        self.cycles += instructions * self.rates.vector_start_cycles + repeats * each
-
-    def run_rows(self, rows: int, row_bits: int, each: float = 1.0) -> int:
-        """Strided rows: an instruction for each row or for each column of repeats, whichever is fewer."""
-        whole, tail = divmod(row_bits, REPEAT_BITS)
-        per_column = ceil_div(rows, MAX_REPEATS)
-        instructions = 1 if rows == 1 else min(rows, whole * per_column) + (per_column if tail else 0)
-        repeats = rows * ceil_div(row_bits, REPEAT_BITS)
-        self.run(instructions, repeats, each)
-        return repeats
-
-    def run_scalar(self, elements: int, accesses: int) -> None:
-        self.scalar_cycles += elements * (accesses * self.rates.scalar_access_cycles + 4)
-
-    def run_row_by_row(self, rows: int, row_bits: int) -> None:
-        """The scalar unit reads each row's value, and has the vector pipe spread it."""
-        fill = self.rates.vector_start_cycles + ceil_div(row_bits, REPEAT_BITS)
-        self.scalar_cycles += rows * (fill + self.rates.scalar_access_cycles)
-
-
-def vector_cost(op: str, attributes: Mapping[str, Any], form: Form, rates: Rates) -> VectorCost:
-    cost = VectorCost(rates)
-    sources, result = _sources_and_result(form)
+def vector_steps(
+    op: str, attributes: Mapping[str, Any], form: Form, rates: Rates, planned: bool
+) -> list[Step]:
+    code = Instructions(rates, planned)
+    sources = [o for o in form.operands if o.role == "src" and o.space == UB]
+    result = next((o for o in form.operands if o.role == "dst"), None)
     if "vf_ops" in form.params:
-        _register_function(cost, form.params)
+        _register_function(code, form.params)
     elif result is None or not prod(result.shape) or not all(prod(s.shape) for s in sources):
-        cost.run(1, 0)
+        code.run(0)
     elif op == "vreduce" and sources:
-        _reduce(cost, sources[0], result)
+        reductions.reduce(code, str(attributes.get("arith")), sources[0], result)
     elif op in ("vcumsum", "vcumprod"):
-        _scan(cost, result, attributes.get("cum_dims", (0,)))
+        reductions.scan(code, result, attributes.get("cum_dims", (0,)))
+    elif op == "vsort":
+        reductions.sort(code, result)
     elif op == "vbrc" and sources:
-        _broadcast(cost, sources[0], result)
-    elif op in _GATHERS or op == "vsort":
-        _permute(cost, op, result)
-    elif op in _MOVES and any(s.shape != result.shape for s in sources):
-        cost.run_rows(*_rows([result])[1:], each=2.0)
+        _broadcast(code, sources[0], result)
+    elif op == "vtranspose" and sources:
+        _transpose(code, sources[0], result, attributes.get("permutation", ()))
+    elif op in _MOVES and op not in ("vbrc", "copy"):
+        _rearrange(code, op, attributes, sources, result)
+    elif _has_no_instruction(op, attributes, (sources or [result])[0]):
+        code.run_scalar(prod(result.shape), len(sources) + 1)
     else:
-        _elementwise(cost, op, sources, result)
-    return cost
+        _elementwise(code, op, form, sources, result)
+    return code.steps()
 
 
 def vector_flops(op: str, form: Form) -> int:
     """One for each element that an arithmetic op handles. Moves and casts count nothing."""
     if "flops" in form.params:
         return form.params["flops"]
-    if op in _MOVES or op in _GATHERS or op == "vcast":
+    if op in _MOVES or op == "vcast":
         return 0
     return max((prod(o.shape) for o in form.operands if o.role != "temp"), default=0)
 
 
-def _sources_and_result(form: Form) -> tuple[list[Operand], Operand | None]:
-    sources = [o for o in form.operands if o.role == "src" and o.space == UB]
-    return sources, next((o for o in form.operands if o.role == "dst"), None)
-
-
-def _rows(operands: Sequence[Operand]) -> tuple[int, int, int]:
-    """(planes, rows, bits in a row), once the axes that are contiguous in every operand are merged."""
-    shape = operands[0].shape
-    same_rank = [o for o in operands if len(o.shape) == len(shape)]
-    sizes: list[int] = []
-    inner: list[int] = []
-    for axis in reversed(range(len(shape))):
-        if shape[axis] == 1:
-            continue
-        strides = [o.strides[axis] if o.shape[axis] > 1 else 0 for o in same_rank]
-        if not sizes and max(strides) > 1:
-            sizes.append(1)  # A padded column has one element in each row.
-        elif sizes and strides == [stride * sizes[-1] for stride in inner]:
-            sizes[-1] *= shape[axis]
-            continue
-        sizes.append(shape[axis])
-        inner = strides
-    length, rows, *planes = [*sizes, 1, 1]
-    return prod(planes), rows, length * max(dtype_bits(o.dtype) for o in operands)
+def _has_no_instruction(op: str, attributes: Mapping[str, Any], operand: Operand) -> bool:
+    bits, is_integer = dtype_bits(operand.dtype), "f" not in operand.dtype
+    if op == "vcmp" and is_integer:
+        return bits != 32 or attributes.get("compare_mode", "eq") not in ("eq", "ne")
+    if op in ("vmod", "vmulext", "vmulextui"):
+        return is_integer and bits >= 32
+    return bits == 64 and op not in _BITWISE
 
 
 def _repeat_cycles(op: str, bits: int, rates: Rates) -> float:
@@ -118,113 +80,118 @@ def _repeat_cycles(op: str, bits: int, rates: Rates) -> float:
     return rates.div_cycles if op == "vdiv" else _PASSES.get(op, 1)
 
 
-def _paired_cycles(rates: Rates) -> float:
-    """A repeat that combines two parts of one buffer, which start in the same bank group."""
-    return 2 * rates.source_cycles + rates.read_conflict_cycles
-
-
-def _elementwise(cost: VectorCost, op: str, sources: list[Operand], result: Operand) -> None:
-    bits = dtype_bits((sources[0] if sources else result).dtype)
-    integer_compare = op == "vcmp" and bool(sources) and sources[0].dtype[0] in "iu" and bits != 32
-    if (bits == 64 and op not in _MOVES and op != "vcast") or integer_compare:
-        cost.run_scalar(prod(result.shape), len(sources) + 1)
+def _elementwise(code: Instructions, op: str, form: Form, sources: list[Operand], result: Operand) -> None:
+    rates = code.rates
+    planes, rows, row_bits, aligned = rows_of([result, *sources])
+    if code.planned and not aligned:
+        code.run_scalar(prod(result.shape), len(sources) + 1)
         return
-    planes, rows, row_bits = _rows([result, *sources])
-    each = max(_repeat_cycles(op, bits, cost.rates), min(len(sources), 2) * cost.rates.source_cycles)
+    if op == "vsel":  # It takes one row at a time, whose mask the scalar unit points it to.
+        code.in_lockstep(planes * rows, ceil_div(row_bits, REPEAT_BITS), code.paired)
+        return
+    bits = dtype_bits((sources or [result])[0].dtype)
+    each = max(_repeat_cycles(op, bits, rates), min(len(sources), 2) * rates.source_cycles)
+    if op in _WITHOUT_SCALAR_FORM and form.params.get("scalar_operands"):
+        code.run(1)  # The scalar is spread over a block first.
     columns = [s for s in sources if s.shape[-1:] == (1,) and result.shape[-1] > 1]
     for column in columns:
-        _spread_to_blocks(cost, column)
+        _spread_to_blocks(code, column)
     if columns and each == 1:
-        each += cost.rates.read_conflict_cycles * 2 / 3  # A repeated block meets the other source [BANK].
-    repeats = sum(cost.run_rows(rows, row_bits, each) for _ in range(planes))
-    if each == 1:
-        cost.repeats = repeats  # Slower instructions hide their conflicts.
+        each += rates.read_conflict_cycles * 2 / 3  # A repeated block meets the other source [BANK].
+    repeats = code.run_rows(rows, row_bits, each, planes)
+    if each == 1:  # Slower instructions hide their conflicts.
+        roles = [(o.role, i) for i, o in enumerate(form.operands) if o.space == UB and o.dtype != "i1"]
+        source, other, *_ = [*(i for role, i in roles if role == "src"), -1, -1]
+        code.may_conflict(repeats, source, other, next((i for role, i in roles if role == "dst"), -1))
 
 
-def _spread_to_blocks(cost: VectorCost, column: Operand) -> None:
+def _spread_to_blocks(code: Instructions, column: Operand) -> None:
     """Repeat each value of a column over a 32-byte block, which an instruction can then reread."""
     rows = prod(column.shape)
     if rows > 1 and not column.dims:
-        cost.run(1, ceil_div(rows, 8))
+        code.run(ceil_div(rows, 8))
     else:
-        cost.run_row_by_row(rows, BLOCK_BITS)
+        code.in_lockstep(rows, 1)
 
 
-def _broadcast(cost: VectorCost, source: Operand, result: Operand) -> None:
-    if source.shape[-1:] != (1,) or result.shape[-1] == 1:
-        planes, rows, row_bits = _rows([result, source])
-        cost.run(planes, planes * rows * ceil_div(row_bits, REPEAT_BITS))
+def _broadcast(code: Instructions, source: Operand, result: Operand) -> None:
+    values, bits = prod(source.shape), dtype_bits(result.dtype)
+    row_bits = prod(result.shape) // values * bits
+    repeats = ceil_div(row_bits, REPEAT_BITS)
+    if values == 1:
+        code.in_lockstep(1, repeats)
+    elif source.shape[-1] != 1 or result.shape[-1] == 1:
+        planes, rows, row_bits, aligned = rows_of([result, source])
+        code.run(planes * rows * ceil_div(row_bits, REPEAT_BITS), instructions=planes)
+        if code.planned and not aligned:
+            code.compress(planes * rows * ceil_div(row_bits, BLOCK_BITS))
+    elif bits == 64:
+        code.in_lockstep(values, repeats)
+    elif source.dims or result.dims:  # The scalar unit reads each value, and issues a fill for it.
+        code.on_scalar_unit((values - 1) * max(code.rates.fill_row_cycles, repeats), fallback=True)
+        code.run(repeats)
+    else:
+        code.run(ceil_div(values, 8))
+        if row_bits > BLOCK_BITS:
+            code.run(values * repeats)
+        if code.planned and row_bits % BLOCK_BITS:
+            code.compress(values * ceil_div(row_bits, BLOCK_BITS))
+
+
+def _transpose(code: Instructions, source: Operand, result: Operand, permutation: Sequence[int]) -> None:
+    bits, last = dtype_bits(result.dtype), len(result.shape) - 1
+    if not permutation or permutation[last] == last:  # Rows stay whole.
+        code.run_rows(prod(result.shape[:-1]), prod(result.shape[-1:]) * bits)
         return
-    values = prod(source.shape)
-    row_bits = prod(result.shape) // values * dtype_bits(result.dtype)
-    if values == 1 or source.dims or result.dims:
-        cost.run_row_by_row(values, row_bits)
+    pitches = source.strides[permutation[last]] * bits, result.strides[permutation.index(last)] * bits
+    if code.planned and any(pitch % BLOCK_BITS for pitch in pitches):
+        code.run_scalar(prod(result.shape), 2)
         return
-    _spread_to_blocks(cost, source)
-    if row_bits > BLOCK_BITS:
-        cost.run(ceil_div(values, MAX_REPEATS), values * ceil_div(row_bits, REPEAT_BITS))
+    # A repeat moves a block from each of 16 rows, and a bank group gives one block a cycle.
+    each = max(2, *(gcd(ceil_div(pitch, BLOCK_BITS), _BANK_GROUPS) for pitch in pitches))
+    sides = [ceil_div(n, 16) for n in (source.shape[last], result.shape[last])]
+    planes = prod(result.shape) // (source.shape[last] * result.shape[last])
+    code.run(planes * prod(sides) * max(bits / 16, 1), each, planes * min(sides))
 
 
-def _reduce(cost: VectorCost, source: Operand, result: Operand) -> None:
-    bits = dtype_bits(source.dtype)
-    if bits == 64:
-        cost.run_scalar(prod(source.shape), 1)
-        return
-    shape = list(source.shape)
-    paired = _paired_cycles(cost.rates)
-    for axis in range(min(len(shape), len(result.shape))):
-        if result.shape[axis] == shape[axis]:
-            continue
-        outer, length, inner = prod(shape[:axis]), shape[axis], prod(shape[axis + 1 :])
-        shape[axis] = 1
-        if inner > 1 or source.strides[axis] > 1:
-            for _ in range(outer):
-                _fold_rows(cost, length, inner * bits, paired)
-            continue
-        # Along a row: halve it until one repeat is left, then reduce across that repeat.
-        width = ceil_div(length * bits, REPEAT_BITS)
-        while width > 1:
-            cost.run_rows(outer, width // 2 * REPEAT_BITS, paired)
-            width -= width // 2
-        if source.dtype[0] == "f":
-            cost.run(outer if result.dims else ceil_div(outer, MAX_REPEATS), outer, cost.rates.reduce_cycles)
-        else:
-            for _ in range((REPEAT_BITS // bits).bit_length() - 1):  # Integers keep on halving.
-                cost.run_rows(outer, BLOCK_BITS, paired)
-
-
-def _fold_rows(cost: VectorCost, rows: int, row_bits: int, each: float) -> None:
-    while rows > 1:
-        if row_bits % BLOCK_BITS:
-            cost.run_rows(rows // 2, row_bits, each)
-        else:
-            cost.run_rows(1, rows // 2 * row_bits, each)
-        rows -= rows // 2
-
-
-def _scan(cost: VectorCost, result: Operand, axes: Sequence[int]) -> None:
-    axis = axes[0] if axes else 0
-    inner = prod(result.shape[axis + 1 :])
-    if inner == 1:
-        cost.run_scalar(prod(result.shape), 2)  # The library scans across rows only.
-        return
-    rows = prod(result.shape) // inner
-    repeats = rows * ceil_div(inner * dtype_bits(result.dtype), REPEAT_BITS)
-    cost.run(rows, repeats, _paired_cycles(cost.rates))
-
-
-def _permute(cost: VectorCost, op: str, result: Operand) -> None:
+def _rearrange(
+    code: Instructions, op: str, attributes: Mapping[str, Any], sources: list[Operand], result: Operand
+) -> None:
+    """The library does most of these for one row at a time."""
+    rates, bits = code.rates, dtype_bits(result.dtype)
     rows, length = prod(result.shape[:-1]), prod(result.shape[-1:])
-    repeats = rows * ceil_div(length, 64)
-    if op == "vsort":
-        passes = 1 + ceil_div((ceil_div(length, 32) - 1).bit_length(), 2)  # Runs of 32, then 4-way merges.
-        cost.run(rows * (passes + 2), repeats * passes, cost.rates.sort_cycles)
-    else:
-        cost.run(2 * rows, repeats, cost.rates.gather_cycles + 1)  # Indices first become byte offsets.
+    if op in ("vinterleave", "vdeinterleave") and not any(o.dims for o in (result, *sources)):
+        rows, length = 1, rows * length
+    repeats = ceil_div(length * bits, REPEAT_BITS)
+    flips_rows = op == "vflip" and attributes.get("flip_axis", -1) in (-1, len(result.shape) - 1)
+    if flips_rows or (bits == 64 and op not in ("vpad", "vconcat")):
+        code.run_scalar(rows * length, 2)
+    elif op == "varange" and sum(n > 1 for n in result.shape) > 1:
+        code.run_scalar(rows * length, 0)  # Its stores wait for no load.
+    elif op == "varange":  # The scalar unit writes a block, which is then doubled.
+        done, total = BLOCK_BITS // bits, rows * length
+        code.on_scalar_unit(min(done, total) * rates.issue_cycles)
+        while done < total:
+            code.run(ceil_div(min(done, total - done) * bits, REPEAT_BITS))
+            done *= 2
+    elif op == "vgather":  # Indices first become byte offsets, and then addresses.
+        code.run(ceil_div(length, 64), times=2 * rows)
+        code.run(ceil_div(length, 64), rates.gather_cycles, times=rows)
+    elif op in ("vdeinterleave", "vgathermask"):
+        read = prod(sources[0].shape) // rows * bits if sources else 0
+        code.run(ceil_div(read, REPEAT_BITS), rates.compress_cycles, times=rows)
+    elif op == "vinterleave":  # Each value is spread over a block and packed twice. A select then merges.
+        for _ in sources:
+            code.run(ceil_div(length // 2, 8), times=rows)
+            code.compress(rows * length // 2)
+        code.run(repeats, code.paired, times=rows)
+    else:  # Fills, and a copy of each source.
+        planes, rows, row_bits, _ = rows_of([result])
+        code.run_rows(rows, row_bits, 2.0, planes)
 
 
-def _register_function(cost: VectorCost, counts: Mapping[str, int]) -> None:
+def _register_function(code: Instructions, counts: Mapping[str, int]) -> None:
     """The 950 issues two operations and one store a cycle [PTO], beside its loads."""
-    arithmetic = (counts["vf_ops"] + counts.get("vf_slow_ops", 0) * cost.rates.div_cycles) / 2
-    loads = counts.get("vf_loads", 0) * cost.rates.source_cycles
-    cost.run(1, max(arithmetic, loads, counts.get("vf_stores", 0)))
+    arithmetic = (counts["vf_ops"] + counts.get("vf_slow_ops", 0) * code.rates.div_cycles) / 2
+    loads = counts.get("vf_loads", 0) * code.rates.source_cycles
+    code.run(max(arithmetic, loads, counts.get("vf_stores", 0)))

@@ -58,10 +58,103 @@ def test_vector_instructions_take_their_published_cycles(op, operands, dtype, pu
     assert busy_cycles(profile, "aiv_vec") / 1000 == pytest.approx(published, rel=0.07)
 
 
+@pytest.mark.parametrize(
+    ("kind", "columns", "slope", "bias"),
+    [  # Rows that fit one repeat, for which pto-isa's measured formulas time the library's instruction.
+        ("max", 64, 0.1094, 32),
+        ("max", 32, 0.2188, 47),
+        ("sum", 64, 0.1094, 44),
+    ],
+)
+def test_row_reductions_take_their_measured_cycles(kind, columns, slope, bias):
+    text = vector_loop(f"vreduce <{kind}>|reduce_dims = [1]", [0, 0x10000], [(32, columns), (32, 1)])
+    assert busy_cycles(estimate(text), "aiv_vec") / 1000 == pytest.approx(
+        slope * 32 * columns + bias, rel=0.04
+    )
+
+
 def test_a_row_sum_halves_its_rows_and_then_reduces_one_repeat():
     text = vector_loop("vreduce <sum>|reduce_dims = [1]", [0, 0x10000], [(16, 256), (16, 1)])
-    instructions, repeats = 2 + 1 + 1, 2 * (32 + 16) + 7 * 16
-    assert busy_cycles(estimate(text), "aiv_vec") / 1000 == pytest.approx(22 * instructions + repeats)
+    # Only the first halves meet in a bank group. The instructions of one halving share a start-up.
+    start_ups, repeats = 22 + 22 + 38, 2 * 32 + 16 + 7 * 16
+    assert busy_cycles(estimate(text), "aiv_vec") / 1000 == pytest.approx(start_ups + repeats)
+
+
+def one_op(text, *types):
+    """The op, 20 times, on UB operands `%0`, `%1`... of these types."""
+    k = Kernel("AIV", 1)
+    for n, shape in enumerate(types):
+        kind = f"memref<{shape}, #hivm.address_space<ub>>"
+        text = text.replace(f"%{n}", f"%x{n}").replace(f"!{n}", kind)
+        k.lines.append(f"%x{n} = hivm.hir.pointer_cast({k.i64(n * 0x8100)}) : {kind}")
+    with k.loop("i", 20):
+        k.lines.append(f"hivm.hir.{text}")
+    return estimate(k.text())
+
+
+UNARY, COMPARE = "ins(%0 : !0) outs(%1 : !1)", "vcmp ins(%0, %0 : !0, !0) outs(%1 : !1) compare_mode ="
+
+
+@pytest.mark.parametrize(
+    ("text", "types", "is_scalar"),
+    [  # As in the library's source, and in the compiler's ShouldLowerToScalarLoops.cpp.
+        (f"{COMPARE} <eq>", ("1024xi32", "1024xi1"), False),
+        (f"{COMPARE} <lt>", ("1024xi32", "1024xi1"), True),
+        (f"vnot {UNARY}", ("1024xi64",) * 2, False),
+        (f"vabs {UNARY}", ("1024xi64",) * 2, True),
+        (f"vexp {UNARY}", ("32x20xf32, strided<[24, 1]>",) * 2, False),
+        (f"vexp {UNARY}", ("32x20xf32, strided<[22, 1]>",) * 2, True),
+        (f"vreduce <sum> {UNARY} reduce_dims = [1]", ("32x64xf32", "32x1xf32"), False),
+        (f"vreduce <sum> {UNARY} reduce_dims = [1]", ("32x64xi32", "32x1xi32"), True),
+        (f"vreduce <sum> {UNARY} reduce_dims = [1]", ("256x4xf32", "256x1xf32"), False),
+        (f"vreduce <max> {UNARY} reduce_dims = [1]", ("256x4xf32", "256x1xf32"), True),
+        (f"vreduce <sum> {UNARY} reduce_dims = [0]", ("256x8xf32", "1x8xf32"), False),
+        (f"vreduce <sum> {UNARY} reduce_dims = [0]", ("256x4xf32", "1x4xf32"), True),
+        (f"vtranspose {UNARY} permutation = [1, 0]", ("32x32xf16",) * 2, False),
+        (f"vtranspose {UNARY} permutation = [1, 0]", ("30x30xf16",) * 2, True),
+    ],
+)
+def test_scalar_code_runs_where_the_vendor_has_no_instruction(text, types, is_scalar):
+    assert ("scalar-fallback" in [problem.kind for problem in one_op(text, *types).problems]) == is_scalar
+
+
+@pytest.mark.parametrize(
+    ("rows", "width", "pitch", "is_scalar"), [(1, 99, 99, False), (16, 99, 104, False), (16, 99, 99, True)]
+)
+def test_a_copy_is_scalar_code_only_if_its_rows_start_off_a_block(rows, width, pitch, is_scalar):
+    k = Kernel("AIV", 1)
+    x, tile = k.tensor("f32", 16, 128), k.buffer("ub", 0, "f32", 16, pitch)
+    k.op("load", [k.slice(x, [0, 0], [rows, width])], k.slice(tile, [0, 0], [rows, width]))
+    assert (estimate(k.text()).bound == "scalar") == is_scalar
+
+
+def test_scalar_code_fetches_each_cache_line_of_two_tensors_once():
+    k = Kernel("AIV", 1)
+    x, y = (k.tensor("f32", 4096) for _ in range(2))
+    with k.loop("i", 4096):
+        k.lines.append(
+            f"memref.store {k.value(f'memref.load {x.name}[%i] : {x.type}')}, {y.name}[%i] : {y.type}"
+        )
+    profile = estimate(k.text())
+    waiting = profile.time_us - estimate(k.text(), chip=with_rates(l2_latency_ns=0, hbm_latency_ns=0)).time_us
+    # Each line of L2 comes from HBM, and then fills eight lines of the data cache.
+    assert profile.hbm_bytes == 2 * 4096 * 4
+    assert waiting == pytest.approx(2 * 32 * (0.245 + 7 * 0.105))
+
+
+def test_an_atomic_store_reads_what_it_adds_to():
+    plain = add(1 << 20, 48, 4096)
+    atomic = re.sub(r"(hivm.hir.store .*)", r"\1 atomic = <add>", plain)
+    assert [estimate(text).hbm_bytes for text in (plain, atomic)] == pytest.approx(
+        [4 << 20, 6 << 20], rel=0.01
+    )
+
+
+@pytest.mark.parametrize(("chip", "fetched"), [("910B1", 512), ("950PR_9589", 128)])
+def test_a_miss_fetches_a_line_or_on_the_950_a_sector(chip, fetched):
+    k = Kernel("AIV", 1)
+    k.op("load", [k.slice(k.tensor("f16", 64, 1024), [0, 64], [64, 64])], k.buffer("ub", 0, "f16", 64, 64))
+    assert estimate(k.text(), chip=chip).hbm_bytes == 64 * fetched
 
 
 def test_the_cube_takes_a_cycle_for_each_fractal():
