@@ -14,11 +14,13 @@ import re
 import sys
 from itertools import compress
 from pathlib import Path
+from statistics import median
 
 from calibration import results as report
+from calibration import unfitted
 from calibration.fit import PUBLISHED, Fitter, Model
 from calibration.results import Result
-from calibration.rows import Row, read_rows
+from calibration.rows import Row, kernel_for, read_rows
 
 from ascend_sim.report.accuracy import RESULTS
 
@@ -42,7 +44,7 @@ def evaluate(model: Model, constants: dict[str, float], family: str | None = Non
 
 def calibrate(group: str, rows: list[Row], fit: bool) -> tuple[dict[str, float], list[Result], str]:
     """The constants, the results at them, and their account in Markdown."""
-    model = Model(rows, progress)
+    model = Model(rows, kernel_for, progress)
     left_out: dict[str, list[Result]] = {row.family: [] for row in sorted(rows, key=lambda row: row.family)}
     constants = {}
     if fit:
@@ -57,6 +59,15 @@ def calibrate(group: str, rows: list[Row], fit: bool) -> tuple[dict[str, float],
     if len({row.chip for row in rows}) > 1:
         parts.append(report.by_chip(results))
     return constants, results, "\n\n".join([*parts, "The worst rows:", report.by_row(worst)])
+
+
+def check(rows: list[Row], constants: dict[str, float]) -> tuple[list[Result], str]:
+    """The same for the rows that are kept out of the fit."""
+    results = evaluate(Model(rows, unfitted.stand_in, progress), constants)
+    twice = [row for row in rows if row.series in unfitted.GUESSED_TWICE]
+    return results, report.by_series(
+        results, evaluate(Model(twice, unfitted.second_guess, progress), constants)
+    )
 
 
 def rewrite(path: Path, pattern: str, text: str) -> None:
@@ -74,10 +85,13 @@ def main() -> None:
     choice.add_argument("--fit", action="store_true", help="refit, and rewrite the files")
     choice.add_argument("--only", nargs="+", metavar="ID", help="show the rows whose id starts so")
     options = parser.parse_args()
-    rows = read_rows()
+    rows, kept_out = read_rows(), read_rows("unfitted.csv")
     if options.only:
-        rows = [row for row in rows if row.id.startswith(tuple(options.only))]
-        print(report.by_row(evaluate(Model(rows, progress), {})))
+        models = (
+            Model([row for row in group if row.id.startswith(tuple(options.only))], stand_in, progress)
+            for group, stand_in in ((rows, kernel_for), (kept_out, unfitted.stand_in))
+        )
+        print(report.by_row(result for model in models for result in evaluate(model, {})))
         return
 
     sections, everything, accuracy, fitted = [], [], {}, {}
@@ -88,10 +102,17 @@ def main() -> None:
         sections.append(section)
         everything += results
         accuracy[group] = {"rows": len(results), "mean_error": round(report.mean_error(results), 3)}
-    beside = evaluate(Model([row for row in rows if group_of(row) == MX], progress), fitted["950PR"])
+    beside = evaluate(
+        Model([row for row in rows if group_of(row) == MX], kernel_for, progress), fitted["950PR"]
+    )
     sections.append(f"### {MX}\n\nNot fitted, and not counted above.\n\n{report.by_row(beside)}")
     text = "\n\n".join(sections)
-    print(text)
+    checked, checked_text = check(kept_out, fitted["A2 and A3"])
+    accuracy["not fitted"] = {
+        "rows": len(checked),
+        "median_error": round(median(abs(r.error) for r in checked), 3),
+    }
+    print(f"{text}\n\n### Not fitted\n\n{checked_text}")
     if not options.fit:
         return
     for group, file in CHIP_FILES.items():
@@ -100,8 +121,9 @@ def main() -> None:
                 ROOT / "ascend_sim/chips" / file, rf"^{name} = \S+  # fitted", f"{name} = {value:g}  # fitted"
             )
     RESULTS.write_text(json.dumps(accuracy, indent=2) + "\n", encoding="utf-8")
-    (ROOT / "docs/images/calibration.png").write_bytes(report.plot(everything))
-    rewrite(ROOT / "docs/timing.md", r"(?<=<!-- results -->\n).*(?=\n<!-- end of results -->)", text)
+    (ROOT / "docs/images/calibration.png").write_bytes(report.plot(everything, checked))
+    for name, part in (("results", text), ("unfitted results", checked_text)):
+        rewrite(ROOT / "docs/timing.md", rf"(?<=<!-- {name} -->\n).*(?=\n<!-- end of {name} -->)", part)
 
 
 if __name__ == "__main__":

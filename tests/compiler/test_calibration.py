@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import ascend_sim
+from tools.calibration import attention_kernels, hand_attention, row_kernels, unfitted
 from tools.calibration import tile_kernels as tiles
 from tools.calibration.rows import SWEEPS, kernel_for, read_rows
 
@@ -28,12 +29,63 @@ def test_every_sweep_times_one_problem_on_one_chip():
 def test_predictions_stay_near_the_published_timings(names):
     errors, ratio_errors = [], []
     for row in (ROWS[name] for name in names.split()):
-        text, scale = kernel_for(row)
-        profile = ascend_sim.estimate(text, chip=row.chip)
-        errors.append(abs(profile.time_us * scale / row.time_us - 1))
+        kernel = kernel_for(row)
+        profile = kernel.profile(row.chip)
+        errors.append(abs(profile.time_us * kernel.scale / row.time_us - 1))
         ratio_errors += [abs(profile.utilization[pipe] - ratio) for pipe, ratio in row.ratios().items()]
     assert np.mean(errors) <= 0.10
     assert np.mean(ratio_errors) <= 0.10
+
+
+def test_no_row_that_checks_the_model_is_also_fitted():
+    assert not {row.id for row in read_rows("unfitted.csv")} & set(ROWS)
+
+
+@pytest.mark.parametrize("name", ["ptofa-02", "bmm-29", "triton-01"])
+def test_unfitted_rows_of_a_known_or_usual_structure_stay_near(name):
+    [row] = [row for row in read_rows("unfitted.csv") if row.id == name]
+    assert unfitted.stand_in(row).profile(row.chip).time_us == pytest.approx(row.time_us, rel=0.15)
+
+
+def softmax(x):
+    return np.exp(x) / np.exp(x).sum(axis=-1, keepdims=True)
+
+
+def attention(q, k, v, visible=True):
+    return softmax(np.where(visible, q @ k.T / np.sqrt(q.shape[1]), -np.inf)) @ v
+
+
+def layer_norm(x, scale, shift):
+    return (x - x.mean(axis=1, keepdims=True)) / x.std(axis=1, keepdims=True) * scale + shift
+
+
+def logsumexp(x):
+    return np.log(np.exp(x).sum(axis=1, keepdims=True))
+
+
+def causal(*qkv):
+    return np.vstack([attention(*(x[h : h + 64] for x in qkv), np.tri(64) > 0) for h in (0, 64)])
+
+
+def test_the_pipelined_attention_computes_attention_with_no_race():
+    q, k, v = (
+        np.random.default_rng(n).standard_normal((n, 128)).astype(np.float16) for n in (256, 2560, 2561)
+    )
+    rings = [np.zeros((16 * n, 128), t) for n, t in ((256, np.float32), (256, np.float16), (128, np.float32))]
+    out = np.zeros((256, 128), np.float32)
+    ascend_sim.run(hand_attention.attention(256, 2560, 256, 24), q, k, v[:-1], *rings, out)
+    np.testing.assert_allclose(out, attention(*(x.astype(np.float64) for x in (q, k, v[:-1]))), atol=1e-3)
+
+
+def test_the_sparse_attention_attends_to_the_picked_rows():
+    rng = np.random.default_rng(0)
+    q, kv = (rng.standard_normal((n, 96)).astype(np.float16) for n in (64, 200))
+    picked, out = rng.permutation(200)[:64].astype(np.int32), np.zeros((64, 64), np.float16)
+    shapes = ((64, 96), np.float16), ((32, 32), np.float32), ((32, 32), np.float16), ((32, 64), np.float32)
+    text = tiles.lowered(attention_kernels.sparse(64, 200, 64, 64, 32, "float16", tile=32), "910B2C")
+    ascend_sim.run(text, q, kv, picked, *(np.zeros(*shape) for shape in shapes), out)
+    keys = kv[picked].astype(np.float64)
+    np.testing.assert_allclose(out, attention(q.astype(np.float64), keys, keys[:, :64]), atol=2e-3)
 
 
 def mish(x):
@@ -52,14 +104,19 @@ def batched(a, b):
         (lambda: tiles.unary(4096, 1024, "float16", 4, tiles.mish_through_square), [4096], mish),
         (lambda: tiles.matmul_by_tile(2, 128, 128, 128, "float16"), [(256, 128)] * 2, batched),
         (lambda: tiles.matmul_with_resident_b(2, 128, 32, 64, "float16"), [(256, 128)] * 2, batched),
+        (lambda: row_kernels.norm(8, 256, 2, "float16", adaptive=True), [(8, 256)] * 3, layer_norm),
+        (lambda: row_kernels.logsumexp(8, 256, 2, 128, "float16"), [(8, 256)], logsumexp),
+        (lambda: attention_kernels.causal(2, 64, 32, "float16", tile=32), [(128, 32)] * 3, causal),
     ],
-    ids=["lerp", "mish through tanh", "mish through a square", "matmul by tile", "matmul with B resident"],
+    ids=[
+        *("lerp", "mish through tanh", "mish through a square", "matmul by tile", "matmul with B resident"),
+        *("adaptive layer norm", "logsumexp", "causal attention"),
+    ],
 )
 def test_the_kernels_compute_what_the_measured_ones_did(build, shapes, reference):
     rng = np.random.default_rng(0)
     inputs = [rng.standard_normal(shape).astype(np.float16) for shape in shapes]
-    output = np.zeros_like(inputs[0])
+    expected = reference(*(x.astype(np.float64) for x in inputs))
+    output = np.zeros(expected.shape, np.float16)
     ascend_sim.run(tiles.lowered(build(), "910B2C"), *inputs, output)
-    np.testing.assert_allclose(
-        output, reference(*(x.astype(np.float64) for x in inputs)), rtol=2e-3, atol=2e-3
-    )
+    np.testing.assert_allclose(output, expected, rtol=2e-3, atol=2e-3)

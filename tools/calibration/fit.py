@@ -9,11 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-import ascend_sim
 from ascend_sim.report import Profile
 from ascend_sim.timing import predict
 
-from .rows import Row, kernel_for
+from .rows import Row, StandIn
 
 # Where each fit starts, and what holds a constant that its rows say nothing about. These are the
 # published figures (docs/timing.md), never the result of an earlier fit.
@@ -31,7 +30,6 @@ PUBLISHED = {
     "950PR": {
         "hbm_read_efficiency": 1.0,  # [COPY]
         "hbm_write_efficiency": 0.8,  # [BW950]
-        "l2_latency_ns": 105,  # the A2's
         "hbm_latency_ns": 245,  # the A2's
         "gm_to_l1_bpc": 106,  # 163 GiB/s [BWMAX]
         "row_cycles": 1,  # guessed
@@ -51,17 +49,19 @@ class Prediction(NamedTuple):
 class Model:
     """Runs each row's kernel once. Changing the constants then costs only a replay of its events."""
 
-    def __init__(self, rows: Sequence[Row], progress: Callable[[str], None]) -> None:
+    def __init__(
+        self, rows: Sequence[Row], stand_in: Callable[[Row], StandIn], progress: Callable[[str], None]
+    ) -> None:
         self.rows, self.progress = rows, progress
         self.kernels = []
         self.events = {}
         for row in rows:
             progress(f"building {row.id}")
-            text, scale = kernel_for(row)
-            if (key := (text, row.chip)) not in self.events:
-                timeline = ascend_sim.estimate(text, chip=row.chip)._timeline
+            kernel = stand_in(row)
+            if (key := (kernel.text, row.chip)) not in self.events:
+                timeline = kernel.profile(row.chip)._timeline
                 self.events[key] = timeline.launch, timeline.rows
-            self.kernels.append((key, scale))
+            self.kernels.append((key, kernel.scale))
 
     def predict(self, constants: dict[str, float], use: Sequence[bool] | None = None) -> list[Prediction]:
         """For the rows that `use` marks, or for all."""

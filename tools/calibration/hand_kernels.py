@@ -111,6 +111,15 @@ def by_swizzle(M: int, N: int, tile: tuple[int, int], blocks: int, width: int) -
     return Walk(blocks, f"({down * across} - block) ceildiv {blocks}", f"({row}) * {tile[0]}", column, N)
 
 
+def by_batches(batch: int, size: int, tile: tuple[int, int], blocks: int) -> Walk:
+    """Square products along the diagonal of one large one. Tiles are dealt out in turn, row by row."""
+    down, across = size // tile[0], size // tile[1]
+    number = f"(t * {blocks} + block)"
+    row = f"({number} floordiv {across}) * {tile[0]}"
+    column = f"({number} floordiv {down * across}) * {size} + ({number} mod {across}) * {tile[1]}"
+    return Walk(blocks, f"({batch * down * across} - block) ceildiv {blocks}", row, column, batch * size)
+
+
 @dataclass(frozen=True)
 class Gemm:
     """L1 holds `stages` slices of A and of B, `k_a` and `k_b` deep. L0A and L0B ping-pong throughout."""
@@ -201,18 +210,13 @@ class Gemm:
         a = self._fractal(k, f"{at_a} + (k mod {self.k_a}) * {tile_m * size}", None, depth)
         b_shape = (tile_n, depth) if self.b_layout == "NK" else (depth, tile_n)
         b = self._fractal(k, f"{at_b} + (k mod {self.k_b}) * {tile_n * size}", *b_shape)
-        sync = ", ".join(map(k.i64, [-1, -1, -1, -1, f"(t * {self.K} + k) floordiv {depth}", 0, 1]))
-        operands = ", ".join([a.name, b.name, k.is_zero("k"), k.index(m), k.index(depth), k.index(n)])
         unit_flag = ""
         if self.unit_flag:
             modes = "#hivm.unit_flag<ENABLED_WITH_UPDATE>, #hivm.unit_flag<ENABLED_WITHOUT_UPDATE>"
             last, true = k.is_zero(f"{self.K - depth} - k"), k.value("arith.constant true")
             unit_flag = f"unit_flag_mode([{modes}]) unit_flag_cond({last}, {true})"
-        k.lines.append(
-            f"hivm.hir.mmadL1 {'{b_transpose}' * (self.b_layout == 'NK')}"
-            f" ins({operands} : {a.type}, {b.type}, i1, index, index, index) outs({c.name} : {c.type})"
-            f" sync_related_args({sync} : {', '.join(['i64'] * 7)}) {unit_flag}"
-        )
+        turn = f"(t * {self.K} + k) floordiv {depth}"
+        k.mmad(a, b, c, k.is_zero("k"), (m, depth, n), turn, self.b_layout == "NK", unit_flag)
         with every(self.k_a, f"(k + {depth})"):
             k.flag("set", "MTE1", "MTE2", slot_a)
         with every(self.k_b, f"(k + {depth})"):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from typing import NamedTuple
 
 Index = int | str
@@ -19,6 +19,8 @@ class Ref(NamedTuple):
 
     @property
     def type(self) -> str:
+        if not self.space:
+            return self.dtype  # a scalar
         sizes = "".join(f"{'?' if n is None else n}x" for n in self.shape)
         layout = f"strided<{list(self.strides)}, offset: ?>, " if self.strides else ""
         return f"memref<{sizes}{self.dtype}, {layout}#hivm.address_space<{self.space}>>"
@@ -63,6 +65,9 @@ class Kernel:
     def is_zero(self, expression: Index) -> str:
         return self.value(f"arith.cmpi eq, {self.index(expression)}, {self.index(0)} : index")
 
+    def constant(self, value: float) -> Ref:
+        return Ref(self.value(f"arith.constant {value:e} : f32"), "f32", (), "")
+
     def tensor(self, dtype: str, *shape: int) -> Ref:
         self.arguments.append(Ref(f"%arg{len(self.arguments)}", dtype, shape, "gm"))
         return self.arguments[-1]
@@ -86,6 +91,32 @@ class Kernel:
         ins = f"{', '.join(ref.name for ref in sources)} : {', '.join(ref.type for ref in sources)}"
         self.lines.append(f"hivm.hir.{name} ins({ins}) outs({result.name} : {result.type}) {suffix}")
 
+    def mmad(
+        self,
+        a: Ref,
+        b: Ref,
+        c: Ref,
+        init: str,
+        sizes: Sequence[Index],
+        turn: Index,
+        transposed: bool,
+        suffix: str = "",
+    ) -> None:
+        """`sizes` are m, k and n. The caller keeps the flags of L0, whose halves alternate with `turn`."""
+        operands = ", ".join([a.name, b.name, init, *map(self.index, sizes)])
+        sync = ", ".join(map(self.i64, [-1, -1, -1, -1, turn, 0, 1]))
+        self.lines.append(
+            f"hivm.hir.mmadL1 {'{b_transpose}' * transposed}"
+            f" ins({operands} : {a.type}, {b.type}, i1, index, index, index) outs({c.name} : {c.type})"
+            f" sync_related_args({sync} : {', '.join(['i64'] * 7)}) {suffix}"
+        )
+
+    def cross_flag(self, action: str, source: str, target: str, flag: int) -> None:
+        core = "CUBE" if self.core == "AIC" else "VECTOR"
+        self.lines.append(
+            f"hivm.hir.sync_block_{action}[<{core}>, <PIPE_{source}>, <PIPE_{target}>] flag = {flag}"
+        )
+
     def flag(self, action: str, source: str, target: str, event: Index = 0) -> None:
         which = f"<EVENT_ID{event}>" if isinstance(event, int) else self.i64(event)
         self.lines.append(f"hivm.hir.{action}_flag[<PIPE_{source}>, <PIPE_{target}>, {which}]")
@@ -102,9 +133,15 @@ class Kernel:
         yield
         self.lines.append("}")
 
+    def when_zero(self, expression: Index) -> AbstractContextManager[None]:
+        return self._when(self.is_zero(expression))
+
+    def when_positive(self, expression: Index) -> AbstractContextManager[None]:
+        return self._when(self.value(f"arith.cmpi sgt, {self.index(expression)}, {self.index(0)} : index"))
+
     @contextmanager
-    def when_zero(self, expression: Index) -> Iterator[None]:
-        self.lines.append(f"scf.if {self.is_zero(expression)} {{")
+    def _when(self, condition: str) -> Iterator[None]:
+        self.lines.append(f"scf.if {condition} {{")
         yield
         self.lines.append("}")
 
@@ -116,3 +153,13 @@ class Kernel:
         yield
         for event in range(count):
             self.flag("wait", source, target, event)
+
+
+def mixed(cube: Kernel, vector: Kernel) -> str:
+    """The two halves of one kernel."""
+    return "".join(
+        k.text()
+        .replace("@kernel", f"@kernel_mix_{k.core.lower()}")
+        .replace("hacc.entry,", "hacc.entry, hivm.part_of_mix,")
+        for k in (cube, vector)
+    )

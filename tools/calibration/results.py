@@ -11,6 +11,8 @@ from ascend_sim.report.figures import FAINT, GRID, add_axes, new_figure, png
 from .fit import Prediction
 from .rows import SWEEPS, Row
 
+_TOP = 100  # percent
+
 
 class Result(NamedTuple):
     row: Row
@@ -79,6 +81,27 @@ def _describe(row: Row) -> str:
     return f"{row.op}, {row.dtype.split()[0]}, {row.shape}; {'; '.join(notes[:2])}"
 
 
+def by_series(results: Sequence[Result], second: Sequence[Result]) -> str:
+    """The errors of the unfitted rows: at first, now, and with the second guess at the kernel."""
+
+    def spread(errors: Sequence[float]) -> str:
+        if len(errors) < 2:
+            return "".join(f"{error:+.0%}" for error in errors)
+        return f"{mean(map(abs, errors)):.0%} ({min(errors):+.0%} to {max(errors):+.0%})"
+
+    def line(name: str, group: Sequence[Result], again: Sequence[Result]) -> tuple[object, ...]:
+        first = [r.row.first_predicted_us / r.row.time_us - 1 for r in group if r.row.first_predicted_us]
+        return name, len(group), spread(first), *(spread([r.error for r in g]) for g in (group, again))
+
+    lines = [
+        line(name, *([r for r in group if r.row.series == name] for group in (results, second)))
+        for name in dict.fromkeys(result.row.series for result in results)
+    ]
+    return table(
+        ("series", "rows", "first prediction", "now", "second guess"), [*lines, line("all", results, ())]
+    )
+
+
 def ratios_and_sweeps(results: list[Result]) -> str:
     errors = [(pipe, error) for result in results for pipe, error in result.ratio_errors().items()]
     by_id = {result.row.id: result for result in results}
@@ -107,10 +130,14 @@ def ratios_and_sweeps(results: list[Result]) -> str:
     return "\n".join(lines)
 
 
-def plot(results: list[Result]) -> bytes:
+def plot(results: list[Result], unfitted: list[Result]) -> bytes:
     subtitle = "Each point is a device timing that others published. The band is 10% either way."
     figure = new_figure(
-        9, 4.7, "Predicted against measured time", subtitle, "Hollow points are the Ascend 950PR."
+        9,
+        4.7,
+        "Predicted against measured time",
+        subtitle,
+        f"Hollow points are the Ascend 950PR. Errors above {_TOP}% are drawn at {_TOP}%.",
     )
     times, errors = add_axes(figure, 0.8, 0.8, 3.1, 3.1), add_axes(figure, 4.8, 0.8, 4.0, 3.1)
     for family, colour in (("copy", "#0072B2"), ("elementwise", "#E69F00"), ("gemm", "#009E73")):
@@ -123,6 +150,12 @@ def plot(results: list[Result]) -> bytes:
         }
         times.scatter(measured, [result.prediction.time_us for result in group], label=family, **style)
         errors.scatter(measured, [100 * result.error for result in group], **style)
+    measured, style = (
+        [r.row.time_us for r in unfitted],
+        {"s": 16, "marker": "x", "color": "#CC79A7", "linewidths": 0.9},
+    )
+    times.scatter(measured, [r.prediction.time_us for r in unfitted], label="not fitted", **style)
+    errors.scatter(measured, [min(100 * r.error, _TOP) for r in unfitted], **style)
     times.axline((10, 10), (100, 100), color=FAINT, linewidth=0.7, zorder=0)
     times.set(xscale="log", yscale="log", xlabel="measured (µs)", ylabel="predicted (µs)")
     times.legend(frameon=False, fontsize=9)

@@ -7,7 +7,9 @@ import re
 from dataclasses import dataclass, replace
 from math import prod
 from pathlib import Path
+from typing import Any, NamedTuple
 
+import ascend_sim
 from ascend_sim.chips import get_chip
 
 from . import hand_kernels as hand
@@ -23,7 +25,7 @@ ascadd 08 09 10 11; asccopy 02 04 06; asccopy 14 16; ascmm 10 11 12 13 14 15 16 
 """
 SWEEPS = [[f"{name}-{n}" for n in numbers] for name, *numbers in map(str.split, _SWEEPS.split(";"))]
 
-_DTYPES = {"fp16": "float16", "bf16": "bfloat16", "fp32": "float32"}
+DTYPES = {"fp16": "float16", "bf16": "bfloat16", "fp32": "float32"}
 _PIPES = {"mac": "cube"}
 
 
@@ -37,6 +39,13 @@ class Row:
     shape: str
     notes: str
     time_us: float
+    first_predicted_us: float | None = (
+        None  # by the model as it stood before anyone had compared it with this row
+    )
+
+    @property
+    def series(self) -> str:
+        return self.id.partition("-")[0]
 
     def note(self, name: str) -> list[int]:
         """The numbers of a note such as `tile=64x1024`."""
@@ -57,37 +66,47 @@ class Row:
         }
 
 
-def read_rows() -> list[Row]:
-    with Path(__file__).with_name("measurements.csv").open(encoding="utf-8") as file:
+class StandIn(NamedTuple):
+    """Our kernel for a row."""
+
+    text: str
+    scale: float = 1  # how many times as much work the measured one did; of long, steady loops we time a part
+    arguments: tuple[Any, ...] | None = None  # for a kernel whose addresses depend on its data
+    l2_share: float = 1  # A part with less data gets as much less L2, so that the same things fit.
+
+    def profile(self, name: str) -> ascend_sim.Profile:
+        chip = replace(get_chip(name), l2_bytes=int(get_chip(name).l2_bytes * self.l2_share))
+        if self.arguments is None:
+            return ascend_sim.estimate(self.text, chip=chip)
+        return ascend_sim.profile(self.text, *self.arguments, chip=chip)
+
+
+def read_rows(name: str = "measurements.csv") -> list[Row]:
+    with Path(__file__).with_name(name).open(encoding="utf-8") as file:
         return [
             Row(
                 *(r[name] for name in ("id", "chip", "family", "op", "dtype", "shape", "notes")),
-                float(r["time_us"]),
+                *(float(r[name]) for name in ("time_us", "first_predicted_us") if name in r),
             )
             for r in csv.DictReader(file)
         ]
 
 
-def kernel_for(row: Row) -> tuple[str, float]:
-    """HIVM text, and how many times as much work the measured kernel did.
-
-    That is 1 except for a few very long, steady loops, of which we time a part.
-    """
-    source = row.id.split("-")[0]
-    if source in ("lerp", "lerprep", "mish", "mishrep", "bmm"):
+def kernel_for(row: Row) -> StandIn:
+    if row.series in ("lerp", "lerprep", "mish", "mishrep", "bmm"):
         return _tile_kernel(row)
     builders = {"ascadd": _add, "opprof": _add, "asccopy": _copy, "ascmm": _matmul_api, "ptomm": _pto}
-    return builders.get(source, _catlass)(row)
+    return builders.get(row.series, _catlass)(row)
 
 
 def _elements(row: Row) -> int:
     return prod(int(n) for n in row.shape.split("x"))
 
 
-def _tile_kernel(row: Row) -> tuple[str, float]:
+def _tile_kernel(row: Row) -> StandIn:
     from . import tile_kernels as tiles  # Only these need TVM.
 
-    dtype, scale = _DTYPES[row.dtype], 1
+    dtype, scale = DTYPES[row.dtype], 1
     if row.id.startswith("lerp"):
         [tile] = row.note("block") or [2048 if dtype == "float32" else 4096]
         func = tiles.lerp(_elements(row), tile, dtype)
@@ -103,30 +122,29 @@ def _tile_kernel(row: Row) -> tuple[str, float]:
         if M > 1024:
             batch, M, scale = 1, 1280, batch * M / 1280
         func = tiles.matmul_by_tile(batch, M, N, K, dtype)
-    return tiles.lowered(func, row.chip), scale
+    return StandIn(tiles.lowered(func, row.chip), scale)
 
 
-def _add(row: Row) -> tuple[str, float]:
+def _add(row: Row) -> StandIn:
     [cores], [tile], size = row.note("cores"), row.note("tile"), _elements(row)
     scalar = "scalar loop" in row.notes
     scale = 2048 if scalar else 8 if cores == 1 and size > 1 << 24 else 1
     stages, adds = 2 if "double buffer" in row.notes else 1, 8 if "8 Adds" in row.notes else 1
     # One sample also uses the 8 KiB of the 950's UB that HIVM keeps back.
     tile = min(tile, get_chip(row.chip).ub_bytes // (6 * stages) // 128 * 128)
-    return hand.add(size // scale, cores, tile, stages, adds, scalar), scale
+    return StandIn(hand.add(size // scale, cores, tile, stages, adds, scalar), scale)
 
 
-def _copy(row: Row) -> tuple[str, float]:
+def _copy(row: Row) -> StandIn:
     (rows, columns), (tile_rows, tile_columns) = map(int, row.shape.split("x")), row.note("tile")
     scale = 8 if tile_rows == 1 else 1
     passes, parts = 4 if "4 times" in row.notes else 1, 4 if "quarter" in row.notes else 1
     to, [cores] = "L1" if "L1" in row.op else "UB", row.note("cores")
-    return hand.read_only(
-        to, cores, (rows // scale, columns), (tile_rows, tile_columns), passes, parts
-    ), scale
+    text = hand.read_only(to, cores, (rows // scale, columns), (tile_rows, tile_columns), passes, parts)
+    return StandIn(text, scale)
 
 
-def _matmul_api(row: Row) -> tuple[str, float]:
+def _matmul_api(row: Row) -> StandIn:
     """The shares and L1 depths of each case are those of the sample's source."""
     (M, N, K), case, is_950 = row.sizes(), int(row.notes[5]), get_chip(row.chip).family == "950"
     tile_m, tile_n, k = row.note("base") or (256 if is_950 else 128, 256, 64)
@@ -134,17 +152,19 @@ def _matmul_api(row: Row) -> tuple[str, float]:
     if case < 2:
         side = 16 * tile_m
         walk = hand.by_rectangles(side, side, tile, (side, side))
-        return hand.Gemm(side, side, K, tile, walk, k, k, stages=1).text(), M * N / side**2
+        return StandIn(
+            hand.Gemm(side, side, K, tile, walk, k, k, stages=1).text(), M * N / side**2, l2_share=side / N
+        )
     wide, narrow = (1024, 512) if is_950 else (1536, 683)
     share = (4096, narrow) if case == 2 else (2048 if case < 6 else 1024, wide)
     walk = hand.by_rectangles(M, N, tile, share, passes=1 if case < 6 else 2)
     gemm = hand.Gemm(M, N, K, tile, walk, k, k, stages=1, unit_flag=case == 8)
     if case >= 4:
         gemm = replace(gemm, stages=2, k_a=k * (2 if case == 4 else 4 if is_950 else 8), k_b=4 * k)
-    return gemm.text(), 1
+    return StandIn(gemm.text())
 
 
-def _pto(row: Row) -> tuple[str, float]:
+def _pto(row: Row) -> StandIn:
     (M, N, K), (tile_m, tile_n, k), [step] = row.sizes(), row.note("base_mnk"), row.note("stepK")
     tile, dtype, result = (tile_m, tile_n), "f16", "f32"
     share = (M // 4, N // 6)
@@ -154,12 +174,12 @@ def _pto(row: Row) -> tuple[str, float]:
         K, k, dtype, result = K // packed, k // packed, "f8E4M3FN", "f16"
         share = (-(-M // 4 // tile_m) * tile_m, -(-N // 8 // tile_n) * tile_n)
     walk = hand.by_rectangles(4 * share[0], N, tile, share)
-    return hand.Gemm(M, N, K, tile, walk, k * step, k * step, dtype=dtype, result=result).text(), 1
+    return StandIn(hand.Gemm(M, N, K, tile, walk, k * step, k * step, dtype=dtype, result=result).text())
 
 
-def _catlass(row: Row) -> tuple[str, float]:
+def _catlass(row: Row) -> StandIn:
     (M, N, K), (tile_m, tile_n, k) = row.sizes(), row.note("L1")
     tile, dtype = (tile_m, tile_n), "f32" if row.dtype == "fp32" else "f16"
     walk = hand.by_swizzle(M, N, tile, get_chip(row.chip).cube_cores, (row.note("swizzle") or [3])[0])
     layout = "zN" if "zN" in row.notes else "KN" if "row-major" in row.notes else "NK"
-    return hand.Gemm(M, N, K, tile, walk, k, k, b_layout=layout, dtype=dtype, result=dtype).text(), 1
+    return StandIn(hand.Gemm(M, N, K, tile, walk, k, k, b_layout=layout, dtype=dtype, result=dtype).text())
