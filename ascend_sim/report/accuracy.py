@@ -23,7 +23,12 @@ def accuracy_note(chip: Chip) -> str:
         return f"{start} No published timing validates it for this chip."
     chips = "950PR" if chip.family == "950" else "A2 and A3"
     result = _results()[chips]
+    note = f"{start} Its mean error is {result['mean_error']:.0%} on the {result['rows']} published {chips}"
+    note += " timings that it was fitted to."
+    if chip.family == "950":
+        return f"{note} They are all of copies, adds and matmuls."
+    others = _results()["not fitted"]
     return (
-        f"{start} Its mean error is {result['mean_error']:.0%} on the {result['rows']} published {chips}"
-        " timings that it was fitted to."
+        f"{note} On {others['rows']} others, mostly of attention and norms whose structure we had to"
+        f" guess, the median is {others['median_error']:.0%}."
     )

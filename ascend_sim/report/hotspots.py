@@ -13,6 +13,8 @@ from ascend_sim.timing import steps as st
 from ascend_sim.timing.costs import copy_rows
 from ascend_sim.timing.timeline import Timeline
 
+_OP_NAMES = {"func.call": "vector function", "memref.load": "scalar load", "memref.store": "scalar store"}
+
 
 @dataclass
 class Spot:
@@ -72,7 +74,7 @@ class Spot:
 
 
 def op_name(site: Site) -> str:
-    return "vector function" if site.op == "func.call" else site.op.rpartition(".")[2]
+    return _OP_NAMES.get(site.op) or site.op.rpartition(".")[2]
 
 
 def place(site: Site) -> str:
@@ -98,6 +100,7 @@ def hotspots(timeline: Timeline) -> list[Spot]:
         )
         spot = spots.setdefault((form.site, kind, pipe, cube), fresh)
         cores = slots * (1 if cube else vector_cores)
+        spot.fallback |= bool(step["fallback"])
         spot.forms.append(int(step["form"]))
         spot.count += int(total["count"])
         spot.busy += timeline.us(float(total["busy"])) / cores

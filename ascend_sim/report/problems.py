@@ -8,23 +8,29 @@ from typing import NamedTuple
 import numpy as np
 
 from ascend_sim import events as ev
-from ascend_sim.report.hotspots import Spot
+from ascend_sim.report.hotspots import Spot, op_name
+from ascend_sim.report.scalar_advice import instead_of_scalar_code
 from ascend_sim.timing import steps as st
+from ascend_sim.timing.instructions import REPEAT_BITS, rows_of
 from ascend_sim.timing.memory import LINE, SECTOR
 from ascend_sim.timing.timeline import Timeline
 
 # The share of the time from which each kind is worth the user's attention.
 _THRESHOLDS = {
     "single-buffered": 0.06,
+    "late-copies": 0.15,
     "small-copies": 0.2,
     "unaligned-copies": 0.2,
     "idle-cores": 0.2,
     "uneven-waves": 0.15,
     "many-waves": 0.1,
     "scalar-fallback": 0.15,
+    "narrow-vectors": 0.25,
     "bank-conflicts": 0.1,
     "cross-core-stalls": 0.2,
 }
+
+_REPEAT = REPEAT_BITS // 8
 
 
 class Problem(NamedTuple):
@@ -42,8 +48,12 @@ def find_problems(timeline: Timeline, spots: list[Spot]) -> list[Problem]:
     if not spots:
         return []
     path = _Path(timeline, spots)
-    finders = (_single_buffering, _small_copies, _unaligned_copies, _idle_cores, _uneven_waves, _many_waves)
-    found = [p for finder in (*finders, _scalar_fallback, _bank_conflicts, _cross_core) for p in finder(path)]
+    finders = (
+        *(_single_buffering, _late_copies, _small_copies, _unaligned_copies),
+        *(_idle_cores, _uneven_waves, _many_waves),
+        *(_scalar_fallback, _narrow_vectors, _bank_conflicts, _cross_core),
+    )
+    found = [problem for finder in finders for problem in finder(path)]
     return sorted((p for p in found if p.share >= _THRESHOLDS[p.kind]), key=lambda problem: -problem.share)
 
 
@@ -57,8 +67,12 @@ class _Path:
         self.cores_known = not any(f.pipe == ev.PIPE_ALL and f.operands for f in timeline.launch.forms)
         # Short of moving fewer bytes, nothing can gain the time for which HBM is busy.
         self.headroom = 1 - float(timeline.memory["hbm_busy"]) / timeline.cycles
-        # Nor can better overlap gain the time for which the cube or the vector unit is.
-        self.slack = min(self.headroom, 1 - timeline.load(ev.PIPE_M), 1 - timeline.load(ev.PIPE_V))
+        # Nor can better overlap gain the time for which L2, the cube or the vector unit is.
+        busy = (
+            float(timeline.memory["l2_busy"]) / timeline.cycles,
+            *map(timeline.load, (ev.PIPE_M, ev.PIPE_V)),
+        )
+        self.slack = min(self.headroom, 1 - max(busy))
 
     def runs(self, copy: Spot, in_gm: bool) -> tuple[np.ndarray, np.ndarray]:
         """The core, and the GM or the on-chip address, of each time that a copy ran."""
@@ -66,6 +80,17 @@ class _Path:
         sides = [i for i, operand in enumerate(copy.form.operands) if (operand.space == ev.GM) == in_gm]
         picked = np.flatnonzero(np.isin(rows[:, ev.FORM], copy.forms) & bool(sides))
         return rows[picked, ev.CORE], rows[picked, ev.ADDRESS + (sides or [0])[0]]
+
+    def buffers(self, copy: Spot) -> int:
+        """How many on-chip buffers a copy in a loop goes through. 0 if it is in none."""
+        cores, addresses = self.runs(copy, in_gm=False)
+        return len(np.unique(addresses)) if len(cores) >= 2 * len(np.unique(cores)) else 0
+
+    def overlap_to_gain(self, copies: list[Spot]) -> float:
+        """The share of the time that goes if the first one's pipe runs beside the other pipes."""
+        first = copies[0]
+        others = (s for s in self.spots if s.is_work and s.cube == first.cube and s.pipe != first.pipe)
+        return min(_total(c for c in copies if c.pipe == first.pipe), _total(others), self.slack)
 
 
 def _total(spots: Iterable[Spot]) -> float:
@@ -78,21 +103,38 @@ def _at(spot: Spot, kind: str, share: float, *sentences: str) -> Problem:
 
 
 def _single_buffering(path: _Path) -> Iterator[Problem]:
-    def has_one_buffer(copy: Spot) -> bool:
-        cores, addresses = path.runs(copy, in_gm=False)
-        return len(cores) >= 2 * len(np.unique(cores)) and len(np.unique(addresses)) == 1
-
-    if copies := [copy for copy in path.copies if has_one_buffer(copy)]:
-        worst = copies[0]
-        others = (s for s in path.spots if s.is_work and s.cube == worst.cube and s.pipe != worst.pipe)
-        share = min(_total(c for c in copies if c.pipe == worst.pipe), _total(others), path.slack)
+    if copies := [copy for copy in path.copies if path.buffers(copy) == 1]:
+        worst, share = copies[0], path.overlap_to_gain(copies)
         name = next(operand.name for operand in worst.form.operands if operand.space != ev.GM)
         yield _at(
             worst,
             "single-buffered",
             share,
             f"{worst.what} always uses the same buffer, {name}, so copying and computing take turns.",
-            f"Double buffering can hide up to {share:.0%} of the time.",
+            f"Double buffering can hide up to {share:.0%} of the time, if two tiles fit.",
+        )
+
+
+def _late_copies(path: _Path) -> Iterator[Problem]:
+    def stops_the_issue(spot: Spot) -> bool:
+        is_vector_op = spot.form.kind == ev.INSTRUCTION and spot.form.pipe == ev.PIPE_V
+        return is_vector_op and spot.kind == st.WAIT and spot.pipe == ev.PIPE_S
+
+    if any(spot.crosses_cores and spot.path_count for spot in path.spots):
+        return  # Copies that wait for another core are that problem's.
+    if copies := [copy for copy in path.copies if copy.kind == st.LOAD and path.buffers(copy) > 1]:
+        worst, share = copies[0], path.overlap_to_gain(copies)
+        blocking = [s for s in path.spots if stops_the_issue(s) and s.path_count >= worst.path_count / 2]
+        cause = "It waits until its buffer is free. Start it earlier, or give the buffer memory of its own."
+        if blocking:
+            last = max(blocking, key=lambda s: (s.site.mlir_line < worst.site.mlir_line, s.site.mlir_line))
+            cause = f"{last.what} stops the issue until the vector unit is idle. Put the copy before it."
+        yield _at(
+            worst,
+            "late-copies",
+            share,
+            f"{worst.what} has spare buffers, but takes turns with computing. That costs up to {share:.0%}.",
+            cause,
         )
 
 
@@ -115,7 +157,7 @@ def _small_copies(path: _Path) -> Iterator[Problem]:
 
 
 def _unaligned_copies(path: _Path) -> Iterator[Problem]:
-    wanted = LINE if path.timeline.chip.rates.refetch_share > 0.5 else SECTOR
+    wanted = SECTOR if path.timeline.chip.rates.l2_fetches_sectors else LINE
 
     def is_unaligned(copy: Spot) -> bool:
         run = copy.in_gm.run
@@ -190,7 +232,29 @@ def _scalar_fallback(path: _Path) -> Iterator[Problem]:
             "scalar-fallback",
             share,
             f"Scalar code handles elements one by one for {share:.0%} of the time, most in {scalar[0].what}.",
-            "Use tile ops, on unpadded data of a type that the vector unit supports.",
+            instead_of_scalar_code(scalar[0]),
+        )
+
+
+def _narrow_vectors(path: _Path) -> Iterator[Problem]:
+    def row_bytes(spot: Spot) -> int:
+        tiles = [o for o in spot.form.operands if o.role != "temp" and o.dtype != "i1"]
+        if not tiles or "vf_ops" in spot.form.params or op_name(spot.site) == "vtranspose":
+            return 0
+        _, rows, bits, _ = rows_of(sorted(tiles, key=lambda o: -o.nbytes))
+        return bits // 8 if rows >= 8 else 0
+
+    vector = [spot for spot in path.spots if spot.kind == st.WORK and spot.pipe == ev.PIPE_V]
+    if narrow := [(spot, n) for spot in vector if 0 < (n := row_bytes(spot)) <= _REPEAT // 2]:
+        worst, width = narrow[0]
+        share = min(sum(spot.path * (1 - n / _REPEAT) for spot, n in narrow), path.headroom)
+        yield _at(
+            worst,
+            "narrow-vectors",
+            share,
+            f"{worst.what} works on {width}-byte rows, and each takes as long as {_REPEAT} bytes would.",
+            f"Such rows waste up to {share:.0%} of the time.",
+            "Transpose the tile, so that its long axis is last.",
         )
 
 

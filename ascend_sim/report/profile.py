@@ -107,8 +107,6 @@ class Profile:
 
     def _notes(self) -> list[str]:
         notes = [accuracy_note(self.chip)]
-        if ev.AIC in self._timeline.launch.units and len(self._timeline.launch.units) > 1:
-            notes.append("No timing checks it on kernels that mix cube and vector cores.")
         if not self._timeline.launch.synced:
             notes.append("The text has no flags yet, so each op is taken to wait for exactly what it needs.")
         return notes

@@ -49,7 +49,7 @@ def draw(profiles: Sequence[tuple[str, Profile]]) -> Figure:
     xs = [p.flops / moved for _, p, _ in points for moved in (p.gm_bytes, p.hbm_bytes) if moved]
     left, right = min([0.2, *xs]) / 2.5, max([cube / hbm * 4, *xs]) * 4
     bottom, top = (
-        min([left * hbm * 2, *(y / 4 for *_, y in points)]),
+        min([left * hbm * 2, *(y / 10 for *_, y in points)]),
         max([cube, *(y for *_, y in points)]) * 4,
     )
     axes.set(xscale="log", yscale="log", xlim=(left, right), ylim=(bottom, top))

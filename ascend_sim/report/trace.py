@@ -28,34 +28,42 @@ def render(timeline: Timeline) -> str:
     explicit = np.array(
         [form.kind in (ev.SET_FLAG, ev.WAIT_FLAG, ev.BLOCK_SET, ev.BLOCK_WAIT) for form in launch.forms]
     )
-    threads: set[tuple[int, int]] = set()
+    # Perfetto counts in nanoseconds, drops a slice that overlaps the one before, and ties an arrow to the
+    # slice around its time. So each slice gets whole nanoseconds of its own, and an arrow one inside it.
+    free_from: dict[tuple[int, int], int] = {}  # by thread
+    arrow_ends: dict[int, tuple[int, int, int]] = {}  # by step: its process, its thread and the time
+    per_cycle = 1000 * timeline.us(1.0)
 
-    def at(i: int, flags: bool, cycles: float) -> dict[str, Any]:
-        pid, tid = pid_of[i], int(timeline.steps["pipe"][program.step[i]]) + _FLAGS * flags
-        threads.add((pid, tid))
-        return {"pid": pid, "tid": tid, "ts": round(timeline.us(float(cycles)), 5)}
+    def place_at(pid: int, tid: int, ns: int) -> dict[str, Any]:
+        return {"pid": pid, "tid": tid, "ts": ns / 1000}
 
-    for i in shown:
-        step, time = timeline.steps[program.step[i]], times[i]
-        form = launch.forms[step["form"]]
-        site, kind = launch.sites[form.site], step["kind"]
-        is_flag = kind in (st.SET, st.WAIT)
-        if not (explicit[step["form"]] if is_flag else time["span"] > 0):
+    kinds = timeline.steps["kind"][program.step[shown]]
+    ends = np.where(kinds == st.SET, times["start"][shown], times["end"][shown])
+    for n in np.lexsort((kinds, ends)).tolist():  # A set comes before a wait that ends with it.
+        i, kind = shown[n], kinds[n]
+        step, span = timeline.steps[program.step[i]], float(times["span"][i])
+        form, is_flag = launch.forms[step["form"]], kind in (st.SET, st.WAIT)
+        if not (explicit[step["form"]] if is_flag else span > 0):
             continue
-        name = "block start" if kind == st.START else op_name(site)
-        end = float(time["start" if kind == st.SET else "end"])
-        where = at(i, is_flag, end - time["span"])
-        length = round(round(timeline.us(end), 5) - where["ts"], 5)
-        events.append({"ph": "X", "name": name, **where, "dur": length, "args": {"code": place(site)}})
-        if kind == st.WAIT and (setter := int(program.partner[i])) in pid_of:
-            arrow = {
-                "name": "flag",
-                "id": i,
-                "cat": f"{ev.PIPE_NAMES[form.pipe]}To{ev.PIPE_NAMES[form.to_pipe]}",
-            }
-            events.append({"ph": "s", **arrow, **at(setter, True, times["start"][setter])})
-            events.append({"ph": "f", "bp": "e", **arrow, **at(i, True, time["end"])})
-    for pid, tid in sorted(threads):
+        site, thread = launch.sites[form.site], (pid_of[i], int(step["pipe"]) + _FLAGS * is_flag)
+        source = arrow_ends.get(int(program.partner[i])) if kind == st.WAIT else None
+        start = max(round((ends[n] - span) * per_cycle), free_from.get(thread, 0))
+        end = max(round(ends[n] * per_cycle), start + 1 + is_flag, source[2] + 3 if source else 0)
+        free_from[thread], arrow_ends[i] = end, (*thread, end - 1)
+        parts = [("block start" if kind == st.START else op_name(site), start, end)]
+        if (
+            kind == st.WAIT and end - start > 2
+        ):  # Perfetto turns round an arrow to a slice that starts earlier.
+            parts = [("stalled", start, end - 2), (op_name(site), end - 2, end)]
+        for name, first, last in parts:
+            where = place_at(*thread, first) | {"dur": (last - first) / 1000}
+            events.append({"ph": "X", "name": name, **where, "args": {"code": place(site)}})
+        if source:
+            pipes = f"{ev.PIPE_NAMES[form.pipe]}To{ev.PIPE_NAMES[form.to_pipe]}"
+            arrow = {"name": "flag", "id": i, "cat": pipes}
+            events.append({"ph": "s", **arrow, **place_at(*source)})
+            events.append({"ph": "f", "bp": "e", **arrow, **place_at(*arrow_ends[i])})
+    for pid, tid in sorted(free_from):
         name = PIPE_NAMES[tid % _FLAGS] + " flags" * (tid >= _FLAGS)
         events.append({"ph": "M", "name": "thread_name", "pid": pid, "tid": tid, "args": {"name": name}})
     about = {"kernel": launch.name, "chip": timeline.chip.name, "times": "predicted"}

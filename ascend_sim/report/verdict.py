@@ -12,6 +12,7 @@ from ascend_sim.timing import steps as st
 from ascend_sim.timing.timeline import Timeline
 
 SATURATED = 0.8  # of the launch's time, as in the vendor's roofline
+_WORTH_NAMING = 0.1
 
 
 class Verdict(NamedTuple):
@@ -30,7 +31,7 @@ def judge(timeline: Timeline, spots: list[Spot]) -> Verdict:
     if loads[busiest] >= SATURATED:
         busy = f"is busy {loads[busiest]:.0%} of the whole launch"
         if busiest in ("HBM", "L2"):
-            return _verdict("memory", f"{busiest} {busy}, so only moving fewer bytes will help much.")
+            return _verdict("memory", f"{busiest} {busy}, so moving fewer bytes will help most.")
         most = max((s for s in spots if s.is_work and PIPE_NAMES[s.pipe] == busiest), key=lambda s: s.busy)
         return _verdict(busiest, f"The {busiest} unit {busy}, most of all with {most.what}.")
 
@@ -43,13 +44,18 @@ def judge(timeline: Timeline, spots: list[Spot]) -> Verdict:
         return _verdict(bound, f"Flags are on their way between pipes or cores {share}.")
     work = [spot for spot in spots if spot.is_work and PIPE_NAMES[spot.pipe] == bound]
     if not work or work[0].path < shares[bound] / 10:
-        return _verdict(bound, f"It sets the pace for {share}.")
-    if not work[0].is_copy:
-        return _verdict(bound, f"It sets the pace for {share}, most of all in {work[0].what}.")
-    copy = f"T{work[0].what[1:]} moves {work[0].pieces}"
-    return _verdict(
-        bound, f"{copy}; the kernel waits for {bound} {share}, and for that copy {work[0].path:.0%}."
-    )
+        reason = f"It sets the pace for {share}."
+    elif work[0].is_copy:
+        reason = (
+            f"T{work[0].what[1:]} moves {work[0].pieces}; the kernel waits for {bound} {share},"
+            f" and for that copy {work[0].path:.0%}."
+        )
+    else:
+        reason = f"It sets the pace for {share}, most of all in {work[0].what}."
+    others = [name for name in sorted(shares, key=lambda name: -shares[name]) if name != bound]
+    if parts := [f"{name} {shares[name]:.0%}" for name in others if shares[name] >= _WORTH_NAMING]:
+        reason += f" The rest of the critical path is mostly {', '.join(parts)}."
+    return _verdict(bound, reason)
 
 
 def _verdict(bound: str, reason: str) -> Verdict:

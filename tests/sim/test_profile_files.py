@@ -5,6 +5,7 @@ import re
 import shutil
 import subprocess
 from collections import Counter
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -131,10 +132,21 @@ def test_the_trace_has_an_arrow_from_each_set_to_its_wait(mixed):
     # 2 blocks of 4 tiles. Between cores each flag has two arrows, one for each vector core.
     across = sum(starts[i]["pid"] != ends[i]["pid"] for i in starts)
     assert (across, len(starts) - across) == (2 * 4 * 4, 2 * 4 * 6)
-    for arrow in (*starts.values(), *ends.values()):
-        own = (s for s in slices if (s["pid"], s["tid"]) == (arrow["pid"], arrow["tid"]))
-        assert any(s["ts"] <= arrow["ts"] <= s["ts"] + s["dur"] + 1e-9 for s in own)
+    for arrows, op in ((starts, "set"), (ends, "wait")):
+        for arrow in arrows.values():
+            own = (s for s in slices if (s["pid"], s["tid"]) == (arrow["pid"], arrow["tid"]))
+            [around] = [s for s in own if s["ts"] - 1e-6 < arrow["ts"] < s["ts"] + s["dur"] + 1e-6]
+            assert op in around["name"] and around["dur"] < 0.003
     assert Counter(s["name"] for s in slices)["vexp"] == 2 * 2 * 4 * 16
+
+
+def test_no_slices_of_a_thread_overlap_since_perfetto_would_drop_them(long):
+    events = json.loads((long[1] / "trace.json").read_text())["traceEvents"]
+    slices = sorted(
+        (e["pid"], e["tid"], round(e["ts"] * 1000), round(e["dur"] * 1000)) for e in events if "dur" in e
+    )
+    assert len(slices) > 10_000
+    assert all(a[:2] != b[:2] or a[2] + a[3] <= b[2] for a, b in pairwise(slices))
 
 
 def test_names_stay_text(hostile):

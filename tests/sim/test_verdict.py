@@ -1,5 +1,5 @@
 import pytest
-from timing_kernels import cube_then_vector, gemm, vector_loop
+from timing_kernels import cube_then_vector, gemm, sums_and_exps, vector_loop
 
 from ascend_sim import estimate
 from tools.calibration.hand_kernels import add, read_only
@@ -16,6 +16,7 @@ def big_gemm(**options):
 # kind: (a kernel that suffers from it, its fixed twin, the op that is to blame)
 TWINS = {
     "single-buffered": (big_gemm(stages=1), big_gemm(), "nd2nz"),
+    "late-copies": (sums_and_exps(sum_last=True), sums_and_exps(sum_last=False), "load"),
     "small-copies/rows": (big_gemm(depth=64), big_gemm(), "nd2nz"),
     "small-copies/whole": (add(3 << 17, 48, 128, stages=2), add(3 << 17, 48, 4096, stages=2), "load"),
     "unaligned-copies": (*(read_only("L1", 24, (1536, n), (64, 256)) for n in (4095, 4096)), "nd2nz"),
@@ -26,6 +27,15 @@ TWINS = {
     "scalar-fallback/library": (
         *(vector_loop("vadd", [0, 0x10100, 0x20000], dtype=t, times=20, blocks=48) for t in ("i64", "i32")),
         "vadd",
+    ),
+    "narrow-vectors": (
+        vector_loop(
+            "vreduce <max>|reduce_dims = [1]", [0, 0x10000], [(256, 16), (256, 1)], times=20, blocks=48
+        ),
+        vector_loop(
+            "vreduce <max>|reduce_dims = [0]", [0, 0x10000], [(16, 256), (1, 256)], times=20, blocks=48
+        ),
+        "vreduce",
     ),
     "bank-conflicts": (
         *(vector_loop("vadd", [0, b, 0x20000], blocks=48) for b in (0x10000, 0x10100)),
@@ -46,6 +56,22 @@ def test_a_problem_is_named_and_its_fixed_twin_is_cleared(name):
         assert f"line {problem.line} " in problem.message
     assert kind not in [problem.kind for problem in fixed.problems]
     assert fixed.time_us < 0.9 * suffering.time_us
+
+
+def test_a_late_copy_is_blamed_on_the_op_that_holds_it_back():
+    text = sums_and_exps(sum_last=True)
+    [line] = [n for n, op in enumerate(text.splitlines(), 1) if "vreduce" in op]
+    assert f"The vreduce at line {line} of the HIVM stops the issue" in estimate(text).verdict
+
+
+@pytest.mark.parametrize(
+    ("op", "operands", "dtype", "advice"),
+    [("vadd", 3, "i64", "Use 32 bits"), ("vflip|flip_axis = 0", 2, "f32", "gather with reversed indices")],
+)
+def test_the_advice_on_scalar_code_fits_the_op(op, operands, dtype, advice):
+    assert (
+        advice in estimate(vector_loop(op, [0, 0x10100, 0x20000][:operands], dtype=dtype, times=20)).verdict
+    )
 
 
 @pytest.mark.parametrize(
