@@ -139,6 +139,8 @@ def lower_tensor(
     The input is HFusion and linalg, the Torch dialect (`torch`), or the output of Triton's adapter
     (`triton`). `block_dim` is how many blocks HFusion tiles for. `options` go to the driver as they are.
     """
+    if torch and _is_950(chip):  # Its driver has no Torch front end.
+        text, torch = convert_torch(text, filename=filename), False
     switches = {
         "enable-hfusion-compile": hfusion,
         "enable-torch-compile": torch or None,

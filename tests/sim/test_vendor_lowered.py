@@ -72,9 +72,9 @@ def test_the_vendor_has_no_950_schedule_for_the_sine():
         check(HFUSION["sine by series"], chip=A950)
 
 
-@pytest.mark.parametrize("name", [name for name in HFUSION if name not in NOT_FOR_THE_950])
-def test_graphs_lowered_for_the_950_give_right_values_and_no_finding(name):
-    check(HFUSION[name], chip=A950)
+@pytest.mark.parametrize("name", [name for name in KERNELS if name.split(": ")[1] not in NOT_FOR_THE_950])
+def test_kernels_lowered_for_the_950_give_right_values_and_no_finding(name):
+    check(KERNELS[name], chip=A950)
 
 
 def test_a_dynamic_shape_for_the_950_with_rows_that_need_no_padding():
