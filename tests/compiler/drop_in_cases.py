@@ -174,3 +174,55 @@ def test_unknown_pass_config_warns():
 def test_other_dialects_are_named(attempt, message):
     with pytest.raises(tla.CompileError, match=message):
         attempt()
+
+
+def tripled(x: torch.Tensor) -> torch.Tensor:
+    assert x.device.type == "npu"
+    return jitted(256, 3.0)(x + torch.zeros(256, dtype=x.dtype, device="npu"))
+
+
+@pytest.mark.parametrize("device_types", [None, "npu"])
+def test_custom_op_sees_npu_tensors(device_types):
+    op = torch.library.custom_op(
+        f"shop::triple_{device_types}", tripled, mutates_args=(), device_types=device_types
+    )
+    op.register_fake(torch.empty_like)
+    x = torch.arange(256).half().npu()
+    assert op(x).is_npu and torch.equal(op(x), 3 * x)
+    assert torch.equal(torch.compile(lambda x: op(x) - x, backend="eager", fullgraph=True)(x), 2 * x)
+
+
+def test_library_dispatches_by_device():
+    library = torch.library.Library("stall", "DEF")
+    library.define("scale(Tensor x) -> Tensor")
+    library.impl("scale", tripled, "PrivateUse1")
+    library.impl("scale", lambda x: -x, "CPU")
+    x = torch.arange(256).half()
+    assert torch.equal(torch.ops.stall.scale(x.npu()).cpu(), 3 * x)
+    assert torch.equal(torch.ops.stall.scale(x), -x)
+
+
+def test_helpers_of_a_gpu_port():
+    from tvm import tir
+
+    @T.macro
+    def negate(tile: T.FragmentBuffer([256], "float16")):
+        T.vmul(tile, tir.const(-1, "float16"), tile)
+
+    @T.prim_func
+    def negated(A: T.Tensor((256,), "float16"), B: T.Tensor((256,), "float16")):
+        with T.Kernel(1, is_npu=True):
+            a = T.alloc_fragment((256,), "float16")
+            T.copy(A, a)
+            negate(a)
+            T.copy(a, B)
+
+    x = torch.ones(256, dtype=torch.float16, pin_memory=True).pin_memory().npu()
+    assert x.get_device() == 0 and torch.equal(tilelang.compile(negated, out_idx=1)(x), -x)
+
+
+def test_transfer_to_npu_takes_over_cuda():  # last, because it lasts
+    from torch_npu.contrib import transfer_to_npu  # noqa: F401
+
+    assert torch.cuda.is_available()
+    assert torch.ones(2, device="cuda:0").is_npu and torch.ones(2).cuda().is_npu

@@ -33,6 +33,14 @@ class NpuKernel(Kernel):
     def mlir_content(self) -> str:
         return self.get_kernel_source()
 
+    @property
+    def config(self) -> Any:
+        return (self._tuner_result or {}).get("config")
+
+    @property
+    def latency(self) -> Any:
+        return (self._tuner_result or {}).get("latency")
+
     def get_profiler(self, tensor_supply_type: TensorSupplyType = TensorSupplyType.Auto) -> Profiler:
         return Profiler(self, tensor_supply_type)
 

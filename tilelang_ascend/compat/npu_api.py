@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+from types import ModuleType
 from typing import Any
 
 import torch
+
+from tilelang_ascend.compat import npu_device
 
 
 def _missing(name: str) -> Any:
@@ -14,7 +17,15 @@ def _missing(name: str) -> Any:
     )
 
 
+def _contribution(name: str) -> Any:
+    if name != "transfer_to_npu":
+        return _missing(f"contrib.{name}")
+    npu_device.take_over_cuda()
+    return ModuleType(f"torch_npu.contrib.{name}")
+
+
 MODULES: dict[str, Any] = {
     "torch_npu": {"__version__": torch.__version__.partition("+")[0], "__getattr__": _missing},
+    "torch_npu.contrib": {"__getattr__": _contribution},
     "torch_npu.npu": torch.npu,
 }

@@ -16,13 +16,14 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._device import DeviceContext, _device_constructors
 
 _MARK = "_is_on_npu"
+_DEVICE_TYPES = {"npu"}
 _HALVES = {torch.float16, torch.bfloat16}
 # The CPU's 16-bit products are many times slower than its 32-bit ones. An NPU sums them in 32 bits too.
 _PRODUCTS = {"matmul", "__matmul__", "mm", "bmm", "mv", "addmm", "baddbmm", "einsum", "linear", "conv2d"}
 
 
 def install() -> None:
-    from tilelang_ascend.compat import npu_module
+    from tilelang_ascend.compat import npu_library, npu_module
 
     torch.utils.rename_privateuse1_backend("npu")
     torch._register_device_module("npu", npu_module)
@@ -33,8 +34,26 @@ def install() -> None:
     _replace(DeviceContext, "__torch_function__", _with_default_device)
     _replace(torch.autograd.function.BackwardCFunction, "apply", _backward)
     _replace(threading.Thread, "start", _start_thread)
+    _replace(torch.library.Library, "impl", npu_library.register)
     torch.Generator = _Generator
-    _NpuMode().__enter__()
+    # Nothing is transferred and no stream runs ahead, so these have nothing to do.
+    torch.Tensor.pin_memory = lambda self, *_, **__: self
+    torch.Tensor.record_stream = lambda self, stream: None
+    torch.accelerator.synchronize = lambda device=None: None
+    torch.accelerator.current_device_index = lambda: 0
+    torch.accelerator.current_stream = lambda device=None: torch.Stream(device="cpu")
+    NpuMode().__enter__()
+
+
+def take_over_cuda() -> None:
+    """What importing `torch_npu.contrib.transfer_to_npu` does: a program's "cuda" means "npu"."""
+    _DEVICE_TYPES.add("cuda")
+    torch.Tensor.cuda, torch.Tensor.is_cuda = torch.Tensor.npu, torch.Tensor.is_npu
+    torch.nn.Module.cuda = torch.nn.Module.npu
+    for name, value in vars(torch.npu).items():
+        if not name.startswith("_") and getattr(value, "__module__", None) == torch.npu.__name__:
+            # torch.compile wants each name to be an object of its own.
+            setattr(torch.cuda, name, value if isinstance(value, type) else functools.partial(value))
 
 
 def _replace(owner: Any, name: str, function: Callable[..., Any]) -> None:
@@ -58,28 +77,30 @@ def is_on_npu(tensor: Any) -> bool:
 
 
 def _marked(value: Any) -> Any:
-    for tensor in _tensors(value):
+    for tensor in tensors_in(value):
         setattr(_storage(tensor), _MARK, True)
     return value
 
 
-def _tensors(value: Any) -> Iterator[Any]:
+def tensors_in(value: Any) -> Iterator[Any]:
     if isinstance(value, torch.Tensor):
         yield value
     elif isinstance(value, tuple | list | dict):
         for item in value.values() if isinstance(value, dict) else value:
             if not isinstance(item, int | float):
-                yield from _tensors(item)
+                yield from tensors_in(item)
 
 
 def _is_npu(device: Any) -> bool:
     if isinstance(device, int):  # a bare index means the accelerator
         return not isinstance(device, bool)
-    return isinstance(device, str | torch.device) and str(device).partition(":")[0] == "npu"
+    return isinstance(device, str | torch.device) and str(device).partition(":")[0] in _DEVICE_TYPES
 
 
-class _NpuMode(TorchFunctionMode):
+class NpuMode(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if torch.compiler.is_dynamo_compiling():  # it traces this too, and cannot follow the marks
+            return func(*args, **(kwargs or {}))
         return _dispatch(func, args, dict(kwargs or {}))
 
 
@@ -89,7 +110,10 @@ def _dispatch(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         return _attribute(func, args[0])
     if func in (torch.device, torch._C._nn._parse_to):
         return func(*args, **kwargs)
-    inputs = list(_tensors([args, kwargs]))
+    if name == "get_device" and is_on_npu(args[0]):
+        return 0
+    kwargs.pop("pin_memory", None)
+    inputs = list(tensors_in([args, kwargs]))
     args, target = _on_cpu(name, args, kwargs)
     unmarked = [_storage(tensor) for tensor in inputs if not is_on_npu(tensor)]
     to_npu = len(unmarked) < len(inputs) if target is None else target
@@ -102,7 +126,7 @@ def _dispatch(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         if is_input and is_on_npu(result) != target and "out" not in kwargs:
             result = result.clone()
     if to_npu:
-        _marked([out for out in _tensors(result) if not any(_storage(out) is each for each in unmarked)])
+        _marked([out for out in tensors_in(result) if not any(_storage(out) is each for each in unmarked)])
     return result
 
 
@@ -178,7 +202,7 @@ def _backward(original: Any, node: Any, *gradients: Any) -> Any:
     """A custom `backward` runs inside `Tensor.backward`, where torch has switched the mode off."""
     if getattr(_backward_pass, "is_on_npu", False):
         _marked(gradients)
-    with _NpuMode():
+    with NpuMode():
         return original(node, *gradients)
 
 
@@ -188,7 +212,7 @@ def _start_thread(original: Any, thread: Any) -> None:
 
     def run_in_mode() -> None:
         del thread.run
-        with _NpuMode():
+        with NpuMode():
             run()
 
     thread.run = run_in_mode

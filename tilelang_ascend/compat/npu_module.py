@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import atexit
 import contextlib
+import os
 from types import SimpleNamespace
 from typing import Any
 
@@ -37,7 +38,22 @@ def get_device_properties(device: Any = None) -> SimpleNamespace:
         vector_core_num=chip.vector_cores,
         multi_processor_count=chip.vector_cores,
         L2_cache_size=chip.l2_bytes,
+        total_memory=mem_get_info()[1],
     )
+
+
+def mem_get_info(device: Any = None) -> tuple[int, int]:
+    """The free and the total bytes. Both are the size of the host's memory, which holds the tensors."""
+    total = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+    return total - memory_allocated(), total
+
+
+def memory_allocated(device: Any = None) -> int:
+    """The device itself holds nothing."""
+    return 0
+
+
+memory_reserved = max_memory_allocated = max_memory_reserved = memory_allocated
 
 
 def _nothing_to_do(*args: Any, **kwargs: Any) -> None:
@@ -50,6 +66,7 @@ def _no_change(*args: Any, **kwargs: Any) -> contextlib.AbstractContextManager[N
 
 is_initialized = is_bf16_supported = is_available
 init = set_device = set_stream = synchronize = empty_cache = set_compile_mode = set_option = _nothing_to_do
+reset_peak_memory_stats = reset_max_memory_allocated = _nothing_to_do
 device = stream = _no_change
 config = SimpleNamespace(allow_internal_format=False)
 

@@ -5,9 +5,14 @@ from __future__ import annotations
 import importlib
 import logging
 import os
+import random
+import sys
+from functools import partial
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
+import numpy as np
 import tvm
 
 import tilelang_ascend
@@ -16,6 +21,7 @@ from tilelang_ascend.compat import carver, host, profiler
 from tilelang_ascend.errors import CompileError
 from tilelang_ascend.language.control import OTHER_BRANCH
 from tilelang_ascend.language.dtypes import dtype_name
+from tilelang_ascend.language.scalars import Scalar
 from tilelang_ascend.options import PassConfigKey, get_chip
 from tilelang_ascend.runtime import cache
 
@@ -45,6 +51,10 @@ class NPUUtils:
 class AscendArch:
     """Core counts and capacities, for scripts that size their own tiles."""
 
+    platform = "ascend"
+    cube_dim, cube_shape, fractal_shape = 16, (16, 16, 16), (16, 16)
+    supports_native_bf16 = False
+
     def __init__(self, chip_name: str | None = None) -> None:
         is_family = chip_name in ("Ascend910B", "Ascend950")  # these name no single chip
         self.chip = chip = get_chip(None if is_family else chip_name)
@@ -53,6 +63,11 @@ class AscendArch:
         self.aivector_core_num = chip.vector_cores
         self.ub_cap, self.l1_cap, self.l2_cache_size_bytes = chip.ub_bytes, chip.l1_bytes, chip.l2_bytes
         self.l0a_cap, self.l0b_cap, self.l0c_cap = chip.l0a_bytes, chip.l0b_bytes, chip.l0c_bytes
+        self.smem_cap = self.max_smem_usage = self.ub_cap
+        self.mem_cap = {
+            name: getattr(self, f"{name.lower()}_cap") for name in ("UB", "L1", "L0A", "L0B", "L0C")
+        }
+        self.mem_cap["L2"] = chip.l2_bytes
 
 
 class _PassConfigKeys:
@@ -94,6 +109,31 @@ def map_torch_type(dtype: str) -> Any:
     return getattr(importlib.import_module("torch"), dtype_name(dtype))
 
 
+def set_random_seed(seed: int = 42) -> None:
+    random.seed(seed)
+    np.random.seed(seed)
+    importlib.import_module("torch").manual_seed(seed)
+
+
+def main() -> None:
+    """Run the tests of the file that calls this."""
+    file = sys._getframe(1).f_code.co_filename
+    sys.exit(importlib.import_module("pytest").main([file, *sys.argv[1:]]))
+
+
+def _tir() -> ModuleType:
+    """`tvm.tir` of the older TVM that TileLang-Ascend bundles. Kernels use it as they do `T`."""
+    module = ModuleType("tvm.tir")
+    vars(module).update(
+        PrimFunc=tvm.tirx.PrimFunc, PrimExpr=Scalar, Var=Scalar, __getattr__=partial(getattr, language)
+    )
+    return module
+
+
+if not hasattr(tvm, "tir"):
+    tvm.tir = sys.modules["tvm.tir"] = _tir()
+
+
 def _names(*things: Any, **more: Any) -> dict[str, Any]:
     return {thing.__name__: thing for thing in things} | more
 
@@ -102,7 +142,15 @@ _KEYS = _names(PassConfigKey=_PassConfigKeys())
 _MATH = _names(next_power_of_2, cdiv=language.ceildiv)
 _SWITCHES = _names(enable_cache, disable_cache, is_cache_enabled=cache.is_enabled)
 _TENSORS = _names(profiler.TensorSupplyType, profiler.torch_assert_close, map_torch_type)
-_ARCH = _names(AscendArch, get_ascend_device_name=NPUUtils().get_arch)
+_ARCH = _names(
+    AscendArch,
+    get_ascend_device_name=NPUUtils().get_arch,
+    get_arch=lambda target=None: AscendArch(),
+    get_arch_obj=AscendArch,
+    is_ascend_arch=lambda arch: isinstance(arch, AscendArch),
+    supports_native_bf16=lambda device_name=None: AscendArch.supports_native_bf16,
+)
+_VERSION = {"__version__": "0.1.0+sim"}
 _TEMPLATES = {name: value for name, value in vars(carver).items() if name.endswith("Template")}
 _BENCH = _names(profiler.do_bench, profiler.do_bench_npu)
 
@@ -113,7 +161,7 @@ MODULES: dict[str, Any] = {
         **_KEYS,
         **_MATH,
         **_SWITCHES,
-        "__version__": "0.1.0+sim",
+        **_VERSION,
     },
     "tilelang.autotuner": _names(autotune),
     "tilelang.cache": _names(set_cache_dir, get_cache_dir=cache.folder, clear_cache=cache.clear) | _SWITCHES,
@@ -124,15 +172,17 @@ MODULES: dict[str, Any] = {
     "tilelang.env": _SWITCHES,
     "tilelang.jit": _names(host.compile, host.jit, JITKernel=host.NpuKernel),
     "tilelang.jit.jit_npu": _names(JitKernel_NPU=host.NpuKernel),
+    "tilelang.jit.kernel": _names(JITKernel=host.NpuKernel),
     "tilelang.language": language,
     "tilelang.math": _MATH,
     "tilelang.profiler": _names(profiler.Profiler, profiler.TensorSupplyType) | _BENCH,
     "tilelang.profiler.bench": _BENCH,
-    "tilelang.testing": _names(profiler.torch_assert_close),
+    "tilelang.testing": _names(profiler.torch_assert_close, set_random_seed, main),
     "tilelang.transform": _KEYS,
     "tilelang.transform.pass_config": _KEYS,
     "tilelang.utils": _names(NPUUtils) | _TENSORS | _ARCH,
     "tilelang.utils.npu_arch": _ARCH,
     "tilelang.utils.npu_utils": _names(NPUUtils),
     "tilelang.utils.tensor": _TENSORS,
+    "tilelang.version": _VERSION,
 }

@@ -178,6 +178,8 @@ if_then_else = _scalars.select
 
 # Other spellings that existing kernels use.
 Buffer, Serial, Unroll, Select, dynamic = Tensor, serial, unroll, if_then_else, symbolic
+FragmentBuffer = SharedBuffer = LocalBuffer = Tensor  # for the annotations of macros
+parallel = vectorized
 And, Or, Not, fabs, fmod, power, cdiv = all, any, _math.logical_not, abs, truncmod, pow, ceildiv
 bitwise_and, bitwise_or, bitwise_xor, bitwise_not = (
     _operator.and_,
