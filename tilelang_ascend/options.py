@@ -36,6 +36,8 @@ class Options:
     """False leaves every flag inside a core to the author."""
     optimize: bool = True
     """False skips the passes that only buy time. They never change a result bit."""
+    temporary_bytes: int | None = None
+    """Set for a kernel that leaves little UB free: about the most that one op's temporaries may take."""
     mode: Literal["expert", "developer"] | None = None
     """TILELANG_ASCEND_MODE, if it is set."""
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -11,6 +12,7 @@ from tilelang_ascend.errors import CapacityError, held_warnings, warn
 from tilelang_ascend.options import Options
 from tilelang_ascend.passes.clip_copies import clip_copies
 from tilelang_ascend.passes.expand_ops import expand_ops
+from tilelang_ascend.passes.flatten_branches import flatten_branches
 from tilelang_ascend.passes.form_vector_functions import form_vector_functions
 from tilelang_ascend.passes.hoist_invariants import hoist_invariants
 from tilelang_ascend.passes.insert_sync import insert_sync
@@ -22,12 +24,13 @@ from tilelang_ascend.passes.multi_buffer import multi_buffer
 from tilelang_ascend.passes.order_blocks import order_blocks
 from tilelang_ascend.passes.overlap_cores import overlap_cores
 from tilelang_ascend.passes.place_buffers import place_buffers
-from tilelang_ascend.passes.plan_memory import plan_memory
+from tilelang_ascend.passes.plan_memory import plan_memory, ub_without_sharing
 from tilelang_ascend.passes.remove_copies import remove_copies
 from tilelang_ascend.passes.sink_buffers import sink_buffers
 from tilelang_ascend.passes.split_cores import split_cores
 from tilelang_ascend.passes.vectorize import vectorize
 from tilelang_ascend.schedule.to_tile_level import to_tile_level
+from tilelang_ascend.tir import Space
 
 Pass = Callable[[tirx.PrimFunc, Options], tirx.PrimFunc]
 
@@ -42,6 +45,7 @@ LEGALIZE: tuple[Pass, ...] = (
     overlap_cores,
     split_cores,
     clip_copies,
+    flatten_branches,
     expand_ops,
     legalize_dtypes,
     legalize_operands,
@@ -61,18 +65,41 @@ PLAN: tuple[Pass, ...] = (
 LEAVE_TO_VENDOR: tuple[Pass, ...] = (form_vector_functions, sink_buffers)
 
 
+# Values of `Options.temporary_bytes` to try, from the fastest code to the smallest.
+_TEMPORARY_LIMITS = (8192, 1024)
+
+
 def run_passes(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
-    if options.planned and options.optimize:
+    """Optimisations and temporaries spend memory. Only a kernel too large without them is an error."""
+    plain = replace(options, optimize=False) if options.planned else options
+    for attempt in dict.fromkeys((options, plain)):
         try:
-            with held_warnings() as notes:
-                lowered = _run(func, options)
-        except CapacityError:
-            # Optimisations spend memory. Only a kernel that is too large as written is an error.
-            return _run(func, replace(options, optimize=False))
-        for note in notes:
-            warn(*note)
-        return lowered
-    return _run(func, options)
+            return _fitting(func, attempt)
+        except CapacityError as error:
+            overflow = error
+    for limit in _TEMPORARY_LIMITS if overflow.message.startswith(Space.UB.name) else ():
+        with contextlib.suppress(CapacityError):
+            lowered = _fitting(func, replace(plain, temporary_bytes=limit))
+            message = (
+                "UB is too full for whole temporaries, so ops run in strips; smaller tiles would be faster"
+            )
+            warn(message, overflow.location)
+            return lowered
+    if options.planned:
+        raise overflow
+    return _run(func, options)  # for the vendor to judge
+
+
+def _fitting(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
+    """The passes' result, or a CapacityError and no warning."""
+    with held_warnings() as notes:
+        lowered = _run(func, options)
+    if not options.planned and ub_without_sharing(lowered) > options.chip.ub_bytes:
+        with held_warnings():  # our plan stands in for the vendor's
+            plan_memory(multi_buffer(lowered, options), options)
+    for note in notes:
+        warn(*note)
+    return lowered
 
 
 def _run(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:

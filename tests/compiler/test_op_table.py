@@ -99,9 +99,8 @@ def operands(rng, name, dtype):
     elif name in ("div", "mod", "floordiv", "floormod"):
         y = values(rng, SHAPE, dtype, -100, 100)
         y[np.abs(exact(y)) < 2] = 3
-        if dtype in FLOATS:  # eighths, whose quotients are either whole or far from it
-            x, y = ((np.rint(exact(v) * 8) / 8).astype(v.dtype) for v in (y[::-1], x))
-            y[y == 0] = 1
+        if dtype in FLOATS:
+            x, y = y[::-1].copy(), x
     elif name in ROUNDINGS and dtype in FLOATS:
         x[0, :6] = [0.5, 1.5, 2.5, -0.5, -1.5, -2.5]
     return [x, y][: 1 + (name in BINARY)]
@@ -146,6 +145,30 @@ def test_elementwise_ops_are_right_in_place_and_with_scalars(dtype, chip):
         out = bench.tile(y)
         bench.op("select", bench.tile(mask), *(bench.tile(a) if a.ndim else a for a in arms), out=out)
         bench.expect("select", out, np.where(mask, *arms))
+    bench.check(thorough=False)
+
+
+@pytest.mark.parametrize("dtype", ["float32", "int32"])
+def test_divisions_are_exact_where_a_float_quotient_is_not(dtype):
+    rng, bench, count = np.random.default_rng(5), Bench(), 1024
+    if dtype == "int32":
+        x, y = (values(rng, count, dtype) >> rng.integers(0, 31, count, dtype) for _ in "xy")
+        y[y == 0] = 7
+        x[::2] = (x // y * y + rng.integers(-1, 2, count))[::2]
+        limits = [-(2**31), 2**31 - 1, 2**24 + 1, 1, -3]
+    else:
+        x, y = (values(rng, count, dtype) * 2.0 ** rng.integers(-50, 50, count).astype(dtype) for _ in "xy")
+        x[::2] = (y * rng.integers(-(2**23), 2**23, count) // 2.0 ** rng.integers(0, 23, count))[::2]
+        x[::4] = (y * rng.integers(-999, 999, count))[::4]
+        limits = [1, 0.1, -1, -0.1, 1e-30, 0, np.nan]
+        x[-4:], y[-4:] = [1, -1, 1, -1], [np.inf, np.inf, -np.inf, -np.inf]
+    x[: len(limits) ** 2], y[: len(limits) ** 2] = np.array(list(itertools.product(limits, limits))).T
+    for name in ("div", "mod", "floordiv", "floormod"):
+        out = bench.tile(x)
+        bench.op(name, out, bench.tile(y), out=out)
+        with np.errstate(all="ignore"):
+            wanted = ELEMENTWISE[name][0](*(v.astype(f"{v.dtype.kind}8") for v in (x, y)))
+        bench.expect(name, out, wanted, ulps=0.99 * (name == "floordiv"))
     bench.check(thorough=False)
 
 

@@ -304,6 +304,18 @@ def test_the_vendor_accepts_vectorised_loops(name):
     assert_vendor_accepts(kernel_of(CASES[name], "UB"))
 
 
+def test_a_store_that_skips_elements_is_vectorised_on_chip():
+    def interleaving(T, a, v, k, out, n):
+        for i, j in T.Parallel(M, N // 4):
+            out[i, 2 * j] = a[i, 2 * j + 1] * v[j]
+            out[i, 2 * j + 1] = out[i, 2 * j] - i
+        for j in T.Parallel(n // 2):
+            out[0, 3 * j + n % 3 + 4] = v[j]
+
+    assert check(interleaving, "UB") == []
+    assert_vendor_accepts(kernel_of(interleaving, "UB"))
+
+
 def test_a_masked_store_is_vectorised_only_on_chip():
     assert check(masked_statements, "UB") == []
     assert "not in UB" in str(check(masked_statements, "GM")[0].message)

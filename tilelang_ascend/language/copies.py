@@ -8,7 +8,15 @@ from typing import Any
 from tilelang_ascend.language.buffers import Tile, allocate, describe, shape_text
 from tilelang_ascend.language.builder import current, error, one_of, warn
 from tilelang_ascend.language.control import OTHER_BRANCH
-from tilelang_ascend.language.operands import checked, extents_of, is_point, is_whole, may_equal, region_of
+from tilelang_ascend.language.operands import (
+    checked,
+    extents_of,
+    is_point,
+    is_whole,
+    may_equal,
+    region_of,
+    views,
+)
 from tilelang_ascend.language.scalars import convert, is_scalar
 from tilelang_ascend.tir import Region, Space
 
@@ -115,26 +123,29 @@ def _beside(operand: Any, peer: Any) -> Region:
     if not is_whole(operand) or not isinstance(peer, Tile) or peer.is_whole:
         return region
     other = peer.region
-    if len(other.extents) == len(region.extents):
-        sized = replace(region, extents=other.extents)
-        fits = all(
-            a is None or b is None or a <= b
-            for a, b in zip(sized.static_shape, region.static_shape, strict=True)
-        )
-        if fits or _paired(region, other) is None:
-            return sized
-    # At another rank, a tail is still a tail: the axes that are not 1 correspond.
     own, theirs = region.squeezed(), other.squeezed()
+    is_turned = own.rank == theirs.rank == 1 and 1 not in own.static_shape + theirs.static_shape
+    if len(other.extents) == len(region.extents) and not is_turned:
+        sized = replace(region, extents=other.extents)
+        if _fits(sized, region) or _paired(region, other) is None:
+            return sized
+    # At another rank, or from a row to a column, a tail is still a tail: the axes that are not 1 correspond.
     if len(own.axes) != len(theirs.axes):
         pair = _paired(region, other)
-        if pair is None:
-            return region
+        if pair is None:  # a tail of one row or column
+            corners = (replace(region, extents=view.shape) for view in views(other, len(region.axes)))
+            return next((corner for corner in corners if _fits(corner, region)), region)
         own, theirs = pair
     extents = list(region.extents)
     for axis, extent in zip(own.axes, theirs.shape, strict=True):
         if axis is not None:
             extents[axis] = extent
     return replace(region, extents=tuple(extents))
+
+
+def _fits(part: Region, whole: Region) -> bool:
+    pairs = zip(part.static_shape, whole.static_shape, strict=True)
+    return all(a is None or b is None or a <= b for a, b in pairs)
 
 
 def _warn_if_misplaced(region: Region) -> None:

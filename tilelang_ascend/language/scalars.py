@@ -227,6 +227,9 @@ _FLOAT_NODES = {
     "sub": tirx.Sub,
     "mul": tirx.Mul,
     "truediv": tirx.Div,
+    "floordiv": tirx.FloorDiv,
+    "mod": tirx.FloorMod,
+    "truncmod": tirx.Mod,
     "min": tirx.Min,
     "max": tirx.Max,
 }
@@ -256,9 +259,8 @@ def binary(name: str, a: Any, b: Any) -> Any:
 
 
 def _float_binary(name: str, x: ir.Expr, y: ir.Expr, dtype: str) -> Any:
-    if name in ("floordiv", "mod", "truncdiv", "truncmod"):
-        quotient = intrinsic("trunc" if name.startswith("trunc") else "floor", Scalar(tirx.Div(x, y)))
-        return quotient if name.endswith("div") else Scalar(x) - quotient * Scalar(y)
+    if name == "truncdiv":
+        return intrinsic("trunc", Scalar(tirx.Div(x, y)))
     if name not in _FLOAT_NODES:
         raise error(f"a bitwise {name} needs integers, but its operands are {dtype}", "use T.reinterpret")
     if name in _ON_CONSTANTS and isinstance(x, tirx.FloatImm) and isinstance(y, tirx.FloatImm):

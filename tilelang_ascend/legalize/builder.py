@@ -31,7 +31,15 @@ _KIB = 1024
 class Builder:
     """A list of statements in the making. Every op that is emitted goes through the pass's rule again."""
 
-    def __init__(self, rule: Rule, facts: Facts, label: str, span: ir.Span | None, budget: float) -> None:
+    def __init__(
+        self,
+        rule: Rule,
+        facts: Facts,
+        label: str,
+        span: ir.Span | None,
+        budget: float,
+        limit: int | None = None,
+    ) -> None:
         self.rule = rule
         self.facts = facts
         self.label = label
@@ -39,13 +47,15 @@ class Builder:
         self.span = span
         self.budget = budget
         """The bytes of temporaries above which an op is done in strips."""
+        self.limit = limit
+        """`Options.temporary_bytes`. If it is set, recipes save memory at the price of time."""
         self.pieces: list[Piece] = []
         self.peak_bytes = 0
         self.live_bytes = 0
 
     def trial(self) -> Builder:
         """A builder whose statements can be measured, then taken or dropped."""
-        return Builder(self.rule, self.facts, self.label, self.span, math.inf)
+        return Builder(self.rule, self.facts, self.label, self.span, math.inf, self.limit)
 
     def keep(self, *pieces: Piece) -> None:
         self.pieces += pieces
@@ -167,7 +177,7 @@ def apply_rule(
     func: tirx.PrimFunc, options: Options, rule: Rule, in_functions: bool = False
 ) -> tirx.PrimFunc:
     """Put every tile op of `func` through `rule`. With `in_functions`, those of its vector functions too."""
-    budget = _temporary_budget(func, options.chip.ub_bytes)
+    budget = options.temporary_bytes or _temporary_budget(func, options.chip.ub_bytes)
 
     def change(stmt: tirx.Stmt, facts: Facts) -> list[Piece] | None:
         op = TileOp.of(stmt)
@@ -175,7 +185,7 @@ def apply_rule(
             return None
         if op.family is Family.FUNCTION:
             return [with_function(op, apply_rule(function_of(op), options, rule))]
-        b = Builder(rule, facts, op.name, op.span, budget)
+        b = Builder(rule, facts, op.name, op.span, budget, options.temporary_bytes)
         b.emit(op)
         return None if len(b.pieces) == 1 and b.pieces[0] is op else b.pieces
 

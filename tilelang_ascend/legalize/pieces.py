@@ -11,6 +11,7 @@ import tvm_ffi
 from tvm import ir, tirx
 
 from tilelang_ascend import tir
+from tilelang_ascend.analysis.indices import never_by_zero
 from tilelang_ascend.errors import warn
 from tilelang_ascend.legalize.builder import Builder, Operand, Rule, map_regions
 from tilelang_ascend.legalize.dtypes import working_dtype
@@ -102,7 +103,9 @@ def by_element(b: Builder, op: TileOp, element: Callable[..., ir.Expr]) -> None:
     """An elementwise op as a scalar loop. `element` gets one value of each input."""
     out = op.outs[0]
     with b.loops(out.shape) as position:
-        b.store(out, position, element(*(x.load(position) if isinstance(x, Region) else x for x in op.ins)))
+        # Like a vector op, it must not branch on an element or trap on one: they may be undefined.
+        values = (b.bind(x.load(position), "element") if isinstance(x, Region) else x for x in op.ins)
+        b.store(out, position, never_by_zero(element(*values)))
 
 
 def scan_by_element(b: Builder, op: TileOp, dim: int, join: str, keep_all: bool) -> None:

@@ -35,8 +35,9 @@ def lay_out_buffers(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
         op = TileOp.of(stmt)
         if op is None or op.family is Family.DEBUG:
             return
-        on_cube = [region for region in op.regions if layout.is_fractal(region.buffer)]
-        for region in on_cube if all(region.space is not Space.UB for region in op.regions) else ():
+        # In L0C only a copy out starts below the first row, and it reads no more rows than it writes.
+        in_l1 = [region for region in op.regions if region.space is Space.L1]
+        for region in in_l1 if all(region.space is not Space.UB for region in op.regions) else ():
             if len(region.mins) > 1 and tir.const_int(region.mins[-2]) != 0:
                 laid_out[region.buffer] = _with_spare_column(region.buffer)
         touched = {region.buffer for region in op.regions} & ragged

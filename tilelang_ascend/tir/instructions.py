@@ -50,6 +50,21 @@ def may_run_in_place(op: TileOp, source: Region) -> bool:
     )
 
 
+def may_narrow_in_place(op: TileOp, source: Region) -> bool:
+    """Whether a narrower output may start where `source` does. The vendor allows it in one dense run."""
+    return (
+        op.name in ("cast", "cmp")
+        and op.attrs.get("round_mode") != "truncwithoverflow"
+        and layout.bits(op.outs[0].dtype) < layout.bits(source.dtype)
+        and all(
+            region.is_whole()
+            and region.static_shape == source.static_shape
+            and layout.storage_shape(region.buffer) == static_shape(region.buffer)
+            for region in op.regions
+        )
+    )
+
+
 class Scratch(NamedTuple):
     """The UB that a library function needs besides its operands."""
 

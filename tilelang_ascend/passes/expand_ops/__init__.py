@@ -11,12 +11,12 @@ from tilelang_ascend.legalize.dtypes import check_chip_has, check_dtypes
 from tilelang_ascend.legalize.pieces import is_same, squeezed
 from tilelang_ascend.ops import Family
 from tilelang_ascend.options import Options
-from tilelang_ascend.passes.expand_ops import arithmetic, movement, reductions, transcendental
+from tilelang_ascend.passes.expand_ops import arithmetic, division, movement, reductions, transcendental
 from tilelang_ascend.passes.expand_ops.scalar_math import move_math_to_vector_unit
 from tilelang_ascend.tir import Region, Space, TileOp
 
 _RECIPES: dict[str, Rule] = (
-    arithmetic.RECIPES | transcendental.RECIPES | reductions.RECIPES | movement.RECIPES
+    arithmetic.RECIPES | division.RECIPES | transcendental.RECIPES | reductions.RECIPES | movement.RECIPES
 )
 
 

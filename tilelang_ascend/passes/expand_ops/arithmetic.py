@@ -67,37 +67,6 @@ def _cast(b: Builder, op: TileOp) -> None:
         b.op("copy", source, out=out)
 
 
-def _divide(b: Builder, op: TileOp) -> None:
-    """div, mod, floordiv and floormod."""
-    dtype, (x, y), out = working_dtype(op), op.ins, op.outs[0]
-    divisor = value_of(y)
-    is_power_of_two = isinstance(divisor, int) and divisor > 0 and divisor.bit_count() == 1
-    if is_float(dtype):
-        b.keep(op) if op.name == "div" else in_dtype(b, op, "float32", _divide_and_round)
-    elif op.name.startswith("floor") and is_power_of_two and dtype in ("int16", "int32"):
-        shift = int(divisor or 1).bit_length() - 1
-        if op.name == "floordiv":
-            b.op("shr", x, shift, out=out)
-        else:
-            multiple = b.op("shr", x, shift, out=b.temp(out))
-            b.op("sub", x, b.op("shl", multiple, shift, out=multiple), out=out)
-    elif bits(dtype) <= 16:
-        # An f32 quotient of 16-bit integers is never rounded up to a whole number.
-        result = b.temp(out, "float32")
-        _divide_and_round(b, replace(op, ins=(b.cast(x, "float32"), b.cast(y, "float32")), outs=(result,)))
-        b.op("cast", b.cast(result, "int32"), out=out, round_mode="rint")
-    else:
-        b.keep(op)
-
-
-def _divide_and_round(b: Builder, op: TileOp) -> None:
-    (x, y), out, wants_quotient = op.ins, op.outs[0], op.name.endswith("div")
-    quotient = b.op("div", x, y, out=out if wants_quotient else b.temp(out))
-    b.op("floor" if op.name.startswith("floor") else "trunc", quotient, out=quotient)
-    if not wants_quotient:
-        b.op("sub", x, b.op("mul", quotient, y, out=quotient), out=out)
-
-
 def _compare(b: Builder, op: TileOp) -> None:
     (x, y), out, mode = op.ins, op.outs[0], op.attrs["mode"]
     dtype = dtype_of(x)
@@ -169,5 +138,4 @@ RECIPES: dict[str, Rule] = {
     "cmp": _stripwise(_compare),
     "select": _select,
     **dict.fromkeys(_ROUNDINGS, _stripwise(_round)),
-    **dict.fromkeys(("div", "mod", "floordiv", "floormod"), _stripwise(_divide)),
 }

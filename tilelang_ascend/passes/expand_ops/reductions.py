@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
+
+from tvm import tirx
 
 from tilelang_ascend.errors import CompileError
 from tilelang_ascend.legalize.builder import Builder, Rule
@@ -15,7 +18,7 @@ from tilelang_ascend.legalize.pieces import (
     squeezed,
     warn_scalar,
 )
-from tilelang_ascend.tir import Region, TileOp
+from tilelang_ascend.tir import Region, TileOp, layout, simplify
 from tilelang_ascend.tir.numbers import is_float
 
 # The elementwise op that joins two partial results.
@@ -46,7 +49,8 @@ def _reduce(b: Builder, op: TileOp) -> None:
         raise CompileError(f"there is no {mode!r} reduction of {source.dtype}", op)
     dims = tuple(sorted(dim for dim in op.attrs["dims"] if source.static_shape[dim] != 1))
     mode = _ON_BOOLS.get(mode, mode) if source.dtype == "bool" else mode
-    in_strips(b, squeezed(_with(op, dims=dims, mode=mode)), _reduce_strip)
+    op = squeezed(_with(op, dims=dims, mode=mode))
+    in_strips(b, op, _folding(b, op) or _reduce_strip)
 
 
 def _with(op: TileOp, source: Region | None = None, out: Region | None = None, **attrs: object) -> TileOp:
@@ -82,6 +86,46 @@ def _reduce_strip(b: Builder, op: TileOp) -> None:
         scan_by_element(b, op, dims[0], _JOINS[mode], keep_all=False)
     else:
         b.keep(op)
+
+
+def _folding(b: Builder, op: TileOp) -> Rule | None:
+    """Where UB is short, a recipe that joins one chunk of the axis after another into a small tile.
+
+    The library does the same, but in scratch that is half the size of the whole source, or more.
+    """
+    (source, _), dims, join = op.regions, op.attrs["dims"], _JOINS[op.attrs["mode"]]
+    sizes = b.facts.largest_shape(source)
+    if not b.limit or 4 * math.prod(sizes) <= b.limit or len(dims) != 1 or op.attrs.get("accumulate"):
+        return None
+    if join in ("and", "or", "xor") or source.dtype == "bool" or vector_dtype(op) is None:
+        return None
+    dim, width = dims[0], 1
+    if dim == source.rank - 1:
+        fitting = b.limit // (8 * math.prod(sizes[:-1]))
+        width = max(1 << fitting.bit_length() >> 1, layout.REPEAT_BYTES // 4)
+
+    def fold(b: Builder, op: TileOp) -> None:
+        (source, out), mode = op.regions, op.attrs["mode"]
+        dtype, length = "float32" if is_float(source.dtype) else source.dtype, source.shape[dim]
+
+        def chunk(start: object) -> Region:
+            count = 1 if width == 1 else b.bind(simplify(tirx.min(length - start, width)), "chunk")
+            part = source.narrowed(dim, start, count)
+            return b.op("abs", part, out=b.temp(part)) if mode.startswith("abs") else part
+
+        first = chunk(0)
+        total = b.op("copy", first, out=b.temp(first, dtype))
+        with b.loop(simplify((length - 1) // width)) as index:
+            part = chunk((index + 1) * width)
+            so_far = total.narrowed(dim, 0, part.shape[dim])
+            b.op(join, so_far, b.cast(part, dtype), out=so_far)
+        if width > 1:
+            result = b.temp(out, dtype)
+            b.keep(_with(op, total, result, mode=mode.removeprefix("abs")))
+            total = result
+        b.op("copy", total, out=out)
+
+    return fold
 
 
 def _reduce_with_index(b: Builder, op: TileOp) -> None:

@@ -45,8 +45,11 @@ def _legalize(b: Builder, op: TileOp) -> None:
         warn_scalar(b, f"the vector unit has no {op.name} for {working_dtype(op)}")
         in_strips(b, op, _by_element)
     elif op.name in ("shl", "shr") and isinstance(op.ins[1], Region):
-        warn_scalar(b, "the vector unit shifts a whole tile by one amount")
-        _by_element(b, op)
+        if dtype.startswith("int") and not op.attrs.get("round"):
+            in_strips(b, op, functools.partial(in_dtype, dtype=dtype, compute=_shift_by_tile))
+        else:
+            warn_scalar(b, "the vector unit shifts a whole tile by one amount")
+            _by_element(b, op)
     elif dtype == working_dtype(op):
         b.keep(op)
     else:
@@ -113,6 +116,20 @@ def _broadcast_in_float16(b: Builder, op: TileOp) -> None:
         return
     narrow = {id(x): spread(x, b.temp(out, x.dtype)) for x in op.sources if _cannot_broadcast(x, out)}
     b.emit(replace(op, ins=tuple(narrow.get(id(x), x) for x in op.ins)))
+
+
+def _shift_by_tile(b: Builder, op: TileOp) -> None:
+    """The instruction shifts by one amount. Shift by each power of two, keeping it where its bit is set."""
+    out = op.outs[0]
+    value, amount = (b.op("brc", x, out=b.temp(out)) for x in op.ins)
+    half, change = b.temp(out), b.temp(out)
+    for power in range(layout.bits(out.dtype).bit_length() - 1):
+        b.op("shr", amount, 1, out=half)
+        bit = b.op("sub", amount, b.op("add", half, half, out=change), out=amount)
+        b.op("sub", b.op(op.name, value, 2**power, out=change), value, out=change)
+        b.op("add", value, b.op("mul", change, bit, out=change), out=value)
+        amount, half = half, amount
+    b.op("copy", value, out=out)
 
 
 def _by_element(b: Builder, op: TileOp) -> None:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from tvm import tirx
+
 from tilelang_ascend.legalize.builder import Builder, Operand, dtype_of
 from tilelang_ascend.legalize.pieces import coupled_dims, each_slice, in_strips, is_same, squeezed
 from tilelang_ascend.ops import Family
-from tilelang_ascend.tir import Region, TileOp, layout, static_shape
+from tilelang_ascend.tir import Region, TileOp, layout, simplify, static_shape
 
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 _SORT_RUN = 32
@@ -116,6 +118,15 @@ def _transpose(b: Builder, op: TileOp) -> None:
         return _is_on_blocks(b, region) and all(n and n % side == 0 for n in (*region.static_shape, *sizes))
 
     rows, columns = (layout.round_up(n, side) for n in b.facts.largest_shape(source))
+    dim = int(rows == side)
+    step = (side, layout.round_up((b.limit or 0) // (8 * side), side))[dim]
+    if b.limit and (rows, columns)[dim] > step and not all(map(is_whole_squares, op.regions)):
+        with b.loop(simplify(tirx.ceildiv(source.shape[dim], step))) as index:
+            start = index * step
+            count = b.bind(simplify(tirx.min(source.shape[dim] - start, step)), "band")
+            band = source.narrowed(dim, start, count)
+            _transpose(b, replace(op, ins=(band,), outs=(out.narrowed(1 - dim, start, count),)))
+        return
     if not is_whole_squares(source):
         padded = b.alloc([rows, columns], out.dtype)
         b.op("copy", source, out=Region.of(padded, extents=source.shape))

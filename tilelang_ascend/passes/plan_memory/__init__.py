@@ -6,11 +6,13 @@ Sharing can make one pipe wait for another, though, so buffers share only as muc
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable
 
 from tvm import tirx
 
 from tilelang_ascend.analysis.program import Program, Step, iteration_count, programs, with_sections
+from tilelang_ascend.errors import CapacityError
 from tilelang_ascend.options import Options
 from tilelang_ascend.passes.plan_memory.arena import Arena, Place
 from tilelang_ascend.passes.plan_memory.search import plan_arena
@@ -29,12 +31,27 @@ def plan_memory(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
             if not storages:
                 continue
             scratch, user = _largest_scratch(program) if space is Space.UB else (0, None)
-            arena = Arena(space, capacity, storages, program.length, scratch, user)
-            for storage, place in plan_arena(arena, options).items():
+            make = functools.partial(Arena, space, capacity, storages, program.length, scratch, user)
+            try:
+                plan = plan_arena(make(), options)
+            except CapacityError:
+                plan = plan_arena(make(narrowing=True), options)
+            for storage, place in plan.items():
                 places[storage.alloc] = place
                 sizes[space.value] = max(sizes.get(space.value, 0), place.end)
         sections.append(_with_offsets(program, places))
     return with_sections(func, sections).with_attr("ascend.arenas", sizes)
+
+
+def ub_without_sharing(func: tirx.PrimFunc) -> int:
+    """The bytes that are sure to hold a kernel's UB buffers, with one slot each."""
+    return max(
+        (
+            sum(s.size for s in program.on_chip() if s.space is Space.UB) + _largest_scratch(program)[0]
+            for program in programs(func)
+        ),
+        default=0,
+    )
 
 
 def _largest_scratch(program: Program) -> tuple[int, Step | None]:

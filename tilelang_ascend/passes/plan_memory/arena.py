@@ -115,6 +115,7 @@ class Arena:
         length: int,
         scratch: int,
         user: Step | None,
+        narrowing: bool = False,
     ) -> None:
         self.space, self.capacity, self.storages, self.length = space, capacity, storages, length
         self.scratch, self.scratch_user = scratch, user
@@ -122,7 +123,7 @@ class Arena:
         self._groups: dict[InPlace, list[Group]] = {}
         copied = (s for s in storages if any(access.pipe not in _COMPUTE_PIPES for access in s.accesses))
         self._outer_loops = {loop for s in copied if s.alloc for loop in s.alloc.block.loops[:-1]}
-        self._donors = {storage: _donors(storage) for storage in storages}
+        self._donors = {storage: _donors(storage, narrowing) for storage in storages}
 
     def groups(self, in_place: InPlace) -> list[Group]:
         if in_place not in self._groups:
@@ -218,8 +219,11 @@ class Arena:
         return min(low, group.start), max(high, group.end)
 
 
-def _donors(storage: Storage) -> list[Storage]:
-    """The buffers that die at the op where `storage` is born, and that its result may lie exactly on."""
+def _donors(storage: Storage, narrowing: bool) -> list[Storage]:
+    """The buffers that die at the op where `storage` is born, and that its result may lie exactly on.
+
+    With `narrowing`, also those that it would fill only the start of, and then keep all of.
+    """
     if storage.is_controlled:
         return []
     born = storage.accesses[0]
@@ -234,7 +238,10 @@ def _donors(storage: Storage) -> list[Storage]:
         if _is_free_at(source, step) and all(
             use.region is not None
             and use.box == born.box
-            and instructions.may_run_in_place(step.op, use.region)
+            and (
+                instructions.may_run_in_place(step.op, use.region)
+                or (narrowing and instructions.may_narrow_in_place(step.op, use.region))
+            )
             for use in uses
         ):
             donors.append(source)

@@ -38,7 +38,7 @@ from tilelang_ascend.tir import (
 def vectorize(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
     if not any(map(_is_parallel, walk(func.body))):
         return func
-    body = _lower(func.body, Facts(size_symbols(func)), survey(func, options.chip))
+    body = _lower(func.body, Facts(size_symbols(func)), survey(func, options))
     return func.with_body(fold_initial_fills(body), func.span)
 
 

@@ -28,7 +28,7 @@ from tilelang_ascend.passes.vectorize.dependence import HOLDS_TILE_OPS, why_orde
 from tilelang_ascend.passes.vectorize.guards import Limit, limits_of
 from tilelang_ascend.passes.vectorize.lanes import Lane, NotALane, Scope, TooWide
 from tilelang_ascend.passes.vectorize.prepare import prepare
-from tilelang_ascend.passes.vectorize.room import Room, bytes_of
+from tilelang_ascend.passes.vectorize.room import VECTOR_SPACES, Room, bytes_of
 from tilelang_ascend.passes.vectorize.stores import lower_store
 from tilelang_ascend.passes.vectorize.values import harmless, unconditional_loads
 from tilelang_ascend.tir import (
@@ -47,6 +47,8 @@ from tilelang_ascend.tir.exprs import loads
 
 # The width of a strip of a loop with no known bound, before it is narrowed to fit.
 _WIDEST = 2**14
+# A store that skips further than this is faster a column at a time.
+_LONGEST_STEP = 8
 
 
 def lower_nest(loop: tirx.For, facts: Facts, room: Room) -> tirx.Stmt:
@@ -90,7 +92,7 @@ class _Nest:
                 pieces.append(self._branch(stmt, scope))
             elif isinstance(stmt, tirx.BufferStore):
                 self._note_slow(stmt, scope)
-                pieces.append(lower_store(stmt, scope) if scope.lanes else stmt)
+                pieces.append((_spread(stmt, scope) or lower_store(stmt, scope)) if scope.lanes else stmt)
             elif isinstance(stmt, tirx.Bind) and scope.lanes_in(stmt.value):
                 code, element, scope = _hold(stmt.var.name, stmt.value, scope, stmt.span)
                 pieces.append(code)
@@ -258,6 +260,38 @@ def _hold(name: str, value: ir.Expr, scope: Scope, span: ir.Span | None) -> tupl
     store = tirx.BufferStore(tile, value, indices, span)
     code = lower_store(store, replace(scope, lanes=lanes, mask=None), speculative=scope.mask is not None)
     return seq([tirx.AllocBuffer(tile, span=span), code]), tirx.BufferLoad(tile, indices), scope
+
+
+def _spread(store: tirx.BufferStore, scope: Scope) -> tirx.Stmt | None:
+    """A store to every second element of a row, or third and so on, as a masked store to all of them."""
+    *leading, index = store.indices
+    form = linear(index, scope.vars)
+    if form is None or len(form.steps) != 1 or space_of(store.buffer) not in VECTOR_SPACES:
+        return None
+    [lane], [step] = scope.lanes_in(list(form.steps)), form.steps.values()
+    rows = scope.lanes_in(leading)
+    if not 1 < step <= _LONGEST_STEP or scope.mask is not None or {*rows} != {*scope.lanes} - {lane}:
+        return None
+    code, element, scope = _hold(f"{store.buffer.name}_part", store.value, scope, store.span)
+    skipped = (const_int(scope.facts.simplify(form.base % step)) or 0) * scope.facts.proves(form.base >= 0)
+    place = tirx.Var(lane.var.name, dtype_of(lane.var))
+    wide = Lane(place, scope.facts.simplify((lane.extent - 1) * step + skipped + 1), lane.bound * step)
+    inside = replace(
+        scope,
+        lanes=(*rows, wide),
+        facts=scope.facts.in_loop(place, 0, wide.extent),
+        mask=tirx.EQ(place % step, tirx.IntImm(dtype_of(place), skipped)),
+    )
+    value, start = substitute(element, {lane.var: place // step}), form.base - skipped
+    try:
+        whole = lower_store(
+            tirx.BufferStore(store.buffer, value, [*leading, start + place], store.span), inside
+        )
+    except NotALane as refusal:
+        raise NotALane(lane, refusal.reason) if refusal.var.same_as(place) else refusal from None
+    except TooWide as refusal:
+        raise TooWide(lane, max(lane.bound // 2, 1)) if refusal.var.same_as(place) else refusal from None
+    return seq([code, whole])
 
 
 def _one_per_lane(buffer: ir.Var, body: list[tirx.Stmt], scope: Scope) -> tuple[ir.Var, list[tirx.Stmt]]:

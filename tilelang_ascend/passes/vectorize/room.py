@@ -8,8 +8,8 @@ from dataclasses import dataclass
 
 from tvm import ir, tirx
 
-from ascend_sim.chips import Chip
 from tilelang_ascend.analysis.uses import own_uses, uses
+from tilelang_ascend.options import Options
 from tilelang_ascend.tir import Space, children, dtype_of, space_of, static_shape, tile_ops, walk
 from tilelang_ascend.tir.layout import BLOCK_BYTES, bits, round_up
 
@@ -22,9 +22,11 @@ class Room:
     """The buffers that the function writes anywhere."""
     spare_bytes: int
     """How much UB the temporaries of one store may take."""
+    keeps_rows: bool = False
+    """Strips should hold every row, or the two vector cores could not take half of the rows each."""
 
 
-def survey(func: tirx.PrimFunc, chip: Chip) -> dict[ir.Var, Room]:
+def survey(func: tirx.PrimFunc, options: Options) -> dict[ir.Var, Room]:
     """The room around each loop, by its variable."""
     places: dict[ir.Var, tuple[int, int]] = {}
     lives: dict[ir.Var, list[int]] = {}
@@ -53,14 +55,17 @@ def survey(func: tirx.PrimFunc, chip: Chip) -> dict[ir.Var, Room]:
     )
 
     def spare(start: int, end: int) -> int:
+        if options.temporary_bytes:
+            return options.temporary_bytes
+        capacity = options.chip.ub_bytes
         # Beside a gemm, the two vector cores may each take half of every tile, and it is not yet
         # known which buffers are in UB.
         if has_gemm:
-            return 2 * chip.ub_bytes
+            return 2 * capacity
         alive = sum(size for first, last, size in spans if first <= end and start <= last)
-        return max(chip.ub_bytes - alive, chip.ub_bytes // 8)
+        return max(capacity - alive, capacity // 8)
 
-    return {var: Room(written, spare(*place)) for var, place in places.items()}
+    return {var: Room(written, spare(*place), has_gemm) for var, place in places.items()}
 
 
 def bytes_of(buffer: ir.Var) -> int:

@@ -2,24 +2,28 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
 import tvm_ffi
 from tvm import ir, tirx
 
-from tilelang_ascend.analysis.indices import is_choice, same, subexpressions
+from tilelang_ascend.analysis.indices import is_choice, may_divide_by_zero, same, subexpressions
 from tilelang_ascend.analysis.updates import Update
 from tilelang_ascend.passes.vectorize.cube import drain, multiply
 from tilelang_ascend.passes.vectorize.lanes import Access, Lane, NotALane, Scope, TooWide
 from tilelang_ascend.passes.vectorize.room import VECTOR_SPACES, bytes_of
 from tilelang_ascend.passes.vectorize.temporaries import Code
 from tilelang_ascend.passes.vectorize.values import Evaluator, Tile, unconditional_loads
-from tilelang_ascend.tir import Region, Space, as_expr, const_int, dtype_of, new_buffer, seq, space_of
+from tilelang_ascend.tir import Region, Space, as_expr, dtype_of, new_buffer, seq, space_of
 from tilelang_ascend.tir.exprs import loads, operands
+from tilelang_ascend.tir.layout import BLOCK_BYTES
 
 # Each branch doubles the code, so further conditions become masks.
 _MOST_BRANCHES = 3
+# With more rows, even a strip one block wide is too large.
+_MOST_KEPT_ROWS = 512
 
 
 def lower_store(
@@ -52,10 +56,7 @@ def _common_condition(value: ir.Expr, scope: Scope) -> ir.Expr | None:
     """The condition of a choice between tiles, if it is the same in all lanes and safe to test first."""
     for expr in subexpressions(value):
         if is_choice(expr) and scope.lanes_in(expr) and not scope.lanes_in(condition := operands(expr)[0]):
-            divides = any(
-                isinstance(x, tirx.Div | tirx.Mod | tirx.FloorDiv | tirx.FloorMod) and not const_int(x.b)
-                for x in subexpressions(condition)
-            )
+            divides = any(map(may_divide_by_zero, subexpressions(condition)))
             if (expr.same_as(value) and scope.mask is None) or not (loads(condition) or divides):
                 return condition
     return None
@@ -149,7 +150,10 @@ def _fitted(code: Code, order: Sequence[Lane], scope: Scope) -> tirx.Stmt:
     size += scope.held_bytes
     if size <= scope.room.spare_bytes:
         return stmt
-    lane = order[0]
-    width = max(lane.bound * scope.room.spare_bytes // (2 * size), 1)  # half, for double buffering
+    by_columns = scope.room.keeps_rows and 1 < math.prod(x.bound for x in order[:-1]) <= _MOST_KEPT_ROWS
+    lane, least = (order[-1], BLOCK_BYTES) if by_columns else (order[0], 1)
+    if lane.bound <= least:
+        return stmt
+    width = max(lane.bound * scope.room.spare_bytes // (2 * size), least)  # half, for double buffering
     # A power of two keeps the strips of a row aligned, and usually divides the loop.
     raise TooWide(lane, 1 << (width.bit_length() - 1))

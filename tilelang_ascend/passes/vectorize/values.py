@@ -11,14 +11,15 @@ import tvm_ffi
 from tvm import ir, tirx
 
 from tilelang_ascend.analysis.indices import (
+    DIVISIONS,
     Facts,
     all_of,
     call_name,
     constant,
     is_choice,
-    is_integer,
     linear,
     map_loads,
+    never_by_zero,
     same,
 )
 from tilelang_ascend.ops import OPS, Family
@@ -49,7 +50,6 @@ _OPERATORS = {
     tirx.RShift: "shr",
 }
 _COMPARISONS = {tirx.EQ: "eq", tirx.NE: "ne", tirx.LT: "lt", tirx.LE: "le", tirx.GT: "gt", tirx.GE: "ge"}
-_DIVISIONS = (tirx.Div, tirx.Mod, tirx.FloorDiv, tirx.FloorMod)
 # TVM's functions whose tile op has another name. TVM's `round` takes ties to even.
 _FUNCTIONS = {
     "log": "ln",
@@ -93,15 +93,7 @@ def harmless(scalar: ir.Expr, facts: Facts) -> ir.Expr:
         inside = [tirx.max(tirx.min(i, n - 1), 0) for i, n in zip(load.indices, sizes, strict=True)]
         return tirx.BufferLoad(load.source, [facts.simplify(index) for index in inside], load.span)
 
-    return tvm_ffi.structural_map(map_loads(scalar, clamp), (_DIVISIONS, _never_by_zero))
-
-
-def _never_by_zero(division: ir.Expr) -> ir.Expr:
-    divisor = division.b
-    if not is_integer(division) or const_int(divisor):
-        return division
-    zero, one = (constant(value, dtype_of(divisor)) for value in (0, 1))
-    return type(division)(division.a, tirx.Select(tirx.EQ(divisor, zero), one, divisor))
+    return tvm_ffi.structural_map(map_loads(scalar, clamp), (DIVISIONS, never_by_zero))
 
 
 class Evaluator:
@@ -178,8 +170,6 @@ class Evaluator:
         name = _FUNCTIONS.get(function, function) if function else _OPERATORS.get(kind)
         if name not in OPS or OPS[name].family != Family.ELEMENTWISE:
             raise NotALane(self.scope.lanes_in(expr)[-1], f"{function or kind.__name__} has no vector form")
-        if guarded and kind in _DIVISIONS:
-            expr = _never_by_zero(expr)
         lazy = kind in (tirx.And, tirx.Or)
         ins = [self.value(x, guarded or (lazy and at > 0)) for at, x in enumerate(operands(expr))]
         if dtype == "bool":
@@ -302,7 +292,7 @@ class Evaluator:
         picks = self.scope.lanes_in(index)
         if last in rows.lanes or last not in picks or not lanes.issuperset(picks):
             return None
-        if not rows.follows(self.order) or tvm.DataType(dtype_of(buffer)).bits not in (16, 32):
+        if not rows.follows(self.order) or tvm.DataType(dtype_of(buffer)).bits not in (8, 16, 32):
             return None
         size = buffer.ty.shape[-1]
         start, count, bound = as_expr(0), size, const_int(size)
