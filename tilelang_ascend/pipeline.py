@@ -29,6 +29,7 @@ from tilelang_ascend.passes.remove_copies import remove_copies
 from tilelang_ascend.passes.sink_buffers import sink_buffers
 from tilelang_ascend.passes.split_cores import split_cores
 from tilelang_ascend.passes.vectorize import vectorize
+from tilelang_ascend.passes.warn_of_portability import warn_of_portability
 from tilelang_ascend.schedule.to_tile_level import to_tile_level
 from tilelang_ascend.tir import Space
 
@@ -37,6 +38,7 @@ Pass = Callable[[tirx.PrimFunc, Options], tirx.PrimFunc]
 # These make the kernel legal, and their result prints as unplanned HIVM. For that text they keep the
 # kernel as it is written: the optimisations among them run only when we plan it.
 LEGALIZE: tuple[Pass, ...] = (
+    warn_of_portability,
     to_tile_level,
     lower_channels,
     vectorize,

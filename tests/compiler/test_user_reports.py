@@ -2,7 +2,6 @@
 
 import itertools
 import re
-import warnings
 
 import ml_dtypes
 import numpy as np
@@ -16,6 +15,9 @@ from ascend_sim import KernelFault
 X = np.random.default_rng(0).integers(1, 9, (16, 32)).astype(np.float32)
 LOADED = "x = T.alloc_shared((16, 32), 'float32')\nT.copy(X, x)\n"
 MANUAL = {"npuir.disable_hivm_auto_inject_sync": True}
+
+# These kernels are the cases that warn, which test_portability.py covers.
+pytestmark = pytest.mark.filterwarnings("ignore:.*on a 910B")
 
 
 def check(body, expected, blocks=1, **inputs):
@@ -319,6 +321,7 @@ def test_persistent_loop_around_a_gemm_and_vector_work():
     check(body, np.stack([a @ a.T + i for i, a in enumerate(np.split(X, 4))]), blocks=3, X=X)
 
 
+@pytest.mark.filterwarnings("error:the loop that writes")
 def test_kernel_without_inputs_and_two_dimensional_masks_stay_vector_code():
     body = """
         y = T.alloc_ub((16, 32), "float32")
@@ -327,5 +330,4 @@ def test_kernel_without_inputs_and_two_dimensional_masks_stay_vector_code():
             y[i, j] = T.if_then_else(j <= i, y[i, j], 0)
         T.copy(y, Out)
     """
-    with warnings.catch_warnings(action="error", category=tla.KernelWarning):
-        check(body, np.tril(np.arange(512.0).reshape(16, 32)))
+    check(body, np.tril(np.arange(512.0).reshape(16, 32)))

@@ -106,6 +106,8 @@ def _regions(src: Any, dst: Any, size: Any) -> tuple[Region, Region]:
     for operand, region in ((src, source), (dst, target)):
         if is_point(operand):
             _warn_if_misplaced(region)
+            if _skips_an_axis(region) and extents is not None:  # for `warn_of_portability`
+                current().attrs.setdefault("ascend.strided_point", current().span)
     pair = _paired(checked(source), checked(target))
     if pair is None:
         raise error(
@@ -158,6 +160,13 @@ def _warn_if_misplaced(region: Region) -> None:
             f"the tile lies over the last two axes of {region.name}, and its {rows} rows exceed the {held} "
             f"there; to choose the axes, write slices: {region.name}[b, s : s + {rows}, h, :]"
         )
+
+
+def _skips_an_axis(region: Region) -> bool:
+    """Whether a tile in GM takes one index of an axis between two of its own, as (1, s, 1, d) does."""
+    long = [axis for axis, extent in enumerate(region.static_shape) if extent != 1]
+    between = Region.of(region.buffer).static_shape[long[-2] + 1 : long[-1]] if len(long) > 1 else ()
+    return region.space.is_global and any(size != 1 for size in between)
 
 
 def _paired(a: Region, b: Region) -> tuple[Region, Region] | None:

@@ -1,0 +1,104 @@
+"""Warn of what works here, but is reported to go wrong on a 910B with TileLang-Ascend's npuir branch.
+
+Each finder gives the places where its case applies. Only the first of each kind is reported.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from tvm import ir, tirx
+
+from tilelang_ascend import tir
+from tilelang_ascend.analysis.indices import call_name, subexpressions, variables
+from tilelang_ascend.analysis.uses import own_uses, uses
+from tilelang_ascend.errors import warn
+from tilelang_ascend.options import Options
+from tilelang_ascend.tir import Launch, Region, Space
+from tilelang_ascend.tir.restructure import same_place
+from tilelang_ascend.tir.vector_function import has_vector_registers
+
+_THERE = "with tilelang-ascend's npuir branch on a 910B"
+
+Found = Iterator[tuple[str, ir.Span | None]]
+
+
+def warn_of_portability(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
+    # Only a kernel in the language can be taken there, and only for the chips that it supports.
+    if "ascend.from_language" in func.attrs and not has_vector_registers(options.chip):
+        for find in (_rsqrt, _select_into_itself, _persistent_gemm, _no_inputs, _strided_point):
+            if found := next(find(func, options), None):
+                warn(*found)
+    return func
+
+
+def _loops(body: tirx.Stmt, kind: tirx.ForKind) -> Iterator[tirx.For]:
+    return (stmt for stmt in tir.walk(body) if isinstance(stmt, tirx.For) and stmt.kind == kind)
+
+
+def _rsqrt(func: tirx.PrimFunc, options: Options) -> Found:
+    found = [(op.outs[0].dtype, op.span) for op in tir.tile_ops(func.body) if op.name == "rsqrt"]
+    for loop in _loops(func.body, tirx.ForKind.PARALLEL):
+        for stmt in tir.statements(loop.body):
+            if isinstance(stmt, tirx.BufferStore | tirx.Bind):
+                calls = (x for x in subexpressions(stmt.value) if call_name(x) == "rsqrt")
+                found += [(tir.dtype_of(call), stmt.span) for call in calls]
+    message = f"rsqrt is accurate here, but is reported to be off by up to 3e-3 {_THERE}; divide by a sqrt"
+    yield from ((message, span) for dtype, span in found if dtype != "bfloat16")  # which is coarser still
+
+
+def _select_into_itself(func: tirx.PrimFunc, options: Options) -> Found:
+    for loop in _loops(func.body, tirx.ForKind.SERIAL):
+        renewed: set[ir.Var] = set()  # what holds nothing from the iteration before
+        for stmt in tir.walk(loop.body):
+            if (op := tir.TileOp.of(stmt)) is not None and op.name == "select":
+                otherwise, out = op.ins[2], op.outs[0]
+                is_in_place = isinstance(otherwise, Region) and otherwise.buffer.same_as(out.buffer)
+                moves = any(loop.loop_var in variables(start) for start in out.mins)
+                if is_in_place and same_place(otherwise, out) and not moves and out.buffer not in renewed:
+                    yield (
+                        f"this selects into {out.name}, its own last input. That works here, but is reported "
+                        f"to lose a loop's state {_THERE}; select into another tile, and copy it back",
+                        op.span,
+                    )
+            own = own_uses(stmt)
+            renewed |= {stmt.buffer} if isinstance(stmt, tirx.AllocBuffer) else own.writes - own.reads
+
+
+def _persistent_gemm(func: tirx.PrimFunc, options: Options) -> Found:
+    """A loop in which each of a core's worth of blocks stores one output tile after another."""
+    launch = Launch.of(func)
+    if (
+        options.mode != "developer"
+        or not 1 < (tir.const_int(launch.blocks) or 2) <= options.chip.vector_cores
+    ):
+        return
+    for loop in _loops(launch.body, tirx.ForKind.SERIAL):
+        ops = list(tir.tile_ops(loop.body))
+        starts = [x for op in ops for out in op.outs if out.space is Space.GM for x in out.mins]
+        task = {loop.loop_var, launch.block} - variables(loop.min)
+        if any(op.name == "gemm" for op in ops) and any(task <= variables(start) for start in starts):
+            yield (
+                f"a persistent loop around T.gemm works here, but in Developer mode is reported to fault "
+                f"{_THERE}; launch a block for each tile, or use Expert mode",
+                loop.span,
+            )
+
+
+def _no_inputs(func: tirx.PrimFunc, options: Options) -> Found:
+    reads, writes = uses(func.body)
+    if func.params and all(param in writes and param not in reads for param in func.params):
+        yield (
+            f"this kernel has no inputs. That works here, but is reported to fault {_THERE}, which then "
+            "makes the outputs of out_idx on the CPU; pass the outputs in",
+            func.span,
+        )
+
+
+def _strided_point(func: tirx.PrimFunc, options: Options) -> Found:
+    if "ascend.strided_point" in func.attrs:
+        yield (
+            "the rows of this tile lie apart along an outer axis. They are copied rightly here, but a point "
+            f"with a size is reported to be misread {_THERE}; write slices: Q[b, s : s + rows, h, :]",
+            func.attrs["ascend.strided_point"],
+        )
