@@ -174,7 +174,7 @@ def test_an_overflow_by_the_librarys_scratch_lists_it():
 
 
 @pytest.mark.parametrize("multi_buffer", [True, False])
-def test_default_double_buffering_never_causes_an_overflow(multi_buffer):
+def test_default_double_buffering_never_overflows_and_shows_in_the_range_of_ub_use(multi_buffer):
     body = """
         for k in T.serial(2):
             a = T.alloc_ub((48000,), "float32")
@@ -184,7 +184,10 @@ def test_default_double_buffering_never_causes_an_overflow(multi_buffer):
     """
     a = np.arange(96000, dtype=np.float32).reshape(2, -1)
     configs = {"npuir.enable_auto_multi_buffer": multi_buffer}
-    np.testing.assert_array_equal(run_text(body, (a.shape, "float32"), pass_configs=configs, A=a), a + 1)
+    kernel = tla.compile(kernel_from(body, {"A": a, "Out": a}), out_idx=[-1], pass_configs=configs)
+    np.testing.assert_array_equal(kernel(a), a + 1)
+    need = re.search(r"// UB: (\d+) bytes.* to (\d+) .* of 196608", kernel.get_kernel_source())
+    assert (int(need[1]), int(need[2])) == (48000 * 4, 48000 * 4 * (1 + multi_buffer))
 
 
 def test_flip_reshape_reduce_and_broadcast_of_a_64_by_64_tile_fit():

@@ -65,7 +65,14 @@ def emit_functions(func: tirx.PrimFunc, options: Options) -> list[str]:
         own_name = symbol(f"{name}_mix_{kind.lower()}" if is_mixed else name)
         lines.append(f"  func.func {own_name}({', '.join(arguments)}) attributes {{{', '.join(attrs)}}} {{")
         lines += [*function.w.text(), "  }" + location(func.span)]
-    return callees.lines + lines
+    return _ub_note(func, options) + callees.lines + lines
+
+
+def _ub_note(func: tirx.PrimFunc, options: Options) -> list[str]:
+    if not (need := list(func.attrs.get("ascend.ub_need", ()))):
+        return []
+    span = f"{int(need[0])} bytes with one slot for each buffer, to {int(need[1])} with full multi-buffering"
+    return [f"  // UB: {span}, of {options.chip.ub_bytes}"]
 
 
 def _sections(func: tirx.PrimFunc) -> dict[Core, tirx.Stmt]:

@@ -15,7 +15,7 @@ from tilelang_ascend.analysis.program import Program, Step, iteration_count, pro
 from tilelang_ascend.errors import CapacityError
 from tilelang_ascend.options import Options
 from tilelang_ascend.passes.plan_memory.arena import Arena, Place
-from tilelang_ascend.passes.plan_memory.search import plan_arena
+from tilelang_ascend.passes.plan_memory.search import need_of, plan_arena
 from tilelang_ascend.tir import Space, instructions
 
 
@@ -23,6 +23,7 @@ def plan_memory(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
     chip = options.chip
     capacities = {Space.UB: chip.ub_bytes, Space.L1: chip.l1_bytes, Space.L0C: chip.l0c_bytes}
     sizes: dict[str, int] = {}
+    ub_need: tuple[int, ...] = ()
     sections = []
     for program in programs(func):
         places: dict[Step | None, Place] = {}
@@ -33,14 +34,16 @@ def plan_memory(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
             scratch, user = _largest_scratch(program) if space is Space.UB else (0, None)
             make = functools.partial(Arena, space, capacity, storages, program.length, scratch, user)
             try:
-                plan = plan_arena(make(), options)
+                plan = plan_arena(arena := make(), options)
             except CapacityError:
-                plan = plan_arena(make(narrowing=True), options)
+                plan = plan_arena(arena := make(narrowing=True), options)
+            if space is Space.UB:
+                ub_need = need_of(arena)
             for storage, place in plan.items():
                 places[storage.alloc] = place
                 sizes[space.value] = max(sizes.get(space.value, 0), place.end)
         sections.append(_with_offsets(program, places))
-    return with_sections(func, sections).with_attr("ascend.arenas", sizes)
+    return with_sections(func, sections).with_attr({"ascend.arenas": sizes, "ascend.ub_need": ub_need})
 
 
 def ub_without_sharing(func: tirx.PrimFunc) -> int:

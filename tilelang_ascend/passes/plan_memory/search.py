@@ -42,6 +42,12 @@ def plan_arena(arena: Arena, options: Options) -> dict[Storage, Place]:
     return places
 
 
+def need_of(arena: Arena) -> tuple[int, int]:
+    """The most bytes live at once: with one slot for each buffer, and with all the slots that are wanted."""
+    fewest, most = arena.claims(_TIGHTEST, {}), arena.claims(_DENSEST_OVERLAPPING, _wanted(arena))
+    return arena.peak(fewest)[0] + arena.scratch, arena.peak(most)[0] + arena.scratch
+
+
 def _wanted(arena: Arena) -> dict[Storage, int]:
     return {s: stages for s in arena.storages if (stages := int(s.notes.get("stages", 1))) > 1}
 
