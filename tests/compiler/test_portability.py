@@ -13,7 +13,10 @@ x, y, c = T.alloc_shared((16, 32)), T.alloc_shared((16, 32)), T.alloc_fragment((
 w, mask = T.alloc_shared((32, 32)), T.alloc_shared((16, 32), "bool")
 T.copy(X[0, 0], x); T.copy(X[0, 0], y); T.copy(X[0, 0], w)
 """
-SELECT = "for k in T.serial(4):\n    T.copy(X[k * 16, 0], {}); T.vcmp(x, y, mask, 'gt')\n    T.vselect(mask, x, y, {})"
+SELECT = """\
+for k in T.serial(4):
+    T.copy(X[k * 16, 0], {}); T.vcmp(x, y, mask, "gt")
+    T.vselect(mask, x, y, {})"""
 GEMM = "for t in T.serial({}): T.gemm(x, w, c, initC=True); T.copy(c, Out[{} * 16, 0])"
 
 

@@ -66,7 +66,7 @@ def _select_into_itself(func: tirx.PrimFunc, options: Options) -> Found:
 
 
 def _persistent_gemm(func: tirx.PrimFunc, options: Options) -> Found:
-    """A loop in which each of a core's worth of blocks stores one output tile after another."""
+    """There is at most a block for each core, and a loop in it stores one output tile after another."""
     launch = Launch.of(func)
     if (
         options.mode != "developer"
