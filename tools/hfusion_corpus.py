@@ -38,7 +38,7 @@ def outcome(text: str, filename: str, most_elements: int) -> tuple[str, str, str
     except vendor.VendorError as error:
         accepted = f"no: {' '.join(str(error).split())[:120]}"
     shapes = [shape for graph in graphs for shape, _ in verify.parameters_of(graph, graph.params)]
-    if max((math.prod(shape or ()) for shape in shapes), default=0) > most_elements:
+    if max((math.prod(shape) for shape in shapes if isinstance(shape, list)), default=0) > most_elements:
         return "yes", accepted, "too large to run"
     try:
         with contextlib.redirect_stderr(io.StringIO()):

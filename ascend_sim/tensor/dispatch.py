@@ -25,6 +25,7 @@ from ascend_sim.tensor.values import (
     empty,
     partial,
     require_defined,
+    require_same_shape,
     undefined_lanes,
 )
 
@@ -52,10 +53,13 @@ def emit(
         else:
             arguments.append(f"{access(t, op, value)}.read({t[value]})")
     outputs = list(destinations or op.results)
+    positions = [operands.index(each) for each in destinations if each in operands]
 
     def run(*values: Any) -> list[Any]:
         with np.errstate(all="ignore"):
             computed = evaluate(op, values)
+            for result, position in zip(computed, positions, strict=False):
+                require_same_shape(np.asarray(result), values[position])
             return [as_result(each, output.type) for each, output in zip(computed, outputs, strict=True)]
 
     computed = t.temporary()

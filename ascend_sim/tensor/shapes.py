@@ -66,7 +66,7 @@ def _same_elements(t: Translator, op: Op) -> None:
 
 @translates("bufferization.materialize_in_destination", arrays=True)
 def _materialize(t: Translator, op: Op) -> None:
-    emit(t, op, lambda op, operands: operands, op.operands[:1], op.operands[1:])
+    emit(t, op, lambda op, operands: operands[:1], destinations=op.operands[1:], unread=op.operands[1:])
 
 
 @translates("bufferization.to_memref", arrays=True)
@@ -176,7 +176,11 @@ def _collapse(op: Op, given: SimpleNamespace) -> Array:
 
 @moves("tensor.expand_shape", "src")
 def _expand(op: Op, given: SimpleNamespace) -> Array:
-    return _reshaped(given.src, mixed(op, "static_output_shape", given.output_shape))
+    shape = mixed(op, "static_output_shape", given.output_shape)
+    joined = [math.prod(shape[axis] for axis in group) for group in op.attrs["reassociation"]]
+    if joined != list(given.src.shape):
+        raise mismatch(f"the axes of a tensor of sizes {list(given.src.shape)} do not split into {shape}")
+    return _reshaped(given.src, shape)
 
 
 @moves("tensor.reshape", "source")

@@ -7,6 +7,7 @@ from kernel_checks import assert_vendor_accepts
 from tvm import te, tirx, topi
 from tvm.script import tirx as S
 
+import ascend_sim
 import tilelang_ascend as tla
 from tilelang_ascend.schedule import auto_schedule, schedule_script, why_not_one_kernel
 
@@ -117,6 +118,26 @@ GRAPHS = {
         [(60, 82)],
         lambda x: topi.strided_slice(x, [1, 1], [60, 82], [2, 2]),
         lambda x: x[1::2, 1::2],
+    ),
+    "functions that the vector unit lacks": (
+        [(9, 70, F16)],
+        lambda x: [topi.atan(x), topi.cosh(x)],
+        lambda x: [np.arctan(x), np.cosh(x)],
+    ),
+    "windows of several sizes": (
+        [(1, 2, 8, 10)],
+        lambda x: topi.nn.adaptive_pool(x, (8, 4), "avg"),
+        lambda x: np.stack([x[..., i * 10 // 4 : -(-(i + 1) * 10 // 4)].mean(-1) for i in range(4)], -1),
+    ),
+    "resize": (
+        [(1, 2, 5, 6)],
+        lambda x: topi.image.resize2d(x, [0.0] * 4, (10, 12), "NCHW", "nearest_neighbor", "asymmetric"),
+        lambda x: x.repeat(2, 2).repeat(2, 3),
+    ),
+    "convolution": (
+        [(1, 8, 30), (16, 8, 3)],
+        lambda x, w: topi.nn.conv1d_ncw(x, w, 1, 0, 1),
+        lambda x, w: sum(w[..., k] @ x[..., k : k + 28] for k in range(3)),
     ),
     "gemm": ([(300, 500, F16), (500, 700, F16)], matmul, np.matmul),
     "dynamic gemm": (
@@ -251,6 +272,18 @@ def test_a_reduction_over_nothing_gives_its_initial_value(depth):
     ):
         func, _, _ = function_of([(20, depth), (depth, 40)], build)
         np.testing.assert_array_equal(tla.compile(func, out_idx=[-1])(a, b), expected, strict=True)
+
+
+@pytest.mark.parametrize("row", [-1, 50])
+def test_a_row_number_outside_the_table_is_a_fault(row):
+    func, (table, rows), _ = function_of(
+        [(50, 96), (17, "int64")], lambda x, at: te.compute((17, 96), lambda i, j: x[at[i], j])
+    )
+    kernel = tla.compile(func, out_idx=[-1])
+    np.testing.assert_array_equal(kernel(table, rows), table[rows])
+    rows[16] = row
+    with pytest.raises(ascend_sim.KernelFault, match="outside axis 0 of X0"):
+        kernel(table, rows)
 
 
 def test_a_parameter_may_be_updated_in_place():

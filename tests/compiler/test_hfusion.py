@@ -10,6 +10,7 @@ from tensor_cases import CASES, DEVICE, floats, integers
 import ascend_sim
 from ascend_sim import vendor
 from ascend_sim.mlir import parse
+from tilelang_ascend.frontends import verify
 from tilelang_ascend.frontends.hfusion.cpu import CpuProgram
 from tilelang_ascend.frontends.hfusion.lowering import Settings, import_module, lower
 from tilelang_ascend.options import make_options
@@ -179,6 +180,74 @@ def test_a_failed_assertion_stops_the_kernel():
     ascend_sim.run(hivm, np.arange(1, 9, dtype=np.int32))
     with pytest.raises(ascend_sim.KernelFault, match="no zeros"):
         ascend_sim.run(hivm, np.arange(8, dtype=np.int32))
+
+
+VECTOR, MATRIX = "tensor<?xf32>", "tensor<?x?xf32>"
+WINDOW = f"""linalg.generic {{iterator_types = ["parallel", "reduction"], indexing_maps = [
+  affine_map<(i, j) -> (i + j)>, affine_map<(i, j) -> (j)>, affine_map<(i, j) -> (i)>]}}
+  ins(%a, %b : {VECTOR}, {VECTOR}) outs(%c : {VECTOR}) {{
+  ^bb0(%x: f32, %y: f32, %sum: f32):
+    %0 = arith.addf %sum, %x : f32
+    linalg.yield %0 : f32
+  }} -> {VECTOR}"""
+# The op, its result's shape, arguments that suit it, and ones that do not. A tuple is a tensor's shape.
+RUN_TIME_SIZES = {
+    "add": (f"arith.addf %a, %b : {VECTOR}", (8,), [(8,), (8,)], [(8,), (9,)]),
+    "matmul": (
+        f"linalg.matmul ins(%a, %b : {MATRIX}, {MATRIX}) outs(%c : {MATRIX}) -> {MATRIX}",
+        (4, 5),
+        [(4, 8), (8, 5), (4, 5)],
+        [(4, 8), (9, 5), (4, 5)],
+    ),
+    "destination": (
+        f"linalg.softmax dimension(0) ins(%a : {VECTOR}) outs(%b : {VECTOR}) -> {VECTOR}",
+        (8,),
+        [(8,), (8,)],
+        [(8,), (5,)],
+    ),
+    "split axis": (
+        f"tensor.expand_shape %a [[0, 1]] output_shape [%b, %c] : {VECTOR} into {MATRIX}",
+        (4, 2),
+        [(8,), 4, 2],
+        [(8,), 3, 2],
+    ),
+    "slice": (
+        f"tensor.extract_slice %a[%b] [%c] [1] : {VECTOR} to {VECTOR}",
+        (4,),
+        [(8,), 4, 4],
+        [(8,), 5, 4],
+    ),
+    "pairs": (f"hfusion.deinterleave %a channel<0> : {VECTOR} -> {VECTOR}", (4,), [(8,)], [(9,)]),
+    "window": (WINDOW, (8,), [(10,), (3,), (8,)], [(9,), (3,), (8,)]),
+}
+
+
+@pytest.mark.parametrize(("name", "kind"), [*((name, "DEVICE") for name in RUN_TIME_SIZES), ("add", "HOST")])
+def test_run_time_sizes_that_do_not_suit_an_op_are_a_fault_at_its_line(name, kind):
+    op, shape, good, bad = RUN_TIME_SIZES[name]
+    types = ["index" if isinstance(x, int) else (VECTOR, MATRIX)[len(x) - 1] for x in (*good, shape)]
+    arguments = ", ".join(f"%{letter}: {type}" for letter, type in zip("abc", types[:-1], strict=False))
+    text = function(arguments, f"%r = {op}\nreturn %r : {types[-1]}", types[-1]).replace("DEVICE", kind)
+    good, bad = ([x if isinstance(x, int) else floats(x) for x in each] for each in (good, bad))
+    hivm, result = compiled(text), np.zeros(shape, np.float32)
+    ascend_sim.run(hivm, *good, result)
+    np.testing.assert_allclose(result, ascend_sim.run(text, *good).outputs[0], 1e-5, 1e-5)
+    if name == "split axis":  # The default sizes do not suit it.
+        verify.compiled(text, "k.mlir", import_module(parse(text))[0], hivm)
+    with pytest.raises(ascend_sim.KernelFault, match="line 2"):
+        ascend_sim.run(text, *bad)
+    with pytest.raises(ascend_sim.KernelFault, match=rf"for {op.split()[0]}\s+k\.mlir:2"):
+        ascend_sim.run(hivm, *bad, result)
+    with pytest.raises(ascend_sim.KernelFault, match="to take the result"):
+        ascend_sim.run(hivm, *good, np.zeros([size + 1 for size in shape], np.float32))
+
+
+def test_undefined_elements_are_not_zeros():
+    type, y = "tensor<8xf32>", np.zeros(8, np.float32)
+    body = f"%e = tensor.empty() : {type}\n%0 = arith.addf %x, %e : {type}\nreturn %0 : {type}"
+    with pytest.warns(UserWarning, match="nothing has written"):
+        ascend_sim.run(compiled(function(f"%x: {type}", body, type)), floats((8,)), y)
+    assert np.isnan(y).all()
 
 
 EDGES = np.float32(

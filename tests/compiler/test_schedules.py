@@ -105,6 +105,7 @@ def test_the_cube_intrinsic(dtype, wide, transposed):
     for operand in range(2):
         sch.compute_at(sch.cache_read(gemm, operand, "shared.l1"), k0)
     sch.bind(i0, "blockIdx.x")
+    sch.annotate(k0, "stagger", transposed)
     sch.decompose_reduction(gemm, k0)
     sch.tensorize(i1, gemm_intrin(32, 32, 32, dtype, a_transpose=transposed, b_transpose=transposed))
     a, b = integers(64, 128, dtype=dtype), integers(128, 96, dtype=dtype)
@@ -124,6 +125,7 @@ def test_a_split_reduction_keeps_its_accumulator(decompose):
     sch.bind(i0, "blockIdx.x")
     sch.compute_at(sch.cache_read(total, 0, "shared.ub"), k0)
     sch.reverse_compute_at(sch.cache_write(total, 0, "shared.ub"), i0)
+    sch.annotate(k0, "stagger", 1)
     if decompose:
         sch.decompose_reduction(total, k0)
     x = integers(21, 300)
@@ -182,6 +184,10 @@ def use_a_gpu_scope(sch, block):
     sch.compute_at(sch.cache_read("C", 0, "wmma.matrix_a"), block)
 
 
+def stagger_what_is_no_sum(sch, block):
+    sch.annotate(sch.get_loops("C")[1], "stagger", 1)
+
+
 def add_in_l0c(sch, block):
     sch.reverse_compute_at(sch.cache_write("C", 0, "local.l0c"), block)
 
@@ -193,6 +199,7 @@ def add_in_l0c(sch, block):
         (forget_to_move_the_write, "blocks of a kernel do not wait for each other"),
         (use_a_gpu_scope, "no memory of an Ascend core"),
         (add_in_l0c, "L0C"),
+        (stagger_what_is_no_sum, "cannot be staggered"),
     ],
 )
 def test_a_schedule_that_the_chip_cannot_run_is_refused(mistake, message):
@@ -202,6 +209,13 @@ def test_a_schedule_that_the_chip_cannot_run_is_refused(mistake, message):
     mistake(sch, block)
     with pytest.raises(tla.CompileError, match=message):
         tvm.compile(sch.mod, target="ascend")
+
+
+def test_an_operand_left_in_gm_is_refused_with_the_primitive_that_it_needs():
+    sch = product(32, 32, 32)
+    sch.cache_write("C", 0, "local.l0c")
+    with pytest.raises(tla.CompileError, match=r"(?s)A is in GM.*cache_read"):
+        tla.compile(sch)
 
 
 def test_the_snippets_in_the_docs_run():

@@ -15,6 +15,7 @@ from ascend_sim.api import signature
 from ascend_sim.chips import Chip
 from ascend_sim.numerics.dtypes import Array, dtype_of
 from tilelang_ascend import tir
+from tilelang_ascend.analysis.indices import variables
 from tilelang_ascend.frontends.command import Refusal
 from tilelang_ascend.frontends.hfusion.cpu import CpuProgram, shape_for
 from tilelang_ascend.frontends.hfusion.graph import Graph
@@ -25,13 +26,16 @@ from tilelang_ascend.tir.numbers import constant, numpy_type
 
 #: Run-time sizes. Reshapes can divide them in many ways, and tiles in few.
 _SIZES = (120, 72, 24)
+#: What is tried in their place, until the function's requirements hold.
+_OTHER_SIZES = (*_SIZES, 12, 6, 4, 3, 2, 1)
+_MOST_TRIALS = 10_000
 _UNSIZED_ELEMENTS = 1 << 20
 _TOLERANCES = {"bf16": 3e-2, "f16": 4e-3, "f32": 1e-4}
 # Ranges for floats and for integers, from the widest. The narrower ones suit logarithms and indices.
 _RANGES = (((-1.0, 1.0), (1, 10)), ((0.1, 1.0), (0, 2)), ((1.0, 2.0), (1, 2)))
 
 Run = Callable[[list[Any]], Sequence[Any]]
-#: A shape, which is None for a scalar, and a dtype.
+#: A shape and a dtype. A scalar has None for a shape, or the value that an integer must have.
 Parameter = tuple[Any, np.dtype[Any]]
 
 
@@ -40,8 +44,9 @@ def _random(parameters: Sequence[Parameter], ranges: Any) -> list[Any]:
     (low, high), (least, most) = ranges
     value: Any
     for shape, dtype in parameters:
+        number, shape = (shape, None) if isinstance(shape, int) else (_SIZES[-1], shape)
         if dtype.kind in "iu":
-            value = rng.integers(least, most, shape or ()) if shape is not None else np.array(_SIZES[-1])
+            value = rng.integers(least, most, shape or ()) if shape is not None else np.array(number)
         else:
             value = (
                 rng.random(shape or ()) < 0.5 if dtype.kind == "b" else rng.uniform(low, high, shape or ())
@@ -100,15 +105,31 @@ def _compare(name: str, text: str, expected: Sequence[Array], actual: Sequence[A
 def _sizes(graph: Graph) -> dict[ir.Var, ir.Expr]:
     shapes = [size for param in graph.arguments if tirx.is_buffer_var(param) for size in param.ty.shape]
     symbols = dict.fromkeys(size for size in shapes if isinstance(size, ir.Var))
-    sizes = dict(zip(symbols, map(tir.as_expr, itertools.cycle(_SIZES)), strict=False))
-    scalars = [param for param in graph.arguments if not tirx.is_buffer_var(param)]
-    return sizes | {param: constant(_SIZES[-1], tir.dtype_of(param)) for param in scalars}
+    numbers = dict(zip(symbols, itertools.cycle(_SIZES), strict=False))
+    numbers |= {param: _SIZES[-1] for param in graph.arguments if not tirx.is_buffer_var(param)}
+    tests = [each.holds for each in graph.interface.requirements if variables(each.holds) <= set(numbers)]
+    free = [var for var in numbers if var in variables(tests)]
+    # A 0 keeps the default, and the trials that change least come first.
+    trials = itertools.islice(itertools.product(range(len(_OTHER_SIZES) + 1), repeat=len(free)), _MOST_TRIALS)
+
+    def sizes_for(trial: Sequence[int]) -> dict[ir.Var, ir.Expr]:
+        chosen = numbers | {var: _OTHER_SIZES[n - 1] for var, n in zip(free, trial, strict=False) if n}
+        return {var: constant(number, tir.dtype_of(var)) for var, number in chosen.items()}
+
+    def suits(sizes: dict[ir.Var, ir.Expr]) -> bool:
+        return all(tir.const_int(tir.simplify(tir.substitute(test, sizes))) for test in tests)
+
+    return next(filter(suits, map(sizes_for, sorted(trials, key=sum))), sizes_for(()))
 
 
 def parameters_of(graph: Graph, params: Sequence[ir.Var]) -> list[Parameter]:
     sizes = _sizes(graph)
     return [
-        (shape_for(x, sizes) if tirx.is_buffer_var(x) else None, numpy_type(tir.dtype_of(x))) for x in params
+        (
+            shape_for(x, sizes) if tirx.is_buffer_var(x) else tir.const_int(sizes[x]),
+            numpy_type(tir.dtype_of(x)),
+        )
+        for x in params
     ]
 
 

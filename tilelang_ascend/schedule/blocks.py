@@ -9,7 +9,8 @@ from tvm import ir, s_tir, tirx
 
 from tilelang_ascend.analysis.indices import all_of, conjuncts, map_accesses, variables
 from tilelang_ascend.errors import CompileError
-from tilelang_ascend.tir import const_int, dtype_of, seq, simplify, statements, substitute
+from tilelang_ascend.schedule.stagger import is_staggered, staggered_step
+from tilelang_ascend.tir import const_int, dtype_of, rewrite, seq, simplify, statements, substitute, with_body
 
 
 def remove_blocks(body: tirx.Stmt, span: ir.Span | None) -> tuple[tirx.Stmt, list[ir.Var]]:
@@ -26,6 +27,8 @@ def span_of_block(name: str) -> ir.Span:
 class _Remover:
     def __init__(self) -> None:
         self.buffers: list[ir.Var] = []
+        self._counts: dict[ir.Var, ir.Var] = {}
+        """For each staggered loop, what stands for the number of iterations so far, as against its step."""
 
     def lower(self, body: tirx.Stmt, span: ir.Span) -> tirx.Stmt:
         return seq(self._statement(stmt, stmt.span or span) for stmt in statements(body))
@@ -35,6 +38,20 @@ class _Remover:
         while isinstance(stmt, tirx.For):
             loops.append(stmt)
             stmt = stmt.body
+        steps = {x.loop_var: staggered_step(x, span) for x in loops if is_staggered(x)}
+        self._counts |= {var: tirx.Var(var.name, dtype_of(var)) for var in steps}
+        steps |= {self._counts[var]: var for var in steps}
+
+        def staggered(loop: tirx.Stmt) -> list[tirx.Stmt] | None:
+            if not isinstance(loop, tirx.For) or loop.loop_var not in steps:
+                return None
+            own = {var: steps[var] for var in (loop.loop_var, self._counts[loop.loop_var])}
+            return [with_body(loop, substitute(loop.body, own))]
+
+        lowered = self._in_loops(loops, stmt, span)
+        return rewrite(lowered, staggered) if steps else lowered
+
+    def _in_loops(self, loops: list[tirx.For], stmt: tirx.Stmt, span: ir.Span) -> tirx.Stmt:
         if isinstance(stmt, s_tir.SBlockRealize):
             return self._block(loops, stmt)
         if loops:
@@ -88,7 +105,7 @@ class _Remover:
         own = [x for x in guards if variables(x).isdisjoint(at_start) or variables(x) & spatial - reducing]
         init = lowered(block.init, [simplify(substitute(guard, at_start)) for guard in own])
         init = _nest([loop for loop in loops[cut:] if loop.loop_var not in at_start], init, span, fresh=True)
-        init = _when([simplify(substitute(test, at_start)) for test in first], init, span)
+        init = _when([simplify(substitute(test, self._counts | at_start)) for test in first], init, span)
         return _nest(loops[:cut], seq([init, _nest(loops[cut:], update, span)]), span)
 
 

@@ -133,7 +133,7 @@ def _window(use: _Use, axis: int, depth: int, facts: Facts) -> _Window | None:
     inner = {loop.loop_var for loop in use.loops[depth:]}
     fixed = {loop.loop_var for loop in use.loops[:depth]} | set(facts.sizes)
     base = as_expr(0)
-    for sign, term in _terms(index, 1):
+    for sign, term in terms_of(index, 1):
         if variables(term) <= fixed and const_int(term) is None and not loads(term):
             base = base + sign * term
     offset = Facts().simplify(index - base)
@@ -145,11 +145,11 @@ def _window(use: _Use, axis: int, depth: int, facts: Facts) -> _Window | None:
     return _Window(simplify(base), low, high) if high - low < _UNBOUNDED else None
 
 
-def _terms(expr: ir.Expr, factor: int) -> list[tuple[int, ir.Expr]]:
+def terms_of(expr: ir.Expr, factor: int) -> list[tuple[int, ir.Expr]]:
     if isinstance(expr, tirx.Add | tirx.Sub):
-        return _terms(expr.a, factor) + _terms(expr.b, factor if isinstance(expr, tirx.Add) else -factor)
+        return terms_of(expr.a, factor) + terms_of(expr.b, factor if isinstance(expr, tirx.Add) else -factor)
     if isinstance(expr, tirx.Mul) and (scale := const_int(expr.b)) is not None:
-        return _terms(expr.a, factor * scale)
+        return terms_of(expr.a, factor * scale)
     return [(factor, expr)]
 
 

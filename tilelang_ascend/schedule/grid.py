@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from functools import reduce
 
+import tvm_ffi
 from tvm import ir, tirx
 
-from tilelang_ascend.analysis.indices import Facts
+from tilelang_ascend.analysis.indices import Facts, subexpressions
 from tilelang_ascend.errors import CompileError
 from tilelang_ascend.tir import (
     Launch,
@@ -35,6 +36,8 @@ def to_launch(body: tirx.Stmt, facts: Facts, func: tirx.PrimFunc) -> Launch:
         if thread_tag(stmt) not in (None, BLOCK, VECTOR_CORE):
             hint = f'bind "{BLOCK}" for the blocks and "{VECTOR_CORE}" for the two vector cores of a block'
             raise CompileError(f"an Ascend core has no {thread_tag(stmt)}", stmt, hint)
+        if isinstance(stmt, tirx.BufferStore) and space_of(stmt.buffer) == Space.L0C:
+            _check_operands(stmt)
     has_cube = any(space_of(buffer) == Space.L0C for buffer in _written(body))
     if not any(thread_tag(stmt) == BLOCK for stmt in walk(body)):
         return Launch(
@@ -49,7 +52,25 @@ def to_launch(body: tirx.Stmt, facts: Facts, func: tirx.PrimFunc) -> Launch:
         nest if count is None or facts.proves(count >= blocks) else tirx.IfThenElse(block < count, nest, None)
         for count, nest in parts
     )
-    return Launch(block, blocks, vector_core, _on_vector_cores(body, vector_core, has_cube), nests[-1].span)
+    body = _with_positive_divisors(_on_vector_cores(body, vector_core, has_cube), block, facts)
+    return Launch(block, blocks, vector_core, body, nests[-1].span)
+
+
+def _with_positive_divisors(body: tirx.Stmt, block: ir.Var, facts: Facts) -> tirx.Stmt:
+    """A block that runs has no empty grid axis. If a scalar gives one, TVM stops at a zero divisor."""
+
+    def divided(expr: ir.Expr) -> ir.Expr:
+        is_unknown = expr.a.same_as(block) and not facts.proves(expr.b >= 0)
+        return type(expr)(block, tirx.Max(expr.b, as_expr(1))) if is_unknown else expr
+
+    return tvm_ffi.structural_map(body, ((tirx.FloorDiv, tirx.FloorMod), divided))
+
+
+def _check_operands(product: tirx.BufferStore) -> None:
+    factors = [x for x in subexpressions(product.value) if isinstance(x, tirx.Mul)]
+    for load in (x for x in loads(factors[:1]) if space_of(x.source) == Space.GM and len(x.indices) > 1):
+        hint = 'add cache_read(block, operand, "shared.l1"), and move that into the loops with compute_at'
+        raise CompileError(f"the cube reads from L1, but {load.source.name} is in GM", product, hint)
 
 
 def thread_tag(stmt: tirx.Stmt) -> str | None:

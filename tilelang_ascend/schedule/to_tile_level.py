@@ -15,8 +15,10 @@ from tilelang_ascend.options import Options
 from tilelang_ascend.schedule.auto import auto_schedule, wants_a_schedule
 from tilelang_ascend.schedule.blocks import remove_blocks
 from tilelang_ascend.schedule.compact import allocate_tiles
+from tilelang_ascend.schedule.functions import expanded
 from tilelang_ascend.schedule.grid import to_launch
 from tilelang_ascend.schedule.int32 import narrow_body, narrow_signature
+from tilelang_ascend.schedule.loaded_indices import check_loaded_indices
 from tilelang_ascend.schedule.views import flatten_fused_accesses, with_params
 from tilelang_ascend.tir import rewrite, size_symbols, statements, static_shape
 
@@ -27,13 +29,14 @@ def to_tile_level(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
     if wants_a_schedule(func):
         func = auto_schedule(func, options.chip).mod["main"]
     body, buffers = remove_blocks(func.body, func.span)
-    func, body, buffers = narrow_signature(func, body, buffers)
+    func, body, buffers = narrow_signature(func, expanded(body), buffers)
     facts = Facts(size_symbols(func))
     body, views = flatten_fused_accesses(narrow_body(body, facts.sizes), facts)
     func = with_params(func, [views.get(param, param) for param in func.params])
     buffers = [views.get(buffer, buffer) for buffer in buffers]
     body = allocate_tiles(body, buffers, facts, options.chip)
-    launch = to_launch(rewrite(body, _mark_parallel), facts, func)
+    body = check_loaded_indices(rewrite(body, _mark_parallel), facts)
+    launch = to_launch(body, facts, func)
     return func.with_body(launch.to_stmt(), func.span).with_attr("ascend.tile_level", True)
 
 

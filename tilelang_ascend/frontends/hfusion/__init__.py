@@ -2,10 +2,10 @@
 
 graph       an imported function: stages for the auto-scheduler, and routines that are no loop nest
 importer    walks a function, and finds which run-time sizes are equal
+requirements    what the sizes must satisfy, which is checked at run time
 scalars     `arith` and `math` as TIR expressions
 nests, shapes, others    the ops
 kernels     tile-level kernels for the routines
-functions   what the vector unit lacks, from what it has
 split_reductions    long reductions in two steps
 partition   which stages share a kernel
 phases      several pieces as one kernel

@@ -11,11 +11,12 @@ import tvm_ffi
 from tvm import ir, tirx
 from tvm.tirx import compilation_pipeline
 
-from tilelang_ascend.analysis.indices import call_name
+from tilelang_ascend.analysis.indices import call_name, variables
 from tilelang_ascend.errors import ArgumentError
 from tilelang_ascend.frontends.hfusion.graph import Graph, in_loops, index_of
-from tilelang_ascend.frontends.hfusion.scalars import call, is_nan, like, widened
+from tilelang_ascend.frontends.hfusion.scalars import is_nan
 from tilelang_ascend.schedule.auto.graph import Stage
+from tilelang_ascend.schedule.functions import call, like, widened
 from tilelang_ascend.tir import Space, as_expr, const_int, dtype_of, new_buffer, seq, simplify, substitute
 from tilelang_ascend.tir.numbers import constant, converted, is_float, numpy_type
 
@@ -40,9 +41,12 @@ def stage_loops(stage: Stage) -> tirx.Stmt:
 
 def to_loops(graph: Graph) -> tirx.PrimFunc:
     """The whole function as plain loops. Its parameters are the arguments, then the results."""
+    # TVM itself compares the arrays' shapes with the parameters'.
+    known = variables([list(graph.params), *(x.ty.shape for x in graph.params if tirx.is_buffer_var(x))])
+    checks = [each.on_cpu() for each in graph.interface.requirements if variables(each.holds) <= known]
     allocations = [tirx.AllocBuffer(buffer) for buffer in graph.intermediates]
     loops = [stage_loops(node) if isinstance(node, Stage) else node.loops for node in graph.nodes]
-    return tirx.PrimFunc(list(graph.params), seq([*allocations, *loops]), span=graph.span).with_attr(
+    return tirx.PrimFunc(list(graph.params), seq([*checks, *allocations, *loops]), span=graph.span).with_attr(
         "global_symbol", graph.name
     )
 

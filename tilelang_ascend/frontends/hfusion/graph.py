@@ -9,6 +9,7 @@ from typing import Any
 from tvm import ir, tirx
 
 from ascend_sim.chips import Chip
+from tilelang_ascend.frontends.hfusion.requirements import Interface
 from tilelang_ascend.schedule.auto.graph import Axis, Stage
 from tilelang_ascend.tir import Launch, as_expr, dtype_of
 
@@ -25,7 +26,7 @@ class Tensor:
     buffer: ir.Var = None
     """The buffer that this is the whole of, if any."""
     is_empty: bool = False
-    """Whether the elements are undefined. They read as zeros."""
+    """Whether the elements are undefined. They read as NaN, or as all ones."""
 
     @staticmethod
     def of(buffer: ir.Var) -> Tensor:
@@ -78,6 +79,7 @@ class Graph:
     results: tuple[ir.Var, ...]
     nodes: tuple[Node, ...]
     span: ir.Span
+    interface: Interface
 
     @property
     def params(self) -> tuple[ir.Var, ...]:

@@ -10,7 +10,7 @@ from tilelang_ascend import tir
 from tilelang_ascend.codegen_hivm import core_type
 from tilelang_ascend.codegen_hivm.memrefs import UNKNOWN, Memrefs, memref_type
 from tilelang_ascend.codegen_hivm.scalars import Scalars
-from tilelang_ascend.codegen_hivm.writer import Value, Writer, location, symbol
+from tilelang_ascend.codegen_hivm.writer import Value, Writer, location, quoted, symbol
 from tilelang_ascend.frontends.hfusion.graph import Graph
 from tilelang_ascend.tir import Space
 
@@ -26,7 +26,7 @@ def host_function(graph: Graph, kernels: Sequence[tirx.PrimFunc]) -> list[str]:
     ffts = Value(w.name("ffts"), "i64")
     is_mixed = [core_type(kernel) == "MIX" for kernel in kernels]
     arguments = [f"{ffts.name}: i64 {{hacc.arg_type = #hacc.arg_type<ffts_base_address>}}"] * any(is_mixed)
-    for param in graph.params:
+    for param in graph.interface.params:
         is_tensor = tirx.is_buffer_var(param)
         type = memrefs.storage_type(param, is_shaped=True) if is_tensor else w.type_of(tir.dtype_of(param))
         values[param] = value = Value(w.name(param.name), type)
@@ -35,6 +35,13 @@ def host_function(graph: Graph, kernels: Sequence[tirx.PrimFunc]) -> list[str]:
             if isinstance(size, ir.Var) and size not in values:
                 dim = w.pure(f"memref.dim {value.name}, {scalars.index(axis).name} : {type}", "index")
                 values[size] = w.pure(f"arith.index_cast {dim.name} : index to i32", "i32")
+    for requirement in graph.interface.requirements:
+        w.span = requirement.span
+        w.line(f"cf.assert {scalars.of(requirement.holds).name}, {quoted(requirement.message)}")
+    for param, given in zip(graph.params, graph.interface.params, strict=True):
+        value = values[param] = values[given]
+        if not param.same_as(given) and (type := memrefs.storage_type(param, is_shaped=True)) != value.type:
+            values[param] = w.define(f"memref.cast {value.name} : {value.type} to {type}", type, param.name)
 
     def allocate(name: str, type: str, sizes: Sequence[ir.Expr]) -> Value:
         return w.define(

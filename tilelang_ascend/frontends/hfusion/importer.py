@@ -11,7 +11,8 @@ from typing import Any
 from tvm import ir, tirx
 
 from ascend_sim.mlir import Block, MemRefType, Op, ShapedType, Value
-from tilelang_ascend.analysis.indices import Facts, same, variables
+from tilelang_ascend.analysis.indices import Facts, all_of, is_choice, same, variables
+from tilelang_ascend.errors import warn
 from tilelang_ascend.frontends.hfusion import scalars
 from tilelang_ascend.frontends.hfusion.graph import (
     Graph,
@@ -23,11 +24,12 @@ from tilelang_ascend.frontends.hfusion.graph import (
     new_axes,
     outputs_of,
 )
+from tilelang_ascend.frontends.hfusion.requirements import Requirement, interface_of, shown
 from tilelang_ascend.schedule.auto.graph import Axis, Stage
 from tilelang_ascend.schedule.int32 import narrow_index
 from tilelang_ascend.tir import Space, as_expr, const_int, dtype_of, new_buffer, simplify, substitute
-from tilelang_ascend.tir.exprs import loads
-from tilelang_ascend.tir.numbers import constant, converted
+from tilelang_ascend.tir.exprs import loads, operands
+from tilelang_ascend.tir.numbers import constant, converted, is_float
 
 #: Loops are unrolled and calls inlined, up to this many ops in all.
 MAX_OPS = 20_000
@@ -57,21 +59,30 @@ def span_of(op: Op) -> ir.Span:
 def import_function(function: Op) -> Graph:
     """Each `?` starts as a size of its own. Whenever ops show that sizes are equal, import again."""
     symbols: dict[tuple[Value, int], ir.Expr] = {}
+    tied_by: dict[tuple[Value, int], Op] = {}
     while True:
-        importer = Importer(function, symbols)
+        importer = Importer(function, symbols, tied_by)
         graph = importer.graph()
         if not importer.equal:
+            importer.warn_of_undefined_reads(graph)
             return graph
         symbols = {key: importer.resolved(size) for key, size in symbols.items()}
 
 
 class Importer:
-    def __init__(self, function: Op, symbols: dict[tuple[Value, int], ir.Expr]) -> None:
+    """`symbols` has the size of each argument's `?`, and `tied_by` the op that made it follow others."""
+
+    def __init__(
+        self, function: Op, symbols: dict[tuple[Value, int], ir.Expr], tied_by: dict[tuple[Value, int], Op]
+    ) -> None:
         self.function = function
         self.op = function
         self.nodes: list[Node] = []
         self.equal: dict[ir.Var, ir.Expr] = {}
         self._symbols = symbols
+        self._tied_by = tied_by
+        self._requirements: dict[str, Requirement] = {}
+        self._undefined: set[ir.Expr] = set()
         self._values: dict[Value, Any] = {}
         self._arguments: dict[Value, ir.Var] = {}
         self._names: set[str] = set()
@@ -89,7 +100,30 @@ class Importer:
             results.append(tensor.buffer)
         nodes = _needed(self.nodes, {*arguments, *results})
         is_host = function.attrs.get("hacc.function_kind") == "HOST"
-        return Graph(function.attrs["sym_name"], is_host, arguments, tuple(results), nodes, span_of(function))
+        reasons = {
+            (self._arguments[value], axis): (f", for {op.name}", span_of(op))
+            for (value, axis), op in self._tied_by.items()
+        }
+        for result, value in zip(results, function.body.ops[-1].operands, strict=True):
+            for axis, size in enumerate(value.type.shape if isinstance(value.type, ShapedType) else ()):
+                if size is None:
+                    reasons[result, axis] = (", to take the result", span_of(function.body.ops[-1]))
+        interface = interface_of([*arguments, *results], reasons, list(self._requirements.values()))
+        name = function.attrs["sym_name"]
+        return Graph(name, is_host, arguments, tuple(results), nodes, span_of(function), interface)
+
+    def warn_of_undefined_reads(self, graph: Graph) -> None:
+        """Only of those that are certain. Behind a choice, other elements may cover the undefined ones."""
+
+        def is_undefined(expr: ir.Expr) -> bool:
+            parts = operands(expr)[:1] if is_choice(expr) else operands(expr)
+            return expr in self._undefined or any(map(is_undefined, parts))
+
+        for node in graph.nodes if self._undefined else ():
+            if isinstance(node, Stage) and node.size and is_undefined(node.value):
+                warn(
+                    "this reads elements that nothing has written. They are NaN here, or all ones", node.span
+                )
 
     def run(self, owner: Op, block: Block, arguments: Sequence[Any] | None = None) -> list[Any]:
         """Import the ops of a region's only block. Returns what it yields."""
@@ -125,7 +159,7 @@ class Importer:
                 for size, declared in zip(value.shape, result.type.shape, strict=True):
                     self.unify(size, size if declared is None else as_expr(declared))
             elif not loads(value) and "float" not in dtype_of(value):
-                value = Facts(list(variables(list(self._symbols.values())))).simplify(value)
+                value = self._facts().simplify(value)
             self._values[result] = value
 
     # Values
@@ -147,6 +181,7 @@ class Importer:
             raise self.op.unsupported("a size that depends on a tensor's elements cannot be compiled")
         if (const_int(size) or 0) < 0:
             raise self.op.invalid(f"{size} is not a size")
+        self.require([size >= 0], f"the size {shown(size)} must not be negative")
         return self.product([size])
 
     def product(self, sizes: Sequence[Any]) -> ir.Expr:
@@ -168,7 +203,7 @@ class Importer:
         return simplify(size)
 
     def unify(self, a: ir.Expr, b: ir.Expr) -> None:
-        """Note that two sizes are equal in any valid run."""
+        """Require that two sizes are equal, and if it can be, let one stand for the other."""
         if a.same_as(b):
             return
         a, b = self.resolved(a), self.resolved(b)
@@ -180,7 +215,23 @@ class Importer:
         for symbol, other in ((b, a), (a, b)):
             if isinstance(symbol, ir.Var) and symbol in own and variables(other) <= own - {symbol}:
                 self.equal[symbol] = other
+                for key in (key for key, size in self._symbols.items() if size.same_as(symbol)):
+                    self._tied_by.setdefault(key, self.op)
                 return
+        self.require([tirx.EQ(a, b)], f"the sizes {shown(a)} and {shown(b)} must be equal")
+
+    def require(self, conditions: Sequence[Any], message: str) -> None:
+        """Have conditions on sizes and scalar arguments checked when the function starts."""
+        facts = self._facts()
+        holds = all_of(x for x in map(as_expr, conditions) if not facts.proves(x))
+        if const_int(facts.simplify(holds)) == 0:
+            raise self.op.invalid(message)
+        if const_int(holds) is None:
+            requirement = Requirement(holds, f"{message}, for {self.op.name}", span_of(self.op))
+            self._requirements.setdefault(str(holds), requirement)
+
+    def _facts(self) -> Facts:
+        return Facts(list(variables(list(self._symbols.values()))))
 
     def same_shape(self, *tensors: Tensor) -> None:
         for other in tensors[1:]:
@@ -244,7 +295,13 @@ class Importer:
         return tensor.buffer if tensor.buffer is not None else self.compute(tensor.shape, tensor.at).buffer
 
     def empty(self, shape: Sequence[ir.Expr], dtype: str) -> Tensor:
-        return Tensor.filled(shape, constant(0, dtype), is_empty=True)
+        """Zeros would hide a missing fill, which on a device gives whatever the memory held."""
+        poison = constant(math.nan if is_float(dtype) else -1, dtype)
+        self._undefined.add(poison)
+        return Tensor.filled(shape, poison, is_empty=True)
+
+    def is_undefined(self, value: ir.Expr) -> bool:
+        return value in self._undefined
 
     def snapshot(self, value: Value) -> Tensor:
         """The contents of a tensor or memref now, safe from later writes."""
@@ -259,10 +316,11 @@ class Importer:
         """Give memrefs their new contents. Returns the new values of the other destinations."""
         results = []
         for destination, tensor in zip(destinations, tensors, strict=True):
+            if destination.owner is not self.op:  # `arith` and `math` have only their results
+                self.same_shape(self[destination], tensor)
             if not isinstance(destination.type, MemRefType):
                 results.append(tensor)
                 continue
-            self.same_shape(self[destination], tensor)
             if destination not in self._arguments:
                 if not isinstance(destination.owner, Op) or destination.owner.name != "memref.alloc":
                     raise self.op.unsupported("only the function's own arguments and allocs can be written")

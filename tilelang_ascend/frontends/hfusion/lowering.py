@@ -19,6 +19,7 @@ from tilelang_ascend.frontends.hfusion.host import host_function
 from tilelang_ascend.frontends.hfusion.importer import import_function
 from tilelang_ascend.frontends.hfusion.partition import Partition, Piece
 from tilelang_ascend.frontends.hfusion.phases import Phase, cores_of, joined, overfull
+from tilelang_ascend.frontends.hfusion.requirements import Interface
 from tilelang_ascend.frontends.hfusion.split_reductions import split_reductions
 from tilelang_ascend.options import Options
 from tilelang_ascend.pipeline import run_passes
@@ -93,18 +94,23 @@ def _kernels(graph: Graph, settings: Settings) -> list[tirx.PrimFunc]:
             smaller = replace(chip, ub_bytes=room[number])
             phases[number] = _phase(partition, pieces[number], names[number], settings, smaller)
 
-    def kernel(name: str, params: Sequence[ir.Var], own: Sequence[Phase]) -> tirx.PrimFunc:
+    def kernel(
+        name: str, params: Sequence[ir.Var], interface: Interface, own: Sequence[Phase]
+    ) -> tirx.PrimFunc:
         uses_cube = Core.CUBE in cores_of(own)
         blocks = chip.cube_cores if uses_cube else chip.vector_cores
         if len(own) == 1 and settings.block_dim is None:
             blocks = min(tir.const_int(Launch.of(own[0].func).blocks) or blocks, blocks)
         elif len(own) <= 1 and settings.block_dim is not None and not uses_cube:
             blocks = settings.block_dim  # With no barrier, there may be more blocks than cores.
-        return joined(name, params, own, blocks, graph.span)
+        return joined(name, params, interface, own, blocks, graph.span)
 
-    if graph.is_host:
-        return [kernel(name, phase.arguments, [phase]) for name, phase in zip(names, phases, strict=True)]
-    return [kernel(graph.name, graph.params, phases)]
+    if graph.is_host:  # It does the checking for its kernels.
+        return [
+            kernel(name, phase.arguments, Interface(tuple(phase.arguments)), [phase])
+            for name, phase in zip(names, phases, strict=True)
+        ]
+    return [kernel(graph.name, graph.params, graph.interface, phases)]
 
 
 def _phase(partition: Partition, piece: Piece, name: str, settings: Settings, chip: Chip) -> Phase:

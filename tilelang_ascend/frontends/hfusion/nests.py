@@ -12,14 +12,16 @@ from ascend_sim.mlir import Block, MemRefType, Op, ShapedType, Value, loop_nest
 from ascend_sim.mlir.affine import AffineMap, Dim
 from ascend_sim.mlir.loop_nest import LoopNest
 from ascend_sim.mlir.syntax import DEFINITIONS
-from tilelang_ascend.analysis.indices import same, subexpressions, variables
+from tilelang_ascend.analysis.indices import linear, same, subexpressions, variables
 from tilelang_ascend.analysis.updates import identity
 from tilelang_ascend.frontends.hfusion import kernels, scalars
 from tilelang_ascend.frontends.hfusion.graph import Index, Routine, Tensor, in_loops, index_of, new_axes
 from tilelang_ascend.frontends.hfusion.importer import Importer, imports, span_of
+from tilelang_ascend.frontends.hfusion.requirements import Requirement
 from tilelang_ascend.schedule.auto.graph import Axis
+from tilelang_ascend.schedule.functions import widened
 from tilelang_ascend.schedule.int32 import narrow_index
-from tilelang_ascend.tir import Space, TileOp, as_expr, const_int, dtype_of, new_buffer, seq, substitute
+from tilelang_ascend.tir import Space, as_expr, const_int, dtype_of, new_buffer, seq, substitute
 from tilelang_ascend.tir.exprs import loads
 from tilelang_ascend.tir.numbers import constant, converted, is_float
 
@@ -69,17 +71,16 @@ def read_body(
     known.update({value: operand(value) for value in body.ops[-1].operands if _is_outside(value, body)})
 
 
-def add_check(importer: Importer, op: Op, holds: ir.Expr, axes: Sequence[Axis]) -> None:
+def add_check(importer: Importer, op: Op, holds: ir.Expr, axes: Sequence[Axis], message: str = "") -> None:
     """Stop the kernel unless `holds` is true at every point of `axes`."""
-    span, message, used = span_of(op), op.attrs["msg"], variables(holds)
+    span, message, used = span_of(op), message or op.attrs["msg"], variables(holds)
     if varying := [axis for axis in axes if axis.var in used]:
         zero, one = constant(0, "float32"), constant(1, "float32")
         holds = tirx.GT(reduce_over(importer, "min", tirx.Select(holds, one, zero), (), varying).at([]), zero)
     if const_int(holds) != 1:
-        check = TileOp("assert", params=(holds,), attrs={"message": message}, span=span).to_stmt()
-        on_cpu = tirx.AssertStmt(holds, ir.StringImm("RuntimeError"), [ir.StringImm(message)], span)
-        inputs = {load.source for load in loads(holds)}
-        importer.nodes.append(Routine("check", inputs, (), span, on_cpu, kernels.on_one_core([check], span)))
+        check, inputs = Requirement(holds, message, span), {load.source for load in loads(holds)}
+        on_device = kernels.on_one_core([check.on_device()], span)
+        importer.nodes.append(Routine("check", inputs, (), span, check.on_cpu(), on_device))
 
 
 def _is_outside(value: Value, body: Block) -> bool:
@@ -93,6 +94,20 @@ def _output_axes(op: Op, nest: LoopNest, map: AffineMap, axes: Sequence[Axis]) -
     if not is_plain or sorted(positions) != [axis for axis in range(nest.rank) if axis not in nest.reduced]:
         raise op.unsupported("each output must be indexed by exactly the parallel loops")
     return own
+
+
+def _require_inside(importer: Importer, tensor: Tensor, map: AffineMap, axes: Sequence[Axis]) -> None:
+    """An index such as `i + j` must stay inside its axis. Its extremes are in corners of the loops."""
+    for position, (index, size) in enumerate(zip(map(*index_of(axes)), tensor.shape, strict=True)):
+        form = linear(as_expr(index), index_of(axes))
+        if isinstance(map.results[position], Dim) or form is None:
+            continue
+        reaches = [(form.steps[x.var], x.extent - 1) for x in axes if x.var in form.steps]
+        low = sum((step * last for step, last in reaches if step < 0), form.base)
+        high = sum((step * last for step, last in reaches if step > 0), form.base)
+        is_idle = [tirx.EQ(axis.extent, as_expr(0)) for axis in axes]
+        message = f"the index {index} must stay inside axis {position} of its operand"
+        importer.require([tirx.any(tirx.all(low >= 0, high < size), *is_idle)], message)
 
 
 def _element(tensor: Tensor, map: AffineMap, axes: Sequence[Axis]) -> ir.Expr:
@@ -113,6 +128,8 @@ def import_nest(importer: Importer, op: Op) -> list[Any]:
             if isinstance(index, Dim):
                 importer.unify(extents.setdefault(index.position, size), size)
     axes = new_axes(extents[axis] for axis in range(nest.rank))
+    for tensor, map in zip(tensors, nest.maps, strict=False):
+        _require_inside(importer, tensor, map, axes)
     elements = [_element(tensor, map, axes) for tensor, map in zip(tensors, nest.maps, strict=False)]
     own_axes = [_output_axes(op, nest, map, axes) for map in nest.maps[len(nest.inputs) :]]
     known = dict(zip(nest.body.args, elements, strict=False))
@@ -151,7 +168,8 @@ def _pointwise(importer: Importer, axes: Sequence[Axis], value: ir.Expr, may_vie
     def at(index: Index) -> ir.Expr:
         return substitute(value, dict(zip(index_of(axes), map(as_expr, index), strict=True)))
 
-    return Tensor(tuple(axis.extent for axis in axes), dtype_of(value), at)
+    shape = tuple(axis.extent for axis in axes)
+    return Tensor(shape, dtype_of(value), at, is_empty=importer.is_undefined(value))
 
 
 def reduce_over(
@@ -192,9 +210,9 @@ def _reduction(
         }.get(name, kind)
         term = converted(term, "int16") if kind == "xor" else term
     elif kind == "add" and isinstance(term, tirx.Mul) and is_float(dtype):
-        term = tirx.Mul(scalars.widened(term.a), scalars.widened(term.b))
+        term = tirx.Mul(widened(term.a), widened(term.b))
     elif kind in ("add", "mul"):
-        term = scalars.widened(term)
+        term = widened(term)
     elif name.endswith("ui"):
         term = scalars.unsigned(term)
     elif name.endswith("numf"):

@@ -23,6 +23,7 @@ from tilelang_ascend.frontends.hfusion.graph import (
 from tilelang_ascend.frontends.hfusion.importer import Importer, imports, span_of
 from tilelang_ascend.frontends.hfusion.nests import add_check, import_nest, reduce_over
 from tilelang_ascend.schedule.auto.graph import Axis, Stage
+from tilelang_ascend.schedule.functions import call, widened
 from tilelang_ascend.tir import Space, as_expr, const_int, dtype_of, new_buffer, seq
 from tilelang_ascend.tir.exprs import loads
 from tilelang_ascend.tir.layout import bits
@@ -68,10 +69,10 @@ def _softmax(importer: Importer, op: Op) -> list[Tensor]:
     def row(index: Index) -> Index:
         return [*index[:axis], *index[axis + 1 :]]
 
-    peak = _along(importer, "max", source.shape, axis, lambda at, _: scalars.widened(source.at(at)))
+    peak = _along(importer, "max", source.shape, axis, lambda at, _: widened(source.at(at)))
     powers = importer.compute(
         source.shape,
-        lambda at: scalars.call("exp", tirx.Sub(scalars.widened(source.at(at)), peak.at(row(at)))),
+        lambda at: call("exp", tirx.Sub(widened(source.at(at)), peak.at(row(at)))),
     )
     total = _along(importer, "add", source.shape, axis, lambda at, _: powers.at(at))
     result = importer.compute(
@@ -150,7 +151,7 @@ def _scan(importer: Importer, op: Op) -> Tensor:
     axes, (mode, combine) = new_axes(tensor.shape), _SCANS[name]
     step, first = axes[axis], [as_expr(0)]
     index = replaced(index_of(axes), axis, step.extent - 1 - step.var if reverse else step.var)
-    term = scalars.widened(tirx.BufferLoad(source, index))
+    term = widened(tirx.BufferLoad(source, index))
     total = new_buffer("total", [1], dtype_of(term), Space.SCALAR, span)
     update = tirx.BufferStore(total, combine(tirx.BufferLoad(total, first), term), first, span)
     store = tirx.BufferStore(output, converted(tirx.BufferLoad(total, first), tensor.dtype), index, span)
@@ -273,8 +274,7 @@ def _atomic(importer: Importer, op: Op) -> list[Tensor]:
         if kind == "cas":
             raw = f"int{bits(old.dtype)}"
             patterns = (
-                scalars.call("reinterpret", x, dtype=raw) if is_float(old.dtype) else x
-                for x in (before, given[0])
+                call("reinterpret", x, dtype=raw) if is_float(old.dtype) else x for x in (before, given[0])
             )
             return tirx.Select(tirx.EQ(*patterns), given[1], before)
         if kind in ("xchg", "none"):

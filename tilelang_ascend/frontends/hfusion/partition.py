@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from tvm import ir, tirx
 
 from ascend_sim.chips import Chip
 from tilelang_ascend.analysis.indices import variables
-from tilelang_ascend.frontends.hfusion.functions import expanded
 from tilelang_ascend.frontends.hfusion.graph import Graph, Node, Routine, outputs_of
 from tilelang_ascend.frontends.hfusion.kernels import on_one_core
 from tilelang_ascend.schedule import why_not_one_kernel
@@ -17,6 +15,7 @@ from tilelang_ascend.schedule.auto import graph as stage_graph
 from tilelang_ascend.schedule.auto.graph import Stage
 from tilelang_ascend.schedule.auto.matmul import Matmul
 from tilelang_ascend.schedule.auto.write import write_graph
+from tilelang_ascend.schedule.functions import expanded
 from tilelang_ascend.schedule.views import with_params
 from tilelang_ascend.tir import as_expr, const_int
 
@@ -74,9 +73,7 @@ class Partition:
         )
         func = func.with_attr("global_symbol", name or self.graph.name).with_attr("s_tir", True)
         if not piece or not isinstance(routine := piece[0], Routine):
-            stages = tuple(
-                replace(node, value=expanded(node.value)) for node in piece if isinstance(node, Stage)
-            )
+            stages = tuple(node for node in piece if isinstance(node, Stage))
             return write_graph(stage_graph.Graph(func, tuple(params), stages)) if stages else func
         tiled = (routine.tiled or on_one_core([routine.loops], routine.span))(self.chip)
         views = [tiled.views.get(param, param) for param in params]

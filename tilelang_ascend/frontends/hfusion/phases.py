@@ -14,6 +14,7 @@ from functools import cached_property
 from tvm import ir, tirx
 
 from tilelang_ascend import tir
+from tilelang_ascend.frontends.hfusion.requirements import Interface
 from tilelang_ascend.tir import Core, Launch, Space, TileOp, as_expr, instructions, layout
 
 _ALIGNMENT = 512
@@ -63,13 +64,18 @@ def element_count(buffer: ir.Var) -> ir.Expr:
 
 
 def joined(
-    name: str, params: Sequence[ir.Var], phases: Sequence[Phase], blocks: int, span: ir.Span
+    name: str,
+    params: Sequence[ir.Var],
+    interface: Interface,
+    phases: Sequence[Phase],
+    blocks: int,
+    span: ir.Span,
 ) -> tirx.PrimFunc:
     """A function to print. The arguments of the phases that are not in `params` go in its workspace."""
     block, vector_core, cores = ir.Var("block", "int32"), ir.Var("vector_core", "int32"), cores_of(phases)
     own = max((int(phase.func.attrs.get("ascend.workspace_bytes", 0)) for phase in phases), default=0)
     workspace: ir.Expr = tirx.IntImm("int64", own)
-    homes, allocations = {param: param for param in params}, []
+    homes, allocations = dict(zip(params, interface.params, strict=True)), []
     for buffer in dict.fromkeys(x for phase in phases for x in phase.arguments if x not in homes):
         offset, count = tir.simplify(-(-workspace // _ALIGNMENT) * _ALIGNMENT), element_count(buffer)
         homes[buffer] = tir.new_buffer(
@@ -79,7 +85,7 @@ def joined(
         workspace = tir.simplify(offset + count * (layout.bits(layout.stored_dtype(buffer)) // 8))
     sections = []
     for core in cores:
-        body = list(allocations)
+        body = [*(requirement.on_device() for requirement in interface.requirements), *allocations]
         for number, phase in enumerate(phases):
             body += _barrier(core, len(cores) > 1, span) if number else []
             if core in phase.sections:
@@ -98,7 +104,7 @@ def joined(
             arenas[str(space)] = max(arenas.get(str(space), 0), int(size))
     launch = Launch(block, as_expr(blocks), vector_core, tir.seq(sections), span)
     attrs = {"global_symbol": name, "ascend.shaped_arguments": True, "ascend.arenas": arenas}
-    func = tirx.PrimFunc(list(params), launch.to_stmt(), span=span).with_attr(attrs)
+    func = tirx.PrimFunc(list(interface.params), launch.to_stmt(), span=span).with_attr(attrs)
     return func.with_attr("ascend.workspace_bytes", workspace)
 
 

@@ -11,11 +11,12 @@ from functools import reduce
 from typing import Any
 
 import numpy as np
-from tvm import ir, tirx
+from tvm import tirx
 from tvm.ir import Expr
 
 from ascend_sim.mlir import CMPF_PREDICATES, CMPI_PREDICATES, Op, ScalarType, ShapedType, Type
 from tilelang_ascend.analysis.indices import same
+from tilelang_ascend.schedule.functions import call, like, magnitude, widened
 from tilelang_ascend.tir import dtype_of
 from tilelang_ascend.tir.layout import bits
 from tilelang_ascend.tir.numbers import constant, converted, is_float, value_of
@@ -27,8 +28,6 @@ _DTYPES = {
     **{"i1": "bool", "index": "int64", "bf16": "bfloat16"},
 }
 _FRACTION_BITS = {"bfloat16": 8, "float16": 11, "float32": 24, "float64": 53}
-# These two are registered under another prefix.
-_OPS = {name: getattr(tirx, name)(ir.Var("x", "float32")).op for name in ("ceil", "log2")}
 _RELATIONS = {"eq": tirx.EQ, "ne": tirx.NE, "lt": tirx.LT, "le": tirx.LE, "gt": tirx.GT, "ge": tirx.GE}
 _ROUNDING_MODES = ("rint", "floor", "ceil", "trunc", "round")  # By `arith.truncf`'s number.
 
@@ -40,29 +39,12 @@ def dtype_for(op: Op, type: Type) -> str:
     return _DTYPES[element.name]
 
 
-def like(value: float, other: Expr) -> Expr:
-    return constant(value, dtype_of(other))
-
-
-def call(name: str, *operands: Expr, dtype: str | None = None) -> Expr:
-    return ir.Call(_OPS.get(name) or f"tirx.{name}", list(operands), ret_ty=dtype or dtype_of(operands[0]))
-
-
 def is_nan(x: Expr) -> Expr:
     return call("isnan", widened(x), dtype="bool")
 
 
-def widened(x: Expr) -> Expr:
-    """Narrow floats compute in f32."""
-    return converted(x, "float32") if dtype_of(x) in ("float16", "bfloat16") else x
-
-
 def unsigned(x: Expr) -> Expr:
     return converted(x, f"u{dtype_of(x)}") if dtype_of(x).startswith("int") else x
-
-
-def magnitude(x: Expr) -> Expr:
-    return call("fabs", x) if is_float(dtype_of(x)) else tirx.Max(x, tirx.Sub(like(0, x), x))
 
 
 def _signed_bit(x: Expr, dtype: str) -> Expr:

@@ -14,7 +14,9 @@ from tilelang_ascend.analysis.indices import all_of, same
 from tilelang_ascend.frontends.hfusion import nests
 from tilelang_ascend.frontends.hfusion.graph import Index, Tensor, index_of, new_axes, replaced
 from tilelang_ascend.frontends.hfusion.importer import Importer, imports, select_by
+from tilelang_ascend.frontends.hfusion.requirements import shown
 from tilelang_ascend.tir import as_expr, const_int, simplify
+from tilelang_ascend.tir.exprs import loads
 from tilelang_ascend.tir.numbers import constant, converted
 
 #: A kernel has no constant data, so a list of elements becomes a tree of selects.
@@ -118,7 +120,7 @@ def _materialize(importer: Importer, op: Op) -> list[Tensor]:
 def _extract(importer: Importer, op: Op) -> ir.Expr:
     source = importer.tensor(op.operands[0])
     index = [importer.index(value) for value in op.operands[1:]]
-    _check_window(op, source, index, [as_expr(1)] * len(index), [as_expr(1)] * len(index))
+    _check_window(importer, op, source, index, [as_expr(1)] * len(index), [as_expr(1)] * len(index))
     return source.at(index)
 
 
@@ -126,28 +128,33 @@ def _extract(importer: Importer, op: Op) -> ir.Expr:
 def _insert(importer: Importer, op: Op) -> Tensor:
     scalar, into = importer[op.operands[0]], importer.tensor(op.operands[1])
     place = [importer.index(value) for value in op.operands[2:]]
-    _check_window(op, into, place, [as_expr(1)] * len(place), [as_expr(1)] * len(place))
+    _check_window(importer, op, into, place, [as_expr(1)] * len(place), [as_expr(1)] * len(place))
     return importer.compute(
         into.shape, lambda at: tirx.Select(all_of(list(map(tirx.EQ, at, place))), scalar, into.at(at))
     )
 
 
-def _check_window(op: Op, whole: Tensor, offsets: Index, sizes: Index, strides: Index) -> None:
-    for numbers in zip(offsets, sizes, strides, whole.shape, strict=True):
-        offset, size, stride, extent = (const_int(simplify(number)) for number in numbers)
-        if offset is None or size is None or stride is None or extent is None or size == 0:
-            continue
-        if not (0 <= offset < extent and 0 <= offset + (size - 1) * stride < extent):
-            raise op.invalid(
-                f"{size} elements from {offset} in steps of {stride} do not fit an axis of {extent}"
-            )
+def _check_window(
+    importer: Importer, op: Op, whole: Tensor, offsets: Index, sizes: Index, strides: Index
+) -> None:
+    for offset, size, stride, extent in zip(offsets, sizes, strides, whole.shape, strict=True):
+        last = offset + (size - 1) * stride
+        fits = tirx.any(
+            tirx.EQ(size, as_expr(0)), tirx.all(offset >= 0, offset < extent, last >= 0, last < extent)
+        )
+        if loads(fits):
+            nests.add_check(importer, op, fits, (), f"{op.name} reaches outside an axis of {shown(extent)}")
+        else:
+            numbers = map(shown, (size, offset, stride, extent))
+            message = "{} elements from {} in steps of {} do not fit an axis of {}".format(*numbers)
+            importer.require([fits], message)
 
 
 def _window(importer: Importer, op: Op, whole: Tensor, part: Any) -> tuple[Index, Index, Index, list[int]]:
     """The offsets, sizes and strides of a slice, and the axes that the type `part` keeps."""
     offsets, strides = ([importer.index(item) for item in op.mixed(name)] for name in ("offsets", "strides"))
     sizes = [importer.size(item) for item in op.mixed("sizes")]
-    _check_window(op, whole, offsets, sizes, strides)
+    _check_window(importer, op, whole, offsets, sizes, strides)
     kept: list[int] = []
     for axis, size in enumerate(op.attrs["static_sizes"]):
         if size != 1 or part.shape[len(kept) : len(kept) + 1] == (1,):
@@ -325,6 +332,7 @@ def _interleave(importer: Importer, op: Op) -> Tensor:
 @imports("hfusion.deinterleave")
 def _deinterleave(importer: Importer, op: Op) -> list[Tensor]:
     source, channel = importer.tensor(op.operands[0]), op.attrs["channelIndex"]
+    importer.require([tirx.EQ(source.shape[-1] % 2, as_expr(0))], "the last size must be even")
     shape = [*source.shape[:-1], simplify(source.shape[-1] // 2)]
     channels = (0, 1) if channel < 0 else (channel,)
     return [source.viewed(shape, lambda at, each=each: [*at[:-1], at[-1] * 2 + each]) for each in channels]  # type: ignore[misc]

@@ -1,12 +1,14 @@
 """The auto-scheduler: a schedule for a TensorIR function that has none.
 
-graph       reads the function as stages, and writes it back
+graph       the function as stages
+read, ragged, write    from TensorIR to stages, and back
 fuse        which results get a buffer
 reshape     the shapes in which buffers are seen
 groups      the axes that can be spread over blocks
 tiles       tile sizes for vector work
 matmul      matrix products and their tiles
 plans       chooses among the ways
+drawbacks   when several kernels would be faster
 primitives  applies the choice to an `s_tir.Schedule`
 """
 

@@ -20,7 +20,10 @@ from tilelang_ascend.tir.layout import FRACTAL_ROWS, bits, round_up
 
 # Only the ratios of these matter. Multiply-adds per cycle by operand width, and bytes per cycle.
 _MACS = {8: 8192, 16: 4096, 32: 1024}
-_LOAD_RATE, _DRAIN_RATE, _START_CYCLES = 96, 96, 400
+_LOAD_RATE, _DRAIN_RATE = 128, 96
+_ROW_CYCLES, _START_CYCLES = 2, 400
+_SECTOR_BYTES, _LINE_BYTES = 128, 512
+_SHORTEST_ROW = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,9 +74,11 @@ def _last_indices(*operands: ir.Expr) -> set[ir.Var]:
 
 
 def _pick(axes: list[Axis], *operands: ir.Expr) -> Axis | None:
-    """The axis along which an operand is contiguous, or else the longest."""
+    """The axis along which an operand is contiguous, unless it is as short as a filter. Else the longest."""
     last = _last_indices(*operands)
-    return max(axes, key=lambda axis: (axis.var in last, axis.size), default=None)
+    return max(
+        axes, key=lambda axis: (axis.var in last and axis.size >= _SHORTEST_ROW, axis.size), default=None
+    )
 
 
 def matrices_last(graph: Graph) -> Graph:
@@ -91,7 +96,7 @@ def matrices_last(graph: Graph) -> Graph:
 
 
 def operand_stages(product: Matmul) -> tuple[list[Stage], Stage]:
-    """A stage that fills each operand's tile, and the product rewritten to read those."""
+    """The stages that fill each operand's tile, and the product rewritten to read those."""
     stage, stages, factors = product.stage, [], []
     for name, operand, outer in (("a", product.a, product.m), ("b", product.b, product.n)):
         matrix = [outer, product.k]
@@ -103,6 +108,11 @@ def operand_stages(product: Matmul) -> tuple[list[Stage], Stage]:
         name = f"{stage.name}_{name}"
         buffer = reshaped(stage.buffer, [axis.extent for axis in axes], dtype_of(operand), name)
         value = substitute(operand, {old.var: new.var for old, new in zip(along, axes, strict=True)})
+        if isinstance(operand, ir.TensorLoad) and last.isdisjoint(axis.var for axis in matrix):
+            # A copy into L1 moves rows, and this matrix has none, so UB collects it.
+            collected = reshaped(buffer, buffer.ty.shape, name=f"{name}_ub")
+            stages.append(Stage(collected.name, collected, axes, value, stage.span).with_new_axes())
+            value = load_at(collected, [axis.var for axis in axes])
         stages.append(Stage(name, buffer, axes, value, stage.span))
         factors.append(load_at(buffer, [axis.var for axis in along]).astype(dtype_of(stage.buffer)))
     return stages, replace(stage, value=tirx.Mul(*factors))
@@ -115,16 +125,20 @@ def cube_cycles(product: Matmul, rows: int, columns: int, chip: Chip) -> float:
     batch = math.prod(axis.size for axis in product.stage.axes if axis not in (m, n))
     depth = math.prod(axis.size for axis in product.stage.reduced)
 
-    def fetched(axis: Axis, size: int) -> float:
-        """A row that ends inside a memory line shares it with its neighbour, and both fetch it."""
-        is_ragged = axis.var in product.contiguous and size < axis.size and size * width % 256
-        return size * (1.5 if is_ragged else 1) * depth * width
+    def fetching(axis: Axis, size: int) -> float:
+        """Each row has a cost of its own. One that ends inside a memory line shares it with its neighbour."""
+        row = size * width if axis.var in product.contiguous else _LINE_BYTES
+        shared = _SECTOR_BYTES * bool(size < axis.size and row % (2 * _SECTOR_BYTES))
+        return size * depth * width / row * ((row + shared) / _LOAD_RATE + _ROW_CYCLES)
 
     multiply = rows * columns * depth / _MACS[width * 8]
-    load = (fetched(m, rows) + fetched(n, columns)) / _LOAD_RATE
-    one = max(multiply, load) + min(multiply, load) / 16 + rows * columns * 2 / _DRAIN_RATE
+    load = fetching(m, rows) + fetching(n, columns)
+    drain, overlapped = rows * columns * 2 / _DRAIN_RATE, min(multiply, load) / 16
+    one = max(multiply, load) + overlapped + _START_CYCLES
+    if m.size % rows or n.size % columns:  # A tile that may be clipped gets no unit flags to hide its drain.
+        one += drain + overlapped
     blocks = batch * -(-m.size // rows) * -(-n.size // columns)
-    return -(-blocks // chip.cube_cores) * (one + _START_CYCLES)
+    return -(-blocks // chip.cube_cores) * one + drain
 
 
 def cube_tiles(product: Matmul, chip: Chip, whole: set[Axis], most_elements: int) -> dict[Axis, int] | None:
@@ -134,7 +148,7 @@ def cube_tiles(product: Matmul, chip: Chip, whole: set[Axis], most_elements: int
         padded = round_up(axis.size, FRACTAL_ROWS)
         if axis in whole:
             return [padded] if const_int(axis.extent) is not None else []
-        return sorted({min(size, padded) for size in (16, 32, 64, 96, 128, 160, 192, 256, 512)})
+        return sorted({min(size, padded) for size in (*range(FRACTAL_ROWS, 257, FRACTAL_ROWS), 512)})
 
     m, n, k = product.m, product.n, product.k
     limit = min(chip.l0c_bytes // 4, most_elements)
@@ -142,7 +156,10 @@ def cube_tiles(product: Matmul, chip: Chip, whole: set[Axis], most_elements: int
     if not fitting:
         return None
     rows, columns = min(fitting, key=lambda tile: cube_cycles(product, tile[0], tile[1], chip))
-    step, both_slots = 512, 2 * (rows + columns) * bits(dtype_of(product.a)) // 8
-    while step > 32 and (both_slots * step > chip.l1_bytes or step >= max(k.size, 256)):
+    width = bits(dtype_of(product.a)) // 8
+    step, both_slots = 1024, 2 * (rows + columns) * width
+    # Nothing overlaps the first step's load, so rows longer than a memory line need many steps to pay.
+    longest = max(k.size // 4, min(_LINE_BYTES // width, k.size - 1), 128)
+    while step > 32 and (both_slots * step > chip.l1_bytes or step > longest):
         step //= 2
     return {m: rows, n: columns, k: step}

@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 from tvm import ir
 
 from ascend_sim.chips import Chip
-from tilelang_ascend.analysis.indices import accesses, linear, load_at, map_accesses, same
+from tilelang_ascend.analysis.indices import load_at, map_accesses, same
 from tilelang_ascend.analysis.updates import as_drained
+from tilelang_ascend.schedule.auto import drawbacks
 from tilelang_ascend.schedule.auto.costs import Footprint, Tiles
 from tilelang_ascend.schedule.auto.fuse import (
     drop_empty_work,
@@ -21,7 +22,6 @@ from tilelang_ascend.schedule.auto.graph import Axis, Graph, Stage
 from tilelang_ascend.schedule.auto.groups import Group, find_groups
 from tilelang_ascend.schedule.auto.matmul import (
     Matmul,
-    cube_cycles,
     cube_tiles,
     matrices_last,
     operand_stages,
@@ -30,13 +30,9 @@ from tilelang_ascend.schedule.auto.reshape import simplify_shapes
 from tilelang_ascend.schedule.auto.tiles import vector_tiles
 from tilelang_ascend.schedule.views import reshaped
 from tilelang_ascend.tir import const_int
-from tilelang_ascend.tir.exprs import loads
 
 # The footprint is an estimate, and the vendor's library takes some scratch of its own.
 _USABLE_UB = 0.94
-# Work of fewer elements is not worth a second kernel, however few cores it keeps busy.
-_SMALL = 2**16
-_KERNEL_CYCLES = 6000  # about what one more small kernel costs
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,14 +84,23 @@ def plan(graph: Graph, chip: Chip) -> Plan:
     kept = _arranged(inline(graph, keep_shared=True), share_inputs=True)
     is_parallel = _fewest_parts(kept) >= min(_fewest_parts(lean), 4 * chip.vector_cores)
     if is_parallel and (parts := _plan_vector(kept, chip, whole_rows=True)):
-        return Plan(kept, parts, _idle_cores(kept, chip) or _scattered_reads(kept))
+        return Plan(kept, parts, _drawback(kept, parts, chip))
     if parts := _plan_vector(lean, chip, whole_rows=False):
-        return Plan(lean, parts, _idle_cores(lean, chip) or _scattered_reads(lean))
+        return Plan(lean, parts, _drawback(lean, parts, chip))
     stage = max(
         (x for x in lean.stages if not lean.is_param(x.buffer)), key=lambda x: x.size, default=lean.stages[0]
     )
     shape = ", ".join(str(axis.extent) for axis in stage.axes)
     raise stage.refusal(f"its result of shape ({shape}) is needed across blocks, and may not fit in UB")
+
+
+def _drawback(graph: Graph, parts: tuple[VectorPlan, ...], chip: Chip) -> str | None:
+    tiles = {axis: size for part in parts for axis, size in part.tiles.items()}
+    return (
+        drawbacks.idle_cores(graph, chip)
+        or drawbacks.scattered_reads(graph)
+        or drawbacks.repeated_math(graph, tiles, chip)
+    )
 
 
 def _arranged(graph: Graph, share_inputs: bool) -> Graph:
@@ -123,29 +128,6 @@ def _has_short_rows(group: Group, tiles: Tiles, graph: Graph) -> bool:
     """Whether whole columns fit only in tiles so narrow that their copies crawl."""
     last = {array.axes[-1] for array in Footprint(group.stages, graph).transfers if len(array.axes) > 1}
     return any(tiles.get(axis, axis.size) < min(axis.size, 64) for axis in last)
-
-
-def _idle_cores(graph: Graph, chip: Chip) -> str | None:
-    for group in find_groups(graph):
-        for stage in group.stages:
-            alone = Group((stage,), tuple({stage: axis} for axis in stage.axes)).independent_parts
-            if stage.size > _SMALL and group.independent_parts * 4 < min(alone, chip.vector_cores):
-                return stage.refusal(
-                    f"beside the other blocks it has only {group.independent_parts} independent parts"
-                ).reason
-    return None
-
-
-def _scattered_reads(graph: Graph) -> str | None:
-    """A reshape that no split of the axes resolves, such as one across a transpose, is scalar work."""
-    for stage in graph.stages:
-        last = [axis.var for axis in stage.domain[-1:]]
-        for buffer, indices in accesses(stage.value):
-            if stage.size > _SMALL // 16 and any(
-                not linear(x, last) and not loads(x) for x in list(indices)[:-1]
-            ):
-                return stage.refusal(f"it would read {buffer.name} one element at a time").reason
-    return None
 
 
 def _plan_cube(graph: Graph, products: list[Matmul], chip: Chip) -> Plan:
@@ -189,18 +171,11 @@ def _plan_cube(graph: Graph, products: list[Matmul], chip: Chip) -> Plan:
         if with_vectors is None:
             raise refusal
         cube = with_vectors
-    return Plan(graph.with_stages(cube.stages), (cube,), _slow_product(product, sizes, graph, chip))
-
-
-def _slow_product(product: Matmul, tiles: Tiles, graph: Graph, chip: Chip) -> str | None:
-    stage = product.stage
-    if stage.size > _SMALL * 128 and not all(product.is_stored(x, graph) for x in (product.a, product.b)):
-        return stage.refusal("its operand would be computed again for every tile of the product").reason
-    free = cube_tiles(product, chip, set(), chip.l0c_bytes) or tiles
-    fused, alone = (cube_cycles(product, x[product.m], x[product.n], chip) for x in (tiles, free))
-    if fused > 1.3 * alone + _KERNEL_CYCLES:
-        return stage.refusal("the blocks after it need whole rows, which makes its tiles slow").reason
-    return None
+    return Plan(
+        graph.with_stages(cube.stages),
+        (cube,),
+        drawbacks.slow_product(product, sizes, not direct, graph, chip),
+    )
 
 
 def _only_drains(stage: Stage, product: Matmul) -> bool:

@@ -13,6 +13,7 @@ from tilelang_ascend.schedule.auto.graph import Axis, Graph, Stage
 from tilelang_ascend.schedule.auto.plans import CubePlan, VectorPlan
 from tilelang_ascend.schedule.auto.write import block_names
 from tilelang_ascend.schedule.grid import BLOCK, VECTOR_CORE
+from tilelang_ascend.schedule.stagger import STAGGER
 from tilelang_ascend.tir import Space, const_int
 
 
@@ -93,9 +94,9 @@ def apply_cube_plan(sch: s_tir.Schedule, plan: CubePlan, graph: Graph) -> None:
 
     product = tile(plan.product)
     sch.set_scope(product.block, 0, Space.L0C.value)
-    for stage in plan.operands:
+    for stage in reversed(plan.operands):
         block = sch.get_sblock(block_names(graph)[stage])
-        sch.set_scope(block, 0, Space.L1.value)
+        sch.set_scope(block, 0, (Space.L1 if stage.buffer in plan.product.inputs else Space.UB).value)
         sch.compute_at(block, (product.steps or [product.grid])[-1])
     if plan.rows is None:
         epilogue = [tile(stage) for stage in plan.epilogue]
@@ -113,7 +114,9 @@ def apply_cube_plan(sch: s_tir.Schedule, plan: CubePlan, graph: Graph) -> None:
         sch.annotate(strip, "num_stages", 2)
         sch.bind(sch.get_loops(epilogue[0].block)[1], VECTOR_CORE)
     if product.steps:
-        sch.annotate(sch.get_loops(product.block)[len(product.steps)], "num_stages", 2)
+        steps = sch.get_loops(product.block)[len(product.steps)]
+        sch.annotate(steps, "num_stages", 2)
+        sch.annotate(steps, STAGGER, 1)
     sch.bind(grid, BLOCK)
     if any(const_int(axis.extent) is None for axis in plan.product.reduced):  # there may be no first step
         sch.decompose_reduction(product.block, sch.get_loops(product.block)[1])

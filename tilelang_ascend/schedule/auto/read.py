@@ -7,10 +7,12 @@ from dataclasses import dataclass, replace
 
 from tvm import ir, s_tir, tirx
 
-from tilelang_ascend.analysis.indices import same
+from tilelang_ascend.analysis.indices import all_of, same
 from tilelang_ascend.analysis.updates import Update, identity
 from tilelang_ascend.schedule.auto.graph import Axis, Graph, Stage, Unschedulable
+from tilelang_ascend.schedule.auto.ragged import over_longest_ranges
 from tilelang_ascend.schedule.blocks import span_of_block
+from tilelang_ascend.schedule.functions import expanded
 from tilelang_ascend.schedule.int32 import narrow_expressions, narrow_index, narrow_signature
 from tilelang_ascend.tir import (
     as_expr,
@@ -56,6 +58,8 @@ def _read_nest(nest: tirx.Stmt, sizes: set[ir.Var], span: ir.Span | None) -> lis
         nest = nest.body
     if not isinstance(nest, s_tir.SBlockRealize):
         raise Unschedulable("root", "it has a loop nest that is not one block", nest.span or span)
+    more, nest, counts = over_longest_ranges(nest)
+    loops |= {loop.loop_var: loop for loop in more}
     block = nest.block
     name, span = str(block.name_hint), block.span or span or span_of_block(block.name_hint)
 
@@ -87,14 +91,14 @@ def _read_nest(nest: tirx.Stmt, sizes: set[ir.Var], span: ir.Span | None) -> lis
             if isinstance(stmt, tirx.Bind):
                 bound[stmt.var] = substitute(stmt.value, bound)
             elif isinstance(stmt, tirx.BufferStore):
-                found.append(narrow_expressions(stmt, counters))
+                found.append(narrow_expressions(expanded(stmt), counters))
             else:
                 raise refuse("its body has more than bindings and stores")
         return found
 
     updates, inits = stores(block.body), {store.buffer: store.value for store in stores(block.init)}
     outputs = {store.buffer for store in updates}
-    extremum = _as_extremum(updates) if reduced else None
+    extremum = _as_extremum(updates) if reduced and not counts else None
     result = []
     for store in updates:
         axes = [
@@ -124,10 +128,11 @@ def _read_nest(nest: tirx.Stmt, sizes: set[ir.Var], span: ir.Span | None) -> lis
                 raise refuse(
                     "its reduction is not a sum, product, max, min, and, or or xor from an initial value"
                 )
-            init = inits[store.buffer]
-            stage = replace(
-                stage, value=update.term, reduced=tuple(reduced), combine=update.combine, init=init
-            )
+            init, term = inits[store.buffer], update.term
+            if counts:
+                test = narrow_expressions(substitute(all_of(counts), values), counters)
+                term = tirx.if_then_else(test, term, identity(update.mode, dtype_of(term)))
+            stage = replace(stage, value=term, reduced=tuple(reduced), combine=update.combine, init=init)
         if extremum is None and len(updates) > 1 and stage.inputs & outputs:
             raise refuse("its results depend on each other")
         units = {x.var: as_expr(0) for x in spatial.values() if x not in whole}

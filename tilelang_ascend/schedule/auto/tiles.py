@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from tilelang_ascend.analysis.indices import accesses, variables
 from tilelang_ascend.schedule.auto.costs import Footprint, Tiles, cycles
-from tilelang_ascend.schedule.auto.graph import Axis, Graph
+from tilelang_ascend.schedule.auto.graph import Axis, Graph, Stage
 from tilelang_ascend.schedule.auto.groups import Group
 from tilelang_ascend.tir import const_int
 
@@ -13,6 +14,7 @@ from tilelang_ascend.tir import const_int
 _LONG_ROW = 1024
 _MOST_ROWS = 4095  # of one copy instruction
 _LONGEST = 2**20
+_WIDEST_WINDOW = 16
 
 # Axes of several stages that are cut alike.
 _Choice = tuple[Axis, ...]
@@ -28,8 +30,10 @@ def vector_tiles(group: Group, graph: Graph, budget: int, cores: int, whole_rows
         for axis in (stage.domain if graph.is_param(stage.buffer) else stage.reduced)
         if axis not in taken and not whole_rows
     ]
+    windows = [axis for stage in group.stages for axis in _windows(stage)]
+    private = [axes for axes in private if axes[0] not in windows]
     search = _Search(Footprint(group.stages, graph), budget, shared, private)
-    tiles: Tiles = {axis: 1 for axes in shared + private for axis in axes}
+    tiles: Tiles = {axis: 1 for axes in (*shared, *private, windows) for axis in axes}
     whole = [axis for stage in group.stages for axis in stage.domain if axis not in tiles]
     if not all(map(_is_static, whole)) or not search.fits(tiles):
         return None
@@ -41,6 +45,17 @@ def vector_tiles(group: Group, graph: Graph, budget: int, cores: int, whole_rows
                 trials, key=lambda trial: cycles(group, search.footprint, trial, cores, search.fits(trial))
             )
     return tiles
+
+
+def _windows(stage: Stage) -> list[Axis]:
+    """Short reduced axes that slide along longer ones. Each of their steps is one op on a shifted tile."""
+    together = [variables(index) for _, indices in accesses(stage.value) for index in indices]
+    return [
+        axis
+        for axis in stage.reduced
+        for other in stage.axes
+        if axis.size <= min(other.size, _WIDEST_WINDOW) and any({axis.var, other.var} <= x for x in together)
+    ]
 
 
 def _is_static(axis: Axis) -> bool:

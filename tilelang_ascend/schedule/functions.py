@@ -1,4 +1,4 @@
-"""Functions that the op table lacks, written with those that it has. All work on float32."""
+"""Functions that the op table lacks, written with those that it has. They work in float32."""
 
 from __future__ import annotations
 
@@ -11,10 +11,29 @@ from tvm import ir, tirx
 from tvm.ir import Expr
 
 from tilelang_ascend.analysis.indices import call_name
-from tilelang_ascend.frontends.hfusion.scalars import call, like, magnitude
-from tilelang_ascend.tir.numbers import constant
+from tilelang_ascend.tir import dtype_of
+from tilelang_ascend.tir.numbers import constant, converted, is_float
 
 Add, Sub, Mul, Div, Select = tirx.Add, tirx.Sub, tirx.Mul, tirx.Div, tirx.Select
+# These two are registered under another prefix.
+_OPS = {name: getattr(tirx, name)(ir.Var("x", "float32")).op for name in ("ceil", "log2")}
+
+
+def like(value: float, other: Expr) -> Expr:
+    return constant(value, dtype_of(other))
+
+
+def call(name: str, *operands: Expr, dtype: str | None = None) -> Expr:
+    return ir.Call(_OPS.get(name) or f"tirx.{name}", list(operands), ret_ty=dtype or dtype_of(operands[0]))
+
+
+def widened(x: Expr) -> Expr:
+    """Narrow floats compute in f32."""
+    return converted(x, "float32") if dtype_of(x) in ("float16", "bfloat16") else x
+
+
+def magnitude(x: Expr) -> Expr:
+    return call("fabs", x) if is_float(dtype_of(x)) else tirx.Max(x, tirx.Sub(like(0, x), x))
 
 
 def _number(value: float) -> Expr:
@@ -146,6 +165,7 @@ _EXPANSIONS: dict[str, Callable[..., Expr]] = {
     "copysign": _copysign,
     "cosh": lambda x: Add(_half_exp(x), _half_exp(Mul(x, _number(-1)))),
     "expm1f": _expm1,
+    "exp10": lambda x: call("pow", _number(10), x),
     "lgammaf": _lgamma,
     "log10": lambda x: Mul(call("log", x), _number(1 / math.log(10))),
     "log1p": _log1p,
@@ -162,6 +182,8 @@ def expanded(node: Any) -> Any:
         name, operands = call_name(expr), list(expr.args)
         if name == "call_pure_extern":
             name = str(operands.pop(0).value)
-        return _EXPANSIONS[name](*operands) if name in _EXPANSIONS else expr
+        if name not in _EXPANSIONS or dtype_of(expr) not in ("float16", "bfloat16", "float32"):
+            return expr
+        return converted(_EXPANSIONS[name](*map(widened, operands)), dtype_of(expr))
 
     return tvm_ffi.structural_map(node, (ir.Call, expand))
