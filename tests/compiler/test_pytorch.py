@@ -56,7 +56,7 @@ def test_gpt2_leaves_only_its_mask_to_eager_pytorch():
     _, eager = compare(
         lambda x: model(x, use_cache=False).logits, torch.randint(100, (1, 7)), rtol=1e-4, atol=1e-5
     )
-    assert eager <= {"aten.cumsum.default", "aten.index.Tensor"}
+    assert eager <= {"aten.cumsum.default"}
 
 
 def elementwise(x, y, n):
@@ -98,7 +98,32 @@ def matmuls(a, b, c):
     return torch.addmm(c, a, b, beta=2, alpha=0.5), attention
 
 
+def signs(x, n, byte):
+    return x % -0.75, x // 0.5, n % -3, n // 2, -byte, x.half().atan().float().sign(), (n > 0) ^ (x > 0)
+
+
+def extremes(x):
+    return x.max(1), x.argmin(0), x.isinf() + x.isnan()
+
+
+def indexing(x, i):
+    y = F.pad(x.flip(1), (1, 2), value=3.0)
+    y[1, 2:5] = 0
+    return y, x[i, :, i], x[0].gather(1, i.abs().expand(5, -1)), x[0].repeat(2, 2)
+
+
+def windows(x, w):
+    y = F.conv2d(x, w, stride=(2, 1), padding=1, groups=2)
+    return F.max_pool2d(y, 2, ceil_mode=True), F.avg_pool2d(
+        F.conv2d(x, w[:, :1], groups=4), 2, 1, 1, False, False
+    )
+
+
 GRAPHS = {
+    signs: lambda: (torch.randn(5, 9), torch.randint(-9, 9, (9,), dtype=torch.int32), torch.arange(9).byte()),
+    extremes: lambda: (torch.tensor([[0, 2, 2], [-torch.inf] * 3, [1, torch.nan, torch.nan]]),),
+    indexing: lambda: (torch.randn(4, 5, 6), torch.tensor([0, -1, 2])),
+    windows: lambda: (torch.randn(2, 4, 7, 6), torch.randn(4, 2, 3, 2)),
     elementwise: lambda: (
         torch.randn(9, 21),
         torch.randn(21),
@@ -112,8 +137,20 @@ GRAPHS = {
 
 @pytest.mark.parametrize("function", GRAPHS, ids=lambda function: function.__name__)
 def test_ops_mean_what_they_mean_in_pytorch(function):
-    _, eager = compare(function, *GRAPHS[function](), rtol=1e-4, atol=1e-5)
+    _, eager = compare(function, *GRAPHS[function](), rtol=1e-4, atol=1e-5, equal_nan=True)
     assert not eager
+
+
+def test_batch_norm_uses_its_running_statistics():
+    norm = nn.BatchNorm2d(3)
+    norm(torch.randn(2, 3, 4, 4) * 2 + 1)
+    _, eager = compare(norm.eval(), torch.randn(2, 3, 4, 4))
+    assert not eager
+
+
+def test_a_long_sum_is_shared_among_the_cores():
+    launches, _ = compare(torch.sum, torch.randint(-4, 5, (512, 300)).float())
+    assert len(launches) == 2
 
 
 def test_half_precision_keeps_its_dtype():

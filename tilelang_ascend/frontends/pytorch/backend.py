@@ -68,6 +68,7 @@ class _Specialised:
 def _with_kernels(graph: fx.GraphModule, options: Options) -> fx.GraphModule:
     """Replace each run of ops that compile with one call of their kernels."""
     graph.graph.eliminate_dead_code()
+    _drop_unused_indices(graph.graph)
     kernels: dict[int, Kernel] = {}
     runs: list[list[fx.Node]] = [[]]
     for node in graph.graph.nodes:
@@ -94,6 +95,16 @@ def _with_kernels(graph: fx.GraphModule, options: Options) -> fx.GraphModule:
             _replace(graph.graph, run, segment)
     graph.recompile()
     return graph
+
+
+def _drop_unused_indices(graph: fx.Graph) -> None:
+    """PyTorch's pooling always gives the indices too, for the backward pass."""
+    for node in graph.find_nodes(op="call_function", target=torch.ops.aten.max_pool2d_with_indices.default):
+        if all(user.target is operator.getitem and user.args[1] == 0 for user in node.users):
+            node.target, node.meta["val"] = torch.ops.aten.max_pool2d.default, node.meta["val"][0]
+            for user in list(node.users):
+                user.replace_all_uses_with(node)
+                graph.erase_node(user)
 
 
 def _warn_eager(node: fx.Node, reason: str) -> None:

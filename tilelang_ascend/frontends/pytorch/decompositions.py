@@ -86,6 +86,10 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
         aten.native_layer_norm,
         aten.native_group_norm,
         aten._native_batch_norm_legit_no_training,
+        aten._native_batch_norm_legit,
+        aten._adaptive_avg_pool2d,
+        aten.elu,
+        aten.linalg_vector_norm,
         aten._scaled_dot_product_flash_attention_for_cpu,
     ]
     return {
@@ -96,4 +100,6 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
         aten.var_mean.correction: _var_mean,
         aten.var.correction: lambda *args, **kwargs: _var_mean(*args, **kwargs)[0],
         aten.split_with_sizes.default: _split,
+        aten.max.dim: lambda x, dim, keepdim=False: (x.amax(dim, keepdim), x.argmax(dim, keepdim)),
+        aten.min.dim: lambda x, dim, keepdim=False: (x.amin(dim, keepdim), x.argmin(dim, keepdim)),
     }

@@ -73,16 +73,20 @@ class Segment:
             )
             for x in self.inputs
         }
+        refusal = None
         with builder.function("main", list(values.values())):
             with builder.dataflow():
-                for node in nodes:
-                    args, kwargs = fx.map_arg((node.args, _keywords(node)), values.__getitem__)
-                    site = _site(builder, node)
-                    values[node] = value = builder.emit(RULES[node.target](site, *args, **kwargs))
-                    if (tuple(map(int, value.ty.shape)), str(value.ty.dtype)) != (site.shape, site.dtype):
-                        raise UnsupportedOpError("these arguments")
-                result = builder.emit_output(relax.Tuple([values[node] for node in self.outputs]))
+                try:
+                    for node in nodes:
+                        values[node] = _imported_op(builder, node, values)
+                except UnsupportedOpError as error:  # TVM would complain of a function left unfinished.
+                    refusal = error
+                result = builder.emit_output(
+                    relax.Tuple([] if refusal else [values[x] for x in self.outputs])
+                )
             builder.emit_func_output(result)
+        if refusal:
+            raise refusal
         return builder.get()
 
     def __call__(self, *tensors: torch.Tensor) -> list[torch.Tensor]:
@@ -111,6 +115,15 @@ class Segment:
                 kernel(*value_of(binding.value.args[1]), *results)
                 values[binding.var] = results if isinstance(binding.var.ty, relax.TupleType) else results[0]
         return value_of(self._function.body.body)
+
+
+def _imported_op(builder: relax.BlockBuilder, node: fx.Node, values: dict[fx.Node, Any]) -> relax.Var:
+    args, kwargs = fx.map_arg((node.args, _keywords(node)), values.__getitem__)
+    site = _site(builder, node)
+    value = builder.emit(RULES[node.target](site, *args, **kwargs))
+    if (tuple(map(int, value.ty.shape)), str(value.ty.dtype)) != (site.shape, site.dtype):
+        raise UnsupportedOpError("these arguments")
+    return value
 
 
 def _site(builder: relax.BlockBuilder, node: fx.Node) -> Site:

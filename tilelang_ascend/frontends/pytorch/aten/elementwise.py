@@ -1,0 +1,214 @@
+"""Rules for the ops that compute each element from the same element of their operands."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+from tvm import relax, tirx
+
+from tilelang_ascend.frontends.pytorch.aten.site import (
+    RULES,
+    Rule,
+    Site,
+    UnsupportedOpError,
+    aten,
+    number,
+    prims,
+    rule,
+    widened,
+)
+from tilelang_ascend.schedule.functions import call, like
+from tilelang_ascend.tir import dtype_of
+
+
+def _arithmetic(formula: Callable[..., Any]) -> Rule:
+    return lambda site, *operands: site.arithmetic(formula, *operands)
+
+
+def _comparison(formula: Callable[..., Any]) -> Rule:
+    return lambda site, a, b: site.map(formula, (a, site.promoted), (b, site.promoted))
+
+
+def _test(formula: Callable[..., Any]) -> Rule:
+    return lambda site, x: site.map(formula, (x, "float32"))
+
+
+def _either(a: Any, b: Any) -> Any:
+    return tirx.And(tirx.Or(a, b), tirx.Not(tirx.And(a, b)))
+
+
+def _remainder(a: Any, b: Any) -> Any:
+    return call("fmod", a, b) if "float" in dtype_of(a) else tirx.Mod(a, b)
+
+
+def _have_opposite_signs(a: Any, b: Any) -> Any:
+    zero = like(0, a)
+    return tirx.Or(tirx.And(a < zero, b > zero), tirx.And(a > zero, b < zero))
+
+
+def _floored_remainder(a: Any, b: Any) -> Any:
+    if "float" not in dtype_of(a):
+        return tirx.FloorMod(a, b)
+    rest = _remainder(a, b)
+    return tirx.Select(_have_opposite_signs(rest, b), rest + b, rest)
+
+
+def _floored_quotient(a: Any, b: Any) -> Any:
+    """For floats through the remainder, as in Python: a / b may round up to a whole number."""
+    if "float" not in dtype_of(a):
+        return tirx.FloorDiv(a, b)
+    rest = _remainder(a, b)
+    whole = tirx.nearbyint(tirx.Div(tirx.Sub(a, rest), b))
+    floored = tirx.Select(_have_opposite_signs(rest, b), whole - like(1, a), whole)
+    return tirx.Select(tirx.EQ(b, like(0, b)), tirx.Div(a, b), floored)
+
+
+def _logical(formula: Callable[..., Any]) -> Rule:
+    return lambda site, *operands: site.map(formula, *((x, "bool") for x in operands))
+
+
+def _bitwise(on_bool: Callable[..., Any], on_integers: Callable[..., Any]) -> Rule:
+    def build(site: Site, *operands: Any) -> relax.Expr:
+        return site.map(
+            on_bool if site.dtype == "bool" else on_integers, *((x, site.dtype) for x in operands)
+        )
+
+    return build
+
+
+for _name in ("exp", "exp2", "log", "log2", "sqrt", "rsqrt", "sigmoid", "sin", "cos", "tanh", "erf", "abs"):
+    RULES[getattr(aten, _name).default] = _arithmetic(getattr(tirx, _name))
+for _name in (
+    "tan",
+    "asin",
+    "acos",
+    "atan",
+    "sinh",
+    "cosh",
+    "asinh",
+    "acosh",
+    "atanh",
+    "log10",
+    "log1p",
+    "atan2",
+):
+    RULES[getattr(aten, _name).default] = _arithmetic(partial(call, _name))
+for _name, _formula in {
+    "expm1": partial(tirx.call_pure_extern, "float32", "expm1f"),
+    "floor": tirx.floor,
+    "ceil": tirx.ceil,
+    "trunc": tirx.trunc,
+    "round": tirx.nearbyint,
+}.items():
+    RULES[getattr(aten, _name).default] = _arithmetic(_formula)
+for _name, _formula in {
+    "eq": tirx.EQ,
+    "ne": tirx.NE,
+    "lt": tirx.LT,
+    "le": tirx.LE,
+    "gt": tirx.GT,
+    "ge": tirx.GE,
+}.items():
+    rule(getattr(aten, _name).Tensor, getattr(aten, _name).Scalar)(_comparison(_formula))
+rule(aten.neg.default)(_arithmetic(lambda x: x * like(-1, x)))
+rule(aten.reciprocal.default)(_arithmetic(lambda x: like(1, x) / x))
+rule(aten.relu.default)(_arithmetic(lambda x: tirx.Max(x, like(0, x))))
+rule(aten.sign.default)(
+    _arithmetic(
+        lambda x: tirx.Select(
+            x > like(0, x), like(1, x), tirx.Select(x < like(0, x), like(-1, x), like(0, x))
+        )
+    )
+)
+rule(aten.isnan.default)(_test(lambda x: call("isnan", x, dtype="bool")))
+rule(aten.isinf.default)(_test(lambda x: tirx.EQ(call("fabs", x), like(math.inf, x))))
+rule(aten.remainder.Tensor, aten.remainder.Scalar)(_arithmetic(_floored_remainder))
+rule(aten.fmod.Tensor, aten.fmod.Scalar)(_arithmetic(_remainder))
+rule(aten.logical_xor.default)(_logical(_either))
+rule(aten.bitwise_xor.Tensor, aten.bitwise_xor.Scalar)(_bitwise(_either, tirx.bitwise_xor))
+rule(aten.div.Tensor, aten.div.Scalar)(_arithmetic(tirx.Div))
+rule(aten.maximum.default)(_arithmetic(tirx.Max))
+rule(aten.minimum.default)(_arithmetic(tirx.Min))
+rule(aten.logical_not.default)(_logical(tirx.Not))
+rule(aten.logical_and.default)(_logical(tirx.And))
+rule(aten.logical_or.default)(_logical(tirx.Or))
+rule(aten.bitwise_not.default)(_bitwise(tirx.Not, tirx.bitwise_not))
+rule(aten.bitwise_and.Tensor, aten.bitwise_and.Scalar)(_bitwise(tirx.And, tirx.bitwise_and))
+rule(aten.bitwise_or.Tensor, aten.bitwise_or.Scalar)(_bitwise(tirx.Or, tirx.bitwise_or))
+
+
+@rule(aten.mul.Tensor, aten.mul.Scalar)
+def _mul(site: Site, a: Any, b: Any) -> relax.Expr:
+    return _logical(tirx.And)(site, a, b) if site.dtype == "bool" else site.arithmetic(tirx.Mul, a, b)
+
+
+@rule(aten.div.Tensor_mode, aten.div.Scalar_mode)
+def _whole_quotient(site: Site, a: Any, b: Any, rounding_mode: str | None = None) -> relax.Expr:
+    if rounding_mode == "trunc" and "float" in site.dtype:
+        return site.arithmetic(lambda a, b: tirx.trunc(tirx.Div(a, b)), a, b)
+    return site.arithmetic(_floored_quotient if rounding_mode == "floor" else tirx.Div, a, b)
+
+
+@rule(aten.add.Tensor, aten.add.Scalar)
+def _add(site: Site, a: Any, b: Any, alpha: float = 1) -> relax.Expr:
+    if site.dtype == "bool" and alpha == 1:
+        return _logical(tirx.Or)(site, a, b)
+    return site.arithmetic(lambda a, b: tirx.Add(a, b if alpha == 1 else b * like(alpha, b)), a, b)
+
+
+@rule(aten.sub.Tensor, aten.sub.Scalar)
+def _sub(site: Site, a: Any, b: Any, alpha: float = 1) -> relax.Expr:
+    return site.arithmetic(lambda a, b: tirx.Sub(a, b if alpha == 1 else b * like(alpha, b)), a, b)
+
+
+@rule(aten.pow.Tensor_Scalar, aten.pow.Tensor_Tensor, aten.pow.Scalar)
+def _pow(site: Site, base: Any, exponent: Any) -> relax.Expr:
+    if not isinstance(exponent, relax.Expr) and exponent in range(2, 9):
+        return site.arithmetic(lambda x: math.prod([x] * (int(exponent) - 1), start=x), base)
+    if "float" not in site.dtype:
+        raise UnsupportedOpError("an integer power")
+    return site.arithmetic(partial(call, "pow"), base, exponent)
+
+
+@rule(aten.clamp.default, aten.clamp.Tensor)
+def _clamp(site: Site, x: Any, min: Any = None, max: Any = None) -> relax.Expr:
+    x = x if min is None else site.arithmetic(tirx.Max, x, min)
+    return x if max is None else site.arithmetic(tirx.Min, x, max)
+
+
+@rule(aten.where.self)
+def _where(site: Site, condition: Any, a: Any, b: Any) -> relax.Expr:
+    return site.map(tirx.Select, (condition, "bool"), (a, site.dtype), (b, site.dtype))
+
+
+@rule(
+    aten._to_copy.default,
+    aten.clone.default,
+    aten.lift_fresh_copy.default,
+    prims.convert_element_type.default,
+)
+def _convert(site: Site, x: relax.Expr, dtype: Any = None) -> relax.Expr:
+    return site.cast(x, site.dtype)
+
+
+@rule(aten.full.default, aten.full_like.default)
+def _full(site: Site, model: Any, value: float) -> relax.Expr:
+    return site.map(lambda value: value, (value, site.dtype))
+
+
+rule(aten.scalar_tensor.default)(lambda site, value: _full(site, None, value))
+
+
+@rule(aten.arange.start_step)
+def _arange(site: Site, start: float, end: float, step: float = 1) -> relax.Expr:
+    dtype = widened(site.dtype)
+    first, stride = number(start, dtype), number(step, dtype)
+    return site.compute(lambda at: (at[0].astype(dtype) * stride + first).astype(site.dtype))
+
+
+@rule(aten.copy.default)
+def _copy(site: Site, old: Any, new: Any, non_blocking: bool = False) -> relax.Expr:
+    return site.map(lambda x: x, (new, site.dtype))

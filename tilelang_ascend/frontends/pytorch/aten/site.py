@@ -1,0 +1,120 @@
+"""The table of rules, and what a rule builds its op with."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from tvm import relax, te, tirx
+
+from tilelang_ascend.analysis.updates import identity
+from tilelang_ascend.tir.numbers import constant
+
+aten, prims = torch.ops.aten, torch.ops.prims
+DTYPES = ("float32", "float16", "bfloat16", "int64", "int32", "int16", "int8", "uint8", "bool")
+
+
+class UnsupportedOpError(Exception):
+    """The op, as it is called, has no rule."""
+
+
+def dtype_name(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.")
+
+
+def widened(dtype: str) -> str:
+    """PyTorch computes on 16-bit floats in float32, and rounds once."""
+    return "float32" if "float" in dtype else dtype
+
+
+@dataclass(frozen=True)
+class Site:
+    """Where a rule builds, and the shape and dtype that PyTorch gives the op's result."""
+
+    builder: relax.BlockBuilder
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+    promoted: str
+    """The dtype in which PyTorch would compare the first two arguments."""
+
+    def map(self, formula: Callable[..., Any], *operands: tuple[Any, str]) -> relax.Expr:
+        """An elementwise op on (tensor or number, dtype to compute in) pairs, with broadcasting."""
+        tensors = [x for x, _ in operands if isinstance(x, relax.Expr)]
+
+        def compute(*placeholders: te.Tensor) -> te.Tensor:
+            def element(*index: tirx.Var) -> Any:
+                unused = iter(placeholders)
+                values = [
+                    at_broadcast(next(unused), index).astype(dtype)
+                    if isinstance(x, relax.Expr)
+                    else number(x, dtype)
+                    for x, dtype in operands
+                ]
+                return formula(*values).astype(self.dtype)
+
+            return te.compute(self.shape, element, name=self.name)
+
+        return self.builder.emit_te(compute, *tensors, primfunc_name_hint=self.name)
+
+    def compute(
+        self, element: Callable[..., Any], *tensors: relax.Expr, shape: Sequence[int] | None = None
+    ) -> relax.Expr:
+        """`element` takes the index as a list, and then the tensors. The shape is by default the result's."""
+
+        def compute(*placeholders: te.Tensor) -> te.Tensor:
+            sizes = tuple(self.shape if shape is None else shape)
+            return te.compute(sizes, lambda *index: element(list(index), *placeholders), name=self.name)
+
+        return self.builder.emit_te(compute, *tensors, primfunc_name_hint=self.name)
+
+    def view(self, x: relax.Expr, shape: Sequence[int]) -> relax.Expr:
+        return x if shape_of(x) == tuple(shape) else self.builder.emit(relax.op.reshape(x, tuple(shape)))
+
+    def arithmetic(self, formula: Callable[..., Any], *operands: Any) -> relax.Expr:
+        if self.dtype == "bool":
+            raise UnsupportedOpError("arithmetic on bool")
+        return self.map(formula, *((x, widened(self.dtype)) for x in operands))
+
+    def cast(self, x: relax.Expr, dtype: str) -> relax.Expr:
+        return x if str(x.ty.dtype) == dtype else self.builder.emit(relax.op.astype(x, dtype))
+
+
+def at_broadcast(tensor: te.Tensor, index: Sequence[tirx.Var]) -> Any:
+    trailing = index[len(index) - len(tensor.shape) :]
+    return tensor(*(0 if int(extent) == 1 else i for i, extent in zip(trailing, tensor.shape, strict=True)))
+
+
+def number(value: Any, dtype: str) -> Any:
+    if not isinstance(value, bool | int | float):
+        raise UnsupportedOpError(f"an operand of type {type(value).__name__}")
+    exact = torch.tensor(value, dtype=torch.float64 if isinstance(value, float) else None)
+    return constant(exact.to(getattr(torch, dtype)).item(), dtype)
+
+
+def reducer(mode: str) -> Callable[..., Any]:
+    """For "sum", "prod", "max" or "min". TE's own maximum starts from a finite number, and so loses -inf."""
+    combine = {"sum": tirx.Add, "prod": tirx.Mul, "max": tirx.Max, "min": tirx.Min}[mode]
+    return te.comm_reducer(lambda a, b: combine(a, b), lambda dtype: identity(mode, str(dtype)))
+
+
+def reduced_axis(size: int) -> Any:
+    return te.reduce_axis((0, tirx.IntImm("int64", size)), "k")
+
+
+def shape_of(x: relax.Expr) -> tuple[int, ...]:
+    return tuple(map(int, x.ty.shape))
+
+
+Rule = Callable[..., relax.Expr]
+RULES: dict[Any, Rule] = {}
+
+
+def rule(*ops: Any) -> Callable[[Rule], Rule]:
+    def register(function: Rule) -> Rule:
+        RULES.update(dict.fromkeys(ops, function))
+        return function
+
+    return register
