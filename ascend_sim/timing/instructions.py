@@ -17,6 +17,7 @@ from ascend_sim.timing.steps import ISSUE, WORK, Step, ceil_div, drain, dtype_bi
 REPEAT_BITS = 2048
 BLOCK_BITS = 256
 _MOST = 255  # repeats of an instruction that walks over rows, and blocks from one row to the next
+_FEW = 8  # instructions, whose issue is not worth a step of its own
 _LOOP_OPS = 4  # in a turn of a scalar loop, besides its loads and stores
 
 
@@ -66,9 +67,11 @@ class Instructions:
         self._unissued = 0
 
     def steps(self) -> list[Step]:
-        # The first instruction runs while the scalar unit issues the others.
-        rest = (self._unissued - 1) * self.rates.issue_cycles
-        return [*self._steps, Step(ISSUE, PIPE_S, issue=rest)] if rest > 0 else self._steps
+        first, *others = self._steps or [Step(WORK, PIPE_V)]
+        issue = max(self._unissued - 1, 0) * self.rates.issue_cycles
+        if self._unissued <= _FEW:
+            return [first._replace(issue=issue), *others]
+        return [*self._steps, Step(ISSUE, PIPE_S, issue=issue)]  # The first runs while the rest are issued.
 
     @property
     def paired(self) -> float:
