@@ -22,6 +22,7 @@ from ascend_sim.mlir.attributes import CMPF_PREDICATES, CMPI_PREDICATES
 from ascend_sim.mlir.ir import Block, Op, Value
 from ascend_sim.mlir.type_rules import axes, element, shaped
 from ascend_sim.mlir.types import I1, ScalarType, ShapedType
+from ascend_sim.mlir.windows import WINDOWS, window_maps
 
 
 @dataclass(frozen=True)
@@ -341,7 +342,7 @@ _POINTWISE: dict[str, tuple[int, Callable[[_Body, list[Value]], Value]]] = {
     "hfusion.cast": (1, _cast),
 }
 _WITH_BODY = ("linalg.generic", "linalg.map", "linalg.reduce")
-NAMES = frozenset([*_POINTWISE, *CONTRACTIONS, *_WITH_BODY, "linalg.broadcast", "linalg.transpose"])
+NAMES = frozenset([*_POINTWISE, *CONTRACTIONS, *WINDOWS, *_WITH_BODY, "linalg.broadcast", "linalg.transpose"])
 
 
 def is_scalar_op(op: Op) -> bool:
@@ -378,11 +379,13 @@ def loop_nest(op: Op) -> LoopNest:
         assert isinstance(scalar, Op)
         scalar.results += [Value(element(op, result), "", scalar, 1) for result in op.results[1:]]
         return LoopNest(inputs, outputs, maps, rank, (), body.finish(*scalar.results))
-    count = 2 if op.name in CONTRACTIONS else _POINTWISE[op.name][0] if op.name in _POINTWISE else 1
+    count = 2 if op.name in CONTRACTIONS | WINDOWS else _POINTWISE[op.name][0] if op.name in _POINTWISE else 1
     if (len(inputs), len(outputs)) != (count, 1):
         raise op.invalid(f"takes {count} inputs and 1 output, not {len(inputs)} and {len(outputs)}")
     if op.name in CONTRACTIONS:
         return _contraction(op, inputs, outputs, body)
+    if op.name in WINDOWS:
+        return _windows(op, inputs, outputs, body)
     if op.name == "linalg.broadcast":
         added = axes(op, "dimensions", rank)
         maps[0] = AffineMap.of_dims(rank, [axis for axis in range(rank) if axis not in added])
@@ -408,6 +411,16 @@ def _contraction(op: Op, inputs: list[Value], outputs: list[Value], body: _Body)
     reduced = tuple(range(len(specs[2]), len(loops)))
     return LoopNest(
         inputs, outputs, maps, len(loops), reduced, body.finish(body.function("add", [total, product]))
+    )
+
+
+def _windows(op: Op, inputs: list[Value], outputs: list[Value], body: _Body) -> LoopNest:
+    maps, pooling = window_maps(op), WINDOWS[op.name][1]
+    value, weight, total = body.block.args
+    term = body.promoted(value) if pooling else body.function("mul", [*map(body.promoted, (value, weight))])
+    rank, result = maps[0].num_dims, body.function(pooling or "add", [total, term])
+    return LoopNest(
+        inputs, outputs, maps, rank, tuple(range(len(maps[2].results), rank)), body.finish(result)
     )
 
 

@@ -113,6 +113,29 @@ add(
 )
 
 
+def windows(image, strides, dilations):
+    """The 2 x 3 windows of an NHWC image, as [n, h, w, c, 2, 3]."""
+    spans = np.lib.stride_tricks.sliding_window_view(
+        wide(image), (dilations[0] + 1, 2 * dilations[1] + 1), (1, 2)
+    )
+    return spans[:, :: strides[0], :: strides[1], :, :: dilations[0], :: dilations[1]]
+
+
+image, filters = floats((1, 6, 11, 8), -1, 1), floats((2, 3, 8, 16), -1, 1)
+STEPS = "strides = dense<[2, 1]> : tensor<2xi64>, dilations = dense<[1, 2]> : tensor<2xi64>"
+patches = windows(image, (2, 1), (1, 2))
+for name, inputs, expected in [
+    ("conv_2d_nhwc_hwcf", [image, filters], np.einsum("nhwcrs,rscf->nhwf", patches, filters)),
+    (
+        "depthwise_conv_2d_nchw_chw",
+        [image.transpose(0, 3, 1, 2).copy(), filters[..., 0].transpose(2, 0, 1).copy()],
+        np.einsum("nhwcrs,rsc->nchw", patches, filters[..., 0]),
+    ),
+    ("pooling_nhwc_max", [image, floats((2, 3))], patches.max((4, 5))),
+]:
+    add(name, named(f"linalg.{name}", 2, STEPS), inputs, expected.astype(np.float32))
+
+
 def generic(maps, kinds):
     maps = ", ".join(f"affine_map<(i, j) -> ({each})>" for each in maps)
     return f"linalg.generic {{indexing_maps = [{maps}], iterator_types = {kinds}}}".replace("'", '"')

@@ -9,6 +9,7 @@ from ascend_sim.mlir.dialects.control import region
 from ascend_sim.mlir.ir import Block, Op, Value
 from ascend_sim.mlir.syntax import DEFINITIONS, Draft, define
 from ascend_sim.mlir.types import ShapedType, TensorType
+from ascend_sim.mlir.windows import WINDOWS
 
 if TYPE_CHECKING:
     from ascend_sim.mlir.parser import Parser
@@ -17,8 +18,8 @@ _NAMED_LINALG = (
     "copy fill elemwise_unary elemwise_binary exp log abs ceil floor negf reciprocal round sqrt rsqrt square "
     "tanh erf add sub mul div div_unsigned max min powf select matmul matmul_transpose_a matmul_transpose_b "
     "batch_matmul batch_matmul_transpose_a batch_matmul_transpose_b batch_reduce_matmul matvec vecmat "
-    "batch_matvec batch_vecmat dot"
-)
+    "batch_matvec batch_vecmat dot "
+) + " ".join(name.removeprefix("linalg.") for name in WINDOWS)
 _NAMED_HFUSION = (
     "load store elemwise_unary elemwise_binary elemwise_ternary compare select cast bitcast group_matmul"
 )
