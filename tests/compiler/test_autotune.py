@@ -110,6 +110,14 @@ def test_closed_executor_costs_no_configuration(in_process):
     assert kernel.get_tuner_result()["config"] == {"tile": 2048}
 
 
+def test_choices_may_be_arrays_or_single_values_and_the_reference_may_want_tensors(in_process):
+    import torch
+
+    configs = {"tile": np.array([2048]), "trouble": "none"}
+    kernel = tla.autotune(configs=configs, ref_prog=lambda x: torch.mul(x, 2))(make_factory())(N)
+    assert repr(kernel.get_tuner_result()["config"]) == "{'tile': 2048, 'trouble': 'none'}"
+
+
 def test_worker_that_hangs_costs_one_configuration():
     configs = [{"tile": 8, "trouble": "hangs"}, {"tile": 2048}]
     kernel = tla.autotune(configs=configs, timeout=6)(make_factory())(N)

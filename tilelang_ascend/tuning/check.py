@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -10,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from tilelang_ascend.errors import ArgumentError, warn
-from tilelang_ascend.runtime.arrays import as_list, as_numpy, is_torch
+from tilelang_ascend.runtime.arrays import as_list, as_numpy, is_torch, new_output
 from tilelang_ascend.runtime.kernel import Kernel
 
 
@@ -39,7 +40,7 @@ class Check:
         ours = as_list(kernel(*inputs))
         if self.ref_prog is None:
             return ""
-        theirs = as_list(self.ref_prog(*originals))
+        theirs = as_list(self._reference(self.ref_prog, originals))
         if not ours:  # without out_idx, the results are in the arguments that the kernel writes
             written = [i for i, parameter in enumerate(kernel.inputs) if parameter.written]
             ours, theirs = [inputs[i] for i in written], theirs or [originals[i] for i in written]
@@ -55,6 +56,19 @@ class Check:
         if len(ours) != len(theirs):
             raise ArgumentError(f"ref_prog gives {len(theirs)} results, but the kernel gives {len(ours)}")
         return next(filter(None, map(self._difference, ours, theirs)), "")
+
+    def _reference(self, ref_prog: Callable[..., Any], inputs: list[Any]) -> Any:
+        """If the reference refuses the made-up NumPy arrays, `inputs` gets tensors in their place."""
+        try:
+            return ref_prog(*inputs)
+        except (TypeError, AttributeError):
+            if self.supply_prog is not None or "torch" not in sys.modules:
+                raise
+        for position, array in enumerate(inputs):
+            if isinstance(array, np.ndarray):
+                inputs[position] = new_output(array.shape, array.dtype.name, sys.modules["torch"].empty(0))
+                np.copyto(as_numpy(inputs[position]), array)  # type: ignore[arg-type]
+        return ref_prog(*inputs)
 
     def _difference(self, ours: Any, theirs: Any) -> str:
         actual, expected = (

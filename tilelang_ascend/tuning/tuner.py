@@ -96,9 +96,8 @@ class Tuner:
         if callable(configs):
             configs = configs(*args, **kwargs) if inspect.signature(configs).parameters else configs()
         if isinstance(configs, Mapping):
-            configs = [
-                dict(zip(configs, values, strict=True)) for values in itertools.product(*configs.values())
-            ]
+            choices = itertools.product(*map(_choices, configs.values()))
+            configs = [dict(zip(configs, values, strict=True)) for values in choices]
         signature = inspect.signature(self._jit.factory)
         fixed = signature.bind_partial(*args, **kwargs).arguments.keys() | kwargs.keys()
         distinct: dict[str, Config] = {}
@@ -175,6 +174,12 @@ class Tuner:
             return "" if self._settings.skip_check else self._settings.check.failure(kernel, config)
         except KernelFault as fault:
             return reason_for(fault)
+
+
+def _choices(given: Any) -> Iterable[Any]:
+    """A single value is the only choice. An array gives Python numbers, since TVM refuses NumPy's."""
+    given = given.tolist() if hasattr(given, "tolist") else given
+    return given if isinstance(given, Iterable) and not isinstance(given, str) else [given]
 
 
 def _ranked(outcomes: Mapping[int, Outcome]) -> list[int]:
