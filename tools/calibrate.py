@@ -14,7 +14,6 @@ import re
 import sys
 from itertools import compress
 from pathlib import Path
-from statistics import median
 
 from calibration import results as report
 from calibration import unfitted
@@ -110,7 +109,7 @@ def main() -> None:
     checked, checked_text = check(kept_out, fitted["A2 and A3"])
     accuracy["not fitted"] = {
         "rows": len(checked),
-        "median_error": round(median(abs(r.error) for r in checked), 3),
+        "median_error": round(report.median_error(checked), 3),
     }
     print(f"{text}\n\n### Not fitted\n\n{checked_text}")
     if not options.fit:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from statistics import mean
+from statistics import mean, median
 from typing import NamedTuple
 
 from ascend_sim.report.figures import FAINT, GRID, add_axes, new_figure, png
@@ -30,6 +30,10 @@ class Result(NamedTuple):
 
 def mean_error(results: Iterable[Result]) -> float:
     return mean(abs(result.error) for result in results)
+
+
+def median_error(results: Iterable[Result]) -> float:
+    return median(abs(result.error) for result in results)
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> str:
@@ -97,9 +101,9 @@ def by_series(results: Sequence[Result], second: Sequence[Result]) -> str:
         line(name, *([r for r in group if r.row.series == name] for group in (results, second)))
         for name in dict.fromkeys(result.row.series for result in results)
     ]
-    return table(
-        ("series", "rows", "first prediction", "now", "second guess"), [*lines, line("all", results, ())]
-    )
+    header = ("series", "rows", "first prediction", "now", "second guess")
+    errors = table(header, [*lines, line("all", results, ())])
+    return f"{errors}\n\nThe median error is now {median_error(results):.0%}."
 
 
 def ratios_and_sweeps(results: list[Result]) -> str:
