@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import operator
+import traceback
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any
 
@@ -12,7 +13,7 @@ from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.aot_autograd import make_boxed_func
 from torch.fx.experimental.proxy_tensor import make_fx
 
-from tilelang_ascend.errors import ArgumentError, CompileError, held_warnings, warn
+from tilelang_ascend.errors import ArgumentError, CompileError, Location, held_warnings, warn
 from tilelang_ascend.frontends.pytorch.aten import UnsupportedOpError
 from tilelang_ascend.frontends.pytorch.decompositions import decompositions
 from tilelang_ascend.frontends.pytorch.segment import Segment, obstacle
@@ -108,7 +109,13 @@ def _drop_unused_indices(graph: fx.Graph) -> None:
 
 
 def _warn_eager(node: fx.Node, reason: str) -> None:
-    warn(f"{node.target} runs eagerly, and is in no profile: {reason}")
+    """At the user's call, since PyTorch's own frames lie between that and ours."""
+    places = (
+        Location(frame.f_code.co_filename, line)
+        for frame, line in traceback.walk_stack(None)
+        if frame.f_globals.get("__name__", "torch").partition(".")[0] not in ("torch", "tilelang_ascend")
+    )
+    warn(f"{node.target} runs eagerly, and is in no profile: {reason}", next(places, None))
 
 
 def _replace(graph: fx.Graph, run: list[fx.Node], segment: Segment) -> None:

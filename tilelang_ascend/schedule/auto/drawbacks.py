@@ -59,11 +59,16 @@ def _window_over_padding(stage: Stage) -> ir.Var | None:
     return None
 
 
+def _series_in(stage: Stage) -> list[ir.Expr]:
+    """The calls of functions that take dozens of vector ops."""
+    return [x for x in subexpressions(stage.value) if hidden_tiles(call_name(x) or "") > 2]
+
+
 def repeated_math(graph: Graph, tiles: Tiles, chip: Chip) -> str | None:
     """A function of a broadcast operand is computed again in each tile, as a sine is for every head."""
     wasted = 0
     for stage in graph.stages:
-        for expr in (x for x in subexpressions(stage.value) if hidden_tiles(call_name(x) or "") > 2):
+        for expr in _series_in(stage):
             used = variables(expr)
             size = math.prod(axis.size for axis in stage.domain if axis.var in used)
             repeats = math.prod(-(-x.size // tiles.get(x, x.size)) for x in stage.domain if x.var not in used)
@@ -76,7 +81,7 @@ def repeated_math(graph: Graph, tiles: Tiles, chip: Chip) -> str | None:
 def slow_product(product: Matmul, tiles: Tiles, has_epilogue: bool, graph: Graph, chip: Chip) -> str | None:
     stage = product.stage
     if not all(product.is_stored(x, graph) for x in (product.a, product.b)):
-        if stage.size > _SMALL * 128:
+        if stage.size > _SMALL * 128 or _series_in(stage):
             return stage.refusal("its operand would be computed again for every tile of the product").reason
         if len(stage.reduced) > 1:
             return stage.refusal("its operand would pass between the cores in many small pieces").reason
