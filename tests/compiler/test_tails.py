@@ -37,8 +37,10 @@ def running_argmax(x, y):
 def nested_branches(x, y):
     for i, j in T.grid(8, 16):
         if j > 0 and x[i, j - 1] > 0:
-            if x[i, j] > 0:
-                y[i, j] = x[i, j] if x[i, j] > 2 else T.floor(x[i, j] / 2)
+            if x[i, j] > 2:
+                y[i, j] = x[i, j]
+            else:
+                y[i, j] = T.floor(x[i, j] / 2) if x[i, j] > 0 else 0
         elif x[i, j] < 0:
             y[i, j] = -1
 

@@ -17,6 +17,7 @@ from tilelang_ascend.analysis.indices import (
     is_choice,
     may_divide_by_zero,
     own_expressions,
+    same,
     subexpressions,
     variables,
 )
@@ -68,6 +69,16 @@ def _choice(expr: ir.Expr) -> list[ir.Expr] | None:
     return operands(expr) if is_choice(expr) else None
 
 
+def _as_one_store(stmt: tirx.Stmt | None) -> tirx.BufferStore | None:
+    """`stmt` as one store, if all its paths write one element, whose old value then need not be read."""
+    if not isinstance(stmt, tirx.IfThenElse):
+        return stmt if isinstance(stmt, tirx.BufferStore) else None
+    a, b = _as_one_store(stmt.then_case), _as_one_store(stmt.else_case)
+    if a is None or b is None or not a.buffer.same_as(b.buffer) or not same(a.indices, b.indices):
+        return None
+    return tirx.BufferStore(a.buffer, tirx.Select(stmt.condition, a.value, b.value), a.indices, a.span)
+
+
 class _Flattener:
     def __init__(self, data: set[ir.Var]) -> None:
         self.data = data
@@ -111,6 +122,8 @@ class _Flattener:
         holds = tirx.Var("holds", "bool")
         self.data.add(holds)
         before.append(tirx.Bind(holds, self._eager(condition, facts, before, span), span))
+        if merged := _as_one_store(tirx.IfThenElse(holds, branch.then_case, branch.else_case, span)):
+            return self.block(merged, facts, taken)
         tests = [x if taken is None else tirx.Select(taken, x, tir.as_expr(False)) for x in (holds, ~holds)]
         return tir.seq(map(self.block, (branch.then_case, branch.else_case), (facts, facts), tests))
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from tvm import tirx
+from tvm import ir, tirx
 
 from tilelang_ascend.errors import CompileError
 from tilelang_ascend.legalize.builder import Builder, Rule
@@ -108,7 +108,7 @@ def _folding(b: Builder, op: TileOp) -> Rule | None:
         (source, out), mode = op.regions, op.attrs["mode"]
         dtype, length = "float32" if is_float(source.dtype) else source.dtype, source.shape[dim]
 
-        def chunk(start: object) -> Region:
+        def chunk(start: int | ir.Expr) -> Region:
             count = 1 if width == 1 else b.bind(simplify(tirx.min(length - start, width)), "chunk")
             part = source.narrowed(dim, start, count)
             return b.op("abs", part, out=b.temp(part)) if mode.startswith("abs") else part
