@@ -100,7 +100,7 @@ class _Search:
     def resized(self, tiles: Tiles, axes: _Choice) -> list[Tiles]:
         """Tilings with other sizes on `axes`, largest first. Each stage's own axes take up the room left."""
         size, is_row = tiles[axes[0]], axes in self.contiguous
-        most = min(2 * size, axes[0].size, _LONGEST if is_row else _MOST_ROWS)
+        most = min(3 * size, axes[0].size, _LONGEST if is_row else _MOST_ROWS)
         grain = max(1 << max(most.bit_length() - 6, 0), 64 if is_row else 1)
         powers = [1 << bit for bit in range(4 * is_row, most.bit_length())]
         smallest = {**tiles, **{axis: 1 for (axis,) in self.private}}
@@ -108,9 +108,9 @@ class _Search:
         return [self.filled(trial, self.private) for trial in reversed(trials) if self._may_try(trial)]
 
     def _may_try(self, tiles: Tiles) -> bool:
-        """Single buffers leave the planner nothing to give up, so they need a sure estimate and a margin."""
+        """Single buffers leave the planner nothing to give up, so they need a sure estimate."""
         is_sure = self.footprint.is_exact and not self.private
-        return self.fits(tiles) or (is_sure and self.footprint.size(tiles, False) <= 0.9 * self.budget)
+        return self.fits(tiles) or (is_sure and self.footprint.size(tiles, False) <= self.budget)
 
 
 def _with(tiles: Tiles, axes: _Choice, size: int) -> Tiles:
