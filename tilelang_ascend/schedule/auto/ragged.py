@@ -27,7 +27,8 @@ def over_longest_ranges(
     facts = Facts()
     for axis in block.iter_vars:
         facts = facts.in_loop(axis.var, axis.dom.min, axis.dom.extent)
-    loops, axes, tests, places = [], [], [], {}
+    loops, axes, tests = [], [], []
+    places: dict[ir.Var, ir.Expr] = {}
     for loop in ranges:
         dtype, longest = dtype_of(loop.loop_var), facts.bounds(facts.simplify(loop.extent))[1]
         if not 0 < longest <= _LONGEST or const_int(inner.predicate) != 1:
