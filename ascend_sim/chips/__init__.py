@@ -28,6 +28,8 @@ __all__ = ["Chip", "ChipError", "chip_names", "get_chip"]
 
 DEFAULT_CHIP = "Ascend910B1"
 FORMAT = 1
+# The bare product names stand for their 32-core models.
+_PRODUCTS = {"950pr": "950pr_9589", "950dt": "950dt_9581"}
 _FAMILY_FILES = ("a2.toml", "a3.toml", "950.toml")
 
 
@@ -81,6 +83,7 @@ def _key(name: str) -> str:
 
 def _by_name(name: str) -> Chip:
     chips, key = _built_in(), _key(name)
+    key = _PRODUCTS.get(key, key)
     if key in chips:
         return chips[key]
     near = [k for k in chips if key and key in k] or difflib.get_close_matches(key, chips, 5, 0.5)

@@ -30,6 +30,11 @@ def test_capacities_are_the_published_ones(name, family, cores, ub, l0c, l2):
     assert (chip.ub_bytes, chip.l0c_bytes, chip.l2_bytes) == (ub << 10, l0c << 10, l2 << 20)
 
 
+def test_a_bare_product_name_gives_a_model_that_the_vendor_knows():
+    assert get_chip("Ascend950PR").target == "Ascend950PR_9589"
+    assert get_chip("950dt").name == "Ascend950DT_9581"
+
+
 def test_chips_are_hashable_and_distinct():
     assert len({get_chip(name) for name in chip_names()}) == len(chip_names())
 
