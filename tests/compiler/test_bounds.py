@@ -171,6 +171,7 @@ def test_a_slot_of_a_channel_does_not_run_into_the_next():
         kernel(X, 5)
 
 
+@pytest.mark.filterwarnings("ignore::tilelang_ascend.KernelWarning")  # half of Out is room for the overrun
 def test_rows_past_a_tile_that_the_vector_cores_share_are_a_fault():
     body = """
         a, c = T.alloc_shared((16, 16), "float32"), T.alloc_fragment((16, 16), "float32")
