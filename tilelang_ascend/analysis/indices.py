@@ -14,8 +14,6 @@ from tvm import ir, sym, tirx
 from tilelang_ascend.tir import as_expr, const_int, dtype_of
 from tilelang_ascend.tir.exprs import loads, operands
 
-DIVISIONS = (tirx.Div, tirx.Mod, tirx.FloorDiv, tirx.FloorMod)
-
 
 def variables(node: Any) -> set[ir.Var]:
     """The variables and buffers that occur in `node`."""
@@ -88,19 +86,6 @@ def subexpressions(expr: ir.Expr) -> Iterator[ir.Expr]:
 def is_choice(expr: ir.Expr) -> bool:
     """Whether `expr` picks its second or third operand by its first."""
     return isinstance(expr, tirx.Select) or call_name(expr) == "if_then_else"
-
-
-def may_divide_by_zero(expr: ir.Expr) -> bool:
-    """Whether `expr` itself is an integer division by anything but a constant other than 0."""
-    return isinstance(expr, DIVISIONS) and is_integer(expr) and not const_int(expr.b)
-
-
-def never_by_zero(expr: ir.Expr) -> ir.Expr:
-    """`expr`, with 1 for a divisor of 0 if it is an integer division."""
-    if not may_divide_by_zero(expr):
-        return expr
-    zero, one = (constant(value, dtype_of(expr.b)) for value in (0, 1))
-    return type(expr)(expr.a, tirx.Select(tirx.EQ(expr.b, zero), one, expr.b))
 
 
 def own_expressions(stmt: tirx.Stmt) -> list[ir.Expr]:

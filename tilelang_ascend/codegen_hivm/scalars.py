@@ -13,7 +13,7 @@ from tilelang_ascend.errors import CompileError
 from tilelang_ascend.tir import Space
 from tilelang_ascend.tir.exprs import loads, operands
 from tilelang_ascend.tir.layout import bits, stored_dtype
-from tilelang_ascend.tir.numbers import is_float, is_unsigned
+from tilelang_ascend.tir.numbers import is_float, is_unsigned, may_divide_by_zero
 
 # For signed integers, unsigned integers and floats.
 ARITHMETIC: dict[Any, tuple[str, str, str | None]] = {
@@ -261,7 +261,4 @@ def _could_fault(expr: Any) -> bool:
     """Whether it reads memory, or divides integers by what may be zero."""
     if isinstance(expr, ir.TensorLoad):
         return tir.space_of(expr.source) is not Space.SCALAR
-    divides = isinstance(expr, tirx.Div | tirx.Mod | tirx.FloorDiv | tirx.FloorMod)
-    if divides and not is_float(tir.dtype_of(expr)) and not tir.const_int(expr.b):
-        return True
-    return any(map(_could_fault, operands(expr)))
+    return may_divide_by_zero(expr) or any(map(_could_fault, operands(expr)))

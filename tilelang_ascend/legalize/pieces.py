@@ -11,13 +11,12 @@ import tvm_ffi
 from tvm import ir, tirx
 
 from tilelang_ascend import tir
-from tilelang_ascend.analysis.indices import never_by_zero
 from tilelang_ascend.errors import warn
 from tilelang_ascend.legalize.builder import Builder, Operand, Rule, map_regions
 from tilelang_ascend.legalize.dtypes import working_dtype
 from tilelang_ascend.ops import OPS, Family
 from tilelang_ascend.tir import Region, Space, TileOp
-from tilelang_ascend.tir.numbers import converted, is_float
+from tilelang_ascend.tir.numbers import converted, is_float, never_by_zero
 
 # A strip of a row starts on a block whatever its dtype, masks included.
 _ROW_STRIP = 256

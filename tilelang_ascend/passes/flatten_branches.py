@@ -15,7 +15,6 @@ from tilelang_ascend import tir
 from tilelang_ascend.analysis.indices import (
     Facts,
     is_choice,
-    may_divide_by_zero,
     own_expressions,
     same,
     subexpressions,
@@ -24,6 +23,7 @@ from tilelang_ascend.analysis.indices import (
 from tilelang_ascend.options import Options
 from tilelang_ascend.tir import Space
 from tilelang_ascend.tir.exprs import loads, operands, with_operands
+from tilelang_ascend.tir.numbers import may_divide_by_zero
 
 # Longer arms cost too much when they are not taken.
 _MOST_STATEMENTS = 12

@@ -10,7 +10,10 @@ import numpy as np
 from tvm import ir, tirx
 
 from tilelang_ascend.tir.buffers import dtype_of
+from tilelang_ascend.tir.exprs import const_int
 from tilelang_ascend.tir.layout import bits
+
+DIVISIONS = (tirx.Div, tirx.Mod, tirx.FloorDiv, tirx.FloorMod)
 
 
 def is_float(dtype: str) -> bool:
@@ -61,6 +64,19 @@ def converted(value: ir.Expr | float, dtype: str) -> ir.Expr:
     if known is not None and (is_float(dtype) or not is_float(dtype_of(value))):
         return constant(known, dtype)
     return tirx.Cast(dtype, value)
+
+
+def may_divide_by_zero(expr: ir.Expr) -> bool:
+    """Whether `expr` itself is an integer division by anything but a constant other than 0."""
+    return isinstance(expr, DIVISIONS) and not is_float(dtype_of(expr)) and not const_int(expr.b)
+
+
+def never_by_zero(expr: ir.Expr) -> ir.Expr:
+    """`expr`, with 1 for a divisor of 0 if it is an integer division."""
+    if not may_divide_by_zero(expr):
+        return expr
+    zero, one = (constant(value, dtype_of(expr.b)) for value in (0, 1))
+    return type(expr)(expr.a, tirx.Select(tirx.EQ(expr.b, zero), one, expr.b))
 
 
 def identity(mode: str, dtype: str) -> float:

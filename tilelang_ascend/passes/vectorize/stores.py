@@ -9,7 +9,7 @@ from dataclasses import replace
 import tvm_ffi
 from tvm import ir, tirx
 
-from tilelang_ascend.analysis.indices import is_choice, may_divide_by_zero, same, subexpressions
+from tilelang_ascend.analysis.indices import is_choice, same, subexpressions
 from tilelang_ascend.analysis.updates import Update
 from tilelang_ascend.passes.vectorize.cube import drain, multiply
 from tilelang_ascend.passes.vectorize.lanes import Access, Lane, NotALane, Scope, TooWide
@@ -19,6 +19,7 @@ from tilelang_ascend.passes.vectorize.values import Evaluator, Tile, uncondition
 from tilelang_ascend.tir import Region, Space, as_expr, dtype_of, new_buffer, seq, space_of
 from tilelang_ascend.tir.exprs import loads, operands
 from tilelang_ascend.tir.layout import BLOCK_BYTES
+from tilelang_ascend.tir.numbers import may_divide_by_zero
 
 # Each branch doubles the code, so further conditions become masks.
 _MOST_BRANCHES = 3

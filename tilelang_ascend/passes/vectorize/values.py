@@ -11,7 +11,6 @@ import tvm_ffi
 from tvm import ir, tirx
 
 from tilelang_ascend.analysis.indices import (
-    DIVISIONS,
     Facts,
     all_of,
     call_name,
@@ -19,7 +18,6 @@ from tilelang_ascend.analysis.indices import (
     is_choice,
     linear,
     map_loads,
-    never_by_zero,
     same,
 )
 from tilelang_ascend.ops import OPS, Family
@@ -28,6 +26,7 @@ from tilelang_ascend.passes.vectorize.room import VECTOR_SPACES
 from tilelang_ascend.passes.vectorize.temporaries import Code
 from tilelang_ascend.tir import Region, as_expr, const_int, dtype_of, space_of, substitute
 from tilelang_ascend.tir.exprs import loads, operands
+from tilelang_ascend.tir.numbers import DIVISIONS, never_by_zero
 
 _OPERATORS = {
     tirx.Add: "add",
