@@ -45,6 +45,22 @@ def test_fusion_is_predicted_faster_and_changes_no_bit():
     np.testing.assert_array_equal(fused(*inputs), apart(*inputs))
 
 
+def test_a_dense_tile_of_ragged_rows_is_narrowed_beside_a_reduction():
+    @T.prim_func
+    def kernel(X: T.Tensor((5, 24)), Sums: T.Tensor((5, 1)), Y: T.Tensor((5, 24), "float16")):
+        with T.Kernel(1, is_npu=True):
+            x, y = T.alloc_ub((5, 24), "float32"), T.alloc_ub((5, 24), "float16")
+            sums = T.alloc_ub((5, 1), "float32")
+            T.copy(X, x)
+            T.reduce_sum(x, sums, dim=1)
+            T.vcast(x, y)
+            T.copy(sums, Sums)
+            T.copy(y, Y)
+
+    x = np.arange(120, dtype=np.float32).reshape(5, 24)
+    check_kernel(kernel, [x, np.zeros((5, 1), np.float32)], x, chip=CHIP)
+
+
 def test_a_mixed_kernel_needs_no_workspace():
     func, _ = flash_attention.problem(**flash_attention.RAGGED)
     assert "workspace" in tla.lower(func, chip="Ascend910B1")

@@ -15,7 +15,7 @@ from tilelang_ascend.legalize.facts import Facts
 from tilelang_ascend.legalize.pieces import is_same
 from tilelang_ascend.ops import Family
 from tilelang_ascend.passes.form_vector_functions.function import JOINS, Function, strip_of
-from tilelang_ascend.tir import Region, Space, TileOp
+from tilelang_ascend.tir import Region, Space, TileOp, layout
 from tilelang_ascend.tir.exprs import loads
 from tilelang_ascend.tir.numbers import identity
 
@@ -32,6 +32,23 @@ def _tile(op: TileOp) -> Region:
 def _sum_dtype(op: TileOp) -> str:
     """Each lane adds up a long row alone, which f16 is too coarse for."""
     return "float32" if (op.outs[0].dtype, op.attrs["mode"]) == ("float16", "sum") else op.outs[0].dtype
+
+
+def _is_one_row(region: Region, tile: Region) -> bool:
+    """Whether the region can be taken as one long row, in step with the other operands."""
+    return region.is_contiguous() and not len(region.buffer.ty.strides) and not region.broadcast_dims(tile)
+
+
+def _stores_unaligned_rows(ops: list[TileOp]) -> bool:
+    """Whether these ops go row by row, into a tile that was left dense to be written as one run.
+
+    The vendor's passes fail on such a store if it also narrows.
+    """
+    results = [op.outs[0].buffer for op in ops if op.name != "reduce"]
+    return any(layout.strides(buffer) != layout.padded_strides(buffer) for buffer in results) and not all(
+        op.family is not Family.VECTOR and all(_is_one_row(region, op.outs[0]) for region in op.regions)
+        for op in ops
+    )
 
 
 class Chain:
@@ -52,6 +69,8 @@ class Chain:
     def join(self, op: TileOp) -> bool:
         """Add `op`, unless a position of it would depend on another position of the ops before."""
         if not tvm_ffi.structural_equal(_tile(op).shape, _tile(self.ops[0]).shape):
+            return False
+        if _stores_unaligned_rows([*self.ops, op]):
             return False
         if any(
             load.source in self.written
@@ -118,10 +137,7 @@ class _Lowering:
         tile = _tile(self.ops[0])
         if tile.rank == 1 or any(op.family is Family.VECTOR for op in self.ops):
             return False
-        return all(
-            region.is_contiguous() and not len(region.buffer.ty.strides) and not region.broadcast_dims(tile)
-            for region in self.loaded + self.stored
-        )
+        return all(_is_one_row(region, tile) for region in self.loaded + self.stored)
 
     def call(self) -> TileOp:
         f, b, shape = self.f, self.f.b, _tile(self.ops[0]).shape
