@@ -274,6 +274,10 @@ class CrossCore:
                     sites.append(site_of(self._launch, place, f"takes a lock that {core_name(holder)} keeps"))
             else:
                 message, fix = self._explain_wait(core, stuck, unstarted_blocks, sites)
+                site = self._launch.sites[self._launch.forms[form].site]
+                cause = str(site.attributes.get("tile.if_stuck", ""))  # what the compiler knows
+                if cause and cause.isprintable():
+                    message = f"{cause}: {message}"
             self._add("deadlock", message, sites, core, form, fix)
 
     def _explain_wait(

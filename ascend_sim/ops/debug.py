@@ -52,10 +52,12 @@ def _print(core: Core, prefix: str, as_hex: bool, dtype: DType, value: Any) -> N
     print(f"[{events.core_name(core.id)}] {label}".rstrip() + gap + text)
 
 
-def _check(message: str, dtype: DType, value: Any) -> None:
+def _check(message: str, is_bound: bool, dtype: DType, value: Any) -> None:
     values, undefined = _contents(value, dtype)
     if undefined.any():
         Undefined(value.origin).reject("an assertion")
+    if is_bound and not values.all():
+        raise Fault("out-of-bounds", message.strip())
     if not values.all():
         where = f" at {np.argwhere(values == 0)[0].tolist()}" if values.ndim else ""
         raise Fault("assertion", f"device assertion failed{where}: {message.strip()}")
@@ -69,7 +71,8 @@ def _debug(t: Translator, op: Op) -> None:
     if kind == "print":
         call = f"{t.constant(_print)}(core, {prefix}, {bool(op.attrs.get('hex'))}, {dtype}, {t[value]})"
     elif kind == "assert":
-        call = f"{t.constant(_check)}({prefix}, {dtype}, {t[value]})"
+        is_bound = op.attrs.get("tile.fault") == "out-of-bounds"  # Our compiler's check of one axis.
+        call = f"{t.constant(_check)}({prefix}, {is_bound}, {dtype}, {t[value]})"
     else:
         raise op.invalid(f'its debugtype must be "print" or "assert", not {kind!r}')
     t.line(f"if context.has_data: {call}")

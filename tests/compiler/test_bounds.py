@@ -97,7 +97,7 @@ def check(body, inside, outside, chip=A2):
     func = kernel_with(body)
     kernel = tla.compile(func, out_idx=[-1], chip=chip)
     np.testing.assert_array_equal(kernel(X.copy(), INDEX, inside), in_python(body, inside))
-    with pytest.raises(KernelFault, match=r"reaches|outside") as caught:
+    with pytest.raises(KernelFault, match=r"^out-of-bounds: .*(reaches|outside)") as caught:
         kernel(X.copy(), INDEX, outside)
     assert caught.value.findings[0].lines[0] == FIRST_LINE + (SETUP + body).count("\n")
     return func

@@ -282,6 +282,12 @@ def test_cores_that_would_wait_for_each_other_are_an_error_that_names_both_chann
         assert line in line_of(error)
 
 
+def test_a_circle_that_a_run_time_size_decides_is_a_deadlock_that_names_the_channel():
+    kernel = tla.compile(round_trip(4, T.symbolic("steps")))
+    with pytest.raises(ascend_sim.KernelFault, match="deadlock: the channel there is filled past its depth"):
+        kernel(integers(16, 16), np.zeros((8, 16, 16), np.float32))
+
+
 def test_the_manuals_snippet_runs_and_its_assertion_holds():
     page = (Path(__file__).parents[2] / "docs" / "explicit-control.md").read_text()
     (snippet,) = re.findall(r"```python\n(.*?)```", page, re.DOTALL)

@@ -66,15 +66,18 @@ def overruns(stmt: tirx.Stmt, facts: Facts, guards: Sequence[ir.Expr] = ()) -> I
                 yield from _overruns(region.buffer, region.mins, region.extents, tuple(guards), facts)
 
 
-def assertion(fault: ir.Expr, message: str, span: ir.Span | None) -> list[tirx.Stmt]:
-    """Statements that stop the kernel if `fault` holds."""
+def assertion(
+    fault: ir.Expr, message: str, span: ir.Span | None, kind: str = "out-of-bounds"
+) -> list[tirx.Stmt]:
+    """Statements that stop the kernel with a finding of this `kind` if `fault` holds."""
     holds, reading = tirx.Not(fault), []
     if loads(fault):  # a tile op's parameters read no memory
         reading.append(tirx.Bind(tirx.Var("inside", "bool", span), holds, span))
         holds = reading[0].var
     else:
         holds = Facts().simplify(holds)
-    return [*reading, TileOp("assert", params=(holds,), attrs={"message": message}, span=span).to_stmt()]
+    attrs = {"message": message, "fault": kind}
+    return [*reading, TileOp("assert", params=(holds,), attrs=attrs, span=span).to_stmt()]
 
 
 def is_assertion(stmt: tirx.Stmt) -> bool:

@@ -220,7 +220,9 @@ class TileOps:
             return f"{op.name}[<{attrs['src']}>, <{attrs['dst']}>, {event}]"
         core = self.core.name
         if op.name == "sync_block_wait":
-            return f"sync_block_wait[<{core}>, <PIPE_S>, <{attrs['pipe']}>] flag = {flag}"
+            cause = quoted(f"the channel {attrs['channel']} {attrs['fault']}") if "fault" in attrs else None
+            note = f" {{tile.if_stuck = {cause}}}" if cause else ""
+            return f"sync_block_wait{note}[<{core}>, <PIPE_S>, <{attrs['pipe']}>] flag = {flag}"
         mode = f"{attrs.get('mode', 'intra_block').upper()}_SYNCHRONIZATION"
         return (
             f"sync_block_set[<{core}>, <{attrs['pipe']}>, <PIPE_S>] flag = {flag} sync_instr_mode = <{mode}>"
@@ -232,4 +234,6 @@ class TileOps:
             f'debugtype = "{op.name}", hex = {_flag(op.attrs.get("hex", False))}, '
             f"prefix = {quoted(op.attrs.get('message', ''))}, tcoretype = #hivm.tcore_type<{self.core.name}>"
         )
+        if "fault" in op.attrs:
+            attrs += f", tile.fault = {quoted(op.attrs['fault'])}"
         return f"debug {{{attrs}}} {typed(value)}"

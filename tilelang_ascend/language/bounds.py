@@ -105,13 +105,15 @@ class _Checker:
         body = tir.substitute(function.body, dict(zip(function.params, arguments, strict=True)))
         body = self.block(body, facts)
         written = uses(body).writes
-        faults, looped = [], set()
+        checks, looped = [], set()
         for stmt, path, _ in _paths(body, (), facts):
             if not is_assertion(stmt):
                 continue
             (check,) = tir.tile_ops(stmt)
             if (fault := _ever_on(path, tirx.Not(check.params[0]), written)) is not None:
-                faults.append((fault, check.attrs["message"], stmt.span))
+                kind = check.attrs.get("fault", "assertion")
+                hoisted, facts = _assertions([(fault, check.attrs["message"], stmt.span)], facts, kind)
+                checks += hoisted
             elif _needs_results(stmt, body):
                 warn(
                     "this is not checked: it tests what a vector function computes, which cannot assert", stmt
@@ -121,7 +123,7 @@ class _Checker:
         loops = with_fresh_variables(keep_only(body, slice_for(body, looped.__contains__)))
         bare = keep_only(function.body, slice_for(function.body, lambda stmt: not is_assertion(stmt)))
         call = vector_function.with_function(op, function.with_body(bare))
-        return [*_assertions(faults, facts)[0], loops, call.to_stmt()]
+        return [*checks, loops, call.to_stmt()]
 
 
 def _needs_results(check: tirx.Stmt, body: tirx.Stmt) -> bool:
@@ -130,14 +132,14 @@ def _needs_results(check: tirx.Stmt, body: tirx.Stmt) -> bool:
 
 
 def _assertions(
-    faults: Sequence[tuple[ir.Expr, str, ir.Span | None]], facts: Facts
+    faults: Sequence[tuple[ir.Expr, str, ir.Span | None]], facts: Facts, kind: str = "out-of-bounds"
 ) -> tuple[list[tirx.Stmt], Facts]:
     """The checks, and what is known once they have passed."""
     checks: list[tirx.Stmt] = []
     for fault, message, span in faults:
         holds = Facts().simplify(tirx.Not(fault))
         if not facts.proves(holds):
-            checks += assertion(fault, message, span)
+            checks += assertion(fault, message, span, kind)
             facts = facts if tir.const_int(holds) == 0 else facts.given(holds)
     return checks, facts
 

@@ -53,7 +53,8 @@ def clip_copies(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
         for axis in clipped.assumed if "ascend.from_language" in func.attrs else ():
             is_inside = tirx.Or(tensor.mins[axis] >= 0, tensor.extents[axis] <= 0)
             message = f"this reaches before the start of {tensor.name} on axis {axis}"
-            b.keep(TileOp("assert", (), (), (tir.simplify(is_inside),), {"message": message}, op.span))
+            attrs = {"message": message, "fault": "out-of-bounds"}
+            b.keep(TileOp("assert", (), (), (tir.simplify(is_inside),), attrs, op.span))
         if is_load and clipped.is_short:
             with b.when(tir.simplify(functools.reduce(tirx.Or, clipped.is_short))):
                 zero = constant(0, tile.dtype)

@@ -56,7 +56,8 @@ def _checks(nest: tirx.Stmt, facts: Facts) -> Iterator[tirx.Stmt]:
                 continue
             seen.add(str(inside))
             message = f"an index is outside axis {axis} of {buffer.name}, which has {size} elements"
-            check = TileOp("assert", params=(inside,), attrs={"message": message}, span=nest.span).to_stmt()
+            attrs = {"message": message, "fault": "out-of-bounds"}
+            check = TileOp("assert", params=(inside,), attrs=attrs, span=nest.span).to_stmt()
             yield _for_each(check, loops, guards)
 
 
