@@ -76,6 +76,8 @@ def _checked(pass_configs: Mapping[Any, Any]) -> dict[PassConfigKey, bool]:
             continue
         if value not in (True, False):
             raise CompileError(f"pass_configs[{key.value!r}] must be True or False, not {value!r}")
+        if key.startswith("tl."):
+            warn(f"pass_configs key {key.value!r} has no effect here")
         configs[key] = bool(value)
     return configs
 
