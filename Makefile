@@ -7,7 +7,7 @@ demo: .venv/installed
 	$(BIN)/tilelang-ascend demo
 
 test: .venv/installed-dev
-	$(BIN)/pytest -n auto --maxprocesses 8
+	$(BIN)/pytest -n auto --maxprocesses 8 --dist worksteal
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

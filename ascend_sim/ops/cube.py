@@ -235,7 +235,9 @@ class _Product:
             columns = any_of(columns, lanes)
         undefined = np.broadcast_to(any_of(rows, columns, np.False_), (self.m, self.n))
         undefined = fractal.to_blocks(undefined, c.layout.shape, True)
-        source = a if left is not None else b if right is not None else bias or c
+        # Tails often leave some of both undefined. The one that spoils more is the likelier mistake.
+        shares = [0 if lanes is None else lanes.mean() for lanes in (rows, columns)]
+        source = a if shares[0] > shares[1] else b if right is not None else bias or c
         c.mark(undefined if self.init else any_of(undefined, c.undefined()), source)
 
 

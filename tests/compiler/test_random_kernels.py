@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, reject, seed, settings
 from hypothesis import strategies as st
-from kernel_checks import assert_vendor_accepts
+from kernel_checks import lowered_by_vendor
 from plans import NO_AUTO_BUFFERS, NO_OPTIMIZER
 from random_kernels import CubeWriter, MixedWriter, OutOfRange, VectorWriter
 
@@ -37,6 +37,8 @@ def test_random_kernel_matches_numpy(writer, chip, configs, data):
     except OutOfRange:
         reject()
     func = case.kernel(T)
-    tla.compile(func, chip=chip, pass_configs=configs)(*case.arguments)
+    kernel = tla.compile(func, chip=chip, pass_configs=configs)
+    kernel(*case.arguments)
     np.testing.assert_array_equal(case.arguments[-1].astype(np.float64), expected)
-    assert_vendor_accepts(func, chip, configs)
+    lowered_by_vendor(kernel.get_kernel_source(), True, chip)
+    lowered_by_vendor(tla.lower(func, planned=False, chip=chip, pass_configs=configs), False, chip)
