@@ -182,11 +182,22 @@ def generic_form(text: str, *, chip: str = DEFAULT_CHIP, locations: bool = False
         return work.opt(chip, ["--mlir-print-op-generic", *debug])[0]
 
 
+def library_bitcode(chip: str = DEFAULT_CHIP) -> tuple[Path, ...]:
+    """The op library that the driver links for `chip`: for cube, vector, mixed cube and mixed vector code.
+
+    The wheel's `*.c220.bc` are another revision of the A2's library. Only the 950's driver names them, for
+    an A2 target, which we never give it.
+    """
+    suffix = ".c310" if _is_950(_checked(chip)) else ""
+    parts = ("aic", "aiv", "mix.aic", "mix.aiv")
+    return tuple(_package() / "lib" / f"meta_op.{part}{suffix}.bc" for part in parts)
+
+
 def missing_library_calls(lowered: Lowered) -> list[str]:
     """What would fail to link: vector ops that were left unlowered, and calls that the library lacks."""
     left_over = re.findall(r"\bhivm\.hir\.v\w+", lowered.std)
     declared = re.findall(r"^\s*(?:func\.func private|llvm\.func) @(\w+)\(.*[^{\s]\s*$", lowered.std, re.M)
-    library = _library_functions("c310" if _is_950(lowered.chip) else "c220")
+    library = _library_functions(library_bitcode(lowered.chip))
     names = (name.removeprefix(_C_INTERFACE.decode()) for name in declared)
     return sorted({*left_over, *(name for name in names if name not in library)})
 
@@ -299,10 +310,10 @@ def _last_dump(log: str) -> str:
 
 
 @functools.cache
-def _library_functions(generation: str) -> frozenset[str]:
-    """The functions of the op library for one chip generation, from its bitcode's string tables."""
+def _library_functions(bitcode: tuple[Path, ...]) -> frozenset[str]:
+    """The functions of an op library, from its bitcode's string tables."""
     names: set[str] = set()
-    for path in (_package() / "lib").glob(f"meta_op.*.{generation}.bc"):
+    for path in bitcode:
         # Names follow each other with no separator, so each ends where another symbol starts.
         for part in path.read_bytes().split(_C_INTERFACE)[1:]:
             name = re.split(rb"_Z[NL\d]|llvm\.|\d+\.\d|[^\w]", part[:200], maxsplit=1)[0]

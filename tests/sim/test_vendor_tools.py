@@ -24,6 +24,17 @@ def test_ops_that_the_library_lacks_are_listed():
     assert call.startswith("vabs_")
 
 
+@pytest.mark.parametrize(
+    ("chip", "driver"), [("Ascend910B1", "bishengir-compile"), ("Ascend950PR_9589", "bishengir-compile-a5")]
+)
+def test_the_link_check_reads_the_files_that_the_driver_names(chip, driver):
+    paths = vendor.library_bitcode(chip)
+    program = (paths[0].parents[1] / "bin" / driver).read_bytes()
+    assert len(paths) == 4
+    assert all(path.exists() and path.name.encode() + b"\0" in program for path in paths)
+    assert all(("c310" in path.name) == ("950" in chip) for path in paths)
+
+
 def test_a_refusal_quotes_the_vendor():
     with pytest.raises(vendor.VendorError, match=r"kernel.mlir:\d+:\d+: error: .*vnothing"):
         vendor.lower_hivm(TEXT.replace("vabs", "vnothing"), planned=True)
