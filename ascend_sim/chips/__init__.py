@@ -23,8 +23,10 @@ from pathlib import Path
 from typing import Any
 
 from ascend_sim.chips.rates import MAY_BE_ZERO, Rates
+from ascend_sim.errors import UnsupportedError
+from ascend_sim.files import read_text
 
-__all__ = ["Chip", "ChipError", "chip_names", "get_chip"]
+__all__ = ["Chip", "ChipError", "chip_names", "from_table", "get_chip", "to_table"]
 
 DEFAULT_CHIP = "Ascend910B1"
 FORMAT = 1
@@ -115,13 +117,22 @@ def _merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
 
 def _read_user_file(path: Path) -> Chip:
     try:
-        table = tomllib.loads(path.read_text(encoding="utf-8"))
-        return _user_chip(table, default_name=path.stem)
-    except (OSError, ValueError) as error:
+        return from_table(tomllib.loads(read_text(path)), default_name=path.stem)
+    except (OSError, ValueError, UnsupportedError) as error:
         raise ChipError(f"chip file {path}: {error}") from None
 
 
-def _user_chip(table: dict[str, Any], default_name: str) -> Chip:
+def to_table(chip: Chip) -> dict[str, Any]:
+    """What a chip file for `chip` would hold: its base, and the figures that differ from it."""
+    base = _by_name(chip.target)
+    counts = {key: getattr(chip, key) for key in _COUNTS if getattr(chip, key) != getattr(base, key)}
+    rates = {key: rate for key, rate in chip.rates._asdict().items() if rate != getattr(base.rates, key)}
+    return {"format": FORMAT, "name": chip.name, "base": base.name, **counts, "rates": rates}
+
+
+def from_table(table: dict[str, Any], default_name: str = "") -> Chip:
+    """The chip that the contents of a chip file describe."""
+    table = dict(table)
     if (version := table.pop("format", FORMAT)) != FORMAT:
         raise ChipError(f"it has format {version!r}, and this release reads format {FORMAT}")
     if not isinstance(base_name := table.pop("base", None), str):

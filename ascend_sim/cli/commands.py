@@ -13,13 +13,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ascend_sim import api
+from ascend_sim import api, files
 from ascend_sim.cli import inputs
 from ascend_sim.cli.lowering import lower
 from ascend_sim.cli.outputs import OutputFolder, file_stem
 from ascend_sim.engine.program import kernel_name, load
 from ascend_sim.errors import ParseError, UnsupportedError
-from ascend_sim.mlir.parser import MAX_TEXT_SIZE
 
 if TYPE_CHECKING:
     from ascend_sim.report import Profile
@@ -137,21 +136,14 @@ class _Job:
 
 def _read(path: str) -> tuple[str, str, list[os.stat_result]]:
     """The text, its name for messages, and the identity of its file if it has one."""
-    name = "<stdin>" if path == "-" else path
-    identity = []
-    with contextlib.nullcontext(sys.stdin.buffer) if path == "-" else open(path, "rb") as file:
-        data = file.read(MAX_TEXT_SIZE + 1)
-        with contextlib.suppress(OSError):
-            identity.append(os.fstat(file.fileno()))
-    if len(data) > MAX_TEXT_SIZE:
-        raise UnsupportedError(f"{name} is larger than the limit of {MAX_TEXT_SIZE:,} bytes")
-    if data.startswith(b"ML\xefR"):
+    text, name, identity = files.read_text(path), files.display_name(path), []
+    with contextlib.suppress(OSError):
+        identity.append(os.stat(sys.stdin.fileno() if path == files.STDIN else path))
+    if text.startswith("ML\ufffdR"):
         raise UnsupportedError(f"{name} is MLIR bytecode. Print it as text with bishengir-opt")
-    if data.startswith(b"\x93NUMPY"):
+    if text.startswith("\ufffdNUMPY"):
         raise ParseError(f"{name} is an array. The kernel's .mlir file comes first")
-    # Windows shells redirect to UTF-16. Bytes of other encodings can only be in comments and strings.
-    encoding = "utf-16" if data.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8"
-    return data.decode(encoding, errors="replace"), name, identity
+    return text, name, identity
 
 
 def _value_range(array: np.ndarray[Any, Any]) -> str:

@@ -8,6 +8,8 @@ import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from ascend_sim.files import write_whole
+
 
 class OutputFolder:
     def __init__(self, path: str, inputs: Sequence[os.stat_result]) -> None:
@@ -20,10 +22,13 @@ class OutputFolder:
         self._path.mkdir(parents=True, exist_ok=True)
 
     def save(self, write: Callable[[Path], object]) -> list[str]:
-        """Have `write` fill a scratch folder, move its files here whole, and return their paths."""
+        """Have `write` fill a scratch folder, copy its files here whole, and return their paths."""
         with tempfile.TemporaryDirectory(dir=self._path, prefix=".ascend-sim-") as scratch:
             write(Path(scratch))
-            return [str(file.replace(self._free_path(file.name))) for file in sorted(Path(scratch).iterdir())]
+            paths = {file: self._free_path(file.name) for file in sorted(Path(scratch).iterdir())}
+            for file, path in paths.items():
+                write_whole(path, file.read_bytes())
+        return list(map(str, paths.values()))
 
     def _free_path(self, name: str) -> Path:
         path = self._path / name

@@ -25,7 +25,8 @@ def _raise(fault: Fault) -> None:
 class Memory:
     """One on-chip memory of one core, or one allocation in GM. `estimate`'s have no data.
 
-    Without a shadow it is the caller's: all defined, and a fault to write undefined values to.
+    It is a fault to write undefined values to the caller's memory. That has no shadow, and is all
+    defined, unless the caller says that some of it is not.
     """
 
     def __init__(self, space: int, data: Array | None, shadowed: bool, base: int = 0) -> None:
@@ -35,6 +36,7 @@ class Memory:
         self.data = _NOTHING if data is None else data
         self.pointer: int = self.data.ctypes.data
         self.shadow = Shadow(len(self.data)) if shadowed and self.has_data else None
+        self.is_callers = not shadowed
         self.written: Array | None = None  # GM: a bit for each byte written in this launch.
         self.written_earlier: Array | None = None  # The same for the call's earlier launches.
         self.buffers: dict[tuple[int, int], Buffer] = {}
@@ -258,7 +260,7 @@ class Tile:
             return
         start, end = self.span()
         origin = source.origin if source is not None else None
-        if shadow is None:
+        if shadow is None or self.memory.is_callers:
             self.memory.on_leak(self._leak(np.broadcast_to(undefined, layout.shape), origin))
             return
         buffer.origin = origin
@@ -271,6 +273,14 @@ class Tile:
             np.multiply(undefined, ~layout.dtype.raw.type(0), out=self._lanes(shadow.bits))
         shadow.doubt(start, end)
         shadow.touch()
+
+    def start_undefined(self, lanes: Array) -> None:
+        """Make these lanes of the caller's memory undefined, before the kernel runs."""
+        memory = self.memory
+        if memory.shadow is None:
+            memory.shadow = Shadow(len(memory.data))
+            memory.shadow.bits.fill(0)
+        self._lanes(memory.shadow.bits)[lanes] = ~self.layout.dtype.raw.type(0)
 
     def span(self) -> tuple[int, int]:
         """Its first byte, and past its last. A packed tile that starts within a byte may take one more."""

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ascend_sim.errors import ParseError
+from ascend_sim.files import MAX_TEXT_SIZE
 from ascend_sim.mlir import dialects
 from ascend_sim.mlir.attribute_parser import AttributeParser
 from ascend_sim.mlir.ir import Block, Loc, Op, Region, Source, Value
@@ -17,7 +18,6 @@ from ascend_sim.mlir.types import Type
 from ascend_sim.mlir.verify import verify
 
 #: The longest text that is read, in characters.
-MAX_TEXT_SIZE = 64 * 2**20
 
 #: Ops whose regions cannot use the values around them.
 _ISOLATED = ("builtin.module", "func.func", "llvm.func")

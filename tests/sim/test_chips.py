@@ -87,3 +87,11 @@ def test_a_bad_file_is_refused_by_name(tmp_path, text, complaint):
         path.write_text(text)
     with pytest.raises(ChipError, match=f"mine.toml: .*{complaint}"):
         get_chip(path)
+
+
+@pytest.mark.parametrize("newline", ["\n", "\r\n"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "gbk", "cp1252"])
+def test_a_file_reads_the_same_in_any_editors_encoding(tmp_path, encoding, newline):
+    text = 'base = "910B1"  # 注释, 5 µs\ncube_cores = 7\n'
+    (tmp_path / "mine.toml").write_text(text, encoding, "replace", newline)
+    assert get_chip(tmp_path / "mine.toml").cube_cores == 7

@@ -3,15 +3,13 @@
 from __future__ import annotations
 
 import argparse
-import os
 import re
 import sys
-import uuid
 import warnings
 from pathlib import Path
 from typing import Any
 
-from ascend_sim import vendor
+from ascend_sim import files, vendor
 from ascend_sim.errors import ParseError, UnsupportedError
 from tilelang_ascend.errors import KernelWarning
 
@@ -100,7 +98,7 @@ def run(args: argparse.Namespace) -> int:
     if args.output == "-":
         sys.stdout.write(output.decode())
     else:
-        _write(Path(args.output), output)
+        files.write_whole(args.output, output)
     return 0
 
 
@@ -109,19 +107,3 @@ def _show_warning(
 ) -> None:
     kind = "warning" if issubclass(category, KernelWarning) else category.__name__
     print(f"{filename}:{lineno}: {kind}: {message}", file=sys.stderr)
-
-
-def _write(path: Path, data: bytes) -> None:
-    """The old file stays until the new one is whole."""
-    if path.exists() and not path.is_file():  # A device or a pipe must not be replaced.
-        path.write_bytes(data)
-        return
-    target = path.resolve()
-    temporary = target.with_name(f".{uuid.uuid4().hex}.tmp")
-    try:
-        temporary.write_bytes(data)
-        os.replace(temporary, target)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from None
-    finally:
-        temporary.unlink(missing_ok=True)

@@ -18,11 +18,10 @@ from typing import Any
 import tvm
 from tvm import tirx
 
-from ascend_sim import vendor
+from ascend_sim import files, vendor
 from ascend_sim.engine.program import is_kernel, load
 from ascend_sim.errors import ParseError, UnsupportedError
 from ascend_sim.mlir import Op, parse
-from ascend_sim.mlir.parser import MAX_TEXT_SIZE
 from tilelang_ascend.api import JitFactory
 from tilelang_ascend.build import as_prim_func, build
 from tilelang_ascend.errors import CompileError, Location, UserError, warn
@@ -66,12 +65,7 @@ def compile_file(args: argparse.Namespace) -> bytes:
 
 
 def _read(path: str) -> tuple[str, str]:
-    with contextlib.nullcontext(sys.stdin.buffer) if path == "-" else open(path, "rb") as file:
-        data = file.read(MAX_TEXT_SIZE + 1)
-    filename = "<stdin>" if path == "-" else path
-    if len(data) > MAX_TEXT_SIZE:
-        raise Refusal(f"{filename} is larger than the limit of {MAX_TEXT_SIZE >> 20} MiB")
-    text = data.decode("utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig", errors="replace")
+    text, filename = files.read_text(path), files.display_name(path)
     # Errors show their line through `linecache`, which cannot read a pipe or another encoding.
     linecache.cache[filename] = (
         len(text),

@@ -7,8 +7,9 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from ascend_sim.files import write_whole
 from tilelang_ascend.errors import ArgumentError
-from tilelang_ascend.runtime.files import digest, write_atomically
+from tilelang_ascend.runtime.checksum import digest
 from tilelang_ascend.runtime.program import Program
 
 FORMAT = "tilelang-ascend-kernel"
@@ -25,7 +26,7 @@ class Archive:
 def write(path: str | os.PathLike[str], archive: Archive) -> None:
     kernel = {"chip": archive.chip, "out_idx": archive.out_idx, **archive.program.to_json()}
     document = {"format": FORMAT, "version": VERSION, "sha256": digest(kernel), "kernel": kernel}
-    write_atomically(Path(path), json.dumps(document, indent=1) + "\n")
+    write_whole(path, f"{json.dumps(document, indent=1)}\n".encode())
 
 
 def read(path: str | os.PathLike[str]) -> Archive:

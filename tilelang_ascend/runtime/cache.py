@@ -16,7 +16,8 @@ from typing import Any
 
 import ascend_sim
 import tilelang_ascend
-from tilelang_ascend.runtime.files import digest, write_atomically
+from ascend_sim.files import write_whole
+from tilelang_ascend.runtime.checksum import digest
 
 _MOST_ENTRIES = 4000
 _ENTRY = "[0-9a-f]" * 64 + ".json"
@@ -53,7 +54,7 @@ def put(key: str, value: Any) -> None:
     with contextlib.suppress(OSError):
         folder().mkdir(parents=True, exist_ok=True)
         entry = {"sha256": digest([key, value]), "value": value}
-        write_atomically(folder() / f"{key}.json", json.dumps(entry))
+        write_whole(folder() / f"{key}.json", json.dumps(entry).encode())
         if key.endswith("00"):  # one write in 256 pays for the listing
             for path in sorted(folder().glob(_ENTRY), key=os.path.getmtime)[:-_MOST_ENTRIES]:
                 path.unlink(missing_ok=True)
