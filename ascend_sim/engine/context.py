@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from ascend_sim.engine.stream import Stream
 from ascend_sim.events import Launch
 
 if TYPE_CHECKING:
+    from ascend_sim.engine.cores import Core
     from ascend_sim.engine.session import Session
 
 _MAX_CACHED = 1 << 12
@@ -22,6 +23,7 @@ class Context:
     stream: Stream
     has_data: bool  # False in `estimate`.
     one_core_does_all: bool  # A function not yet split into its cube and vector halves.
+    lines: dict[Core, str] = field(default_factory=dict)  # The start of a message that is printed in parts.
 
 
 class Memo(dict[Hashable, Any]):

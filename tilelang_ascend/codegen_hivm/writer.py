@@ -13,6 +13,7 @@ import numpy as np
 
 from tilelang_ascend.errors import CompileError, Location
 from tilelang_ascend.ops import INTEGERS
+from tilelang_ascend.tir import TileOp
 from tilelang_ascend.tir.layout import bits
 from tilelang_ascend.tir.numbers import is_float, numpy_type, wrapped
 
@@ -51,6 +52,11 @@ def location(where: Any, name: str | None = None) -> str:
     if name is not None:
         place = f"{quoted(name)}({place})" if place else quoted(name)
     return f" loc({place})" if place else ""
+
+
+def mark(op: TileOp) -> str:
+    """The attribute that tells the simulator what an op's lanes are. The vendor ignores it."""
+    return f" {{tile.{op.attrs['mark']}}}" if "mark" in op.attrs else ""
 
 
 def typed(*values: Value) -> str:
