@@ -16,6 +16,7 @@ import numpy as np
 from ascend_sim.chips import Chip, get_chip
 from ascend_sim.engine import convention
 from ascend_sim.engine.arguments import Arguments
+from ascend_sim.engine.budget import Budget
 from ascend_sim.engine.convention import Parameter
 from ascend_sim.engine.faults import Undefined
 from ascend_sim.engine.memory import Tile
@@ -28,8 +29,6 @@ from ascend_sim.findings import Finding, FindingLog
 if TYPE_CHECKING:
     from ascend_sim.report import Launches, Profile
     from ascend_sim.timing import Timer
-
-DEFAULT_MAX_INSTRUCTIONS = 20_000_000
 
 ChipLike = str | os.PathLike[str] | Chip | None
 BlockDim = int | Sequence[int] | None
@@ -165,7 +164,7 @@ def _simulate(
             found.append(timers[-1])
         return found
 
-    budget = DEFAULT_MAX_INSTRUCTIONS if max_instructions is None else max_instructions
+    budget = Budget(max_instructions, timed)
     target = program.chip(function) if chip is None else get_chip(chip)
     session = Session(program, target, has_data, consumers, budget, progress)
     # Overflow and NaN are values here, and most arise in lanes that nobody reads.

@@ -36,9 +36,15 @@ class Core:
         self.id = block * events.UNITS + self.unit
         self.atomic = ""  # The kind that `set_atomic` has switched on.
         self.ctrl = 0
+        self.call_depth = self._calls = 0
         self.flags: dict[int, int] = defaultdict(int)  # Signals that have arrived and not been waited for.
         self.sets: dict[tuple[int, int], int] = defaultdict(int)  # By (mode, flag), ever.
         self.gathered: dict[int, int] = defaultdict(int)  # Inter-block signals that it has waited for.
+
+    def enter_call(self) -> None:
+        self._calls = self._calls + 1 if self.call_depth else 0
+        self.call_depth += 1
+        self.scheduler.context.session.budget.check_call(self.call_depth, self._calls)
 
     def signal(self, mode: int, flag: int) -> None:
         """A `sync_block_set`."""
@@ -84,7 +90,7 @@ class Scheduler:
         self.moved = False
         self.current: Core | None = None
         self.result: Any = None
-        self.finished = 0
+        self.started = self.finished = 0
         self.rounds: Counter[tuple[bool, int]] = Counter()  # Completed inter-block barriers.
         self.locks: Counter[int] = Counter()  # By address: whose turn it is.
         self._arrivals: Counter[tuple[bool, int, int]] = Counter()
@@ -143,11 +149,13 @@ class Scheduler:
                 self.result = stop.value
                 self.moved = True
                 del threads[core]
-            if len(stream.pending) > CHUNK_BYTES:
-                stream.flush()
+                # A core that only waits flushes at the top of its loop, where the budget sees that loop.
+                if len(stream.pending) > CHUNK_BYTES:
+                    stream.flush()
         return stalls
 
     def _cores_for(self, block: int) -> list[Core]:
+        self.started = block + 1
         cores = self._idle.pop() if self._idle else self._new_cores()
         for core in cores:
             core.start(block)

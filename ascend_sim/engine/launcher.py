@@ -4,17 +4,18 @@ from __future__ import annotations
 
 import inspect
 import traceback
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 from ascend_sim import events
+from ascend_sim.engine.budget import Forecast, Loop, OverLimit
 from ascend_sim.engine.context import Context
 from ascend_sim.engine.cores import Core, Scheduler, Thread
 from ascend_sim.engine.faults import Fault, ReadOnlyWrite, Refusal, site_of
 from ascend_sim.engine.program import Kernel
 from ascend_sim.engine.stream import Stream
-from ascend_sim.errors import KernelFault
+from ascend_sim.errors import KernelFault, UnsupportedError
 from ascend_sim.events import AIV0, Form, Launch, Stall
 from ascend_sim.findings import Finding, Site
 from ascend_sim.mlir import Op
@@ -25,6 +26,12 @@ if TYPE_CHECKING:
 
 class _Stop(Exception):
     """There are faults enough to report."""
+
+
+def refused(op: Op, refusal: Refusal) -> UnsupportedError:
+    """The error at `op`, which also names the line that the op was compiled from."""
+    at = op.loc.position
+    return op.unsupported(f"{refusal} (from {at.filename}:{at.line})" if at else str(refusal))
 
 
 class Launcher:
@@ -50,6 +57,7 @@ class Launcher:
         self.consumers = session.consumers(session.log) if self.on_device else ()
         self.stream = Stream(self.launch, self.consumers, self._after_chunk)
         self.scheduler: Scheduler | None = None
+        self._forecast = Forecast(session.budget, block_dim, self.launch.resident_blocks)
         self._scope: dict[str, Any] = {}
         self._ending = False
 
@@ -87,7 +95,8 @@ class Launcher:
             self._ending = True
             stream.flush()
         except Refusal as refusal:
-            raise self._op_of(refusal).unsupported(str(refusal)) from None
+            blamed = refusal.op if isinstance(refusal, OverLimit) else None
+            raise refused(blamed or self._op_of(refusal), refusal) from None
         except RecursionError as error:
             raise self._op_of(error).unsupported("calls are nested too deeply") from None
         except ReadOnlyWrite as error:
@@ -117,18 +126,23 @@ class Launcher:
 
     def _after_chunk(self, count: int) -> None:
         session = self.session
-        session.instructions += count
+        session.budget.used += count
         if session.progress is not None and self.on_device and self.scheduler is not None:
             session.progress(self.scheduler.finished, self.launch.block_dim)
         if self._ending:
             return
         if session.log.faults:
             raise _Stop
-        if session.instructions > session.max_instructions:
-            raise Refusal(
-                f"the kernel has run more than {session.max_instructions:,} instructions. If it is not stuck "
-                "in this loop, raise the budget with max_instructions= (--max-instructions)"
-            )
+        if self.scheduler is not None:
+            self._forecast.check(self.scheduler.current, list(self._open_loops()), self.scheduler.started)
+
+    def _open_loops(self) -> Iterator[tuple[Loop, FrameType]]:
+        """Those of the running core, from the innermost."""
+        for frame, line in traceback.walk_stack(inspect.currentframe()):
+            loop = self.kernel.code.loop_at[line - 1] if frame.f_globals is self._scope else None
+            while loop is not None:
+                yield loop, frame
+                loop = loop.outer
 
     def report(self, fault: Fault) -> None:
         """Log a fault of the running op and go on: its cause may be a race that is yet to be seen."""

@@ -12,9 +12,10 @@ import numpy as np
 from ascend_sim import events
 from ascend_sim.chips import Chip
 from ascend_sim.engine import convention
+from ascend_sim.engine.budget import Budget
 from ascend_sim.engine.convention import GRID, USER
 from ascend_sim.engine.faults import Refusal, Undefined
-from ascend_sim.engine.launcher import Launcher
+from ascend_sim.engine.launcher import Launcher, refused
 from ascend_sim.engine.layout import UNKNOWN_SIZE, Layout, layout_of, row_major
 from ascend_sim.engine.memory import Buffer, Memory, Tile
 from ascend_sim.engine.program import Program, is_host, kernel_name, name_of
@@ -40,14 +41,13 @@ class Session:
         chip: Chip,
         has_data: bool,
         consumers: Callable[[FindingLog], Sequence[Consumer]],
-        max_instructions: int,
+        budget: Budget,
         progress: Callable[[int, int], None] | None,
     ) -> None:
         self.program, self.chip, self.has_data = program, chip, has_data
         self.consumers = consumers  # Makes those of one launch.
-        self.max_instructions = max_instructions
+        self.budget = budget
         self.progress = progress
-        self.instructions = 0
         self.log = FindingLog()
         self.buffers: list[events.Buffer] = []
         self.allocations: list[Tile] = []  # Those that an address may point into.
@@ -99,7 +99,7 @@ class Session:
             values = self._bind(function, convention.roles(function), user, hidden, math.prod(grid))
             return self._launch(function, values, grid)
         except Refusal as refusal:
-            raise function.unsupported(str(refusal)) from None
+            raise refused(function, refusal) from None
 
     def launch_from_host(self, function: Op, values: Sequence[Any]) -> tuple[Any, ...]:
         return self._launch(function, values, self._grid(function))

@@ -19,6 +19,7 @@ from types import CodeType
 from typing import Any, TypeVar
 
 from ascend_sim import events
+from ascend_sim.engine.budget import Loop
 from ascend_sim.engine.context import Context, Memo
 from ascend_sim.engine.faults import Undefined
 from ascend_sim.engine.instruction import (
@@ -88,6 +89,7 @@ class Code:
     sites: Sequence[Site]
     site_of: Mapping[Op, int]
     op_at: Sequence[Op]  # By line of `source`, from 0.
+    loop_at: Sequence[Loop | None]  # The innermost, by line too.
 
     def link(self, context: Context) -> dict[str, Any]:
         pending = context.stream.pending
@@ -113,6 +115,8 @@ class Translator:
         self.uses: set[str] = set()  # The names of all ops in the kernel.
         self._lines: list[str] = []
         self._op_at: list[Op] = []
+        self._loop_at: list[Loop | None] = []
+        self._loop: Loop | None = None
         self._ops: list[Op] = []
         self._indent = self._loops = self._temporaries = 0
         self._values: dict[Value, str] = {}
@@ -132,19 +136,37 @@ class Translator:
         source = "\n".join(self._lines)
         code = compile(source, FILENAME, "exec")
         sites = _sites_of(list(self._sites))
-        names = self._function_names
-        return Code(source, code, self._constants, self._linkers, names, sites, self._sites, self._op_at)
+        names, places = self._function_names, (self._op_at, self._loop_at)
+        return Code(source, code, self._constants, self._linkers, names, sites, self._sites, *places)
 
     # Source text
 
     def line(self, text: str) -> None:
         self._lines.append(" " * self._indent + text)
         self._op_at.append(self._ops[-1])
+        self._loop_at.append(self._loop)
 
     @contextmanager
-    def nested(self, header: str, loop: bool = False) -> Iterator[None]:
-        """An indented suite. A `loop` counts towards the instruction budget in every iteration."""
+    def loop(
+        self, counter: str, steps: str, bounds: Sequence[Value | int] = (), gaps: Sequence[str] = ()
+    ) -> Iterator[None]:
+        """A loop over `steps`, which counts towards the budget in every iteration. See `budget.Loop`."""
+        outer, iterable = self._loop, self.temporary()
+        self.line(f"for {counter} in ({iterable} := {steps}):")
+        self._loop = Loop(self._ops[-1], outer, iterable, counter, bounds, gaps)
+        with self._suite(loop=True):
+            yield
+        self._loop = outer
+
+    @contextmanager
+    def nested(self, header: str) -> Iterator[None]:
+        """An indented suite."""
         self.line(header)
+        with self._suite(loop=False):
+            yield
+
+    @contextmanager
+    def _suite(self, loop: bool) -> Iterator[None]:
         self._indent += 1
         self._loops += loop
         if self._loops > MAX_NESTED_LOOPS or self._indent > MAX_INDENT:

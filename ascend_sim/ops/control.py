@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
-from contextlib import ExitStack
+from contextlib import AbstractContextManager, ExitStack
 from typing import Any
 
 from ascend_sim.engine.faults import Fault
@@ -32,7 +33,7 @@ def _region(t: Translator, blocks: Region, results: Sequence[Value] | None) -> N
         return
     label = t.temporary()
     t.line(f"{label} = 0")
-    with t.nested("while True:", loop=True):
+    with _open_ended_loop(t, blocks):
         t.end_scalar_work()
         for number, block in enumerate(blocks):
             t.doubt(*block.args)
@@ -45,6 +46,13 @@ def _region(t: Translator, blocks: Region, results: Sequence[Value] | None) -> N
                     else:
                         _leave(t, last, results)
                         t.line("break")
+
+
+def _open_ended_loop(t: Translator, blocks: Sequence[Block]) -> AbstractContextManager[None]:
+    """A loop that ends by a `break`, on a condition that `blocks` compute."""
+    tests = (op for block in blocks for op in block.ops if op.name in ("arith.cmpi", "llvm.icmp"))
+    gaps = [" - ".join(t[value] for value in op.operands) for op in tests]
+    return t.loop(t.temporary(), f"{t.constant(itertools.count)}()", gaps=gaps)
 
 
 def _jump(t: Translator, op: Op, label: str, blocks: Region) -> None:
@@ -96,7 +104,9 @@ def _call(t: Translator, op: Op) -> None:
     if t.is_host and is_kernel(callee):
         t.line(f"{results}context.session.launch_from_host({t.constant(callee)}, [{t.join(op.operands)}])")
     else:
+        t.line("core.enter_call()")
         t.line(f"{results}yield from {t.function_name(callee)}(core, {t.join(op.operands)})")
+        t.line("core.call_depth -= 1")
 
 
 def _steps(lower: int, upper: int, step: int) -> range:
@@ -109,7 +119,8 @@ def _loop(t: Translator, op: Op, bounds: Sequence[str], inits: Sequence[Value]) 
     counter, *carried = op.body.args
     t.assign(carried, inits)
     t.doubt(*carried, *op.results)
-    with t.nested(f"for {t[counter]} in {t.constant(_steps)}({', '.join(bounds)}):", loop=True):
+    sources = op.operands[: len(op.operands) - len(inits)]
+    with t.loop(t[counter], f"{t.constant(_steps)}({', '.join(bounds)})", sources):
         _leave(t, t.block(op.body), carried)
     t.assign(op.results, carried)
 
@@ -151,9 +162,7 @@ def _parallel(t: Translator, op: Op) -> None:
     with ExitStack() as loops:
         for counter, *bounds in zip(op.body.args, *columns, strict=True):
             steps = ", ".join(t.defined(bound, _BOUND) for bound in bounds)
-            loops.enter_context(
-                t.nested(f"for {t[counter]} in {t.constant(_steps)}({steps}){share}:", loop=True)
-            )
+            loops.enter_context(t.loop(t[counter], f"{t.constant(_steps)}({steps}){share}", bounds))
         last = t.block(op.body)
         for result, value, region in zip(op.results, last.operands, last.regions, strict=False):
             t.assign(region[0].args, [result, value])
@@ -202,7 +211,7 @@ def _while(t: Translator, op: Op) -> None:
     before, after = (region[0] for region in op.regions)
     t.assign(before.args, op.operands)
     t.doubt(*before.args, *after.args, *op.results)
-    with t.nested("while True:", loop=True):
+    with _open_ended_loop(t, [before]):
         condition = t.block(before)
         with t.at(condition):
             t.assign(after.args, condition.operands[1:])

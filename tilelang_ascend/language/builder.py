@@ -13,6 +13,7 @@ from tvm import ir, sym, tirx
 
 from tilelang_ascend import errors
 from tilelang_ascend.errors import CompileError
+from tilelang_ascend.language.unrolling import Unrolling
 from tilelang_ascend.tir import Core, Launch, TileOp, as_expr, dtype_of
 from tilelang_ascend.tir.exprs import loads
 
@@ -38,6 +39,7 @@ class Builder:
     """How many run-time loops and branches are open."""
     target: str | None = None
     """The name that the statement assigns, which a new buffer takes."""
+    unrolling: Unrolling = field(default_factory=Unrolling)
 
     def emit(self, statement: tirx.Stmt) -> None:
         if not self.in_kernel and not isinstance(statement, tirx.Bind | tirx.AllocBuffer):
@@ -45,6 +47,7 @@ class Builder:
                 "this statement is outside T.Kernel",
                 "indent it under `with T.Kernel(blocks, is_npu=True) as (cid, vid):`",
             )
+        self.unrolling.count_statement(self.span)
         self.statements.append(statement)
 
     def emit_op(self, name: str, ins: Any = (), outs: Any = (), params: Any = (), /, **attrs: Any) -> None:

@@ -36,7 +36,6 @@ _UPDATES = {
     ast.RShift: operator.rshift,
     ast.MatMult: operator.matmul,
 }
-_MAX_UNROLLED = 100_000
 
 
 class _Jump(BaseException):
@@ -56,7 +55,8 @@ class Interpreter:
     def call(self) -> Any:
         """Run the function's body, and give what it returns."""
         try:
-            self.run(self.source.tree.body)
+            with self.builder.unrolling.calling(self.source.tree, self.builder.span):
+                self.run(self.source.tree.body)
         except _Jump as jump:
             return jump.value
         return None
@@ -205,10 +205,11 @@ class Interpreter:
     def _For(self, node: ast.For) -> None:
         loop = self._iterable(node.iter)
         if not isinstance(loop, Loop):
-            for item in loop:
-                self._declare(node.target, item)
-                if not self._iterate(node.body):
-                    return
+            with contextlib.closing(self.builder.unrolling.items(node, loop, self.builder.span)) as items:
+                for item in items:
+                    self._declare(node.target, item)
+                    if not self._iterate(node.body):
+                        return
             self.run(node.orelse)
             return
         targets = node.target.elts if isinstance(node.target, ast.Tuple | ast.List) else [node.target]
@@ -241,17 +242,15 @@ class Interpreter:
         return True
 
     def _While(self, node: ast.While) -> None:
-        for _ in range(_MAX_UNROLLED):
-            self.builder.span = self.source.span(node)
-            test = truth(self.value(node.test))
-            if isinstance(test, Scalar):
-                break
-            if not test or not self._iterate(node.body):
-                return
-        raise error(
-            "a `while` loop must end while compiling",
-            "loop with T.serial up to a bound, and put the body under an `if`",
-        )
+        span, unrolling = self.builder.span, self.builder.unrolling
+        hint = "loop with T.serial up to a bound, and put the body under an `if`"
+        with unrolling.open_ended("a `while` loop", span, hint):
+            while not isinstance(test := truth(self.value(node.test)), Scalar):
+                if not test or not self._iterate(node.body):
+                    return
+                self.builder.span = span
+                unrolling.count_step(span)
+        raise error("a `while` loop must end while compiling", hint)
 
     def _With(self, node: ast.With) -> None:
         with contextlib.ExitStack() as stack:
