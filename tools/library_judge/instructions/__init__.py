@@ -1,0 +1,18 @@
+"""What the chip's instructions do to memory. The fields of their words are as the library packs them.
+
+This is our reading of each instruction. It shares no code with the simulator's ops.
+"""
+
+from tools.library_judge.instructions import (  # noqa: F401  They register the models.
+    casts,
+    copies,
+    cube,
+    elementwise,
+    fixpipe,
+    reductions,
+    shuffles,
+    system,
+)
+from tools.library_judge.instructions.table import model_of
+
+__all__ = ["model_of"]

@@ -1,0 +1,43 @@
+"""Flags between cores. `hivmc` makes their code, so they only order the run, and are not judged."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+
+from tools.library_judge.machine.core import Core
+
+
+class Signals:
+    """A flag reaches a core once all the cores that should send it have done so."""
+
+    def __init__(self) -> None:
+        self.moves = 0
+        self._sent: Counter[tuple[str, int, int, bool, int]] = Counter()
+        self._taken: Counter[tuple[str, str, int]] = Counter()
+
+    def set(self, core: Core, flag: int, mode: str) -> None:
+        self._sent[mode, flag, core.block, core.is_cube, core.sub_block] += 1
+        self.moves += 1
+
+    def wait(self, core: Core, flag: int) -> Iterator[None]:
+        while not any(self._take(core, flag, mode, senders) for mode, senders in _senders(core)):
+            yield
+        self.moves += 1
+
+    def _take(self, core: Core, flag: int, mode: str, senders: Iterator[tuple[int, bool, int]]) -> bool:
+        taken = self._taken[core.name, mode, flag]
+        if min((self._sent[mode, flag, *sender] for sender in senders), default=0) <= taken:
+            return False
+        self._taken[core.name, mode, flag] += 1
+        return True
+
+
+def _senders(core: Core) -> Iterator[tuple[str, Iterator[tuple[int, bool, int]]]]:
+    """For each mode, the block, the kind and the sub-block of the cores that `core` hears from."""
+    alike = [other.sub_block for other in core.group if other.is_cube == core.is_cube]
+    others = [other.sub_block for other in core.group if other.is_cube != core.is_cube]
+    blocks = range(core.device.blocks)
+    yield "INTRA_BLOCK_SYNCHRONIZATION", ((core.block, not core.is_cube, sub) for sub in others)
+    yield "INTER_SUBBLOCK_SYNCHRONIZATION", ((core.block, core.is_cube, sub) for sub in alike)
+    yield "INTER_BLOCK_SYNCHRONIZATION", ((block, core.is_cube, sub) for block in blocks for sub in alike)
