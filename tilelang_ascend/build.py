@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import astuple
+from dataclasses import astuple, replace
 from typing import Any
 
 import tvm
@@ -60,7 +60,7 @@ def as_prim_func(source: Any) -> tirx.PrimFunc:
 
 
 def cache_key(func: tirx.PrimFunc, options: Options) -> str:
-    return cache.key(ir.save_json(func), repr(options))
+    return cache.key(ir.save_json(func), repr(options), repr(options.chip.rates))
 
 
 def build(func: tirx.PrimFunc, options: Options) -> Program:
@@ -79,13 +79,21 @@ def build(func: tirx.PrimFunc, options: Options) -> Program:
     return program
 
 
+def as_written(func: tirx.PrimFunc, options: Options) -> Program:
+    """The kernel with its statements in their author's order."""
+    with held_warnings():
+        return build(func, replace(options, planned=False))
+
+
 def _compile(func: tirx.PrimFunc, options: Options) -> Program:
     if "global_symbol" not in func.attrs:
         func = func.with_attr("global_symbol", "main")
     lowered = run_passes(func, options)
     symbols = tir.size_symbols(lowered)
     names = _distinct_names([*lowered.params, *symbols])
-    written = uses(lowered.body).writes
+    read, written = uses(lowered.body)
+    ops = filter(None, map(tir.TileOp.of, tir.walk(lowered.body)))
+    read |= {out.buffer for op in ops if op.name == "atomic" for out in op.outs}
     read_first = _read_before_written(func)
     parameters = tuple(
         Parameter(
@@ -94,6 +102,7 @@ def _compile(func: tirx.PrimFunc, options: Options) -> Program:
             tuple(_size(e, names, param) for e in declared.ty.shape) if tirx.is_buffer_var(param) else None,
             param in written,
             param in written and position in read_first,
+            param in read,
         )
         for position, (param, declared) in enumerate(
             zip(lowered.params, tir.declared_params(lowered), strict=True)

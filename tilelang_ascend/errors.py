@@ -89,13 +89,13 @@ class ArgumentError(UserError, TypeError, ValueError):
 
 def entry_point(function: Callable[P, R]) -> Callable[P, R]:
     """Keep our own frames out of the traceback of a user's mistake or a kernel's fault."""
-    from ascend_sim.errors import KernelFault
+    from ascend_sim.errors import KernelFault, UnsupportedError
 
     @functools.wraps(function)
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:
         try:
             return function(*args, **kwargs)
-        except (UserError, KernelFault) as error:
+        except (UserError, KernelFault, UnsupportedError) as error:
             raise error.with_traceback(None) from None
 
     return wrapper

@@ -8,7 +8,6 @@ targets go through the stock passes untouched.
 from __future__ import annotations
 
 import functools
-import json
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -27,18 +26,26 @@ _PROGRAM = "ascend.program"
 class AscendModule:
     """What `tvm.compile(...).mod` is for this target. Calling one of its functions simulates it."""
 
-    def __init__(self, mod: tvm.IRModule, chip: str | None) -> None:
+    def __init__(self, mod: tvm.IRModule) -> None:
         self._functions = {name.name_hint: func for name, func in mod.functions.items()}
-        self._chip = chip
 
     @functools.cached_property
     def _kernels(self) -> dict[str, Kernel]:
-        from tilelang_ascend.options import get_chip
+        from tilelang_ascend.build import as_written
+        from tilelang_ascend.options import Options
+        from tilelang_ascend.runtime.archive import from_text
         from tilelang_ascend.runtime.kernel import Kernel
-        from tilelang_ascend.runtime.program import Program
 
-        programs = [Program.from_json(json.loads(text)) for _, text in self._compiled().values()]
-        return {program.name: Kernel(program, get_chip(self._chip)) for program in programs}
+        kernels = {}
+        for func, text in self._compiled().values():
+            program, chip = from_text(text)
+            source = (
+                func.without_attr("target").without_attr(_PROGRAM).with_attr("global_symbol", program.name)
+            )
+            kernels[program.name] = Kernel(
+                program, chip, None, functools.partial(as_written, source, Options(chip))
+            )
+        return kernels
 
     def _compiled(self) -> dict[str, tuple[Any, str]]:
         return {
@@ -67,14 +74,13 @@ class AscendModule:
 
     def import_module(self, other: AscendModule) -> None:
         self._functions |= other._functions
-        self._chip = self._chip or other._chip
 
     def __tvm_ffi_object__(self) -> Any:
         """What this is on the C++ side, where only the Relax VM takes it."""
         from tilelang_ascend.frontends.relax.link import link
 
         host = {name: func for name, func in self._functions.items() if _PROGRAM not in func.attrs}
-        return link(self._compiled(), host, self._chip or "")
+        return link(self._compiled(), host)
 
     def _collect_from_import_tree(self, keep: Callable[..., bool]) -> list[Any]:
         """TVM asks this for modules that still need a C compiler."""
@@ -95,6 +101,7 @@ def _lower(mod: tvm.IRModule) -> tvm.IRModule:
     from tilelang_ascend.build import build
     from tilelang_ascend.errors import CompileError, entry_point
     from tilelang_ascend.options import make_options
+    from tilelang_ascend.runtime.archive import to_text
 
     lowered = {}
     for name, func in mod.functions.items():
@@ -110,7 +117,7 @@ def _lower(mod: tvm.IRModule) -> tvm.IRModule:
         if "global_symbol" not in source.attrs:
             source = source.with_attr("global_symbol", name.name_hint)
         program = entry_point(build)(source, options)
-        lowered[name] = func.with_attr(_PROGRAM, json.dumps(program.to_json()))
+        lowered[name] = func.with_attr(_PROGRAM, to_text(program, options.chip))
     return tvm.IRModule(lowered, attrs=mod.attrs)
 
 
@@ -118,7 +125,7 @@ def _generate(mod: tvm.IRModule, target: tvm.target.Target) -> Any:
     if _KEY not in target.keys:
         raise RuntimeError('ext_dev has no code generator of its own; did you mean target="ascend"?')
     # Otherwise the FFI would convert the module on its way back to Python.
-    return tvm_ffi.core._convert_to_opaque_object(AscendModule(mod, _chip_name(target)))
+    return tvm_ffi.core._convert_to_opaque_object(AscendModule(mod))
 
 
 def _fusing_first(stock: Callable[..., Any]) -> Callable[..., Any]:

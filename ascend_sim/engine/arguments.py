@@ -1,7 +1,8 @@
 """Checks the user's arguments against a function's, and makes GM of their arrays.
 
 Contiguous arrays are used in place, and those that overlap share one memory. Any other array is
-copied in, and copied back if the kernel writes it.
+copied in, and copied back if the kernel writes it. The masked elements of a `numpy.ma` array are
+undefined, and those that the kernel writes lose their mask.
 """
 
 from __future__ import annotations
@@ -16,6 +17,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ascend_sim import arrays
 from ascend_sim.engine.convention import argument_name
 from ascend_sim.engine.layout import UNKNOWN_SIZE, Ints, Layout, layout_of, row_major
 from ascend_sim.engine.memory import Buffer, Memory, Tile
@@ -38,6 +40,7 @@ class _Array:
     layout: Layout
     offset: int
     in_place: bool
+    mask: Array | None
     tile: Tile | None = None
 
     @property
@@ -55,6 +58,11 @@ class Arguments:
         args = self._complete(params, args)
         self.values = [self._value(index, *pair) for index, pair in enumerate(zip(params, args, strict=True))]
         self._map_arrays()
+        self._clashes = self._find_clashes()
+        # A refused call leaves the arrays at fault as they were.
+        self._saved = [
+            (a.given, a.given.copy()) for a, _ in self._clashes if a.in_place and a.given.flags.writeable
+        ]
 
     def _complete(self, params: Sequence[Value], args: Sequence[Any]) -> Sequence[Any]:
         numbers = [param for param in params if not isinstance(param.type, ShapedType)]
@@ -93,7 +101,8 @@ class Arguments:
             return array.view(dtype.storage).reshape(shape)
         layout, offset = _layout(param, dtype, shape), param.type.offset or 0
         in_place = array.flags.c_contiguous and layout.is_dense and not offset and dtype.bits >= 8
-        self._arrays.append(_Array(index, array, layout, offset, in_place and array.flags.aligned))
+        mask = arg.mask if np.ma.is_masked(arg) and dtype.bits >= 8 else None
+        self._arrays.append(_Array(index, array, layout, offset, in_place and array.flags.aligned, mask))
         return None
 
     def _shape(self, label: str, declared: ShapedType, given: Ints) -> Ints:
@@ -105,6 +114,8 @@ class Arguments:
         unknown = wanted.count(None)
         if (unknown == 0 and count == known) or (unknown == 1 and known and count % known == 0):
             shape = tuple(count // known if size is None else size for size in wanted)
+            if not arrays.keeps_rows(given, shape):
+                raise ValueError(f"{label} was given shape {given}, whose rows would be scrambled as {shape}")
             if len(wanted) > 1 and [s for s in shape if s != 1] != [s for s in given if s != 1]:
                 message = f"{label} was given shape {given}, and is viewed as {shape}"
                 self.session.log.add(Finding("shape", message, is_fault=False))
@@ -164,6 +175,26 @@ class Arguments:
         self.values[array.index] = array.tile = self.session.register(
             Tile(buffer, array.layout, array.offset)
         )
+        if array.mask is not None:
+            array.tile.start_undefined(array.mask.reshape(array.layout.shape))
+
+    def _find_clashes(self) -> list[tuple[_Array, str]]:
+        """The arrays that may not be written, because a copy hides what they share, and the reasons."""
+        found = []
+        for array in self._arrays:
+            if arrays.overlaps_itself(array.given):
+                found.append((array, "whose elements share memory. Pass an array that is not broadcast"))
+            for other in self._arrays:
+                assert array.tile and other.tile
+                is_apart = other.tile.memory is not array.tile.memory
+                if (
+                    is_apart
+                    and not (array.in_place and other.in_place)
+                    and arrays.overlap(array.given, other.given)
+                ):
+                    rule = "Overlapping arrays must be contiguous, or the same view"
+                    found.append((array, f"which overlaps argument {other.index}. {rule}"))
+        return found
 
     def warn_of_unwritten(self, indices: Collection[int]) -> None:
         for array in self._arrays:
@@ -182,22 +213,17 @@ class Arguments:
     def write_back(self) -> tuple[int, ...]:
         """Finish the call. Returns the indices of the arguments that the kernel wrote."""
         written = [array for array in self._arrays if array.tile and array.tile.buffer.was_written]
-        for array in written:
-            assert array.tile is not None
-            for other in self._arrays:
-                apart = other.tile is not None and other.tile.memory is not array.tile.memory
-                if (
-                    apart
-                    and not (array.in_place and other.in_place)
-                    and np.shares_memory(array.given, other.given)
-                ):
-                    raise ValueError(
-                        f"the kernel writes argument {array.index}, which overlaps argument {other.index}. "
-                        "Overlapping arrays must be contiguous, or the same view"
-                    )
+        for array, reason in self._clashes:
+            if any(array is each for each in written):
+                for given, saved in self._saved:
+                    given[...] = saved
+                raise ValueError(f"the kernel writes argument {array.index}, {reason}")
         for array in written:
             if array.tile and not array.in_place:
                 array.given[...] = array.tile.array.reshape(array.given.shape).view(array.given.dtype)
+            if array.tile and array.mask is not None:
+                left = array.tile.unwritten()
+                array.mask &= False if left is None else left.reshape(array.mask.shape)
         return tuple(array.index for array in written)
 
 

@@ -13,6 +13,7 @@ from tilelang.profiler import do_bench
 from tilelang.utils.npu_arch import AscendArch
 from tilelang.utils.npu_utils import NPUUtils
 
+import ascend_sim
 import tilelang_ascend as tla
 
 
@@ -219,6 +220,47 @@ def test_helpers_of_a_gpu_port():
 
     x = torch.ones(256, dtype=torch.float16, pin_memory=True).pin_memory().npu()
     assert x.get_device() == 0 and torch.equal(tilelang.compile(negated, out_idx=1)(x), -x)
+
+
+def partial_fill(dtype, count, call="T.copy"):
+    write = {"T.copy": T.copy, "T.atomic_add": lambda tile, out: T.atomic_add(out, tile)}[call]
+
+    @T.prim_func
+    def ones(Y: T.Tensor((64,), dtype)):
+        with T.Kernel(1, is_npu=True):
+            y = T.alloc_ub((64,), dtype)
+            T.fill(y, 1)
+            write(y[0:count], Y[0:count])
+
+    return tilelang.compile(ones)
+
+
+@pytest.mark.filterwarnings("error:uninitialized")
+@pytest.mark.parametrize("dtype", ["float16", "float32", "int8", "int32"])
+def test_a_kernel_that_reads_empty_memory_faults(dtype):
+    add, kind = partial_fill(dtype, 64, "T.atomic_add"), getattr(torch, dtype)
+    half = torch.empty(64, dtype=kind, device="npu")
+    half[:32] = 0
+    for blank in (half, torch.empty(64, dtype=kind).npu(), torch.empty(64).double().npu().to(kind)):
+        with pytest.raises(ascend_sim.KernelFault, match="uninitialized"):
+            add(blank)
+    zeroed, filled = torch.empty_like(half).zero_(), torch.empty_like(half)
+    partial_fill(dtype, 64)(filled)
+    add(zeroed)
+    add(filled)
+    assert (zeroed.sum(), filled.sum()) == (64, 128)
+
+
+def test_torch_warns_only_of_the_empty_elements_that_it_reads(recwarn):
+    y = torch.empty(64, dtype=torch.int32, device="npu")
+    partial_fill("int32", 61)(y)
+    assert y.cpu()[:61].sum() == 61 and not any("torch.empty" in str(w.message) for w in recwarn)
+    with pytest.warns(tla.KernelWarning, match=r"sum reads .* 3 of 64 elements, the first at \[61\]"):
+        y.cpu().sum()
+
+
+def test_an_empty_tensor_can_still_be_resized():
+    assert torch.empty(2, device="npu").resize_(100).fill_(1).sum() == 100
 
 
 def test_transfer_to_npu_takes_over_cuda():  # last, because it lasts

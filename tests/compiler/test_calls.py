@@ -6,10 +6,13 @@ import ml_dtypes
 import numpy as np
 import pytest
 import torch
+import tvm_ffi
+from kernel_text import run_text
 
 import ascend_sim
 import tilelang_ascend as tla
 import tilelang_ascend.language as T
+from ascend_sim.arrays import keeps_rows
 
 
 def scale(rows, dtype="float32"):
@@ -64,6 +67,10 @@ WRONG_CALLS = [
     ((X, 2), r"takes 3 arguments \(X: float32\[6, 24\], .* but got 2"),
     ((X.astype(np.float64), 2, X.copy()), r"X: float32\[6, 24\] got an array of float64"),
     ((X[:5], 2, X.copy()), r"shape \(5, 24\), but needs \(6, 24\)"),
+    ((X.T, 2, X.copy()), r"shape \(24, 6\), whose rows would be scrambled"),
+    ((X.reshape(4, 6, 6), 2, X.copy()), "scrambled"),
+    ((X, 2, np.lib.stride_tricks.as_strided(X.copy(), X.shape, (0, 4))), "elements of its array share"),
+    ((X, 2, np.lib.stride_tricks.as_strided(X.copy(), X.shape, (92, 4))), "elements of its array share"),
     ((X.tolist(), 2, X.copy()), "needs an array, but got list"),
     ((X, X, X.copy()), "factor: float32 needs a number, but got ndarray"),
     ((X, 2, X), "writes Y.* read-only"),
@@ -83,6 +90,40 @@ def test_another_shape_with_the_same_count_is_viewed_with_a_warning(kernel):
     with pytest.warns(tla.KernelWarning, match=r"viewed as \(6, 24\)"):
         kernel(X, 2, y)
     np.testing.assert_array_equal(y, 2 * X.ravel())
+
+
+@pytest.mark.parametrize(
+    ("given", "declared", "is_fine"),
+    [
+        ((1, 6, 1, 24), (6, 24), True),
+        ((24, 1), (1, 24), True),
+        ((2, 3, 20), (6, 4, 5), True),
+        ((32, 16), (16, 32), False),
+        ((2, 8, 4), (2, 4, 8), False),
+    ],
+)
+def test_a_shape_may_add_drop_and_merge_axes(given, declared, is_fine):
+    assert keeps_rows(given, declared) == keeps_rows(declared, given) == is_fine
+
+
+def test_a_strided_tvm_tensor_is_read_in_its_own_order(kernel):
+    wide, y = torch.arange(25 * 7.0).reshape(25, 7), np.zeros_like(X)
+    kernel(tvm_ffi.from_dlpack(wide[1:, 1:].T), 2, y)
+    np.testing.assert_array_equal(y, 2 * wide[1:, 1:].T)
+
+
+@pytest.mark.parametrize("dtype", ["int32", "float32"])
+@pytest.mark.parametrize(
+    "update", ["T.atomic_add(Out, x)", "T.copy(Out, x); T.copy(x, Out)", "Out[1] = Out[0]"]
+)
+@pytest.mark.filterwarnings("ignore:out_idx makes")
+def test_a_new_output_holds_nothing_to_read(update, dtype):
+    body = f"x = T.alloc_ub((8,), '{dtype}')\nT.fill(x, 1)\n{update}"
+    with pytest.raises(ascend_sim.KernelFault, match="uninitialized"):
+        run_text(body, ((8,), dtype))
+    assert run_text(body.replace(update, f"T.copy(x, Out)\n{update}"), ((8,), dtype))[1] == 1 + (
+        "add" in update
+    )
 
 
 @pytest.mark.parametrize("rows", [0, 1, 6, 401])

@@ -23,6 +23,9 @@ def test_program_for_a_device_passes_on_an_xdist_worker(tmp_path):
     result = run("--chip", "910b4", "-m", "pytest", CASES, *options, cwd=tmp_path)
     assert result.returncode == 0, result.stdout + result.stderr
     assert "Traceback" not in result.stderr
+    heading, row = result.stderr.splitlines()[-2:]
+    assert heading == "Outputs that were left partly unwritten:"
+    assert "drop_in_cases.py" in row and row.endswith("Y of ones: 3 of 64 elements, the first at [61]")
 
 
 def test_script_gets_its_arguments_and_gives_its_status(tmp_path):

@@ -13,6 +13,7 @@ import tilelang_ascend as tla
 import tilelang_ascend.language as T
 from tilelang_ascend import build
 from tilelang_ascend.runtime import cache
+from tilelang_ascend.runtime.checksum import digest
 
 X = np.arange(100, dtype=np.float32)
 
@@ -65,6 +66,13 @@ def test_key_covers_program_options_chip_mode_and_our_own_code(compilations, mon
     monkeypatch.setattr(cache, "_own_code", lambda: "another release")
     tla.lower(add_constant(1.0))
     assert len(compilations) == 7
+
+
+def test_key_covers_the_rates_of_a_chip_file(compilations, tmp_path):
+    for rate in (100, 200, 100):
+        (tmp_path / "mine.toml").write_text(f'base = "910B1"\nrates.hbm_peak_gbps = {rate}')
+        tla.lower(add_constant(1.0), chip=tmp_path / "mine.toml")
+    assert len(compilations) == 2
 
 
 @pytest.mark.parametrize("damage", [lambda t: t[:100], lambda t: t.replace("vadd", "vsub"), lambda t: "[]"])
@@ -122,12 +130,65 @@ def test_file_of_format_version_1_opens():
     assert kernel.estimate(n=100).gm_bytes == 800
 
 
+def test_file_of_format_version_2_opens():
+    kernel, x = tla.load(SAVED.with_name("add_one_v2.json")), X.copy()
+    kernel(x, x)
+    np.testing.assert_array_equal(x, X + 1)
+    assert (kernel.estimate(n=100).chip.name, kernel.estimate(n=100).chip.vector_cores) == ("small", 4)
+
+
+def rewritten_version_1(path, **changes):
+    document = json.loads(SAVED.read_text())
+    document["kernel"] |= changes
+    path.write_text(json.dumps(document | {"sha256": digest(document["kernel"])}))
+    return path
+
+
+def test_version_1_asks_for_the_chip_file_that_it_does_not_hold(tmp_path):
+    path = rewritten_version_1(tmp_path / "k.json", chip="mine")
+    with pytest.raises(tla.ArgumentError, match='chip="'):
+        tla.load(path)
+    np.testing.assert_array_equal(tla.load(path, chip="910B3")(X), X + 1)
+
+
+def test_version_1_refuses_an_overlap_that_it_cannot_check(tmp_path):
+    tla.load(rewritten_version_1(tmp_path / "k.json", out_idx=[])).save(tmp_path / "again.json")
+    for name in ("k.json", "again.json"):
+        x = X.copy()
+        with pytest.raises(tla.ArgumentError, match="X and Y overlap"):
+            tla.load(tmp_path / name)(x, x)
+
+
+@pytest.mark.parametrize("name", ["", 'name = "Ascend910B1"'])
+def test_saved_kernel_keeps_its_chip_file(tmp_path, monkeypatch, name):
+    (file := tmp_path / "mine.toml").write_text(f'{name}\nbase = "910B1"\nrates.hbm_peak_gbps = 1')
+    chip = tla.get_chip(file)
+    tla.compile(add_constant(1.0), chip=file).save(tmp_path / "k.json")
+    file.unlink()
+    monkeypatch.setenv("TILELANG_ASCEND_CHIP", "910B4")
+    assert tla.load(tmp_path / "k.json").estimate(n=100).chip == chip
+
+
+def test_a_chip_of_another_generation_is_refused():
+    with pytest.raises(tla.ArgumentError, match="compiled for Ascend910B1"):
+        tla.load(SAVED, chip="950PR")
+
+
+def test_saving_keeps_a_link_and_the_files_mode(tmp_path):
+    real, link = tmp_path / "v1.json", tmp_path / "latest.json"
+    real.touch(0o600)
+    link.symlink_to(real.name)
+    tla.load(SAVED).save(link)
+    assert link.is_symlink() and real.stat().st_mode & 0o777 == 0o600
+    np.testing.assert_array_equal(tla.load(real)(X), X + 1)
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [
         (lambda text: text[:-50], "is damaged"),
         (lambda text: text.replace("vadd", "vsub"), "checksum"),
-        (lambda text: json.dumps(json.loads(text) | {"version": 2}), "version 2.*up to 1"),
+        (lambda text: json.dumps(json.loads(text) | {"version": 3}), "version 3.*up to 2"),
         (lambda text: "[1]", "not a saved kernel"),
     ],
 )

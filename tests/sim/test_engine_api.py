@@ -49,6 +49,22 @@ def test_overlapping_arguments_share_their_bytes():
     assert data[:5].tolist() == [1, 1, 1, 3, 4]
     with pytest.raises(ValueError, match="overlaps argument 1"):
         ascend_sim.run(text, data[:8:2], data[2::2])
+    with pytest.raises(ValueError, match="overlaps argument 1"):
+        ascend_sim.run(text, data[2:6], data[2::2])
+    with pytest.raises(ValueError, match="elements share memory"):
+        ascend_sim.run(text, np.lib.stride_tricks.as_strided(data, (4,), (0,)), data[6:])
+    assert data.tolist() == [1, 1, 1, 3, 4, 5, 6, 7, 8, 9]
+
+
+def test_masked_elements_are_undefined_until_they_are_written():
+    body = """%v = memref.load %b[%c0] : !b
+        memref.store %v, %a[%c2] : !a"""
+    a, b = np.ma.masked_all(4, np.int32), np.ma.array(np.int32([5, 6, 7, 8]), mask=[0, 1, 1, 1])
+    text = kernel(body, a=a.data, b=b.data)
+    ascend_sim.run(text, a, b)
+    assert a.tolist() == [None, None, 5, None]
+    with pytest.raises(ascend_sim.KernelFault, match="uninitialized"):
+        ascend_sim.run(text, b, a)
 
 
 def test_writing_a_read_only_array_is_refused_and_changes_nothing():
@@ -85,8 +101,10 @@ def test_scalars_must_fit_their_type():
 
 def test_another_shape_of_as_many_elements_is_viewed_with_a_warning():
     y = np.zeros_like(A)
-    assert [warning.kind for warning in ascend_sim.run(DOUBLE, A.reshape(8, 4), y).warnings] == ["shape"]
+    assert [warning.kind for warning in ascend_sim.run(DOUBLE, A.reshape(2, 2, 8), y).warnings] == ["shape"]
     np.testing.assert_array_equal(y, 2 * A)
+    with pytest.raises(ValueError, match="scrambled"):
+        ascend_sim.run(DOUBLE, A.reshape(8, 4), y)
 
 
 def test_tritons_hidden_arguments_are_supplied():

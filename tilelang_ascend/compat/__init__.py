@@ -10,9 +10,11 @@ import os
 import signal
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 from ascend_sim.chips import get_chip
+from tilelang_ascend.runtime import launch_log
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -30,6 +32,14 @@ def run(args: argparse.Namespace) -> int:
     except (ValueError, OSError) as problem:
         print(f"tilelang-ascend run: {problem}", file=sys.stderr)
         return 2
+    with tempfile.TemporaryDirectory() as folder:
+        (unwritten := Path(folder, "unwritten.jsonl")).touch()
+        status = _wait_for(command, environment | {launch_log.UNWRITTEN_FILE: str(unwritten)})
+        sys.stderr.write(launch_log.unwritten_summary(unwritten))
+    return status
+
+
+def _wait_for(command: list[str], environment: dict[str, str]) -> int:
     with subprocess.Popen(command, env=environment) as program:
         # The terminal sends Ctrl-C to the program too, which decides what it means.
         handlers = {signal.SIGINT: lambda *_: None, signal.SIGTERM: lambda *_: program.terminate()}

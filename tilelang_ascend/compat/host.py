@@ -12,7 +12,7 @@ import tvm_ffi
 from tvm import ir, tirx
 
 from tilelang_ascend import api
-from tilelang_ascend.build import as_prim_func, build
+from tilelang_ascend.build import as_prim_func
 from tilelang_ascend.compat.profiler import Profiler, TensorSupplyType
 from tilelang_ascend.errors import CompileError, entry_point
 from tilelang_ascend.options import Options, make_options
@@ -75,7 +75,7 @@ def _on_npu(array: np.ndarray) -> Any:
 
 def _compile(func: Any, out_idx: api.OutIdx, options: Options) -> NpuKernel:
     func = as_prim_func(func)
-    kernel = NpuKernel(build(func, options), options.chip, out_idx)
+    kernel = api.new_kernel(NpuKernel, func, options, out_idx)
     used: set[ir.Var] = set()
     tvm_ffi.structural_walk(func.body, (ir.Var, used.add))
     kernel.unused = frozenset(i for i, p in enumerate(func.params) if tirx.is_buffer_var(p) and p not in used)

@@ -15,6 +15,8 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._device import DeviceContext, _device_constructors
 
+from tilelang_ascend.compat import empty_tensors
+
 _MARK = "_is_on_npu"
 _DEVICE_TYPES = {"npu"}
 _HALVES = {torch.float16, torch.bfloat16}
@@ -119,15 +121,24 @@ def _dispatch(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     to_npu = len(unmarked) < len(inputs) if target is None else target
     if name in ("backward", "grad"):
         _backward_pass.is_on_npu = to_npu
+    sources = _held([args, {key: value for key, value in kwargs.items() if key != "out"}])
+    if name in empty_tensors.READS:
+        empty_tensors.warn_of_reads(name, sources)
     result = _computed(func, name, args, kwargs, inputs)
     if target is not None and isinstance(result, torch.Tensor):
         # A move copies, or a reference computed on one side would alias a kernel's output on the other.
         is_input = any(_storage(result) is _storage(tensor) for tensor in inputs)
         if is_input and is_on_npu(result) != target and "out" not in kwargs:
             result = result.clone()
+    if empty_tensors.follow(name, sources, _held(result)):
+        empty_tensors.warn_of_reads(name, sources)
     if to_npu:
         _marked([out for out in tensors_in(result) if not any(_storage(out) is each for each in unmarked)])
     return result
+
+
+def _held(value: Any) -> list[empty_tensors.Held]:
+    return [(tensor, _storage(tensor)) for tensor in tensors_in(value)]
 
 
 def _attribute(getter: Any, tensor: Any) -> Any:

@@ -7,11 +7,13 @@ import functools
 import inspect
 import sys
 from collections.abc import Callable
+from types import FrameType
 from typing import Any
 
 from tvm import ir, tirx
 
 from tilelang_ascend.errors import CompileError, Location
+from tilelang_ascend.language import imported
 from tilelang_ascend.language.bounds import with_bounds_checks
 from tilelang_ascend.language.buffers import TensorType, Tile
 from tilelang_ascend.language.builder import Builder, current, error
@@ -28,7 +30,7 @@ def prim_func(function: Callable[..., Any] | None = None, **_: Any) -> Any:
     if function is None:
         return prim_func
     try:
-        return _build(function, dict(sys._getframe(1).f_locals))
+        return _build(function, _locals_of(sys._getframe(1)))
     except CompileError as failure:
         # The message has the user's line. Our own frames would only bury it.
         raise failure.with_traceback(None) from None
@@ -61,6 +63,11 @@ def _build(function: Callable[..., Any], surroundings: dict[str, Any]) -> tirx.P
         params, builder.launch.to_stmt(), attrs=ir.make_node("ir.DictAttrs", **attrs), span=span
     )
     return with_bounds_checks(with_symbols_resolved(func))
+
+
+def _locals_of(frame: FrameType) -> dict[str, Any]:
+    """A module's names are left out, so that they are read when they are used."""
+    return {} if frame.f_locals is frame.f_globals else dict(frame.f_locals)
 
 
 def _visible(function: Callable[..., Any], surroundings: dict[str, Any]) -> dict[str, Any]:
@@ -99,7 +106,8 @@ def macro(function: Callable[..., Any] | None = None, **_: Any) -> Any:
     """Mark a function whose statements are inlined into the kernels that call it."""
     if function is None:
         return macro
-    surroundings = dict(sys._getframe(1).f_locals)
+    surroundings = _locals_of(sys._getframe(1))
+    imported.remember(inspect.getfile(function))
     signature = inspect.signature(function)
 
     @functools.wraps(function)

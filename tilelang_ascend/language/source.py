@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 import functools
-import inspect
 import itertools
 from collections.abc import Callable
 from types import CodeType
@@ -12,8 +11,7 @@ from typing import Any
 
 from tvm import ir
 
-from tilelang_ascend.errors import CompileError, Location
-from tilelang_ascend.language import scalar_math
+from tilelang_ascend.language import imported, scalar_math
 from tilelang_ascend.language.buffers import FromEnd
 from tilelang_ascend.language.liveness import Liveness
 from tilelang_ascend.language.scalars import Scalar, is_scalar, select, truth
@@ -46,19 +44,7 @@ def source_of(function: Callable[..., Any]) -> Source:
 
 @functools.lru_cache(maxsize=256)
 def _parse(code: CodeType, file: str) -> Source:
-    try:
-        lines, first = inspect.getsourcelines(code)
-        # Under a header, indented source parses with its columns unchanged.
-        header = "if 1:\n" if lines[0][0].isspace() else "\n"
-        module = ast.increment_lineno(ast.parse(header + "".join(lines)), first - 2)
-        tree = next(node for node in ast.walk(module) if isinstance(node, ast.FunctionDef))
-    except (OSError, SyntaxError, StopIteration):
-        raise CompileError(
-            f"the source of {code.co_name} cannot be read",
-            Location(file, code.co_firstlineno),
-            "define the kernel with `def`, in a file or a notebook cell",
-        ) from None
-    return Source(file, ast.fix_missing_locations(_Rewriter().visit(tree)))
+    return Source(file, ast.fix_missing_locations(_Rewriter().visit(imported.definition(code))))
 
 
 def _call(helper: str, where: ast.AST, *args: ast.expr) -> ast.expr:

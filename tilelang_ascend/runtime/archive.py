@@ -6,25 +6,32 @@ import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
+from ascend_sim.chips import Chip, from_table, to_table
 from ascend_sim.files import write_whole
 from tilelang_ascend.errors import ArgumentError
 from tilelang_ascend.runtime.checksum import digest
 from tilelang_ascend.runtime.program import Program
 
 FORMAT = "tilelang-ascend-kernel"
-VERSION = 1
+VERSION = 2
 
 
 @dataclass(frozen=True)
 class Archive:
     program: Program
-    chip: str
+    chip: Chip | str
+    """Version 1 has only its name."""
     out_idx: tuple[int, ...]
+    as_written: Program | None = None
+    """The kernel before it was optimised, which calls with overlapping arguments are compared with."""
 
 
 def write(path: str | os.PathLike[str], archive: Archive) -> None:
-    kernel = {"chip": archive.chip, "out_idx": archive.out_idx, **archive.program.to_json()}
+    assert isinstance(archive.chip, Chip)
+    kernel = {"chip": to_table(archive.chip), "out_idx": archive.out_idx, **archive.program.to_json()}
+    kernel["as_written"] = archive.as_written and archive.as_written.to_json()
     document = {"format": FORMAT, "version": VERSION, "sha256": digest(kernel), "kernel": kernel}
     write_whole(path, f"{json.dumps(document, indent=1)}\n".encode())
 
@@ -44,9 +51,36 @@ def read(path: str | os.PathLike[str]) -> Archive:
         problem = f"has format version {version}, and this release reads up to {VERSION}"
         raise refusal(problem, "upgrade tilelang-ascend-sim")
     kernel = document.get("kernel")
-    if version != VERSION or not isinstance(kernel, dict) or document.get("sha256") != digest(kernel):
+    if (
+        version not in (1, VERSION)
+        or not isinstance(kernel, dict)
+        or document.get("sha256") != digest(kernel)
+    ):
         raise refusal("is damaged: its contents do not match its checksum")
     try:
-        return Archive(Program.from_json(kernel), str(kernel["chip"]), tuple(kernel["out_idx"]))
+        return _version_1(kernel) if version == 1 else _version_2(kernel)
     except (KeyError, TypeError, ValueError) as error:
         raise refusal(f"is damaged: {error!r}") from None
+
+
+def to_text(program: Program, chip: Chip) -> str:
+    """A kernel with the chip that it was compiled for, to travel inside a TVM module."""
+    return json.dumps([program.to_json(), to_table(chip)])
+
+
+def from_text(text: str) -> tuple[Program, Chip]:
+    program, chip = json.loads(text)
+    return Program.from_json(program), from_table(chip)
+
+
+def _version_1(kernel: dict[str, Any]) -> Archive:
+    parameters = [parameter | {"read": True} for parameter in kernel["parameters"]]
+    program = Program.from_json(kernel | {"parameters": parameters})
+    return Archive(program, str(kernel["chip"]), tuple(kernel["out_idx"]))
+
+
+def _version_2(kernel: dict[str, Any]) -> Archive:
+    as_written = kernel["as_written"] and Program.from_json(kernel["as_written"])
+    return Archive(
+        Program.from_json(kernel), from_table(kernel["chip"]), tuple(kernel["out_idx"]), as_written
+    )

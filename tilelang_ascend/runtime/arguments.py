@@ -11,9 +11,11 @@ from typing import Any
 
 import numpy as np
 
+from ascend_sim.arrays import keeps_rows
 from tilelang_ascend.errors import ArgumentError, warn
-from tilelang_ascend.runtime import sizes
+from tilelang_ascend.runtime import blanks, sizes
 from tilelang_ascend.runtime.arrays import as_numpy, is_torch, new_output, numpy_dtype
+from tilelang_ascend.runtime.overlaps import dense_arrays
 from tilelang_ascend.runtime.program import Parameter, Program
 
 _INT32_MAX = 2**31 - 1
@@ -26,10 +28,14 @@ class Call:
 
     blocks: int
     arguments: list[Any] = field(default_factory=list)
+    sizes: Mapping[str, int] = field(default_factory=dict)
+    """The values of the symbols and of the integer parameters."""
     outputs: dict[int, Any] = field(default_factory=dict)
     """The arrays made for `out_idx`, by parameter position."""
     staged: list[tuple[np.ndarray, np.ndarray]] = field(default_factory=list)
     """Written arguments that were not contiguous, each with its contiguous copy."""
+    tags: dict[int, int] = field(default_factory=dict)
+    """For the arguments that may hold unwritten memory of `torch.empty`, their tags in `blanks`."""
 
     def write_back(self) -> None:
         for original, copy in self.staged:
@@ -49,21 +55,24 @@ def bind(program: Program, out_idx: Sequence[int], args: Sequence[Any], like: An
     given = {i: _checked(program.parameters[i], arg) for i, arg in zip(positions, args, strict=True)}
     values = _solve_sizes(program, given)
     like = next((arg for arg in args if is_torch(arg)), like)
-    call = Call(_evaluate(program.blocks, values))
-    for i, parameter in enumerate(program.parameters):
-        if parameter.shape is None:
-            call.arguments.append(given[i])
-            continue
-        shape = _shape(parameter, values)
+    call = Call(_evaluate(program.blocks, values), sizes=values)
+    call.tags = {
+        i: tag for i, arg in zip(positions, args, strict=True) if (tag := blanks.tag_of_argument(arg))
+    }
+    shapes = {i: _shape(p, values) for i, p in enumerate(program.parameters) if p.shape is not None}
+    for i, shape in shapes.items():
         if i not in given:
-            call.outputs[i] = new_output(shape, parameter.dtype, like)
+            call.outputs[i] = new_output(shape, program.parameters[i].dtype, like)
             given[i] = as_numpy(call.outputs[i])
-        array = given[i]
-        _check_shape(parameter, shape, array, values)
-        dense = np.ascontiguousarray(array)
-        if parameter.written and not array.flags.c_contiguous:
-            call.staged.append((array, dense))
-        call.arguments.append(dense.reshape(-1 if parameter.is_dynamic else shape))
+        _check_shape(program.parameters[i], shape, given[i], values)
+    for i, dense in zip(
+        shapes, dense_arrays([(program.parameters[i], given[i]) for i in shapes]), strict=True
+    ):
+        parameter = program.parameters[i]
+        if parameter.written and dense is not given[i]:
+            call.staged.append((given[i], dense))
+        given[i] = dense.reshape(-1 if parameter.is_dynamic else shapes[i])
+    call.arguments = [given[i] for i in range(len(program.parameters))]
     call.arguments += [values[name] for name in program.symbols]
     return call
 
@@ -191,6 +200,11 @@ def _check_shape(
     problem = f"{parameter} got an array of shape {array.shape}"
     if array.size != math.prod(shape):
         raise ArgumentError(f"{problem}, but needs {shape}{_where(values) if parameter.is_dynamic else ''}")
+    if not keeps_rows(array.shape, shape):
+        raise ArgumentError(
+            f"{problem}, whose rows would be scrambled as {shape}",
+            hint="transpose it, or reshape it if its elements really are in that order",
+        )
     warn(f"{problem}; its elements are viewed as {shape}")
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import math
 import sys
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -34,7 +35,8 @@ def as_numpy(value: Any) -> np.ndarray | None:
     if is_torch(value):
         return _torch_view(value)
     if _is(value, "tvm_ffi", "Tensor"):
-        return _tvm_view(value)
+        # DLPack would do, but it crashes on the borrowed tensors that TVM hands to a callback.
+        return borrowed_view(value, value.strides)
     if hasattr(value, "__array__") and not isinstance(value, np.generic):
         # Whether this shares memory is unknown, so it must not serve as an output.
         array = np.asarray(value).view()
@@ -45,20 +47,32 @@ def as_numpy(value: Any) -> np.ndarray | None:
 
 def _torch_view(tensor: Any) -> np.ndarray:
     torch = sys.modules["torch"]
+    with torch._C.DisableTorchFunction():  # To a mode, this is not the program's own use of the tensor.
+        return _plain_view(torch, tensor)
+
+
+def _plain_view(torch: Any, tensor: Any) -> np.ndarray:
     name = str(tensor.dtype).removeprefix("torch.")
     plain = tensor.detach().resolve_neg()
     if name.startswith(("bfloat", "float8")):  # NumPy has no such type of its own
-        return plain.view(getattr(torch, f"int{8 * tensor.element_size()}")).numpy().view(numpy_dtype(name))
-    return plain.numpy()
+        array = plain.view(getattr(torch, f"int{8 * tensor.element_size()}")).numpy().view(numpy_dtype(name))
+    else:
+        array = plain.numpy()
+    if tensor.is_neg():  # Then this is a copy, and a write would be lost.
+        array.flags.writeable = False
+    return array
 
 
-def _tvm_view(tensor: Any) -> np.ndarray:
-    # DLPack would do, but it crashes on the borrowed tensors that TVM hands to a callback.
-    dtype, shape = numpy_dtype(str(tensor.dtype)), tuple(map(int, tensor.shape))
+def borrowed_view(tensor: Any, strides: Sequence[int]) -> np.ndarray:
+    """A torch or TVM tensor's memory, for as long as the tensor lives. `strides` count elements."""
+    dtype, shape = numpy_dtype(str(tensor.dtype).removeprefix("torch.")), tuple(map(int, tensor.shape))
     if not math.prod(shape):
         return np.empty(shape, dtype)
-    memory = (ctypes.c_uint8 * (math.prod(shape) * dtype.itemsize)).from_address(tensor.data_ptr())
-    return np.frombuffer(memoryview(memory), dtype).reshape(shape)
+    strides = [int(stride) * dtype.itemsize for stride in strides]
+    reaches = [(size - 1) * stride for size, stride in zip(shape, strides, strict=True)]
+    below, above = -sum(min(reach, 0) for reach in reaches), sum(max(reach, 0) for reach in reaches)
+    memory = (ctypes.c_uint8 * (below + above + dtype.itemsize)).from_address(tensor.data_ptr() - below)
+    return np.ndarray(shape, dtype, memoryview(memory), below, strides)
 
 
 def new_output(shape: tuple[int, ...], dtype: str, like: Any) -> Any:

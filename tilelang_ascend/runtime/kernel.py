@@ -2,18 +2,23 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import os
-import sys
-from collections.abc import Sequence
+import uuid
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 import ascend_sim
-from ascend_sim.chips import Chip
+from ascend_sim.chips import Chip, chip_names
 from tilelang_ascend.errors import ArgumentError, CompileError, entry_point, warn
 from tilelang_ascend.options import get_chip
-from tilelang_ascend.runtime import archive
+from tilelang_ascend.runtime import archive, blanks, sizes
 from tilelang_ascend.runtime.arguments import Call, bind, bind_scalars, random_arguments
-from tilelang_ascend.runtime.launch_log import logged_launch
+from tilelang_ascend.runtime.launch_log import logged_launch, note_unwritten
+from tilelang_ascend.runtime.overlaps import Overlap
 from tilelang_ascend.runtime.program import Parameter, Program
 
 if TYPE_CHECKING:
@@ -23,7 +28,15 @@ if TYPE_CHECKING:
 class Kernel:
     """What `compile`, `jit` and `load` return. Call it with NumPy arrays or torch tensors."""
 
-    def __init__(self, program: Program, chip: Chip, out_idx: int | Sequence[int] | None = None) -> None:
+    def __init__(
+        self,
+        program: Program,
+        chip: Chip,
+        out_idx: int | Sequence[int] | None = None,
+        as_written: Program | Callable[[], Program] | None = None,
+    ) -> None:
+        """`as_written` is the unoptimised kernel, or compiles it. Only overlapping arguments need it."""
+        self._as_written = as_written
         self._program = program
         self._chip = chip
         self._out_idx = _output_positions(program, out_idx)
@@ -41,26 +54,26 @@ class Kernel:
 
     def _run(self, call: Call) -> list[Any]:
         if call.blocks > 0:
-            with logged_launch(self._program.name):
+            with self._checked(call) as arguments, logged_launch(self._program.name):
                 options = {**self._launch(call), "outputs": self._out_idx}
-                result = ascend_sim.run(self._program.hivm, *call.arguments, **options)
+                result = ascend_sim.run(self._program.hivm, *arguments, **options)
             for finding in result.warnings:
                 warn(str(finding))
-            call.write_back()
+                if finding.kind == "uninitialized":
+                    note_unwritten(uuid.uuid4(), f"{self._program.name}: {finding.message}")
         return [call.outputs[i] for i in self._out_idx]
 
     @entry_point
     def profile(self, *args: Any) -> Profile:
         """Simulate a call, and return its predicted timing."""
         call = self._bind(args)
-        profile = ascend_sim.profile(self._program.hivm, *call.arguments, **self._launch(call))
-        call.write_back()
-        return profile
+        with self._checked(call) as arguments:
+            return ascend_sim.profile(self._program.hivm, *arguments, **self._launch(call))
 
     @entry_point
-    def estimate(self, /, **sizes: float) -> Profile:
+    def estimate(self, /, **named: float) -> Profile:
         """Predicted timing with no data and no arithmetic. Dynamic sizes and scalars go by name."""
-        call = bind_scalars(self._program, sizes)
+        call = bind_scalars(self._program, named)
         return ascend_sim.estimate(self._program.hivm, *call.arguments, **self._launch(call))
 
     def get_kernel_source(self) -> str:
@@ -84,7 +97,9 @@ class Kernel:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the kernel to one file, which `load` reads without TVM."""
-        archive.write(path, archive.Archive(self._program, self._chip.name, self._out_idx))
+        may_overlap = any(parameter.written for parameter in self.inputs)
+        as_written = self._unoptimised() if may_overlap else None
+        archive.write(path, archive.Archive(self._program, self._chip, self._out_idx, as_written))
 
     def as_torch_op(self, name: str) -> Any:
         """Register the kernel as the custom op `namespace::name`, which `torch.compile` can trace."""
@@ -100,20 +115,70 @@ class Kernel:
     def _bind(self, args: Sequence[Any]) -> Call:
         return bind(self._program, self._out_idx, args)
 
+    def _unoptimised(self) -> Program | None:
+        if callable(self._as_written):
+            self._as_written = self._as_written()
+        return self._as_written
+
+    @contextlib.contextmanager
+    def _checked(self, call: Call) -> Iterator[list[Any]]:
+        """Surrounds a launch on data. Gives its arguments, masked where they hold nothing yet."""
+        arguments = list(call.arguments)
+        for i in call.outputs:
+            if self._program.parameters[i].read:
+                arguments[i] = np.ma.MaskedArray(arguments[i], True)
+        for i in call.tags:
+            arguments[i] = np.ma.MaskedArray(arguments[i], blanks.lanes(arguments[i]))
+        with self._overlap_check(call):
+            yield arguments
+        call.write_back()
+        for i, tag in call.tags.items():
+            if (parameter := self._program.parameters[i]).written:
+                left = np.ma.getmaskarray(arguments[i])
+                problem = (
+                    f"{parameter.name} of {self._program.name}: {blanks.describe(left)}" if left.any() else ""
+                )
+                note_unwritten((tag, call.arguments[i].ctypes.data, left.size), problem)
+
+    def _overlap_check(self, call: Call) -> contextlib.AbstractContextManager[None]:
+        if not (overlap := Overlap(self._program.parameters, call.arguments)):
+            return contextlib.nullcontext()
+        if (as_written := self._unoptimised()) is None:
+            raise overlap.refusal(
+                "a saved kernel of version 1 cannot check that", "pass a copy, or compile it again"
+            )
+
+        def run(program: Program, arguments: Sequence[Any]) -> None:
+            blocks = sizes.evaluate(program.blocks, call.sizes)
+            ascend_sim.run(program.hivm, *arguments, **self._launch(call) | {"block_dim": blocks})
+
+        return overlap.harmless(functools.partial(run, self._program), functools.partial(run, as_written))
+
     def _launch(self, call: Call) -> dict[str, Any]:
         if call.blocks <= 0:
             raise ArgumentError(
                 f"these sizes give {self._program.name} no blocks, so there is nothing to time"
             )
-        # A compiled kernel has only counted loops, so it needs no budget to end.
-        return {"chip": self._chip, "block_dim": call.blocks, "max_instructions": sys.maxsize}
+        return {"chip": self._chip, "block_dim": call.blocks}
 
 
 @entry_point
 def load(path: str | os.PathLike[str], chip: Any = None) -> Kernel:
-    """A kernel that `Kernel.save` wrote. Pass `chip` if it was built for a chip file of your own."""
+    """A kernel that `Kernel.save` wrote, for its own chip, or for another `chip` of that generation."""
     saved = archive.read(path)
-    return Kernel(saved.program, get_chip(chip or saved.chip), saved.out_idx)
+    own = saved.chip
+    if isinstance(own, str) and own in chip_names():
+        own = get_chip(own)
+    if chip is None and isinstance(own, str):
+        problem = (
+            f"{os.fspath(path)} was saved for the chip file {own!r}, and version 1 does not hold its figures"
+        )
+        raise ArgumentError(problem, hint='pass chip="that_file.toml"')
+    wanted = get_chip(chip or own)
+    if isinstance(own, Chip) and (own.family == "950") != (wanted.family == "950"):
+        problem = f"{os.fspath(path)} was compiled for {own.name}, and cannot run on {wanted.name}"
+        raise ArgumentError(problem, hint="compile it again for that chip")
+    return Kernel(saved.program, wanted, saved.out_idx, saved.as_written)
 
 
 def _output_positions(program: Program, out_idx: int | Sequence[int] | None) -> tuple[int, ...]:

@@ -1,9 +1,11 @@
-"""Saves a profile of each launch, when `tilelang-ascend run --profile` has named a folder."""
+"""What `tilelang-ascend run` keeps of each launch: a profile if asked to, and what it left unwritten."""
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import itertools
+import json
 import os
 import re
 import sys
@@ -11,6 +13,9 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import ascend_sim
+from tilelang_ascend.errors import caller
+
+UNWRITTEN_FILE = "TILELANG_ASCEND_UNWRITTEN_FILE"
 
 
 @contextlib.contextmanager
@@ -35,3 +40,18 @@ def _new_folder(root: Path, name: str) -> Path:
             (folder := root / f"{number:04}-{name}").mkdir()
             break
     return folder
+
+
+def note_unwritten(output: object, problem: str) -> None:
+    """For the summary. A later note on the same `output` replaces this, and an empty `problem` clears it."""
+    if path := os.environ.get(UNWRITTEN_FILE):
+        # A process may outlive the command, and so the file.
+        with contextlib.suppress(FileNotFoundError), open(path, "a", encoding="utf-8") as file:
+            file.write(json.dumps([f"{os.getpid()} {output}", problem and f"{caller()}: {problem}"]) + "\n")
+
+
+def unwritten_summary(path: Path) -> str:
+    latest = dict(map(json.loads, path.read_text(encoding="utf-8").splitlines()))
+    counts = collections.Counter(filter(None, latest.values()))
+    rows = [f"  {text}{f' ({count} times)' * (count > 1)}\n" for text, count in counts.items()]
+    return "".join(["Outputs that were left partly unwritten:\n", *rows]) if rows else ""

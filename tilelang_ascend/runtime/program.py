@@ -18,6 +18,8 @@ class Parameter:
     written: bool
     updated: bool = False
     """Whether the kernel starts from what the tensor holds, and writes it too."""
+    read: bool = True
+    """Whether the kernel may read it at any point."""
 
     def __str__(self) -> str:
         dims = "" if self.shape is None else f"[{', '.join(map(sizes.show, self.shape))}]"
@@ -49,6 +51,7 @@ class Program:
                 None if p["shape"] is None else tuple(map(sizes.from_json, p["shape"])),
                 bool(p["written"]),
                 bool(p["updated"]),
+                bool(p["read"]),
             )
             for p in data["parameters"]
         )

@@ -14,6 +14,8 @@ from tilelang_ascend.errors import ArgumentError, warn
 from tilelang_ascend.runtime.arrays import as_list, as_numpy, is_torch, new_output
 from tilelang_ascend.runtime.kernel import Kernel
 
+_MOST_CANCELLED = 0.01
+
 
 @dataclass(frozen=True)
 class Check:
@@ -23,7 +25,7 @@ class Check:
     manual_check_prog: Callable[..., Any] | None
     rtol: float
     atol: float
-    max_mismatched_ratio: float
+    max_mismatched_ratio: float | None
 
     def inputs(self, kernel: Kernel, config: Mapping[str, Any]) -> list[Any]:
         if self.supply_prog is not None:
@@ -76,10 +78,18 @@ class Check:
         )
         if actual.squeeze().shape != expected.squeeze().shape:
             return f"its result has the shape {actual.shape}, and the reference's {expected.shape}"
-        wrong = ~np.isclose(actual.squeeze(), expected.squeeze(), self.rtol, self.atol, equal_nan=True)
+        actual, expected = actual.squeeze(), expected.squeeze()
+        wrong = ~np.isclose(actual, expected, self.rtol, self.atol, equal_nan=True)
         summary = f"{wrong.sum()} of {wrong.size} elements differ from the reference"
-        if wrong.sum() > self.max_mismatched_ratio * wrong.size:
+        if not wrong.any():
+            return ""
+        if self.max_mismatched_ratio is None:
+            # Where terms cancel, rounding errors are those of a typical result, and not of this one.
+            finite = expected[np.isfinite(expected)]
+            slack = self.rtol * np.sqrt(np.sum(finite**2) / max(finite.size, 1))
+            is_rounding = np.allclose(actual, expected, self.rtol, self.atol + slack, equal_nan=True)
+            return "" if is_rounding and wrong.mean() <= _MOST_CANCELLED else summary
+        if wrong.mean() > self.max_mismatched_ratio:
             return summary
-        if wrong.any():
-            warn(f"{summary}, which max_mismatched_ratio={self.max_mismatched_ratio:g} allows")
+        warn(f"{summary}, which max_mismatched_ratio={self.max_mismatched_ratio:g} allows")
         return ""

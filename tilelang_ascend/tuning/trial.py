@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import io
-import linecache
 import marshal
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ import cloudpickle
 from ascend_sim import KernelFault, UnsupportedError
 from tilelang_ascend.build import as_prim_func, build, cache_key
 from tilelang_ascend.errors import ArgumentError, UserError, held_warnings
+from tilelang_ascend.language import imported
 from tilelang_ascend.options import Options
 from tilelang_ascend.runtime.kernel import Kernel
 
@@ -69,14 +69,13 @@ class _Pickler(cloudpickle.Pickler):
 
     def reducer_override(self, obj: Any) -> Any:
         if isinstance(obj, CodeType):
-            return _code_with_source, (marshal.dumps(obj), linecache.getlines(obj.co_filename))
+            return _code_with_source, (marshal.dumps(obj), imported.remember(obj.co_filename))
         return super().reducer_override(obj)
 
 
-def _code_with_source(marshalled: bytes, lines: list[str]) -> CodeType:
+def _code_with_source(marshalled: bytes, versions: list[imported.Version]) -> CodeType:
     code = marshal.loads(marshalled)
-    if lines and linecache.getlines(code.co_filename) != lines:
-        linecache.cache[code.co_filename] = (sum(map(len, lines)), None, lines, code.co_filename)
+    imported.add_versions(code.co_filename, versions)
     return code
 
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import itertools
-from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import Any
@@ -16,7 +17,8 @@ from rich.table import Table
 from rich.text import Text
 
 from ascend_sim import KernelFault
-from tilelang_ascend.api import JitFactory, call_key
+from tilelang_ascend.api import JitFactory
+from tilelang_ascend.build import as_prim_func, cache_key
 from tilelang_ascend.errors import ArgumentError, CompileError, entry_point, held_warnings
 from tilelang_ascend.options import Options
 from tilelang_ascend.runtime.kernel import Kernel
@@ -36,7 +38,7 @@ def autotune(
     manual_check_prog: Callable[..., Any] | None = None,
     rtol: float = 1e-2,
     atol: float = 1e-2,
-    max_mismatched_ratio: float = 0.01,
+    max_mismatched_ratio: float | None = None,
     skip_check: bool = False,
     timeout: float = 100,
     executor: Executor | None = None,
@@ -69,6 +71,14 @@ class _Settings:
     executor: Executor | None
 
 
+@dataclass(frozen=True)
+class _Winner:
+    config: Config
+    program: str
+    """The cache key of what the factory gave for it."""
+    kernel: Kernel
+
+
 class Tuner:
     """A kernel factory under `autotune`."""
 
@@ -76,19 +86,27 @@ class Tuner:
         functools.update_wrapper(self, jit.factory)
         self._jit = jit
         self._settings = settings
-        self._kernels: dict[Hashable, Kernel] = {}
+        self._winners: dict[str, _Winner] = {}
 
     @entry_point
     def __call__(self, *args: Any, **kwargs: Any) -> Kernel:
-        options = self._jit.options()
-        key = (call_key(self._jit.factory, args, kwargs), options)
-        if key not in self._kernels:
-            configs = self._configs(args, kwargs)
-            is_fixed = configs == [{}]
-            self._kernels[key] = (
-                self._jit(*args, **kwargs) if is_fixed else self._tune(configs, args, kwargs, options)
-            )
-        return self._kernels[key]
+        options, configs = self._jit.options(), self._configs(args, kwargs)
+        if configs == [{}]:
+            return self._jit(*args, **kwargs)
+
+        def program(config: Config) -> str:
+            return cache_key(as_prim_func(self._jit.factory(*args, **kwargs, **config)), options)
+
+        # The key only picks a candidate. It holds if the factory still gives the same kernel.
+        key = repr((inspect.signature(self._jit.factory).bind_partial(*args, **kwargs), configs, options))
+        if known := self._winners.get(key):
+            with contextlib.suppress(Exception):  # tuning again will say what is wrong
+                if program(known.config) == known.program:
+                    return known.kernel
+        kernel = self._tune(configs, args, kwargs, options)
+        config = dict(kernel.get_tuner_result()["config"])
+        self._winners[key] = _Winner(config, program(config), kernel)
+        return kernel
 
     def _configs(self, args: tuple[Any, ...], kwargs: Config) -> list[Config]:
         """The distinct configurations, without the arguments that the call has fixed."""

@@ -6,37 +6,33 @@ Each kernel becomes an LLVM stub that calls back into the simulator, and carries
 from __future__ import annotations
 
 import functools
-import json
 from collections.abc import Mapping
 from typing import Any
 
 import tvm
 from tvm import ir, tirx
 
-from tilelang_ascend.options import get_chip
+from tilelang_ascend.runtime.archive import from_text
 from tilelang_ascend.runtime.kernel import Kernel
-from tilelang_ascend.runtime.program import Program
 
 _LAUNCH = "ascend.launch"
 
 
 @functools.lru_cache(maxsize=1024)
-def _kernel(program: str, chip: str) -> Kernel:
-    return Kernel(Program.from_json(json.loads(program)), get_chip(chip))
+def _kernel(program: str) -> Kernel:
+    return Kernel(*from_text(program))
 
 
-def _launch(program: str, chip: str, *args: Any) -> None:
-    _kernel(str(program), str(chip))(*args)
+def _launch(program: str, *args: Any) -> None:
+    _kernel(str(program))(*args)
 
 
-def link(
-    kernels: Mapping[str, tuple[tirx.PrimFunc, str]], host: Mapping[str, tirx.PrimFunc], chip: str
-) -> Any:
-    """`kernels` has each function and its Program as JSON. `host` has the VM's own shape functions."""
+def link(kernels: Mapping[str, tuple[tirx.PrimFunc, str]], host: Mapping[str, tirx.PrimFunc]) -> Any:
+    """`kernels` has each function and its compiled form as text. `host` has the VM's own shape functions."""
     tvm.register_global_func(_LAUNCH, _launch, override=True)
     functions = {name: func.without_attr("target") for name, func in host.items()}
     for name, (func, program) in kernels.items():
-        call = tirx.call_packed(_LAUNCH, ir.StringImm(program), ir.StringImm(chip), *func.params)
+        call = tirx.call_packed(_LAUNCH, ir.StringImm(program), *func.params)
         stub = tirx.PrimFunc(func.params, tirx.Evaluate(call))
         functions[name] = stub.with_attr({"global_symbol": name, "s_tir": True})
     return tirx.build(tvm.IRModule(functions), target="llvm")
