@@ -87,9 +87,9 @@ FORM, CORE, NOTES, ADDRESS = range(4)
 MAX_OPERANDS = 5
 ROW = ADDRESS + MAX_OPERANDS
 # row[NOTES] is 0, unless this write changed GM bytes that had already been written in this launch. Then it
-# is `OVERWROTE | first << CHANGED_FIRST_SHIFT | end << CHANGED_END_SHIFT`: all such bytes lie in
-# [first, end) from the operand's start, or anywhere in it if `end` is 0. Two cores' unordered writes are
-# a race if the later changed a byte of the earlier, and only a warning if not.
+# is `OVERWROTE | first << CHANGED_FIRST_SHIFT | end << CHANGED_END_SHIFT`: all such bytes lie in the box
+# of the operand whose corners are `first` and `end - 1` bytes from its start, or anywhere in it if `end` is
+# 0. Two cores' unordered writes are a race if the later changed a byte of the earlier, else only a warning.
 OVERWROTE = 1
 CHANGED_FIRST_SHIFT, CHANGED_END_SHIFT = 1, 32
 

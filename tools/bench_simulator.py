@@ -1,6 +1,6 @@
 """Measure the simulator's CPU time, with every check on, against whole-array NumPy in f32.
 
-    python tools/bench_simulator.py [add softmax gemm softmax950 scaling] [--size 4096] [--repeats 5]
+    python tools/bench_simulator.py [add softmax gemm softmax950 scaling blocks] [--size 4096] [--repeats 5]
 
 The kernels are planned, double-buffered HIVM on f16 data, written out below. If Triton and PyTorch can
 be imported, Triton's interpreter runs the same tiles as a peer. Exits 1 if a goal is missed.
@@ -29,6 +29,7 @@ TILE = 16384
 BLOCK_M, BLOCK_N, BLOCK_K = 128, 256, 256
 GOALS = {"add": 4.0, "softmax": 2.0, "gemm": 1.6, "softmax950": 3.0}
 PEER_GOAL = 10.0
+GROWTH_GOAL = 15.0
 
 ALIASES = "".join(f"#{space} = #hivm.address_space<{space}>\n" for space in ("gm", "ub", "cbuf", "cc"))
 
@@ -336,11 +337,75 @@ def scaling() -> bool:
     return seconds[1] < 13 * seconds[0] and peaks[1] < 1.5 * peaks[0]
 
 
+def tilings(n: int) -> dict[str, tuple[list[int], list[int], str]]:
+    """For n blocks: the sizes and strides of a tile, and its offset as an affine expression of block `b`."""
+    side = n // 10
+    return {
+        "rows": ([1, 1, 16], [16, 16, 1], "b * 16"),
+        "column tiles": ([1, 4, 16], [64 * n, 16 * n, 1], "b * 16"),
+        "single columns": ([1, 4, 1], [4 * n, n, 1], "b"),
+        "2-D tiles": (
+            [1, 4, 16],
+            [64 * n, 16 * side, 1],
+            f"b floordiv {side} * {64 * side} + b mod {side} * 16",
+        ),
+        "3-D tiles": ([2, 2, 16], [32 * n, 16 * side, 1], f"b mod 10 * {32 * side} + b floordiv 10 * 16"),
+        "scattered rows": ([1, 2, 16], [32 * n, 16 * n, 1], f"(b * 7919) mod {n} * 16"),
+        "atomic columns": ([1, 4, 16], [64 * n, 16 * n, 1], "b floordiv 2 * 16"),
+        "atomics on a tile": ([1, 4, 16], [128, 32, 1], "0"),
+    }
+
+
+def tiled_copy(sizes: list[int], strides: list[int], offset: str, atomic: bool, blocks: int) -> str:
+    """Each block reads one tile that all share and one of its own, and writes its own."""
+    shape, rows = "x".join(map(str, sizes)), [16 * sizes[1], 16, 1]
+    whole, part = "memref<?xf16, #gm>", f"memref<{shape}xf16, strided<{strides}, offset: ?>, #gm>"
+    arena, local = "memref<1024xi8, #ub>", f"memref<{shape}xf16, strided<{rows}>, #ub>"
+    geometry = f"sizes: {sizes}, strides: {strides} : {whole} to {part}"
+    body = f"""%arena = memref.alloc() : {arena}
+      %flat = memref.view %arena[%zero][] : {arena} to memref<512xf16, #ub>
+      %t = memref.reinterpret_cast %flat to offset: [0], sizes: {sizes}, strides: {rows}
+        : memref<512xf16, #ub> to {local}
+      %at = affine.apply affine_map<(b) -> ({offset})>(%block)
+      %shared = memref.reinterpret_cast %X to offset: [%zero], {geometry}
+      %x = memref.reinterpret_cast %X to offset: [%at], {geometry}
+      %y = memref.reinterpret_cast %Y to offset: [%at], {geometry}
+      hivm.hir.load ins(%shared : {part}) outs(%t : {local})
+      hivm.hir.pipe_barrier[<PIPE_MTE2>]
+      hivm.hir.load ins(%x : {part}) outs(%t : {local})
+      {hand_over("MTE2", "MTE3")}
+      hivm.hir.store ins(%t : {local}) outs(%y : {part}) {"atomic = <add>" if atomic else ""}"""
+    return kernel("AIV", blocks, f"%X: {whole}, %Y: {whole}", body)
+
+
+def block_growth(repeats: int, few: int = 2000) -> bool:
+    """Ten times the blocks, for tiles of many shapes."""
+    worst = 0.0
+    for name in tilings(few):
+        seconds: dict[str, list[float]] = {"run": [], "profile": [], "estimate": []}
+        for blocks in (few, 10 * few):
+            text = tiled_copy(*tilings(blocks)[name], name.startswith("atomic"), blocks)
+            arrays = [np.ones(64 * blocks, np.float16) for _ in range(2)]
+            for mode, times in seconds.items():
+                arguments = [array.shape for array in arrays] if mode == "estimate" else arrays
+                work = partial(getattr(ascend_sim, mode), text, *arguments)
+                times.append(min(cpu_seconds(work) for _ in range(repeats + (blocks == few))))
+        cells = (f"{mode} {large:.2f} s, {large / small:4.1f}x" for mode, (small, large) in seconds.items())
+        print(f"blocks     {name:18}" + "   ".join(cells), flush=True)
+        worst = max(worst, *(large / small for small, large in seconds.values()))
+    print(
+        f"blocks     {10 * few} blocks take at most {worst:.1f}x the time of {few} (goal {GROWTH_GOAL:.0f})"
+    )
+    return worst <= GROWTH_GOAL
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("cases", nargs="*", help="add, softmax, gemm, softmax950 or scaling (default: all)")
+    parser.add_argument(
+        "cases", nargs="*", help="add, softmax, gemm, softmax950, scaling or blocks (default: all)"
+    )
     parser.add_argument("--size", type=int, default=4096, choices=[1024, 2048, 4096, 8192])
     parser.add_argument("--repeats", type=int, default=5, help="the best of these is shown")
     parser.add_argument("--blocks", type=int, help="for add and softmax (default: one for each tile)")
@@ -348,14 +413,20 @@ def main() -> int:
         "--no-peer", action="store_true", help="skip Triton's interpreter, which takes minutes"
     )
     options = parser.parse_args()
-    cases = options.cases or [*GOALS, "scaling"]
-    if unknown := set(cases) - {*GOALS, "scaling"}:
+    growths: dict[str, Callable[[], bool]] = {
+        "scaling": scaling,
+        "blocks": partial(block_growth, options.repeats),
+    }
+    cases = options.cases or [*GOALS, *growths]
+    if unknown := set(cases) - {*GOALS, *growths}:
         parser.error(f"unknown case {min(unknown)!r}")
     peer = None if options.no_peer else triton_kernels()
     if peer is None and not options.no_peer:
         print("Triton or PyTorch is not installed, so the peer is not measured (pip install triton).")
     met = [
-        scaling() if name == "scaling" else compare(name, options.size, options.repeats, options.blocks, peer)
+        growths[name]()
+        if name in growths
+        else compare(name, options.size, options.repeats, options.blocks, peer)
         for name in cases
     ]
     return 0 if all(met) else 1

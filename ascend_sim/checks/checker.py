@@ -8,7 +8,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ascend_sim import events
-from ascend_sim.checks import history, races, scan, unit_flags
+from ascend_sim.checks import races, scan, unit_flags
 from ascend_sim.checks.cross_core import CROSS_CORE_KINDS, CrossCore
 from ascend_sim.checks.flags import Flags, flag_event, is_valid
 from ascend_sim.checks.footprints import Table
@@ -120,16 +120,13 @@ class Checker:
             buffer_of_access=buffer_of_access,
             clocks=grown(state.clocks, (cores, FIRST_FLAG_CLOCK + flags, threads)),
             flags=grown(state.flags, (cores, flags, state.flags.shape[2]), NONE),
-            levels=grown(state.levels, (groups, *state.levels.shape[1:])),
-            level_masks=grown(state.level_masks, (groups,)),
+            shelves=grown(state.shelves, (groups,)),
         )
 
     def _double_records(self) -> None:
         state = self._state
         records = grown(state.records, (2 * len(state.records), state.records.shape[1]))
-        chains = np.zeros(len(records), np.int64)
-        history.rehash(records, state.chains, chains)
-        self._state = state._replace(records=records, chains=chains)
+        self._state = state._replace(records=records)
 
     def _publish_races(self) -> None:
         conflicts = self._state.conflicts[: self._state.scalars[CONFLICT_COUNT]]

@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+import math
+
 import numpy as np
 from numpy.typing import NDArray
 
-from ascend_sim.compiling import compiled, entry_point
+from ascend_sim.compiling import compiled, entry_point, rarely_called
 from ascend_sim.events import A_DIMS, A_RANK, A_RUN, MAX_DIMS, Operand
 
 Table = NDArray[np.int64]
 
 # Columns of the scratch table of `overlap`, which has a row for each distinct stride.
 _STRIDE, _LOW, _HIGH, _REST_LOW, _REST_HIGH, _NEXT, _LAST, _SUM = range(8)
+# A lattice is a run of numbers, repeated at the stride of row 1, all that at the stride of row 2, and so on.
+# _WIDTH is the distance from the first number to past the last, up to that row.
+_WIDTH = 1
 
 
 def overlap_scratch() -> Table:
@@ -76,6 +81,69 @@ def overlap(accesses: Table, a: int, b: int, distance: int, terms: Table) -> boo
         terms[depth, _NEXT] += 1
         depth += 1
     return True
+
+
+@compiled
+def power_of_two(number: int) -> int:
+    """The least that is not below `number`."""
+    number -= 1
+    for shift in (1, 2, 4, 8, 16, 32):
+        number |= number >> shift
+    return number + 1
+
+
+@rarely_called
+def meeting_starts(accesses: Table, a: int, b: int, rank: int, run: int, lattice: Table) -> tuple[int, int]:
+    """Where a tile like access `b` must start to share a byte with access `a`, from the start of `a`.
+
+    The tile has the first `rank` strides of `b`, counts up to the next power of two, and at most `run`.
+    Fills `lattice` with at least those places, and gives its first number and its last row.
+    """
+    low, depth = 1 - run, 0
+    lattice[0, _WIDTH] = accesses[a, A_RUN] + run - 1
+    i, j = accesses[a, A_RANK], rank
+    while i or j:
+        if i and (not j or accesses[a, A_DIMS + 2 * i - 1] <= accesses[b, A_DIMS + 2 * j - 1]):
+            i -= 1
+            stride = accesses[a, A_DIMS + 2 * i + 1]
+            reach = (accesses[a, A_DIMS + 2 * i] - 1) * stride
+        else:
+            j -= 1
+            stride = accesses[b, A_DIMS + 2 * j + 1]
+            reach = (power_of_two(accesses[b, A_DIMS + 2 * j]) - 1) * stride
+            low -= reach
+        # Copies that would interleave become one row, whose stride divides those of both.
+        while depth and stride < lattice[depth, _WIDTH]:
+            reach += lattice[depth, _WIDTH] - lattice[depth - 1, _WIDTH]
+            stride = math.gcd(stride, lattice[depth, _STRIDE])
+            depth -= 1
+        width = lattice[depth, _WIDTH]
+        depth += stride >= width
+        lattice[depth, _STRIDE], lattice[depth, _WIDTH] = stride, width + reach
+    return low, depth
+
+
+@compiled
+def gap_to_lattice(lattice: Table, depth: int, offset: int) -> int:
+    """How far on the next number of a lattice is, from an `offset` that is not past its last."""
+    if offset < 0:
+        return -offset
+    for row in range(depth, 0, -1):
+        offset %= lattice[row, _STRIDE]
+        if offset >= lattice[row - 1, _WIDTH]:
+            return lattice[row, _STRIDE] - offset
+    return 0
+
+
+@compiled
+def copy_part(accesses: Table, a: int, first: int, last: int, part: Table) -> None:
+    """Fill the row `part` with the box of access `a` whose corners are its bytes `first` and `last`."""
+    rank = part[A_RANK] = accesses[a, A_RANK]
+    for column in range(A_DIMS, A_DIMS + 2 * rank, 2):
+        stride = part[column + 1] = accesses[a, column + 1]
+        part[column] = last // stride - first // stride + 1
+        first, last = first % stride, last % stride
+    part[A_RUN] = last - first + 1
 
 
 def common_bytes(a: Operand, start_a: int, b: Operand, start_b: int) -> tuple[int, int]:

@@ -1,37 +1,39 @@
-"""Where the records of earlier accesses are kept, and how those near an address are found.
+"""Where the records of earlier accesses are kept, and how those that may meet an access are found.
 
-A record holds a whole strided tile, so the cost of an access does not depend on its size. Records sit in
-a hierarchical grid: one whose span fits in 2**level bytes belongs to cell `start >> level` of that level,
-and cells are hashed to chains. Each level is also one list, for when it has fewer records than an access
-has cells. The reads and the writes of each memory form a group of their own.
+A record holds a whole strided tile, so the cost of an access does not depend on its size. The reads and
+the writes of each memory form a group of their own. A group has a *shelf* for each kind of tile in it:
+those with the same strides and, within a factor of two, the same sizes. A shelf is a treap, ordered by
+first byte. Knowing the kind, `footprints.meeting_starts` says where a tile must start to meet an access,
+and a search leaps between those places, past the tiles that lie beside it.
 """
 
 from __future__ import annotations
 
-from ascend_sim.checks.footprints import Table, same_shape
+from ascend_sim.checks.footprints import Table, power_of_two, same_shape
 from ascend_sim.checks.state import (
     FREE_RECORD,
-    LEVEL_COUNT,
-    LEVEL_NEWEST,
     LIVE_RECORDS,
     R_ACCESS,
     R_END,
-    R_KEY,
-    R_NEWER,
-    R_NEXT,
-    R_OLDER,
+    R_LEFT,
+    R_PARENT,
+    R_RIGHT,
     R_START,
+    R_TIME,
+    S_ACCESS,
+    S_NEXT,
+    S_RANK,
+    S_ROOT,
+    S_RUN,
+    S_SPAN,
     USED_RECORDS,
     State,
 )
-from ascend_sim.compiling import compiled, entry_point
-from ascend_sim.events import (
-    GM_SHIFT,
-)
+from ascend_sim.compiling import compiled, rarely_called
+from ascend_sim.events import A_DIMS, A_MODE, A_RANK, A_RUN, A_SPACE, A_SPAN, ATOMIC, GM
 
-FINEST_LEVEL = 6
-_CELL_BITS = GM_SHIFT - FINEST_LEVEL
-_LEVEL_BITS = 6
+# Past these, as when each block has a stride of its own, a tile is shelved as if it had no gaps.
+_MOST_SHELVES = 256
 
 
 @compiled
@@ -41,94 +43,132 @@ def new_record(state: State) -> int:
     scalars[LIVE_RECORDS] += 1
     record = scalars[FREE_RECORD]
     if record:
-        scalars[FREE_RECORD] = state.records[record, R_NEXT]
+        scalars[FREE_RECORD] = state.records[record, R_PARENT]
         return record
     scalars[USED_RECORDS] += 1
     return scalars[USED_RECORDS] - 1
 
 
-@compiled
-def insert(state: State, record: int, key: int) -> None:
-    chain = chain_of(state.chains, key)
-    state.records[record, R_KEY] = key
-    state.records[record, R_NEXT] = state.chains[chain]
-    state.chains[chain] = record
-    group, level = _group_and_level(key)
-    newest = state.levels[group, level, LEVEL_NEWEST]
-    state.records[record, R_OLDER], state.records[record, R_NEWER] = newest, 0
-    state.records[newest, R_NEWER] = state.levels[group, level, LEVEL_NEWEST] = record
-    state.levels[group, level, LEVEL_COUNT] += 1
-    state.level_masks[group] |= 1 << level
+@rarely_called
+def shelf_for(state: State, accesses: Table, group: int, access: int) -> int:
+    """The shelf of `group` on which the records of `access` belong. It is made if need be."""
+    records = state.records
+    # An on-chip memory is too small for gaps to matter.
+    rank = accesses[access, A_RANK] if accesses[access, A_SPACE] == GM else 0
+    while True:
+        run = power_of_two(accesses[access, A_RUN if rank else A_SPAN])
+        shelf, count = state.shelves[group], 0
+        while shelf:
+            is_like = records[shelf, S_RUN] == run and records[shelf, S_RANK] == rank
+            if is_like and _same_kind(accesses, records[shelf, S_ACCESS], access, rank):
+                return shelf
+            shelf, count = records[shelf, S_NEXT], count + 1
+        if not rank or count < _MOST_SHELVES:
+            break
+        rank = 0
+    shelf = new_record(state)
+    records[shelf, S_ROOT] = records[shelf, S_SPAN] = records[shelf, R_TIME] = 0
+    records[shelf, S_ACCESS], records[shelf, S_RANK], records[shelf, S_RUN] = access, rank, run
+    records[shelf, S_NEXT], state.shelves[group] = state.shelves[group], shelf
+    return shelf
 
 
 @compiled
+def _same_kind(accesses: Table, a: int, b: int, rank: int) -> bool:
+    for column in range(A_DIMS, A_DIMS + 2 * rank, 2):
+        if accesses[a, column + 1] != accesses[b, column + 1]:
+            return False
+        if power_of_two(accesses[a, column]) != power_of_two(accesses[b, column]):
+            return False
+    return (accesses[a, A_MODE] == ATOMIC) == (accesses[b, A_MODE] == ATOMIC)
+
+
+@compiled
+def first_from(records: Table, shelf: int, start: int, end: int) -> int:
+    """The first record whose start and end are not before these, or 0. Of equals, the newest is first."""
+    found, record = 0, records[shelf, S_ROOT]
+    while record:
+        if _is_before(records, record, start, end):
+            record = records[record, R_RIGHT]
+        else:
+            found, record = record, records[record, R_LEFT]
+    return found
+
+
+@compiled
+def following(records: Table, shelf: int, record: int) -> int:
+    """The next record of the shelf, or 0."""
+    if records[record, R_RIGHT]:
+        record = records[record, R_RIGHT]
+        while records[record, R_LEFT]:
+            record = records[record, R_LEFT]
+        return record
+    while records[records[record, R_PARENT], R_LEFT] != record:
+        record = records[record, R_PARENT]
+    return 0 if records[record, R_PARENT] == shelf else records[record, R_PARENT]
+
+
+@compiled
+def insert(records: Table, shelf: int, record: int) -> None:
+    start, end = records[record, R_START], records[record, R_END]
+    records[shelf, S_SPAN] = max(records[shelf, S_SPAN], end - start)
+    parent, side = shelf, R_LEFT
+    while records[parent, side]:
+        parent = records[parent, side]
+        side = R_RIGHT if _is_before(records, parent, start, end) else R_LEFT
+    records[parent, side], records[record, R_PARENT] = record, parent
+    records[record, R_LEFT] = records[record, R_RIGHT] = 0
+    while records[record, R_PARENT] != shelf and _priority(record) > _priority(records[record, R_PARENT]):
+        _lift(records, record)
+
+
+@rarely_called
 def forget(state: State, record: int) -> None:
     records = state.records
-    key = records[record, R_KEY]
-    chain = chain_of(state.chains, key)
-    previous = state.chains[chain]
-    if previous == record:
-        state.chains[chain] = records[record, R_NEXT]
-    else:
-        while records[previous, R_NEXT] != record:
-            previous = records[previous, R_NEXT]
-        records[previous, R_NEXT] = records[record, R_NEXT]
-
-    group, level = _group_and_level(key)
-    older, newer = records[record, R_OLDER], records[record, R_NEWER]
-    records[older, R_NEWER], records[newer, R_OLDER] = newer, older
-    if not newer:
-        state.levels[group, level, LEVEL_NEWEST] = older
-    state.levels[group, level, LEVEL_COUNT] -= 1
-    if not older and not newer:
-        state.level_masks[group] &= ~(1 << level)
-
-    records[record, R_NEXT] = state.scalars[FREE_RECORD]
+    while records[record, R_LEFT] and records[record, R_RIGHT]:
+        left, right = records[record, R_LEFT], records[record, R_RIGHT]
+        _lift(records, left if _priority(left) > _priority(right) else right)
+    _replace(records, record, records[record, R_LEFT] or records[record, R_RIGHT])
+    records[record, R_PARENT] = state.scalars[FREE_RECORD]
     state.scalars[FREE_RECORD] = record
     state.scalars[LIVE_RECORDS] -= 1
 
 
 @compiled
-def home_key(records: Table, group: int, record: int) -> int:
-    """The key of the cell of `group` in which `record` belongs."""
-    level = FINEST_LEVEL
-    while 1 << level < records[record, R_END] - records[record, R_START]:
-        level += 1
-    return cell_key(group, level, records[record, R_START] >> level)
+def _is_before(records: Table, record: int, start: int, end: int) -> bool:
+    own = records[record, R_START]
+    return own < start or (own == start and records[record, R_END] < end)
 
 
 @compiled
-def cell_key(group: int, level: int, cell: int) -> int:
-    # A GM address has its buffer in the high bits, which `group` already tells.
-    return (group << _LEVEL_BITS | level) << _CELL_BITS | cell & ((1 << GM_SHIFT - level) - 1)
+def _priority(record: int) -> int:
+    mixed = record * 0x45D9F3B & 0xFFFFFFFF
+    mixed = (mixed ^ mixed >> 16) * 0x45D9F3B & 0xFFFFFFFF
+    return mixed ^ mixed >> 16
 
 
 @compiled
-def _group_and_level(key: int) -> tuple[int, int]:
-    return key >> _CELL_BITS >> _LEVEL_BITS, key >> _CELL_BITS & ((1 << _LEVEL_BITS) - 1)
+def _lift(records: Table, record: int) -> None:
+    """Rotate `record` above its parent."""
+    parent = records[record, R_PARENT]
+    side = R_LEFT if records[parent, R_LEFT] == record else R_RIGHT
+    inner = records[record, R_LEFT + R_RIGHT - side]
+    _replace(records, parent, record)
+    records[parent, side], records[inner, R_PARENT] = inner, parent
+    records[record, R_LEFT + R_RIGHT - side], records[parent, R_PARENT] = parent, record
 
 
 @compiled
-def chain_of(chains: Table, key: int) -> int:
-    # Neighbouring cells get neighbouring chains, which keeps a sweep over a tensor in the cache.
-    return (key + (key >> _CELL_BITS) * 40503) & (len(chains) - 1)
+def _replace(records: Table, old: int, new: int) -> None:
+    """Hang `new`, which may be 0, where `old` hangs."""
+    parent = records[old, R_PARENT]
+    records[parent, R_LEFT if records[parent, R_LEFT] == old else R_RIGHT] = new
+    records[new, R_PARENT] = parent
 
 
-@entry_point
-def rehash(records: Table, old_chains: Table, chains: Table) -> None:
-    """Move every record to the empty table `chains`, keeping the order within each cell."""
-    for record in old_chains:
-        reverse = 0
-        while record:
-            following = records[record, R_NEXT]
-            records[record, R_NEXT] = reverse
-            reverse, record = record, following
-        while reverse:
-            following = records[reverse, R_NEXT]
-            chain = chain_of(chains, records[reverse, R_KEY])
-            records[reverse, R_NEXT] = chains[chain]
-            chains[chain] = reverse
-            reverse = following
+@compiled
+def same_span(records: Table, a: int, b: int) -> bool:
+    return records[a, R_START] == records[b, R_START] and records[a, R_END] == records[b, R_END]
 
 
 @compiled

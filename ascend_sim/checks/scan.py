@@ -71,7 +71,7 @@ def scan(
     """Process `rows` from `first`. Return why it stopped, at which row, and that row's core slot."""
     scalars = state.scalars
     for index in range(first, len(rows)):
-        if scalars[LIVE_RECORDS] + events.MAX_OPERANDS >= len(state.records):
+        if scalars[LIVE_RECORDS] + 2 * events.MAX_OPERANDS >= len(state.records):  # Each may need a shelf.
             return OUT_OF_RECORDS, index, 0
         scalars[TIME] += 1
         form, core = rows[index, FORM], rows[index, CORE]

@@ -6,33 +6,26 @@ the distinct tiles of the tensors and not by the length of the run.
 
 from __future__ import annotations
 
-from ascend_sim.checks.footprints import Table
-from ascend_sim.checks.history import (
-    FINEST_LEVEL,
-    cell_key,
-    chain_of,
-    forget,
-    home_key,
-    insert,
-    same_bytes,
-)
+from ascend_sim.checks.footprints import Table, gap_to_lattice, meeting_starts
+from ascend_sim.checks.history import first_from, following, forget, insert, same_bytes, same_span, shelf_for
 from ascend_sim.checks.state import (
     FIRST_UNIT,
     FOREIGN_WRITE,
     IN_ORDER_PIPES,
-    LEVEL_COUNT,
-    LEVEL_NEWEST,
     OWN_WRITE_TIME,
     PIPES,
     R_ACCESS,
     R_CORE,
     R_END,
-    R_KEY,
-    R_NEXT,
-    R_OLDER,
     R_PIPE,
     R_START,
     R_TIME,
+    S_ACCESS,
+    S_NEXT,
+    S_RANK,
+    S_ROOT,
+    S_RUN,
+    S_SPAN,
     SHARED_BYTES,
     SYNCED,
     UNIT_COUNT,
@@ -60,11 +53,11 @@ def check_access(
     is_write = accesses[records[new, R_ACCESS], A_MODE] != READ
     state.scalars[OWN_WRITE_TIME] = state.scalars[FOREIGN_WRITE] = 0
     for group in range(2 * memory + (not is_write), 2 * memory + 2):
-        level = FINEST_LEVEL
-        while state.level_masks[group] >> level:
-            if state.level_masks[group] >> level & 1:
-                _check_level(state, forms, accesses, group, level, new, clock, notes)
-            level += 1
+        shelf = state.shelves[group]
+        while shelf:
+            if records[shelf, S_ROOT]:
+                _check_shelf(state, forms, accesses, group, shelf, new, clock, notes)
+            shelf = records[shelf, S_NEXT]
     foreign = state.scalars[FOREIGN_WRITE]
     if foreign and records[foreign, R_TIME] > state.scalars[OWN_WRITE_TIME]:
         report(state, forms, foreign, new, SHARED_BYTES)
@@ -72,12 +65,12 @@ def check_access(
 
 
 @compiled
-def _check_level(
+def _check_shelf(
     state: State,
     forms: Table,
     accesses: Table,
     group: int,
-    level: int,
+    shelf: int,
     new: int,
     clock: Table,
     notes: int,
@@ -90,49 +83,47 @@ def _check_level(
     # of equal values would pass against this write, but not against them.
     supersedes = mode != READ and mode != ATOMIC and (group & 1 == 1 or not in_gm)
 
-    first, last = max((start >> level) - 1, 0), (end - 1) >> level
-    by_list = state.levels[group, level, LEVEL_COUNT] <= last - first + 1
-    for cell in range(first, first + 1 if by_list else last + 1):
-        key = cell_key(group, level, cell)
-        old = (
-            state.levels[group, level, LEVEL_NEWEST] if by_list else state.chains[chain_of(state.chains, key)]
-        )
-        while old:
-            following = records[old, R_OLDER if by_list else R_NEXT]
-            drop = False
-            if by_list or records[old, R_KEY] == key:
-                if not in_gm and records[old, R_CORE] // UNITS != records[new, R_CORE] // UNITS:
-                    drop = True  # Left by the block that had this slot before.
-                elif records[old, R_START] < end and start < records[old, R_END]:
-                    if _ordered(state, old, new, clock):
-                        if not in_gm:
-                            check_sharing(state, forms, accesses, old, new)
-                        drop = supersedes and _covers(records, accesses, new, old)
-                    else:
-                        judge(state, forms, accesses, group, old, new, notes)
-            if drop:
-                forget(state, old)
-            old = following
+    if mode == ATOMIC and in_gm and accesses[records[shelf, S_ACCESS], A_MODE] == ATOMIC:
+        return
+    old = first_from(records, shelf, start - records[shelf, S_SPAN] + 1, 0)
+    origin, depth = 0, 0
+    if in_gm and old and records[old, R_START] < end:
+        like, rank, run = records[shelf, S_ACCESS], records[shelf, S_RANK], records[shelf, S_RUN]
+        origin, depth = meeting_starts(accesses, access, like, rank, run, state.lattice)
+    while old and records[old, R_START] < end:
+        gap = gap_to_lattice(state.lattice, depth, records[old, R_START] - start - origin) if depth else 0
+        if gap:
+            old = first_from(records, shelf, records[old, R_START] + gap, 0)
+            continue
+        drop = False
+        if not in_gm and records[old, R_CORE] // UNITS != records[new, R_CORE] // UNITS:
+            drop = True  # Left by the block that had this slot before.
+        elif start < records[old, R_END]:
+            if _ordered(state, old, new, clock):
+                if not in_gm:
+                    check_sharing(state, forms, accesses, old, new)
+                drop = supersedes and _covers(records, accesses, new, old)
+            else:
+                judge(state, forms, accesses, group, old, new, notes)
+        seen, old = old, following(records, shelf, old)
+        if drop:
+            forget(state, seen)
 
 
 @compiled
 def _remember(state: State, accesses: Table, group: int, new: int, clock: Table) -> None:
     """Add a record to the history, in place of those of the same bytes that it makes redundant."""
     records = state.records
-    key = home_key(records, group, new)
     core, access = records[new, R_CORE], records[new, R_ACCESS]
+    shelf = shelf_for(state, accesses, group, access)
     blocks_are_unordered = len(clock) == PIPES * state.scalars[UNIT_COUNT]
     other_blocks = 0
 
-    old = state.chains[chain_of(state.chains, key)]
-    while old:
-        following = records[old, R_NEXT]
+    old = first_from(records, shelf, records[new, R_START], records[new, R_END])
+    while old and same_span(records, old, new):
         drop = False
-        if (
-            same_bytes(records, accesses, old, new)
-            and records[old, R_KEY] == key
-            and accesses[records[old, R_ACCESS], A_MODE] == accesses[access, A_MODE]
-        ):
+        same_mode = accesses[records[old, R_ACCESS], A_MODE] == accesses[access, A_MODE]
+        if same_mode and same_bytes(records, accesses, old, new):
             same_pipe = records[old, R_PIPE] == records[new, R_PIPE]
             if records[old, R_CORE] // UNITS == core // UNITS or not blocks_are_unordered:
                 drop = (same_pipe and records[old, R_CORE] == core) or _ordered(state, old, new, clock)
@@ -140,11 +131,11 @@ def _remember(state: State, accesses: Table, group: int, new: int, clock: Table)
                 # One other block's record is enough to expose a race between blocks.
                 other_blocks += 1
                 drop = other_blocks > 1
+        seen, old = old, following(records, shelf, old)
         if drop:
-            forget(state, old)
-        old = following
+            forget(state, seen)
 
-    insert(state, new, key)
+    insert(records, shelf, new)
 
 
 @compiled

@@ -44,15 +44,14 @@ PENDING_SET, PENDING_WAIT, LAST_SET = range(3)
 FILLER, FILL_TIME, DRAIN_TIME, STARTS_TILE = range(4)
 PIECE_BYTES = 512
 
-# Columns of `State.records`, each of which remembers one access. Row 0 is unused and ends a chain.
-R_NEXT, R_KEY, R_START, R_END, R_ACCESS, R_FORM, R_CORE, R_PIPE, R_TIME = range(9)
-R_REPEATED = 9  # Whether another core wrote the same values to the same bytes.
-R_OLDER, R_NEWER = 10, 11  # Its neighbours among all the records of its level.
-RECORD_COLUMNS = 12
-
-# A record's level is the power of two that holds its span. See history.py.
-LEVELS = events.GM_SHIFT + 1
-LEVEL_COUNT, LEVEL_NEWEST = range(2)
+# Columns of `State.records`, each of which remembers one access. Row 0 stands for none.
+R_LEFT, R_RIGHT, R_START, R_END, R_PARENT, R_ACCESS, R_FORM, R_CORE, R_PIPE, R_TIME = range(10)
+R_REPEATED = 10  # Whether another core wrote the same values to the same bytes.
+RECORD_COLUMNS = 11
+# A shelf (see history.py) takes a row too, as the parent of its tree's root. Its tiles have the first
+# S_RANK strides of the access S_ACCESS, and at most a run of S_RUN and a span of S_SPAN.
+S_ROOT = R_LEFT
+S_NEXT, S_RUN, S_SPAN, S_RANK, S_ACCESS = range(1, 6)
 
 # Columns of `State.conflicts`. The form, access, core and start of the earlier access are at C_EARLIER,
 # and those of the later one at C_LATER.
@@ -71,11 +70,12 @@ class State(NamedTuple):
     buffer_of_access: Table  # A number for each on-chip buffer that a `loc` names, or NONE.
     pieces: Table  # [block slot, piece of L0C, column]: the unit flags.
     records: Table
-    chains: Table  # The first record of each hash chain.
-    levels: Table  # [2 * memory + is_write, level, column]
-    level_masks: Table  # [2 * memory + is_write]: a bit for each level that has records.
+    shelves: Table  # [2 * memory + is_write]: the first of a list.
     conflicts: Table  # One row for each pair of ops that race.
+    # Scratch for footprints.py.
     scratch: Table
+    lattice: Table
+    pair: Table
 
 
 class Links(NamedTuple):
@@ -107,11 +107,11 @@ def initial_state(launch: Launch) -> State:
         buffer_of_access=np.zeros(0, np.int64),
         pieces=np.zeros((slots, -(-launch.extents[events.L0C] // PIECE_BYTES), 4), np.int64),
         records=np.zeros((1024, RECORD_COLUMNS), np.int64),
-        chains=np.zeros(1024, np.int64),
-        levels=np.zeros((0, LEVELS, 2), np.int64),
-        level_masks=np.zeros(0, np.int64),
+        shelves=np.zeros(0, np.int64),
         conflicts=np.zeros((_MAX_CONFLICTS, C_LATER + 4), np.int64),
         scratch=overlap_scratch(),
+        lattice=overlap_scratch(),
+        pair=np.zeros((2, events.ACCESS_COLUMNS), np.int64),
     )
 
 

@@ -2,12 +2,8 @@
 
 from __future__ import annotations
 
-from ascend_sim.checks.footprints import Table, overlap
-from ascend_sim.checks.history import (
-    chain_of,
-    home_key,
-    same_bytes,
-)
+from ascend_sim.checks.footprints import Table, copy_part, overlap
+from ascend_sim.checks.history import first_from, following, same_bytes, same_span, shelf_for
 from ascend_sim.checks.state import (
     C_COUNT,
     C_EARLIER,
@@ -24,8 +20,6 @@ from ascend_sim.checks.state import (
     R_CORE,
     R_END,
     R_FORM,
-    R_KEY,
-    R_NEXT,
     R_PIPE,
     R_REPEATED,
     R_START,
@@ -61,7 +55,7 @@ def judge(state: State, forms: Table, accesses: Table, group: int, old: int, new
     if not overlap(accesses, old_access, new_access, distance, state.scratch):
         return
 
-    harmless, overwrote = False, _changed(records, old, new, notes)
+    harmless, overwrote = False, new_mode == WRITE and _changed(state, accesses, old, new, notes)
     if accesses[new_access, A_SPACE] == GM and records[old, R_CORE] != records[new, R_CORE]:
         if old_mode == WRITE and new_mode == WRITE:
             harmless = not overwrote
@@ -78,28 +72,29 @@ def judge(state: State, forms: Table, accesses: Table, group: int, old: int, new
 
 
 @compiled
-def _changed(records: Table, old: int, new: int, notes: int) -> bool:
-    """Whether the write `new` may have changed written bytes within the span of `old`."""
+def _changed(state: State, accesses: Table, old: int, new: int, notes: int) -> bool:
+    """Whether the write `new` may have changed written bytes of `old`."""
     first, end = (notes & (1 << CHANGED_END_SHIFT) - 1) >> CHANGED_FIRST_SHIFT, notes >> CHANGED_END_SHIFT
     if not notes & OVERWROTE or not end:
         return notes & OVERWROTE != 0
-    start = records[new, R_START]
-    return start + first < records[old, R_END] and records[old, R_START] < start + end
+    records, pair = state.records, state.pair
+    for column in range(pair.shape[1]):
+        pair[0, column] = accesses[records[old, R_ACCESS], column]
+    copy_part(accesses, records[new, R_ACCESS], first, end - 1, pair[1])
+    return overlap(pair, 0, 1, records[new, R_START] + first - records[old, R_START], state.scratch)
 
 
 @rarely_called
 def _own_write(state: State, accesses: Table, group: int, write: int, core: int) -> int:
     """The record in which `core` wrote exactly the bytes of `write`, or 0."""
     records = state.records
-    key = home_key(records, group, write)
-    record = state.chains[chain_of(state.chains, key)]
-    while record and not (
-        records[record, R_KEY] == key
-        and records[record, R_CORE] == core
-        and same_bytes(records, accesses, record, write)
-    ):
-        record = records[record, R_NEXT]
-    return record
+    shelf = shelf_for(state, accesses, group, records[write, R_ACCESS])
+    record = first_from(records, shelf, records[write, R_START], records[write, R_END])
+    while record and same_span(records, record, write):
+        if records[record, R_CORE] == core and same_bytes(records, accesses, record, write):
+            return record
+        record = following(records, shelf, record)
+    return 0
 
 
 @rarely_called

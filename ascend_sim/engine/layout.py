@@ -95,6 +95,16 @@ class Layout:
                 dims.append((size, stride // 8))
         return -(-run // 8), tuple(reversed(dims))
 
+    @cached_property
+    def nested_strides(self) -> Array:
+        """The strides of `footprint` and then 1, which give each byte one index. Empty if rows interleave."""
+        extent, dims = self.footprint
+        for count, stride in reversed(dims):
+            if stride < extent:
+                return np.zeros(0, np.int64)
+            extent += (count - 1) * stride
+        return np.array([*(stride for _, stride in dims), 1], np.int64)
+
     def __str__(self) -> str:
         return "x".join([*map(str, self.shape), self.dtype.name])
 

@@ -203,8 +203,8 @@ class Tile:
         """Write this GM tile from dense elements at `pointer`."""
         written = self.begin_write()
         rows, run = self.layout.runs
-        nbytes = run * self.layout.bits >> 3
-        return native.write_tracked(pointer, self.memory.pointer, self.start, rows, nbytes, written)
+        nbytes, strides = run * self.layout.bits >> 3, self.layout.nested_strides
+        return native.write_tracked(pointer, self.memory.pointer, self.start, rows, nbytes, strides, written)
 
     def begin_write(self) -> Array:
         """Note a write to this GM tile. Returns its memory's map of written bytes."""

@@ -107,12 +107,23 @@ def _first_change(old: Array, new: Array, written: Array, first: int) -> int:
 
 
 @compiled
-def write_tracked(source: int, base: int, start: int, rows: Array, run: int, written: Array) -> int:
+def _widen_box(box: Array, strides: Array, offset: int) -> None:
+    """Make the least and the greatest index on each axis take in the byte at `offset`."""
+    for axis in range(len(strides)):
+        index, offset = divmod(offset, strides[axis])
+        box[0, axis], box[1, axis] = min(box[0, axis], index), max(box[1, axis], index)
+
+
+@compiled
+def write_tracked(
+    source: int, base: int, start: int, rows: Array, run: int, strides: Array, written: Array
+) -> int:
     """Copy dense bytes at `source` to a tile at `base + start`, and set their bits in `written`.
 
     Returns the event's notes, which tell of any byte that changed when its bit was already set.
+    `strides` are the tile's `Layout.nested_strides`.
     """
-    low, high = 1 << 62, 0  # Of those bytes.
+    box, origin, changed = np.empty((2, len(strides)), np.int64), 0, False
     for row in range(len(rows)):
         first = start + rows[row]
         new = carray(pointer(source + row * run), run, np.uint8)
@@ -126,7 +137,10 @@ def write_tracked(source: int, base: int, start: int, rows: Array, run: int, wri
             end = run
             while old[end - 1] == new[end - 1] or not _is_marked(written, first + end - 1):
                 end -= 1
-            low, high = min(low, first + begin), max(high, first + end)
+            if not changed:
+                box[0], box[1], origin, changed = 1 << 62, 0, start + rows.min(), True
+            _widen_box(box, strides, first + begin - origin)
+            _widen_box(box, strides, first + end - 1 - origin)
         head, tail = 0xFF << (first & 7) & 0xFF, 0xFF >> (-(first + run) & 7)
         if len(marks) == 1:
             marks[0] |= head & tail
@@ -135,9 +149,11 @@ def write_tracked(source: int, base: int, start: int, rows: Array, run: int, wri
             marks[1:-1] = 0xFF
             marks[-1] |= tail
         move_bytes(base + first, source + row * run, run)
-    if not high:
+    if not changed:
         return 0
-    origin = start + rows.min()
-    if high - origin >= 1 << 31:
+    low, high = 0, 1
+    for axis in range(len(strides)):
+        low, high = low + box[0, axis] * strides[axis], high + box[1, axis] * strides[axis]
+    if not len(strides) or high >= 1 << 31:
         return OVERWROTE
-    return OVERWROTE | (low - origin) << CHANGED_FIRST_SHIFT | (high - origin) << CHANGED_END_SHIFT
+    return OVERWROTE | low << CHANGED_FIRST_SHIFT | high << CHANGED_END_SHIFT

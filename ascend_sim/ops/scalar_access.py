@@ -106,8 +106,8 @@ class _Access:
             self.code.pack_into(memory.data.data, start, value)
         else:
             self.code.pack_into(self.staging.data, 0, value)
-            place = (memory.pointer, start, self.element.runs[0], self.nbytes, tile.begin_write())
-            if notes := native.write_tracked(self.staging_pointer, *place):
+            place = (memory.pointer, start, self.element.runs[0], self.nbytes, self.element.nested_strides)
+            if notes := native.write_tracked(self.staging_pointer, *place, tile.begin_write()):
                 self.stream.note(notes)
         if (shadow := memory.shadow) is not None:
             self.raw.pack_into(shadow.bits.data, start, 0)
