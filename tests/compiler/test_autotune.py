@@ -141,3 +141,18 @@ def test_worker_that_dies_costs_one_configuration_on_a_dask_cluster():
         kernel = tla.autotune(configs=configs, executor=client.get_executor())(make_factory())(N)
     assert kernel.get_tuner_result()["config"] == {"tile": 2048}
     assert dropped(kernel) == {"dies": "its worker died (exit status 7)"}
+
+
+@pytest.mark.parametrize(("error", "passes"), [(0.5, True), (100.0, False), (np.nan, False)])
+def test_one_element_may_be_off_only_by_the_rounding_of_a_typical_result(in_process, error, passes):
+    x = np.float32([0, *[50] * 255])
+
+    def reference(x):
+        return np.float32([error, *2 * x[1:]])
+
+    tuned = tla.autotune({"tile": [256]}, ref_prog=reference, supply_prog=lambda _: [x])(make_factory())
+    if passes:
+        np.testing.assert_array_equal(tuned(256)(x), 2 * x)
+    else:
+        with pytest.raises(tla.CompileError, match="1 of 256 elements differ"):
+            tuned(256)

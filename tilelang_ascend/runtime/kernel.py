@@ -150,7 +150,7 @@ class Kernel:
 
         def run(program: Program, arguments: Sequence[Any]) -> None:
             blocks = sizes.evaluate(program.blocks, call.sizes)
-            ascend_sim.run(program.hivm, *arguments, **self._launch(call) | {"block_dim": blocks})
+            ascend_sim.run(program.hivm, *arguments, chip=self._chip, block_dim=blocks)
 
         return overlap.harmless(functools.partial(run, self._program), functools.partial(run, as_written))
 

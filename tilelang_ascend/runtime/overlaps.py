@@ -26,7 +26,7 @@ _HINT = "pass a copy, or declare one tensor that the kernel updates in place"
 
 def dense_arrays(given: Sequence[tuple[Parameter, np.ndarray]]) -> list[np.ndarray]:
     """Each array, or a contiguous copy. Copies share memory as their originals do, or a race would hide."""
-    dense = [np.require(array, requirements="CA") for _, array in given]
+    dense = [np.require(array, requirements=["C", "A"]) for _, array in given]
     for i, (parameter, array) in enumerate(given):
         if parameter.written and arrays.overlaps_itself(array):
             problem = f"the kernel writes {parameter}, but elements of its array share memory"
