@@ -12,6 +12,7 @@ from tvm import ir, tirx
 from tilelang_ascend.analysis.indices import Facts, accesses, linear, map_accesses, same
 from tilelang_ascend.errors import CompileError
 from tilelang_ascend.tir import as_expr, const_int, dtype_of, simplify, walk
+from tilelang_ascend.tir.exprs import loads
 
 DECLARED = "ascend.declared_params"
 """The function attribute with the parameters as the caller sees them, if the kernel sees other shapes."""
@@ -63,6 +64,7 @@ def flatten_fused_accesses(body: tirx.Stmt, facts: Facts) -> tuple[tirx.Stmt, di
     def gains(buffer: ir.Var) -> bool:
         return (
             len(buffer.ty.shape) > 1
+            and not loads([list(at) for at in uses[buffer]])  # each axis checks its own index
             and all(not linear(at[-1], counters) for at in uses[buffer])
             and all(linear(flat_index(at, buffer.ty.shape, facts), counters) for at in uses[buffer])
             and (const_int(simplify(math.prod(buffer.ty.shape))) or 0) < 2**31

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -24,6 +25,10 @@ def _var_mean(x: torch.Tensor, dim: Any = None, *, correction: Any = None, keepd
 
 def _split(x: torch.Tensor, sizes: Sequence[int], dim: int = 0) -> list[torch.Tensor]:
     return [aten.slice(x, dim, sum(sizes[:i]), sum(sizes[: i + 1])) for i in range(len(sizes))]
+
+
+def _copy_of(view: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
+    return lambda *args, **kwargs: view(*args, **kwargs).clone(memory_format=torch.contiguous_format)
 
 
 def _multi_head_attention(
@@ -76,6 +81,7 @@ def _encoder_layer(x: torch.Tensor, *args: Any) -> torch.Tensor:
     return x
 
 
+@functools.cache
 def decompositions() -> dict[Any, Callable[..., Any]]:
     composite = [
         aten._softmax,
@@ -100,6 +106,9 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
         aten.var_mean.correction: _var_mean,
         aten.var.correction: lambda *args, **kwargs: _var_mean(*args, **kwargs)[0],
         aten.split_with_sizes.default: _split,
+        # PyTorch's own use as_strided, with the storage offset of the first call built in.
+        aten.diagonal_copy.default: _copy_of(aten.diagonal),
+        aten.unfold_copy.default: _copy_of(aten.unfold),
         aten.max.dim: lambda x, dim, keepdim=False: (x.amax(dim, keepdim), x.argmax(dim, keepdim)),
         aten.min.dim: lambda x, dim, keepdim=False: (x.amin(dim, keepdim), x.argmin(dim, keepdim)),
     }

@@ -47,12 +47,18 @@ def obstacle(node: fx.Node) -> str:
 class Segment:
     """Takes the values of `inputs`, and gives those of `outputs`."""
 
-    def __init__(self, nodes: Sequence[fx.Node], options: Options, kernels: dict[int, Kernel]) -> None:
+    def __init__(
+        self,
+        nodes: Sequence[fx.Node],
+        outputs: Sequence[fx.Node],
+        options: Options,
+        kernels: dict[int, Kernel],
+    ) -> None:
         inside = set(nodes)
         self.inputs = list(
             dict.fromkeys(x for node in nodes for x in node.all_input_nodes if x not in inside)
         )
-        self.outputs = [node for node in nodes if not inside.issuperset(node.users)]
+        self.outputs = outputs
         mod = fuse_ops(self._imported(nodes), options.chip)
         self._function = mod["main"]
         self._bindings = [binding for block in self._function.body.blocks for binding in block.bindings]

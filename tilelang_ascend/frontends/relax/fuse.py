@@ -14,6 +14,7 @@ import tvm_ffi
 from tvm import ir, relax
 
 from ascend_sim.chips import Chip
+from tilelang_ascend.frontends.relax.legalize import legalize
 from tilelang_ascend.schedule import why_not_one_kernel
 from tilelang_ascend.tir import substitute
 
@@ -24,14 +25,8 @@ _LONGEST_NAME = 60
 
 def fuse_ops(mod: tvm.IRModule, chip: Chip) -> tvm.IRModule:
     """`mod` legalised, with each `call_tir` a kernel and each reshape between kernels a view."""
-    prepare = [
-        relax.transform.ConvertToDataflow(1),
-        relax.transform.DecomposeOpsForInference(),
-        relax.transform.LegalizeOps(),
-        relax.transform.CanonicalizeBindings(),
-        relax.transform.DeadCodeElimination(),
-    ]
-    mod = tvm.transform.Sequential(prepare)(mod)
+    mod = legalize(relax.transform.DecomposeOpsForInference()(relax.transform.ConvertToDataflow(1)(mod)))
+    mod = relax.transform.DeadCodeElimination()(relax.transform.CanonicalizeBindings()(mod))
     fuser = _Fuser(mod, chip)
     for name, func in mod.functions.items():
         if isinstance(func, relax.Function):

@@ -10,6 +10,7 @@ from tilelang_ascend.analysis.indices import all_of, same, variables
 from tilelang_ascend.analysis.updates import identity
 from tilelang_ascend.tir import Region, TileOp, as_expr, const_int, rewrite, seq, statements, with_body
 from tilelang_ascend.tir.exprs import loads
+from tilelang_ascend.tir.numbers import is_float
 
 
 def fold_initial_fills(body: tirx.Stmt) -> tirx.Stmt:
@@ -55,6 +56,8 @@ def _started(op: TileOp, fill: TileOp, when: ir.Expr) -> TileOp | None:
         return None
     mode = op.attrs["mode"]
     if not const_int(when) or not op.attrs.get("accumulate") or mode not in ("sum", "max", "min"):
+        return None
+    if mode == "sum" and is_float(out.dtype):  # 0.0 + -0.0 is 0.0
         return None
     if same(value, identity(mode, out.dtype)) and _same_elements(out, filled):
         return replace(op, attrs={**op.attrs, "accumulate": False})

@@ -15,6 +15,7 @@ from tilelang_ascend.analysis.indices import (
     load_at,
     map_accesses,
     map_loads,
+    same,
     subexpressions,
     variables,
 )
@@ -34,6 +35,8 @@ def drop_empty_work(graph: Graph) -> Graph:
     for stage in (stage for stage in graph.stages if not _is_empty(stage.buffer)):
         if stage.size == 0:
             stage = Stage(stage.name, stage.buffer, stage.axes, stage.init, stage.span)
+        if any(_is_empty(x.source) and loads(list(x.indices)) for x in loads(stage.value)):
+            raise stage.refusal("it takes elements from an empty tensor")
         # A load from an empty buffer stands in an arm that is never taken, as in a concatenation.
         value = map_loads(stage.value, lambda x: constant(0, dtype_of(x)) if _is_empty(x.source) else x)
         stages.append(replace(stage, value=value))
@@ -106,6 +109,9 @@ def inline(graph: Graph, keep_shared: bool) -> Graph:
         shared = keep_shared and stage.size == largest and sum(map(bool, uses)) > 1
         repeats = (len(every) - 1) * sum(1 for _ in subexpressions(stage.value))
         keep = (shared or repeats > _LARGEST_REPEAT or len(every) > 16) and all(map(_is_plain, every))
+        if any(loads(list(load.indices)) for load in every):
+            picked = graph.with_stages(stages).picked_axes(stage.buffer)
+            keep = keep or not all(_reads_along(stage.value, stage.axes[dim]) for dim in picked)
         if graph.is_param(stage.buffer) or (every and (keep or stage.combine is not None)):
             stages.insert(0, stage)
             continue
@@ -120,6 +126,16 @@ def inline(graph: Graph, keep_shared: bool) -> Graph:
             for later, found in zip(stages, uses, strict=True)
         ]
     return graph.with_stages(stages)
+
+
+def _reads_along(value: ir.Expr, axis: Axis) -> bool:
+    """Whether an index that misses `axis` is sure to miss an axis of a buffer that `value` reads."""
+    if isinstance(value, ir.TensorLoad):
+        pairs = zip(value.indices, value.source.ty.shape, strict=True)
+        if any(same([index, size], [axis.var, axis.extent]) for index, size in pairs):
+            return True
+    is_lazy = is_choice(value) or isinstance(value, tirx.And | tirx.Or)
+    return any(_reads_along(x, axis) for x in operands(value)[: 1 if is_lazy else None])
 
 
 def _is_plain(load: ir.TensorLoad) -> bool:

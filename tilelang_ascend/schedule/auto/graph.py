@@ -11,7 +11,14 @@ from typing import Any
 import tvm_ffi
 from tvm import ir, tirx
 
-from tilelang_ascend.analysis.indices import Facts, map_accesses, variables
+from tilelang_ascend.analysis.indices import (
+    Facts,
+    accesses,
+    is_choice,
+    map_accesses,
+    subexpressions,
+    variables,
+)
 from tilelang_ascend.errors import CompileError
 from tilelang_ascend.tir import (
     const_int,
@@ -77,11 +84,21 @@ class Stage:
         """With another value, whose indices are simplified."""
         facts = self.facts(sizes)
 
-        def divided(expr: ir.Expr) -> ir.Expr:
-            return expr if loads(expr) else facts.simplify(expr)
+        def decided(choice: tirx.Select) -> ir.Expr:
+            known = const_int(simplified(choice.condition))
+            return choice if known is None else choice.true_value if known else choice.false_value
 
-        value = tvm_ffi.structural_map(value, ((tirx.FloorDiv, tirx.FloorMod), divided))
-        return replace(self, value=map_accesses(value, lambda x, at: (x, [facts.simplify(i) for i in at])))
+        def simplified(expr: ir.Expr) -> ir.Expr:
+            """TVM's simplifier takes seconds over nested choices, so those are only decided one by one."""
+            return expr if any(map(is_choice, subexpressions(expr))) else facts.simplify(expr)
+
+        def index(expr: ir.Expr) -> ir.Expr:
+            return simplified(tvm_ffi.structural_map(expr, (tirx.Select, decided)))
+
+        value = tvm_ffi.structural_map(
+            value, ((tirx.FloorDiv, tirx.FloorMod), lambda x: x if loads(x) else simplified(x))
+        )
+        return replace(self, value=map_accesses(value, lambda x, at: (x, [*map(index, at)])))
 
     def with_new_axes(self) -> Stage:
         """The same stage with axes that no other stage has."""
@@ -117,6 +134,21 @@ class Graph:
 
     def readers(self, buffer: ir.Var) -> list[Stage]:
         return [stage for stage in self.stages if buffer in stage.inputs]
+
+    def picked_axes(self, buffer: ir.Var) -> set[int]:
+        """The axes of `buffer` with an index from data that may miss them. They must stay, to be checked."""
+
+        def may_miss(stage: Stage, index: ir.Expr, size: ir.Expr) -> bool:
+            low, high = stage.facts(self.sizes).bounds(index)
+            return low < 0 or high >= (const_int(size) or 0)
+
+        return {
+            dim
+            for stage in self.readers(buffer)
+            for source, at in accesses(stage.value)
+            for dim, index in enumerate(at if source.same_as(buffer) else ())
+            if loads(index) and may_miss(stage, index, buffer.ty.shape[dim])
+        }
 
     def with_stages(self, stages: Sequence[Stage]) -> Graph:
         return replace(self, stages=tuple(stages))

@@ -7,15 +7,16 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from operator import itemgetter
 
+import tvm_ffi
 from tvm import ir, tirx
 
 from ascend_sim.chips import Chip
-from tilelang_ascend.analysis.indices import linear, load_at, variables
+from tilelang_ascend.analysis.indices import constant, linear, load_at, same, variables
 from tilelang_ascend.schedule.auto.graph import Axis, Graph, Stage
 from tilelang_ascend.schedule.intrinsics import ACCUMULATORS
 from tilelang_ascend.schedule.views import reshaped
 from tilelang_ascend.tir import const_int, dtype_of, substitute
-from tilelang_ascend.tir.exprs import loads
+from tilelang_ascend.tir.exprs import loads, operands
 from tilelang_ascend.tir.layout import FRACTAL_ROWS, bits, round_up
 
 # Only the ratios of these matter. Multiply-adds per cycle by operand width, and bytes per cycle.
@@ -163,3 +164,29 @@ def cube_tiles(product: Matmul, chip: Chip, whole: set[Axis], most_elements: int
     while step > 32 and (both_slots * step > chip.l1_bytes or step > longest):
         step //= 2
     return {m: rows, n: columns, k: step}
+
+
+def with_plain_relu(graph: Graph, product: Matmul) -> Graph:
+    """With max(x, 0) for `0 if x < 0 else x` on the product. They differ only at -0.0, which no sum is."""
+
+    def is_sum(x: ir.Expr) -> bool:
+        if isinstance(x, ir.TensorLoad):
+            return x.source.same_as(product.stage.buffer)
+        return isinstance(x, tirx.Add | tirx.Cast) and any(map(is_sum, operands(x)))
+
+    def plain(choice: tirx.Select) -> ir.Expr:
+        x, zero = choice.false_value, constant(0, dtype_of(choice))
+        return (
+            tirx.Max(x, zero)
+            if is_sum(x) and same(choice, tirx.Select(tirx.LT(x, zero), zero, x))
+            else choice
+        )
+
+    return graph.with_stages(
+        [
+            x
+            if x is product.stage
+            else replace(x, value=tvm_ffi.structural_map(x.value, (tirx.Select, plain)))
+            for x in graph.stages
+        ]
+    )

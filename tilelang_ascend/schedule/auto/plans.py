@@ -25,6 +25,7 @@ from tilelang_ascend.schedule.auto.matmul import (
     cube_tiles,
     matrices_last,
     operand_stages,
+    with_plain_relu,
 )
 from tilelang_ascend.schedule.auto.reshape import simplify_shapes
 from tilelang_ascend.schedule.auto.tiles import vector_tiles
@@ -80,6 +81,7 @@ def plan(graph: Graph, chip: Chip) -> Plan:
     lean = _arranged(inline(graph, keep_shared=False), share_inputs=False)
     products = [product for stage in lean.stages if (product := Matmul.of(stage))]
     if products:
+        lean = with_plain_relu(lean, products[0])
         return _plan_cube(lean, products, chip)
     kept = _arranged(inline(graph, keep_shared=True), share_inputs=True)
     is_parallel = _fewest_parts(kept) >= min(_fewest_parts(lean), 4 * chip.vector_cores)

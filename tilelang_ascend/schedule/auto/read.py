@@ -12,7 +12,7 @@ from tilelang_ascend.analysis.updates import Update, identity
 from tilelang_ascend.schedule.auto.graph import Axis, Graph, Stage, Unschedulable
 from tilelang_ascend.schedule.auto.ragged import over_longest_ranges
 from tilelang_ascend.schedule.blocks import span_of_block
-from tilelang_ascend.schedule.functions import expanded
+from tilelang_ascend.schedule.functions import call, expanded
 from tilelang_ascend.schedule.int32 import narrow_expressions, narrow_index, narrow_signature
 from tilelang_ascend.tir import (
     as_expr,
@@ -24,6 +24,7 @@ from tilelang_ascend.tir import (
     substitute,
 )
 from tilelang_ascend.tir.exprs import loads
+from tilelang_ascend.tir.numbers import is_float
 
 
 def read_graph(func: tirx.PrimFunc) -> Graph:
@@ -155,10 +156,12 @@ class _Extremum:
         mode, combine = ("max", tirx.Max) if self.largest else ("min", tirx.Min)
         best = replace(value, value=self.term, combine=combine, init=identity(mode, dtype_of(self.term)))
         found = tirx.BufferLoad(best.buffer, [axis.var for axis in index.axes])
-        is_worse = (tirx.LT if self.largest else tirx.GT)(self.term, found)
+        is_best = tirx.EQ(self.term, found)
+        if is_float(dtype_of(found)):  # a NaN is better than any other value, as in NumPy
+            is_best = tirx.Or(is_best, call("isnan", self.term, dtype="bool"))
         mode, combine = ("min", tirx.Min) if self.first else ("max", tirx.Max)
         none = identity(mode, dtype_of(self.position))
-        index = replace(index, value=tirx.Select(is_worse, none, self.position), combine=combine, init=none)
+        index = replace(index, value=tirx.Select(is_best, self.position, none), combine=combine, init=none)
         return [best, index]
 
 

@@ -97,9 +97,10 @@ def _drop_unit_axes(graph: Graph) -> Graph:
                 graph = _with_reduced(graph, graph.stages[at], dim, 1, [])
     while True:
         units = [(x, dim) for x in _buffers(graph) for dim, n in enumerate(x.ty.shape) if const_int(n) == 1]
-        if not units:
+        unit = next(((x, dim) for x, dim in units if dim not in graph.picked_axes(x)), None)
+        if unit is None:
             return graph
-        graph = _regrouped(graph, *units[0], 1, [])
+        graph = _regrouped(graph, *unit, 1, [])
 
 
 def _flatten_reshaped_inputs(graph: Graph) -> Graph:
@@ -115,7 +116,7 @@ def _flatten_reshaped_inputs(graph: Graph) -> Graph:
             for at in (at for source, at in accesses(stage.value) if source.same_as(buffer)):
                 before &= all(linear(index, axes) for index in at)
                 after &= linear(flat_index(at, shape, facts), axes) is not None
-        if after and not before:
+        if after and not before and not graph.picked_axes(buffer):
             graph = _regrouped(graph, buffer, 0, len(shape), [simplify(math.prod(shape))])
     return graph
 
@@ -128,7 +129,7 @@ def _split_once(graph: Graph) -> Graph | None:
         for buffer, indices in accesses(stage.value):
             for dim, index in enumerate(indices):
                 form = linear(index, axes)
-                if form is None or len(form.steps) < 2:
+                if form is None or len(form.steps) < 2 or dim in graph.picked_axes(buffer):
                     continue
                 step, size = max(map(abs, form.steps.values())), buffer.ty.shape[dim]
                 divides = step > 1 and facts.proves(tirx.EQ(size % step, 0))

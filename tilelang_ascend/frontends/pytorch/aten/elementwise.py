@@ -18,9 +18,10 @@ from tilelang_ascend.frontends.pytorch.aten.site import (
     number,
     prims,
     rule,
+    scaled,
     widened,
 )
-from tilelang_ascend.schedule.functions import call, like
+from tilelang_ascend.schedule.functions import call, like, magnitude
 from tilelang_ascend.tir import dtype_of
 
 
@@ -53,7 +54,7 @@ def _floored_remainder(a: Any, b: Any) -> Any:
     if "float" not in dtype_of(a):
         return tirx.FloorMod(a, b)
     rest = _remainder(a, b)
-    return tirx.Select(_have_opposite_signs(rest, b), rest + b, rest)
+    return tirx.Select(_have_opposite_signs(rest, b), tirx.Add(rest, b), rest)
 
 
 def _floored_quotient(a: Any, b: Any) -> Any:
@@ -63,7 +64,9 @@ def _floored_quotient(a: Any, b: Any) -> Any:
     rest = _remainder(a, b)
     whole = tirx.nearbyint(tirx.Div(tirx.Sub(a, rest), b))
     floored = tirx.Select(_have_opposite_signs(rest, b), whole - like(1, a), whole)
-    return tirx.Select(tirx.EQ(b, like(0, b)), tirx.Div(a, b), floored)
+    quotient, zero = tirx.Div(a, b), like(0, a)
+    signed = tirx.Select(tirx.EQ(floored, zero), tirx.Mul(quotient, zero), floored)
+    return tirx.Select(tirx.EQ(b, zero), quotient, signed)
 
 
 def _logical(formula: Callable[..., Any]) -> Rule:
@@ -79,7 +82,7 @@ def _bitwise(on_bool: Callable[..., Any], on_integers: Callable[..., Any]) -> Ru
     return build
 
 
-for _name in ("exp", "exp2", "log", "log2", "sqrt", "rsqrt", "sigmoid", "sin", "cos", "tanh", "erf", "abs"):
+for _name in ("exp", "exp2", "log", "log2", "sqrt", "rsqrt", "sigmoid", "sin", "cos", "tanh", "erf"):
     RULES[getattr(aten, _name).default] = _arithmetic(getattr(tirx, _name))
 for _name in (
     "tan",
@@ -113,9 +116,10 @@ for _name, _formula in {
     "ge": tirx.GE,
 }.items():
     rule(getattr(aten, _name).Tensor, getattr(aten, _name).Scalar)(_comparison(_formula))
+rule(aten.abs.default)(_arithmetic(lambda x: x if dtype_of(x) == "uint8" else magnitude(x)))
 rule(aten.neg.default)(_arithmetic(lambda x: x * like(-1, x)))
-rule(aten.reciprocal.default)(_arithmetic(lambda x: like(1, x) / x))
-rule(aten.relu.default)(_arithmetic(lambda x: tirx.Max(x, like(0, x))))
+rule(aten.reciprocal.default)(_arithmetic(lambda x: tirx.Div(like(1, x), x)))
+rule(aten.relu.default)(lambda site, x: _clamp(site, x, min=0))
 rule(aten.sign.default)(
     _arithmetic(
         lambda x: tirx.Select(
@@ -156,12 +160,12 @@ def _whole_quotient(site: Site, a: Any, b: Any, rounding_mode: str | None = None
 def _add(site: Site, a: Any, b: Any, alpha: float = 1) -> relax.Expr:
     if site.dtype == "bool" and alpha == 1:
         return _logical(tirx.Or)(site, a, b)
-    return site.arithmetic(lambda a, b: tirx.Add(a, b if alpha == 1 else b * like(alpha, b)), a, b)
+    return site.arithmetic(lambda a, b: tirx.Add(a, scaled(b, alpha)), a, b)
 
 
 @rule(aten.sub.Tensor, aten.sub.Scalar)
 def _sub(site: Site, a: Any, b: Any, alpha: float = 1) -> relax.Expr:
-    return site.arithmetic(lambda a, b: tirx.Sub(a, b if alpha == 1 else b * like(alpha, b)), a, b)
+    return site.arithmetic(lambda a, b: tirx.Sub(a, scaled(b, alpha)), a, b)
 
 
 @rule(aten.pow.Tensor_Scalar, aten.pow.Tensor_Tensor, aten.pow.Scalar)
@@ -175,8 +179,14 @@ def _pow(site: Site, base: Any, exponent: Any) -> relax.Expr:
 
 @rule(aten.clamp.default, aten.clamp.Tensor)
 def _clamp(site: Site, x: Any, min: Any = None, max: Any = None) -> relax.Expr:
-    x = x if min is None else site.arithmetic(tirx.Max, x, min)
-    return x if max is None else site.arithmetic(tirx.Min, x, max)
+    def limited(x: Any, limit: Any, extreme: type, beyond: type) -> Any:
+        if "float" not in site.dtype or isinstance(limit, relax.Expr) or limit != 0:
+            return site.arithmetic(extreme, x, limit)
+        # A zero stays as it is, where a maximum could give the other one.
+        return site.arithmetic(lambda x, limit: tirx.Select(beyond(x, limit), limit, x), x, limit)
+
+    x = x if min is None else limited(x, min, tirx.Max, tirx.LT)
+    return x if max is None else limited(x, max, tirx.Min, tirx.GT)
 
 
 @rule(aten.where.self)
@@ -206,7 +216,7 @@ rule(aten.scalar_tensor.default)(lambda site, value: _full(site, None, value))
 def _arange(site: Site, start: float, end: float, step: float = 1) -> relax.Expr:
     dtype = widened(site.dtype)
     first, stride = number(start, dtype), number(step, dtype)
-    return site.compute(lambda at: (at[0].astype(dtype) * stride + first).astype(site.dtype))
+    return site.compute(lambda at: tirx.Add(tirx.Mul(at[0].astype(dtype), stride), first).astype(site.dtype))
 
 
 @rule(aten.copy.default)

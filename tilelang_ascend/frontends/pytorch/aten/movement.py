@@ -11,12 +11,12 @@ from tvm import relax, te, tirx
 from tilelang_ascend.frontends.pytorch.aten.site import (
     Site,
     UnsupportedOpError,
-    at_broadcast,
     aten,
     number,
     rule,
     shape_of,
 )
+from tilelang_ascend.frontends.relax.exact import at_broadcast
 from tilelang_ascend.schedule.functions import like
 
 
@@ -60,6 +60,26 @@ def _select(site: Site, x: relax.Expr, dim: int, index: int) -> relax.Expr:
     first = index % shape_of(x)[dim]
     row = relax.op.strided_slice(x, [dim % len(shape_of(x))], [first], [first + 1], assume_inbound=True)
     return _reshape(site, site.builder.emit(row))
+
+
+@rule(aten.diagonal.default)
+def _diagonal(site: Site, x: relax.Expr, offset: int = 0, dim1: int = 0, dim2: int = 1) -> relax.Expr:
+    rank = len(shape_of(x))
+    starts = {dim1 % rank: max(-offset, 0), dim2 % rank: max(offset, 0)}
+
+    def element(at: list[Any], source: te.Tensor) -> Any:
+        others = iter(at)
+        return source(*(at[-1] + starts[dim] if dim in starts else next(others) for dim in range(rank)))
+
+    return site.compute(element, x)
+
+
+@rule(aten.unfold.default)
+def _unfold(site: Site, x: relax.Expr, dimension: int, size: int, step: int) -> relax.Expr:
+    if not shape_of(x):
+        return _reshape(site, x)
+    dim = dimension % len(shape_of(x))
+    return site.compute(lambda at, x: x(*at[:dim], at[dim] * step + at[-1], *at[dim + 1 : -1]), x)
 
 
 @rule(aten.cat.default)
@@ -163,8 +183,9 @@ def _index(site: Site, x: Any, indices: Sequence[Any]) -> relax.Expr:
     def element(at: list[Any], source: te.Tensor, *tensors: te.Tensor) -> Any:
         place = at[:first] + at[first + rank :]
         for dim, tensor in zip(dims, tensors, strict=True):
-            i = at_broadcast(tensor, at[first : first + rank]).astype("int32")
-            place.insert(dim, tirx.Select(i < 0, i + shape_of(x)[dim], i))
+            i, size = at_broadcast(tensor, at[first : first + rank]), shape_of(x)[dim]
+            # One that misses the axis stays as it is, for the fault to name.
+            place.insert(dim, tirx.Select(tirx.And(i < 0, i >= -size), i + size, i))
         return source(*place)
 
     return site.compute(element, x, *(indices[dim] for dim in dims))

@@ -16,10 +16,11 @@ from tilelang_ascend.frontends.pytorch.aten.site import (
     reduced_axis,
     reducer,
     rule,
+    scaled,
     shape_of,
     widened,
 )
-from tilelang_ascend.schedule.functions import call, like
+from tilelang_ascend.schedule.functions import call
 from tilelang_ascend.tir import dtype_of
 
 # Less work than this is over before a second kernel could start.
@@ -107,10 +108,7 @@ def _matmul(site: Site, a: relax.Expr, b: relax.Expr) -> relax.Expr:
 
 @rule(aten.addmm.default)
 def _addmm(site: Site, bias: Any, a: Any, b: Any, beta: float = 1, alpha: float = 1) -> relax.Expr:
-    def scaled(x: Any, factor: float) -> Any:
-        return x if factor == 1 else x * like(factor, x)
-
     product = site.builder.emit(relax.op.matmul(a, b, out_dtype=widened(site.dtype)))
     if beta == 0:  # PyTorch then ignores the bias, even a NaN
         return site.arithmetic(lambda p: scaled(p, alpha), product)
-    return site.arithmetic(lambda p, c: scaled(p, alpha) + scaled(c, beta), product, bias)
+    return site.arithmetic(lambda p, c: tirx.Add(scaled(p, alpha), scaled(c, beta)), product, bias)

@@ -10,6 +10,8 @@ import torch
 from tvm import relax, te, tirx
 
 from tilelang_ascend.analysis.updates import identity
+from tilelang_ascend.frontends.relax.exact import at_broadcast, call_exact
+from tilelang_ascend.tir import dtype_of
 from tilelang_ascend.tir.numbers import constant
 
 aten, prims = torch.ops.aten, torch.ops.prims
@@ -44,31 +46,24 @@ class Site:
         """An elementwise op on (tensor or number, dtype to compute in) pairs, with broadcasting."""
         tensors = [x for x, _ in operands if isinstance(x, relax.Expr)]
 
-        def compute(*placeholders: te.Tensor) -> te.Tensor:
-            def element(*index: tirx.Var) -> Any:
-                unused = iter(placeholders)
-                values = [
-                    at_broadcast(next(unused), index).astype(dtype)
-                    if isinstance(x, relax.Expr)
-                    else number(x, dtype)
-                    for x, dtype in operands
-                ]
-                return formula(*values).astype(self.dtype)
+        def element(at: list[Any], *given: te.Tensor) -> Any:
+            unused = iter(given)
+            values = [
+                at_broadcast(next(unused), at).astype(dtype)
+                if isinstance(x, relax.Expr)
+                else number(x, dtype)
+                for x, dtype in operands
+            ]
+            return formula(*values).astype(self.dtype)
 
-            return te.compute(self.shape, element, name=self.name)
-
-        return self.builder.emit_te(compute, *tensors, primfunc_name_hint=self.name)
+        return self.compute(element, *tensors)
 
     def compute(
         self, element: Callable[..., Any], *tensors: relax.Expr, shape: Sequence[int] | None = None
     ) -> relax.Expr:
         """`element` takes the index as a list, and then the tensors. The shape is by default the result's."""
-
-        def compute(*placeholders: te.Tensor) -> te.Tensor:
-            sizes = tuple(self.shape if shape is None else shape)
-            return te.compute(sizes, lambda *index: element(list(index), *placeholders), name=self.name)
-
-        return self.builder.emit_te(compute, *tensors, primfunc_name_hint=self.name)
+        sizes = self.shape if shape is None else shape
+        return self.builder.emit(call_exact(self.builder, self.name, sizes, element, *tensors))
 
     def view(self, x: relax.Expr, shape: Sequence[int]) -> relax.Expr:
         return x if shape_of(x) == tuple(shape) else self.builder.emit(relax.op.reshape(x, tuple(shape)))
@@ -82,16 +77,15 @@ class Site:
         return x if str(x.ty.dtype) == dtype else self.builder.emit(relax.op.astype(x, dtype))
 
 
-def at_broadcast(tensor: te.Tensor, index: Sequence[tirx.Var]) -> Any:
-    trailing = index[len(index) - len(tensor.shape) :]
-    return tensor(*(0 if int(extent) == 1 else i for i, extent in zip(trailing, tensor.shape, strict=True)))
-
-
 def number(value: Any, dtype: str) -> Any:
     if not isinstance(value, bool | int | float):
         raise UnsupportedOpError(f"an operand of type {type(value).__name__}")
     exact = torch.tensor(value, dtype=torch.float64 if isinstance(value, float) else None)
     return constant(exact.to(getattr(torch, dtype)).item(), dtype)
+
+
+def scaled(x: Any, factor: float) -> Any:
+    return x if factor == 1 else tirx.Mul(x, number(factor, dtype_of(x)))
 
 
 def reducer(mode: str) -> Callable[..., Any]:

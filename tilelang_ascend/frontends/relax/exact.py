@@ -1,0 +1,62 @@
+"""TE computations whose float arithmetic stays as written.
+
+`te.create_prim_func` simplifies by the rules of real numbers: x * 0 and x - x become 0, and `not x < y`
+becomes y <= x. So each float operation is hidden from it in opaque calls, which are then taken away.
+TVM's Python operators fold in the same way, so build with `tirx.Mul(a, b)` and not `a * b`.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import tvm_ffi
+from tvm import ir, relax, te, tirx
+
+from tilelang_ascend.analysis.indices import call_name
+from tilelang_ascend.tir import const_int, dtype_of
+from tilelang_ascend.tir.numbers import is_float
+
+_OPAQUE = "ascend.as_written"
+_ARITHMETIC = (tirx.Add, tirx.Sub, tirx.Mul, tirx.Div, tirx.FloorDiv, tirx.FloorMod, tirx.Min, tirx.Max)
+_COMPARISONS = (tirx.EQ, tirx.NE, tirx.LT, tirx.LE, tirx.GT, tirx.GE)
+
+
+def call_exact(
+    builder: relax.BlockBuilder,
+    name: str,
+    shape: Sequence[Any],
+    element: Callable[..., ir.Expr],
+    *operands: Any,
+) -> relax.Expr:
+    """A `call_tir`. `element` takes the index as a list, and then the operands: tensors, and sizes."""
+
+    def compute(sizes: Sequence[Any], *given: Any) -> te.Tensor:
+        return te.compute(sizes, lambda *index: _hidden(element(list(index), *given)), name=name)
+
+    func, args, types = relax.utils.gen_call_tir_inputs(compute, list(shape), *operands)
+    func = func.with_body(tvm_ffi.structural_map(func.body, (ir.Call, _shown)))
+    return relax.call_tir(builder.add_func(func, name), args, types)
+
+
+def at_broadcast(tensor: te.Tensor, index: Sequence[tirx.Var]) -> Any:
+    trailing = index[len(index) - len(tensor.shape) :]
+    return tensor(*(0 if const_int(n) == 1 else i for i, n in zip(trailing, tensor.shape, strict=True)))
+
+
+def _hidden(value: ir.Expr) -> ir.Expr:
+    numbers = itertools.count()  # so that no two calls are equal
+
+    def opaque(x: ir.Expr) -> ir.Expr:
+        return tirx.call_pure_extern(dtype_of(x), _OPAQUE, next(numbers), x)
+
+    def hide(x: ir.Expr) -> ir.Expr:
+        return opaque(type(x)(opaque(x.a), opaque(x.b))) if is_float(dtype_of(x.a)) else x
+
+    return tvm_ffi.structural_map(value, ((*_ARITHMETIC, *_COMPARISONS), hide))
+
+
+def _shown(call: ir.Call) -> ir.Expr:
+    is_opaque = call_name(call) == "call_pure_extern" and call.args[0].value == _OPAQUE
+    return call.args[2] if is_opaque else call
