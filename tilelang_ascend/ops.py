@@ -81,13 +81,14 @@ def _elementwise(names: str, *types: frozenset[str], **properties: Any) -> None:
 # ins (src), outs (dst), of one shape. The spaces decide the instruction, and a differing dtype
 # converts. A GM region may reach past its tensor. attrs: relu (from L0C only), pad (a load may
 # write zeros from the end of each row to the next block), scales (to L1, laid out for gemm_mx), and from
-# L0C to UB split_rows (half go to each vector core).
+# L0C to UB split_rows (half go to each vector core), and scalar_store (the author wrote it as one).
 _add(Family.COPY, "copy", DTYPES, NUMBERS)
 # As copy, but dst is in GM and is combined with src. attrs: kind = add | max | min.
 _add(Family.COPY, "atomic", NUMBERS, _ORDERED | {"bfloat16", "int8"})
 
 # ins (A, B), outs (C), all 2-D; params (init, m, k, n); attrs a_transpose, b_transpose.
-# C = op(A) op(B) if init, else C += op(A) op(B), on the top-left m, k, n corners.
+# C = op(A) op(B) if init, else C += op(A) op(B), on the top-left m, k, n corners. A legal gemm may overwrite
+# the rest of C's rows and of its last fractals, and passes attrs: rows, if it has that, in place of m.
 # Planning may add seven params, the events that the library waits for and sets, and attrs: unit_flag =
 # update | keep | update_if (with its condition as a last param). A copy from L0C may have a unit_flag too.
 _add(Family.CUBE, "gemm", FLOATS | {"int8"}, FLOATS | {"int8"})
@@ -162,6 +163,10 @@ _add(Family.FUNCTION, "vf")
 _add(Family.SYNC, "set_flag wait_flag")
 # attrs: pipe.
 _add(Family.SYNC, "pipe_barrier")
+# Orders the loads and stores of a vector function. attrs: kind, as the vendor spells it.
+_add(Family.SYNC, "membar")
+# Writes back and drops all that the scalar unit has cached of GM.
+_add(Family.SYNC, "dcci")
 # Between cores. params (id), attrs: pipe, mode = intra_block | inter_subblock | inter_block.
 _add(Family.SYNC, "sync_block_set sync_block_wait")
 

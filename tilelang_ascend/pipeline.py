@@ -19,6 +19,7 @@ from tilelang_ascend.passes.insert_sync import insert_sync
 from tilelang_ascend.passes.lay_out_buffers import lay_out_buffers
 from tilelang_ascend.passes.legalize_dtypes import legalize_dtypes
 from tilelang_ascend.passes.legalize_operands import legalize_operands
+from tilelang_ascend.passes.library_flags import avoid_library_flags
 from tilelang_ascend.passes.lower_channels import lower_channels
 from tilelang_ascend.passes.multi_buffer import multi_buffer
 from tilelang_ascend.passes.order_blocks import order_blocks
@@ -26,6 +27,7 @@ from tilelang_ascend.passes.overlap_cores import overlap_cores
 from tilelang_ascend.passes.place_buffers import place_buffers
 from tilelang_ascend.passes.plan_memory import plan_memory, ub_without_sharing
 from tilelang_ascend.passes.remove_copies import remove_copies
+from tilelang_ascend.passes.scalar_cache import refresh_cache, store_past_cache
 from tilelang_ascend.passes.sink_buffers import sink_buffers
 from tilelang_ascend.passes.split_cores import split_cores
 from tilelang_ascend.passes.vectorize import vectorize
@@ -50,8 +52,10 @@ LEGALIZE: tuple[Pass, ...] = (
     flatten_branches,
     expand_ops,
     legalize_dtypes,
+    store_past_cache,
     legalize_operands,
     lay_out_buffers,
+    avoid_library_flags,
 )
 
 # These do what the vendor's compiler would do for unplanned text.
@@ -62,9 +66,10 @@ PLAN: tuple[Pass, ...] = (
     multi_buffer,
     plan_memory,
     insert_sync,
+    refresh_cache,
 )
 
-LEAVE_TO_VENDOR: tuple[Pass, ...] = (form_vector_functions, sink_buffers)
+LEAVE_TO_VENDOR: tuple[Pass, ...] = (form_vector_functions, sink_buffers, refresh_cache)
 
 
 # Values of `Options.temporary_bytes` to try, from the fastest code to the smallest.

@@ -404,7 +404,7 @@ def test_vector_op_in_the_cube_scope_is_refused():
     assert re.search(r"needs a vector core.*T\.vexp\(a, a\)", refused(body), re.S)
 
 
-def test_copy_out_of_l1_into_part_of_a_tensor_warns_that_it_will_not_port():
+def test_copy_out_of_l1_into_part_of_a_tensor():
     @T.prim_func
     def kernel(A: T.Tensor((M, K), F16), Wide: T.Tensor((M, 2 * K), F16)):
         with T.Kernel(1, is_npu=True):
@@ -413,5 +413,6 @@ def test_copy_out_of_l1_into_part_of_a_tensor_warns_that_it_will_not_port():
             T.copy(a, Wide[0, K])
 
     (a,) = whole_numbers((M, K))
-    with pytest.warns(tla.KernelWarning, match="would not be on a device"):
-        np.testing.assert_array_equal(tla.compile(kernel, out_idx=[-1])(a)[:, K:], a)
+    wide = np.ones((M, 2 * K), F16)
+    tla.compile(kernel)(a, wide)
+    np.testing.assert_array_equal(wide, np.hstack([np.ones_like(a), a]))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 from tvm import ir, tirx
 
 from tilelang_ascend import tir
-from tilelang_ascend.analysis.uses import is_scalar_definition, own_uses
+from tilelang_ascend.analysis.uses import is_scalar_definition, own_uses, uses
 from tilelang_ascend.ops import Family
 from tilelang_ascend.tir import Core, Space, TileOp
 
@@ -44,6 +44,17 @@ def is_work(stmt: tirx.Stmt) -> bool:
     if isinstance(stmt, tirx.Evaluate):
         return isinstance(stmt.value, ir.Call)
     return isinstance(stmt, tirx.BufferStore) and not is_scalar_definition(stmt)
+
+
+def is_scalar_store_to_gm(stmt: tirx.Stmt) -> bool:
+    return isinstance(stmt, tirx.BufferStore) and tir.space_of(stmt.buffer).is_global
+
+
+def written_tensors(body: tirx.Stmt) -> set[ir.Var]:
+    """The buffers in GM that some core may write. Each section has its own name for a workspace."""
+    allocated = (stmt.buffer for stmt in tir.walk(body) if isinstance(stmt, tirx.AllocBuffer))
+    buffers = filter(tirx.is_buffer_var, (*uses(body).writes, *allocated))
+    return {buffer for buffer in buffers if tir.space_of(buffer).is_global}
 
 
 class Transfer(NamedTuple):

@@ -10,14 +10,14 @@ from tilelang_ascend import tir
 from tilelang_ascend.codegen_hivm.disguises import is_single_point, needs_disguise
 from tilelang_ascend.codegen_hivm.memrefs import Memrefs, memref_type
 from tilelang_ascend.codegen_hivm.vector_functions import VectorFunctions
-from tilelang_ascend.codegen_hivm.writer import Value, quoted, typed
+from tilelang_ascend.codegen_hivm.writer import Value, mark, quoted, typed
 from tilelang_ascend.ops import Family
 from tilelang_ascend.options import Options
 from tilelang_ascend.tir import Core, Region, Space, TileOp, instructions, layout
 from tilelang_ascend.tir.numbers import is_unsigned
 from tilelang_ascend.tir.vector_function import has_vector_registers
 
-_FIXPIPE_CONVERSIONS = {"float16": "F322F16", "bfloat16": "F322BF16", "int8": "S322I8"}
+_FIXPIPE_CONVERSIONS = {"float16": "F322F16", "bfloat16": "F322BF16"}
 _PACKED_FP4 = 3
 _UNIT_FLAGS = {"update": ("WITH",), "keep": ("WITHOUT",), "update_if": ("WITH", "WITHOUT")}
 
@@ -99,8 +99,6 @@ class TileOps:
             self.w.line(f"hivm.hir.set_atomic kind = <{op.attrs['kind']}>{mode}")
             self.w.line("hivm.hir." + fixpipe)
             return f"set_atomic kind = <none>{mode}"
-        if source.space is Space.L1:
-            return f"nz2nd {operands}"
         if out.space is Space.L1:
             return f"nd2nz {{dst_continuous}} {operands}"
         if out.space.is_global:
@@ -117,7 +115,8 @@ class TileOps:
         if op.name == "matmul":
             transposes = "".join(f" {name}" for name in ("a_transpose", "b_transpose") if op.attrs[name])
             return f"matmul {self._operands(op)}{transposes}"
-        init, sizes, events = op.params[0], op.params[1:4], op.params[4:11]
+        (init, m, k, n), events = op.params[:4], op.params[4:11]
+        sizes = op.attrs.get("rows", m), k, n
         # On the 950 a one-byte operand with K down its rows has fractals of 32 rows. The bytes are the same.
         is_tall = self.has_registers and layout.bits(op.sources[0].dtype) == 8
         k_down = op.attrs.get("a_transpose"), not op.attrs.get("b_transpose")
@@ -154,9 +153,8 @@ class TileOps:
     def _elementwise(self, op: TileOp) -> str:
         out = op.outs[0]
         if out.space is Space.L1:
-            return (
-                f"vbrc ins({typed(self._value(op, op.ins[0]))}) outs({typed(self.memrefs.fractal_run(out))})"
-            )
+            value, run = self._value(op, op.ins[0]), self.memrefs.fractal_run(out)
+            return f"vbrc{mark(op)} ins({typed(value)}) outs({typed(run)})"
         if op.name == "bitcast":
             source, target = self._values(op, op.regions)
             old, new = (self.w.type_of(region.dtype) for region in op.regions)
@@ -164,7 +162,9 @@ class TileOps:
                 type = source.type.replace(f"x{old},", f"x{new},", 1)
                 source = self.w.define(f"hivm.hir.bitcast {typed(source)} -> {type}", type)
             return f"copy ins({typed(source)}) outs({typed(target)})"
-        text = f"v{'sel' if op.name == 'select' else op.name} {self._operands(op)}{self._scratch(op)}"
+        text = (
+            f"v{'sel' if op.name == 'select' else op.name}{mark(op)} {self._operands(op)}{self._scratch(op)}"
+        )
         if op.name == "cmp":
             text += f" compare_mode = <{op.attrs['mode']}>"
         elif op.name == "shr":
@@ -213,6 +213,8 @@ class TileOps:
         attrs = op.attrs
         if op.name == "pipe_barrier":
             return f"pipe_barrier[<{attrs['pipe']}>]"
+        if op.name == "dcci":
+            return "dcci(<all_cache_lines>, <all>)"
         known = tir.const_int(op.params[0])
         flag = self.scalars.as_dtype(op.params[0], "int64").name if known is None else str(known)
         if op.name in ("set_flag", "wait_flag"):
@@ -234,6 +236,7 @@ class TileOps:
             f'debugtype = "{op.name}", hex = {_flag(op.attrs.get("hex", False))}, '
             f"prefix = {quoted(op.attrs.get('message', ''))}, tcoretype = #hivm.tcore_type<{self.core.name}>"
         )
-        if "fault" in op.attrs:
-            attrs += f", tile.fault = {quoted(op.attrs['fault'])}"
+        for key in ("fault", "format", "part"):
+            if key in op.attrs:
+                attrs += f", tile.{key} = {quoted(op.attrs[key])}"
         return f"debug {{{attrs}}} {typed(value)}"

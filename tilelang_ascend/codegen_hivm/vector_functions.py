@@ -93,7 +93,11 @@ class _Body(Statements):
         )
 
     def op(self, op: TileOp) -> None:
-        self.registers.write(op)
+        if op.name == "membar":
+            zero = self.w.constant(0, "int64")
+            self.w.line(f'annotation.mark {zero.name} {{SYNC_IN_VF = "{op.attrs["kind"]}"}} : i64')
+        else:
+            self.registers.write(op)
 
     def changed_by(self, stmt: tirx.Stmt) -> list[ir.Var]:
         op = TileOp.of(stmt)

@@ -5,11 +5,19 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
+from ascend_sim.chips import Chip
 from tilelang_ascend.ops import Family
 from tilelang_ascend.tir import layout
 from tilelang_ascend.tir.buffers import Space, static_shape
 from tilelang_ascend.tir.region import Region
 from tilelang_ascend.tir.tile_op import TileOp
+
+EVENT_IDS = 8
+"""How many flags there are from one pipe to another."""
+LIBRARY_ID = 7
+"""The library's vector and copy functions set and wait for this one themselves (LIB_EVENT_ID0 in Utils.h)."""
+L0_FREE = ("PIPE_M", "PIPE_MTE1")
+"""The pipes of the flags by which a gemm learns that it may refill L0A and L0B."""
 
 
 class Pipes(NamedTuple):
@@ -36,6 +44,19 @@ def pipes(op: TileOp) -> Pipes | None:
     else:
         pipe = "PIPE_V"
     return Pipes(pipe, pipe)
+
+
+def k_step(gemm: TileOp, chip: Chip) -> int:
+    """How much of K the A2's library loads into half of L0A and L0B at a time. Wi0 if none fits."""
+    left, right = gemm.sources[:2]
+    unit = layout.fractal_columns(left.buffer)
+    across = ((left, not gemm.attrs.get("a_transpose")), (right, gemm.attrs.get("b_transpose")))
+    # A view of fractals keeps all the rows of its matrix.
+    longest = max(
+        (1, *static_shape(x.buffer))[-2] if is_rows else _largest_shape(x)[1] for x, is_rows in across
+    )
+    half = min(chip.l0a_bytes, chip.l0b_bytes) // 2 * 8 // layout.bits(left.dtype)
+    return half // layout.round_up(longest, unit) // unit * unit
 
 
 def may_run_in_place(op: TileOp, source: Region) -> bool:

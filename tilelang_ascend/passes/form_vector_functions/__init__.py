@@ -13,6 +13,7 @@ from tilelang_ascend import tir
 from tilelang_ascend.legalize.builder import apply_rule
 from tilelang_ascend.legalize.facts import Facts
 from tilelang_ascend.options import Options
+from tilelang_ascend.passes.form_vector_functions.barriers import with_barriers
 from tilelang_ascend.passes.form_vector_functions.chains import Chain, touched_buffers
 from tilelang_ascend.passes.form_vector_functions.shuffles import lower_alone
 from tilelang_ascend.tir import Region, Space, TileOp, layout
@@ -29,7 +30,7 @@ def form_vector_functions(func: tirx.PrimFunc, options: Options) -> tirx.PrimFun
     uses = _uses(func.body)
     facts = Facts(func)
     body = rewrite_sequences(func.body, lambda stmts: _fuse(stmts, uses, facts, options.optimize))
-    return func.with_body(_settle_buffers(body), func.span)
+    return tir.rewrite_ops(func.with_body(_settle_buffers(body), func.span), with_barriers)
 
 
 def _uses(body: tirx.Stmt) -> Counter[ir.Var]:

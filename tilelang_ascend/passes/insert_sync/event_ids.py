@@ -12,10 +12,7 @@ from collections import defaultdict
 from tilelang_ascend.analysis.program import Block, Program, blocks_in
 from tilelang_ascend.passes.insert_sync.edges import ALL_PIPES, Edge, Gap
 from tilelang_ascend.tir import Core
-
-EVENT_IDS = 8
-# The vendor's vector and copy routines set and wait for this one themselves (LIB_EVENT_ID0 in Utils.h).
-_LIBRARY_ID = 7
+from tilelang_ascend.tir.instructions import EVENT_IDS, LIBRARY_ID
 
 Busy = dict[int, int]
 """For each id that we may use, a bit set of the times at which it is taken."""
@@ -43,7 +40,8 @@ class EventIds:
 
     def free(self, src: str, dst: str) -> list[int]:
         """The ids that neither the author nor the vendor's library uses."""
-        taken = self._authors[src, dst] | ({_LIBRARY_ID} if self._program.core is Core.VECTOR else set())
+        is_reserved = self._program.core is Core.VECTOR or {src, dst} == {"PIPE_M", "PIPE_FIX"}
+        taken = self._authors[src, dst] | ({LIBRARY_ID} if is_reserved else set())
         return [event for event in range(EVENT_IDS) if event not in taken]
 
     def assign(self, edges: list[Edge]) -> list[Edge]:

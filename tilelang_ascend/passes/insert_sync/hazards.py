@@ -64,12 +64,15 @@ def _hidden_from_author(program: Program) -> list[int]:
     temporaries, and takes a copy to run on its copy pipe alone, though it may also fill or convert.
     """
     statements: dict[Location | None, list[Access]] = defaultdict(list)
+    unseen = 0
     for access in program.accesses:
-        statements[source_of(access.step)].append(access)
+        if access.step.op is not None and "scalar_store" in access.step.op.attrs:
+            unseen |= 1 << access.index  # to the author, the scalar unit makes this copy
+        else:
+            statements[source_of(access.step)].append(access)
     temporaries = {
         storage for storage in program.on_chip() if is_temporary(storage) or "channel" in storage.notes
     }
-    unseen = 0
     fellows = [0] * len(program.accesses)
     for accesses in statements.values():
         pipes = {access.pipe for access in accesses}

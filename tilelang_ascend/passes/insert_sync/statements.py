@@ -13,12 +13,12 @@ from tilelang_ascend.options import Options
 from tilelang_ascend.passes.insert_sync.edges import ALL_PIPES, Edge
 from tilelang_ascend.passes.insert_sync.event_ids import EventIds
 from tilelang_ascend.passes.insert_sync.unit_flags import UnitFlag
-from tilelang_ascend.tir import TileOp, as_expr, layout
+from tilelang_ascend.tir import TileOp, as_expr, instructions
+from tilelang_ascend.tir.instructions import L0_FREE
 from tilelang_ascend.tir.walk import Piece
 
 _LOADED = ("PIPE_MTE2", "PIPE_MTE1")
 _RELEASED = ("PIPE_MTE1", "PIPE_MTE2")
-_L0_FREE = ("PIPE_M", "PIPE_MTE1")
 _UNUSED = -1
 
 # The order of the statements in one gap.
@@ -88,16 +88,17 @@ class _Writer:
         waits for flags 0 and 1, and needs them set beforehand.
         """
         gemms = [step for step in self._gemms if isinstance(step, Step)]
-        free = [event for event in ids.free(*_L0_FREE) if event in ids.free(*_L0_FREE[::-1])]
+        free = [event for event in ids.free(*L0_FREE) if event in ids.free(*L0_FREE[::-1])]
         if options.chip.family == "950":
-            wanted = free[:2] == [0, 1] and any(step.is_gemm for step in self._program.steps)
+            free, wanted = [0, 1], any(step.is_gemm for step in self._program.steps)
         else:
             repeated = len(gemms) > 1 or any(step.block.loops for step in gemms)
-            wanted = options.auto_sync and repeated and all(_fits_half_of_l0(step, options) for step in gemms)
+            in_halves = all(step.op and instructions.k_step(step.op, options.chip) for step in gemms)
+            wanted = options.auto_sync and repeated and in_halves
         if not wanted or len(free) < 2:
             return
         body = self._program.body
-        self._balance(body, 0, len(body.nodes), free[:2], {"src": _L0_FREE[0], "dst": _L0_FREE[1]})
+        self._balance(body, 0, len(body.nodes), free[:2], {"src": L0_FREE[0], "dst": L0_FREE[1]})
         by_loop: dict[object, list[Step]] = defaultdict(list)
         for step in gemms:
             by_loop[step.block.loops].append(step)
@@ -118,14 +119,3 @@ class _Writer:
 
     def gap(self, block: Block, node: int) -> Iterable[Piece]:
         return [op for _, op in sorted(self._gaps.get((block, node), ()), key=lambda entry: entry[0])]
-
-
-def _fits_half_of_l0(step: Step, options: Options) -> bool:
-    """Whether the thinnest slice of K fits half of L0A and L0B. If not, the library takes all of both."""
-    assert step.op is not None
-    out = step.accesses[-1].storage
-    longest = max(end.const for _, end in out.whole[-2:])
-    width = layout.bits(step.op.sources[0].dtype) // 8
-    unit = max(layout.BLOCK_BYTES // width, layout.FRACTAL_ROWS)
-    half = min(options.chip.l0a_bytes, options.chip.l0b_bytes) // 2
-    return layout.round_up(longest, unit) * unit * width <= half

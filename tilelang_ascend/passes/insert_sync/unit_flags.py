@@ -18,6 +18,7 @@ from tilelang_ascend.analysis.program import Loop, Program, Step, Storage
 from tilelang_ascend.ops import Family
 from tilelang_ascend.options import Options
 from tilelang_ascend.tir import Space, const_int, layout, static_shape
+from tilelang_ascend.tir.vector_function import has_vector_registers
 
 
 class UnitFlag(NamedTuple):
@@ -31,7 +32,10 @@ def unit_flags(program: Program, options: Options) -> dict[Step, UnitFlag]:
     if options.optimize and options.auto_sync:
         for storage in program.on_chip():
             if storage.space is Space.L0C:
-                flags |= _for_tile(program, storage)
+                found = _for_tile(program, storage)
+                # The 950's library takes every mode for an update, so only one gemm may fill a tile.
+                if not has_vector_registers(options.chip) or all(x.mode == "update" for x in found.values()):
+                    flags |= found
     return flags
 
 
@@ -39,7 +43,10 @@ def _for_tile(program: Program, tile: Storage) -> dict[Step, UnitFlag]:
     *gemms, drain = (access.step for access in tile.accesses)
     shape = static_shape(tile.buffer)
     assert tile.alloc is not None
-    if not gemms or len(shape) != 2 or any(extent % layout.FRACTAL_ROWS for extent in shape):
+    if not gemms or len(shape) != 2:
+        return {}
+    # An int8 gemm fills columns 32 at a time, and the copy would not drain those beyond the tile.
+    if shape[0] % layout.FRACTAL_ROWS or shape[1] % layout.fractal_columns(tile.buffer):
         return {}
     if any(access.box != tile.whole for access in tile.accesses) or drain.block is not tile.alloc.block:
         return {}

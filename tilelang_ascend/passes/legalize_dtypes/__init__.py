@@ -19,7 +19,7 @@ from tilelang_ascend.tir import Region, Space, TileOp, layout
 from tilelang_ascend.tir.numbers import constant
 
 _COMPARISONS = {"eq": tirx.EQ, "ne": tirx.NE, "lt": tirx.LT, "le": tirx.LE, "gt": tirx.GT, "ge": tirx.GE}
-_FROM_L0C = {"float32": ("float32", "float16", "bfloat16"), "int32": ("int32", "int8")}
+_FROM_L0C = {"float32": ("float32", "float16", "bfloat16"), "int32": ("int32",)}
 
 
 def legalize_dtypes(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:

@@ -87,7 +87,7 @@ def _narrow_integer(b: Builder, op: TileOp) -> None:
         b.op("cast", b.cast(source, signed), out=out, round_mode="rint")
     elif out.dtype == _WRAPPING.get(signed):
         b.keep(replace(op, attrs={"round_mode": "truncwithoverflow"}))
-    elif signed in _WRAPPING:
+    elif signed == "int64" or bits(out.dtype) > 8:
         b.op("cast", b.cast(source, _WRAPPING[signed]), out=out, round_mode="rint")
     else:
         _low_byte(b, source, out)
@@ -97,7 +97,7 @@ def _low_byte(b: Builder, source: Region, out: Region) -> None:
     """The library's own wrapping to a byte needs large scratch. Bring the value into range instead."""
     low = b.temp(source)
     if is_unsigned(out.dtype):
-        b.op("sub", source, b.op("shl", b.op("shr", source, 8, out=low), 8, out=low), out=low)
+        b.op("and", source, 255, out=low)
     else:
-        b.op("shr", b.op("shl", source, 8, out=low), 8, out=low)
+        b.op("add", b.op("and", b.op("add", source, 128, out=low), 255, out=low), -128, out=low)
     b.op("cast", b.cast(low, "float16"), out=out, round_mode="rint")

@@ -4,25 +4,29 @@ from __future__ import annotations
 
 from tvm import tirx
 
+from tilelang_ascend.analysis.cores import written_tensors
 from tilelang_ascend.legalize.builder import Builder, apply_rule
 from tilelang_ascend.ops import Family
 from tilelang_ascend.options import Options
-from tilelang_ascend.passes.legalize_operands import copies, cube, vector
+from tilelang_ascend.passes.legalize_operands import copies, cube, gemm_sizes, one_byte, vector
 from tilelang_ascend.tir import TileOp, layout
+from tilelang_ascend.tir.vector_function import has_vector_registers
 
 
 def legalize_operands(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
-    func = cube.split_accumulators(func, options)
+    func = gemm_sizes.span_accumulator_rows(cube.split_accumulators(func, options))
     reloaded, scales = copies.reloaded_buffers(func), cube.scale_buffers(func)
+    written = written_tensors(func.body)
 
     def rule(b: Builder, op: TileOp) -> None:
         if any(layout.is_fractal(region.buffer) for region in op.regions):
             cube.legalize(b, op, options.chip, scales)
         elif op.family is Family.COPY:
-            copies.legalize(b, op, reloaded)
+            copies.legalize(b, op, reloaded, written)
         elif op.family is Family.DEBUG:
             b.keep(op)
         else:
             vector.legalize(b, op)
 
-    return apply_rule(func, options, rule)
+    func = apply_rule(func, options, rule)
+    return func if has_vector_registers(options.chip) else one_byte.keep_inside_slices(func, options)

@@ -1,7 +1,8 @@
 """Copies to, from and within UB.
 
-The library takes any start, by moving stray elements with scalar code. What it does not do is step along
-the last axis, stop a load in the middle of a block, or add atomically from the middle of one.
+The library takes any start, by moving stray elements with scalar code. That reaches GM through the data
+cache, so it is left only loads of tensors that never change. Nor does it step along the last axis, or stop
+a load in the middle of a block.
 """
 
 from __future__ import annotations
@@ -38,7 +39,7 @@ def reloaded_buffers(func: tirx.PrimFunc) -> set[ir.Var]:
     return found
 
 
-def legalize(b: Builder, op: TileOp, reloaded: Collection[ir.Var]) -> None:
+def legalize(b: Builder, op: TileOp, reloaded: Collection[ir.Var], written: Collection[ir.Var]) -> None:
     op = squeezed(op)
     source, out = op.regions
     if out.rank > 3:
@@ -51,7 +52,9 @@ def legalize(b: Builder, op: TileOp, reloaded: Collection[ir.Var]) -> None:
     elif any(map(layout.is_strided, op.regions)):
         with each_slice(b, op, range(out.rank - 1)) as column:
             in_strips(b, column, _load_column if out.space is Space.UB else _store_column)
-    elif op.name == "atomic" and not b.facts.starts_on_block(source):
+    elif out.space.is_global and not b.facts.starts_on_block(source):
+        in_strips(b, op, _store_from_mid_block)
+    elif source.buffer in written and not b.facts.starts_on_block(out):
         in_strips(b, op, _through_temporary)
     elif (
         out.buffer not in reloaded or out.space.is_global or op.attrs.get("pad") or b.facts.ends_on_block(out)
@@ -82,6 +85,20 @@ def _through_temporary(b: Builder, op: TileOp) -> None:
         b.op("copy", loaded, out=out)
     else:
         b.emit(replace(op, ins=(b.op("copy", source, out=b.temp(source)),)))
+
+
+def _store_from_mid_block(b: Builder, op: TileOp) -> None:
+    """Store each row up to the next block through a temporary, and the rest directly."""
+    source, dim = op.sources[0], op.sources[0].rank - 1
+    length, block = source.shape[dim], layout.block_elements(source.dtype)
+    if b.facts.proves(length <= block):
+        _through_temporary(b, op)
+        return
+    start = source.mins[layout.inner_axis(source.buffer)]
+    head = b.bind(tir.simplify(tirx.min((block - start % block) % block, length)), "head")
+    with b.when(head > 0):
+        _through_temporary(b, map_regions(op, lambda region: region.narrowed(dim, 0, head)))
+    b.keep(map_regions(op, lambda region: region.narrowed(dim, head, region.shape[dim] - head)))
 
 
 def _block_for_each(b: Builder, row: Region) -> Region:

@@ -10,14 +10,15 @@ from tvm import ir, tirx
 
 from ascend_sim.chips import Chip
 from tilelang_ascend import tir
-from tilelang_ascend.errors import CompileError, warn
+from tilelang_ascend.errors import CompileError
 from tilelang_ascend.legalize.builder import Builder, apply_rule, map_regions
 from tilelang_ascend.legalize.facts import Facts, rewrite_with_facts
 from tilelang_ascend.legalize.pieces import each_slice, squeezed
 from tilelang_ascend.ops import EIGHT_BIT_FLOATS, FLOATS, Family
 from tilelang_ascend.options import Options
+from tilelang_ascend.passes.legalize_operands import gemm_sizes
 from tilelang_ascend.tir import Region, Space, TileOp, layout
-from tilelang_ascend.tir.restructure import same_place
+from tilelang_ascend.tir.vector_function import has_vector_registers
 
 _ACCUMULATORS = {**dict.fromkeys(FLOATS | EIGHT_BIT_FLOATS, "float32"), "int8": "int32"}
 
@@ -61,18 +62,6 @@ def legalize(b: Builder, op: TileOp, chip: Chip, scales: Collection[ir.Var]) -> 
             op,
             hint="slice its last axis, or pass it through UB",
         )
-    is_whole_tensor = same_place(tensor, Region.of(tensor.buffer))
-    if (
-        tile.space is Space.L1
-        and op.outs[0].space.is_global
-        and not (is_whole_tensor and layout.bits(tile.dtype) > 8)
-    ):
-        # Its nz2nd ignores the row stride, uses the tensor's first bytes as scratch, and skips 8-bit types.
-        warn(
-            "Huawei's library copies out of L1 correctly only into a whole tensor of 16- or 32-bit elements. "
-            "This copy is right here, but would not be on a device: pass the tile through UB",
-            op,
-        )
     b.keep(op)
 
 
@@ -111,7 +100,11 @@ def _fill(b: Builder, op: TileOp) -> None:
         b.keep(op)
         return
     with b.loop(tir.simplify((out.shape[1] + (width - 1)) // width)) as column:
-        b.keep(replace(op, outs=(out.narrowed(1, column * width, width),), attrs={}))
+        b.keep(
+            replace(
+                op, outs=(out.narrowed(1, column * width, width),), attrs={**op.attrs, "tail_fill": False}
+            )
+        )
 
 
 def _gemm(b: Builder, op: TileOp, chip: Chip) -> None:
@@ -131,6 +124,8 @@ def _gemm(b: Builder, op: TileOp, chip: Chip) -> None:
     # The library sizes its steps along K by the operands' whole height or width, and traps if none fits.
     across = [(left, not op.attrs.get("a_transpose")), (right, bool(op.attrs.get("b_transpose")))]
     limit = chip.l0a_bytes * 8 // layout.bits(left.dtype) // layout.fractal_columns(left.buffer)
+    if has_vector_registers(chip):  # its library goes by the product, and has only halves of L0A and L0B
+        across, limit = [(out, True), (out, False)], limit // 2
     for region, is_rows in across:
         size = (1, *tir.static_shape(region.buffer))[-2] if is_rows else b.facts.largest_shape(region)[1]
         if size > limit:
@@ -140,7 +135,7 @@ def _gemm(b: Builder, op: TileOp, chip: Chip) -> None:
                 op,
                 hint="give the buffer a leading axis, and multiply one matrix of it at a time",
             )
-    b.keep(op)
+    gemm_sizes.legalize(b, op, chip)
 
 
 def split_accumulators(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:

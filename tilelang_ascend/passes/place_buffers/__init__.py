@@ -7,16 +7,22 @@ workspace buffer in GM. The kernel stays one sequential program; `split_cores` d
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import replace
 
-from tvm import tirx
+from tvm import ir, tirx
 
+from tilelang_ascend import tir
 from tilelang_ascend.analysis.cores import is_split_by_hand
+from tilelang_ascend.errors import CompileError
+from tilelang_ascend.ops import Family
 from tilelang_ascend.options import Options
 from tilelang_ascend.passes.place_buffers.accumulators import clear_on_the_cube, isolate_accumulators
+from tilelang_ascend.passes.place_buffers.corners import clobbered_accumulators
 from tilelang_ascend.passes.place_buffers.homes import assign_homes, mirror_for_cube_scalars
 from tilelang_ascend.passes.place_buffers.routes import check_spaces, route_copies
 from tilelang_ascend.tir import Launch, Space
+from tilelang_ascend.tir.restructure import buffer_like
 
 
 def place_buffers(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
@@ -25,9 +31,44 @@ def place_buffers(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
     movable = {Space.SHARED, Space.FRAGMENT}
     if options.mode == "developer" and not by_hand:
         movable |= {Space.UB, Space.L1, Space.L0C}  # in that mode an allocator's name is only a hint
-    body = assign_homes(isolate_accumulators(launch.body, movable), movable)
+    body, clobbered = _without_lost_lanes(func, by_hand)
+    if not by_hand:
+        body = _freed(body, _copied_out_of_l1(body))[0]
+    body = assign_homes(isolate_accumulators(body, movable, clobbered), movable)
     body = route_copies(clear_on_the_cube(body), launch.vector_core, by_hand)
     check_spaces(body)
     if not by_hand:
         body = mirror_for_cube_scalars(body)
     return func.with_body(replace(launch, body=body).to_stmt(), func.span)
+
+
+def _without_lost_lanes(func: tirx.PrimFunc, by_hand: bool) -> tuple[tirx.Stmt, Collection[ir.Var]]:
+    """The body, and the accumulators that move to UB so that a gemm leaves their other lanes alone."""
+    clobbers = clobbered_accumulators(func)
+    body, moved = _freed(Launch.of(func).body, () if by_hand else clobbers)
+    for buffer, clobber in clobbers.items():
+        if buffer not in moved and not clobber.is_leftover:
+            raise CompileError(
+                f"this gemm covers part of {buffer.name}, but the cube also overwrites the rows below it "
+                "and the columns just beside it, which hold an earlier result that is read later",
+                clobber.gemm,
+                hint="give the gemm an accumulator of its own, or copy out only the part that it covers",
+            )
+    return body, set(moved.values())
+
+
+def _copied_out_of_l1(body: tirx.Stmt) -> set[ir.Var]:
+    """The library cannot do that safely, so these tiles need a home in UB."""
+    copies = (op for op in tir.tile_ops(body) if op.family is Family.COPY and op.outs[0].space.is_global)
+    return {op.sources[0].buffer for op in copies if op.sources[0].space is Space.L1}
+
+
+def _freed(body: tirx.Stmt, buffers: Collection[ir.Var]) -> tuple[tirx.Stmt, dict[ir.Var, ir.Var]]:
+    """Let the compiler place `buffers`, apart from those with an address or in a channel."""
+    allocs = (stmt for stmt in tir.walk(body) if isinstance(stmt, tirx.AllocBuffer)) if buffers else ()
+    free = {
+        alloc.buffer: buffer_like(alloc.buffer, Space.SHARED)
+        for alloc in allocs
+        if alloc.buffer in buffers and not any(key in alloc.annotations for key in ("address", "channel"))
+    }
+    return tir.substitute(body, free), free

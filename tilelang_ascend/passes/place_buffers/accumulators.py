@@ -10,6 +10,7 @@ from tvm import ir, tirx
 from tilelang_ascend import tir
 from tilelang_ascend.analysis.uses import own_uses, uses, variables_in
 from tilelang_ascend.ops import Family
+from tilelang_ascend.passes.place_buffers.corners import product_region
 from tilelang_ascend.tir import Region, Space, TileOp
 from tilelang_ascend.tir.restructure import (
     bounding_shape,
@@ -23,11 +24,17 @@ from tilelang_ascend.tir.walk import Piece
 _FRACTAL = 16
 
 
-def isolate_accumulators(body: tirx.Stmt, movable: Collection[Space]) -> tirx.Stmt:
-    """Where other ops write a gemm's output too, multiply into a new tile and then copy or add that."""
+def isolate_accumulators(
+    body: tirx.Stmt, movable: Collection[Space], clobbered: Collection[ir.Var]
+) -> tirx.Stmt:
+    """Where other ops write a gemm's output too, multiply into a new tile and then copy or add that.
+
+    The same keeps the other lanes of the `clobbered` accumulators.
+    """
     body = _fold_clears(body)
     gemms = [op for op in tir.tile_ops(body) if op.family is Family.CUBE]
     shared = {op.outs[0].buffer for op in gemms if op.outs[0].dtype != _accumulator_dtype(op)}
+    shared.update(clobbered)
     for stmt in tir.walk(body):
         op = TileOp.of(stmt)
         if op is None or not (op.family is Family.CUBE or _is_clear(op)):
@@ -76,11 +83,6 @@ def _is_clear(op: TileOp) -> bool:
     return isinstance(value, tirx.IntImm | tirx.FloatImm) and value.value == 0
 
 
-def _product_region(gemm: TileOp) -> Region:
-    _, m, _, n = gemm.params[:4]
-    return gemm.outs[0].narrowed(0, 0, m).narrowed(1, 0, n)
-
-
 def _fold_clears(body: tirx.Stmt) -> tirx.Stmt:
     """Drop a clear whose next use is a gemm on the same region, and let that gemm start afresh."""
 
@@ -103,7 +105,7 @@ def _starting_afresh(stmt: tirx.Stmt, region: Region, first: ir.Expr) -> tirx.St
     if (op := TileOp.of(stmt)) is not None:
         if op.family is not Family.CUBE or region.buffer in own_uses(stmt).reads:
             return None
-        if not same_place(_product_region(op), region):
+        if not same_place(product_region(op), region):
             return None
         return replace(op, params=(tir.simplify(tirx.Or(op.params[0], first)), *op.params[1:])).to_stmt()
     if not isinstance(stmt, tirx.For) or (tir.const_int(tir.simplify(stmt.extent)) or 0) < 1:
@@ -163,10 +165,10 @@ def _possible_ends(stmts: list[tirx.Stmt], start: int, buffer: ir.Var) -> list[i
 
 def _isolate_run(run: tirx.Stmt, buffer: ir.Var) -> list[Piece] | None:
     gemms = _gemms(run, buffer)
-    region, span = _product_region(gemms[0]), gemms[-1].span
+    region, span = product_region(gemms[0]), gemms[-1].span
     if variables_in(*region.mins, *region.extents) & uses(run).writes:
         return None
-    if not all(same_place(_product_region(op), region) for op in gemms):
+    if not all(same_place(product_region(op), region) for op in gemms):
         return None
     shape = bounding_shape(gemms[0].outs[0])
 

@@ -14,11 +14,15 @@ from tilelang_ascend.tir import Region, Space, TileOp
 from tilelang_ascend.tir.restructure import bounding_shape
 from tilelang_ascend.tir.walk import Piece
 
-_DIRECT = {("GM", "UB"), ("UB", "GM"), ("UB", "UB"), ("GM", "L1"), ("L1", "GM"), ("L0C", "GM")}
+_DIRECT = {("GM", "UB"), ("UB", "GM"), ("UB", "UB"), ("GM", "L1"), ("L0C", "GM")}
 _THROUGH_GM = {("L0C", "UB"), ("L0C", "L1"), ("UB", "L1")}
-_FIXPIPE_ROUNDS = {("float32", "float16"), ("float32", "bfloat16")}
-_FIXPIPE_CONVERTS = _FIXPIPE_ROUNDS | {("int32", "int8")}
 _ROUTES = "the routes are GM -> UB -> GM for vector work, and GM -> L1, T.gemm, L0C -> GM for the cube"
+_OUT_OF_L1 = "Huawei's library has no safe copy out of L1; copy the data through a tile in UB instead"
+
+
+def fixpipe_converts(source: str, target: str) -> bool:
+    """Its other conversions requantise: they saturate, by a scale that nothing on the A2 can set."""
+    return source == "float32" and target in ("float16", "bfloat16")
 
 
 def _memory(region: Region) -> str:
@@ -41,14 +45,22 @@ def route_copies(body: tirx.Stmt, vector_core: ir.Var, by_hand: bool) -> tirx.St
         ends = (_memory(source), _memory(target))
         if ends not in _DIRECT | _THROUGH_GM:
             hint = "to start from zero, pass initC=True to T.gemm" if ends[1] == "L0C" else _ROUTES
+            hint = _OUT_OF_L1 if ends == ("L1", "GM") else hint
             raise CompileError(f"nothing can copy from {_describe(source)} to {_describe(target)}", op, hint)
+        if op.attrs.get("relu") and source.space is Space.UB:  # an accumulator that was moved there
+            tile = tir.new_buffer(source.name, bounding_shape(source), source.dtype, Space.UB, op.span)
+            rectified = Region.of(tile, extents=source.shape)
+            first = TileOp("relu", (source,), (rectified,), span=op.span)
+            return [
+                tirx.AllocBuffer(tile, span=op.span),
+                first,
+                *route(replace(op, ins=(rectified,), attrs={})),
+            ]
         if ends in _THROUGH_GM:
             problem = f"there is no path from {_describe(source)} to {_describe(target)}"
             stop = _workspace_between(source, target, vector_core, op.span)
         elif not _needs_vector_core(op, source, target):
             return [op]
-        elif source.space is Space.L1:
-            raise CompileError(f"a copy out of {_describe(source)} can neither convert nor add", op, _ROUTES)
         else:
             action = f"convert {source.dtype} to {target.dtype}"
             problem = f"a copy from {_describe(source)} to {_describe(target)} cannot {action}"
@@ -94,13 +106,13 @@ def _needs_vector_core(op: TileOp, source: Region, target: Region) -> bool:
         return False
     if op.name == "atomic" and source.space is not Space.L0C:
         return True
-    converts = source.space is Space.L0C and (source.dtype, target.dtype) in _FIXPIPE_CONVERTS
+    converts = source.space is Space.L0C and fixpipe_converts(source.dtype, target.dtype)
     return source.dtype != target.dtype and not converts
 
 
 def _workspace_between(source: Region, target: Region, vector_core: ir.Var, span: ir.Span | None) -> Region:
     """The region of a new workspace buffer. It has the target's dtype if the first leg can convert."""
-    converts = source.space is Space.UB or (source.dtype, target.dtype) in _FIXPIPE_ROUNDS
+    converts = source.space is Space.UB or fixpipe_converts(source.dtype, target.dtype)
     dtype = target.dtype if converts else source.dtype
     on_cube = source if source.space is Space.L0C else target
     if vector_core in variables_in(*on_cube.mins):

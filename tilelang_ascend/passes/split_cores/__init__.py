@@ -12,11 +12,11 @@ from dataclasses import replace
 from tvm import ir, tirx
 
 from tilelang_ascend import tir
-from tilelang_ascend.analysis.cores import cores_needed, is_split_by_hand
+from tilelang_ascend.analysis.cores import cores_needed, is_scalar_store_to_gm, is_split_by_hand
 from tilelang_ascend.options import Options
 from tilelang_ascend.passes.split_cores.coupling import couple
 from tilelang_ascend.passes.split_cores.flags import FlagIds, add_cross_core_flags
-from tilelang_ascend.passes.split_cores.project import for_both_vector_cores, project
+from tilelang_ascend.passes.split_cores.project import for_both_vector_cores, project, stores_on_vector_core
 from tilelang_ascend.passes.split_cores.share_rows import share_rows
 from tilelang_ascend.passes.split_cores.workspace import with_workspace
 from tilelang_ascend.tir import Core, Launch
@@ -26,7 +26,11 @@ from tilelang_ascend.tir.vector_function import has_vector_registers
 def split_cores(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
     launch = Launch.of(func)
     body, vid = launch.body, launch.vector_core
+    if is_split_by_hand(body):
+        body = stores_on_vector_core(body, vid)
     needed = cores_needed(body) or {Core.VECTOR}
+    if not is_split_by_hand(body) and any(map(is_scalar_store_to_gm, tir.walk(body))):
+        needed.add(Core.VECTOR)  # only it can store an element without the rest of its cache line
     if is_split_by_hand(body) and (Core.VECTOR in needed or _signals_other_cores(body)):
         programs = {
             Core.CUBE: _as_core_zero(project(body, Core.CUBE), vid),

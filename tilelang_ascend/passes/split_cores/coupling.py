@@ -17,6 +17,7 @@ from tvm import ir, tirx
 from tilelang_ascend import tir
 from tilelang_ascend.analysis.cores import is_work
 from tilelang_ascend.analysis.uses import loaded_elements, own_uses, slice_for, uses, variables_in
+from tilelang_ascend.ops import Family
 from tilelang_ascend.passes.split_cores.flags import Link
 from tilelang_ascend.tir import Core, Region, Space, TileOp, layout
 from tilelang_ascend.tir.instructions import pipes
@@ -168,7 +169,22 @@ def _can_use_slot(receive: TileOp, plan: _Coupling, users: list[tirx.Stmt], pipe
             or any(x.buffer.same_as(target.buffer) for x in loaded_elements(stmt))
         ):
             return False
+        if op is not None and op.family is Family.CUBE and _is_short_left_operand(op, target.buffer):
+            return False
     return True
+
+
+def _is_short_left_operand(gemm: TileOp, buffer: ir.Var) -> bool:
+    """Such a buffer is lengthened to its accumulator's rows later, which a ring of both cores cannot be."""
+    left, rows = gemm.sources[0], (1, *tir.static_shape(gemm.outs[0].buffer))[-2]
+    dim = int(bool(gemm.attrs.get("a_transpose")))
+    if len(gemm.sources) > 2:
+        height = tir.static_shape(buffer)[-2]
+        is_level = height == rows and height % layout.block_elements(left.dtype) == 0
+        return not is_level and any(x.buffer.same_as(buffer) for x in gemm.sources[::2])
+    if not left.buffer.same_as(buffer) or left.static_shape[dim] == rows:
+        return False
+    return not _is_at_origin(left) or tir.static_shape(buffer)[dim - 2] < rows
 
 
 def _find_flag(stmts: list[tirx.Stmt], action: str, flag: int | None, start: int) -> int | None:

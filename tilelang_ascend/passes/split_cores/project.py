@@ -7,12 +7,18 @@ from dataclasses import replace
 from tvm import ir, tirx
 
 from tilelang_ascend import tir
-from tilelang_ascend.analysis.cores import core_needed, is_work
-from tilelang_ascend.analysis.uses import loaded_elements, own_uses, slice_for, variables_in
+from tilelang_ascend.analysis.cores import (
+    core_needed,
+    cores_needed,
+    is_scalar_store_to_gm,
+    is_work,
+    written_tensors,
+)
+from tilelang_ascend.analysis.uses import loaded_elements, own_uses, slice_for, uses, variables_in
 from tilelang_ascend.errors import CompileError
 from tilelang_ascend.ops import Family
 from tilelang_ascend.tir import Core, Region, Space, TileOp
-from tilelang_ascend.tir.restructure import keep_only, same_place, with_children
+from tilelang_ascend.tir.restructure import keep_only, same_place, when, with_children, with_fresh_variables
 from tilelang_ascend.tir.walk import Piece
 
 
@@ -49,6 +55,28 @@ def project(body: tirx.Stmt, core: Core, alone: bool = False) -> tirx.Stmt:
                     hint = "read the element from a GM tensor instead"
                     raise CompileError(f"a cube core cannot read `{load.name}`, which is in UB", stmt, hint)
     return part
+
+
+def stores_on_vector_core(body: tirx.Stmt, vector_core: ir.Var) -> tirx.Stmt:
+    """In a kernel split by hand, give a vector core the cube's scalar stores to GM that need no ordering.
+
+    The cube can only store whole cache lines, which other blocks may share.
+    """
+    if not any(map(is_scalar_store_to_gm, tir.walk(body))):
+        return body
+    has_vector_work = Core.VECTOR in cores_needed(body)
+    cube = project(body, Core.CUBE, alone=not has_vector_work)
+    stores = set(filter(is_scalar_store_to_gm, tir.walk(cube)))
+    targets = {store.buffer for store in stores}
+    others = (stmt for stmt in tir.walk(body) if stmt not in stores)
+    targets -= frozenset().union(*(own_uses(stmt).touched for stmt in others))
+    stores = {store for store in stores if store.buffer in targets}
+    moved = keep_only(cube, slice_for(cube, stores.__contains__))
+    if not stores or uses(moved).reads & written_tensors(body):
+        return body
+    moved = when(vector_core == 0, [with_fresh_variables(moved)], None)
+    rest = tir.rewrite(body, lambda stmt: [] if stmt in stores else None)
+    return tir.seq([rest, tir.core_section(Core.VECTOR, moved)])
 
 
 def for_both_vector_cores(cube: tirx.Stmt, vector_core: ir.Var) -> tirx.Stmt:

@@ -1,0 +1,404 @@
+"""Kernels that the plain translation would get wrong on Huawei's op library, with their right values."""
+
+import contextlib
+
+import numpy as np
+import pytest
+from kernel_checks import check_kernel, lowered_by_vendor, run_lowered_by_vendor
+from op_bench import Bench, values
+
+import tilelang_ascend as tla
+import tilelang_ascend.language as T
+from tilelang_ascend.tir import Space
+
+pytestmark = pytest.mark.filterwarnings("ignore::tilelang_ascend.errors.KernelWarning")
+
+A2, A950 = CHIPS = "Ascend910B1", "Ascend950PR_9579"
+MANUAL = {"npuir.disable_hivm_auto_inject_sync": True}
+
+
+def whole_numbers(*shapes, dtype="float16"):
+    rng = np.random.default_rng(0)
+    return [rng.integers(-3, 4, shape).astype(dtype) for shape in shapes]
+
+
+def product(a, b):
+    return a.astype(np.float64) @ b.astype(np.float64)
+
+
+def run(func, *inputs, chip=A2, **options):
+    return tla.compile(func, out_idx=[-1], chip=chip, **options)(*inputs)
+
+
+def scope(name):
+    return T.Scope(name) if name else contextlib.nullcontext()
+
+
+def corner_gemm(tile, sizes, rows=None, dtype="float16", flip_a=False, flip_b=False):
+    """A gemm on part of its buffers, its inputs and its result. The accumulator has `rows` rows."""
+    (M, K, N), (m, k, n) = tile, sizes
+    wide = "int32" if dtype == "int8" else "float32"
+    shape_a, shape_b = (K, M) if flip_a else (M, K), (N, K) if flip_b else (K, N)
+
+    @T.prim_func
+    def main(
+        A: T.Tensor(shape_a, dtype), B: T.Tensor(shape_b, dtype), late: T.int32, C: T.Tensor((m, n), wide)
+    ):
+        with T.Kernel(1, is_npu=True):
+            a, b = T.alloc_L1(shape_a, dtype), T.alloc_L1(shape_b, dtype)
+            c = T.alloc_L0C((rows or M, N), wide)
+            T.copy(A, a)
+            T.copy(B, b)
+            T.gemm(a, b, c, size=[m, k, n], initC=True, a_transpose=flip_a, b_transpose=flip_b)
+            T.gemm(a, b, c, size=[m + late, k + late, n + late], a_transpose=flip_a, b_transpose=flip_b)
+            T.copy(c[0:m, 0:n], C)
+
+    a, b = whole_numbers(shape_a, shape_b, dtype=dtype)
+    return main, [a, b, 0], 2 * product((a.T if flip_a else a)[:m, :k], (b.T if flip_b else b)[:k, :n])
+
+
+SHORT_M = (64, 64, 64), (20, 64, 64)
+SHORT_N = (64, 128, 256), (64, 128, 200)
+
+
+@pytest.mark.parametrize(
+    ("chip", "arguments", "options"),
+    [
+        (A950, SHORT_M, {}),
+        (A950, ((16, 64, 48), (9, 40, 33)), {"rows": 80, "flip_a": True}),
+        (A2, ((16, 512, 16), (16, 512, 16)), {"rows": 128}),
+        (A2, SHORT_N, {"flip_b": True}),
+        (A2, ((32, 128, 256), (30, 100, 230)), {"flip_a": True, "flip_b": True, "dtype": "float32"}),
+        (A2, ((32, 320, 256), (32, 290, 180)), {"flip_b": True, "dtype": "int8"}),
+    ],
+)
+def test_a_gemm_on_a_corner_of_its_buffers(chip, arguments, options):
+    check_kernel(*corner_gemm(*arguments, **options), chip=chip)
+
+
+def test_an_mx_gemm_on_fewer_rows_than_its_accumulator():
+    @T.prim_func
+    def main(
+        A: T.Tensor((16, 64), "float8_e4m3fn"),
+        B: T.Tensor((64, 32), "float8_e4m3fn"),
+        S: T.Tensor((32, 2), "uint8"),
+        C: T.Tensor((16, 32), "float32"),
+    ):
+        with T.Kernel(1, is_npu=True):
+            a, b = T.alloc_L1((16, 64), "float8_e4m3fn"), T.alloc_L1((64, 32), "float8_e4m3fn")
+            scale_a, scale_b = T.alloc_L1((16, 2), "uint8"), T.alloc_L1((32, 2), "uint8")
+            c = T.alloc_L0C((48, 32), "float32")
+            for source, tile in ((A, a), (B, b), (S[0:16, :], scale_a), (S, scale_b)):
+                T.copy(source, tile)
+            T.gemm_mx(a, b, c[0:16, :], scale_a, scale_b)
+            T.copy(c[0:16, :], C)
+
+    a, b = whole_numbers((16, 64), (64, 32), dtype="float8_e4m3fn")
+    check_kernel(main, [a, b, np.full((32, 2), 128, np.uint8)], 4 * product(a, b), chip=A950)
+
+
+def shrinking_gemms(corners, in_scope=None):
+    @T.prim_func
+    def main(A: T.Tensor((48, 48), "float16"), C: T.Tensor((48, 48), "float32")):
+        with T.Kernel(1, is_npu=True), scope(in_scope):
+            a, c = T.alloc_L1((48, 48), "float16"), T.alloc_L0C((48, 48), "float32")
+            T.copy(A, a)
+            if corners:
+                for step, (m, n) in enumerate(corners):
+                    T.gemm(a, a, c, size=[m, 48, n], initC=step == 0)
+            else:
+                for step in T.serial(3):
+                    T.gemm(a, a, c, size=[48 - 16 * step, 48, 48], initC=step == 0)
+            T.store_fixpipe(c, C, pre_relu_mode="relu")
+
+    (a,), expected = whole_numbers((48, 48)), np.zeros((48, 48))
+    for m, n in corners or [(48, 48), (32, 48), (16, 48)]:
+        expected[:m, :n] += product(a, a)[:m, :n]
+    return main, a, expected.clip(0)
+
+
+@pytest.mark.parametrize("chip", CHIPS)
+@pytest.mark.parametrize("corners", [[(48, 48), (20, 48)], [(48, 48), (48, 20)], None])
+def test_a_gemm_keeps_the_lanes_beyond_its_corner(chip, corners):
+    main, a, expected = shrinking_gemms(corners)
+    np.testing.assert_array_equal(run(main, a, chip=chip), expected)
+    with pytest.raises(tla.CompileError, match="hold an earlier result"):
+        tla.lower(shrinking_gemms(corners, "Cube")[0], chip=chip)
+
+
+def test_corners_that_lose_nothing_stay_on_the_cube():
+    main, a, expected = shrinking_gemms([(48, 48), (48, 32)], "Cube")
+    np.testing.assert_array_equal(run(main, a), expected)
+
+    @T.prim_func
+    def tails(A: T.Tensor((40, 32), "float16"), C: T.Tensor((40, 32), "float32")):
+        with T.Kernel(1, is_npu=True):
+            a, b = T.alloc_L1((32, 32), "float16"), T.alloc_L1((32, 32), "float16")
+            c = T.alloc_L0C((32, 32), "float32")
+            T.copy(A[0, 0], b)
+            for i in T.serial(2):
+                T.copy(A[i * 32, 0], a)
+                T.gemm(a, b, c, size=[T.min(40 - i * 32, 32), 32, 32], initC=True)
+                T.copy(c, C[i * 32, 0])
+
+    assert "AIV" not in tla.lower(tails)
+
+
+def one_byte_ops(dtype="int8"):
+    rng, bench, every = np.random.default_rng(1), Bench(), slice(None)
+    functions = {"copy": np.copy, "not": np.invert, "and": np.bitwise_and, "or": np.bitwise_or, "brc": None}
+    cases = [((every, slice(0, 21)), ()), ((slice(1, 3), slice(32, 55)), (1,)), ((1, slice(3, 41)), ())]
+    x, y = (bench.tile(values(rng, (3, 70), dtype)) for _ in range(2))
+    for name, function in functions.items():
+        for index, run_time in cases:
+            tile = bench.tile(values(rng, (3, 70), dtype))
+            *ins, out = (bench.part(each, *index, run_time=run_time) for each in (x, y, tile))
+            ins = ins[: 1 + (name in ("and", "or"))]
+            bench.op(name, *(ins if function else [np.dtype(dtype).type(7)]), out=out)
+            out.array[...] = function(*(each.array for each in ins)) if function else 7
+            bench.expect(f"{name} on {index}", tile)
+    return bench
+
+
+@pytest.mark.parametrize("dtype", ["int8", "uint8"])
+def test_one_byte_ops_stay_inside_their_slices(dtype):
+    one_byte_ops(dtype).check(thorough=dtype == "int8")
+
+
+def one_element_each(beside=None, in_scope=None):
+    @T.prim_func
+    def main(
+        X: T.Tensor((16, 16), "float16"), C: T.Tensor((64, 16), "float32"), Y: T.Tensor((4,), "float16")
+    ):
+        with T.Kernel(4, is_npu=True) as (cid, _), scope(in_scope):
+            if beside:
+                a, c = T.alloc_L1((16, 16), "float16"), T.alloc_L0C((16, 16), "float32")
+                T.copy(X, a)
+                T.gemm(a, a, c, initC=True)
+                T.copy(c, C[cid * 16, 0])
+            Y[cid] = X[cid, 0] + 1
+
+    (x,) = whole_numbers((16, 16))
+    return main, [x, np.zeros((64, 16), np.float32)], x[:4, 0] + 1
+
+
+@pytest.mark.parametrize("chip", CHIPS)
+@pytest.mark.parametrize("arguments", [(), ("gemm",), ("gemm", "Cube")])
+def test_blocks_store_single_elements_into_one_cache_line(chip, arguments):
+    main, inputs, expected = one_element_each(*arguments)
+    check_kernel(main, inputs, expected, chip=chip)
+    assert not [x for x in tla.lower(main, chip=chip).splitlines() if "memref.store" in x and "<gm>" in x]
+
+
+@T.prim_func
+def counts_through_gm(X: T.Tensor((16,), "int32"), Y: T.Tensor((16,), "int32")):
+    with T.Kernel(1, is_npu=True):
+        x = T.alloc_ub((16,), "int32")
+        for _ in T.serial(3):
+            X[0] = X[1] + 1
+            T.copy(X, x)
+            T.vadd(x, x[0], x)
+            T.copy(x, X)
+        T.copy(x, Y)
+
+
+def test_scalar_code_and_copies_see_each_others_stores():
+    expected = np.arange(16)
+    for _ in range(3):
+        expected[0] = expected[1] + 1
+        expected += expected[0]
+    np.testing.assert_array_equal(run(counts_through_gm, np.arange(16, dtype=np.int32)), expected)
+    (theirs,) = run_lowered_by_vendor(counts_through_gm, np.arange(16, dtype=np.int32), planned=False)
+    np.testing.assert_array_equal(theirs, expected)
+
+
+def test_flags_written_for_a_scalar_store_still_order_it():
+    @T.prim_func
+    def main(X: T.Tensor((8,), "int32"), Y: T.Tensor((8,), "int32")):
+        with T.Kernel(1, is_npu=True):
+            x = T.alloc_ub((8,), "int32")
+            X[0] = 5
+            T.copy(X, x)
+            T.pipe_barrier("PIPE_ALL")
+            T.copy(x, Y)
+
+    assert run(main, np.zeros(8, np.int32), pass_configs=MANUAL).tolist() == [5] + [0] * 7
+
+
+def rows_chosen_by_vector_cores():
+    @T.prim_func
+    def main(
+        X: T.Tensor((64, 16), "float16"), P: T.Tensor((3, 8), "int32"), C: T.Tensor((16, 16), "float32")
+    ):
+        with T.Kernel(1, is_npu=True):
+            a, c = T.alloc_shared((16, 16), "float16"), T.alloc_fragment((16, 16), "float32")
+            rows = T.alloc_ub((8,), "int32")
+            for step in T.serial(3):
+                T.copy(P[step, :], rows)
+                T.vmul(rows, 16, rows)
+                T.copy(X[rows[0], 0], a)
+                T.gemm(a, a, c, initC=step == 0)
+            T.copy(c, C)
+
+    (x,), picks = whole_numbers((64, 16)), np.repeat(np.int32([[2], [0], [3]]), 8, axis=1)
+    return main, [x, picks], sum(product(*[x[i * 16 : i * 16 + 16]] * 2) for i in picks[:, 0])
+
+
+@pytest.mark.parametrize("chip", CHIPS)
+def test_the_cube_reads_each_value_that_vector_cores_compute(chip):
+    check_kernel(*rows_chosen_by_vector_cores(), chip=chip)
+
+
+def test_the_cube_flushes_a_scalar_that_it_passes_on():
+    @T.prim_func
+    def main(W: T.Tensor((16,), "int32"), Y: T.Tensor((2, 16), "int32")):
+        with T.Kernel(1, is_npu=True) as (_, vid):
+            with T.Scope("Cube"), T.rs("PIPE_FIX"):
+                W[3] = 9
+                T.sync_block_set(0)
+            with T.Scope("Vector"), T.rs("PIPE_MTE2"):
+                w = T.alloc_ub((16,), "int32")
+                T.sync_block_wait(0)
+                T.copy(W, w)
+                T.copy(w, Y[vid, :])
+
+    check_kernel(main, [np.zeros(16, np.int32)], [9 * (np.arange(16) == 3)] * 2)
+
+
+def shifted_rows():
+    @T.prim_func
+    def main(X: T.Tensor((8, 29), "float32"), start: T.int32, Y: T.Tensor((8, 26), "float32")):
+        with T.Kernel(4, is_npu=True) as (cid, _):
+            x = T.alloc_ub((2, 29), "float32")
+            T.copy(X[cid * 2, 0], x)
+            T.copy(x[:, 1:14], Y[cid * 2 : cid * 2 + 2, 0:13])
+            T.copy(x[:, start + cid : start + cid + 13], Y[cid * 2 : cid * 2 + 2, 13:26])
+
+    x = np.arange(8 * 29, dtype=np.float32).reshape(8, 29)
+    return main, [x, 6], [[*row[1:14], *row[6 + i // 2 :][:13]] for i, row in enumerate(x)]
+
+
+@pytest.mark.parametrize("chip", CHIPS)
+def test_stores_from_the_middle_of_a_block(chip):
+    check_kernel(*shifted_rows(), chip=chip)
+
+
+def narrowed_product(in_scope=None):
+    @T.prim_func
+    def main(A: T.Tensor((32, 32), "int8"), C: T.Tensor((32, 32), "int8")):
+        with T.Kernel(1, is_npu=True), scope(in_scope):
+            a, c = T.alloc_L1((32, 32), "int8"), T.alloc_L0C((32, 32), "int32")
+            T.copy(A, a)
+            T.gemm(a, a, c, initC=True)
+            T.copy(c, C)
+
+    a = values(np.random.default_rng(2), (32, 32), "int8")
+    return main, [a], (a.astype(np.int32) @ a).astype(np.int8)
+
+
+@pytest.mark.parametrize("chip", CHIPS)
+def test_a_product_wraps_to_int8_like_any_cast(chip):
+    check_kernel(*narrowed_product(), chip=chip)
+    with pytest.raises(tla.CompileError, match="cannot convert int32 to int8"):
+        tla.lower(narrowed_product("Cube")[0], chip=chip)
+
+
+@pytest.mark.parametrize("chip", CHIPS)
+def test_a_tile_of_l1_is_copied_out_through_ub(chip):
+    bench = Bench(chip)
+    tile = bench.tile(whole_numbers((20, 32), dtype="int8")[0], Space.L1)
+    bench.expect("rows of L1", bench.part(tile, slice(3, 20), slice(None)))
+    bench.check(thorough=False)
+
+
+def flagged(pipes, id, is_held=True):
+    """A flag around a reduction or a gemm, or just before it."""
+
+    def flag(action):
+        own, other = pipes if action is T.set_flag else pipes[::-1]
+        with T.rs(own):
+            action(other, id)
+
+    @T.prim_func
+    def main(X: T.Tensor((16, 16), "float16"), Y: T.Tensor((16, 16), "float32")):
+        with T.Kernel(1, is_npu=True):
+            x, y = T.alloc_shared((16, 16), "float16"), T.alloc_fragment((16, 16), "float32")
+            T.copy(X, x)
+            flag(T.set_flag)
+            if not is_held:
+                flag(T.wait_flag)
+            if "PIPE_M" in pipes:
+                T.gemm(x, x, y, initC=True)
+            else:
+                total = T.alloc_ub((1, 1), "float32")
+                T.vcast(x, y)
+                T.reduce(y, total, [0, 1], "sum")
+                T.vbrc(total, y)
+            if is_held:
+                flag(T.wait_flag)
+            T.copy(y, Y)
+
+    (x,) = whole_numbers((16, 16))
+    return main, [x], product(x, x) if "PIPE_M" in pipes else np.full((16, 16), x.sum())
+
+
+V_TO_S, M_TO_MTE1 = ("PIPE_V", "PIPE_S"), ("PIPE_M", "PIPE_MTE1")
+
+
+@pytest.mark.parametrize(
+    ("chip", "pipes", "id"),
+    [(A2, V_TO_S, 7), (A2, M_TO_MTE1, 1), (A2, M_TO_MTE1[::-1], 0), (A950, M_TO_MTE1, 0)],
+)
+def test_only_a_flag_that_the_library_would_set_again_is_refused(chip, pipes, id):
+    with pytest.raises(tla.CompileError, match=f"flag {id} from {pipes[0]} to {pipes[1]} is still set"):
+        tla.lower(flagged(pipes, id)[0], chip=chip)
+    for main, inputs, expected in (flagged(pipes, id, is_held=False), flagged(pipes, 3)):
+        np.testing.assert_array_equal(run(main, *inputs, chip=chip), expected)
+
+
+def test_unit_flags_only_where_the_library_drains_what_it_fills():
+    def gemms(n, count):
+        @T.prim_func
+        def main(A: T.Tensor((64, 64), "int8"), C: T.Tensor((64, n), "int32")):
+            with T.Kernel(1, is_npu=True):
+                a, c = T.alloc_L1((64, 64), "int8"), T.alloc_L0C((64, n), "int32")
+                T.copy(A, a)
+                for step in T.serial(count) if count > 1 else [0]:
+                    T.gemm(a, a[:, 0:n], c, initC=step == 0)
+                T.copy(c, C)
+
+        return main
+
+    cases = [(A2, 64, 2), (A2, 48, 1), (A950, 64, 1), (A950, 64, 2)]
+    found = ["unit_flag" in tla.lower(gemms(n, count), chip=chip) for chip, n, count in cases]
+    assert found == [True, False, True, False]
+
+
+def doubled_in_registers(lag):
+    """Each step doubles the 64 elements that lie `lag` before its own."""
+
+    @T.prim_func
+    def main(X: T.Tensor((256,), "float32"), Y: T.Tensor((256,), "float32")):
+        with T.Kernel(1, is_npu=True):
+            x = T.alloc_ub((256,), "float32")
+            T.copy(X, x)
+            with T.vf(64):
+                for j in T.serial(64, 256, 64):
+                    v = T.alloc_reg("float32")
+                    T.vload(x[j - lag], v)
+                    T.vadd(v, v, v)
+                    T.vstore(v, x[j])
+            T.copy(x, Y)
+
+    x = np.arange(256, dtype=np.float32)
+    expected = x.copy()
+    for j in range(64, 256, 64):
+        expected[j : j + 64] = 2 * expected[j - lag : j - lag + 64]
+    return main, [x], expected
+
+
+@pytest.mark.parametrize("lag", [0, 64])
+def test_a_vector_function_waits_for_its_own_stores_only_if_it_loads_them(lag):
+    main, inputs, expected = doubled_in_registers(lag)
+    check_kernel(main, inputs, expected, chip=A950)
+    assert ("membar" in lowered_by_vendor(tla.lower(main, chip=A950), True, A950)) == bool(lag)

@@ -1,0 +1,146 @@
+"""Gemms on a corner of their operands, in the sizes that the library's `mma_tile` handles.
+
+It sizes its steps along K by A and B, and lays its result out by the accumulator on the A2 but by `m` on
+the 950. So every gemm here computes all the rows of its accumulator, from an A that has as many.
+`place_buffers` has made sure that the rows beyond `m` hold nothing that is still needed.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from tvm import ir, tirx
+
+from ascend_sim.chips import Chip
+from tilelang_ascend import tir
+from tilelang_ascend.legalize.builder import Builder
+from tilelang_ascend.legalize.facts import Facts, rewrite_with_facts
+from tilelang_ascend.ops import Family
+from tilelang_ascend.tir import Region, TileOp, layout
+from tilelang_ascend.tir.instructions import k_step
+from tilelang_ascend.tir.restructure import buffer_like
+from tilelang_ascend.tir.vector_function import has_vector_registers
+
+
+def span_accumulator_rows(func: tirx.PrimFunc) -> tirx.PrimFunc:
+    """Widen each gemm's regions to all the rows that it computes, and the buffers that are then too small."""
+    if not any(op.family is Family.CUBE for op in tir.tile_ops(func.body)):
+        return func
+    func = _with_equal_heights(func)
+    shapes: dict[ir.Var, list[int]] = {}
+
+    def make_room(region: Region, dim: int, length: int, facts: Facts) -> None:
+        if (axis := region.axes[dim]) is not None:
+            shape = shapes.setdefault(region.buffer, list(tir.static_shape(region.buffer)))
+            latest = tir.static_shape(region.buffer)[axis] - (region.static_shape[dim] or 1)
+            shape[axis] = max(shape[axis], min(facts.range_of(region.mins[axis])[1], latest) + length)
+
+    def change(stmt: tirx.Stmt, facts: Facts) -> list[TileOp] | None:
+        op = TileOp.of(stmt)
+        if op is None or op.family is not Family.CUBE:
+            return None
+        (left, right, *scales), out = op.sources, op.outs[0]
+        rows, dim = _rows(out.buffer), int(bool(op.attrs.get("a_transpose")))
+        if _is_short(left, dim, rows):
+            if not scales:
+                make_room(left, dim, rows, facts)
+            left = left.narrowed(dim, 0, rows)
+        if scales:
+            scales[0] = scales[0].narrowed(0, 0, _rows(scales[0].buffer))
+        unit = layout.fractal_columns(out.buffer)
+        if not facts.is_multiple(out.mins[-1], unit):
+            make_room(out, 1, layout.round_up(facts.largest_shape(out)[1], unit), facts)
+        out = out.narrowed(0, 0, rows) if _is_short(out, 0, rows) else out
+        return [replace(op, ins=(left, right, *scales), outs=(out,))]
+
+    return _reshaped(rewrite_with_facts(func, change), shapes)
+
+
+def _with_equal_heights(func: tirx.PrimFunc) -> tirx.PrimFunc:
+    """An MX gemm takes `m` from the height of A's buffer, so its scales and accumulator need that too."""
+    groups = [(*op.sources[0:3:2], op.outs[0]) for op in tir.tile_ops(func.body) if op.name == "gemm_mx"]
+    heights: dict[ir.Var, int] = {}
+    for group in groups * len(groups):  # gemms may share buffers
+        tallest = max(heights.get(x.buffer, _rows(x.buffer)) for x in group)
+        height = layout.round_up(tallest, layout.block_elements(group[0].dtype))
+        heights |= {x.buffer: height for x in group}
+    shapes = {buffer: tir.static_shape(buffer) for buffer in heights}
+    return _reshaped(func, {x: [*shape[:-2], heights[x], shape[-1]] for x, shape in shapes.items()})
+
+
+def _reshaped(func: tirx.PrimFunc, shapes: dict[ir.Var, list[int]]) -> tirx.PrimFunc:
+    grown = {
+        x: buffer_like(x, shape=shape) for x, shape in shapes.items() if (*shape,) != tir.static_shape(x)
+    }
+    return func.with_body(tir.substitute(func.body, grown), func.span)
+
+
+def _is_short(region: Region, dim: int, rows: int) -> bool:
+    return region.axes[dim] is not None and _fractals(region.static_shape[dim] or 0) < _fractals(rows)
+
+
+def legalize(b: Builder, op: TileOp, chip: Chip) -> None:
+    if has_vector_registers(chip):
+        # Unlike the A2's library, it divides by an n of 0, and drops its flags with a k of 0.
+        tests = [size > 0 for size in op.params[2:4] if not b.facts.proves(size > 0)]
+        with b.when(tirx.all(*tests) if tests else True):
+            b.keep(with_pitch_of_accumulator(op))
+    elif overruns_l0b(b.facts, op, chip):
+        _in_steps_of_k(b, op, k_step(op, chip))
+    else:
+        b.keep(op)
+
+
+def with_pitch_of_accumulator(op: TileOp) -> TileOp:
+    """The 950 puts columns of fractals `m` rows apart, and a copy out expects the buffer's rows."""
+    rows = _rows(op.outs[0].buffer)
+    if _fractals(tir.const_int(op.params[1]) or 0) == _fractals(rows):
+        return op
+    return replace(op, attrs={**op.attrs, "rows": rows})
+
+
+def overruns_l0b(facts: Facts, op: TileOp, chip: Chip) -> bool:
+    """Whether the A2 may load all of a transposed B's columns at each step along K, in place of that step's.
+
+    It does if `n` leaves out a row of B's fractals, and B is no more fractals wide than `n` is long.
+    """
+    right, n = op.sources[1], op.params[3]
+    short = (layout.fractal_shape(right.buffer)[1] - 1) * layout.FRACTAL_ROWS
+    if not op.attrs.get("b_transpose") or facts.proves(n > short):
+        return False
+    columns = right.static_shape[1]
+    if columns and columns > _fractals(min(facts.range_of(n)[1], short)) * layout.block_elements(right.dtype):
+        return False
+    return 0 < k_step(op, chip) < (columns or tir.static_shape(right.buffer)[-1])
+
+
+def _in_steps_of_k(b: Builder, op: TileOp, step: int) -> None:
+    """Take the library's own steps in a call each, so that B has no columns beyond the step's."""
+    (left, right), (init, m, k, n) = op.sources, op.params
+    left_dim = int(not op.attrs.get("a_transpose"))
+    depth = min(
+        b.facts.range_of(k)[1], b.facts.largest_shape(left)[left_dim], b.facts.largest_shape(right)[1]
+    )
+    for start in range(0, depth, step):
+        count = tir.simplify(tirx.min(k - start, step))
+        parts = _part(left, left_dim, start, step, count), _part(right, 1, start, step, count)
+        with b.when(start == 0 or b.facts.proves(k > start) or k > start):
+            b.keep(replace(op, ins=parts, params=(tir.as_expr(False) if start else init, m, count, n)))
+
+
+def _part(region: Region, dim: int, start: int, step: int, count: ir.Expr) -> Region:
+    """`count` positions from `start`, or a fixed number that covers them where the buffer surely has it."""
+    axis = region.axes[dim]
+    if axis is None:
+        return region
+    first = tir.const_int(region.mins[axis])
+    room = region.static_shape[dim] if first is None else tir.static_shape(region.buffer)[axis] - first
+    return region.narrowed(dim, start, count if room is None else min(step, room - start))
+
+
+def _rows(buffer: ir.Var) -> int:
+    return (1, *tir.static_shape(buffer))[-2]
+
+
+def _fractals(rows: int) -> int:
+    return -(-rows // layout.FRACTAL_ROWS)

@@ -1,0 +1,84 @@
+"""Scalar access to GM, which goes through the scalar unit's data cache.
+
+Nothing keeps that cache in step with copies or with other cores, and it writes back whole lines. So a store
+leaves by a copy from UB, and a load of what the kernel writes first drops what is cached.
+"""
+
+from __future__ import annotations
+
+from tvm import ir, tirx
+
+from tilelang_ascend import tir
+from tilelang_ascend.analysis.cores import is_scalar_store_to_gm, written_tensors
+from tilelang_ascend.analysis.program import with_sections
+from tilelang_ascend.analysis.uses import loaded_elements, own_uses
+from tilelang_ascend.options import Options
+from tilelang_ascend.tir import Core, Launch, Region, Space, TileOp, layout
+from tilelang_ascend.tir.exprs import loads
+from tilelang_ascend.tir.numbers import converted
+from tilelang_ascend.tir.walk import Piece
+
+
+def store_past_cache(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
+    sections = tir.statements(Launch.of(func).body)
+    if not any(map(is_scalar_store_to_gm, tir.walk(func.body))):
+        return func
+    return with_sections(func, [_flushed(s) if tir.core_of(s) is Core.CUBE else _copied(s) for s in sections])
+
+
+def _copied(section: tirx.Stmt) -> tirx.Stmt:
+    if not any(map(is_scalar_store_to_gm, tir.walk(section))):
+        return section
+
+    def change(stmt: tirx.Stmt) -> list[Piece] | None:
+        op, span = TileOp.of(stmt), stmt.span
+        if op is not None and op.name == "sync_block_set" and op.attrs["pipe"] != "PIPE_MTE3":
+            return [_barrier(span), stmt]  # a flag on any pipe would have come after a scalar store
+        if not is_scalar_store_to_gm(stmt):
+            return None
+        dtype = layout.stored_dtype(stmt.buffer)
+        staging = tir.new_buffer(f"{stmt.buffer.name}_element", [1], dtype, Space.UB, span)
+        value = converted(converted(stmt.value, tir.dtype_of(stmt.buffer)), dtype)
+        rank = len(stmt.indices)
+        target = Region.of(stmt.buffer, stmt.indices, [1] * rank, [rank - 1])
+        return [
+            tirx.AllocBuffer(staging, annotations={"temporary": 1}, span=span),
+            tirx.BufferStore(staging, value, [tir.as_expr(0)], span),
+            TileOp("copy", (Region.of(staging),), (target,), attrs={"scalar_store": True}, span=span),
+        ]
+
+    return tir.rewrite(section, change)
+
+
+def _flushed(section: tirx.Stmt) -> tirx.Stmt:
+    """A cube core has no UB. It takes the line afresh once its own copies are done, and writes it back."""
+
+    def change(stmt: tirx.Stmt) -> list[Piece] | None:
+        if not is_scalar_store_to_gm(stmt):
+            return None
+        flush = TileOp("dcci", span=stmt.span)
+        return [_barrier(stmt.span), flush, stmt, flush, _barrier(stmt.span)]
+
+    return tir.rewrite(section, change)
+
+
+def _barrier(span: ir.Span | None) -> TileOp:
+    return TileOp("pipe_barrier", attrs={"pipe": "PIPE_ALL"}, span=span)
+
+
+def refresh_cache(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
+    """This comes after the flags, so that no wait stands between two loads that share a `dcci`."""
+    written = written_tensors(func.body)
+
+    def is_at_risk(stmt: tirx.Stmt) -> bool:
+        return bool(own_uses(stmt).reads & written) and any(
+            x.buffer in written for x in loaded_elements(stmt)
+        )
+
+    def change(stmt: tirx.Stmt) -> list[Piece] | None:
+        return [TileOp("dcci", span=stmt.span), stmt] if is_at_risk(stmt) else None
+
+    launch = Launch.of(func)
+    if not any(load.source in written for load in loads(launch.body)):
+        return func
+    return with_sections(func, [tir.rewrite(launch.body, change)])
