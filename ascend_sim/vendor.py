@@ -73,6 +73,8 @@ class Lowered:
     std: str
     """The form after that, in which the ops are calls into the vendor's library."""
     chip: str
+    calls: str = ""
+    """Of `lower_hivm`: `std` as it is right after that step. For the 950, `std` has gone on towards LLVM."""
 
 
 def is_installed() -> bool:
@@ -102,7 +104,9 @@ def lower_hivm(
             passes = [spec, *_A5_PREPARE, *align, *_A5_PLAN, *sync, *_A5_VECTORIZE]
             hivm = work.opt(chip, [*passes, *debug])[0]
             work.replace_input(hivm)
-            return Lowered(hivm, work.compile(chip, ["--enable-hivm-compile=false"])[0], chip)
+            dump = ["--mlir-disable-threading", "--mlir-print-ir-after=convert-hivm-to-std", *debug]
+            std, log = work.compile(chip, ["--enable-hivm-compile=false", *dump])
+            return Lowered(hivm, std, chip, _last_dump(log))
         option = (
             "disable-hivm-auto-inject-sync=true"
             if planned
@@ -111,7 +115,7 @@ def lower_hivm(
         pipeline = f"--optimize-hivm-pipeline=disable-hivm-tensor-compile=true {option}"
         try:
             std, log = work.opt(chip, [spec, "--convert-to-hivm-op", pipeline, *_DUMP_OPTIONS, *debug])
-            return Lowered(_last_dump(log), std, chip)
+            return Lowered(_last_dump(log), std, chip, std)
         except VendorError as error:
             if planned or not multi_buffer or "overflow" not in str(error):
                 raise
