@@ -74,6 +74,11 @@ BLOCK_SET = 9  # pipe (whose earlier work it reports), to_pipe, flag, mode
 BLOCK_WAIT = 10  # pipe (the setter's), to_pipe (the one that waits), flag
 LOCK = 11  # row[ADDRESS] names the lock. Blocks take it in turn.
 UNLOCK = 12
+FLUSH = 13  # A `dcci` of GM, on PIPE_S. With `mode` ONE_LINE, only of the line at row[ADDRESS].
+ONE_LINE = 1
+CACHE_LINE_BYTES = 64
+
+LIBRARY_EVENT_ID = 7  # The op library's own, between the pipes of a vector core.
 
 # `mode` of a BLOCK_SET, numbered as in the hardware. PAIRWISE is the 950's mode 4, in which the
 # AIC's flags 16 to 31 stand for AIV1's 0 to 15.
@@ -142,6 +147,20 @@ class Operand(NamedTuple):
         return total
 
 
+#: The pipe that sets it, the pipe that waits, and its id.
+Flag = tuple[int, int, int]
+#: As an operand's `run` and `dims`.
+Footprint = tuple[int, tuple[tuple[int, int], ...]]
+
+
+class Hidden(NamedTuple):
+    """What an op does on a chip that its pipe and operands do not show. Only the checks read it."""
+
+    takes: tuple[Flag, ...] = ()  # The flags that its library call sets and then waits for.
+    needs: tuple[Flag, ...] = ()  # Those that it waits for and then sets again.
+    cached: Footprint | None = None  # The part of its operand in GM that goes through the data cache.
+
+
 class Form(NamedTuple):
     """A site with its run-time sizes. Operands come sources first, then results, then scratch."""
 
@@ -153,9 +172,9 @@ class Form(NamedTuple):
     mode: int = 0
     scalar_ops: int = 0  # Scalar ops (constants apart) that the core ran since its last event.
     operands: tuple[Operand, ...] = ()
+    hidden: Hidden = Hidden()
     # Cube ops: m, k, n, batch, init. A GM-level matmul is an INSTRUCTION on PIPE_ALL with these.
-    # From sync_related_args: ping_pong (0, 1 or -1), l0_flags (whether the caller owns the M->MTE1
-    # flags) and l0_event (the one that the first load waits for, or -1).
+    # From sync_related_args: ping_pong (0, 1 or -1) and l0_flags (whether the caller owns the M->MTE1 flags).
     # A 950 vector function: flops, vf_loads, vf_stores, vf_ops and vf_slow_ops.
     # Vector ops: "scalar_operands", how many inputs are scalars and so not among `operands`.
     params: Mapping[str, int] = {}

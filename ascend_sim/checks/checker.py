@@ -10,8 +10,10 @@ import numpy as np
 from ascend_sim import events
 from ascend_sim.checks import races, scan, unit_flags
 from ascend_sim.checks.cross_core import CROSS_CORE_KINDS, CrossCore
-from ascend_sim.checks.flags import Flags, flag_event, is_valid
+from ascend_sim.checks.data_cache import DataCache
+from ascend_sim.checks.flags import Flags, flag_of, is_valid
 from ascend_sim.checks.footprints import Table
+from ascend_sim.checks.library_flags import LibraryFlags
 from ascend_sim.checks.state import (
     C_COUNT,
     CONFLICT_COUNT,
@@ -43,6 +45,8 @@ class Checker:
         self._state = initial_state(launch)
         self._flags = Flags(launch, self._log)
         self._cross_core = CrossCore(launch, self._log)
+        self._library_flags = LibraryFlags(launch, self._log)
+        self._data_cache = DataCache(launch, self._log)
         self._flag_numbers: dict[tuple[int, int, int], int] = {}
         self._buffer_numbers: dict[str, int] = {}
         self._forms_seen = 0
@@ -50,23 +54,18 @@ class Checker:
         self._described: dict[int, Finding] = {}
 
     def feed(self, rows: Table) -> None:
-        launch = self._launch
         self._make_room()
         links = _NO_LINKS
         if self._has_cross_core_events:
             time, threads = int(self._state.scalars[TIME]) + 1, self._state.clocks.shape[2]
             links = self._cross_core.link(rows, time, threads)
-        index = 0
-        while True:
-            tables = (launch.form_table, launch.access_table)
-            reason, index, slot = scan.scan(self._state, *tables, rows, index, links)
-            if reason == scan.DONE:
-                break
-            if reason == scan.OUT_OF_RECORDS:
-                self._double_records()
-            else:
-                self._handle(rows[index].tolist(), slot)
-                index += 1
+        first = 0
+        for index in self._data_cache.rows_to_note(self._state, rows):
+            self._scan(rows[: index + 1], first, links)
+            self._data_cache.note(self._state, rows[index].tolist())
+            first = index + 1
+        self._scan(rows, first, links)
+        self._library_flags.feed(rows)
         self._cross_core.check_counts(links)
         self._publish_races()
         if self._log.faults:
@@ -78,11 +77,24 @@ class Checker:
 
     def finish(self) -> None:
         self._cross_core.finish()
+        self._data_cache.finish()
+
+    def _scan(self, rows: Table, index: int, links: Links) -> None:
+        tables = (self._launch.form_table, self._launch.access_table)
+        while True:
+            reason, index, slot = scan.scan(self._state, *tables, rows, index, links)
+            if reason == scan.DONE:
+                return
+            if reason == scan.OUT_OF_RECORDS:
+                self._double_records()
+            else:
+                self._handle(rows[index].tolist(), slot)
+                index += 1
 
     def _handle(self, row: list[int], slot: int) -> None:
         state, core, form = self._state, row[events.CORE], row[events.FORM]
         match self._launch.forms[form].kind:
-            case events.SET_FLAG | events.WAIT_FLAG | events.CUBE_LOAD:
+            case events.SET_FLAG | events.WAIT_FLAG:
                 self._flags.handle(state, core, slot, form)
             case events.INSTRUCTION | events.CUBE_COMPUTE:
                 self._log.add(unit_flags.stuck(self._launch, core, form, int(state.scalars[STUCK_ON])))
@@ -100,9 +112,8 @@ class Checker:
         buffer_of_access = grown(state.buffer_of_access, (len(launch.access_table),), NONE)
         for index in range(self._forms_seen, len(launch.forms)):
             form = launch.forms[index]
-            if (flag := flag_event(launch, form)) is not None and is_valid(flag):
-                key = (flag.pipe, flag.to_pipe, flag.flag)
-                flag_of_form[index] = self._flag_numbers.setdefault(key, len(self._flag_numbers))
+            if form.kind in (events.SET_FLAG, events.WAIT_FLAG) and is_valid(form):
+                flag_of_form[index] = self._flag_numbers.setdefault(flag_of(form), len(self._flag_numbers))
             for access, operand in enumerate(form.operands, launch.form_table[index, events.F_FIRST_ACCESS]):
                 # An SSA name says nothing: two views may be meant as one buffer.
                 if operand.name and not operand.name.startswith("%"):

@@ -242,7 +242,7 @@ class CrossCore:
                         f"cross-core flag {flag} still counts {len(counter.signals)} on {core_name(core)} "
                         "at exit, so it could let a wait of the next block or kernel through"
                     )
-                    self._warn(message, counter.signals[0], "wait once for every set")
+                    self._report_left(message, counter.signals[0], "wait once for every set")
         self._report_unmatched(
             [
                 route
@@ -257,11 +257,13 @@ class CrossCore:
             if gathering.signals:
                 absent = _names(gathering.absent())
                 message = f"a set of cross-core flag {route.flag} is never matched by {absent}"
-                self._warn(message, gathering.signals[0], "set it equally often on every core")
+                self._report_left(message, gathering.signals[0], "set it equally often on every core")
 
-    def _warn(self, message: str, signal: _Signal, fix: str) -> None:
+    def _report_left(self, message: str, signal: _Signal, fix: str) -> None:
+        """A fault if a later block gets the same core. No source says what the next kernel finds."""
+        is_fault = self._launch.block_dim > self._launch.resident_blocks
         sites = [site_of(self._launch, signal.form, "sets it")]
-        self._add("flag-misuse", message, sites, signal.core, signal.form, fix, is_fault=False)
+        self._add("flag-misuse", message, sites, signal.core, signal.form, fix, is_fault)
 
     def report_stalls(self, stalls: Sequence[Stall], unstarted_blocks: int) -> None:
         stuck = {stall.core: stall.form for stall in stalls}

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ascend_sim import events
 from ascend_sim.checks import scan
-from ascend_sim.checks.sites import pipe_names, site_of
+from ascend_sim.checks.sites import flag_name, flag_op, pipe_names, site_of
 from ascend_sim.checks.state import (
     EVENT_IDS,
     FIRST_FLAG_CLOCK,
@@ -17,19 +17,12 @@ from ascend_sim.checks.state import (
     UNIT_COUNT,
     State,
 )
-from ascend_sim.events import PIPE_NAMES, Form, Launch, core_name
+from ascend_sim.events import PIPE_NAMES, Flag, Form, Launch, core_name
 from ascend_sim.findings import Finding, FindingLog, Site
 
 
-def flag_event(launch: Launch, form: Form) -> Form | None:
-    """A set or a wait as it is. For an mmad, the wait for L0 that the library makes on the caller's flag."""
-    if form.kind != events.CUBE_LOAD:
-        return form if form.kind in (events.SET_FLAG, events.WAIT_FLAG) else None
-    flag = form.params.get("l0_event", NONE)
-    # The 950's library never sets its own, so the vendor's sync pass sets ids 0 and 1 for it.
-    if launch.chip.family == "950" and launch.synced and launch.sites[form.site].op == "hivm.hir.mmadL1":
-        flag = max(flag, 0)
-    return None if flag == NONE else Form(events.WAIT_FLAG, form.site, events.PIPE_M, events.PIPE_MTE1, flag)
+def flag_of(form: Form) -> Flag:
+    return form.pipe, form.to_pipe, form.flag
 
 
 def is_valid(form: Form) -> bool:
@@ -50,8 +43,6 @@ class Flags:
         flag = int(state.flag_of_form[form])
         if flag == NONE:
             self._report_invalid(core, form)
-        elif self._launch.forms[form].params.get("l0_event") == NONE:
-            self._warn_of_l0_flags(core, form)
         elif self._launch.forms[form].kind != events.SET_FLAG:
             self._wait_before_set(state, core, slot, flag, form)
         elif state.flags[slot, flag, PENDING_WAIT] != NONE:
@@ -81,7 +72,7 @@ class Flags:
         self._early_waits[slot, flag] = (core, form, int(state.scalars[TIME]))
         state.flags[slot, flag, PENDING_WAIT] = form
         # Other pipes queue their waits while the core goes on issuing, so a later set may free them.
-        if self._event(form).to_pipe == events.PIPE_S or self._launch.forms[form].kind == events.CUBE_LOAD:
+        if self._launch.forms[form].to_pipe == events.PIPE_S:
             self._report_deadlock(state, slot, flag)
 
     def _set_after_wait(self, state: State, slot: int, flag: int, form: int) -> None:
@@ -101,18 +92,18 @@ class Flags:
     def _report_deadlock(self, state: State, slot: int, flag: int, late_set: int = NONE) -> None:
         core, wait, _ = self._early_waits.pop((slot, flag))
         state.flags[slot, flag, PENDING_WAIT] = NONE
-        event = self._event(wait)
+        event = self._launch.forms[wait]
         sites = [site_of(self._launch, wait, f"waits on {PIPE_NAMES[event.to_pipe]}")]
         if late_set != NONE:
             sites.append(site_of(self._launch, late_set, "would set it, but only after that wait has passed"))
         elif (last := int(state.flags[slot, flag, LAST_SET])) != NONE:
             sites.append(site_of(self._launch, last, "set it last; another wait took that set"))
         message = (
-            f"{PIPE_NAMES[event.to_pipe]} waits for ever for {_name(event)}, "
+            f"{PIPE_NAMES[event.to_pipe]} waits for ever for {flag_name(flag_of(event))}, "
             f"which {PIPE_NAMES[event.pipe]} should have set"
         )
         fix = (
-            f"put {_spelling('set_flag', event)} before the wait on every path; "
+            f"put {flag_op('set_flag', flag_of(event))} before the wait on every path; "
             "a flag that a loop waits for first and sets last also needs one set before the loop"
         )
         self._add("deadlock", message, sites, core, event, fix)
@@ -120,52 +111,31 @@ class Flags:
     def _report_set_twice(self, core: int, first: int, second: int) -> None:
         event = self._launch.forms[second]
         sites = [site_of(self._launch, first, "sets it"), site_of(self._launch, second, "sets it again")]
-        message = f"{_name(event)} is set twice with no wait between; it is one bit, so a set is lost"
-        fix = f"put {_spelling('wait_flag', event)} between the two, or give one of them another event id"
+        message = (
+            f"{flag_name(flag_of(event))} is set twice with no wait between; it is one bit, so a set is lost"
+        )
+        fix = f"put {flag_op('wait_flag', flag_of(event))} between the two, or give one another event id"
         self._add("flag-misuse", message, sites, core, event, fix)
 
     def _report_left_set(self, core: int, form: int) -> None:
         event = self._launch.forms[form]
-        message = f"{_name(event)} is still set at exit, so it would let a wait of the next kernel through"
-        fix = f"add {_spelling('wait_flag', event)} after the set, or remove the set"
+        message = (
+            f"{flag_name(flag_of(event))} is still set at exit, "
+            "so it would let a wait of the next kernel through"
+        )
+        fix = f"add {flag_op('wait_flag', flag_of(event))} after the set, or remove the set"
         self._add("flag-misuse", message, [site_of(self._launch, form, "sets it")], core, event, fix)
 
     def _report_invalid(self, core: int, form: int) -> None:
         event = self._launch.forms[form]
         if 0 <= event.flag < EVENT_IDS:
-            message = f"{_name(event)} does not exist: a flag joins two different pipes"
+            message = f"{flag_name(flag_of(event))} does not exist: a flag joins two different pipes"
             fix = "use pipe_barrier to order one pipe, or all of them"
         else:
-            message = f"{_name(event)} is out of range: event ids are 0 to {EVENT_IDS - 1}"
+            message = f"{flag_name(flag_of(event))} is out of range: event ids are 0 to {EVENT_IDS - 1}"
             fix = "reuse an id whose earlier set has been waited for"
         self._add("flag-misuse", message, [site_of(self._launch, form, "uses it")], core, event, fix)
-
-    def _warn_of_l0_flags(self, core: int, form: int) -> None:
-        """Only a warning, since the text names no flag, and other releases of the library may differ."""
-        message = "the 950's library waits for flags M->MTE1 0 and 1 in each mmadL1, and they are not set"
-        fix = (
-            "set both before the first mmadL1 and wait for both after the last, as the vendor's compiler does"
-        )
-        sites = (site_of(self._launch, form, "would wait on MTE1"),)
-        self._log.add(
-            Finding("deadlock", message, sites, core_name(core), ("M", "MTE1"), fix=fix, is_fault=False)
-        )
-
-    def _event(self, form: int) -> Form:
-        event = flag_event(self._launch, self._launch.forms[form])
-        assert event is not None
-        return event
 
     def _add(self, kind: str, message: str, sites: list[Site], core: int, event: Form, fix: str) -> None:
         pipes = pipe_names(event.pipe, event.to_pipe)
         self._log.add(Finding(kind, message, tuple(sites), core_name(core), pipes, fix=fix))
-
-
-def _name(event: Form) -> str:
-    return f"flag {PIPE_NAMES[event.pipe]}->{PIPE_NAMES[event.to_pipe]} id {event.flag}"
-
-
-def _spelling(op: str, event: Form) -> str:
-    return (
-        f"{op}[<PIPE_{PIPE_NAMES[event.pipe]}>, <PIPE_{PIPE_NAMES[event.to_pipe]}>, <EVENT_ID{event.flag}>]"
-    )

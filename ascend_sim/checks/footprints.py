@@ -148,7 +148,7 @@ def copy_part(accesses: Table, a: int, first: int, last: int, part: Table) -> No
 
 def common_bytes(a: Operand, start_a: int, b: Operand, start_b: int) -> tuple[int, int]:
     """The first byte that two overlapping operands share, and the one after the last."""
-    runs_a, runs_b = _run_starts(a, start_a), _run_starts(b, start_b)
+    runs_a, runs_b = run_starts(start_a, a.dims), run_starts(start_b, b.dims)
     first = np.searchsorted(runs_b, runs_a - b.run, side="right")
     last = np.searchsorted(runs_b, runs_a + a.run, side="left") - 1
     met = first <= last
@@ -157,8 +157,9 @@ def common_bytes(a: Operand, start_a: int, b: Operand, start_b: int) -> tuple[in
     return int(low), int(high)
 
 
-def _run_starts(operand: Operand, start: int) -> Table:
+def run_starts(start: int, dims: tuple[tuple[int, int], ...]) -> Table:
+    """The first byte of each run of an operand, in order."""
     starts = np.array([start], np.int64)
-    for count, stride in operand.dims:
+    for count, stride in dims:
         starts = np.unique(starts[:, None] + np.arange(count) * stride)
     return starts

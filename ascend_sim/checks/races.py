@@ -7,7 +7,16 @@ from typing import NamedTuple
 from ascend_sim import events
 from ascend_sim.checks.footprints import common_bytes
 from ascend_sim.checks.sites import pipe_names, site_of
-from ascend_sim.checks.state import C_COUNT, C_EARLIER, C_LATER, C_VERDICT, EQUAL_WRITES, RACE, SHARED_BYTES
+from ascend_sim.checks.state import (
+    C_COUNT,
+    C_EARLIER,
+    C_LATER,
+    C_VERDICT,
+    EQUAL_WRITES,
+    OVERWRITES_INPUT,
+    RACE,
+    SHARED_BYTES,
+)
 from ascend_sim.events import PIPE_NAMES, READ, UNITS, Launch, Operand, core_name
 from ascend_sim.findings import Finding
 
@@ -39,7 +48,7 @@ def describe(launch: Launch, conflict: list[int]) -> Finding:
     message, fix = (
         _explain_race(earlier, later, buffer)
         if verdict == RACE
-        else _explain_warning(verdict, earlier, later)
+        else _explain_overlap(verdict, earlier, later)
     )
     sites = tuple(
         site_of(
@@ -59,7 +68,7 @@ def describe(launch: Launch, conflict: list[int]) -> Finding:
         byte_range=common_bytes(earlier.operand, earlier.start - base, later.operand, later.start - base),
         fix=fix,
         count=conflict[C_COUNT],
-        is_fault=verdict == RACE,
+        is_fault=verdict in (RACE, OVERWRITES_INPUT),
     )
 
 
@@ -73,7 +82,7 @@ def _thread(access: _Access, other: _Access) -> str:
     return pipe if access.core == other.core else f"{pipe} of {core_name(access.core)}"
 
 
-def _explain_warning(verdict: int, earlier: _Access, later: _Access) -> tuple[str, str]:
+def _explain_overlap(verdict: int, earlier: _Access, later: _Access) -> tuple[str, str]:
     if verdict == EQUAL_WRITES:
         return (
             f"{core_name(earlier.core)} and {core_name(later.core)} write equal values to the same bytes",

@@ -42,7 +42,7 @@ from ascend_sim.checks.state import (
     Links,
     State,
 )
-from ascend_sim.checks.unit_flags import flip, undrained
+from ascend_sim.checks.unit_flags import flip, undrained, wrong_piece
 from ascend_sim.compiling import compiled, entry_point
 from ascend_sim.events import (
     ADDRESS,
@@ -127,7 +127,7 @@ def _core_slot(state: State, core: int) -> int:
 
 @compiled
 def _instruction(state: State, forms: Table, accesses: Table, row: Table, slot: int) -> bool:
-    """Check an instruction's accesses. Return False if it waits for a flag that it will not get."""
+    """Check an instruction's accesses. Return False if it waits for a unit flag that it will not get."""
     form = row[FORM]
     kind, pipe = forms[form, F_KIND], forms[form, F_PIPE]
     clock = state.clocks[slot, pipe]
@@ -158,9 +158,7 @@ def _instruction(state: State, forms: Table, accesses: Table, row: Table, slot: 
         records[new, R_TIME] = scalars[TIME]
         records[new, R_REPEATED] = 0
         check_access(state, forms, accesses, memory, new, clock, row[events.NOTES])
-    # An mmad takes its flag for L0 and sets it again, so it only needs to find it set.
-    flag = state.flag_of_form[form]
-    return can_start and (flag == NONE or state.flags[slot, flag, PENDING_SET] != NONE)
+    return can_start
 
 
 @compiled
@@ -178,7 +176,8 @@ def _unit_flag(state: State, forms: Table, accesses: Table, row: Table, slot: in
         row[ADDRESS] // PIECE_BYTES,
         (row[ADDRESS] + accesses[access, events.A_SPAN] - 1) // PIECE_BYTES,
     )
-    scalars[STUCK_ON] = pieces[first, FILLER]
+    wrong = wrong_piece(pieces, accesses, access, row[ADDRESS], drains)
+    scalars[STUCK_ON] = pieces[max(wrong, 0), FILLER]
     time = NONE
     for piece in range(first, last + 1):
         time = max(time, pieces[piece, FILL_TIME if drains else DRAIN_TIME])
@@ -192,7 +191,7 @@ def _unit_flag(state: State, forms: Table, accesses: Table, row: Table, slot: in
     if forms[form, F_MODE] == events.UNIT_FLAG_UPDATE:
         release(state, slot, pipe, state.clocks[slot, UNIT_FLAG_CLOCK + drains])
         flip(pieces, accesses, access, row[ADDRESS], NONE if drains else form, scalars[TIME])
-    return (scalars[STUCK_ON] != NONE) == drains
+    return wrong == NONE
 
 
 @compiled

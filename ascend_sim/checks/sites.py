@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from ascend_sim.events import PIPE_NAMES, Launch
+from ascend_sim.events import PIPE_NAMES, Flag, Launch
 from ascend_sim.findings import Site
 
 
@@ -13,3 +13,11 @@ def site_of(launch: Launch, form: int, role: str) -> Site:
 
 def pipe_names(*pipes: int) -> tuple[str, ...]:
     return tuple(PIPE_NAMES[pipe] for pipe in dict.fromkeys(pipes))
+
+
+def flag_name(flag: Flag) -> str:
+    return f"flag {PIPE_NAMES[flag[0]]}->{PIPE_NAMES[flag[1]]} id {flag[2]}"
+
+
+def flag_op(op: str, flag: Flag) -> str:
+    return f"{op}[<PIPE_{PIPE_NAMES[flag[0]]}>, <PIPE_{PIPE_NAMES[flag[1]]}>, <EVENT_ID{flag[2]}>]"

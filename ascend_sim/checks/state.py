@@ -41,7 +41,7 @@ BLOCK, CORES_LEFT = range(2)
 PENDING_SET, PENDING_WAIT, LAST_SET = range(3)
 
 # Columns of `State.pieces`. FILLER is the form of the mmad that made the piece full, or NONE.
-FILLER, FILL_TIME, DRAIN_TIME, STARTS_TILE = range(4)
+FILLER, FILL_TIME, DRAIN_TIME = range(3)
 PIECE_BYTES = 512
 
 # Columns of `State.records`, each of which remembers one access. Row 0 stands for none.
@@ -57,7 +57,7 @@ S_NEXT, S_RUN, S_SPAN, S_RANK, S_ACCESS = range(1, 6)
 # and those of the later one at C_LATER.
 C_COUNT, C_VERDICT, C_EARLIER, C_LATER = 0, 1, 2, 6
 _MAX_CONFLICTS = 256
-# Verdicts. All but the first are warnings.
+# Verdicts. The two in the middle are warnings.
 RACE, EQUAL_WRITES, SHARED_BYTES, OVERWRITES_INPUT = range(4)
 
 
@@ -66,7 +66,7 @@ class State(NamedTuple):
     slots: Table
     clocks: Table  # [core slot, row, thread]
     flags: Table  # [core slot, flag, column]
-    flag_of_form: Table  # The flag that a set or wait names, or that an mmad needs set; else NONE.
+    flag_of_form: Table  # The flag that a set or wait names, or else NONE.
     buffer_of_access: Table  # A number for each on-chip buffer that a `loc` names, or NONE.
     pieces: Table  # [block slot, piece of L0C, column]: the unit flags.
     records: Table
@@ -105,7 +105,7 @@ def initial_state(launch: Launch) -> State:
         flags=np.zeros((cores, 0, 3), np.int64),
         flag_of_form=np.zeros(0, np.int64),
         buffer_of_access=np.zeros(0, np.int64),
-        pieces=np.zeros((slots, -(-launch.extents[events.L0C] // PIECE_BYTES), 4), np.int64),
+        pieces=np.zeros((slots, -(-launch.extents[events.L0C] // PIECE_BYTES), 3), np.int64),
         records=np.zeros((1024, RECORD_COLUMNS), np.int64),
         shelves=np.zeros(0, np.int64),
         conflicts=np.zeros((_MAX_CONFLICTS, C_LATER + 4), np.int64),

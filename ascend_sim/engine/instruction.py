@@ -19,12 +19,11 @@ from typing import Any
 
 from ascend_sim import events
 from ascend_sim.engine.context import Context, Memo
-from ascend_sim.engine.faults import Fault, Refusal, site_of
+from ascend_sim.engine.faults import Fault, Refusal
 from ascend_sim.engine.layout import ANYWHERE, BLOCK_BYTES, Layout, round_up
 from ascend_sim.engine.memory import Tile
 from ascend_sim.engine.stream import PACKERS
-from ascend_sim.events import GM, OWN, READ, SPACE_NAMES, UB, WRITE, Form, Operand
-from ascend_sim.findings import Finding
+from ascend_sim.events import GM, OWN, READ, SPACE_NAMES, UB, WRITE, Form, Hidden, Operand
 from ascend_sim.mlir import Op, ShapedType, Value
 
 MAX_ELEMENTS = 1 << 30
@@ -59,6 +58,7 @@ class Event:
     flag: int = 0
     mode: int = 0
     params: Mapping[str, int] = field(default_factory=dict)
+    hidden: Hidden = field(default_factory=Hidden)
 
 
 @dataclass(frozen=True)
@@ -81,6 +81,7 @@ class Call:
         self.op = op
         self.attrs = op.attrs
         self.state = state
+        self.is_950 = context.launch.chip.family == "950"
         self._known = known
         self._memrefs = memref_operands(op)
 
@@ -145,9 +146,6 @@ class Call:
     def same_type(self, *uses: Use) -> None:
         names = sorted({use.layout.dtype.name.lstrip("su") for use in uses})
         self.require(len(names) == 1, f"its operands must have one element type, not {' and '.join(names)}")
-
-    def warn(self, kind: str, message: str, fix: str) -> None:
-        self.context.session.log.add(Finding(kind, message, (site_of(self.op),), fix=fix, is_fault=False))
 
     def refuse(self, what: str) -> Exception:
         return self.op.unsupported(f"{self.op.name}: {what} is not supported")
@@ -302,7 +300,7 @@ class Prepared:
         operands = tuple(describe(self.context, site.unit, use) for use in uses)
         scalar_ops = site.scalar_ops if is_first else 0
         head = (event.kind, site.site, event.pipe, event.to_pipe, clamp_flag(event.flag), event.mode)
-        return self.context.stream.intern(Form(*head, scalar_ops, operands, event.params)), uses
+        return self.context.stream.intern(Form(*head, scalar_ops, operands, event.hidden, event.params)), uses
 
     def _check(self, use: Use, tile: Tile) -> None:
         if not tile.inside:

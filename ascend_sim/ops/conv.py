@@ -30,7 +30,7 @@ def _sync_state(t: Translator, op: Op) -> list[str]:
     args = [t.defined(value, "an event id") for value in op.group("sync_related_args")] or ["-1"] * 6
     if len(args) != 6:
         raise op.invalid(f"it takes 6 sync_related_args, not {len(args)}")
-    return [*args[:4], "-1", f"{args[4]} != -1 != {args[5]}", args[4]]
+    return [*args[:4], "-1", *args[4:]]
 
 
 @instruction(

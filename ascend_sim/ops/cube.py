@@ -15,39 +15,52 @@ from ascend_sim.engine.layout import Layout, round_up
 from ascend_sim.engine.memory import Tile, any_of
 from ascend_sim.engine.translate import Translator, instruction
 from ascend_sim.events import L0C, L1, PIPE_M, PIPE_MTE1, PIPE_MTE2, READ, READ_WRITE, WRITE
-from ascend_sim.mlir import Op
+from ascend_sim.mlir import MemRefType, Op
 from ascend_sim.numerics import functions, native, native_cube
 from ascend_sim.numerics.dtypes import Array
 from ascend_sim.numerics.native_cube import WIDTH
-from ascend_sim.ops import fractal
+from ascend_sim.ops import cube_library, fractal
 from ascend_sim.ops.fixpipe import unit_flag
+from ascend_sim.ops.library_paths import Spill, with_spills
 
-_NO_FLAGS = (-1, -1, -1, -1, -1, 0, -1)
+_NO_FLAGS = (-1,) * 7
+_SPARE_ROWS = "the rows of L0A past those of the left operand"
 
 
 def sync_state(t: Translator, op: Op) -> list[str]:
-    """`sync_related_args`: two waits, two sets, the ping-pong half, whether L0 has flags, and its first."""
+    """`sync_related_args`: two waits, two sets, the ping-pong half, and the flag of each half of L0."""
     args = [t.defined(value, "an event id") for value in op.group("sync_related_args")]
     if not args:
         return [str(value) for value in _NO_FLAGS]
     if len(args) < 7:
         raise op.invalid(f"it takes 7 sync_related_args, not {len(args)}")
-    half = f"-1 if {args[4]} == -1 else {args[4]} & 1"
-    return [*args[:4], half, f"{args[5]} != -1 != {args[6]}", f"{args[6]} if ({half}) == 1 else {args[5]}"]
+    return [*args[:4], f"-1 if {args[4]} == -1 else {args[4]} & 1", *args[5:7]]
 
 
-def cube_events(call: Call, work: Sequence[tuple[Sequence[Use], Use]], **params: int) -> list[Event]:
+def cube_events(
+    call: Call, work: Sequence[tuple[Sequence[Use], Use]], slices: int = 1, **params: int
+) -> list[Event]:
     """The events of a cube op that, for each of `work`, reads the former from L1 and writes the latter."""
-    *flags, ping_pong, l0_flags, l0_event = call.state
-    params.update(ping_pong=ping_pong, l0_flags=int(l0_flags), l0_event=l0_event)
+    *flags, ping_pong, first, second = call.state[:7]
+    params.update(ping_pong=ping_pong, l0_flags=int(first != -1 != second))
+    hidden, mode = cube_library.l0_flags(call, slices), unit_flag(call)
+    if mode and call.is_950:
+        mode = events.UNIT_FLAG_UPDATE  # Its library only asks whether there is a unit flag.
     steps = [Event(events.WAIT_FLAG, PIPE_MTE2, (), PIPE_MTE1, flag) for flag in flags[:2] if flag != -1]
     sets = [Event(events.SET_FLAG, PIPE_MTE1, (), PIPE_MTE2, flag) for flag in flags[2:] if flag != -1]
     for index, (sources, result) in enumerate(work):
-        steps.append(Event(events.CUBE_LOAD, PIPE_MTE1, sources, params=params))
+        steps.append(Event(events.CUBE_LOAD, PIPE_MTE1, sources, params=params, hidden=hidden))
         if index == len(work) - 1:
             steps += sets
-        steps.append(Event(events.CUBE_COMPUTE, PIPE_M, [result], mode=unit_flag(call), params=params))
+        steps.append(Event(events.CUBE_COMPUTE, PIPE_M, [result], mode=mode, params=params))
     return (steps if work else steps + sets) or [Event(events.SCALAR, events.PIPE_S)]
+
+
+def _mmad_state(t: Translator, op: Op) -> list[str]:
+    """A product of bytes may run past C, so its plan depends on where C is, and what follows it."""
+    c = op.group("c")[0]
+    has_place = isinstance(c.type, MemRefType) and t.dtype(op.group("a")[0]).name == "i8"
+    return [*sync_state(t, op), f"({t[c]}.start, {t[c]}.memory.used)" if has_place else "(0, 0)"]
 
 
 @instruction(
@@ -55,7 +68,7 @@ def cube_events(call: Call, work: Sequence[tuple[Sequence[Use], Use]], **params:
     "hivm.hir.batchMmadL1",
     keys=("init_condition", "real_m", "real_k", "real_n", "unit_flag_cond"),
     ignored=("sync_related_args",),
-    state=sync_state,
+    state=_mmad_state,
 )
 def _mmad(call: Call) -> Plan:
     init = bool(call.number("init_condition"))
@@ -73,9 +86,11 @@ def _mmad(call: Call) -> Plan:
         triples = zip(*map(fractal.batches, (a, b, c)), strict=True)
     kind = _Int4Product if "enable_I4" in call.attrs else _Product
     products = [kind(call, a, b, c, bias, m, k, n, init) for a, b, c in triples if m and k and n]
-    steps = cube_events(call, [(p.reads, p.c) for p in products], m=m, k=k, n=n, batch=1, init=int(init))
+    work, slices = [(p.reads, p.c) for p in products], products[0].slices if products else 1
+    steps = cube_events(call, work, slices, m=m, k=k, n=n, batch=1, init=int(init))
+    spills = [spill for product in products for spill in product.spills]
     if len(products) == 1:
-        return Plan(steps, products[0].uses, products[0].computation())
+        return with_spills(Plan(steps, products[0].uses, products[0].computation()), spills, _SPARE_ROWS)
     computes = [product.computation() for product in products]
     count = 3 + len(bias)
 
@@ -83,17 +98,8 @@ def _mmad(call: Call) -> Plan:
         for index, one in enumerate(computes):
             one(*tiles[index * count : (index + 1) * count])
 
-    return Plan(steps, [use for product in products for use in product.uses], compute)
-
-
-def _check_pitch(call: Call, layout: Layout, touched: Layout) -> None:
-    """The library finds the next column block from an operand's sizes, and ignores its strides."""
-    spaced = len(layout.shape) == 4 and layout.strides[0] != math.prod(layout.shape[1:])
-    if spaced and touched.shape[0] > 1 and layout.bits > 8 and call.context.launch.chip.family != "950":
-        message = (
-            f"the column blocks of {layout.name} ({layout}) do not follow each other, as a device assumes"
-        )
-        call.warn("layout", message, "pass the whole buffer, and the real m, k and n")
+    plan = Plan(steps, [use for product in products for use in product.uses], compute)
+    return with_spills(plan, spills, _SPARE_ROWS)
 
 
 def _is_narrow_fractal(layout: Layout) -> bool:
@@ -124,8 +130,8 @@ def _scratch(name: str, shape: tuple[int, ...]) -> Array:
 class _Product:
     """One matrix product.
 
-    The hardware computes every row of C, and whole fractals of its columns, from whatever L1 holds.
-    So does this, but only the real m x k and k x n count as reads.
+    The library computes whole fractals of C from whatever L1 holds: on the A2 all its rows, and on the 950
+    those of the real m. So does this, but only the real m x k and k x n count as reads.
     """
 
     def __init__(
@@ -139,12 +145,25 @@ class _Product:
             return fractal.blocks(call, use, *((cols, rows) if flip else (rows, cols)))
 
         self.reads = [stored(a, self.flip_a, m, k), stored(b, self.flip_b, k, n)]
-        for use, touched in ((a, self.reads[0]), (b, self.reads[1]), (c, fractal.blocks(call, c, m, n))):
-            _check_pitch(call, use.layout, touched.layout)
+        c = cube_library.accumulator(call, c, m, n)
+        self.slices = cube_library.slices_of_k(call, a, b, c, m, k, n)
+        is_a2 = not call.is_950 and cube_library.is_fractal(a, b, c)
+        is_a2_bytes = is_a2 and a.layout.bits == 8
+        if not is_a2_bytes or self.flip_a or self.slices > 1:  # That one load does follow A's strides.
+            cube_library.require_dense(a, m if self.flip_a else k)
+        cube_library.require_dense(b, k if self.flip_b else n)
+        rows, columns = fractal.extent(call, c)
         self.k = k
-        self.m = min(fractal.extent(call, c)[0], fractal.extent(call, a)[self.flip_a])
-        self.n = min(round_up(n, 16), fractal.extent(call, c)[1], fractal.extent(call, b)[not self.flip_b])
+        self.m = min(rows, fractal.extent(call, a)[self.flip_a])
+        self.n = min(round_up(n, 16), columns, fractal.extent(call, b)[not self.flip_b])
+        if is_a2_bytes and not self.flip_b:
+            self.n = cube_library.columns_of_bytes(call, c, n, *call.state[7])
         self.c = fractal.blocks(call, c, self.m, self.n)
+        self.spills: list[Spill] = []
+        if is_a2 and self.m < rows:
+            spare = fractal.blocks(call, c, rows - self.m, self.n)
+            spare = spare.viewed(spare.layout, self.m * c.layout.strides[2])
+            self.spills.append(Spill(self.c, fractal.blocks(call, c, rows, self.n), spare))
         self.uses = [stored(a, self.flip_a, self.m, k), stored(b, self.flip_b, k, self.n), self.c]
         for use in bias:
             # The bias table is read as a plain row, whatever the shape of its memref.
@@ -255,7 +274,8 @@ class _Int4Product:
             not (bias or "a_transpose" in call.attrs or "b_transpose" in call.attrs),
             "the library has no i4 product with a transpose or a bias",
         )
-        self.k, self.n, self.init = k, n, init
+        self.k, self.n, self.init, self.slices = k, n, init, 1
+        self.spills: list[Spill] = []
         self.reads = [fractal.blocks(call, a, m, k), fractal.blocks(call, b, 2 * k, n)]
         self.c = fractal.blocks(call, c, m, 2 * n)
         self.uses = [*self.reads, self.c]

@@ -14,6 +14,7 @@ from ascend_sim.engine.translate import Translator, instruction
 from ascend_sim.events import GM, INSTRUCTION, L1, PIPE_MTE2, PIPE_MTE3, PIPE_V, READ, UB, WRITE
 from ascend_sim.mlir import MemRefType, Op
 from ascend_sim.ops.atomics import atomic_write
+from ascend_sim.ops.library_paths import copy_work, in_whole_lanes, narrow_phases, phase_of
 from ascend_sim.ops.system import atomic_state
 
 
@@ -28,12 +29,18 @@ def _move(call: Call, pipe: int, src: Use, dst: Use) -> Plan:
     return call.single(pipe, [src, dst], copier(src.layout, dst.layout))
 
 
+def _with_work(call: Call, plan: Plan, src: Use, dst: Use, phase: int) -> Plan:
+    """`plan`, whose one event gets what the library does besides the DMA."""
+    event = dataclasses.replace(plan.events[0], hidden=copy_work(call, src, dst, phase))
+    return dataclasses.replace(plan, events=[event])
+
+
 def destination_state(t: Translator, op: Op) -> list[str]:
     """Where in its block the destination starts; and for `init_out_buffer`, where in its buffer."""
     dst = op.operands[1]
     if not isinstance(dst.type, MemRefType):
         return ["0", "0", "0"]
-    phase = f"{t[dst]}.start & {BLOCK_BYTES - 1}"
+    phase = phase_of(t, dst)
     if not op.attrs.get("init_out_buffer"):
         return [phase]
     return [phase, f"{t[dst]}.offset", f"{t[dst]}.buffer.end - {t[dst]}.buffer.start"]
@@ -91,9 +98,10 @@ def _padded_load(call: Call, src: Use, dst: Use) -> Plan:
     layout = dst.layout
     if not layout.count or not shape:
         return _move(call, PIPE_MTE2, src, dst)
-    right = max(right, _block_padding(call.state[0], left, src, dst))
+    phase = (call.state[0] - left * layout.bits // 8) % BLOCK_BYTES
+    right = max(right, _block_padding(call, phase, left, src, dst))
     if not left and not right:
-        return _move(call, PIPE_MTE2, src, dst)
+        return _with_work(call, _move(call, PIPE_MTE2, src, dst), src, dst, phase)
     call.require(left >= 0, f"its left padding is {left}")
     row = layout.reshaped([*shape[:-1], left + shape[-1] + right])
     padded = dst.viewed(row, -left * layout.strides[-1], padded=True)
@@ -108,19 +116,20 @@ def _padded_load(call: Call, src: Use, dst: Use) -> Plan:
             fill(padded, value if mode == "PadValue" else 0)
         copy(src, dst)
 
-    return Plan([Event(INSTRUCTION, PIPE_MTE2, [src, padded])], [src, dst, padded], compute)
+    plan = Plan([Event(INSTRUCTION, PIPE_MTE2, [src, padded])], [src, dst, padded], compute)
+    return _with_work(call, plan, src, dst, phase)
 
 
-def _block_padding(phase: int, left: int, src: Use, dst: Use) -> int:
+def _block_padding(call: Call, phase: int, left: int, src: Use, dst: Use) -> int:
     """How many elements the DMA writes past the end of each row."""
     layout = dst.layout
     pitches = [stride for size, stride in zip(layout.shape[:-1], layout.strides, strict=False) if size > 1]
     by_dma = layout.strides[-1] == 1 and (src.layout.strides[-1] == 1 or layout.shape[-1] == 1)
     if layout.space != UB or layout.bits < 8 or not by_dma or any(p * layout.bits % 256 for p in pitches):
         return 0
-    phase = (phase - left * layout.bits // 8) % BLOCK_BYTES
     end = phase + (left + layout.shape[-1]) * layout.bits // 8
-    return 0 if phase and end <= BLOCK_BYTES else -end % BLOCK_BYTES * 8 // layout.bits
+    # Scalar code, which pads nothing, takes the head of a misaligned row, and on the 950 all of it.
+    return 0 if phase and (end <= BLOCK_BYTES or call.is_950) else -end % BLOCK_BYTES * 8 // layout.bits
 
 
 def store_plan(call: Call, pipe: int, src: Use, dst: Use, kind: str) -> Plan:
@@ -131,24 +140,29 @@ def store_plan(call: Call, pipe: int, src: Use, dst: Use, kind: str) -> Plan:
     return call.single(pipe, uses, lambda src, dst: update(dst, src.read(), src.undefined(), src))
 
 
-@instruction("hivm.hir.store", state=atomic_state)
+def _store_state(t: Translator, op: Op) -> list[str]:
+    return [*atomic_state(t, op), phase_of(t, op.operands[0])]
+
+
+@instruction("hivm.hir.store", state=_store_state)
 def _store(call: Call) -> Plan:
     src, dst = _pair(call, call.read("src", UB), call.write("dst", GM))
     kind = str(call.attrs.get("atomic_kind", "none"))
     kind = call.state[0] if kind == "none" else kind
     # The library cannot do an unaligned atomic store, and silently skips it.
-    return store_plan(call, PIPE_MTE3, src.viewed(src.layout, aligned=bool(kind)), dst, kind)
+    plan = store_plan(call, PIPE_MTE3, src.viewed(src.layout, aligned=bool(kind)), dst, kind)
+    return _with_work(call, plan, src, plan.uses[-1], call.state[1])
 
 
 def require_950(call: Call, path: str) -> None:
     """Text that awaits the vendor may still name a path that its passes will route through GM."""
     launch = call.context.launch
-    if launch.planned and launch.chip.family != "950":
+    if launch.planned and not call.is_950:
         message = f"{launch.chip.name} has no path {path}: only the Ascend 950 has"
         raise Fault("wrong-space", message, "go through a workspace in GM")
 
 
-@instruction("hivm.hir.copy", "hivm.hir.l12ub")
+@instruction("hivm.hir.copy", "hivm.hir.l12ub", state=narrow_phases)
 def _copy(call: Call) -> Plan:
     from_l1 = call.op.name.endswith("l12ub")
     src, dst = call.read("src", L1 if from_l1 else UB), call.write("dst", UB, L1)
@@ -160,7 +174,7 @@ def _copy(call: Call) -> Plan:
     pipe = events.PIPE_MTE1 if from_l1 else PIPE_MTE3 if dst.layout.space == L1 else PIPE_V
     shape, wider = src.layout.shape, dst.layout.shape
     if call.attrs.get("pad_mode", "PadNull") == "PadNull" or shape == wider or shape[:-1] != wider[:-1]:
-        return _move(call, pipe, *_pair(call, src, dst))
+        return _move(call, pipe, *in_whole_lanes(call, _pair(call, src, dst)))
     call.require(wider[-1] > shape[-1] > 0, "it can only pad on the left")
     inner = dst.viewed(
         dst.layout.reshaped(shape), (wider[-1] - shape[-1]) * dst.layout.strides[-1], aligned=False

@@ -18,6 +18,7 @@ from ascend_sim.mlir import ShapedType
 from ascend_sim.numerics import casts, functions, native_vector
 from ascend_sim.numerics.dtypes import Array, DType, as_unsigned, dtype_of
 from ascend_sim.ops.fast_paths import natively
+from ascend_sim.ops.library_paths import fill_plan, in_whole_lanes, narrow_phases
 
 FLOAT, INTEGER, ANY, BITS = "floats", "integers", "numbers", "bits"
 
@@ -168,7 +169,7 @@ def _as_declared(call: Call, function: Callable[..., Array], dtype: DType) -> Ca
     return function if signed or dtype.is_float else unsigned(function)
 
 
-@instruction(*(f"hivm.hir.{name}" for name in FUNCTIONS))
+@instruction(*(f"hivm.hir.{name}" for name in FUNCTIONS), state=narrow_phases)
 def _elementwise(call: Call) -> Plan:
     function = FUNCTIONS[call.op.name.removeprefix("hivm.hir.")]
     # The library does the unaligned head of these by scalar code.
@@ -179,6 +180,8 @@ def _elementwise(call: Call) -> Plan:
         call.require(
             dtype.is_float == (function.domain == FLOAT), f"it takes {function.domain}, not {dtype.name}"
         )
+    if function.domain == BITS:
+        *operands.tiles, operands.dst = in_whole_lanes(call, [*operands.tiles, operands.dst])
     apply = _as_declared(call, function.apply, dtype)
     absorbing = {"hivm.hir.vand": False, "hivm.hir.vor": True}.get(call.op.name) if dtype.bits == 1 else None
     spread = None if absorbing is None else partial(_unless_decided, absorbing)
@@ -242,7 +245,7 @@ def _cast(call: Call) -> Plan:
     return operands.plan(operands.general(convert))
 
 
-@instruction("hivm.hir.vbrc")
+@instruction("hivm.hir.vbrc", state=narrow_phases)
 def _broadcast(call: Call) -> Plan:
     dst, value = call.write("dst", UB, L1), call.op.operands[0]
     if dst.layout.space == UB:
@@ -253,7 +256,7 @@ def _broadcast(call: Call) -> Plan:
         )
         if dst.layout.space == L1:
             return call.single(events.PIPE_MTE2, [dst], fill, scalar_operands=1)
-        return call.vector([dst], fill, scalar_operands=1)
+        return fill_plan(call, dst)
     src, shape = call.read("src"), dst.layout.shape
     call.same_type(src, dst)
     call.require(len(src.layout.shape) in (0, len(shape)), "its operands must have one rank")

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from ascend_sim import events
-from ascend_sim.engine.faults import Undefined
+from ascend_sim.engine.faults import Fault, Undefined
 from ascend_sim.engine.instruction import Call, Event, Plan, Use
-from ascend_sim.engine.layout import Layout, row_major
+from ascend_sim.engine.layout import ANYWHERE, Layout, row_major
 from ascend_sim.engine.memory import Tile, any_of
 from ascend_sim.engine.translate import instruction
 from ascend_sim.events import GM, INSTRUCTION, L0C, L1, UB
@@ -21,6 +21,7 @@ from ascend_sim.numerics.native_cube import WIDTH
 from ascend_sim.ops import fractal
 from ascend_sim.ops.atomics import atomic_write
 from ascend_sim.ops.dma import destination_state, require_950, with_initial_fill
+from ascend_sim.ops.library_paths import Spill, with_spills
 from ascend_sim.ops.system import atomic_state
 
 _UNIT_FLAGS = {
@@ -30,6 +31,9 @@ _UNIT_FLAGS = {
 _QUANTIZED = {"F322F16": ("f32", "f16"), "F322BF16": ("f32", "bf16"), "S322I8": ("i32", "i8")}
 # No op and no library call sets it, so a leaky or parametric ReLU makes negative lanes undefined.
 _SLOPE = Undefined("the register that holds the ReLU's slope")
+# The 950's library sets the scale of a conversion to 8 bits, but not whether the result has a sign.
+_SIGN = Undefined("the register that says whether the 8-bit result has a sign")
+_SCALE_BITS = 0xFFFFE000  # The register keeps 10 bits of an f32's fraction.
 
 
 def unit_flag(call: Call) -> int:
@@ -120,7 +124,7 @@ def _nz2nd(call: Call) -> Plan:
     return _each(events.PIPE_MTE3, pairs, move)
 
 
-def _converter(call: Call, source: DType, target: DType) -> Callable[..., Array]:
+def _converter(call: Call, source: DType, target: DType, on_chip: bool) -> Callable[..., Array]:
     """The pre-stage activation and quantisation, in that order."""
     quant, relu = str(call.attrs.get("pre_quant", "NO_QUANT")), call.attrs.get("pre_relu", "NO_RELU")
     if quant != "NO_QUANT" and quant not in _QUANTIZED and "quant_scale" not in call.op.groups():
@@ -132,12 +136,25 @@ def _converter(call: Call, source: DType, target: DType) -> Callable[..., Array]
         inferred or (source.name, target.name) == wanted,
         f"{quant} does not turn {source.name} into {target.name}",
     )
+    is_scaled = (source.name, target.bits) == ("i32", 8) or (
+        bool(call.op.group("quant_scale")) and call.context.launch.planned
+    )
+    if is_scaled and on_chip and not call.is_950:
+        raise Fault(
+            "uninitialized",
+            f"the conversion from {source.name} to {target.name} multiplies by a register that the library "
+            f"of the {call.context.launch.chip.family} never sets",
+            f"copy the result out as {source.name}, and convert it on a vector core",
+        )
 
     def convert(values: Array, scale: float | None = None) -> Array:
         if relu == "NORMAL_RELU":
             values = np.maximum(values, 0)
         if scale is not None:
-            return casts.cast(values.astype(np.float32) * np.float32(scale), dtype_of("f32"), target)
+            factor = np.array(scale, np.float32)
+            if on_chip:
+                factor.view(np.uint32)[...] &= _SCALE_BITS
+            return casts.cast(values.astype(np.float32) * factor, dtype_of("f32"), target)
         return values if target.is_float or source is target else casts.cast(values, source, target)
 
     return convert
@@ -150,7 +167,9 @@ def _fixpipe(call: Call) -> Plan:
         require_950(call, "from L0C to UB")
         dst = dataclasses.replace(dst, twin=call.attrs.get("sub_block_idx") == "sub_block_1")
     target, mode = dst.layout.dtype, call.attrs["dma_mode"]
-    convert = _converter(call, src.layout.dtype, target)
+    on_chip = src.layout.space != ANYWHERE  # On tensors, the op means what its definition says.
+    convert = _converter(call, src.layout.dtype, target, on_chip)
+    lacks_sign = on_chip and (src.layout.dtype.name, target.name) == ("i32", "i8")
     atomic = atomic_write(call, call.state[0], target) if call.state[0] and dst.layout.space == GM else None
     if atomic:
         dst = dataclasses.replace(dst, mode=events.ATOMIC)
@@ -188,6 +207,8 @@ def _fixpipe(call: Call) -> Plan:
         if has_slope and (matrix < 0).any():
             undefined, source = any_of(undefined, matrix < 0), _SLOPE if undefined is None else src
         values = convert(matrix, *scale)
+        if lacks_sign and (lanes := (values < 0) | (matrix * float(*scale or [1]) > 127)).any():
+            undefined, source = any_of(undefined, lanes), _SIGN if undefined is None else source
         if len(shape) == 3:
             values = fractal.to_blocks(values, shape)
             undefined = None if undefined is None else fractal.to_blocks(undefined, shape)
@@ -200,7 +221,35 @@ def _fixpipe(call: Call) -> Plan:
         not atomic and call.attrs.get("pre_relu", "NO_RELU") == "NO_RELU" and not call.op.group("quant_scale")
     )
     fastest = _native_from_fractal(pairs[0][0].layout, pairs[0][1].layout, move) if plain and pairs else move
-    return _each(events.PIPE_FIX, pairs, fastest, unit_flag(call))
+    plan = _each(events.PIPE_FIX, pairs, fastest, unit_flag(call))
+    if unit_flag(call) and call.attrs.get("dual_dst_mode") == "ROW_SPLIT":
+        # The two halves are one instruction, and may meet within a fractal.
+        (first, second), (rows, cols) = plan.events, dst.layout.shape
+        both = [fractal.blocks(call, src, 2 * rows, cols), second.uses[1]]
+        steps = [
+            dataclasses.replace(first, mode=events.UNIT_FLAG_KEEP),
+            dataclasses.replace(second, uses=both),
+        ]
+        plan = dataclasses.replace(plan, events=steps)
+    if (
+        mode != "nz2nd"
+        or call.attrs.get("dual_dst_mode") == "COLUMN_SPLIT"
+        or not call.context.launch.planned
+    ):
+        return plan
+    spills = [_whole_rows(to) for _, to in pairs if _is_narrower_than_pitch(to.layout)]
+    return with_spills(plan, spills, "the columns of L0C past the copied ones")
+
+
+def _is_narrower_than_pitch(layout: Layout) -> bool:
+    return layout.space == UB and len(layout.shape) == 2 and layout.shape[1] < layout.strides[0]
+
+
+def _whole_rows(dst: Use) -> Spill:
+    """The 950's library copies as many columns into UB as the rows there are apart."""
+    (rows, cols), pitch = dst.layout.shape, dst.layout.strides[0]
+    rest = dst.viewed(dst.layout.reshaped((rows, pitch - cols)), cols, aligned=False)
+    return Spill(dst, dst.viewed(dst.layout.reshaped((rows, pitch))), rest)
 
 
 def _native_from_fractal(src: Layout, dst: Layout, general: Callable[..., int]) -> Callable[..., int]:

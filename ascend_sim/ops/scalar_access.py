@@ -16,10 +16,11 @@ from ascend_sim.engine.layout import Layout, layout_of
 from ascend_sim.engine.memory import Tile, fill
 from ascend_sim.engine.stream import PACKERS
 from ascend_sim.engine.translate import Translator, translates
-from ascend_sim.events import GM, READ, WRITE, Form
+from ascend_sim.events import GM, READ, WRITE, Form, Hidden
 from ascend_sim.mlir import MemRefType, Op, ScalarType, Value
 from ascend_sim.numerics import native, scalars
 from ascend_sim.numerics.dtypes import DType, dtype_of
+from ascend_sim.ops import data_cache
 
 _RAW_CODES = {8: "B", 16: "H", 32: "I", 64: "Q"}
 _FLOAT_CODES = {"f16": "e", "f32": "f", "f64": "d"}
@@ -50,7 +51,9 @@ def _code(dtype: DType) -> struct.Struct | None:
 class _Access:
     """One site's accesses to memrefs of one layout."""
 
-    def __init__(self, context: Context, form: Form, unit: int, mode: int, layout: Layout) -> None:
+    def __init__(
+        self, context: Context, form: Form, unit: int, mode: int, is_cached: bool, layout: Layout
+    ) -> None:
         self.element = element = layout.reshaped((), ())
         self.mode = mode
         self.bits, self.nbytes = layout.bits, element.high
@@ -59,7 +62,8 @@ class _Access:
         self.stream = context.stream
         self.emit = context.stream.pending.extend
         operand = describe(context, unit, Use(0, "src" if mode == READ else "dst", mode, element))
-        self.form = context.stream.intern(form._replace(operands=(operand,)))
+        hidden = Hidden(cached=element.footprint if is_cached and layout.space == GM else None)
+        self.form = context.stream.intern(form._replace(operands=(operand,), hidden=hidden))
         self.staging = np.zeros(8, np.uint8)
         self.staging_pointer = self.staging.ctypes.data
         self.no_data = Undefined(layout.name, estimating=True)
@@ -69,9 +73,17 @@ class _Access:
         buffer = tile.buffer
         start = buffer.start + ((tile.offset + index) * self.bits >> 3)
         if start < buffer.start or start + self.nbytes > buffer.end:
-            raise out_of_bounds(self.at(tile, index), self.mode)
+            raise self._outside(tile, index)
         self.emit(PACKERS[1](self.form, tile.memory.base + start))
         return start
+
+    def _outside(self, tile: Tile, index: int) -> Fault:
+        fault, layout = out_of_bounds(self.at(tile, index), self.mode), tile.layout
+        axis = next((axis for axis, size in enumerate(layout.shape) if size != 1), len(layout.shape) - 1)
+        if axis >= 0 and layout.strides[axis] > 0:
+            position = index // layout.strides[axis]
+            fault.message += f": on axis {axis} the index is {position}, and the size is {layout.shape[axis]}"
+        return fault
 
     def at(self, tile: Tile, index: int) -> Tile:
         return Tile(tile.buffer, self.element, tile.offset + index)
@@ -114,9 +126,11 @@ class _Access:
             shadow.touch()
 
 
-def _accesses(t: Translator, mode: int) -> str:
-    form, unit = t.form(events.INSTRUCTION), t.unit
-    return t.linked(lambda context: Memo(lambda layout: _Access(context, form, unit, mode, layout)))
+def _accesses(t: Translator, op: Op, mode: int) -> str:
+    form, unit, is_cached = t.form(events.INSTRUCTION), t.unit, data_cache.is_cached(op)
+    return t.linked(
+        lambda context: Memo(lambda layout: _Access(context, form, unit, mode, is_cached, layout))
+    )
 
 
 def _element(t: Translator, op: Op, mode: int) -> tuple[str, str]:
@@ -131,7 +145,7 @@ def _element(t: Translator, op: Op, mode: int) -> tuple[str, str]:
     if len(indices) != memref.type.rank:
         raise op.invalid(f"it needs {memref.type.rank} indices, not {len(indices)}")
     index = linear_offset(t, memref, indices)
-    return f"{_accesses(t, mode)}[{t[memref]}.layout]", f"{t[memref]}, {index}"
+    return f"{_accesses(t, op, mode)}[{t[memref]}.layout]", f"{t[memref]}, {index}"
 
 
 @translates("memref.load", "affine.load")
@@ -195,7 +209,7 @@ def _through(t: Translator, op: Op, value: Value, mode: int) -> tuple[str, str]:
         raise op.unsupported(f"{op.name} of {value.type} is not supported")
     tile = t.temporary()
     t.line(f"{tile} = {t.constant(_typed)}({t[op.operands[-1]]}, {t.constant(t.dtype(value))})")
-    return f"{_accesses(t, mode)}[{tile}.layout]", f"{tile}, 0"
+    return f"{_accesses(t, op, mode)}[{tile}.layout]", f"{tile}, 0"
 
 
 @translates("llvm.load", "hivm.hir.load_scalar")

@@ -11,7 +11,7 @@ from ascend_sim.engine.memory import Tile, any_of, copy
 from ascend_sim.engine.translate import instruction
 from ascend_sim.events import GM, L0C, L1, READ_WRITE, WRITE
 from ascend_sim.numerics.dtypes import Array, dtype_of
-from ascend_sim.ops import fractal
+from ascend_sim.ops import cube_library, fractal
 from ascend_sim.ops.cube import cube_events, sync_state
 
 GROUP = 32
@@ -76,6 +76,16 @@ class _Side:
         rows, self.cols = (stored_k, size) if self.k_first else (size, stored_k)
         self.size, self.k = size, stored_k * (2 if self.format == "fp4" else 1)
         self.values = fractal.blocks(call, use, rows, self.cols)
+        cube_library.require_dense(use, self.cols)
+        room = fractal.extent(call, use)[self.k_first]
+        if name == "a" and cube_library.is_fractal(use) and room - size >= cube_library.FRACTAL_ROWS:
+            raise Fault(
+                "layout",
+                f"m is {size} and {use.layout.name} has {room} rows. The library lays the result out by one "
+                "or the other, depending on its release",
+                f"pass {room} as m",
+                use.layout.name,
+            )
         scales = call.read(f"scale{name.upper()}", L1, role="scale")
         self.scales = _scales(call, scales, size, -(-self.k // GROUP))
 
@@ -112,16 +122,19 @@ class _Side:
 def _scaled_mmad(call: Call) -> Plan:
     init = bool(call.number("init_condition"))
     m, k, n = (call.number(f"real_{name}") for name in "mkn")
-    if call.context.launch.chip.family != "950":
+    if not call.is_950:
         raise call.refuse(f"on {call.context.launch.chip.name}, which is no Ascend 950, this op")
     # The vendor's release has neither for this op, and its later branch lays them out otherwise.
     if call.op.group("per_channel_bias") or call.op.group("sync_related_args"):
         raise call.refuse("a bias or sync_related_args")
+    if call.context.launch.planned and not init:
+        raise call.refuse("adding to the result, which the library always overwrites,")
     if not (m and k and n):
         return Plan(cube_events(call, []))
     left, right = _Side(call, "a", m, k), _Side(call, "b", n, k)
     call.require(left.k == right.k, "it cannot multiply fp4 by fp8")
-    c = fractal.blocks(call, call.use(call.op.group("c")[0], "c", WRITE if init else READ_WRITE, [L0C]), m, n)
+    c = call.use(call.op.group("c")[0], "c", WRITE if init else READ_WRITE, [L0C])
+    c = fractal.blocks(call, cube_library.accumulator(call, c, m, n), m, n)
     reads = [left.values, right.values, left.scales, right.scales]
 
     def compute(a: Tile, b: Tile, scale_a: Tile, scale_b: Tile, c: Tile) -> None:

@@ -55,7 +55,7 @@ def atomic_state(t: Translator, op: Op) -> list[str]:
     return ["core.atomic" if t.uses & {"hivm.hir.set_atomic", "hivm.hir.set_ctrl"} else "''"]
 
 
-@translates("hivm.hir.set_mask_norm", "hivm.hir.set_ffts_base_addr", "hivm.hir.dcci")
+@translates("hivm.hir.set_mask_norm", "hivm.hir.set_ffts_base_addr")
 def _set_up(t: Translator, op: Op) -> None:
     t.scalar_ops += 1
 

@@ -99,6 +99,18 @@ def scalar_write(target):
     return f"{setup}memref.store %one, {tile}[%c0, %c0] : {kind}"
 
 
+def row_sums(source, target):
+    return _move("vreduce <sum>", source, target, " reduce_dims = [1]")
+
+
+def dcci(line=None, kind="all"):
+    """Of the whole data cache, or of the line in which a tile starts."""
+    if line is None:
+        return f"hivm.hir.dcci(<all_cache_lines>, <{kind}>)"
+    setup, tile, memref = line.view()
+    return f"{setup}hivm.hir.dcci(<single_cache_line>, <{kind}>, {tile} : {memref})"
+
+
 def _flag(op, source, target, event):
     if 0 <= event < 8:
         return f"hivm.hir.{op}[<PIPE_{source}>, <PIPE_{target}>, <EVENT_ID{event}>]"

@@ -150,7 +150,10 @@ def test_a_select_or_a_false_mask_drops_undefined_lanes():
         ("scf.if %is {\n}", "a branch"),
         ("scf.for %j = %c0 to %i step %c1 {\n}", "a loop bound"),
         ("%w = memref.load %a[%c0, %i] : !a", "an address"),
-        ("memref.store %twice, %gy[%c0, %c0] : !gy", "elements written"),
+        (
+            "memref.store %twice, %gy[%c0, %c0] : !gy\nhivm.hir.dcci(<all_cache_lines>, <all>)",
+            "elements written",
+        ),
     ],
 )
 def test_an_undefined_scalar_is_a_fault_only_where_it_is_used(use, what):
@@ -267,7 +270,10 @@ def test_an_equal_overlap_stays_a_warning_when_the_write_changes_other_bytes():
         %dst = memref.subview %y[%to] [16] [1] : !y to memref<16xi8, strided<[1], offset: ?>, #gm>
         %one = arith.constant 1 : i8
         %two = arith.constant 2 : i8
-        memref.store %two, %y[%last] : !y
+        %edge = memref.subview %y[%last] [1] [1] : !y to memref<1xi8, strided<[1], offset: ?>, #gm>
+        %first = memref.subview %u[0] [1] [1] : !u to memref<1xi8, strided<[1]>, #ub>
+        memref.store %two, %u[%c0] : !u
+        hivm.hir.store ins(%first!) outs(%edge!)
         hivm.hir.vbrc ins(%one : i8) outs(%u!)
         hivm.hir.store ins(%u!) outs(%dst!)"""
     assert [warning.kind for warning in ascend_sim.run(kernel(body, y=y), y, block_dim=2).warnings] == [

@@ -231,12 +231,12 @@ def test_batches_and_atomic_fixpipe():
     np.testing.assert_allclose(c, 1 + 2 * product(a, b), atol=2e-5)
 
 
-def test_a_fractal_slice_that_the_library_would_misread_gets_a_warning():
+def test_a_fractal_slice_that_the_library_would_misread_is_a_fault():
     a, b, c = random((16, 32), F16), random((32, 16), F16), np.zeros((16, 16), F32)
     text = matmul(a, b, c).replace(
         "memref<16x32xf16, #cbuf>", "memref<2x1x16x16xf16, strided<[512, 256, 16, 1]>, #cbuf>"
     )
-    assert [warning.kind for warning in ascend_sim.run(text, a, b, c).warnings] == ["layout"]
+    assert fault(text, a, b, c).kind == fault(text, a, b, c, chip="Ascend950PR").kind == "layout"
 
 
 def test_hf32_drops_the_low_bits_of_its_inputs():

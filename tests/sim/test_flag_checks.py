@@ -159,4 +159,5 @@ def test_the_950s_mmad_always_needs_flags_for_l0():
     start = [nd2nz(), sync("MTE2", "MTE1")]
     sets, waits = ([op("M", "MTE1", event) for event in (0, 1)] for op in (set_flag, wait_flag))
     assert summary(cube=[*start, *sets, mmad(), *waits], chip="Ascend950PR_9589") == set()
-    assert summary(cube=[*start, mmad()], chip="Ascend950PR_9589") == {("deadlock?", 3)}
+    assert summary(cube=[*start, mmad()], chip="Ascend950PR_9589") == {("deadlock", 3)}
+    assert summary(cube=[*start, sets[0], mmad(), waits[0]], chip="Ascend950PR_9589") == {("deadlock", 4)}

@@ -204,7 +204,8 @@ def test_a_cross_core_wait_holds_only_its_pipe_on_the_950():
     cube = [*CUBE_PRODUCES, fixpipe(), block_set("FIX", 0)]
     vector = [block_wait(0, "V"), load(y(per_core=64), ub())]
     assert summary(vector, cube) == set()
-    assert summary(vector, cube, chip=A950) == {("race", 105, 2)}
+    sets, waits = ([op("M", "MTE1", id) for id in (0, 1)] for op in (set_flag, wait_flag))
+    assert summary(vector, [*sets, *cube, *waits], chip=A950) == {("race", 107, 2)}
 
 
 def test_the_two_vector_cores_race_with_each_other():
@@ -226,7 +227,7 @@ def test_live_buffers_that_overlap_get_a_warning():
 
 def test_a_result_may_trail_its_input_but_not_lead_it():
     assert summary([*DEFINED, vabs(ub(0, 512), ub(0, 512))]) == set()
-    assert summary([*DEFINED, vabs(ub(0, 512), ub(128, 512))]) == {("overlap?", 3, 3)}
+    assert summary([*DEFINED, vabs(ub(0, 512), ub(128, 512))]) == {("overlap", 3, 3)}
 
 
 def random_footprint(rng):

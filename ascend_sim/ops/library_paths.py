@@ -1,0 +1,202 @@
+"""How the op library moves data: by DMA, by scalar code, or in wider pieces than it was asked for.
+
+The rules are those of `lib/DMA/Ubuf` and `lib/Vector` in Ascend/AscendNPU-IR's `bishengir/lib/Template`, and
+for the 950 of `lib/RegBase/Vector`. All of them are decided once for a plan.
+"""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from ascend_sim import events
+from ascend_sim.engine.faults import Fault, Undefined
+from ascend_sim.engine.instruction import Call, Event, Plan, Use, memref_operands
+from ascend_sim.engine.layout import BLOCK_BYTES, Layout
+from ascend_sim.engine.memory import Tile, fill
+from ascend_sim.engine.translate import Translator
+from ascend_sim.events import GM, LIBRARY_EVENT_ID, PIPE_MTE2, PIPE_MTE3, PIPE_S, PIPE_V, UB, Hidden
+from ascend_sim.mlir import MemRefType, Op, ShapedType, Value
+
+_LANE_BITS = 16  # The A2's vector unit has no narrower lanes for copies, fills and bitwise ops.
+
+
+def phase_of(t: Translator, value: Value) -> str:
+    """An expression for where in its block of 32 bytes an operand starts."""
+    return f"{t[value]}.start & {BLOCK_BYTES - 1}" if isinstance(value.type, MemRefType) else "0"
+
+
+def narrow_phases(t: Translator, op: Op) -> list[str]:
+    """The `state` of a vector op: each operand's phase, if they are narrower than a lane."""
+    values = [value for value in memref_operands(op) if value not in op.group("temp_buffer")]
+    return [phase_of(t, value) for value in values] if values and t.dtype(values[-1]).bits <= 8 else []
+
+
+def _flattened(uses: Sequence[Use]) -> list[Layout]:
+    """The operands as the vendor's compiler hands them to the library: with as few axes as will do."""
+    layouts = [use.layout for use in uses]
+    axes: list[tuple[int, list[int]]] = []
+    for axis, size in enumerate(layouts[-1].shape):
+        strides = [layout.strides[axis] if layout.shape[axis] == size else 0 for layout in layouts]
+        if axes and axes[-1][1] == [stride * size for stride in strides]:
+            axes[-1] = (axes[-1][0] * size, strides)
+        elif size != 1:
+            axes.append((size, strides))
+    axes = axes or [(1, [1] * len(layouts))]
+    shape = [size for size, _ in axes]
+    return [layout.reshaped(shape, [axis[1][i] for axis in axes]) for i, layout in enumerate(layouts)]
+
+
+def _as_rows(uses: Sequence[Use]) -> list[Layout]:
+    """Flattened for a vector op, whose compiler makes a column into rows of one element."""
+    layouts = _flattened(uses)
+    if all(layout.strides[-1] in (0, 1) for layout in layouts):
+        return layouts
+    return [layout.reshaped([*layout.shape, 1], [*layout.strides, 1]) for layout in layouts]
+
+
+def _on_blocks(layout: Layout, strides: Sequence[int]) -> bool:
+    return not any(stride * layout.bits % (8 * BLOCK_BYTES) for stride in strides)
+
+
+# Copies between GM and UB
+
+
+def _scalar_part(call: Call, gm: Layout, ub: Layout, phase: int, is_load: bool) -> Layout | None:
+    """What the library's scalar code moves of `gm`, if anything. Both are flattened."""
+    is_transposed = any(len(one.shape) > 1 and one.strides[-2] < one.strides[-1] for one in (gm, ub))
+    fits = _on_blocks(ub, [stride for stride in ub.strides if stride != 1])
+    if call.is_950:
+        by_dma = is_load and ub.bits < 64 if is_transposed else fits
+        return None if by_dma and not phase else gm
+    rows_are_runs = gm.strides[-1] == ub.strides[-1] == 1
+    if not fits or (phase and ub.strides[-1] != 1):
+        return gm
+    if not rows_are_runs and len(ub.shape) == 2 and is_transposed and not _on_blocks(ub, ub.strides):
+        return gm
+    head = min(-phase % BLOCK_BYTES * 8 // ub.bits, gm.shape[-1])
+    if ub.strides[-1] == 1 != gm.strides[-1]:
+        if is_load:
+            return gm
+        if gm.shape[-1] - head > 1:
+            raise Fault(
+                "layout",
+                f"the elements of {gm.name} lie apart, so the library takes each from its own block of "
+                f"{BLOCK_BYTES} bytes, but those of {ub.name} are adjacent",
+                f"spread {ub.name} so that each element starts a block, or store whole rows",
+                f"UB {ub.name}",
+            )
+    return gm.reshaped([*gm.shape[:-1], head]) if head else None
+
+
+def copy_work(call: Call, src: Use, dst: Use, phase: int) -> Hidden:
+    """What hides in a load or store whose operand in UB starts `phase` bytes into a block."""
+    spaces = (src.layout.space, dst.layout.space)
+    # Before it plans, the vendor's compiler may still pad the rows.
+    if not call.context.launch.planned or set(spaces) != {GM, UB} or src.layout.bits < 8:
+        return Hidden()
+    is_load = spaces[0] == GM
+    gm, ub = _flattened([src, dst] if is_load else [dst, src])
+    takes: list[events.Flag] = []
+    if is_load and ub.bits == 64 and call.attrs.get("pad_mode") == "PadValue":
+        takes.append((PIPE_MTE2, PIPE_V, LIBRARY_EVENT_ID))  # The vector unit writes the padding.
+    part = _scalar_part(call, gm, ub, phase, is_load) if gm.count else None
+    if part is None:
+        return Hidden(takes=tuple(takes))
+    if dst.mode == events.ATOMIC:
+        raise Fault(
+            "misaligned",
+            f"the rows of {ub.name} do not start on {BLOCK_BYTES}-byte boundaries, "
+            "and the library has no atomic store for such rows",
+            f"copy {ub.name} to a buffer whose rows are padded to {BLOCK_BYTES} bytes first",
+            f"UB {ub.name}",
+        )
+    pipe = PIPE_MTE2 if is_load else PIPE_MTE3
+    takes += [(pipe, PIPE_S, LIBRARY_EVENT_ID), (PIPE_S, pipe, LIBRARY_EVENT_ID)]
+    # The 950's library stores past the cache.
+    return Hidden(takes=tuple(takes), cached=part.footprint if is_load or not call.is_950 else None)
+
+
+# Ops on elements of a byte or less
+
+
+def _is_narrow(call: Call, dst: Use) -> bool:
+    layout = dst.layout
+    return not call.is_950 and layout.space == UB and layout.bits in (1, 8) and layout.count > 0
+
+
+def in_whole_lanes(call: Call, uses: Sequence[Use]) -> Sequence[Use]:
+    """The operands of a copy or a bitwise op, the result last, with each row rounded up to 16 bits."""
+    if not _is_narrow(call, uses[-1]) or any(use.layout.space != UB for use in uses):
+        return uses
+    layouts = _as_rows(uses)
+    *rows, length = layouts[-1].shape
+    bits, phase = layouts[-1].bits, call.state[-1]
+    end = 8 * phase + length * bits
+    # Scalar code takes a head that starts within a block, and everything if the operands do not line up.
+    lined_up = len(set(call.state)) == 1 and all(_on_blocks(one, one.strides[:-1]) for one in layouts)
+    if not lined_up or (phase and end <= 8 * BLOCK_BYTES) or not end % _LANE_BITS:
+        return uses
+    shape = [*rows, length + -end % _LANE_BITS // bits]
+    return [use.viewed(one.reshaped(shape), padded=True) for use, one in zip(uses, layouts, strict=True)]
+
+
+def fill_plan(call: Call, dst: Use) -> Plan:
+    """A fill of UB with a scalar."""
+    if dst.layout.bits == 1:
+        (dst,) = in_whole_lanes(call, [dst])
+    if dst.layout.bits != 8 or not _is_narrow(call, dst) or call.state[0]:
+        return call.vector([dst], fill, scalar_operands=1)
+    (layout,) = _as_rows([dst])
+    declared = memref_operands(call.op)[dst.index].type
+    assert isinstance(declared, ShapedType)
+    if len(layout.shape) == 1 and None in declared.shape[-2:-1] and layout.count == dst.layout.shape[-1]:
+        layout = dst.layout  # One row, which the compiler cannot know.
+    if len(layout.shape) > 1:
+        if _on_blocks(layout, layout.strides[:-1]):
+            # The last two axes become one run of rows times pitch, gaps and all.
+            shape = [*layout.shape[:-2], layout.shape[-2] * layout.strides[-2]]
+            dst = dst.viewed(layout.reshaped(shape, [*layout.strides[:-2], 1]), padded=True)
+        return call.vector([dst], fill, scalar_operands=1)
+    if layout.count % 2 == 0 or not call.context.launch.synced:
+        return call.vector([dst], fill, scalar_operands=1)
+    # The scalar unit stores an odd last byte, without waiting for any other pipe.
+    last, lanes = (
+        dst.viewed(layout.reshaped([1]), layout.count - 1),
+        dst.viewed(layout.reshaped([layout.count - 1])),
+    )
+    steps = [
+        Event(events.INSTRUCTION, PIPE_S, [last]),
+        Event(events.SET_FLAG, PIPE_S, (), PIPE_V, LIBRARY_EVENT_ID),
+        Event(events.INSTRUCTION, PIPE_V, [lanes], params={"scalar_operands": 1}),
+        Event(events.WAIT_FLAG, PIPE_S, (), PIPE_V, LIBRARY_EVENT_ID),
+    ]
+    return Plan(steps, [dst], fill)
+
+
+# Results that the library makes larger than the op says
+
+
+class Spill(NamedTuple):
+    asked: Use
+    written: Use
+    extra: Use  # The part of `written` that is not in `asked`.
+
+
+def with_spills(plan: Plan, spills: Sequence[Spill], origin: str) -> Plan:
+    """`plan`, but its events have what is really written, and it leaves the extra bytes undefined."""
+    if not spills or (then := plan.compute) is None:
+        return plan
+    written, source = {spill.asked: spill.written for spill in spills}, Undefined(origin)
+    steps = [
+        dataclasses.replace(step, uses=[written.get(use, use) for use in step.uses]) for step in plan.events
+    ]
+
+    def compute(*operands: Any) -> None:
+        then(*operands[len(spills) :])
+        extra: Tile
+        for extra in operands[: len(spills)]:
+            fill(extra, source)
+
+    return Plan(steps, [*(spill.extra for spill in spills), *plan.uses], compute)
