@@ -20,6 +20,7 @@ KINDS = (
     "flag-misuse",
     "uninitialized",
     "division-by-zero",
+    "filler",
     "assertion",
 )
 """The kinds of fault, causes before their symptoms. Reports list findings in this order."""

@@ -21,6 +21,7 @@ from tilelang_ascend.passes.legalize_dtypes import legalize_dtypes
 from tilelang_ascend.passes.legalize_operands import legalize_operands
 from tilelang_ascend.passes.library_flags import avoid_library_flags
 from tilelang_ascend.passes.lower_channels import lower_channels
+from tilelang_ascend.passes.mark_filler import mark_filler
 from tilelang_ascend.passes.multi_buffer import multi_buffer
 from tilelang_ascend.passes.order_blocks import order_blocks
 from tilelang_ascend.passes.overlap_cores import overlap_cores
@@ -49,6 +50,7 @@ LEGALIZE: tuple[Pass, ...] = (
     overlap_cores,
     split_cores,
     clip_copies,
+    mark_filler,
     flatten_branches,
     expand_ops,
     legalize_dtypes,

@@ -83,6 +83,7 @@ class Launcher:
             consumer.begin(self.launch)
         try:
             self._finish(*scheduler.run())
+            session.taint.report()
         except _Stop:
             pass
         except (Fault, ZeroDivisionError) as error:

@@ -152,6 +152,7 @@ class Program:
 
     def _translate(self, function: Op, chip: Chip) -> Kernel:
         import ascend_sim.ops  # noqa: F401  Registers the translators.
+        from ascend_sim.taint.translator import TaintTranslator, has_marks
 
         halves, host = self.halves(function), is_host(function)
         reached = [self._reached(half, host) for half in halves]
@@ -164,8 +165,9 @@ class Program:
             entries = {AIC if is_cube else AIV0: function}
         placement = Placement(reached, chip)
         units = {callee: unit for unit, callees in zip(entries, reached, strict=False) for callee in callees}
+        kind = TaintTranslator if has_marks(self.module.walk()) else Translator
         try:
-            code = Translator(self.functions, placement, host, len(halves) == 2).translate(units)
+            code = kind(self.functions, placement, host, len(halves) == 2).translate(units)
         except (RecursionError, MemoryError, SyntaxError):
             raise function.unsupported("this function is nested too deeply to translate") from None
         synced = placement.planned or self.attribute(function, "tile.sync") == "manual"

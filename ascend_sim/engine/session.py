@@ -23,6 +23,7 @@ from ascend_sim.events import GM, GM_SHIFT, Consumer
 from ascend_sim.findings import FindingLog
 from ascend_sim.mlir import MemRefType, Op, Value
 from ascend_sim.numerics.dtypes import Array, dtype_of
+from ascend_sim.taint.tags import Taint
 
 #: The most GM that a call may allocate for itself, in one workspace or host buffer.
 MAX_SCRATCH_BYTES = 1 << 32
@@ -49,6 +50,7 @@ class Session:
         self.budget = budget
         self.progress = progress
         self.log = FindingLog()
+        self.taint = Taint(self.log)
         self.buffers: list[events.Buffer] = []
         self.allocations: list[Tile] = []  # Those that an address may point into.
         self.memories: weakref.WeakSet[Memory] = weakref.WeakSet()

@@ -14,7 +14,7 @@ from ascend_sim.numerics import native_vector
 from ascend_sim.numerics.dtypes import Array, as_unsigned
 from ascend_sim.ops.fast_paths import row_reducer
 
-_REDUCERS: dict[str, np.ufunc] = {
+REDUCERS: dict[str, np.ufunc] = {
     "sum": np.add,
     "prod": np.multiply,
     "max": np.maximum,
@@ -56,9 +56,9 @@ def _reduce(call: Call) -> Plan:
     view = as_unsigned if call.attrs.get("unsigned_src") else np.asarray
     if with_index:
         return _reduce_with_index(call, src, results, axes, view)
-    call.require(kind in _REDUCERS, f"it cannot reduce by <{kind}>")
+    call.require(kind in REDUCERS, f"it cannot reduce by <{kind}>")
     call.require(not (kind.endswith("i") and src.layout.dtype.is_float), f"<{kind}> takes integers")
-    reducer = _REDUCERS[kind]
+    reducer = REDUCERS[kind]
     by_rows = row_reducer(_NATIVE.get(kind), src.layout, axes)
 
     def compute(src: Tile, dst: Tile) -> None:
@@ -93,7 +93,7 @@ def _reduce_with_index(call: Call, src: Use, results: list[Use], axes: tuple[int
     return call.vector([src, *labels, *results], compute)
 
 
-_SCANS: dict[str, np.ufunc] = {
+SCANS: dict[str, np.ufunc] = {
     "hivm.hir.vcumsum": np.add,
     "hivm.hir.vcumprod": np.multiply,
     "hivm.hir.vcummax": np.maximum,
@@ -101,7 +101,7 @@ _SCANS: dict[str, np.ufunc] = {
 }
 
 
-@instruction(*_SCANS)
+@instruction(*SCANS)
 def _scan(call: Call) -> Plan:
     """Each step is an op of the element type, so narrow floats round at every step."""
     src = call.read("src")
@@ -117,7 +117,7 @@ def _scan(call: Call) -> Plan:
 
     def compute(src: Tile, dst: Tile) -> None:
         undefined = src.undefined()
-        dst.put(scan(_SCANS[call.op.name], src.array))
+        dst.put(scan(SCANS[call.op.name], src.array))
         dst.mark(None if undefined is None else scan(np.logical_or, undefined), src)
 
     return call.vector([src, dst], compute)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -34,6 +34,12 @@ class Place(NamedTuple):
     buffer_end: int
 
 
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class VectorPlan(Plan):
+    function: Op
+    replay: Callable[[type[Trace]], Replay]  # The function's program, as another kind of trace makes it.
+
+
 def translate_call(t: Translator, op: Op, function: Op) -> None:
     if op.results:
         raise op.unsupported("a vector function that returns values is not supported")
@@ -47,13 +53,13 @@ def translate_call(t: Translator, op: Op, function: Op) -> None:
 
     @lru_cache(maxsize=64)
     def traced(
-        places: tuple[Place, ...], known: tuple[Any, ...]
+        places: tuple[Place, ...], known: tuple[Any, ...], kind: type[Trace] = Trace
     ) -> tuple[Replay, list[Footprint], dict[str, int]]:
         # Each argument gets a memory of its own, which tells whose a subview is.
         tiles = [
             Tile(Buffer(Memory(UB, None, False), start, end), layout, at) for layout, at, start, end in places
         ]
-        trace, given = Trace(), iter(tiles)
+        trace, given = kind(), iter(tiles)
         values = dict(zip(keys, known, strict=True))
         for index, value in enumerate(data):
             values[value] = trace.add(PARAMETER, shape_of(op, value)[0], 1, (), index)
@@ -69,8 +75,9 @@ def translate_call(t: Translator, op: Op, function: Op) -> None:
         context = call.context
         operands = [call.use(value, "src", READ) for value in memrefs]
         places = tuple(Place(use.layout, *state) for use, state in zip(operands, call.state, strict=True))
-        replay, footprints, params = traced(places, tuple(map(call.value, keys)))
-        return _plan(operands, places, replay, footprints, params)
+        known = tuple(map(call.value, keys))
+        made = _plan(operands, places, *traced(places, known))
+        return VectorPlan(**vars(made), function=function, replay=lambda kind: traced(places, known, kind)[0])
 
     def state(t: Translator, op: Op) -> list[str]:
         return [f"({t[value]}.offset, {t[value]}.buffer.start, {t[value]}.buffer.end)" for value in memrefs]

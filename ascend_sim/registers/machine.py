@@ -26,7 +26,7 @@ LOAD, STORE, MOVE, REPEAT, COMBINE = range(5)
 COLUMNS = 6
 SLOT = 64  # Registers start at multiples of this.
 
-__all__ = ["LANES", "SLOT", "Batch", "Machine", "Phase", "Replay"]
+__all__ = ["LANES", "SLOT", "Batch", "Machine", "Phase", "Replay", "move", "rows"]
 
 #: The slot of each execution's register, with their element type and lanes.
 Column = tuple[Array, DType, int]
@@ -99,6 +99,11 @@ def _spread(target: int, first: int, second: int, lanes: int, size: int, out_siz
             out[byte] = POISON if seen else 0
 
 
+def move(steps: Array, file: Array, memory: Array) -> None:
+    """Run the steps of a phase on another register file and another UB."""
+    _run(steps, file.ctypes.data, memory.ctypes.data, False)
+
+
 class Machine:
     """A register file for one `Replay`."""
 
@@ -108,13 +113,16 @@ class Machine:
         self.makes_undefined = bool(replay.undefined.any())
         self._file = self.values.ctypes.data
 
-    def run(self, memory: Memory, scalars: Sequence[Any], track: bool) -> None:
+    def set_parameters(self, scalars: Sequence[Any]) -> None:
         for index, at, dtype in self.replay.parameters:
             unknown, end = type(scalars[index]) is Undefined, at + dtype.storage.itemsize
             self.values[at:end].view(dtype.storage)[0] = scalar_as(
                 0 if unknown else scalars[index], dtype.storage
             )
             self.undefined[at:end] = POISON if unknown else 0
+
+    def run(self, memory: Memory, scalars: Sequence[Any], track: bool) -> None:
+        self.set_parameters(scalars)
         for phase in self.replay.phases:
             _run(phase.steps, self._file, memory.pointer, False)
             if track and memory.shadow is not None:
@@ -124,21 +132,21 @@ class Machine:
 
     def _batch(self, batch: Batch, track: bool) -> None:
         slots, dtype, lanes = batch.result
-        inputs = [_rows(self.values, kind.storage, count)[at] for at, kind, count in batch.inputs]
+        inputs = [rows(self.values, kind.storage, count)[at] for at, kind, count in batch.inputs]
         if track:
-            masks = [_rows(self.undefined, kind.raw, count)[at] != 0 for at, kind, count in batch.inputs]
+            masks = [rows(self.undefined, kind.raw, count)[at] != 0 for at, kind, count in batch.inputs]
             if not batch.function.by_lane:
                 inputs = [
                     np.where(mask, values.dtype.type(0), values)
                     for values, mask in zip(inputs, masks, strict=True)
                 ]
-            _rows(self.undefined, dtype.raw, lanes)[slots] = batch.function.spread(
+            rows(self.undefined, dtype.raw, lanes)[slots] = batch.function.spread(
                 inputs, masks
             ) * ~dtype.raw.type(0)
-        _rows(self.values, dtype.storage, lanes)[slots] = batch.function.apply(*inputs)
+        rows(self.values, dtype.storage, lanes)[slots] = batch.function.apply(*inputs)
 
 
-def _rows(file: Array, dtype: np.dtype[Any], lanes: int) -> Array:
+def rows(file: Array, dtype: np.dtype[Any], lanes: int) -> Array:
     """Row i is the register at slot i."""
     count = (len(file) - lanes * dtype.itemsize) // SLOT + 1
     return np.ndarray((count, lanes), dtype, file, 0, (SLOT, dtype.itemsize))

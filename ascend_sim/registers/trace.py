@@ -13,6 +13,7 @@ import numpy as np
 from ascend_sim.engine.faults import Refusal
 from ascend_sim.engine.layout import layout_of
 from ascend_sim.engine.memory import Tile, any_of, scalar_as
+from ascend_sim.mlir import Op
 from ascend_sim.numerics import native
 from ascend_sim.numerics.dtypes import Array, DType, dtype_of
 
@@ -32,6 +33,7 @@ class Function:
     `spread(values, masks)` gives the undefined lanes of the result; by default, those of any input.
     """
 
+    key: Hashable  # Its op, or a tuple that begins with that or with a kind of register.
     apply: Callable[..., Any]
     spread: Callable[[Sequence[Array], Sequence[Array]], Any] = lambda _, masks: any_of(*masks)
     by_lane: bool = True  # Whether lane i of the result needs only lane i of the inputs.
@@ -85,7 +87,7 @@ class Trace:
     def function(self, key: Hashable, apply: Callable[..., Any], **options: Any) -> Function:
         """Executions with the same `key` share a function, and so may run as one batch."""
         if key not in self._functions:
-            self._functions[key] = Function(apply, **options)
+            self._functions[key] = Function(key, apply, **options)
         return self._functions[key]
 
     # Making registers
@@ -116,6 +118,10 @@ class Trace:
         if value.values is not None:
             return self.constant(np.full(lanes, value.values[0]), dtype)
         return value if lanes == value.lanes == 1 else self.add(REPEAT, dtype, lanes, (value,), None)
+
+    def filler(self, op: Op, zeros: Register) -> Register:
+        """The zeros that fill a clipped load. Only `taint.registers` tells them from others."""
+        return zeros
 
     def undefined(self, dtype: DType, lanes: int) -> Register:
         key = (dtype, lanes)
@@ -161,12 +167,12 @@ class Trace:
             return self.add(COMBINE, dtype, inputs[0].lanes, inputs, operation)
         return self.apply(function, inputs, dtype, inputs[0].lanes)
 
-    def select(self, mask: Register, chosen: Register, other: Register) -> Register:
+    def select(self, mask: Register, chosen: Register, other: Register, op: Op | None = None) -> Register:
         mask = self.resized(mask, chosen.lanes)
         if mask.prefix == chosen.lanes:
             return chosen
         if mask.prefix is None or (chosen.kind == other.kind == CONSTANT):
-            function = self.function((SPLICE, chosen.dtype, chosen.lanes), np.where, spread=_selected)
+            function = self.function((SPLICE, op, chosen.dtype, chosen.lanes), np.where, spread=_selected)
             result = self.apply(
                 function,
                 (mask, chosen, other),

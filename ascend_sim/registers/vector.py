@@ -31,7 +31,7 @@ _NATIVE = {
     **dict.fromkeys(("arith.minimumf", "arith.minnumf"), native_vector.MINIMUM),
 }
 _SLOW = ("arith.divf", "math.exp", "math.log", "math.sqrt", "math.rsqrt")
-_REDUCERS: dict[str, np.ufunc] = {
+REDUCERS: dict[str, np.ufunc] = {
     **{"add": np.add, "mul": np.multiply, "and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor},
     **dict.fromkeys(("maximumf", "maxnumf", "maxsi", "maxui"), np.maximum),
     **dict.fromkeys(("minimumf", "minnumf", "minsi", "minui"), np.minimum),
@@ -233,9 +233,9 @@ def _extract(trace: Trace, op: Op, value: Register, *dynamic: int) -> Register:
 @handles("vector.reduction", "vector.multi_reduction")
 def _reduce(trace: Trace, op: Op, value: Register, *start: Any, mask: Register | None = None) -> Register:
     kind = str(op.attrs["kind"])
-    if shape_of(op, op.result)[1] != 1 or kind not in _REDUCERS:
+    if shape_of(op, op.result)[1] != 1 or kind not in REDUCERS:
         raise op.unsupported("only a reduction of a whole register is supported")
-    ufunc, unsigned = _REDUCERS[kind], kind.endswith("ui")
+    ufunc, unsigned = REDUCERS[kind], kind.endswith("ui")
     trace.counts["vf_slow_ops"] += 1
     total = trace.reduce(op, ufunc, value, mask or trace.first_lanes(value.lanes, value.lanes), unsigned)
     if not start:
@@ -249,18 +249,18 @@ def _reduce(trace: Trace, op: Op, value: Register, *start: Any, mask: Register |
 def _constant(trace: Trace, op: Op) -> Register:
     dtype, lanes = shape_of(op, op.result)
     values = op.attrs["value"].values
-    return (
-        trace.filled(values[0], dtype, lanes) if len(values) == 1 else trace.constant(np.array(values), dtype)
-    )
+    if len(values) > 1:
+        return trace.constant(np.array(values), dtype)
+    value = trace.filled(values[0], dtype, lanes)
+    return trace.filler(op, value) if "tile.filler" in op.attrs else value
 
 
 @handles("arith.select")
 def _select(trace: Trace, op: Op, *operands: Any) -> Register:
     lanes = shape_of(op, op.result)[1]
     trace.counts["vf_ops"] += 1
-    return trace.select(
-        *(register_of(trace, op, index, value, lanes) for index, value in enumerate(operands))
-    )
+    mask, chosen, other = (register_of(trace, op, at, value, lanes) for at, value in enumerate(operands))
+    return trace.select(mask, chosen, other, op)
 
 
 @handles("affine.apply")

@@ -9,7 +9,7 @@ from tvm import ir, tirx
 from tilelang_ascend import tir
 from tilelang_ascend.codegen_hivm.memrefs import UNKNOWN, memref_type
 from tilelang_ascend.codegen_hivm.scalars import ARITHMETIC, COMPARISONS, Scalars, kind_of
-from tilelang_ascend.codegen_hivm.writer import Value
+from tilelang_ascend.codegen_hivm.writer import Value, mark
 from tilelang_ascend.errors import CompileError
 from tilelang_ascend.ops import Family
 from tilelang_ascend.tir import Region, Space, TileOp
@@ -152,6 +152,9 @@ class Registers:
     def _compute(self, op: TileOp, values: list[Value]) -> Value:
         name, dtype = op.name, op.outs[0].dtype
         source = op.sources[0].dtype if op.sources else dtype
+        if op.attrs.get("mark") == "filler" and dtype != "bool":
+            zero = "0.0" if is_float(dtype) else "0"
+            return self.w.define(f"arith.constant{mark(op)} dense<{zero}> : {values[0].type}", values[0].type)
         if name in ("copy", "brc"):
             return values[0]
         if name == "cast":
@@ -180,10 +183,10 @@ class Registers:
             )
             shifted = self._arithmetic(tirx.RShift, dtype, *values)
             return self._arithmetic(tirx.Add, dtype, shifted, self._apply("arith.andi", lost, one))
-        return self._arithmetic(op.info.element, dtype, *values)
+        return self._arithmetic(op.info.element, dtype, *values, attrs=mark(op))
 
-    def _arithmetic(self, node: object, dtype: str, *values: Value) -> Value:
-        return self._apply(f"arith.{ARITHMETIC[node][kind_of(dtype)]}", *values)
+    def _arithmetic(self, node: object, dtype: str, *values: Value, attrs: str = "") -> Value:
+        return self._apply(f"arith.{ARITHMETIC[node][kind_of(dtype)]}", *values, attrs=attrs)
 
     def _cast(self, value: Value, source: str, target: str, mode: str) -> Value:
         rounding = f"round_mode = #hfusion.round_mode<{mode}>"

@@ -203,6 +203,10 @@ class Scalars:
         )
 
     def _call(self, name: str, args: list[ir.Expr], dtype: str) -> Value:
+        if name == "nonzero":  # see `never_by_zero`
+            value, zero, one = self.of(args[0]), self.w.constant(0, dtype), self.w.constant(1, dtype)
+            choice = f"{self._compare(tirx.EQ, value, zero, dtype).name}, {one.name}, {value.name}"
+            return self.w.pure(f"arith.select {choice} {{tile.divisor}} : {value.type}", value.type)
         if name == "if_then_else":
             return self._choose(*args)
         if name == "likely":

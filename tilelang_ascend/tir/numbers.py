@@ -15,6 +15,9 @@ from tilelang_ascend.tir.layout import bits
 
 DIVISIONS = (tirx.Div, tirx.Mod, tirx.FloorDiv, tirx.FloorMod)
 
+_NONZERO = "tirx.ascend.nonzero"
+ir.register_op_attr(_NONZERO, "TCallEffectKind", 1)  # pure
+
 
 def is_float(dtype: str) -> bool:
     return "float" in dtype
@@ -72,11 +75,13 @@ def may_divide_by_zero(expr: ir.Expr) -> bool:
 
 
 def never_by_zero(expr: ir.Expr) -> ir.Expr:
-    """`expr`, with 1 for a divisor of 0 if it is an integer division."""
+    """`expr`, with 1 for a divisor of 0 if it is an integer division.
+
+    The simulator knows such a 1, and reports the result if it reaches an output.
+    """
     if not may_divide_by_zero(expr):
         return expr
-    zero, one = (constant(value, dtype_of(expr.b)) for value in (0, 1))
-    return type(expr)(expr.a, tirx.Select(tirx.EQ(expr.b, zero), one, expr.b))
+    return type(expr)(expr.a, ir.Call(_NONZERO, [expr.b], ret_ty=dtype_of(expr.b)))
 
 
 def identity(mode: str, dtype: str) -> float:

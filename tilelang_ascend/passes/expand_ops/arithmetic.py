@@ -4,12 +4,14 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from tvm import tirx
+
 from tilelang_ascend.legalize.builder import Builder, Operand, Rule, dtype_of
 from tilelang_ascend.legalize.dtypes import working_dtype
 from tilelang_ascend.legalize.pieces import in_dtype, in_strips
-from tilelang_ascend.tir import Region, TileOp
+from tilelang_ascend.tir import Region, TileOp, simplify
 from tilelang_ascend.tir.layout import bits
-from tilelang_ascend.tir.numbers import is_float, is_unsigned, value_of
+from tilelang_ascend.tir.numbers import constant, is_float, is_unsigned, value_of
 
 _ROUNDINGS = ("floor", "ceil", "round", "trunc", "rint")
 
@@ -92,6 +94,29 @@ def _select(b: Builder, op: TileOp) -> None:
             b.op("brc", no, out=op.outs[0])
 
 
+def _shift(b: Builder, op: TileOp) -> None:
+    """As in NumPy, a negative amount, or one of the width or more, shifts every bit out."""
+    (x, amount), out = op.ins, op.outs[0]
+    width = bits(out.dtype)
+    is_inside: Operand
+    if isinstance(amount, Region):
+        excess = b.op("shr", amount, width.bit_length() - 1, out=b.temp(amount))
+        is_inside = b.op("cmp", excess, 0, out=b.temp(amount, "bool"), mode="eq")
+        amount = b.op("select", is_inside, amount, width - 1, out=excess)
+    else:
+        is_inside = simplify(tirx.And(amount >= 0, amount < width))
+        if b.facts.proves(is_inside):
+            b.keep(op)
+            return
+        amount = simplify(tirx.Select(is_inside, amount, constant(width - 1, dtype_of(amount))))
+    b.keep(replace(op, ins=(x, amount)))
+    if op.name == "shl" or is_unsigned(out.dtype) or op.attrs.get("round"):  # no sign fills the bits
+        if isinstance(is_inside, Region):
+            b.op("select", is_inside, out, 0, out=out)
+        else:
+            b.op("mul", out, simplify(tirx.Cast(out.dtype, is_inside)), out=out)
+
+
 def whole_power(b: Builder, x: Operand, exponent: int, out: Region) -> None:
     """x to a constant power, from 0 up, by squaring."""
     if exponent < 2:
@@ -134,6 +159,8 @@ RECIPES: dict[str, Rule] = {
     "abs": _stripwise(_abs),
     "relu": _relu,
     "xor": _stripwise(_xor),
+    "shl": _stripwise(_shift),
+    "shr": _stripwise(_shift),
     "cast": _cast,
     "cmp": _stripwise(_compare),
     "select": _select,

@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import replace
 
 import numpy as np
+from tvm import tirx
 
 from tilelang_ascend.legalize.builder import Builder, Operand, Rule
 from tilelang_ascend.legalize.dtypes import working_dtype
 from tilelang_ascend.legalize.pieces import in_dtype, in_strips
 from tilelang_ascend.tir import Region, TileOp
 from tilelang_ascend.tir.layout import bits
-from tilelang_ascend.tir.numbers import is_float, value_of
+from tilelang_ascend.tir.numbers import constant, is_float, value_of
 
 _LARGEST = float(np.finfo(np.float32).max)
 # Each step takes 23 bits off the quotient, which has at most 128.
 _REMAINDER_STEPS = 6
+# A larger one has at most 277, and is taken off in stages of this factor, each of one step fewer.
+_STAGE = 2.0**100
 
 
 def _divide(b: Builder, op: TileOp) -> None:
@@ -23,7 +27,8 @@ def _divide(b: Builder, op: TileOp) -> None:
     divisor = value_of(y)
     is_power_of_two = isinstance(divisor, int) and divisor > 0 and divisor.bit_count() == 1
     if is_float(dtype) and op.name != "div":
-        in_dtype(b, op, "float32", _floor_quotient if op.name == "floordiv" else _remainder)
+        remainder = functools.partial(_remainder, given_as=dtype)
+        in_dtype(b, op, "float32", _floor_quotient if op.name == "floordiv" else remainder)
     elif op.name.startswith("floor") and is_power_of_two and dtype in ("int16", "int32"):
         shift = int(divisor or 1).bit_length() - 1
         if op.name == "floordiv":
@@ -41,13 +46,18 @@ def _divide(b: Builder, op: TileOp) -> None:
         b.keep(op)
 
 
+def _by(divisor: Operand) -> dict[str, str]:
+    """The mark of an op whose last operand is an integer divisor. The simulator follows where it is 0."""
+    return {} if value_of(divisor) else {"mark": "divisor"}
+
+
 def _divide_short(b: Builder, op: TileOp) -> None:
     """An f32 quotient of 16-bit integers is never rounded up to a whole number."""
     (x, y), out, wants_quotient = op.ins, op.outs[0], op.name.endswith("div")
-    quotient = b.op("div", x, y, out=out if wants_quotient else b.temp(out))
+    quotient = b.op("div", x, y, out=out if wants_quotient else b.temp(out), **_by(y))
     b.op("floor" if op.name.startswith("floor") else "trunc", quotient, out=quotient)
     if not wants_quotient:
-        b.op("sub", x, b.op("mul", quotient, y, out=quotient), out=out)
+        b.op("sub", x, b.op("mul", quotient, y, out=quotient, **_by(y)), out=out)
 
 
 def _divide_words(b: Builder, op: TileOp) -> None:
@@ -62,13 +72,13 @@ def _divide_words(b: Builder, op: TileOp) -> None:
     def take(count: Region) -> None:
         b.op("cast", count, out=step, round_mode="trunc")
         b.op("add", quotient, step, out=quotient)
-        b.op("sub", rest, b.op("mul", step, y, out=step), out=rest)
+        b.op("sub", rest, b.op("mul", step, y, out=step, **_by(y)), out=rest)
 
     def clamp(tile: Region, low: float, high: float) -> Region:
         return b.op("min", b.op("max", tile, low, out=tile), high, out=tile)
 
     for _ in range(2):
-        take(b.op("div", rest_as_float(), divisor, out=real))
+        take(b.op("div", rest_as_float(), divisor, out=real, **_by(y)))
     rest_as_float()
     if op.name.startswith("floor"):
         take(clamp(b.op("mul", real, divisor, out=real), -1, 0))
@@ -112,25 +122,45 @@ def _floor_quotient(b: Builder, op: TileOp) -> None:
     (x, y), out = op.ins, op.outs[0]
     rest = b.op("brc", x, out=b.temp(out))
     quotient = b.op("div", rest, y, out=b.temp(out))
-    _subtract_product(b, rest, b.op("floor", quotient, out=quotient), _finite_halves(b, y, out))
+    # As in NumPy, an infinity has no whole quotient, unless it is by zero. This is NaN there, and else 0.
+    spoiler = b.op("sub", rest, rest, out=b.temp(out))
+    if not value_of(y):
+        is_zero = b.op("cmp", y, 0, out=b.temp(out, "bool"), mode="eq")
+        b.op("select", is_zero, 0, spoiler, out=spoiler)
+    b.op("sub", b.op("floor", quotient, out=quotient), spoiler, out=quotient)
+    _subtract_product(b, rest, quotient, _finite_halves(b, y, out))
     is_over = _have_opposite_signs(b, rest, y)
     b.op("select", is_over, b.op("sub", quotient, 1, out=rest), quotient, out=out)
 
 
-def _remainder(b: Builder, op: TileOp) -> None:
-    """Exact, like C's fmod. It is NaN if the quotient overflows."""
+def _remainder(b: Builder, op: TileOp, given_as: str) -> None:
+    """Exact, like C's fmod. A quotient that could overflow is first cut down by multiples of the divisor."""
     (x, y), out = op.ins, op.outs[0]
     dividend, size = b.op("brc", x, out=b.temp(out)), b.op("abs", y, out=b.temp(out))
-    rest, halves, other = b.op("abs", dividend, out=b.temp(out)), _finite_halves(b, size, out), b.temp(out)
-    with b.loop(_REMAINDER_STEPS):
-        _subtract_product(b, rest, b.op("trunc", b.op("div", rest, size, out=other), out=other), halves)
+    rest, other = b.op("abs", dividend, out=b.temp(out)), b.temp(out)
+    may_overflow = given_as != "float16" and abs(value_of(y) or 0) < 1
+    with b.loop(3 if may_overflow else 1) as stage:
+        multiple = b.temp(out) if may_overflow else size
+        for last in (0, 1) if may_overflow else ():
+            factor = tirx.Select(stage <= last, constant(_STAGE, "float32"), constant(1, "float32"))
+            b.op("mul", multiple if last else size, factor, out=multiple)
+        halves = _finite_halves(b, multiple, out)
+        with b.loop(_REMAINDER_STEPS - may_overflow):
+            quotient = b.op("trunc", b.op("div", rest, multiple, out=other), out=other)
+            _subtract_product(b, rest, quotient, halves)
     mask = b.op("cmp", rest, 0, out=b.temp(out, "bool"), mode="lt")
     b.op("select", mask, b.op("add", rest, size, out=other), rest, out=rest)
-    b.op("cmp", dividend, 0, out=mask, mode="lt")
-    b.op("select", mask, b.op("neg", rest, out=other), rest, out=rest)
+    sign = dividend
     if op.name == "floormod":
+        sign = b.op("brc", y, out=b.temp(out))
+        _with_sign(b, rest, dividend, other, out=rest)
         b.op("select", _have_opposite_signs(b, rest, y), b.op("add", rest, y, out=other), rest, out=rest)
-    b.op("copy", rest, out=out)
+    _with_sign(b, rest, sign, other, out=out)
+
+
+def _with_sign(b: Builder, size: Region, sign: Region, work: Region, out: Region) -> None:
+    """C's copysign, which unlike a comparison tells the two zeros apart."""
+    b.op("or", b.op("abs", size, out=size), b.op("and", sign, -0.0, out=work), out=out)
 
 
 RECIPES: dict[str, Rule] = dict.fromkeys(

@@ -63,7 +63,7 @@ def _reduce_strip(b: Builder, op: TileOp) -> None:
     if op.attrs.get("accumulate"):
         partial = b.temp(out)
         b.emit(_with(op, out=partial, accumulate=False))
-        b.op(_JOINS[mode], out, partial, out=out)
+        b.join(_JOINS[mode], out, partial, out=out)
     elif has_steps and source.dtype == "bfloat16":  # so that it is rounded once
         in_dtype(b, op, "float32")
     elif mode in ("any", "all"):
@@ -118,7 +118,7 @@ def _folding(b: Builder, op: TileOp) -> Rule | None:
         with b.loop(simplify((length - 1) // width)) as index:
             part = chunk((index + 1) * width)
             so_far = total.narrowed(dim, 0, part.shape[dim])
-            b.op(join, so_far, b.cast(part, dtype), out=so_far)
+            b.join(join, so_far, b.cast(part, dtype), out=so_far)
         if width > 1:
             result = b.temp(out, dtype)
             b.keep(_with(op, total, result, mode=mode.removeprefix("abs")))
@@ -181,7 +181,7 @@ def _scan_strip(b: Builder, op: TileOp) -> None:
             b.op("copy", source.at(0, last), out=out.at(0, last))
         with b.loop(last) as step:
             row = last - 1 - step
-            b.op(join, source.at(0, row), out.at(0, row + 1), out=out.at(0, row))
+            b.join(join, source.at(0, row), out.at(0, row + 1), out=out.at(0, row))
     else:
         b.keep(op)
 

@@ -131,14 +131,17 @@ def _turns(b: Builder, x: Region, given_as: str, out: Region) -> Region:
 
 
 def _sine(b: Builder, x: Region, out: Region, name: str, given_as: str) -> None:
-    turns, other = _turns(b, x, given_as, out), b.temp(out)
+    # The reduction would lose the sign of a zero, so x must outlive it.
+    turns, other = _turns(b, x, given_as, out if name == "cos" else b.temp(out)), b.temp(out)
     if name == "cos":
         b.op("sub", 0.25, b.op("abs", turns, out=turns), out=turns)
     else:
         b.op("min", turns, b.op("sub", 0.5, turns, out=other), out=turns)
         b.op("max", turns, b.op("sub", -0.5, turns, out=other), out=turns)
     series = _polynomial(b, b.op("mul", turns, turns, out=other), _SINE, b.temp(out))
-    _clamp(b, b.op("mul", turns, series, out=out), 1, out)
+    _clamp(b, b.op("mul", turns, series, out=turns), 1, turns)
+    if name == "sin":
+        b.op("select", b.op("cmp", x, 0, out=b.temp(out, "bool"), mode="eq"), x, turns, out=out)
 
 
 def _sin_or_cos(b: Builder, op: TileOp) -> None:

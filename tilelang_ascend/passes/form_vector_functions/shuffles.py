@@ -30,7 +30,7 @@ def _reduce(b: Builder, op: TileOp) -> None:
         with f.strips(f.scalar(source.shape[1])) as (start, count):
             total = f.b.op("brc", identity(mode, out.dtype), out=f.register(out.dtype))
             with f.b.loop(f.scalar(source.shape[0])) as row:
-                f.b.op(JOINS[mode], total, strip_of(matrix, [row], start, count), out=total)
+                f.b.join(JOINS[mode], total, strip_of(matrix, [row], start, count), out=total)
             f.b.op("copy", total, out=strip_of(result, [0], start, count))
         b.keep(f.call())
     elif mode in ("sum", "max", "min"):

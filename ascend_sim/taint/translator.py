@@ -1,0 +1,166 @@
+"""Generated code for a kernel that has marks. It follows tags only while there may be some."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+from ascend_sim.engine.cores import Core
+from ascend_sim.engine.instruction import Planner
+from ascend_sim.engine.translate import Code, State, Translator
+from ascend_sim.mlir import Block, Op, ScalarType, Value
+from ascend_sim.taint import scalars
+from ascend_sim.taint.instructions import followed
+from ascend_sim.taint.rules import RULES, Rule
+from ascend_sim.taint.tags import Taint
+
+_SOURCES = ("tile.filler", "tile.divisor")
+_VIEWS = ("memref.subview", "memref.reinterpret_cast", "memref.cast")
+
+
+def has_marks(ops: Iterable[Op]) -> bool:
+    return any(name in op.attrs for op in ops for name in _SOURCES)
+
+
+def _begin(taint: Taint, core: Core) -> None:
+    cores = [*core.cubes, *core.vectors]
+    if core is cores[0]:
+        taint.forget(memory for each in cores for memory in each.memories.values())
+
+
+class _Body:
+    """What the scalars in the body of a loop are to it."""
+
+    def __init__(self, loop: Op | None) -> None:
+        self.loop = loop
+        self.inside = set(loop.walk()) if loop else set()
+        self.stored = {_root(op.operands[1]) for op in self.inside if op.name == "memref.store"}
+        self.sources = functools.cache(self._sources)
+
+    def _sources(self, value: Value) -> frozenset[str]:
+        """Which of these it follows from: the "counter", a "running" value, and "data" of this step."""
+        owner = value.owner
+        if isinstance(owner, Block):
+            is_own = self.loop is not None and owner.parent is self.loop
+            return frozenset(["running" if value.index else "counter"] if is_own else [])
+        assert owner is not None
+        if self.loop is None:
+            return frozenset([] if owner.name == "arith.constant" else ["data"])
+        if owner not in self.inside:
+            return frozenset()
+        if owner.name == "memref.load":
+            if any(map(self.sources, owner.operands[1:])):
+                return frozenset(["data"])
+            return frozenset(["running"] if _root(owner.operands[0]) in self.stored else [])
+        return frozenset(["data"]) if owner.regions else frozenset().union(*map(self.sources, owner.operands))
+
+    def is_spread(self, value: Value) -> bool:
+        return self.sources(value) <= {"counter"}
+
+    def is_running(self, value: Value) -> bool:
+        return self.sources(value) == {"running"}
+
+    def before(self, arms: Sequence[Value]) -> list[Value]:
+        """The arm of a choice that leaves a running value as it was, if there is one."""
+        plain = (arm for arm in arms if isinstance(arm.owner, Block) or arm.owner.name == "memref.load")  # type: ignore[union-attr]
+        return list(filter(self.is_running, plain))[:1]
+
+
+def _root(memref: Value) -> Value:
+    while isinstance(memref.owner, Op) and memref.owner.name in _VIEWS:
+        memref = memref.owner.operands[0]
+    return memref
+
+
+class TaintTranslator(Translator):
+    def translate(self, functions: Mapping[Op, int]) -> Code:
+        self._taint = self.linked(lambda context: context.session.taint)
+        self._bodies = functools.cache(_Body)
+        return super().translate(functions)
+
+    def block(self, block: Block) -> Op:
+        if block.parent is not None and "hacc.entry" in block.parent.attrs:
+            self._follow(f"{self._taint}.is_on", _begin, "core")
+        return super().block(block)
+
+    def defined(self, value: Value | int, use: str = "an address or size") -> str:
+        op = self._ops[-1]
+        if isinstance(value, Value) and self.is_doubtful(value) and op.name != "memref.load":
+            arguments = self.constant(op), self[value], self.constant(use)
+            self._follow(self._any_tagged([value]), scalars.used, *arguments)
+        return super().defined(value, use)
+
+    def instruction(
+        self,
+        op: Op,
+        planner: Planner,
+        keys: Sequence[str | Value] = (),
+        ignored: Sequence[str] = (),
+        state: State | None = None,
+    ) -> None:
+        callee = self.functions.get(op.attrs.get("callee", ""), op)
+        if has_marks(callee.walk()):
+            super().instruction(op, followed(planner, True), keys, ignored, state)
+            return
+        scalar_ops = self.scalar_ops
+        for header, each in ((f"if {self._taint}.is_on:", followed(planner, False)), ("else:", planner)):
+            self.line(header)
+            self._indent, self.scalar_ops = self._indent + 1, scalar_ops
+            super().instruction(op, each, keys, ignored, state)
+            self._indent -= 1
+
+    def _op(self, op: Op) -> None:
+        super()._op(op)
+        with self.at(op):
+            if op.name == "memref.load":
+                place = map(self.__getitem__, (op.result, *op.operands))
+                self._follow(f"{self._taint}.is_on", scalars.loaded, *place, result=op.result)
+            elif op.name == "memref.store":
+                place = map(self.__getitem__, op.operands)
+                self._follow(f"{self._taint}.is_on", scalars.stored, self.constant(op), *place)
+            elif op.name == "scf.if" and self.is_doubtful(op.operands[0]):
+                for index, result in enumerate(op.results):
+                    arms = [region[0].ops[-1].operands[index] for region in op.regions]
+                    outside = [arm for arm in arms if getattr(arm.owner, "parent_op", None) is not op]
+                    self._choice(op, result, self._loop_around(op).before(outside))
+            elif op.name.startswith(("arith.", "math.")) and isinstance(op.result.type, ScalarType):
+                self._arithmetic(op)
+
+    def _arithmetic(self, op: Op) -> None:
+        result = op.result
+        if doubtful := list(filter(self.is_doubtful, op.operands)):
+            loop, rule = self._loop_around(op), RULES.get(op.name.partition(".")[2])
+            if rule is Rule.SELECT and (before := loop.before(op.operands[1:])):
+                self._choice(op, result, before)
+                return
+            if rule is Rule.MULTIPLY and any(map(loop.is_running, op.operands)):
+                rule = Rule.RUNNING_PRODUCT
+            facts = map(self.constant, (op, rule, tuple(map(loop.is_spread, op.operands))))
+            values = map(self.__getitem__, (result, *op.operands))
+            self._follow(self._any_tagged(doubtful), scalars.computed, *facts, *values, result=result)
+        if "tile.divisor" in op.attrs:
+            self._doubtful.add(result)
+            self._follow(
+                self[op.operands[0]], scalars.divisor, self.constant(op), self[result], result=result
+            )
+
+    def _choice(self, op: Op, result: Value, before: Sequence[Value]) -> None:
+        values = map(self.__getitem__, (result, op.operands[0], *before))
+        self._follow(
+            self._any_tagged(op.operands[:1]), scalars.chosen, self.constant(op), *values, result=result
+        )
+
+    def _loop_around(self, op: Op) -> _Body:
+        loop = op.parent_op
+        while loop is not None and loop.name != "scf.for":
+            loop = loop.parent_op
+        return self._bodies(loop)
+
+    def _any_tagged(self, values: Sequence[Value]) -> str:
+        tests = (f"type({self[value]}) in {self.constant(scalars.TAGGED)}" for value in values)
+        return f"{self._taint}.is_on and ({' or '.join(tests)})"
+
+    def _follow(self, condition: str, function: Any, *arguments: str, result: Value | None = None) -> None:
+        target = "" if result is None else f"{self[result]} = "
+        self.line(f"if {condition}: {target}{self.constant(function)}({self._taint}, {', '.join(arguments)})")
