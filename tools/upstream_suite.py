@@ -5,10 +5,12 @@
 
 CHECKOUT is a clone of tile-ai/tilelang-ascend at its `npuir` branch. Nothing is written into it.
 Every kernel that a passing case compiles also goes to Huawei's compiler, planned and unplanned.
+With `--judge FILE`, its launches also run on Huawei's op library: see docs/library-judge.md.
 """
 
 import argparse
 import collections
+import contextlib
 import json
 import multiprocessing
 import os
@@ -28,6 +30,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("checkout", type=lambda path: Path(path).resolve())
     parser.add_argument("--results", type=lambda path: Path(path).resolve(), help="keep the outcomes here")
+    parser.add_argument("--judge", type=lambda path: Path(path).resolve(), help="keep library verdicts here")
     parser.add_argument("--only", choices=["tests", "examples", "table"], help="`table` runs nothing")
     parser.add_argument("-k", default="", help="only files whose path has one of these comma-separated words")
     parser.add_argument("--failed", action="store_true", help="skip what --results lists as passed")
@@ -45,7 +48,18 @@ def main():
         if args.only != "table":
             run_files(args)
         print_table(read(args.results), args)
+    if judged := judge_results(args.judge):
+        print("", *judged.causes(), judged.table(), sep="\n\n")
     return 0
+
+
+def judge_results(path):
+    if path is None:
+        return None
+    sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
+    from tools.library_judge.results import Results
+
+    return Results(path)
 
 
 def read(path):
@@ -80,6 +94,7 @@ def run_files(args):
     warm_up()
     files = [] if args.only == "examples" else sorted((args.checkout / TESTS).rglob("test_*.py"))
     files += [] if args.only == "tests" else sorted((args.checkout / "examples").rglob("*.py"))
+    judged = judge_results(args.judge)
     earlier = read(args.results) if args.failed else {}
     for path in files:
         name = path.relative_to(args.checkout).as_posix()
@@ -90,7 +105,7 @@ def run_files(args):
         if known and len(passed) == len(known):
             continue
         print(name, file=sys.stderr, flush=True)
-        recorder = Recorder(args.results, name, passed)
+        recorder = Recorder(args.results, name, passed, judged)
         with tempfile.TemporaryDirectory() as folder:
             child = multiprocessing.get_context("fork").Process(
                 target=run_file, args=(path, folder, recorder)
@@ -105,13 +120,18 @@ def run_files(args):
 
 
 def run_file(path, folder, recorder):
-    import pytest
-
     os.chdir(folder)
     with open("output.txt", "w") as output:
         os.dup2(output.fileno(), 1)
         os.dup2(output.fileno(), 2)
     recorder.watch_compiler()
+    with recorder.judging():
+        run_cases(path, recorder)
+
+
+def run_cases(path, recorder):
+    import pytest
+
     if recorder.file.startswith(TESTS):
         pytest.main([str(path), "-q", "-o", "addopts=", "-p", "no:cacheprovider", "--tb=no"], [recorder])
         return
@@ -135,28 +155,39 @@ def describe(error):
 class Recorder:
     """Writes each case's outcome, with the vendor's verdict on its kernels. It is a pytest plugin too."""
 
-    def __init__(self, results, file, skipped):
-        self.results, self.file, self.skipped = results, file, skipped
-        self.kernels = []
+    def __init__(self, results, file, skipped, judged):
+        self.results, self.file, self.skipped, self.judged = results, file, skipped, judged
+        self.kernels, self.verdicts = [], []
         self.started = 0.0
 
     def watch_compiler(self):
-        from tilelang_ascend.compat import host
+        from tilelang_ascend import api
 
-        build = host.build
+        new_kernel = api.new_kernel
 
-        def build_and_keep(func, options):
+        def build_and_keep(kind, func, options, out_idx):
             self.kernels.append((func, options))
-            return build(func, options)
+            return new_kernel(kind, func, options, out_idx)
 
-        host.build = build_and_keep
+        api.new_kernel = build_and_keep
+
+    def judging(self):
+        """Sends each launch to the library judge, if there is a file for its verdicts."""
+        if self.judged is None:
+            return contextlib.nullcontext()
+        from tools.library_judge import judging
+
+        return judging(lambda chip, verdict: self.verdicts.append((chip, verdict)))
 
     def write(self, case, error):
         record = {"case": case, "error": error, "seconds": time.process_time() - self.started}
         record |= {"kernels": len(self.kernels), "vendor": "" if error else vendor_refusal(self.kernels)}
         with self.results.open("a") as results:
             results.write(json.dumps(record) + "\n")
-        self.kernels, self.started = [], time.process_time()
+        for number, (chip, verdict) in enumerate([] if error else self.verdicts, 1):
+            verdict.label = f"{case} #{number}"
+            self.judged.add("upstream", chip, verdict)
+        self.kernels, self.verdicts, self.started = [], [], time.process_time()
 
     def case_of(self, item):
         return f"{self.file}::{item.nodeid.partition('::')[2]}"

@@ -4,24 +4,25 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import io
 import multiprocessing
+import re
 import signal
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 import ascend_sim
-from ascend_sim import vendor
+from ascend_sim import KernelFault, vendor
+from ascend_sim.api import run as simulate
 from ascend_sim.chips import Chip, get_chip
 from ascend_sim.mlir import parse
 from tools.library_judge import outputs
 from tools.library_judge.kernel.launch import Launch
 from tools.library_judge.machine.log import Log
-from tools.library_judge.verdict import Halt, NotJudged, Verdict
+from tools.library_judge.verdict import Halt, NotJudged, Verdict, first_line
 
 CPU_SECONDS = 60.0
 """For the library's run of one launch."""
@@ -43,48 +44,60 @@ def compare(
     """
     import tilelang_ascend as tla
 
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
+    verdicts: list[Verdict] = []
+    with warnings.catch_warnings(action="ignore"):
         try:
-            kernel = tla.compile(
-                func, out_idx=list(out_idx), chip=chip or vendor.DEFAULT_CHIP, pass_configs=pass_configs
-            )
+            kernel = tla.compile(func, out_idx=list(out_idx), chip=chip, pass_configs=pass_configs)
         except tla.CompileError as error:
-            return Verdict(label, unjudged=f"the compiler refuses it: {_first_line(error)}")
-        verdicts: list[Verdict] = []
-        with judging(label, verdicts.append, tolerance), contextlib.suppress(ascend_sim.KernelFault):
+            return Verdict.refused(label, error)
+        with (
+            judging(lambda _, verdict: verdicts.append(verdict), tolerance),
+            contextlib.suppress(KernelFault),
+        ):
             kernel(*_copies(arrays))
-    return verdicts[0] if verdicts else Verdict(label, unjudged="it launches no block")
+    verdict = verdicts[0] if verdicts else Verdict(label, unjudged="it launches no block")
+    verdict.label = label
+    return verdict
 
 
 @contextlib.contextmanager
-def judging(label: str, report: Callable[[Verdict], None], tolerance: float | None = None) -> Any:
-    """Judge every launch that goes through `ascend_sim.run` meanwhile, with its real arguments."""
-    simulate = ascend_sim.run
+def judging(report: Callable[[str, Verdict], None], tolerance: float | None = None) -> Iterator[None]:
+    """Judge each launch of planned HIVM through `ascend_sim.run` meanwhile, with its real arguments.
+
+    `report` gets the chip's name and the verdict. A kernel is judged only the first time that it gets
+    arguments of some shapes and some scalars, so that a timing loop costs one run.
+    """
+    outer, seen = ascend_sim.run, set[Any]()
 
     def run(text: str, *arguments: Any, **options: Any) -> Any:
-        before = _copies(arguments)
-        ascend_sim.run = simulate
+        key = (text, *(value.shape if isinstance(value, np.ndarray) else repr(value) for value in arguments))
+        names = re.findall(r"func\.func @(\w+?)(?:_mix_ai[cv])?\(", text.partition("hacc.entry")[0])
+        if key in seen or not _is_planned(text):
+            return simulate(text, *arguments, **options)
+        seen.add(key)
+        chip = get_chip(options.get("chip") or vendor.DEFAULT_CHIP)
+        launch = functools.partial(
+            _judge, names[-1], text, _copies(arguments), chip, options.get("block_dim"), tolerance
+        )
         try:
             result = simulate(text, *arguments, **options)
-        except ascend_sim.KernelFault as fault:
-            report(Verdict(label, unjudged=f"the simulator finds a fault: {_first_line(fault)}"))
+        except KernelFault as fault:
+            report(chip.name, launch(fault))
             raise
-        else:
-            report(
-                _judge(
-                    label, text, before, arguments, options.get("chip"), options.get("block_dim"), tolerance
-                )
-            )
-            return result
-        finally:
-            ascend_sim.run = run
+        report(chip.name, launch(arguments))
+        return result
 
     ascend_sim.run = run
     try:
         yield
     finally:
-        ascend_sim.run = simulate
+        ascend_sim.run = outer
+
+
+def _is_planned(text: str) -> bool:
+    """A kernel with its buffers as views of arenas, and not one that the vendor has lowered already."""
+    has_arenas = "memref.alloc(" not in text or "memref.view" in text
+    return "hacc.entry" in text and has_arenas and not re.search(r"tensor<|dlti\.", text)
 
 
 def compare_text(
@@ -96,60 +109,63 @@ def compare_text(
     blocks: int | None = None,
     tolerance: float | None = None,
 ) -> Verdict:
-    """Judge planned HIVM. The library runs it even if the simulator finds a fault."""
-    after: list[Any] | None = _copies(arguments)
-    unjudged = ""
+    """Judge one launch of planned HIVM."""
+    target, after = get_chip(chip or vendor.DEFAULT_CHIP), _copies(arguments)
+    launch = functools.partial(_judge, label, text, arguments, target, blocks, tolerance)
     try:
-        with contextlib.redirect_stdout(io.StringIO()):
-            ascend_sim.run(text, *after, chip=chip, block_dim=blocks)
-    except ascend_sim.KernelFault as fault:
-        after, unjudged = None, f"the simulator finds a fault: {_first_line(fault)}"
-    verdict = _judge(label, text, arguments, after, chip, blocks, tolerance)
-    verdict.unjudged = verdict.unjudged or unjudged
-    return verdict
+        simulate(text, *after, chip=target, block_dim=blocks)
+    except KernelFault as fault:
+        return launch(fault)
+    return launch(after)
 
 
 def _judge(
     label: str,
     text: str,
     before: Sequence[Any],
-    after: Sequence[Any] | None,
-    chip: Any,
+    chip: Chip,
     blocks: int | None,
     tolerance: float | None,
+    simulated: Sequence[Any] | KernelFault,
 ) -> Verdict:
-    """`before` and `after` are the arguments as the simulator got and left them."""
+    """`simulated` is what the simulator left in the arguments. After a fault, the library still runs."""
     log = Log(Verdict(label))
+
+    def run() -> Verdict:
+        with _caught(log), np.errstate(all="ignore"):
+            results = launch.run(before, blocks or default_blocks, log)
+            if isinstance(simulated, KernelFault):
+                return log.verdict
+            allowed = outputs.tolerance_for(text, log.verdict.calls) if tolerance is None else tolerance
+            for index, (ours, theirs) in enumerate(zip(simulated, results, strict=True)):
+                if isinstance(ours, np.ndarray) and (
+                    message := outputs.mismatch(np.asarray(ours), theirs, allowed)
+                ):
+                    log.differ("value", message, f"argument {index}")
+        return log.verdict
+
     with _caught(log):
-        launch, default_blocks = _prepared(text, get_chip(chip or vendor.DEFAULT_CHIP))
-
-        def run() -> Verdict:
-            with _caught(log), np.errstate(all="ignore"):
-                results = launch.run(before, blocks or default_blocks, log)
-                allowed = outputs.tolerance_for(text, log.verdict.calls) if tolerance is None else tolerance
-                for index, (ours, theirs) in enumerate(zip(after or (), results, strict=False)):
-                    if isinstance(ours, np.ndarray) and (message := outputs.mismatch(ours, theirs, allowed)):
-                        log.differ("value", message, f"argument {index}")
-            return log.verdict
-
-        return _in_child(run)
+        launch, default_blocks = _prepared(text, chip)
+        log.verdict = _in_child(run)
+    if isinstance(simulated, KernelFault):
+        log.verdict.unjudged = f"the simulator finds a fault: {first_line(simulated)}"
     return log.verdict
 
 
 @functools.lru_cache(maxsize=16)
 def _prepared(text: str, chip: Chip) -> tuple[Launch, int]:
     try:
-        module = parse(vendor.lower_hivm(text, planned=True, chip=chip.target, locations=True).std)
+        module = parse(vendor.lower_hivm(text, planned=True, chip=chip.target, locations=True).calls)
     except vendor.VendorError as error:
         raise Halt("vendor", " ".join(str(error).split())[:400]) from None
     except (ascend_sim.ParseError, ascend_sim.UnsupportedError) as error:
-        raise NotJudged(f"the lowered text does not parse: {_first_line(error)}") from None
+        raise NotJudged(f"the lowered text does not parse: {first_line(error)}") from None
     blocks = next((op.attrs["hacc.block_dim"] for op in module.body.ops if "hacc.block_dim" in op.attrs), 1)
     return Launch(module, chip), int(blocks)
 
 
 @contextlib.contextmanager
-def _caught(log: Log) -> Any:
+def _caught(log: Log) -> Iterator[None]:
     try:
         yield
     except Halt as halt:
@@ -204,9 +220,5 @@ def _copies(arguments: Sequence[Any]) -> list[Any]:
         for i in members:
             value = arguments[i]
             copies[i] = np.ndarray(value.shape, value.dtype, memory, value.ctypes.data - low, value.strides)
-            copies[i][...] = value
+            copies[i][...] = np.asarray(value)
     return copies
-
-
-def _first_line(error: Exception) -> str:
-    return str(error).strip().partition("\n")[0]

@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-SAME, DIFFERENT, NOT_JUDGED = "same", "different", "not judged"
+SAME, DIFFERENT, NOT_JUDGED, REFUSED = STATUSES = "same", "different", "not judged", "refused"
+_REFUSAL = "the compiler refuses it: "
 
 
 class NotJudged(Exception):
@@ -38,13 +39,15 @@ class Verdict:
     unjudged: str = ""
     """Why the launch did not run to its end on both sides."""
     notes: list[Difference] = field(default_factory=list)
-    """Bytes outside an operand that were touched in a way that the simulator allows for."""
+    """Reads of on-chip bytes outside the operands, which do no harm unless a value differs."""
     calls: list[str] = field(default_factory=list)
     """The library functions that ran."""
 
     @property
     def status(self) -> str:
-        return DIFFERENT if self.differences else NOT_JUDGED if self.unjudged else SAME
+        if self.differences or not self.unjudged:
+            return DIFFERENT if self.differences else SAME
+        return REFUSED if self.unjudged.startswith(_REFUSAL) else NOT_JUDGED
 
     @property
     def kinds(self) -> set[str]:
@@ -61,6 +64,14 @@ class Verdict:
         return asdict(self)
 
     @staticmethod
+    def refused(label: str, error: Exception) -> Verdict:
+        return Verdict(label, unjudged=_REFUSAL + first_line(error))
+
+    @staticmethod
     def from_json(data: dict[str, Any]) -> Verdict:
         differences, notes = ([Difference(**item) for item in data[key]] for key in ("differences", "notes"))
         return Verdict(data["label"], differences, data["unjudged"], notes, data["calls"])
+
+
+def first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0]

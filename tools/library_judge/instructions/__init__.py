@@ -6,10 +6,13 @@ This is our reading of each instruction. It shares no code with the simulator's 
 from tools.library_judge.instructions import (  # noqa: F401  They register the models.
     casts,
     copies,
+    copies_950,
     cube,
+    cube_950,
     elementwise,
     fixpipe,
     reductions,
+    registers_950,
     shuffles,
     system,
 )

@@ -1,4 +1,4 @@
-"""Copies between GM, UB and L1."""
+"""The A2's copies between GM, UB and L1, and what the 950's share with them."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from tools.library_judge.instructions.table import TYPE, TYPES, ceil_div, field, instruction, scalar
 from tools.library_judge.machine.core import Core
-from tools.library_judge.machine.memory import BLOCK, POISON, U8, Box, Memory, rows
+from tools.library_judge.machine.memory import BLOCK, POISON, U8, Box, rows
 from tools.library_judge.verdict import NotJudged
 
 DType = np.dtype[Any]
@@ -28,17 +28,17 @@ def store(core: Core, box: Box, values: np.ndarray) -> None:
     core.copy_out(box, values)
 
 
-def _padded(core: Core, values: np.ndarray, dtype: DType, left: int, right: int, pads: bool) -> np.ndarray:
+def padded(core: Core, values: np.ndarray, dtype: DType, left: int, right: int, pads: bool) -> np.ndarray:
     """Rows that end on a block. What fills the last block has a known value only if the copy pads."""
     start, length = left * dtype.itemsize, values.shape[1]
     width = ceil_div(start + length + right * dtype.itemsize, BLOCK) * BLOCK
     if width == length:
         return values
-    padded = np.full((len(values), width), POISON, U8)
+    result = np.full((len(values), width), POISON, U8)
     if pads:
-        padded.view(dtype)[...] = scalar(core.register("MOV.PAD.VAL"), dtype)
-    padded[:, start : start + length] = values
-    return padded
+        result.view(dtype)[...] = scalar(core.register("MOV.PAD.VAL"), dtype)
+    result[:, start : start + length] = values
+    return result
 
 
 @instruction(f"MOV.OUT.TO.UB.ALIGN.{TYPE}.V220")
@@ -47,9 +47,9 @@ def _load(dtype: DType, core: Core, dst: int, src: int, config: int, gaps: int) 
     count, length = field(config, 4, 12), field(config, 16, 21)
     left, right = field(config, 48, 6), field(config, 54, 6)
     values = core.copy_in(rows(src, count, length + field(gaps, 0, 32), length))
-    padded = _padded(core, values, dtype, left, right, bool(left or right))
-    width = padded.shape[1]
-    core.ub.write(rows(dst, count, width + BLOCK * field(gaps, 32, 32), width), padded)
+    values = padded(core, values, dtype, left, right, bool(left or right))
+    width = values.shape[1]
+    core.ub.write(rows(dst, count, width + BLOCK * field(gaps, 32, 32), width), values)
 
 
 @instruction(f"MOV.UB.TO.OUT.ALIGN.{TYPE}.V220")
@@ -60,19 +60,18 @@ def _store(dtype: DType, core: Core, dst: int, src: int, config: int, gaps: int)
     store(core, rows(dst, count, length + field(gaps, 32, 32), length), values)
 
 
-def _bursts(dst: int, src: int, config: int) -> tuple[Box, Box]:
+def bursts(dst: int, src: int, count: int, config: int) -> tuple[Box, Box]:
     """The target and the source of a copy of whole blocks."""
-    count, length = field(config, 4, 12), BLOCK * field(config, 16, 16)
+    length = BLOCK * field(config, 16, 16)
     source_gap, target_gap = BLOCK * field(config, 32, 16), BLOCK * field(config, 48, 16)
     return rows(dst, count, length + target_gap, length), rows(src, count, length + source_gap, length)
 
 
-@instruction("MOV.(UB|L1).TO.(UB|L1).v[23][12]0")
-def _move(source: str, target: str, core: Core, dst: int, src: int, config: int) -> None:
+@instruction("MOV.UB.TO.UB.v220")
+def _move(core: Core, dst: int, src: int, config: int) -> None:
     core.require_aligned(dst, src)
-    memories: dict[str, Memory] = {name: getattr(core, name.lower()) for name in (source, target)}
-    to, taken = _bursts(dst, src, config)
-    memories[target].write(to, memories[source].read(taken))
+    to, taken = bursts(dst, src, field(config, 4, 12), config)
+    core.ub.write(to, core.ub.read(taken))
 
 
 @instruction("MOV.OUT.TO.L1.v220")
@@ -80,18 +79,18 @@ def _load_l1(core: Core, dst: int, src: int, config: int, pad_mode: int) -> None
     if pad_mode:
         raise NotJudged("a padded load of L1 is not modelled")
     core.require_aligned(dst)
-    to, taken = _bursts(dst, src, config)
+    to, taken = bursts(dst, src, field(config, 4, 12), config)
     core.l1.write(to, core.copy_in(taken))
 
 
-def _write_fractals(core: Core, dst: int, matrix: np.ndarray, column_stride: int, row_stride: int) -> None:
+def write_fractals(core: Core, dst: int, matrix: np.ndarray, column_stride: int, row_stride: int) -> None:
     """Rows of bytes go to L1 in columns one block wide, the last filled with zeros."""
     core.require_aligned(dst)
     count, columns = len(matrix), ceil_div(matrix.shape[1], BLOCK)
-    padded = np.zeros((count, columns * BLOCK), U8)
-    padded[:, : matrix.shape[1]] = matrix
+    whole = np.zeros((count, columns * BLOCK), U8)
+    whole[:, : matrix.shape[1]] = matrix
     box = Box(dst, (count, columns, BLOCK), (BLOCK * row_stride, BLOCK * column_stride, 1))
-    core.l1.write(box, padded.reshape(box.shape))
+    core.l1.write(box, whole.reshape(box.shape))
 
 
 @instruction(f"MOV.OUT.TO.L1.MULTI.ND2NZ.{TYPE}s?")
@@ -101,7 +100,7 @@ def _to_fractals(dtype: DType, core: Core, dst: int, src: int, config: int, stri
         start = src + i * size * field(config, 48, 16)
         box = rows(start, field(config, 16, 16), size * field(strides, 0, 16), size * field(config, 32, 16))
         to = dst + i * size * field(strides, 48, 16)
-        _write_fractals(core, to, core.copy_in(box), field(strides, 16, 16), field(strides, 32, 16))
+        write_fractals(core, to, core.copy_in(box), field(strides, 16, 16), field(strides, 32, 16))
 
 
 @instruction(rf"CREATE.CBUF.MATRIX.(?:v\d.)?{TYPE}(?:.h|.ori)?")

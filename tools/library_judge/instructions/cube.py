@@ -12,7 +12,7 @@ import numpy as np
 
 from tools.library_judge.instructions.table import TYPE, TYPES, ceil_div, field, instruction
 from tools.library_judge.machine.core import Core
-from tools.library_judge.machine.memory import BLOCK, POISON, Box, Memory, dense, rows
+from tools.library_judge.machine.memory import BLOCK, POISON, U8, Box, Memory, dense, rows
 from tools.library_judge.verdict import NotJudged
 
 DType = np.dtype[Any]
@@ -31,6 +31,14 @@ def load(core: Core, side: str, box: Box, values: np.ndarray) -> None:
     _l0(core, side).write(box, values)
     if values.size:
         core.l0_reach[side] = max(core.l0_reach.get(side, 0), box.span[1])
+
+
+def poisoned(matrix: np.ndarray, *units: int) -> np.ndarray:
+    """Rounded up to whole fractals, whose other elements have no known value."""
+    shape = [ceil_div(size, unit) * unit for size, unit in zip(matrix.shape, units, strict=True)]
+    whole = np.full((shape[0], shape[1] * matrix.itemsize), POISON, U8).view(matrix.dtype)
+    whole[: len(matrix), : matrix.shape[1]] = matrix
+    return whole
 
 
 def operand(core: Core, side: str, box: Box) -> np.ndarray:
@@ -84,10 +92,7 @@ def _load_image(side: str, dtype: DType, core: Core, dst: int, src: int, extent:
     box = Box(src, (real, columns, per_block), (BLOCK, BLOCK * pixels, dtype.itemsize), dtype)
     matrix[:real] = core.l1.read(box).reshape(real, columns * per_block)
     if side == "B" or field(window, 46, 1):
-        missing = -matrix.shape[1] % 16
-        matrix = np.pad(
-            matrix, ((0, 0), (0, missing)), constant_values=POISON * (256**dtype.itemsize // 255)
-        ).T
+        matrix = poisoned(matrix.T, 16, per_block)
     fractals = matrix.reshape(len(matrix) // 16, 16, -1, per_block)
     fractals = fractals.transpose((0, 2, 1, 3) if side == "A" else (2, 0, 1, 3))
     load(core, side, dense(dst, fractals.shape, dtype), fractals)

@@ -46,6 +46,11 @@ def _set_register(name: str, core: Core, word: int) -> None:
     core.registers[name] = word
 
 
+@instruction(r"SET.((?:LOOP\d.STRIDE|PAD.CNT|PAD.VAL).NDDMA)")
+def _set_loop_register(name: str, core: Core, word: int) -> None:
+    core.registers[name] = word
+
+
 @instruction("GET.(ACC.VAL|MAX.MIN.CNT|RSVD.CNT)")
 def _get_register(name: str, core: Core) -> int:
     return int(core.register(name))

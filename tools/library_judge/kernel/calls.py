@@ -13,14 +13,16 @@ from tools.library_judge.kernel.memrefs import type_of
 from tools.library_judge.kernel.scalars import word_of
 from tools.library_judge.library.host import Function, library_function
 from tools.library_judge.machine.core import Core
-from tools.library_judge.machine.memory import READ, WRITE, Box, Memory
+from tools.library_judge.machine.memory import BLOCK, READ, WRITE, Box, Memory, dense
 from tools.library_judge.verdict import Halt, NotJudged
 
 _MEMORIES = {"gm": "gm", "ub": "ub", "cbuf": "l1", "cc": "l0c"}
 _WRITTEN = re.compile("dst|res|tmp|temp|_buf$|l0C")
 """What the library's source calls results and scratch."""
-_PADDING = re.compile("load_gm_to_ubuf|vcmps?_")
-"""The functions that the simulator takes to write the whole of a row's last block."""
+_TO_THE_BLOCK = re.compile("load_gm_to_ubuf|vcmps?_")
+"""The functions that the simulator takes to write each row up to the end of its last block."""
+_TO_THE_PITCH = re.compile("fixpipe.*_ubuf")
+"""And those that it takes to write each row up to the start of the next."""
 _DEBUG = re.compile("(?:_mlir_ciface_)?(print|assert|init_debug|finish_debug)")
 _LOCKS = re.compile("sync_block_(un)?lock|free_lock_var")
 
@@ -57,13 +59,28 @@ class Call:
             descriptors.append((ctypes.c_int64 * len(fields))(*fields))
             words.append(ctypes.addressof(descriptors[-1]))
             memory, box = memory_of(core, operand), value.box(operand.type.element)
+            is_written = _WRITTEN.search(name)
+            box = self._with_padding(box) if is_written else box
             for owner in self._owners(core, memory):
-                owner.grant(box, READ | WRITE if _WRITTEN.search(name) else READ)
+                owner.grant(box, READ | WRITE if is_written else READ)
                 granted.append((owner, box))
-        core.log.may_pad = bool(_PADDING.match(self.name))
         function(words, lambda name, operands: model_of(name)(core, *operands))
         for memory, box in granted:
             memory.grant(box, 0)
+
+    def _with_padding(self, box: Box) -> Box:
+        size = box.dtype.itemsize
+        if _TO_THE_PITCH.match(self.name) and len(box.shape) == 2:
+            return box._replace(shape=(box.shape[0], max(box.shape[1], box.strides[0] // size)))
+        if not _TO_THE_BLOCK.match(self.name) or 0 in box.shape:
+            return box
+        if box.strides[-1] != size:
+            box = box._replace(shape=(*box.shape, 1), strides=(*box.strides, size))
+        if any(count > 1 and step % BLOCK for count, step in zip(box.shape[:-1], box.strides, strict=False)):
+            low, high = box.span  # Packed rows.
+            return dense(low, (high + -high % BLOCK - low,))
+        missing = -(box.address + box.shape[-1] * size) % BLOCK // size
+        return box._replace(shape=(*box.shape[:-1], box.shape[-1] + missing))
 
     @staticmethod
     def _owners(core: Core, memory: Memory) -> list[Memory]:

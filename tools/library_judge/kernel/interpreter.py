@@ -14,6 +14,7 @@ from tools.library_judge.kernel import memrefs, scalars
 from tools.library_judge.kernel.calls import Call, memory_of
 from tools.library_judge.kernel.memrefs import Memref, type_of
 from tools.library_judge.kernel.signals import Signals
+from tools.library_judge.kernel.vector_functions import VectorFunctions
 from tools.library_judge.machine.core import Core
 from tools.library_judge.machine.memory import Box
 from tools.library_judge.verdict import Halt, NotJudged
@@ -33,9 +34,10 @@ def place_of(op: Op) -> str:
 
 
 class Function:
-    def __init__(self, function: Op, chip: str, on_cube: bool) -> None:
+    def __init__(self, function: Op, chip: str, vector_functions: VectorFunctions) -> None:
         """Compiles the library functions that it calls."""
-        self.op, self._chip, self.on_cube = function, chip, on_cube
+        self.op, self._chip, self._vector_functions = function, chip, vector_functions
+        self.on_cube = function.attrs["hivm.func_core_type"] == "AIC"
         self._steps = {op: (self._step(op), place_of(op)) for op in function.walk() if op is not function}
 
     def run(self, core: Core, signals: Signals, arguments: Sequence[Any]) -> Waiting:
@@ -84,7 +86,7 @@ class Function:
     def _step(self, op: Op) -> Callable[..., Any] | None:
         """A function of the core and the operands' values. Ops that may wait, and unknown ones, have none."""
         if op.name == "func.call":
-            return Call(op, self._chip, self.on_cube)
+            return self._vector_functions.call(op.attrs["callee"]) or Call(op, self._chip, self.on_cube)
         if op.name in _NO_EFFECT:
             return lambda core, *values: None
         if op.name in _ON_THE_CORE:

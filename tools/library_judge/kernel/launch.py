@@ -13,6 +13,7 @@ from ascend_sim.mlir import MemRefType, Op
 from tools.library_judge.kernel import memrefs, scalars
 from tools.library_judge.kernel.interpreter import Function, Waiting
 from tools.library_judge.kernel.signals import Signals
+from tools.library_judge.kernel.vector_functions import VectorFunctions
 from tools.library_judge.machine.core import Core, Device
 from tools.library_judge.machine.log import Log
 from tools.library_judge.machine.memory import POISON, U8, Memory
@@ -29,8 +30,8 @@ class Launch:
         entries.sort(key=lambda op: op.attrs["hivm.func_core_type"] != "AIC")
         if not 1 <= len(entries) <= 2:
             raise NotJudged(f"the module has {len(entries)} entry functions")
-        self._chip = chip
-        self._halves = [Function(op, chip.target, op.attrs["hivm.func_core_type"] == "AIC") for op in entries]
+        self._chip, vector_functions = chip, VectorFunctions(module, chip)
+        self._halves = [Function(op, chip.target, vector_functions) for op in entries]
         self._sizers = [op for op in functions if "workspace" in op.attrs.get("hacc.host_func_type", "")]
 
     def run(self, arguments: Sequence[Any], blocks: int, log: Log) -> list[Any]:

@@ -14,6 +14,7 @@ import llvmlite.binding as llvm
 from ascend_sim import vendor
 from tools.library_judge.library import rewrite
 from tools.library_judge.library.index import Index, digest
+from tools.library_judge.verdict import NotJudged
 
 Hook = Callable[[bytes, Sequence[int]], int | None]
 """Runs one instruction, given its name and its operands as unsigned words."""
@@ -78,9 +79,12 @@ def _function(bitcode: Path, name: str) -> Function | None:
         entry = f"@_mlir_ciface_{name}"
         if not (closure := index.closure(entry)):
             return None
-        module = llvm.parse_assembly(rewrite.host_module(entry, closure, symbol))
+        try:
+            module = llvm.parse_assembly(rewrite.host_module(entry, closure, symbol))
+            module.verify()
+        except RuntimeError as error:
+            raise NotJudged(f"{name} does not compile for the host: {str(error)[:300]}") from None
         module.triple = llvm.get_process_triple()
-        module.verify()
         _store(parameters, json.dumps(rewrite.signature(closure[entry]).names).encode())
         _store(code, _target_machine().emit_object(module))
     bridge.engine.add_object_file(str(code))

@@ -12,6 +12,8 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 HOOK_WORDS = 6
+RESULT_BYTES = 256
+"""The room for each result of an instruction that returns registers."""
 
 _FLOAT_WORDS = {"half": "i16", "float": "i32", "double": "i64"}
 _TYPE = r"ptr addrspace\(\d+\)|ptr|half|float|double|i\d+|void"
@@ -55,8 +57,9 @@ def signature(text: str) -> Signature:
     """Of a `define` or a `declare`."""
     before, after = re.split(r"@[^(]+\(", text.partition("\n")[0], maxsplit=1)
     parameters = [item for item in after[: after.rindex(")")].split(", ") if item not in ("", "...")]
-    types = [re.findall(rf"{_TYPE}|bfloat|<.*>", item)[0] for item in parameters]
-    return Signature(re.findall(_TYPE, before)[-1], types, [item.rpartition("%")[2] for item in parameters])
+    types = [re.findall(rf"<.*>|{_TYPE}|bfloat", item)[0] for item in parameters]
+    result = re.findall(rf"{{.*}}|<.*>|{_TYPE}", before)[-1]
+    return Signature(result, types, [item.rpartition("%")[2] for item in parameters])
 
 
 def host_module(entry: str, closure: Mapping[str, str], symbol: str) -> str:
@@ -152,14 +155,34 @@ def _hooked(name: str, instruction: str, result: str, types: list[str]) -> str:
         f'{label} = private constant [{len(instruction) + 1} x i8] c"{instruction}\\00"',
         f"define internal {result} {name}({parameters}) {{",
     ]
-    words = [f"%w{i}" for i in range(min(len(types), HOOK_WORDS))]
-    for i, word in enumerate(words):
-        lines += _to_word(word, types[i], f"%p{i}")
+    parts = result.strip("{ }").split(", ") if result[0] in "{<" else []
+    if parts:
+        lines.append(f"%results = alloca [{len(parts) * RESULT_BYTES} x i8], align {RESULT_BYTES}")
+    operands = [("ptr", "%results")] * bool(parts) + [(type, f"%p{i}") for i, type in enumerate(types)]
+    words = [f"%w{i}" for i in range(min(len(operands), HOOK_WORDS))]
+    for word, operand in zip(words, operands, strict=False):
+        lines += _to_word(word, *operand)
     passed = _joined("i64", [str(len(words)), *words, *["0"] * (HOOK_WORDS - len(words))])
     lines.append(f"%word = call i64 @hook(ptr {label}, {passed})")
     if result == "void":
         return "\n".join([*lines, "ret void", "}"])
-    return "\n".join([*lines, *_from_word("%result", result, "%word"), f"ret {result} %result", "}"])
+    lines += _from_results(result, parts) if parts else _from_word("%result", result, "%word")
+    return "\n".join([*lines, f"ret {result} %result", "}"])
+
+
+def _from_results(result: str, parts: list[str]) -> list[str]:
+    if result.startswith("<"):
+        return [f"%result = load {result}, ptr %results"]
+    lines, so_far = [], "poison"
+    for i, part in enumerate(parts):
+        lines += [
+            f"%at{i} = getelementptr i8, ptr %results, i64 {i * RESULT_BYTES}",
+            f"%r{i} = load {part}, ptr %at{i}",
+        ]
+        name = "%result" if i == len(parts) - 1 else f"%first{i}"
+        lines.append(f"{name} = insertvalue {result} {so_far}, {part} %r{i}, {i}")
+        so_far = name
+    return lines
 
 
 def _entry(entry: str, callee: Signature, symbol: str) -> str:
@@ -181,6 +204,12 @@ def _entry(entry: str, callee: Signature, symbol: str) -> str:
 
 
 def _to_word(word: str, type: str, value: str) -> list[str]:
+    if type.startswith("<"):
+        return [
+            f"{word}.at = alloca {type}",
+            f"store {type} {value}, ptr {word}.at",
+            *_to_word(word, "ptr", f"{word}.at"),
+        ]
     if type.startswith("ptr"):
         return [f"{word} = ptrtoint {type} {value} to i64"]
     bits = _FLOAT_WORDS.get(type, type)

@@ -63,6 +63,11 @@ class Core:
         return on_chip("L0B", self.chip.l0b_bytes)
 
     @cached_property
+    def scales(self) -> dict[str, Memory]:
+        """The 950's, for each side of a scaled product."""
+        return {side: on_chip(f"the scales of L0{side}", self.chip.l0a_bytes // 16) for side in "AB"}
+
+    @cached_property
     def bias(self) -> Memory:
         return on_chip("the bias table", self.chip.bias_bytes)
 

@@ -52,8 +52,8 @@ def dense(address: int, shape: Sequence[int], dtype: np.dtype[Any] = U8) -> Box:
     return Box(address, shape, strides, dtype)
 
 
-Trespass = Callable[["Memory", int, np.ndarray], None]
-"""Gets `READ` or `WRITE`, and the addresses of the bytes that the call had no such right to."""
+Trespass = Callable[["Memory", int, Callable[[], np.ndarray]], None]
+"""Gets `READ` or `WRITE`, and what finds the addresses of the bytes that the call had no such right to."""
 
 
 class Memory:
@@ -104,7 +104,7 @@ class Memory:
             size = box.dtype.itemsize
             rights = np.ndarray(box.shape, _UNSIGNED[size], self.rights, box.address, box.strides)
             if ~int(np.bitwise_and.reduce(rights, axis=None)) & right * _IN_EVERY_BYTE[size]:
-                self._blame(right, box.addresses())
+                self._blame(right, box.addresses)
         return cells
 
     def _check_elements(self, size: int, elements: np.ndarray, right: int) -> None:
@@ -115,11 +115,11 @@ class Memory:
             raise self._overrun(low, high)
         rights = self.rights.view(_UNSIGNED[size])[elements]
         if ~int(np.bitwise_and.reduce(rights, axis=None)) & right * _IN_EVERY_BYTE[size]:
-            self._blame(right, (elements.reshape(-1, 1) * size + np.arange(size)).ravel())
+            self._blame(right, lambda: (elements.reshape(-1, 1) * size + np.arange(size)).ravel())
 
-    def _blame(self, right: int, addresses: np.ndarray) -> None:
+    def _blame(self, right: int, touched: Callable[[], np.ndarray]) -> None:
         assert self._trespass is not None
-        self._trespass(self, right, addresses[self.rights[addresses] & right == 0])
+        self._trespass(self, right, lambda: (addresses := touched())[self.rights[addresses] & right == 0])
 
     def _overrun(self, low: int, high: int) -> Halt:
         return Halt("overrun", f"bytes {low:,} to {high:,} leave {self.name}, which has {len(self.data):,}")

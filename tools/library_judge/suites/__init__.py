@@ -1,0 +1,1 @@
+"""Families of kernels to judge. Each maps a chip to cases, and the same number always gives the same case."""

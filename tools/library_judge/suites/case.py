@@ -1,0 +1,53 @@
+"""A kernel with its arguments, and how kernels that are written as text become functions."""
+
+from __future__ import annotations
+
+import linecache
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+from tools.library_judge.judge import compare
+from tools.library_judge.verdict import Verdict
+
+
+@dataclass(frozen=True)
+class Case:
+    kernel: Any
+    """A function to compile, or the source of one named `kernel`."""
+    arguments: Sequence[Any]
+    out_idx: Sequence[int] = ()
+    pass_configs: dict[str, Any] | None = None
+    tolerance: float | None = None
+    description: str = ""
+
+    def __str__(self) -> str:
+        settings = f"\n# pass_configs={self.pass_configs}" if self.pass_configs else ""
+        return (self.kernel if isinstance(self.kernel, str) else self.description) + settings
+
+    def judged(self, label: str, chip: str) -> Verdict:
+        from tilelang_ascend import CompileError
+
+        try:
+            func = _function(label, self.kernel) if isinstance(self.kernel, str) else self.kernel
+        except CompileError as error:
+            return Verdict.refused(label, error)
+        options = {"out_idx": self.out_idx, "pass_configs": self.pass_configs, "tolerance": self.tolerance}
+        return compare(label, func, self.arguments, chip=chip, **options)
+
+
+def _function(label: str, source: str) -> Any:
+    import tilelang_ascend.language as T
+
+    file = f"<{label}>"
+    linecache.cache[file] = (len(source), None, source.splitlines(keepends=True), file)
+    namespace = {"T": T, "__name__": "kernel"}
+    exec(compile(source, file, "exec"), namespace)
+    return namespace["kernel"]
+
+
+def numpy_dtype(name: str) -> np.dtype[Any]:
+    return np.dtype(getattr(ml_dtypes, name, name))

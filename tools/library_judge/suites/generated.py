@@ -1,0 +1,45 @@
+"""Random kernels. Half have the tests' loops and branches, and half are a few awkward ops."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib
+import random
+import sys
+from pathlib import Path
+
+from tools.library_judge.suites.case import Case
+from tools.library_judge.suites.statements import STATEMENTS, KernelWriter
+
+_WRITERS = ("VectorWriter", None, "CubeWriter", None, "MixedWriter", None)
+_MOST_BLOCKS = 3
+_VECTOR_STATEMENTS = [name for name in STATEMENTS if name != "gemm"]
+
+
+def case(name: str, chip: str) -> Case:
+    rng = random.Random(int(name))
+    writer = _WRITERS[int(name) % len(_WRITERS)]
+    return _of_the_tests(writer, rng) if writer else _of_single_ops(rng)
+
+
+def _of_single_ops(rng: random.Random) -> Case:
+    writer = KernelWriter(rng)
+    for name in ["gemm"] * 2 if rng.random() < 0.2 else rng.sample(_VECTOR_STATEMENTS, 3):
+        writer.add(name, rng.choice(STATEMENTS[name][1]))
+    return writer.case()
+
+
+def _of_the_tests(name: str, rng: random.Random) -> Case:
+    """One whose values stay small integers, which any order of summing gives exactly."""
+    tests = Path(__file__).parents[3] / "tests"
+    sys.path += [folder for folder in (str(tests), str(tests / "compiler")) if folder not in sys.path]
+    generator, plans = importlib.import_module("random_kernels"), importlib.import_module("plans")
+    while True:
+        writer = getattr(generator, name)(rng)
+        writer.blocks = min(writer.blocks, _MOST_BLOCKS)
+        written = writer.write()
+        with contextlib.suppress(generator.OutOfRange):
+            written.expected()
+            configs = rng.choice([None, None, plans.NO_OPTIMIZER, plans.NO_AUTO_BUFFERS])
+            source = f"{written.source}# n = {written.arguments[0]}\n"
+            return Case(source, written.arguments, pass_configs=configs, tolerance=0)
