@@ -28,15 +28,24 @@ class Undefined:
     """A scalar that was loaded from undefined memory, or computed from one that was.
 
     `origin` names the buffer. `estimate` has no data, so there every loaded scalar is one of these.
+    So is a step of an index that did not fit its type, and `overflow` then says which.
     """
 
-    __slots__ = ("estimating", "origin")
+    __slots__ = ("estimating", "origin", "overflow")
 
-    def __init__(self, origin: str, estimating: bool = False) -> None:
+    def __init__(self, origin: str, estimating: bool = False, overflow: str = "") -> None:
         self.origin = origin
         self.estimating = estimating
+        self.overflow = overflow
 
     def reject(self, use: str) -> None:
+        if self.overflow:
+            raise Fault(
+                "out-of-bounds",
+                f"{use} depends on {self.overflow}",
+                "an index, a size or a loop bound must fit int32, and each step towards it its own type. "
+                "Convert narrow integers first, or mask with & what is meant to wrap",
+            )
         if self.estimating:
             raise Refusal(
                 f"cannot estimate without data: {use} depends on the contents of {self.origin}. "

@@ -45,6 +45,7 @@ _UNDEFINED_SOURCES = (
     *("memref.load", "memref.atomic_rmw", "affine.load", "llvm.load", "hivm.hir.load_scalar"),
     *("tensor.extract", "vector.extract", "vector.extractelement", "vector.reduction"),
     *("ub.poison", "llvm.mlir.undef", "llvm.mlir.poison"),
+    "tile.fits",  # An attribute: see `ops.overflow`.
 )
 
 Translate = Callable[["Translator", Op], None]
@@ -129,7 +130,8 @@ class Translator:
 
     def translate(self, functions: Mapping[Op, int]) -> Code:
         """Translate each function for the kind of core that runs it."""
-        self.uses = {op.name for function in functions for op in function.walk()}
+        ops = [op for function in functions for op in function.walk()]
+        self.uses = {op.name for op in ops} | {"tile.fits" for op in ops if "tile.fits" in op.attrs}
         for function, self.unit in functions.items():
             self.site(function)
             self._op(function)

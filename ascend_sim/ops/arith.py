@@ -11,6 +11,7 @@ from ascend_sim.engine.faults import Undefined
 from ascend_sim.engine.translate import TRANSLATORS, Translator, translates
 from ascend_sim.mlir import CMPF_PREDICATES, CMPI_PREDICATES, Op, ScalarType, Value
 from ascend_sim.numerics import casts, functions, scalars
+from ascend_sim.ops.overflow import translate_if_exact
 from ascend_sim.ops.scalar_access import pointer_at
 
 
@@ -101,6 +102,8 @@ _ABSORBING = {"arith.andi": 0, "arith.ori": 1}
 
 def _integer_op(templates: str) -> Callable[[Translator, Op], None]:
     def translate(t: Translator, op: Op) -> None:
+        if translate_if_exact(t, op):
+            return
         last = len(op.operands) - 1
         names = {name: t.constant(getattr(scalars, name)) for name in ("divide", "remainder", "power")}
         names.update(a=_signed(t, op, 0), b=_signed(t, op, last), bits=str(t.dtype(op.operands[0]).bits))
@@ -239,6 +242,8 @@ def _is_number(value: Value) -> bool:
 
 @translates("arith.bitcast", "llvm.bitcast", "llvm.addrspacecast")
 def bitcast(t: Translator, op: Op) -> None:
+    if translate_if_exact(t, op):
+        return
     if _is_number(op.result):
         _reinterpret(t, op)
     else:

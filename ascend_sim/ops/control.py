@@ -12,6 +12,7 @@ from ascend_sim.engine.program import is_kernel, is_vector_function
 from ascend_sim.engine.stream import CHUNK_BYTES
 from ascend_sim.engine.translate import Translator, translates
 from ascend_sim.mlir import Block, Op, Region, TensorType, Value
+from ascend_sim.ops.asserts import is_check, translate_check
 
 _BRANCH = "a branch"
 _BOUND = "a loop bound"
@@ -180,7 +181,10 @@ def _branches(t: Translator, op: Op, condition: str) -> None:
 
 @translates("scf.if")
 def _if(t: Translator, op: Op) -> None:
-    _branches(t, op, t.defined(op.operands[0], _BRANCH))
+    if is_check(op):
+        translate_check(t, op)
+    else:
+        _branches(t, op, t.defined(op.operands[0], _BRANCH))
 
 
 @translates("affine.if")

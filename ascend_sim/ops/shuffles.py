@@ -165,6 +165,8 @@ def _gather(call: Call) -> Plan:
             message = (
                 f"the index {wrong[0]} is outside {src.layout.name}, whose axis {axis} has {size} elements"
             )
+            if wrong[0] in (-(2**31), 2**31 - 1):
+                message += ". It may stand for an index that does not fit 32 bits"
             raise Fault("out-of-bounds", message, "clamp or mask the indices", src.describe())
         undefined = src.undefined()
         dst.put(np.take_along_axis(src.array, at, axis))

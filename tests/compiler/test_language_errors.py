@@ -130,7 +130,7 @@ def test_unknown_name_is_absent_for_hasattr():
 @pytest.mark.parametrize(
     ("body", "message"),
     [
-        ("T.load_nd2nz(Q[0, 0, 1, 0], x, [16, 32])", r"write slices: Q\[b, s : s \+ 16, h, :\]"),
+        ("T.load_nd2nz(Q[0, 0, 0, 0], x, [16, 32])", r"write slices: Q\[b, s : s \+ 16, h, :\]"),
         ("T.vadd(b, v, b)", r"taken as \(1, 16\)"),
     ],
 )

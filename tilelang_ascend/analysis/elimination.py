@@ -43,12 +43,15 @@ _Cases: TypeAlias = list[list[_Bound | ir.Expr]]
 """One of the lists must hold in full. Its expressions are conditions without the variable."""
 
 
-def ever(condition: ir.Expr, var: ir.Var, start: ir.Expr, extent: ir.Expr, facts: Facts) -> ir.Expr:
-    """Whether `condition` holds for one of the `extent` values of `var` from `start`.
+def first_turn(
+    condition: ir.Expr, var: ir.Var, start: ir.Expr, extent: ir.Expr, facts: Facts
+) -> tuple[ir.Expr, ir.Expr]:
+    """Whether `condition` holds for one of the `extent` values of `var` from `start`, and if so for which.
 
     `facts` are those outside the loop. Every part of the result is evaluated, whatever guarded it before.
     """
     outcomes: list[ir.Expr] = []
+    turn = start
     for case in _cases(condition, var, True):
         bounds = [_Bound(1, 0 - start), _Bound(-1, start + extent - 1)]
         bounds += [part for part in case if isinstance(part, _Bound)]
@@ -58,8 +61,10 @@ def ever(condition: ir.Expr, var: ir.Var, start: ir.Expr, extent: ir.Expr, facts
         tests += [low <= high for low in lows for high in highs]
         outcome = facts.simplify(all_of(map(facts.simplify, tests)))
         if const_int(outcome) != 0 and not any(same(outcome, other) for other in outcomes):
+            first = facts.simplify(functools.reduce(tirx.Max, lows))
+            turn = tirx.Select(outcome, first, turn) if outcomes else first
             outcomes.append(outcome)
-    return functools.reduce(tirx.Or, outcomes) if outcomes else as_expr(False)
+    return functools.reduce(tirx.Or, outcomes) if outcomes else as_expr(False), turn
 
 
 def _cases(condition: ir.Expr, var: ir.Var, outcome: bool) -> _Cases:

@@ -5,22 +5,26 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import tvm_ffi
 from tvm import ir, tirx
 
+from tilelang_ascend.analysis.checks import Check
 from tilelang_ascend.analysis.evaluation import Unknown, evaluate
-from tilelang_ascend.analysis.indices import Facts, all_of, conjuncts, is_choice, map_loads, variables
+from tilelang_ascend.analysis.indices import Facts, all_of, conjuncts, is_choice, map_loads, same, variables
 from tilelang_ascend.analysis.uses import scalar_expressions
 from tilelang_ascend.ops import Family
-from tilelang_ascend.tir import Region, Space, TileOp, const_int, dtype_of, space_of
+from tilelang_ascend.tir import Region, Space, TileOp, as_expr, const_int, dtype_of, space_of
 from tilelang_ascend.tir.exprs import loads, operands
+from tilelang_ascend.tir.numbers import converted, is_unsigned
 
 UNCHECKED = "unchecked"
 """The annotation of a parallel nest: the names of the buffers whose indices are left to `vectorize`."""
+CHECKED_AXES = "checked_axes"
+"""Another: the axes of GM on which clipping is not enough, each with whether a tile may still overhang."""
 
 _MOST_TRIED = 2**20
 
@@ -31,21 +35,55 @@ class Overrun:
     axis: int
     indices: Sequence[ir.Expr]
     """Of the element, or of the first element of a tile."""
+    index: ir.Expr
+    """The one on `axis`, with all its bits."""
+    extent: ir.Expr | None
+    """Of a tile that must lie inside the axis. None if only `index` must."""
     guards: tuple[ir.Expr, ...]
     """The access is made only if all of these hold. Each may be evaluated only if those before it do."""
-    outside: ir.Expr
     is_before: bool
 
     @property
-    def condition(self) -> ir.Expr:
-        return all_of([*self.guards, self.outside])
+    def size(self) -> ir.Expr:
+        return self.buffer.ty.shape[self.axis]
 
     @property
-    def message(self) -> str:
-        size = const_int(self.buffer.ty.shape[self.axis])
+    def inside(self) -> ir.Expr:
+        dtype = dtype_of(self.index)
+        if self.is_before:
+            return as_expr(True) if is_unsigned(dtype) else self.index >= 0
+        if self.extent is None:
+            return self.index < converted(self.size, dtype)
+        if dtype == "int32":
+            return self.index + self.extent <= self.size
+        return tirx.And(self.extent <= self.size, self.index <= converted(self.size - self.extent, dtype))
+
+    @property
+    def condition(self) -> ir.Expr:
+        return all_of([*self.guards, tirx.Not(self.inside)])
+
+    @property
+    def axis_name(self) -> str:
+        return f"axis {self.axis} of {self.buffer.name}"
+
+    def unless_inside(self, other: ir.Expr) -> Overrun:
+        """The same, but no fault as long as the index `other` is inside."""
+        if same(other, self.index):
+            return self
+        return replace(self, guards=(*self.guards, tirx.Not(replace(self, index=other).inside)))
+
+    def check(self, span: ir.Span | None) -> Check:
+        size = const_int(self.size)
         end = "past the end" if size is None else f"past the {size} elements"
         where = "before the start" if self.is_before else end
-        return f"this reaches {where} of {self.buffer.name} on axis {self.axis}"
+        shown = {"the index": self.index}
+        if self.extent is not None and const_int(self.extent) != 1:
+            shown["the length"] = self.extent
+        if size is None or self.is_before:
+            shown["the size"] = self.size
+        message = f"this reaches {where} of {self.buffer.name} on axis {self.axis}"
+        fix = f"correct the index, or skip the access with `if` where it is outside {self.axis_name}"
+        return Check(self.condition, message, span, shown, fix)
 
     @property
     def is_outermost(self) -> bool:
@@ -56,7 +94,7 @@ def overruns(stmt: tirx.Stmt, facts: Facts, guards: Sequence[ir.Expr] = ()) -> I
     """Those of `stmt` itself, in the order of its accesses. Tiles in GM are clipped instead."""
     for expr in scalar_expressions(stmt):
         if loads(expr):
-            for load, tests in _guarded_loads(expr, tuple(guards)):
+            for load, tests in guarded_loads(expr, tuple(guards)):
                 yield from _overruns(load.source, load.indices, None, tests, facts)
     if isinstance(stmt, tirx.BufferStore):
         yield from _overruns(stmt.buffer, stmt.indices, None, tuple(guards), facts)
@@ -66,25 +104,15 @@ def overruns(stmt: tirx.Stmt, facts: Facts, guards: Sequence[ir.Expr] = ()) -> I
                 yield from _overruns(region.buffer, region.mins, region.extents, tuple(guards), facts)
 
 
-def assertion(
-    fault: ir.Expr, message: str, span: ir.Span | None, kind: str = "out-of-bounds"
-) -> list[tirx.Stmt]:
-    """Statements that stop the kernel with a finding of this `kind` if `fault` holds."""
-    holds, reading = tirx.Not(fault), []
-    if loads(fault):  # a tile op's parameters read no memory
-        reading.append(tirx.Bind(tirx.Var("inside", "bool", span), holds, span))
-        holds = reading[0].var
-    else:
-        holds = Facts().simplify(holds)
-    attrs = {"message": message, "fault": kind}
-    return [*reading, TileOp("assert", params=(holds,), attrs=attrs, span=span).to_stmt()]
+def starts_outside(region: Region, axis: int, facts: Facts) -> Iterator[Overrun]:
+    """The ways in which a region that is not empty may begin outside an axis."""
+    extent = region.extents[axis]
+    if const_int(extent) != 0:
+        guards = () if const_int(extent) else (extent > 0,)
+        yield from _unproven(region.buffer, axis, region.mins, None, guards, facts)
 
 
-def is_assertion(stmt: tirx.Stmt) -> bool:
-    return (op := TileOp.of(stmt)) is not None and op.name == "assert"
-
-
-def _guarded_loads(
+def guarded_loads(
     expr: ir.Expr, guards: tuple[ir.Expr, ...]
 ) -> Iterator[tuple[ir.TensorLoad, tuple[ir.Expr, ...]]]:
     parts = operands(expr)
@@ -94,7 +122,7 @@ def _guarded_loads(
     elif isinstance(expr, tirx.And | tirx.Or):
         needs[1] = [parts[0] if isinstance(expr, tirx.And) else tirx.Not(parts[0])]
     for part, need in zip(parts, needs, strict=True):
-        yield from _guarded_loads(part, (*guards, *need))
+        yield from guarded_loads(part, (*guards, *need))
     if isinstance(expr, ir.TensorLoad):
         yield expr, guards
 
@@ -125,9 +153,24 @@ def _overruns(
             continue
         # An empty range touches nothing, wherever it starts.
         tests = guards if count or first == 0 else (*guards, extent > 0)
-        for is_before, inside in ((True, start >= 0), (False, start + extent <= size)):
-            if not facts.proves(inside) and not _follows(inside, tests, facts):
-                yield Overrun(buffer, axis, list(starts), tests, tirx.Not(inside), is_before)
+        yield from _unproven(buffer, axis, starts, None if extents is None else extent, tests, facts)
+
+
+def _unproven(
+    buffer: ir.Var,
+    axis: int,
+    starts: Sequence[ir.Expr],
+    extent: ir.Expr | None,
+    guards: tuple[ir.Expr, ...],
+    facts: Facts,
+) -> Iterator[Overrun]:
+    index = starts[axis]
+    if isinstance(index, tirx.Cast) and dtype_of(index.value) in ("uint32", "int64", "uint64"):
+        index = index.value
+    for is_before in (True, False):
+        overrun = Overrun(buffer, axis, list(starts), index, extent, guards, is_before)
+        if not facts.proves(inside := overrun.inside) and not _follows(inside, guards, facts):
+            yield overrun
 
 
 def _follows(claim: ir.Expr, guards: Sequence[ir.Expr], facts: Facts) -> bool:

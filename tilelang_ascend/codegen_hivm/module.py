@@ -5,6 +5,9 @@ from __future__ import annotations
 from tvm import ir, tirx
 
 from tilelang_ascend import tir
+from tilelang_ascend.analysis.checks import Check
+from tilelang_ascend.analysis.widths import Widths
+from tilelang_ascend.codegen_hivm.checks import write_check
 from tilelang_ascend.codegen_hivm.memrefs import UNKNOWN, Memrefs, memref_type
 from tilelang_ascend.codegen_hivm.scalars import Scalars
 from tilelang_ascend.codegen_hivm.statements import Statements
@@ -97,7 +100,7 @@ class _Function(Statements):
     """What one kind of core runs."""
 
     def __init__(self, func: tirx.PrimFunc, options: Options, core: Core, callees: VectorFunctions) -> None:
-        super().__init__(Scalars(Writer()))
+        super().__init__(Scalars(Writer(), Widths(func)))
         self.func = func
         self.planned = options.planned
         self.has_two_vector_cores = core is Core.VECTOR and len(_sections(func)) > 1
@@ -142,7 +145,10 @@ class _Function(Statements):
         self.scalars.store(stmt.buffer, self.memrefs.for_stores(stmt.buffer), list(stmt.indices), stmt.value)
 
     def op(self, op: TileOp) -> None:
-        self.ops.write(op)
+        if "finding" in op.attrs:
+            write_check(Check.of(op), self.scalars, self.ops.core)
+        else:
+            self.ops.write(op)
 
     def _hidden_argument(self, role: str) -> str:
         if role == "workspace":

@@ -8,6 +8,7 @@ from typing import Any
 from tvm import ir, tirx
 
 from tilelang_ascend import tir
+from tilelang_ascend.analysis.widths import Widths, limits, rounds_up
 from tilelang_ascend.codegen_hivm.writer import Value, Writer
 from tilelang_ascend.errors import CompileError
 from tilelang_ascend.tir import Space
@@ -52,8 +53,9 @@ def kind_of(dtype: str) -> int:
 class Scalars:
     """Prints expressions. `values` has what each variable, buffer and mutable scalar now stands for."""
 
-    def __init__(self, writer: Writer) -> None:
+    def __init__(self, writer: Writer, widths: Widths | None = None) -> None:
         self.w = writer
+        self.widths = widths or Widths()
         self.values: dict[ir.Var, Value] = {}
         self.counters: dict[ir.Var, tuple[Value, int]] = {}
         """For a loop variable that is held as an index: that, and what it is the variable times."""
@@ -79,7 +81,7 @@ class Scalars:
         if node is ir.TensorLoad:
             return self._load(expr.source, list(expr.indices))
         if node is tirx.Cast:
-            return self.convert(self.of(expr.value), tir.dtype_of(expr.value), dtype)
+            return self.convert(self.of(expr.value), tir.dtype_of(expr.value), dtype, self._fits(expr))
         if node in (tirx.Not, tirx.BitwiseNot):
             return self._binary("xori", self.of(expr.a), self.w.constant(-1, dtype))
         if node is tirx.Select:
@@ -132,7 +134,7 @@ class Scalars:
         self.w.line(f"memref.store {value.name}, {_element(memref, map(self.index, indices))}")
         self._spaces_stored_to.add(tir.space_of(buffer))
 
-    def convert(self, value: Value, source: str, target: str) -> Value:
+    def convert(self, value: Value, source: str, target: str, attrs: str = "") -> Value:
         if source == target:
             return value
         if target == "bool":
@@ -144,15 +146,30 @@ class Scalars:
         wider, unsigned = bits(target) > bits(source), is_unsigned(source)
         if is_float(source) and is_float(target):
             op = "extf" if wider else "truncf"
+        elif is_float(source) and bits(target) < 32:
+            return self._saturated(self._cast("fptosi", value, "i32"), target)
         elif is_float(source):
             op = "fptoui" if is_unsigned(target) else "fptosi"
         elif is_float(target):
             op = "uitofp" if unsigned else "sitofp"
         elif bits(source) == bits(target):
-            return value
+            return self._cast("bitcast", value, value.type, attrs) if attrs else value
         else:
             op = ("extui" if unsigned else "extsi") if wider else "trunci"
-        return self._cast(op, value, self.w.type_of(target))
+        return self._cast(op, value, self.w.type_of(target), attrs)
+
+    def _saturated(self, word: Value, target: str) -> Value:
+        """A scalar conversion gives 32 bits or more, and LLVM would keep only the low ones."""
+        low, high = (self.w.constant(limit, "int32") for limit in limits(target))
+        held = self._binary("maxsi", self._binary("minsi", word, high), low)
+        return self._cast("trunci", held, self.w.type_of(target))
+
+    def _fits(self, expr: ir.Expr) -> str:
+        """The attributes that have the simulator check a step towards an index."""
+        if not self.widths.must_fit(expr):
+            return ""
+        unsigned = ", tile.unsigned" * is_unsigned(tir.dtype_of(operands(expr)[0]))
+        return f' {{tile.fits = "{tir.dtype_of(expr)}"{unsigned}}}'
 
     def _load(self, buffer: ir.Var, indices: list[ir.Expr]) -> Value:
         space, stored = tir.space_of(buffer), stored_dtype(buffer)
@@ -168,11 +185,11 @@ class Scalars:
         )
         return self.convert(value, stored, tir.dtype_of(buffer))
 
-    def _cast(self, op: str, value: Value, type: str) -> Value:
-        return self.w.pure(f"arith.{op} {value.name} : {value.type} to {type}", type)
+    def _cast(self, op: str, value: Value, type: str, attrs: str = "") -> Value:
+        return self.w.pure(f"arith.{op} {value.name}{attrs} : {value.type} to {type}", type)
 
-    def _binary(self, op: str, left: Value, right: Value) -> Value:
-        return self.w.pure(f"arith.{op} {left.name}, {right.name} : {left.type}", left.type)
+    def _binary(self, op: str, left: Value, right: Value, attrs: str = "") -> Value:
+        return self.w.pure(f"arith.{op} {left.name}, {right.name}{attrs} : {left.type}", left.type)
 
     def _select(self, condition: Value, yes: Value, no: Value) -> Value:
         return self.w.pure(f"arith.select {condition.name}, {yes.name}, {no.name} : {yes.type}", yes.type)
@@ -184,23 +201,56 @@ class Scalars:
         return self.w.pure(f"{op}, {left.name}, {right.name} : {left.type}", "i1")
 
     def _arithmetic(self, expr: Any, dtype: str) -> Value:
-        node, left = type(expr), self.of(expr.a)
-        divisor = tir.const_int(expr.b) if node in (tirx.FloorDiv, tirx.FloorMod) else None
-        if divisor is not None and divisor > 0 and divisor.bit_count() == 1:
-            if node is tirx.FloorMod:
-                return self._binary("andi", left, self.w.constant(divisor - 1, dtype))
-            shift = self.w.constant(divisor.bit_length() - 1, dtype)
-            return self._binary("shrui" if is_unsigned(dtype) else "shrsi", left, shift)
-        right = self.as_dtype(expr.b, dtype)
-        op = ARITHMETIC[tirx.FloorDiv if node is tirx.FloorMod else node][kind_of(dtype)]
+        node = type(expr)
+        if node in (tirx.FloorDiv, tirx.FloorMod) and (tir.const_int(expr.b) or 0) > 0:
+            return self._by_constant(expr, dtype)
+        left, right = self.of(expr.a), self.as_dtype(expr.b, dtype)
+        if node is tirx.FloorMod and not is_float(dtype):
+            return self._floored(node, left, right, dtype)
+        op = ARITHMETIC[node][kind_of(dtype)] if node in ARITHMETIC else None
         if op is None:
             raise CompileError(f"`{expr}` is not defined on {dtype}", self.w.span)
-        result = self._in_float32(lambda *values: self._binary(op, *values), left, right)
-        return (
-            self._binary("subi", left, self._binary("muli", result, right))
-            if node is tirx.FloorMod
-            else result
-        )
+        if node in (tirx.LShift, tirx.RShift):
+            return self._shift(expr, op, left, right)
+        return self._in_float32(lambda a, b: self._binary(op, a, b, self._fits(expr)), left, right)
+
+    def _by_constant(self, expr: Any, dtype: str) -> Value:
+        """A floored quotient or remainder. The sum in `(n + 15) // 16` gets the bit that it may need."""
+        node, dividend, divisor = type(expr), expr.a, int(expr.b.value)
+        working = dtype
+        if rounds_up(expr) and self.widths.may_wrap(dividend):
+            working = "uint32" if self.widths.unwrapped(dividend)[0] >= 0 else "int64"
+            left = self._binary(
+                "addi", self.as_dtype(dividend.a, working), self.as_dtype(dividend.b, working)
+            )
+        else:
+            left = self.of(dividend)
+        if divisor.bit_count() > 1:
+            result = self._floored(node, left, self.w.constant(divisor, working), working)
+        elif node is tirx.FloorMod:
+            result = self._binary("andi", left, self.w.constant(divisor - 1, working))
+        else:
+            shift = self.w.constant(divisor.bit_length() - 1, working)
+            result = self._binary("shrui" if is_unsigned(working) else "shrsi", left, shift)
+        return self.convert(result, working, dtype)
+
+    def _floored(self, node: type, left: Value, right: Value, dtype: str) -> Value:
+        quotient = self._binary("divui" if is_unsigned(dtype) else "floordivsi", left, right)
+        if node is tirx.FloorDiv:
+            return quotient
+        return self._binary("subi", left, self._binary("muli", quotient, right))
+
+    def _shift(self, expr: Any, op: str, value: Value, count: Value) -> Value:
+        """MLIR leaves a shift by the width or more undefined. Here it shifts every bit out."""
+        dtype, (least, most) = tir.dtype_of(expr), self.widths.of(expr.b)
+        if least >= 0 and most < bits(dtype):
+            return self._binary(op, value, count, self._fits(expr))
+        last = self.w.constant(bits(dtype) - 1, dtype)
+        result = self._binary(op, value, self._binary("minui", count, last), self._fits(expr))
+        if op == "shrsi":
+            return result
+        is_over = self._compare(tirx.GT, count, last, "uint32")
+        return self._binary(op, result, self._cast("extui", is_over, count.type), self._fits(expr))
 
     def _call(self, name: str, args: list[ir.Expr], dtype: str) -> Value:
         if name == "nonzero":  # see `never_by_zero`

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 
 from tvm import ir, tirx
 
-from tilelang_ascend.errors import warn
+from tilelang_ascend.errors import CompileError, warn
 from tilelang_ascend.tir import (
     Region,
     TileOp,
@@ -18,6 +18,7 @@ from tilelang_ascend.tir import (
     seq,
     statements,
     static_shape,
+    tile_ops,
     walk,
     with_body,
 )
@@ -55,21 +56,39 @@ def with_aliases_honoured(body: tirx.Stmt, reshapes: Sequence[tirx.Stmt]) -> tir
 
 def _updates(statement: tirx.Stmt, pairs: list[Pair], rest: list[tirx.Stmt]) -> Iterator[TileOp]:
     written = _written(statement) if pairs else set()
-    for pair in pairs:
-        for changed, other in (pair, pair[::-1]):
-            if changed in written and _is_read(other, rest):
+    for changed in dict.fromkeys(buffer for pair in pairs for buffer in pair if buffer in written):
+        group = _aliases_of(changed, pairs)
+        for other in group[1:]:
+            if other in written:
+                raise CompileError(
+                    f"T.reshape made {changed.name} and {other.name} aliases, and this writes both",
+                    statement,
+                    hint="write them in separate statements",
+                )
+            # A write to part of it would be passed on with all the rest, which must be current by then.
+            is_passed_on = any(other in _written(later) for later in rest) and any(
+                _is_read(third, rest) for third in group if not third.same_as(other)
+            )
+            if is_passed_on or _is_read(other, rest):
                 warn(
-                    f"T.reshape made {pair[1].name} an alias of {pair[0].name}, so this changes both, at the "
+                    f"T.reshape made {other.name} an alias of {changed.name}, so this changes both, at the "
                     "price of a copy; in Developer mode it would not",
                     statement,
                 )
                 yield TileOp("reshape", (Region.of(changed),), (Region.of(other),), span=statement.span)
 
 
+def _aliases_of(buffer: ir.Var, pairs: list[Pair]) -> list[ir.Var]:
+    """`buffer`, and then all that a chain of reshapes ties to it."""
+    group = {buffer: None}
+    while tied := [b for pair in pairs for a, b in (pair, pair[::-1]) if a in group and b not in group]:
+        group |= dict.fromkeys(tied)
+    return list(group)
+
+
 def _written(statement: tirx.Stmt) -> set[ir.Var]:
-    op = TileOp.of(statement)
     stores = {store.buffer for store in walk(statement) if isinstance(store, tirx.BufferStore)}
-    return stores | {region.buffer for region in (op.outs if op else ())}
+    return stores | {region.buffer for op in tile_ops(statement) for region in op.outs}
 
 
 def _is_read(buffer: ir.Var, rest: list[tirx.Stmt]) -> bool:

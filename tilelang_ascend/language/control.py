@@ -12,6 +12,7 @@ from tvm import ir, tirx
 
 from tilelang_ascend.language.aliases import with_aliases_honoured
 from tilelang_ascend.language.builder import current, error, warn
+from tilelang_ascend.language.scalar_math import ceildiv
 from tilelang_ascend.language.scalars import Scalar, index, wrap
 from tilelang_ascend.tir import Core, Launch, const_int, core_section, seq, substitute, walk
 from tilelang_ascend.tir.exprs import loads
@@ -68,7 +69,8 @@ def _axis(name: str, start: Any, stop: Any, step: Any) -> tuple[ir.Var, ir.Expr,
         distance, stride = (
             (start - stop, -step) if isinstance(step, int) and step < 0 else (stop - start, step)
         )
-        low, extent, value = index(0), index((distance + stride - 1) // stride), Scalar(var) * step + start
+        count = (distance + stride - 1) // stride if isinstance(step, int) else ceildiv(distance, stride)
+        low, extent, value = index(0), index(count), Scalar(var) * step + start
     if const_int(extent) is None or const_int(extent) > 0:  # type: ignore[operator]
         builder.analyzer.bind(var, ir.Range.from_min_extent(low, extent))
     return var, low, extent, value

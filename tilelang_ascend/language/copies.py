@@ -17,8 +17,8 @@ from tilelang_ascend.language.operands import (
     region_of,
     views,
 )
-from tilelang_ascend.language.scalars import convert, is_scalar
-from tilelang_ascend.tir import Region, Space
+from tilelang_ascend.language.scalars import convert, index, is_scalar, wrap
+from tilelang_ascend.tir import Region, Space, const_int
 
 
 def copy(src: Any, dst: Any, coalesced_width: Any = None, size: Any = None, **others: Any) -> None:
@@ -105,7 +105,7 @@ def _regions(src: Any, dst: Any, size: Any) -> tuple[Region, Region]:
         source, target = _beside(src, dst), _beside(dst, src)
     for operand, region in ((src, source), (dst, target)):
         if is_point(operand):
-            _warn_if_misplaced(region)
+            _check_placement(region)
             if _skips_an_axis(region) and extents is not None:  # for `warn_of_portability`
                 current().attrs.setdefault("ascend.strided_point", current().span)
     pair = _paired(checked(source), checked(target))
@@ -150,16 +150,22 @@ def _fits(part: Region, whole: Region) -> bool:
     return all(a is None or b is None or a <= b for a, b in pairs)
 
 
-def _warn_if_misplaced(region: Region) -> None:
+def _check_placement(region: Region) -> None:
     """`Q[b, s, h, 0]` lays a (rows, d) tile over the axes h and d, where s and d were likely meant."""
     sizes, extents = Region.of(region.buffer).static_shape, region.static_shape
     if len(sizes) < 3 or extents[-3] != 1 or None in (rows := extents[-2], held := sizes[-2]):
         return
-    if rows > held and sizes[-3] != 1 and (sizes[-3] or rows) >= rows:  # type: ignore[operator]
-        warn(
-            f"the tile lies over the last two axes of {region.name}, and its {rows} rows exceed the {held} "
-            f"there; to choose the axes, write slices: {region.name}[b, s : s + {rows}, h, :]"
-        )
+    if rows <= held or sizes[-3] == 1 or (sizes[-3] or rows) < rows:  # type: ignore[operator]
+        return
+    problem = (
+        f"the tile lies over the last two axes of {region.name}, and its {rows} rows exceed the {held} there"
+    )
+    hint = f"to choose the axes, write slices: {region.name}[b, s : s + {rows}, h, :]"
+    outer, own = (const_int(index(wrap(start) % rows)) == 0 for start in region.mins[-3:-1])
+    # Only a tile that steps along its own axis, and not along the one before, is just ragged.
+    if not own or (outer and const_int(index(wrap(region.mins[-3]))) is None):
+        raise error(problem, hint)
+    warn(f"{problem}, so it is clipped; {hint}")
 
 
 def _skips_an_axis(region: Region) -> bool:

@@ -11,7 +11,7 @@ import tvm_ffi
 from tvm import ir, tirx
 
 from tilelang_ascend import tir
-from tilelang_ascend.analysis.overruns import is_assertion
+from tilelang_ascend.analysis.checks import is_assertion
 from tilelang_ascend.analysis.uses import loaded_elements, slice_for
 from tilelang_ascend.errors import CompileError
 from tilelang_ascend.language.buffers import Tile, allocate, describe

@@ -9,9 +9,9 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from tvm import tirx
+from tvm import ir, tirx
 
-from tilelang_ascend.language.builder import current, error
+from tilelang_ascend.language.builder import active, current, error
 from tilelang_ascend.language.dtypes import BITS, dtype_name, is_float, limits
 from tilelang_ascend.language.scalars import (
     DType,
@@ -19,7 +19,9 @@ from tilelang_ascend.language.scalars import (
     binary,
     convert,
     expr_of,
+    has_data,
     intrinsic,
+    ranges,
     scalar,
     select,
     truth,
@@ -51,7 +53,25 @@ def ceildiv(a: Any, b: Any) -> Any:
     a, b = scalar(a), scalar(b)
     if _known(b) and b == 0:
         raise error(f"T.ceildiv({a}, 0) divides by zero")
-    return int(-(-a // b)) if _known(a, b) else (a + (b - 1)) // b
+    if _known(a, b):
+        return int(-(-a // b))
+    if is_float(type_of(a)) or is_float(type_of(b)):
+        return -(-a // b)
+    if isinstance(b, int) and 0 < b < 2**31 and _may_add(a, b - 1):
+        return (a + (b - 1)) // b
+    rest = a % b
+    return a // b + minimum(rest if isinstance(b, int) and b > 0 else abs(rest), 1)
+
+
+def _may_add(a: Scalar, term: int) -> bool:
+    """Whether `(a + term) // b` is right. It is the form of a ceiling that the compiler can reason about.
+
+    The printer widens that sum, but only in scalar code, and only while simplifying leaves it in view.
+    """
+    if a.dtype in ("int32", "int64") and ranges().of(a.expr)[1] + term <= limits(a.dtype)[1]:
+        return True
+    is_scalar_code = (builder := active()) is None or not builder.in_parallel
+    return a.dtype == "int32" and is_scalar_code and (isinstance(a.expr, ir.Var) or not has_data(a.expr))
 
 
 def floordiv(a: Any, b: Any) -> Any:

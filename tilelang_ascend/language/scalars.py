@@ -15,6 +15,17 @@ import numpy as np
 import tvm_ffi
 from tvm import ir, sym, tirx
 
+from tilelang_ascend.analysis.indices import subexpressions, variables
+from tilelang_ascend.analysis.widths import (
+    LARGEST_SIZE,
+    RING,
+    Ranges,
+    exact_steps,
+    fits,
+    huge_constant,
+    widened,
+)
+from tilelang_ascend.language import integers
 from tilelang_ascend.language.builder import active, error
 from tilelang_ascend.language.dtypes import (
     BITS,
@@ -25,8 +36,10 @@ from tilelang_ascend.language.dtypes import (
     literal_dtype,
     rounded,
 )
-from tilelang_ascend.tir import const_int, dtype_of
+from tilelang_ascend.language.integers import number_in
+from tilelang_ascend.tir import dtype_of
 from tilelang_ascend.tir.exprs import loads
+from tilelang_ascend.tir.numbers import constant, is_unsigned
 
 Number = bool | int | float
 
@@ -58,9 +71,9 @@ class Scalar:
 
     def _known(self, needed: str, hint: str = "") -> Any:
         value = folded(self)
-        if isinstance(value, Scalar) and not isinstance(value.expr, tirx.IntImm | tirx.FloatImm):
+        if isinstance(value, Scalar) and number_in(value.expr) is None:
             raise error(f"`{self}` is known only at run time, but {needed} is needed here", hint)
-        return value.expr.value if isinstance(value, Scalar) else value
+        return number_in(value.expr) if isinstance(value, Scalar) else value
 
     def __bool__(self) -> bool:
         if active() is None and isinstance(self.expr, tirx.EQ | tirx.NE):
@@ -100,6 +113,8 @@ class Scalar:
     def __invert__(self) -> Any:
         if is_float(self.dtype):
             raise error(f"~ needs an integer or a bool, but `{self}` is {self.dtype}")
+        if self.dtype != "bool" and (known := number_in(self.expr)) is not None:
+            return wrap(constant(~int(known), self.dtype))
         return wrap(tirx.Not(self.expr) if self.dtype == "bool" else ~self.expr)
 
     def __divmod__(self, other: Any) -> tuple[Any, Any]:
@@ -137,11 +152,10 @@ class DType(str):
     def __call__(self, value: Any = None) -> Any:
         if value is None:
             raise error(f"T.{self}() needs a value", 'for a dynamic size, use T.symbolic("name")')
-        if isinstance(value, str) and is_float(self):
-            value = float(value)
-        elif isinstance(value, float) and not is_float(self) and math.isfinite(value):
-            value = int(value)
-        return wrap(convert(value, dtype_name(self)))
+        value, dtype = float(value) if isinstance(value, str) and is_float(self) else scalar(value), str(self)
+        if isinstance(value, Scalar) or is_float(dtype):
+            return wrap(convert(value, dtype_name(dtype)))
+        return wrap(_cast_number(value, dtype_name(dtype)))
 
     @property
     def bits(self) -> int:
@@ -190,15 +204,20 @@ def convert(value: Any, dtype: str) -> ir.Expr:
     expr, source = value.expr, dtype_of(value.expr)
     if source == dtype:
         return expr
-    if isinstance(expr, tirx.FloatImm | tirx.IntImm) and (is_float(dtype) or dtype == "bool"):
-        return _constant(expr.value, dtype)
+    if (known := number_in(expr)) is not None:
+        return _cast_number(known, dtype)
     if dtype == "bool":
         return tirx.NE(expr, _constant(0, source))
     if isinstance(expr, tirx.Cast) and (source, dtype, dtype_of(expr.value)) == ("int64", "int32", "int32"):
         return expr.value
-    if isinstance(expr, tirx.IntImm) and limits(dtype)[0] <= expr.value <= limits(dtype)[1]:
-        return _constant(expr.value, dtype)
     return tirx.Cast(dtype, expr)
+
+
+def _cast_number(value: Number, dtype: str) -> ir.Expr:
+    """What the same cast gives at run time: an integer keeps its low bits, and a float saturates."""
+    if is_float(dtype) or dtype == "bool":
+        return _constant(value, dtype)
+    return constant(integers.saturated(value, dtype) if isinstance(value, float) else value, dtype)
 
 
 def _constant(value: Number, dtype: str) -> ir.Expr:
@@ -211,15 +230,46 @@ def _constant(value: Number, dtype: str) -> ir.Expr:
         value -= high - low + 1
     if not low <= value <= high or value != int(value):
         raise error(f"{value} is not a value of {dtype}", f"{dtype} holds the integers from {low} to {high}")
-    return tirx.const(int(value), dtype)
+    return constant(int(value), dtype)
 
 
-def promoted(a: Any, b: Any) -> tuple[ir.Expr, ir.Expr, str]:
-    """Two scalars in the type that they are combined in, and that type."""
+def promoted(a: Any, b: Any, keeps_signs: bool = False) -> tuple[ir.Expr, ir.Expr, str]:
+    """Two scalars in the type that they are combined in, and that type.
+
+    With `keeps_signs`, a value that may be negative makes that type signed, and wide enough for the other.
+    """
     a, b = scalar(a), scalar(b)
     left = type_of(a, type_of(b) if isinstance(b, Scalar) else None)
     dtype = common_dtype(left, type_of(b, type_of(a) if isinstance(a, Scalar) else None))
+    if keeps_signs and dtype.startswith("uint") and any(map(_may_be_negative, (a, b))):
+        dtype = "int32" if BITS[dtype] < 32 else "int64"
     return convert(a, dtype), convert(b, dtype), dtype
+
+
+def _may_be_negative(value: Any) -> bool:
+    return ranges().of(value.expr)[0] < 0 if isinstance(value, Scalar) else value < 0
+
+
+def ranges() -> Ranges:
+    """What the open loops say of integers. Only a size has no place in the source."""
+    builder = active()
+
+    def known(var: ir.Var) -> tuple[int, int] | None:
+        if var.span is None:
+            return 0, LARGEST_SIZE
+        if builder is None or dtype_of(var) != "int32":
+            return None
+        bound = builder.analyzer.const_int_bound(var)
+        return max(int(bound.min_value), -(2**31)), min(int(bound.max_value), 2**31 - 1)
+
+    return Ranges(known)
+
+
+def has_data(expr: ir.Expr) -> bool:
+    """Whether `expr` is made of more than sizes and loop variables."""
+    return bool(loads(expr)) or any(
+        dtype_of(var) != "int32" or ranges().of(var)[0] == -(2**31) for var in variables(expr)
+    )
 
 
 _FLOAT_NODES = {
@@ -236,15 +286,19 @@ _FLOAT_NODES = {
 _COMPARISONS = {"eq": tirx.EQ, "ne": tirx.NE, "lt": tirx.LT, "le": tirx.LE, "gt": tirx.GT, "ge": tirx.GE}
 _LOGIC = {"and": tirx.And, "or": tirx.Or, "xor": tirx.NE}
 _INTEGER_OPS = {"min": tirx.min, "max": tirx.max, "truncdiv": tirx.truncdiv, "truncmod": tirx.truncmod}
+_ON_LOW_BITS = ("add", "sub", "mul", "lshift", "and", "or", "xor")
+_DIVISIONS = ("floordiv", "mod", "truncdiv", "truncmod")
 _ON_CONSTANTS = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide}
 
 
 def binary(name: str, a: Any, b: Any) -> Any:
     """`name` is that of Python's operator, or min, max, truncdiv or truncmod."""
-    x, y, dtype = promoted(a, b)
+    if all(type(side) is int for side in (a, b)) and name in _DIVISIONS and b:
+        return integers.OPERATORS[name](a, b)
+    x, y, dtype = promoted(a, b, keeps_signs=name not in _ON_LOW_BITS)
     if name in _COMPARISONS:
-        if all(isinstance(side, tirx.IntImm | tirx.FloatImm) for side in (x, y)):
-            return getattr(operator, name)(x.value, y.value)
+        if None not in (known := [number_in(x), number_in(y)]):
+            return getattr(operator, name)(*known)
         return Scalar(_COMPARISONS[name](x, y))
     if dtype == "bool" and name in _LOGIC:
         return Scalar(_LOGIC[name](x, y))
@@ -253,9 +307,23 @@ def binary(name: str, a: Any, b: Any) -> Any:
         x, y = convert(x, dtype), convert(y, dtype)
     if is_float(dtype):
         return _float_binary(name, x, y, dtype)
-    if name in ("floordiv", "mod", "truncdiv", "truncmod") and const_int(y) == 0:
+    return wrap(_integer_binary(name, x, y, dtype))
+
+
+def _integer_binary(name: str, x: ir.Expr, y: ir.Expr, dtype: str) -> ir.Expr:
+    left, right = number_in(x), number_in(y)
+    if name in _DIVISIONS and right == 0:
         raise error("integer division by zero")
-    return wrap(_INTEGER_OPS[name](x, y) if name in _INTEGER_OPS else getattr(x, f"__{name}__")(y))
+    if name.endswith("shift") and right is not None and right < 0:
+        raise error(f"a shift cannot have a count of {right}")
+    if left is not None and right is not None:
+        return constant(integers.OPERATORS[name](int(left), int(right)), dtype)
+    if name.endswith("shift") and right is not None and right >= BITS[dtype]:  # which TVM refuses
+        most = _integer_binary(name, x, constant(BITS[dtype] - 1, dtype), dtype)
+        return _integer_binary(name, most, constant(1, dtype), dtype)
+    if name == "sub" and is_unsigned(dtype):  # TVM refuses 0 - x
+        return tirx.Sub(x, y)
+    return _INTEGER_OPS[name](x, y) if name in _INTEGER_OPS else getattr(x, f"__{name}__")(y)
 
 
 def _float_binary(name: str, x: ir.Expr, y: ir.Expr, dtype: str) -> Any:
@@ -293,7 +361,7 @@ def select(condition: Any, a: Any, b: Any) -> Any:
     test = truth(condition)
     if not isinstance(test, Scalar):
         return a if test else b
-    x, y, _ = promoted(a, b)
+    x, y, _ = promoted(a, b, keeps_signs=True)
     return wrap((tirx.if_then_else if loads(x) or loads(y) else tirx.Select)(test.expr, x, y))
 
 
@@ -302,9 +370,14 @@ def truth(value: Any) -> Any:
     return folded(wrap(convert(value, "bool"))) if is_scalar(value) else bool(value)
 
 
-def folded(value: Any) -> Any:
+def folded(value: Any, is_index: bool = False) -> Any:
     """`value`, simplified with the ranges of the open loops if it is integer arithmetic."""
     if not isinstance(value, Scalar) or not _is_integer_arithmetic(value.expr):
+        return value
+    # TVM takes it that nothing wraps. That is checked of an index, but a product of data may be a hash.
+    parts = [part for part in subexpressions(value.expr) if isinstance(part, RING)]
+    products = (part for part in parts if isinstance(part, tirx.Mul | tirx.LShift))
+    if any(map(huge_constant, parts)) or (not is_index and any(map(has_data, products))):
         return value
     builder = active()
     return wrap((builder.analyzer if builder else sym.Analyzer()).simplify(value.expr))
@@ -326,9 +399,18 @@ def index(value: Any, what: str = "an index") -> ir.Expr:
     value = scalar(value)
     if is_float(type_of(value)) and not (isinstance(value, float) and value.is_integer()):
         raise error(f"{what} must be an integer, but `{value}` is a float", "divide with // or T.ceildiv")
-    if not isinstance(value, Scalar) and not -(2**31) <= value < 2**31:
-        raise error(f"{what} must fit 32 bits, and {value} does not")
-    return convert(folded(wrap(convert(value, "int32"))), "int32")
+    known = number_in(value.expr) if isinstance(value, Scalar) else value
+    if known is None and type_of(value) != "bool":
+        for step in exact_steps(exact := widened(value.expr)):
+            if huge := huge_constant(step):
+                raise error(f"{what} must fit 32 bits, but `{value}` multiplies out to a term of {huge}")
+        value = folded(Scalar(exact), is_index=True)
+        known = number_in(value.expr) if isinstance(value, Scalar) else value
+    if known is not None and not fits((known, known), "int32"):
+        raise error(f"{what} must fit 32 bits, and {known} does not")
+    if type_of(value) == "int32":
+        return convert(value, "int32")
+    return convert(folded(wrap(convert(value, "int32")), is_index=True), "int32")
 
 
 def show(expr: Any) -> str:

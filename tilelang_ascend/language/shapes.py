@@ -8,9 +8,9 @@ from typing import Any
 
 from tvm import ir
 
-from tilelang_ascend.language.buffers import describe, shape_text
+from tilelang_ascend.language.buffers import describe, shape_text, temporary
 from tilelang_ascend.language.builder import current, error, one_of
-from tilelang_ascend.language.dtypes import is_float
+from tilelang_ascend.language.dtypes import BITS, is_float
 from tilelang_ascend.language.operands import (
     axis_of,
     conformed,
@@ -76,6 +76,11 @@ def gather(src: Any, dst: Any, indices: Any, size: Any = None) -> None:
     target = _result(
         "T.gather", [None if extents or not is_whole(indices) else src], [source], dst, positions.shape
     )
+    if BITS[positions.dtype] == 64:  # Narrowing wraps an integer, but saturates a float.
+        for dtype in ("float32", "int32"):
+            narrower = temporary(positions.name, positions, dtype)
+            current().emit_op("cast", [positions], [narrower], round_mode="rint")
+            positions = narrower
     current().emit_op("gather", [source, positions], [target])
 
 

@@ -39,8 +39,10 @@ class Facts:
             self._slacks.append(_snapshot(extent.a) - (var + 1) * extent.b)
 
     def add_binding(self, var: ir.Var, value: ir.Expr) -> None:
-        if tir.dtype_of(var) in ("int32", "int64"):
-            self._analyzer.bind(var, _snapshot(value), allow_override=True)
+        # TVM learns nothing from a condition on a variable that it has bound.
+        if tir.dtype_of(var) in ("int32", "int64") and not isinstance(value, ir.TensorLoad):
+            with contextlib.suppress(ValueError):  # the factors of a hash may multiply past 32 bits
+                self._analyzer.bind(var, _snapshot(value), allow_override=True)
 
     @contextlib.contextmanager
     def assuming(self, condition: ir.Expr) -> Iterator[None]:
@@ -138,7 +140,14 @@ def rewrite_with_facts(func: tirx.PrimFunc, change: Change) -> tirx.PrimFunc:
     def visit(stmt: tirx.Stmt) -> tirx.Stmt:
         if isinstance(stmt, tirx.SeqStmt):
             before = list(stmt.seq)
-            after = [visit(item) for item in before]
+            after = []
+            with contextlib.ExitStack() as checked:  # a run of checks speaks for the statement after it
+                for item in before:
+                    after.append(visit(item))
+                    if (op := tir.TileOp.of(item)) is None or "finding" not in op.attrs:
+                        checked.close()
+                    elif not op.attrs["warns"] and tir.const_int(op.params[0]) is None:
+                        checked.enter_context(facts.assuming(op.params[0]))
             return stmt if all(new is old for new, old in zip(after, before, strict=True)) else tir.seq(after)
         if isinstance(stmt, tirx.For | tirx.AttrStmt):
             if isinstance(stmt, tirx.For):

@@ -9,6 +9,8 @@ import tvm_ffi
 from tvm import ir, tirx
 
 from tilelang_ascend import tir
+from tilelang_ascend.analysis.data_flow import DataFlow
+from tilelang_ascend.analysis.overruns import Overrun
 from tilelang_ascend.errors import warn
 from tilelang_ascend.legalize.builder import Builder, apply_rule
 from tilelang_ascend.legalize.facts import Facts
@@ -33,7 +35,7 @@ class _Clipped:
 
 
 def clip_copies(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
-    has_warned = False
+    has_warned, flow = False, functools.cache(lambda: DataFlow(func))
 
     def rule(b: Builder, op: TileOp) -> None:
         nonlocal has_warned
@@ -43,7 +45,7 @@ def clip_copies(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
         is_load = op.sources[0].space is Space.GM
         tensor, tile = op.regions if is_load else op.regions[::-1]
         clipped = _clip(b, tensor, tile)
-        if not has_warned and _surely_overruns(b.facts, tensor):
+        if not has_warned and _surely_overruns(b.facts, tensor) and not flow().is_data(list(tensor.mins)):
             has_warned = True
             warn(
                 f"this copy reaches past the edge of {tensor.name}. It is clipped here, and a load is filled "
@@ -51,10 +53,9 @@ def clip_copies(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
                 op,
             )
         for axis in clipped.assumed if "ascend.from_language" in func.attrs else ():
-            is_inside = tirx.Or(tensor.mins[axis] >= 0, tensor.extents[axis] <= 0)
-            message = f"this reaches before the start of {tensor.name} on axis {axis}"
-            attrs = {"message": message, "fault": "out-of-bounds"}
-            b.keep(TileOp("assert", (), (), (tir.simplify(is_inside),), attrs, op.span))
+            guards = (tensor.extents[axis] > 0,)
+            overrun = Overrun(tensor.buffer, axis, tensor.mins, tensor.mins[axis], None, guards, True)
+            b.keep(*overrun.check(op.span).statements())
         if is_load and clipped.is_short:
             with b.when(tir.simplify(functools.reduce(tirx.Or, clipped.is_short))):
                 zero = constant(0, tile.dtype)

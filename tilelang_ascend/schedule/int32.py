@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 import tvm_ffi
 from tvm import ir, tirx
 
-from tilelang_ascend.analysis.indices import map_accesses, subexpressions
+from tilelang_ascend.analysis.indices import conjuncts, map_accesses, subexpressions, variables
+from tilelang_ascend.analysis.widths import LARGEST_SIZE, Range, Ranges, fits, huge_constant, widened
+from tilelang_ascend.errors import CompileError
 from tilelang_ascend.schedule.views import DECLARED, reshaped
 from tilelang_ascend.tir import as_expr, const_int, dtype_of, rewrite, size_symbols, substitute, walk
-from tilelang_ascend.tir.exprs import operands
+from tilelang_ascend.tir.exprs import loads, operands
 
 _ARITHMETIC = (
     tirx.Add,
@@ -28,13 +30,16 @@ _COMPARISONS = (tirx.EQ, tirx.NE, tirx.LT, tirx.LE, tirx.GT, tirx.GE)
 
 
 def narrow_index(index: ir.Expr) -> ir.Expr:
+    """The same value in 32 bits. A step that does not fit them is a fault when the kernel runs."""
     if (value := const_int(index)) is not None:
-        return as_expr(value)
+        return as_expr(value) if fits((value, value), "int32") else tirx.Cast("int32", as_expr(value))
     if isinstance(index, _ARITHMETIC) and dtype_of(index) == "int64" and _stays_small(index):
-        return type(index)(narrow_index(index.a), narrow_index(index.b))
+        narrowed = type(index)(narrow_index(index.a), narrow_index(index.b))
+        if not any(map(huge_constant, subexpressions(narrowed))):
+            return narrowed
     if isinstance(index, tirx.Cast) and dtype_of(index) in ("int32", "int64") and _is_index(index.value):
         return narrow_index(index.value)
-    return index.astype("int32")
+    return widened(index).astype("int32")
 
 
 def _is_index(expr: ir.Expr) -> bool:
@@ -45,15 +50,29 @@ def _stays_small(expr: ir.Expr) -> bool:
     """Whether `expr` is arithmetic on int32 values alone, so that it needs no more bits than an index."""
     if isinstance(expr, tirx.IntImm):
         return abs(expr.value) < 2**31
+    if isinstance(expr, tirx.Mul) and loads(expr):  # data may need the bits, as in a hash
+        return False
     if isinstance(expr, _ARITHMETIC) or (isinstance(expr, tirx.Cast) and dtype_of(expr) == "int64"):
         return all(map(_stays_small, operands(expr)))
     return dtype_of(expr) == "int32"
+
+
+def _refuse_long_axes(buffers: Sequence[ir.Var], body: tirx.Stmt, span: ir.Span | None) -> None:
+    loops: list[tirx.For] = []
+    tvm_ffi.structural_walk(body, (tirx.For, loops.append))
+    lengths = [(f"an axis of {x.name}", n, x) for x in buffers if tirx.is_buffer_var(x) for n in x.ty.shape]
+    lengths += [(f"the loop over {loop.loop_var.name}", loop.extent, loop) for loop in loops]
+    for what, length, where in lengths:
+        if (const_int(length) or 0) > LARGEST_SIZE:
+            message = f"{what} has a length of {const_int(length)}, which does not fit 32 bits"
+            raise CompileError(message, where.span or span, "split it in two")
 
 
 def narrow_signature(
     func: tirx.PrimFunc, body: Any, buffers: Sequence[ir.Var]
 ) -> tuple[Any, Any, list[ir.Var]]:
     """The function's parameters, `body` and `buffers`, all with int32 shapes."""
+    _refuse_long_axes([*func.params, *buffers], body, func.span)
     sizes = {
         size: tirx.Cast("int64", tirx.Var(size.name, "int32"))
         for size in size_symbols(func)
@@ -94,21 +113,46 @@ def narrow_body(body: tirx.Stmt, sizes: Collection[ir.Var]) -> tirx.Stmt:
         return [tirx.For(stmt.loop_var, stmt.min, count, stmt.kind, stmt.body, thread, notes, span=stmt.span)]
 
     body = rewrite(rewrite(body, loop), extent)
-    counters = [*sizes, *(stmt.loop_var for stmt in walk(body) if isinstance(stmt, tirx.For))]
-    return narrow_expressions(body, set(counters))
+    extents = {stmt.loop_var: stmt.extent for stmt in walk(body) if isinstance(stmt, tirx.For)}
+    return narrow_expressions(body, {*sizes, *extents}, extents)
 
 
-def narrow_expressions(node: Any, counters: set[ir.Var]) -> Any:
-    """Narrow all indices, and the comparisons among `counters`. Other int64 arithmetic is data."""
+def narrow_expressions(
+    node: Any, counters: set[ir.Var], extents: Mapping[ir.Var, ir.Expr] | None = None
+) -> Any:
+    """Narrow all indices, and the comparisons among `counters` that fit. Other int64 arithmetic is data.
+
+    `extents` has those of the loops. Without them, no comparison of a product fits.
+    """
+
+    def known(var: ir.Var) -> Range:
+        if extents is None or var not in extents:
+            return 0, LARGEST_SIZE
+        return 0, max(min(ranges.of(extents[var])[1], LARGEST_SIZE) - 1, 0)
+
+    def is_small(side: ir.Expr) -> bool:
+        products = (part for part in subexpressions(side) if isinstance(part, tirx.Mul))
+        return all(fits(ranges.of(part), "int32") for part in products)
+
+    ranges = Ranges(known)
+    branches = (x for x in walk(node) if isinstance(x, tirx.IfThenElse)) if extents else ()
+    tails = {x for branch in branches for x in conjuncts(branch.condition) if _is_tail(x, extents or {})}
 
     def comparison(test: ir.Expr) -> ir.Expr:
         sides = (test.a, test.b)
         if dtype_of(test.a) != "int64" or not all(map(_stays_small, sides)):
             return test
         leaves = [x for side in sides for x in subexpressions(side) if isinstance(x, ir.Var | ir.TensorLoad)]
-        if all(isinstance(leaf, ir.Var) and leaf in counters for leaf in leaves):
+        if not all(isinstance(leaf, ir.Var) and leaf in counters for leaf in leaves):
+            return test
+        # A tail's guard compares an index with a size, and both are checked as such.
+        if all(map(is_small, sides)) or test in tails:
             return type(test)(*map(narrow_index, sides))
         return test
 
-    node = map_accesses(node, lambda buffer, indices: (buffer, [narrow_index(x) for x in indices]))
-    return tvm_ffi.structural_map(node, (_COMPARISONS, comparison))
+    node = tvm_ffi.structural_map(node, (_COMPARISONS, comparison))
+    return map_accesses(node, lambda buffer, indices: (buffer, [narrow_index(x) for x in indices]))
+
+
+def _is_tail(test: ir.Expr, loops: Collection[ir.Var]) -> bool:
+    return isinstance(test, tirx.LT) and bool(limit := variables(test.b)) and limit.isdisjoint(loops)

@@ -10,6 +10,7 @@ from collections.abc import Iterable
 
 from tvm import ir, tirx
 
+from tilelang_ascend.analysis.bounds import BoundsChecker
 from tilelang_ascend.analysis.indices import Facts
 from tilelang_ascend.options import Options
 from tilelang_ascend.schedule.auto import auto_schedule, wants_a_schedule
@@ -18,7 +19,6 @@ from tilelang_ascend.schedule.compact import allocate_tiles
 from tilelang_ascend.schedule.functions import expanded
 from tilelang_ascend.schedule.grid import to_launch
 from tilelang_ascend.schedule.int32 import narrow_body, narrow_signature
-from tilelang_ascend.schedule.loaded_indices import check_loaded_indices
 from tilelang_ascend.schedule.views import flatten_fused_accesses, with_params
 from tilelang_ascend.tir import rewrite, size_symbols, statements, static_shape
 
@@ -35,9 +35,9 @@ def to_tile_level(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
     func = with_params(func, [views.get(param, param) for param in func.params])
     buffers = [views.get(buffer, buffer) for buffer in buffers]
     body = allocate_tiles(body, buffers, facts, options.chip)
-    body = check_loaded_indices(rewrite(body, _mark_parallel), facts)
-    launch = to_launch(body, facts, func)
-    return func.with_body(launch.to_stmt(), func.span).with_attr("ascend.tile_level", True)
+    launch = to_launch(rewrite(body, _mark_parallel), facts, func)
+    func = func.with_body(launch.to_stmt(), func.span).with_attr("ascend.tile_level", True)
+    return BoundsChecker(func, clips=False).checked()
 
 
 def _mark_parallel(stmt: tirx.Stmt) -> Iterable[tirx.Stmt] | None:

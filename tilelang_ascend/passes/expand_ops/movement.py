@@ -5,9 +5,10 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from tvm import ir
+from tvm import ir, tirx
 
 from tilelang_ascend import tir
+from tilelang_ascend.analysis.checks import Check
 from tilelang_ascend.errors import CompileError
 from tilelang_ascend.legalize.builder import Builder, Rule
 from tilelang_ascend.legalize.dtypes import vector_dtype
@@ -142,7 +143,11 @@ def _gather(b: Builder, op: TileOp) -> None:
         b.keep(replace(op, ins=(source, b.cast(indices, "int32"))))
         return
     with b.loops(out.shape) as position:
-        b.store(out, position, source.load([*position[:-1], converted(indices.load(position), "int32")]))
+        pick, size = b.bind(converted(indices.load(position), "int32"), "index"), source.shape[-1]
+        message = f"this gathers from outside a row of {source.name}"
+        shown = {"the index": pick, "the size": size}
+        b.keep(*Check(tirx.Or(pick < 0, pick >= size), message, op.span, shown).statements())
+        b.store(out, position, source.load([*position[:-1], pick]))
 
 
 def _interleave(b: Builder, op: TileOp) -> None:

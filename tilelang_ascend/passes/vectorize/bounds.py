@@ -6,27 +6,30 @@ The simulator tests a gather's indices itself. Only the rest costs vector work.
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from tvm import ir, tirx
 
-from tilelang_ascend.analysis.elimination import NotLinear, ever
-from tilelang_ascend.analysis.indices import all_of, conjuncts, constant, linear, load_at
-from tilelang_ascend.analysis.overruns import Overrun, assertion, overruns
+from tilelang_ascend.analysis.checks import Check
+from tilelang_ascend.analysis.elimination import NotLinear, first_turn
+from tilelang_ascend.analysis.indices import all_of, conjuncts, constant, linear, load_at, own_expressions
+from tilelang_ascend.analysis.overruns import Overrun, guarded_loads, overruns
 from tilelang_ascend.passes.vectorize.lanes import Scope
+from tilelang_ascend.passes.vectorize.positions import unwrapped_positions
 from tilelang_ascend.passes.vectorize.stores import lower_store
 from tilelang_ascend.passes.vectorize.values import harmless
-from tilelang_ascend.tir import Space, as_expr, const_int, new_buffer, space_of
+from tilelang_ascend.tir import Space, as_expr, const_int, new_buffer, space_of, substitute
 from tilelang_ascend.tir.exprs import loads
 
 
 def check_indices(stmt: tirx.Stmt, scope: Scope) -> tuple[list[tirx.Stmt], Scope]:
     """The checks to put before `stmt`, and the scope in which to lower it."""
-    if not scope.unchecked:
-        return [], scope
     checks: list[tirx.Stmt] = []
-    gathers: list[tuple[ir.TensorLoad, ir.Expr]] = []
     masks = [] if scope.mask is None else [scope.mask]
+    gathers = list(_wrapping_gathers(stmt, masks, scope))
+    if not scope.unchecked:
+        return [], replace(scope, gathers=tuple(gathers))
     # The mask was checked at its `if`, but it is computed with this statement, and may gather too.
     in_mask = [overrun for mask in masks for overrun in overruns(tirx.Evaluate(mask), scope.facts)]
     for overrun in (*in_mask, *overruns(stmt, scope.facts, masks)):
@@ -38,40 +41,65 @@ def check_indices(stmt: tirx.Stmt, scope: Scope) -> tuple[list[tirx.Stmt], Scope
         if is_gathered and lanes.issuperset(scope.lanes_in(wanted)):
             gathers.append((load_at(overrun.buffer, overrun.indices), wanted))
             continue
-        is_clipped = lanes and not is_gathered and space_of(overrun.buffer).is_global
-        if is_clipped or overrun in in_mask:
+        if overrun in in_mask:
             continue
-        if (fault := _in_any_lane(overrun.condition, scope)) is None:
-            code, fault = _counted(overrun, scope, stmt.span)
+        if lanes and not is_gathered and space_of(overrun.buffer).is_global:
+            may_overhang = scope.checked_axes.get(overrun.axis_name)
+            if may_overhang is None:
+                continue
+            if may_overhang:
+                first = dict.fromkeys((*scope.vars, *scope.strips), as_expr(0))
+                overrun = overrun.unless_inside(substitute(overrun.index, first))
+        if (check := _in_any_lane(overrun, scope, stmt.span)) is None:
+            code, check = _counted(overrun, scope, stmt.span)
             checks += code
-        if const_int(fault) != 0:
-            checks += assertion(fault, overrun.message, stmt.span)
+        if const_int(check.fault) != 0:
+            checks += check.statements()
     return checks, replace(scope, gathers=tuple(gathers))
 
 
-def _in_any_lane(condition: ir.Expr, scope: Scope) -> ir.Expr | None:
-    if not scope.lanes_in(condition):
-        return condition
-    if any(scope.lanes_in(load) for load in loads(condition)):
+def _wrapping_gathers(
+    stmt: tirx.Stmt, masks: list[ir.Expr], scope: Scope
+) -> Iterator[tuple[ir.TensorLoad, ir.Expr]]:
+    """A guard that wraps with its index does not keep it inside, although that seems proven."""
+    for expr in own_expressions(stmt):
+        for load, guards in guarded_loads(expr, tuple(masks)):
+            index, lanes = load.indices[-1], set(scope.lanes_in(load.indices))
+            if not guards or linear(index, scope.vars) or not lanes.issuperset(scope.lanes_in(list(guards))):
+                continue
+            if not unwrapped_positions(index, scope.facts).same_as(index):
+                yield load, all_of(guards)
+
+
+def _in_any_lane(overrun: Overrun, scope: Scope, span: ir.Span | None) -> Check | None:
+    check = overrun.check(span)
+    fault, shown = check.fault, {label: harmless(x, scope.facts) for label, x in check.shown.items()}
+    if any(scope.lanes_in(load) for load in loads(fault)):
         return None
-    condition = harmless(condition, scope.facts)
+    if lanes := scope.lanes_in(fault):
+        fault = harmless(fault, scope.facts)
     try:
-        for lane in reversed(scope.lanes_in(condition)):
-            condition = ever(condition, lane.var, as_expr(0), lane.extent, scope.facts)
+        for lane in reversed(lanes):
+            fault, turn = first_turn(fault, lane.var, as_expr(0), lane.extent, scope.facts)
+            shown = {label: substitute(value, {lane.var: turn}) for label, value in shown.items()}
     except NotLinear:
         return None
-    return condition
+    return replace(check, fault=fault, shown=shown)
 
 
-def _counted(overrun: Overrun, scope: Scope, span: ir.Span | None) -> tuple[list[tirx.Stmt], ir.Expr]:
-    """Vector code that finds whether any lane overruns, and the test of its result."""
-    zero, found = constant(0, "float32"), constant(1, "float32")
+def _counted(overrun: Overrun, scope: Scope, span: ir.Span | None) -> tuple[list[tirx.Stmt], Check]:
+    """Vector code that finds how far outside any lane is, and the check of its result."""
+    zero, one, index = constant(0, "float32"), constant(1, "float32"), overrun.index.astype("float32")
+    found = tirx.Sub(zero, index) if overrun.is_before else tirx.Add(index, one)
     # What reads no memory decides first, so that undefined data matters only in the lanes that need it.
     tests = sorted(conjuncts(overrun.condition), key=lambda test: bool(loads(test)))
     for test in reversed(tests):
         found = tirx.Select(test, found, zero)
     flag = new_buffer("overrun", [1], "float32", Space.UB, span)
-    first, result = [as_expr(0)], load_at(flag, [0])
-    search = tirx.BufferStore(flag, tirx.Max(result, found), first, span)
+    first, result = [as_expr(0)], tirx.Var("furthest", "float32")
+    search = tirx.BufferStore(flag, tirx.Max(load_at(flag, first), found), first, span)
     code = lower_store(search, replace(scope, lanes=scope.lanes_in(found), mask=None, gathers=()))
-    return [tirx.AllocBuffer(flag, span=span), tirx.BufferStore(flag, zero, first, span), code], result > zero
+    start = [tirx.AllocBuffer(flag, span=span), tirx.BufferStore(flag, zero, first, span)]
+    furthest = tirx.Sub(zero, result) if overrun.is_before else tirx.Sub(result, one)
+    check = replace(overrun, index=tirx.Cast("int64", furthest)).check(span)
+    return [*start, code, tirx.Bind(result, load_at(flag, first), span)], replace(check, fault=result > zero)

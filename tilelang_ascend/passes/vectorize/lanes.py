@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 from tvm import ir
@@ -35,6 +35,10 @@ class Scope:
     """The size of the tiles that hold the nest's bindings and masks."""
     unchecked: frozenset[str] = frozenset()
     """The names of the buffers whose indices may leave their axes."""
+    checked_axes: Mapping[str, bool] = field(default_factory=dict)
+    """See `analysis.overruns.CHECKED_AXES`."""
+    strips: tuple[ir.Var, ...] = ()
+    """The loops that count the strips of lanes that were too wide."""
     gathers: tuple[tuple[ir.TensorLoad, ir.Expr], ...] = ()
     """The statement's gathers from those, each with the condition under which a lane wants it."""
 

@@ -21,7 +21,7 @@ from tilelang_ascend.analysis.indices import (
     own_expressions,
     variables,
 )
-from tilelang_ascend.analysis.overruns import UNCHECKED
+from tilelang_ascend.analysis.overruns import CHECKED_AXES, UNCHECKED
 from tilelang_ascend.errors import warn
 from tilelang_ascend.passes.vectorize.bounds import check_indices
 from tilelang_ascend.passes.vectorize.dependence import HOLDS_TILE_OPS, why_ordered
@@ -55,9 +55,10 @@ def lower_nest(loop: tirx.For, facts: Facts, room: Room) -> tirx.Stmt:
     body = prepare(loop)
     nest = _Nest()
     unchecked = frozenset(map(str, loop.annotations.get(UNCHECKED, ())))
+    axes = {str(name): bool(flag) for name, flag in loop.annotations.get(CHECKED_AXES, {}).items()}
     while True:
         try:
-            lowered = nest.lower(body, Scope(room, facts, unchecked=unchecked))
+            lowered = nest.lower(body, Scope(room, facts, unchecked=unchecked, checked_axes=axes))
         except NotALane as refusal:
             nest.serial[refusal.var] = refusal.reason
         except TooWide as refusal:
@@ -149,7 +150,7 @@ class _Nest:
             return seq([*bindings, self._run(var, start, extent, bound, loop.body, scope, loop.span)])
         strip = tirx.Var(f"{var.name}_strip", dtype_of(var))
         strips = scope.facts.simplify(tirx.ceildiv(extent, width))
-        inside = replace(scope, facts=scope.facts.in_loop(strip, 0, strips))
+        inside = replace(scope, facts=scope.facts.in_loop(strip, 0, strips), strips=(*scope.strips, strip))
         part = inside.facts.simplify(tirx.min(extent - strip * width, width))
         body = self._run(var, start + strip * width, part, width, loop.body, inside, loop.span, empty=False)
         zero = tirx.IntImm(dtype_of(var), 0)

@@ -17,6 +17,8 @@ from tilelang_ascend.analysis.indices import (
     subexpressions,
     variables,
 )
+from tilelang_ascend.analysis.widths import exact_steps, huge_constant, widened
+from tilelang_ascend.errors import CompileError
 from tilelang_ascend.tir import (
     TileOp,
     const_int,
@@ -32,7 +34,15 @@ from tilelang_ascend.tir.exprs import loads, operands
 
 
 def prepare(nest: tirx.Stmt) -> tirx.Stmt:
-    return map_accesses(rewrite(nest, _prepare), lambda buffer, at: (buffer, [_cast_terms(x) for x in at]))
+    def narrowed(index: ir.Expr) -> ir.Expr:
+        return _cast_terms(widened(index))
+
+    nest = map_accesses(rewrite(nest, _prepare), lambda buffer, at: (buffer, [*map(narrowed, at)]))
+    for store in (stmt for stmt in walk(nest) if isinstance(stmt, tirx.BufferStore)):
+        for step in (step for _, at in accesses(store) for index in at for step in exact_steps(index)):
+            if huge := huge_constant(step):  # which the names that are now inlined have hidden
+                raise CompileError(f"an index must fit 32 bits, but `{step}` has a term of {huge}", store)
+    return nest
 
 
 def _cast_terms(index: ir.Expr) -> ir.Expr:
@@ -40,9 +50,16 @@ def _cast_terms(index: ir.Expr) -> ir.Expr:
     if not isinstance(index, tirx.Cast) or (dtype_of(index.value), dtype_of(index)) != ("int64", "int32"):
         return index
     wide = index.value
-    if isinstance(wide, tirx.Add | tirx.Sub | tirx.Mul):
+    # A loop's variable has 32 bits. Without one, the index keeps all its bits for its check.
+    has_counter = any(isinstance(x, tirx.Cast) and _is_counter(x.value) for x in subexpressions(wide))
+    is_small = all(abs(const_int(part) or 0) < 2**31 for part in subexpressions(wide))
+    if isinstance(wide, tirx.Add | tirx.Sub | tirx.Mul) and has_counter and is_small:
         return type(wide)(_cast_terms(wide.a.astype("int32")), _cast_terms(wide.b.astype("int32")))
     return wide.value if isinstance(wide, tirx.Cast) and dtype_of(wide.value) == "int32" else index
+
+
+def _is_counter(expr: ir.Expr) -> bool:
+    return dtype_of(expr) == "int32" and not isinstance(expr, ir.TensorLoad)
 
 
 def _prepare(stmt: tirx.Stmt) -> list[tirx.Stmt] | None:

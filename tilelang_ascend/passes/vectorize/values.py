@@ -22,6 +22,7 @@ from tilelang_ascend.analysis.indices import (
 )
 from tilelang_ascend.ops import OPS, Family
 from tilelang_ascend.passes.vectorize.lanes import Access, Lane, NotALane, Scope
+from tilelang_ascend.passes.vectorize.positions import unwrapped_positions
 from tilelang_ascend.passes.vectorize.room import VECTOR_SPACES
 from tilelang_ascend.passes.vectorize.temporaries import Code
 from tilelang_ascend.tir import Region, as_expr, const_int, dtype_of, space_of, substitute
@@ -312,6 +313,7 @@ class Evaluator:
         span = Lane(tirx.Var("span", "int32"), facts.simplify(count), bound)
         layout = [*(lane if lane in lanes else None for lane in self.order[:-1]), span]
         source = self._in_ub(Access(buffer, (*rows.mins, start), (*rows.along, span)), layout, guarded)
+        index = unwrapped_positions(index, facts)
         wanted = [test for other, test in self.scope.gathers if same(other, load)]
         if guarded and wanted:  # a clamp would hide a wrong index from the simulator
             index = tirx.Select(tirx.any(*wanted), index, constant(0, dtype_of(index)))
