@@ -1,6 +1,6 @@
 """Measure our compile time beside that of the vendor's HIVM pipeline on the same kernels, in CPU time.
 
-    python -m tools.bench_compile [--repeats 5]
+    python -m tools.bench_compile [--only vendor|growth] [--repeats 5]
 
 Ours runs from the Python function to planned text, with no cache. The vendor's runs from our unplanned
 text to its library calls. Exits 1 if ours takes over 3 times as long in total, or if a kernel with 10
@@ -15,6 +15,7 @@ import resource
 import sys
 import warnings
 from collections.abc import Callable
+from typing import Any
 
 os.environ["TILELANG_DISABLE_CACHE"] = "1"
 
@@ -27,26 +28,27 @@ from ascend_sim.chips import get_chip
 from tools.bench_planning import suite
 
 RATIO_GOAL, GROWTH_GOAL = 3.0, 15.0
+_SHAPES = {"In two buffers": (False, 1), "Each in its own": (True, 1), "The same, in a loop": (True, 4)}
 
 
-def unrolled(ops: int) -> tirx.PrimFunc:
-    """A loop whose body loads, computes and stores one tile after another."""
-    tiles = ops // 5
+def unrolled(groups: int, own_buffers: bool, turns: int) -> tirx.PrimFunc:
+    """Loads, adds and stores one tile after another. With several `turns`, all that is a loop's body."""
+    tensor = T.Tensor((turns, groups, 64), "float32")
+
+    @T.macro
+    def body(X: Any, Y: Any, turn: Any) -> None:
+        for j in T.unroll(groups):
+            if own_buffers or j == 0:
+                x, y = T.alloc_ub((64,), "float32"), T.alloc_ub((64,), "float32")
+            T.copy(X[turn, j, :], x)
+            T.vadd(x, x, y)
+            T.copy(y, Y[turn, j, :])
 
     @T.prim_func
-    def chain(X: T.Tensor((4, tiles, 1024), "float32"), Y: T.Tensor((4, tiles, 1024), "float32")):
+    def chain(X: tensor, Y: tensor):
         with T.Kernel(1, is_npu=True) as (_, _):
-            total = T.alloc_ub((1024,), "float32")
-            T.clear(total)
-            for i in T.serial(4):
-                for j in T.unroll(tiles):
-                    x = T.alloc_ub((1024,), "float32")
-                    y = T.alloc_ub((1024,), "float32")
-                    T.copy(X[i, j, :], x)
-                    T.vexp(x, x)
-                    T.vadd(total, x, total)
-                    T.vmul(total, x, y)
-                    T.copy(y, Y[i, j, :])
+            for turn in T.serial(turns) if turns > 1 else [0]:
+                body(X, Y, turn)
 
     return chain
 
@@ -72,21 +74,38 @@ def measure(name: str, make: Callable[[], tirx.PrimFunc], repeats: int) -> tuple
     return ours, theirs
 
 
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--repeats", type=int, default=5)
-    repeats = parser.parse_args().repeats
-    warnings.simplefilter("ignore")
-
+def against_vendor(repeats: int) -> bool:
     print("| Kernel | Ours, ms | Vendor's, ms | Ratio |\n|---|---:|---:|---:|")
     times = [measure(name, make, repeats) for name, make in suite(get_chip()).items()]
-    # The vendor's pipeline needs minutes for the larger of these.
-    small, large = (cpu_seconds(lambda ops=ops: tla.lower(unrolled(ops)), repeats) for ops in (100, 1000))
     ratio = sum(ours for ours, _ in times) / sum(theirs for _, theirs in times)
     worst = max(ours / theirs for ours, theirs in times)
-    print(f"\nIn total {ratio:.2f}x the vendor's time (goal {RATIO_GOAL}), and at worst {worst:.2f}x")
-    print(f"100 ops take {small:.2f} s and 1000 take {large:.2f} s: {large / small:.1f} times as long")
-    return int(ratio > RATIO_GOAL or large / small > GROWTH_GOAL)
+    print(f"\nIn total {ratio:.2f}x the vendor's time (goal {RATIO_GOAL}), and at worst {worst:.2f}x\n")
+    return ratio <= RATIO_GOAL
+
+
+def growth(repeats: int, few: int = 100) -> bool:
+    """Ours alone: the vendor's pipeline needs minutes for the larger of these."""
+    print(f"| Load, add and store | {few} groups, s | {10 * few} groups, s | Ratio |\n|---|---:|---:|---:|")
+    ratios = []
+    for name, shape in _SHAPES.items():
+        small, large = (
+            cpu_seconds(lambda groups=groups, shape=shape: tla.lower(unrolled(groups, *shape)), count)
+            for groups, count in ((few, max(repeats, 2)), (10 * few, min(repeats, 2)))
+        )
+        ratios.append(large / small)
+        print(f"| {name} | {small:.2f} | {large:.2f} | {large / small:.1f} |", flush=True)
+    return max(ratios) <= GROWTH_GOAL
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--only", choices=["vendor", "growth"])
+    parser.add_argument("--repeats", type=int, default=5)
+    options = parser.parse_args()
+    warnings.simplefilter("ignore")
+    parts = {"vendor": against_vendor, "growth": growth}
+    met = [run(options.repeats) for name, run in parts.items() if options.only in (None, name)]
+    return int(not all(met))
 
 
 if __name__ == "__main__":

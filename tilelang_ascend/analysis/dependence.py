@@ -2,9 +2,15 @@
 
 from __future__ import annotations
 
+import bisect
+import functools
+import itertools
 import math
+import operator
 from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from tilelang_ascend.analysis.affine import Linear, Term
 from tilelang_ascend.analysis.program import SCALAR_PIPE, Access, Loop, Program, Storage
@@ -80,23 +86,67 @@ class Dependences:
         return self._shared[key]
 
     def _find_nearby(self, accesses: list[Access]) -> list[int]:
-        hulls = [(f.arena, f.address[0].low, f.address[0].high + f.address[1]) for f in self._footprints]
-        touching: dict[Space | Storage, dict[tuple[int, int], int]] = defaultdict(lambda: defaultdict(int))
+        """Rule out pairs in bulk, so that unrolled code does not test each access against all the others."""
+        users: dict[Footprint, int] = defaultdict(int)
         writers = 0
-        for access, (arena, low, high) in zip(accesses, hulls, strict=True):
-            touching[arena][low, high] |= 1 << access.index
+        for access, footprint in zip(accesses, self._footprints, strict=True):
+            users[footprint] |= 1 << access.index
             writers |= access.writes << access.index
-        near: dict[object, int] = {}
-        for arena, ranges in touching.items():
-            open_ranges: list[tuple[int, int]] = []
-            for low, high in sorted(ranges):
-                open_ranges = [other for other in open_ranges if other[1] > low]
-                mine = near[arena, low, high] = ranges[low, high]
-                for other in open_ranges:
-                    near[arena, low, high] |= ranges[other]
-                    near[arena, *other] |= mine
-                open_ranges.append((low, high))
-        return [near[h] if a.writes else near[h] & writers for a, h in zip(accesses, hulls, strict=True)]
+        lines: dict[_Line, list[tuple[Footprint, int, int]]] = defaultdict(list)
+        for footprint in users:
+            for line, low, high in _projections(footprint):
+                lines[line].append((footprint, low, high))
+        near = dict.fromkeys(users, -1)
+        for line, members in lines.items():
+            if line.axis is not None and len({member[1:] for member in members}) == 1:
+                continue
+            meeting = _meeting((low, high, users[footprint]) for footprint, low, high in members)
+            # Nothing off an arena's line is near. An axis says nothing of what is not on its line.
+            on_line = functools.reduce(operator.or_, (users[member[0]] for member in members))
+            for footprint, low, high in members:
+                met = 0 if line.axis is None else ~on_line
+                for turn in {-line.period, 0, line.period}:
+                    met |= meeting(low + turn, high + turn)
+                near[footprint] &= met
+        pairs = zip(accesses, self._footprints, strict=True)
+        return [near[f] if access.writes else near[f] & writers for access, f in pairs]
+
+
+class _Line(NamedTuple):
+    """Footprints whose ranges on one line do not meet are apart at all times."""
+
+    place: object
+    """An arena, whose bytes the line counts, or a frame."""
+    axis: int | None = None
+    origin: tuple[tuple[Term, int], ...] = ()
+    """The terms of an index that no loop changes."""
+    period: int = 0
+    """If set, loops change the index by multiples of this, and the line is a circle."""
+
+
+def _projections(footprint: Footprint) -> Iterator[tuple[_Line, int, int]]:
+    first, extent = footprint.address
+    yield _Line(footprint.arena), first.low, first.high + extent
+    for axis, (first, extent) in enumerate(footprint.axes):
+        origin = tuple(pair for pair in first.terms if not pair[0].depth)
+        moving = Linear(first.const, tuple(pair for pair in first.terms if pair[0].depth))
+        yield _Line(footprint.frame, axis, origin), moving.low, moving.high + extent
+        if (period := math.gcd(*(factor for _, factor in moving.terms))) > extent:
+            low = first.const % period
+            yield _Line(footprint.frame, axis, origin, period), low, low + extent
+
+
+def _meeting(ranges: Iterable[tuple[int, int, int]]) -> Callable[[int, int], int]:
+    """Given half-open ranges with disjoint bit sets, a function from a range to those that meet it."""
+    by_low: dict[int, int] = defaultdict(int)
+    by_high: dict[int, int] = defaultdict(int)
+    for low, high, bits in ranges:
+        by_low[low] |= bits
+        by_high[high] |= bits
+    lows, highs = sorted(by_low), sorted(by_high)
+    begun = [0, *itertools.accumulate(map(by_low.__getitem__, lows), operator.or_)]
+    ended = [0, *itertools.accumulate(map(by_high.__getitem__, highs), operator.or_)]
+    return lambda low, high: begun[bisect.bisect_left(lows, high)] & ~ended[bisect.bisect_right(highs, low)]
 
 
 def _atomic(access: Access) -> str | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from tvm import ir, tirx
@@ -13,6 +13,7 @@ from tilelang_ascend import tir
 from tilelang_ascend.analysis.indices import own_expressions, variables
 from tilelang_ascend.tir import Region, TileOp
 from tilelang_ascend.tir.exprs import loads
+from tilelang_ascend.tir.restructure import rewrite_sequences
 
 
 class Uses(NamedTuple):
@@ -92,3 +93,24 @@ def is_scalar_definition(stmt: tirx.Stmt) -> bool:
     if isinstance(stmt, tirx.BufferStore):
         return tir.space_of(stmt.buffer) is tir.Space.SCALAR
     return isinstance(stmt, tirx.Bind)
+
+
+def rewrite_uses(
+    body: tirx.Stmt, buffers: Sequence[ir.Var], change: Callable[[tirx.Stmt, ir.Var], tirx.Stmt]
+) -> tirx.Stmt:
+    """Apply `change` for each buffer, not to the whole body, but to a stretch that holds all its uses."""
+    ranks = {buffer: rank for rank, buffer in enumerate(buffers)}
+
+    def in_stretches(stmts: list[tirx.Stmt]) -> Iterator[tirx.Stmt]:
+        own = {s.buffer for s in stmts if isinstance(s, tirx.AllocBuffer) and s.buffer in ranks}
+        used = [uses(stmt).touched & own for stmt in stmts]
+        last = {buffer: i for i, found in enumerate(used) for buffer in found}
+        start = end = 0
+        for i, found in enumerate(used):
+            end = max([end, i, *map(last.__getitem__, found)])
+            if end == i:
+                inside = sorted(frozenset().union(*used[start : i + 1]), key=ranks.__getitem__)
+                yield functools.reduce(change, inside, tir.seq(stmts[start : i + 1]))
+                start = i + 1
+
+    return rewrite_sequences(body, in_stretches) if buffers else body

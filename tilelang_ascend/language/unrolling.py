@@ -10,7 +10,7 @@ from typing import Any
 
 from tilelang_ascend.errors import CompileError
 
-MAX_STATEMENTS = 100_000
+MAX_STATEMENTS = 50_000
 #: Iterations and macro calls, which cost time even if they build nothing.
 MAX_STEPS = 1_000_000
 #: The same two for a `while` loop, an iterator or a recursion, which may never end.

@@ -6,8 +6,11 @@ many blocks on one core.
 
 from __future__ import annotations
 
+import functools
 from collections import defaultdict
 
+import numpy as np
+from numpy.typing import NDArray
 from tvm import ir, tirx
 
 from tilelang_ascend.analysis.program import Block, Loop, Program, Step, Storage, programs, with_sections
@@ -32,6 +35,7 @@ class _Hoister:
         self._program, self._written = program, written
         self._depths: dict[Storage, int] = {}
         """For a buffer whose one write has moved, how many loops are still around that."""
+        self._changed: dict[Loop, set[Storage]] = {}
         # A hoisted tile stays live for longer, so allow it only where that cannot cause an overflow.
         self._room = {Space.UB: options.chip.ub_bytes, Space.L1: options.chip.l1_bytes}
         self._room[Space.UB] -= max(
@@ -92,14 +96,26 @@ class _Hoister:
             return storage.space is Space.GM and storage.buffer not in self._written
         if storage in self._depths and self._depths[storage] <= len(loop.block.loops):
             return True
-        writes = (access for access in storage.accesses if access.writes)
-        inside = any(loop.first_access <= access.index < loop.end_access for access in writes)
-        return not inside and storage.alloc is not None and storage.alloc.start < loop.start
+        if loop not in self._changed:
+            accesses = self._program.accesses[loop.first_access : loop.end_access]
+            self._changed[loop] = {access.storage for access in accesses if access.writes}
+        return (
+            storage not in self._changed[loop]
+            and storage.alloc is not None
+            and storage.alloc.start < loop.start
+        )
 
     def _fits(self, target: Storage, loop: Loop) -> bool:
         """Whether all buffers that are in use around the loop fit side by side."""
-        used = (
-            s for s in self._program.on_chip() if s.space is target.space and (s.accesses or s.is_coupled)
-        )
-        sizes = (s.size for s in used if s.span[0] <= loop.end and loop.start <= s.span[1])
-        return sum(sizes) <= self._room[target.space]
+        begun, ended = self._bytes_by_position[target.space]
+        return int(begun[loop.end] - ended[loop.start]) <= self._room[target.space]
+
+    @functools.cached_property
+    def _bytes_by_position(self) -> dict[Space, NDArray[np.int64]]:
+        """Of the buffers in use at or before each position, and of those last used before it."""
+        changes = {space: np.zeros((2, self._program.length + 1), np.int64) for space in self._room}
+        for storage in self._program.on_chip():
+            if storage.space in changes and (storage.accesses or storage.is_coupled):
+                changes[storage.space][0, storage.span[0]] += storage.size
+                changes[storage.space][1, storage.span[1] + 1] += storage.size
+        return {space: change.cumsum(axis=1) for space, change in changes.items()}

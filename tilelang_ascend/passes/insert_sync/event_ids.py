@@ -6,6 +6,8 @@ and needs its id for less long. The last resort is a barrier on all pipes, which
 
 from __future__ import annotations
 
+import bisect
+import heapq
 import itertools
 from collections import defaultdict
 
@@ -58,16 +60,18 @@ class EventIds:
         nests: dict[object, list[Edge]] = defaultdict(list)
         for edge in edges:
             nests[edge.block.loops[0] if edge.block.loops else None].append(edge)
+        merged: set[Edge] = set()
         for nest in nests.values():
             while not self._place_carried(nest, busy, outermost=True):
-                if merged := _merge_closest(nest):
-                    edges.remove(merged)
+                if dropped := _merge_closest(nest):
+                    merged |= dropped
                 elif self._place_carried(nest, busy, outermost=False):
                     break
                 else:
                     _tighten(
                         min((e for e in nest if e.carried), key=lambda e: (len(e.block.loops), -e.width))
                     )
+        edges[:] = [edge for edge in edges if edge not in merged]
         # Inner edges first: an outer one can still find room by signalling later.
         forward = [edge for edge in edges if not edge.carried]
         for edge in sorted(forward, key=lambda e: (-len(e.block.loops), self._wait_time(e))):
@@ -103,15 +107,20 @@ class EventIds:
 
     def _place_forward(self, edge: Edge, busy: Busy) -> None:
         times, end = self._times[edge.block], self._wait_time(edge)
-        for node in range(edge.signal.node + bool(edge.signal.part), edge.wait.node + 1):
-            span = _span(times[node], end)
-            if (event := next((e for e, taken in busy.items() if not taken & span), None)) is not None:
-                busy[event] |= span
-                edge.event = event
-                if node > edge.signal.node + bool(edge.signal.part):
-                    edge.signal = Gap(node)
-                return
-        edge.src = edge.dst = ALL_PIPES
+        earliest, before = edge.signal.node + bool(edge.signal.part), _span(0, end)
+        # For each id, the first gap from which it is free until the wait.
+        gaps = {
+            event: max(bisect.bisect_left(times, (taken & before).bit_length()), earliest)
+            for event, taken in busy.items()
+        }
+        event = min(gaps, key=gaps.__getitem__, default=None)
+        if event is None or gaps[event] > edge.wait.node:
+            edge.src = edge.dst = ALL_PIPES
+            return
+        busy[event] |= _span(times[gaps[event]], end)
+        edge.event = event
+        if gaps[event] > earliest:
+            edge.signal = Gap(gaps[event])
 
     def _widen(self, edge: Edge, busy: Busy) -> None:
         """Move the first set and the last wait to the section's ends, where they hold nothing up."""
@@ -139,20 +148,36 @@ def _span(first: int, last: int) -> int:
     return (1 << last + 1) - (1 << first)
 
 
-def _merge_closest(nest: list[Edge]) -> Edge | None:
-    """Let one carried edge do the work of two, where that delays the least. Returns the one left over."""
+def _merge_closest(nest: list[Edge]) -> set[Edge]:
+    """Let one carried edge do the work of two, where that delays the least. Returns those left over.
+
+    It goes on while there are more edges than ids.
+    """
     alike: dict[object, list[Edge]] = defaultdict(list)
     for edge in nest:
         if edge.carried:
             alike[edge.block, edge.ring].append(edge)
-    pairs = [
-        pair for edges in alike.values() for pair in itertools.pairwise(sorted(edges, key=lambda e: e.wait))
-    ]
-    if not pairs:
-        return None
-    kept, dropped = min(pairs, key=lambda p: abs(p[0].signal.node - p[1].signal.node))
-    kept.signal = max(kept.signal, dropped.signal)
-    nest.remove(dropped)
+    row = [edge for edges in alike.values() for edge in sorted(edges, key=lambda e: e.wait)]
+    after, before = list(range(1, len(row) + 2)), list(range(-1, len(row)))
+
+    def pair_at(i: int) -> list[tuple[int, int, int]]:
+        j = after[i]
+        if i < 0 or j >= len(row) or (row[i].block, row[i].ring) != (row[j].block, row[j].ring):
+            return []
+        return [(abs(row[i].signal.node - row[j].signal.node), i, j)]
+
+    pairs = sorted(pair for i in range(len(row)) for pair in pair_at(i))
+    dropped: set[Edge] = set()
+    while pairs and (not dropped or len(row) - len(dropped) > EVENT_IDS):
+        _, i, j = pair = heapq.heappop(pairs)
+        if row[i] in dropped or [pair] != pair_at(i):
+            continue
+        row[i].signal = max(row[i].signal, row[j].signal)
+        dropped.add(row[j])
+        after[i], before[after[j]] = after[j], i
+        for pair in pair_at(before[i]) + pair_at(i):
+            heapq.heappush(pairs, pair)
+    nest[:] = [edge for edge in nest if edge not in dropped]
     return dropped
 
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 from tvm import ir, tirx
 
 from tilelang_ascend import tir
-from tilelang_ascend.analysis.uses import own_uses, uses, variables_in
+from tilelang_ascend.analysis.uses import own_uses, rewrite_uses, uses, variables_in
 from tilelang_ascend.ops import Family
 from tilelang_ascend.passes.place_buffers.corners import product_region
 from tilelang_ascend.tir import Region, Space, TileOp
@@ -39,10 +39,9 @@ def isolate_accumulators(
         op = TileOp.of(stmt)
         if op is None or not (op.family is Family.CUBE or _is_clear(op)):
             shared |= own_uses(stmt).writes
-    for buffer in dict.fromkeys(op.outs[0].buffer for op in gemms):
-        if buffer in shared and tir.space_of(buffer) in movable:
-            body = _isolate(body, buffer)
-    return _fold_clears(body)
+    outputs = dict.fromkeys(op.outs[0].buffer for op in gemms)
+    isolated = [buffer for buffer in outputs if buffer in shared and tir.space_of(buffer) in movable]
+    return _fold_clears(rewrite_uses(body, isolated, _isolate))
 
 
 def clear_on_the_cube(body: tirx.Stmt) -> tirx.Stmt:

@@ -86,7 +86,7 @@ def assign_homes(body: tirx.Stmt, movable: Collection[Space]) -> tirx.Stmt:
     if not pairs:
         return body
     body = _allocate_mirrors(tir.rewrite(body, use_mirrors), dict(pairs))
-    return _refresh(body, {mirror: home for mirror, home in pairs if home not in loaded_twice}, set())
+    return _refresh(body, {mirror: home for mirror, home in pairs if home not in loaded_twice})
 
 
 def mirror_for_cube_scalars(body: tirx.Stmt) -> tirx.Stmt:
@@ -103,7 +103,7 @@ def mirror_for_cube_scalars(body: tirx.Stmt) -> tirx.Stmt:
         return _with_loads_from(rebuilt, mirrors) if stmt in on_cube else rebuilt
 
     homes = {mirror: home for home, mirror in mirrors.items()}
-    return _refresh(_allocate_mirrors(redirect(body), homes), homes, set())
+    return _refresh(_allocate_mirrors(redirect(body), homes), homes)
 
 
 def _collect_roles(stmt: tirx.Stmt, section: Core | None, roles: dict[ir.Var, _Roles]) -> None:
@@ -151,10 +151,15 @@ def _with_loads_from(stmt: tirx.Stmt, mirrors: Mapping[ir.Var, ir.Var]) -> tirx.
     return with_children(map_loads(hollow, redirect), inner)
 
 
-def _allocate_mirrors(body: tirx.Stmt, homes: Mapping[ir.Var, ir.Var]) -> tirx.Stmt:
+def _by_home(homes: Mapping[ir.Var, ir.Var]) -> dict[ir.Var, list[ir.Var]]:
     mirrors = defaultdict(list)
     for mirror, home in homes.items():
         mirrors[home].append(mirror)
+    return mirrors
+
+
+def _allocate_mirrors(body: tirx.Stmt, homes: Mapping[ir.Var, ir.Var]) -> tirx.Stmt:
+    mirrors = _by_home(homes)
 
     def change(stmt: tirx.Stmt) -> list[Piece] | None:
         if not isinstance(stmt, tirx.AllocBuffer):
@@ -164,23 +169,28 @@ def _allocate_mirrors(body: tirx.Stmt, homes: Mapping[ir.Var, ir.Var]) -> tirx.S
     return tir.rewrite(body, change)
 
 
-def _refresh(body: tirx.Stmt, homes: Mapping[ir.Var, ir.Var], fresh: set[ir.Var]) -> tirx.Stmt:
+def _refresh(body: tirx.Stmt, homes: Mapping[ir.Var, ir.Var]) -> tirx.Stmt:
     """Copy a home to its mirror before a read, outside every statement that leaves the home alone."""
-    pieces: list[Piece] = []
-    for stmt in tir.statements(body):
-        written = uses(stmt).writes
-        outdated = {mirror for mirror in fresh if homes[mirror] in written}
-        inner = tir.children(stmt)
-        allocated = {s.buffer for s in tir.walk(stmt) if isinstance(s, tirx.AllocBuffer)}
-        for mirror in sorted((uses(stmt).reads & homes.keys()) - fresh - allocated, key=list(homes).index):
-            if mirror in own_uses(stmt).reads or homes[mirror] not in written:
-                pieces.append(_copy_whole(homes[mirror], mirror, _first_reader(stmt, mirror).span))
-                fresh.add(mirror)
-                outdated |= {mirror} if homes[mirror] in written else set()
-        inside = fresh - outdated if isinstance(stmt, tirx.For) else fresh
-        pieces.append(with_children(stmt, [_refresh(child, homes, set(inside)) for child in inner]))
-        fresh -= outdated
-    return tir.seq(pieces)
+    ranks = {mirror: rank for rank, mirror in enumerate(homes)}
+    mirrors = _by_home(homes)
+
+    def visit(body: tirx.Stmt, fresh: set[ir.Var]) -> tirx.Stmt:
+        pieces: list[Piece] = []
+        for stmt in tir.statements(body):
+            reads, written = uses(stmt)
+            allocated = {s.buffer for s in tir.walk(stmt) if isinstance(s, tirx.AllocBuffer)}
+            needed = {var for var in reads if var in homes}
+            for mirror in sorted(needed - fresh - allocated, key=ranks.__getitem__):
+                if mirror in own_uses(stmt).reads or homes[mirror] not in written:
+                    pieces.append(_copy_whole(homes[mirror], mirror, _first_reader(stmt, mirror).span))
+                    fresh.add(mirror)
+            outdated = {mirror for home in written for mirror in mirrors.get(home, ())}
+            inside = (needed & fresh) - (outdated if isinstance(stmt, tirx.For) else set())
+            pieces.append(with_children(stmt, [visit(child, set(inside)) for child in tir.children(stmt)]))
+            fresh -= outdated
+        return tir.seq(pieces)
+
+    return visit(body, set())
 
 
 def _first_reader(stmt: tirx.Stmt, buffer: ir.Var) -> tirx.Stmt:

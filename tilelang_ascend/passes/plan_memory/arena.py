@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tilelang_ascend.analysis.program import SCALAR_PIPE, Block, Step, Storage
 from tilelang_ascend.tir import Space, instructions, layout
@@ -102,8 +103,8 @@ class Claim(NamedTuple):
     def size(self) -> int:
         return self.stride * (self.slots - 1) + self.group.size
 
-    def aligned(self, offset: int) -> int:
-        return offset if self.phase is None else offset + (self.phase - offset) % BANK_CYCLE
+    def aligned(self, offsets: NDArray[np.int64]) -> NDArray[np.int64]:
+        return offsets if self.phase is None else offsets + (self.phase - offsets) % BANK_CYCLE
 
 
 class Arena:
@@ -181,20 +182,20 @@ class Arena:
     def _first_fit(self, claims: list[Claim]) -> dict[Claim, int] | None:
         claims = sorted(claims, key=lambda claim: claim.group.address is None)
         starts, ends = np.array([(claim.start, claim.end) for claim in claims]).T
-        taken: list[tuple[int, int]] = []
+        lows, highs = np.zeros((2, len(claims)), np.int64)
         for count, claim in enumerate(claims):
             offset = claim.group.address
             if offset is None:
-                offset = claim.aligned(0)
                 rivals = np.flatnonzero((starts[:count] <= claim.end) & (ends[:count] >= claim.start))
-                for low, high in sorted({taken[rival] for rival in rivals}):
-                    if offset + claim.size <= low:
-                        break
-                    offset = max(offset, claim.aligned(high))
+                rivals = rivals[np.argsort(lows[rivals], kind="stable")]
+                # The first free offset before each rival, and after the last.
+                free = claim.aligned(np.maximum.accumulate(np.append(0, highs[rivals])))
+                fits = np.append(free[:-1] + claim.size <= lows[rivals], True)
+                offset = int(free[fits.argmax()])
             if offset + claim.size > self.room:
                 return None
-            taken.append((offset, offset + claim.size))
-        return {claim: low for claim, (low, _) in zip(claims, taken, strict=True)}
+            lows[count], highs[count] = offset, offset + claim.size
+        return dict(zip(claims, lows.tolist(), strict=True))
 
     def _alone(self, storage: Storage) -> Group:
         start, end = (0, self.length) if storage.notes.get("exclusive") else storage.span

@@ -6,6 +6,7 @@ import itertools
 import math
 from dataclasses import dataclass
 
+import numpy as np
 from tvm import ir, tirx
 
 from tilelang_ascend.analysis.uses import own_uses, uses
@@ -48,7 +49,12 @@ def survey(func: tirx.PrimFunc, options: Options) -> dict[ir.Var, Room]:
                 lives[buffer] += [start, end]
 
     visit(func.body, 0)
-    spans = [(min(times), max(times), bytes_of(buffer)) for buffer, times in lives.items() if times]
+    # By time: the bytes of the buffers that have been used by then, and of those last used before.
+    changes = np.zeros((2, next(clock) + 1), np.int64)
+    for buffer, times in lives.items():
+        if times:
+            changes[(0, 1), (min(times), max(times) + 1)] += bytes_of(buffer)
+    begun, ended = changes.cumsum(axis=1)
     written = uses(func.body).writes
     has_gemm = any(op.name == "gemm" for op in tile_ops(func.body)) or any(
         isinstance(stmt, tirx.AllocBuffer) and space_of(stmt.buffer) == Space.L0C for stmt in walk(func.body)
@@ -62,7 +68,7 @@ def survey(func: tirx.PrimFunc, options: Options) -> dict[ir.Var, Room]:
         # known which buffers are in UB.
         if has_gemm:
             return 2 * capacity
-        alive = sum(size for first, last, size in spans if first <= end and start <= last)
+        alive = int(begun[end] - ended[start])
         return max(capacity - alive, capacity // 8)
 
     return {var: Room(written, spare(*place), has_gemm) for var, place in places.items()}
