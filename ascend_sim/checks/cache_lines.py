@@ -114,8 +114,8 @@ def _follow_caches(launch: Launch, accesses: Sequence[Access]) -> tuple[dict[int
             else:
                 cache[line].stores.setdefault(mask, scalar)
                 cache[line].dirty |= mask
-        if operand.mode != READ and form.pipe != PIPE_S:
-            flush(scalar, list(cache))  # The library flushes the whole cache after its own stores.
+        if launch.sites[form.site].op == "hivm.hir.store":
+            flush(scalar, list(cache))  # Its scalar code ends with a dcci of the whole cache.
     return stays, direct
 
 

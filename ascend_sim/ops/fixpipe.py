@@ -13,8 +13,9 @@ from ascend_sim.engine.faults import Fault, Undefined
 from ascend_sim.engine.instruction import Call, Event, Plan, Use
 from ascend_sim.engine.layout import ANYWHERE, Layout, row_major
 from ascend_sim.engine.memory import Tile, any_of
-from ascend_sim.engine.translate import instruction
+from ascend_sim.engine.translate import Translator, instruction
 from ascend_sim.events import GM, INSTRUCTION, L0C, L1, UB
+from ascend_sim.mlir import MemRefType, Op
 from ascend_sim.numerics import casts, native, native_cube
 from ascend_sim.numerics.dtypes import Array, DType, dtype_of
 from ascend_sim.numerics.native_cube import WIDTH
@@ -110,7 +111,12 @@ def _nd2nz(call: Call) -> Plan:
     return with_initial_fill(call, dst, _each(events.PIPE_MTE2, pairs, move))
 
 
-@instruction("hivm.hir.nz2nd")
+def _destination_offset(t: Translator, op: Op) -> list[str]:
+    dst = op.operands[1]
+    return [f"{t[dst]}.offset" if isinstance(dst.type, MemRefType) else "0"]
+
+
+@instruction("hivm.hir.nz2nd", state=_destination_offset)
 def _nz2nd(call: Call) -> Plan:
     src, dst = call.read("src", L1), call.write("dst", GM)
     call.same_type(src, dst)
@@ -121,7 +127,36 @@ def _nz2nd(call: Call) -> Plan:
         return dst.put(fractal.to_matrix(src.array, cols))
 
     pairs = [(fractal.blocks(call, of, *one.layout.shape), one) for one, of in _matrices(call, dst, src)]
-    return _each(events.PIPE_MTE3, pairs, move)
+    plan = _each(events.PIPE_MTE3, pairs, move)
+    if call.context.launch.planned and len(src.layout.shape) >= 4 and dst.layout.count:
+        return _by_scalar_code(call, plan, pairs)
+    return plan
+
+
+def _by_scalar_code(call: Call, plan: Plan, pairs: Sequence[tuple[Use, Use]]) -> Plan:
+    """The library's nz2nd is meant for printing. It passes each run through the start of `dst`'s buffer."""
+    src, dst = pairs[-1]
+    width, layout = src.layout.shape[2], dst.layout
+    if call.is_950 or width > 16 or call.state[0] or not layout.is_dense:
+        raise Fault(
+            "layout",
+            "only the A2's and A3's library has nz2nd, for 16 or 32 bits, and into a dense matrix at the "
+            f"start of its buffer; {layout.name} is {layout} with strides {layout.strides}, "
+            f"at offset {call.state[0]}",
+            "copy the matrix from where L1 got it",
+            f"GM {layout.name}",
+        )
+    # After a row of whole fractals it copies one run more, unless that would be the source's last.
+    blocks = call.value(call.op.operands[0]).shape[-4]
+    if layout.shape[1] % width == 0 and src.layout.shape[0] != blocks - 1:
+        extra = dst.viewed(layout.reshaped([width], [1]), layout.count)
+        spill = Spill(dst, dst.viewed(layout.reshaped([layout.count + width], [1])), extra)
+        plan = with_spills(plan, [spill], "L1 past the matrix")
+    steps = [
+        dataclasses.replace(step, hidden=events.Hidden(cached=step.uses[1].layout.footprint))
+        for step in plan.events
+    ]
+    return dataclasses.replace(plan, events=steps)
 
 
 def _converter(call: Call, source: DType, target: DType, on_chip: bool) -> Callable[..., Array]:

@@ -14,7 +14,7 @@ from ascend_sim import events
 from ascend_sim.engine.faults import Fault, Undefined
 from ascend_sim.engine.instruction import Call, Event, Plan, Use, memref_operands
 from ascend_sim.engine.layout import BLOCK_BYTES, Layout
-from ascend_sim.engine.memory import Tile, fill
+from ascend_sim.engine.memory import fill
 from ascend_sim.engine.translate import Translator
 from ascend_sim.events import GM, LIBRARY_EVENT_ID, PIPE_MTE2, PIPE_MTE3, PIPE_S, PIPE_V, UB, Hidden
 from ascend_sim.mlir import MemRefType, Op, ShapedType, Value
@@ -193,10 +193,9 @@ def with_spills(plan: Plan, spills: Sequence[Spill], origin: str) -> Plan:
         dataclasses.replace(step, uses=[written.get(use, use) for use in step.uses]) for step in plan.events
     ]
 
-    def compute(*operands: Any) -> None:
-        then(*operands[len(spills) :])
-        extra: Tile
+    def compute(*operands: Any) -> Any:
         for extra in operands[: len(spills)]:
             fill(extra, source)
+        return then(*operands[len(spills) :])
 
     return Plan(steps, [*(spill.extra for spill in spills), *plan.uses], compute)

@@ -12,6 +12,7 @@ from ascend_sim.mlir import Op
 from ascend_sim.numerics import casts, functions, native_vector
 from ascend_sim.numerics.dtypes import Array, as_unsigned
 from ascend_sim.ops.elementwise import COMPARISONS, FUNCTIONS, unsigned
+from ascend_sim.registers import barriers
 from ascend_sim.registers.trace import BOOL, CONSTANT, Register, Trace
 from ascend_sim.registers.tracer import handles, register_of, shape_of
 from ascend_sim.registers.vector import gather, offset_of, scatter
@@ -281,4 +282,6 @@ def _scatter(trace: Trace, op: Op, tile: Tile, *rest: Any) -> None:
 
 @_ave("membar")
 def _barrier(trace: Trace, op: Op, kind: Any) -> None:
-    """Loads and stores are replayed in program order, so a missing one goes unseen."""
+    if isinstance(kind, Register):
+        raise op.unsupported("the kind of a memory barrier must be a constant")
+    barriers.add(trace, op, kind)

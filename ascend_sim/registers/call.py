@@ -16,7 +16,7 @@ from ascend_sim.engine.memory import Buffer, Memory, Tile
 from ascend_sim.engine.translate import Translator
 from ascend_sim.events import READ, UB, WRITE
 from ascend_sim.mlir import MemRefType, Op
-from ascend_sim.registers import ave, vector  # noqa: F401  They register the handlers.
+from ascend_sim.registers import ave, barriers, vector  # noqa: F401  ave and vector register the handlers.
 from ascend_sim.registers.machine import Machine, Replay
 from ascend_sim.registers.plan import Footprint, Region, plan
 from ascend_sim.registers.trace import PARAMETER, Trace
@@ -68,6 +68,7 @@ def translate_call(t: Translator, op: Op, function: Op) -> None:
         for _ in scope[code.names[function]](trace, *arguments):
             pass
         replay, footprints, flops = plan(trace, tiles)
+        barriers.check(function, trace.registers)
         return replay, footprints, {"flops": flops, **{name: trace.counts[name] for name in _COUNTS}}
 
     def planner(call: Call) -> Plan:

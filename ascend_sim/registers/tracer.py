@@ -13,6 +13,7 @@ from ascend_sim import events
 from ascend_sim.engine.translate import TRANSLATORS, Code, Translator
 from ascend_sim.mlir import Block, MemRefType, Op, ScalarType, ShapedType, Value, VectorType
 from ascend_sim.numerics.dtypes import DType, dtype_of
+from ascend_sim.registers import barriers
 from ascend_sim.registers.trace import Register, Trace
 
 #: Op name -> `handler(trace, op, *operands)`, which returns the result, or a sequence if there are several.
@@ -116,6 +117,9 @@ class Tracer(Translator):
                 results = ", ".join(self[result] for result in op.results)
                 call = f"{self.constant(handler)}(core, {self.constant(op)}, {self.join(op.operands)})"
                 self.line(f"{results} = {call}" if results else call)
+            elif op.name == "annotation.mark" and "SYNC_IN_VF" in op.attrs:
+                kind = self.constant(str(op.attrs["SYNC_IN_VF"]))
+                self.line(f"{self.constant(barriers.add)}(core, {self.constant(op)}, {kind})")
             elif op.name == "vector.mask":
                 self._masked(op)
             elif _is_plain(op):

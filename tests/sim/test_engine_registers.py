@@ -11,6 +11,7 @@ from ascend_sim import vendor
 CHIP = "Ascend950PR_9589"
 BOTH = pytest.mark.parametrize("lowered", [False, True], ids=["written", "lowered"])
 V, MASK, ALL = "vector<64xf32>", "vector<64xi1>", "hivm.hir.pipe_barrier[<PIPE_ALL>]"
+MEMBAR = 'annotation.mark %c0 {SYNC_IN_VF = "VV_ALL"} : index'
 
 
 def on_950(text):
@@ -113,6 +114,7 @@ def test_each_iteration_sees_what_the_one_before_stored():
           %a = vector.load %y[%c0] : !y, {V}
           %r = math.sqrt %a : {V}
           vector.store %r, %y[%c0] : !y, {V}
+          {MEMBAR}
         }}"""
     expected = y.astype(np.float64) ** (1 / 8)
     run(with_function(body, x, y), x, y, 3, 0)
@@ -158,6 +160,7 @@ def test_masks_pass_through_memory_as_bits():
         %a = vector.load %x[%c0] : !x, {V}
         %p = arith.cmpf ogt, %a, %zeros : {V}
         vector.store %p, %bits[%c0] : memref<64xi1, #ub>, {MASK}
+        {MEMBAR}
         %q = vector.load %bits[%c0] : memref<64xi1, #ub>, {MASK}
         %ones = arith.constant dense<true> : {MASK}
         %r = arith.xori %q, %ones : {MASK}
@@ -218,3 +221,32 @@ def test_lanes_that_a_shuffle_drops_may_lie_past_the_end():
     run(with_function(body.replace("HALF", "%low"), x, y), x, y, 0, 0)
     np.testing.assert_array_equal(y, np.stack([x, -x], axis=1).ravel())
     assert fault(with_function(body.replace("HALF", "%high"), x, y), x, y, 0, 0).kind == "out-of-bounds"
+
+
+def _access(name, memory, value):
+    if name == "load":
+        return f"{value} = vector.transfer_read %{memory}[%c0], %zero {{in_bounds = [true]}} : !{memory}, {V}"
+    return f"vector.transfer_write {value}, %{memory}[%c0] {{in_bounds = [true]}} : {V}, !{memory}"
+
+
+@BOTH
+@pytest.mark.parametrize(
+    ("earlier", "later", "needed"),
+    [
+        (_access("store", "x", "%b"), _access("load", "x", "%a"), "VST_VLD"),
+        (_access("load", "x", "%a"), _access("store", "x", "%b"), "VLD_VST"),
+    ],
+    ids=["store then load", "load then store"],
+)
+def test_accesses_to_the_same_bytes_need_a_memory_barrier(earlier, later, needed, lowered):
+    x, y = random(64), np.zeros(64, np.float32)
+
+    def text(kind):
+        mark = f'%o = arith.constant 0 : i64\nannotation.mark %o {{SYNC_IN_VF = "{kind}"}} : i64'
+        return with_function(f"{SCALED}{earlier}\n{mark}\n{later}\n{_access('store', 'y', '%a')}", x, y)
+
+    for kind in (needed, "VV_ALL"):
+        run(text(kind), x, y, 64, 0.5, lowered=lowered)
+        np.testing.assert_array_equal(y, 0.5 if needed == "VST_VLD" else x)
+    with pytest.raises(ascend_sim.KernelFault, match=rf"(?s)race.*{needed}"):
+        run(text("VST_VST"), x, y, 64, 0.5, lowered=lowered)

@@ -1,5 +1,7 @@
 """What the library's matrix product and fixpipe do, on each chip, with operands that are not whole."""
 
+import re
+
 import numpy as np
 import pytest
 from sim.engine_kernels import element, fault, kernel, random
@@ -156,3 +158,49 @@ def test_the_950_updates_the_unit_flag_in_every_flagged_mmad():
     run(A, B, out(64, 64), A2, **options)
     assert failure(A, B, out(64, 64), A950, **options).kind == "deadlock"
     run(A, B, out(64, 64), A950, calls=[(64, 64, UPDATE)], drain=UPDATE)
+
+
+@pytest.mark.parametrize(
+    ("cols", "chip", "then", "kind"),
+    [
+        (24, A2, "", None),
+        (32, A2, "", "out-of-bounds"),  # One run too many.
+        (24, A950, "", "layout"),
+        (24, A2, "hivm.hir.nd2nz {dst_continuous} ins(%y!) outs(%nz!)", "cache"),
+    ],
+)
+def test_nz2nd_is_scalar_code(cols, chip, then, kind):
+    a, y = whole(16, cols), out(16, cols, dtype=np.float16)
+    body = f"""%l1 = memref.alloc() : memref<1024xi8, #cbuf>
+        %nz = memref.view %l1[%c0][] : !l1 to {fractals(16, cols, "f16", "cbuf")}
+        hivm.hir.nd2nz {{dst_continuous}} ins(%a!) outs(%nz!)
+        {BARRIER}
+        hivm.hir.nz2nd ins(%nz!) outs(%y!)
+        {BARRIER}
+        {then}"""
+    if kind is None:
+        ascend_sim.run(kernel(body, "AIC", a=a, y=y), a, y, chip=chip)
+        np.testing.assert_array_equal(y, a)
+    else:
+        assert fault(kernel(body, "AIC", a=a, y=y), a, y, chip=chip).kind == kind
+
+
+@pytest.mark.parametrize(("cols", "is_clean"), [(64, True), (48, False)])
+def test_the_950_copies_whole_rows_into_ub(cols, is_clean):
+    c = out(64, 64)
+    part = f"memref<64x{cols}xf32, strided<[64, 1]>, #ub>"
+    text = gemm(A, B, c, A950).replace(", hivm.func_core_type = #hivm.func_core_type<AIC>", "")
+    copies = f"""%ub = memref.alloc() : memref<16384xi8, #ub>
+        %u = memref.view %ub[%c0][] : memref<16384xi8, #ub> to memref<64x64xf32, #ub>
+        %part = memref.subview %u[0, 0] [64, {cols}] [1, 1] : memref<64x64xf32, #ub> to {part}
+        hivm.hir.load ins(%c : memref<64x64xf32, #gm>) outs(%u : memref<64x64xf32, #ub>)
+        {BARRIER}
+        hivm.hir.fixpipe {{enable_nz2nd}} ins(%lc : {fractals(64, 64, "f32", "cc")}) outs(%part : {part})
+        {BARRIER}
+        hivm.hir.store ins(%u : memref<64x64xf32, #ub>) outs(%c : memref<64x64xf32, #gm>)"""
+    text = re.sub("hivm.hir.fixpipe.*", copies, text)
+    if is_clean:
+        ascend_sim.run(text, A, B, c, chip=A950)
+        np.testing.assert_array_equal(c, PRODUCT)
+    else:
+        assert "1024 of the 4096" in fault(text, A, B, c, chip=A950).message
