@@ -155,7 +155,10 @@ def _judge(
 @functools.lru_cache(maxsize=16)
 def _prepared(text: str, chip: Chip) -> tuple[Launch, int]:
     try:
-        module = parse(vendor.lower_hivm(text, planned=True, chip=chip.target, locations=True).calls)
+        lowered = vendor.lower_hivm(text, planned=True, chip=chip.target, locations=True).calls
+        # The parser knows no globals of LLVM's. They are the texts of prints and assertions.
+        lowered = re.sub(r"llvm\.mlir\.global .*", "", lowered)
+        module = parse(re.sub(r"llvm\.mlir\.addressof \S+", "llvm.mlir.zero", lowered))
     except vendor.VendorError as error:
         raise Halt("vendor", " ".join(str(error).split())[:400]) from None
     except (ascend_sim.ParseError, ascend_sim.UnsupportedError) as error:

@@ -39,7 +39,7 @@ class Verdict:
     unjudged: str = ""
     """Why the launch did not run to its end on both sides."""
     notes: list[Difference] = field(default_factory=list)
-    """Reads of on-chip bytes outside the operands, which do no harm unless a value differs."""
+    """What does no harm unless a value differs, such as a write to the rest of a 32-byte block."""
     calls: list[str] = field(default_factory=list)
     """The library functions that ran."""
 
@@ -57,7 +57,8 @@ class Verdict:
         return self.status == SAME
 
     def __str__(self) -> str:
-        reasons = [*map(str, self.differences), *filter(None, [self.unjudged])]
+        suspects = [note for note in self.notes if note.kind == "padding" and "value" in self.kinds]
+        reasons = [*map(str, self.differences + suspects), *filter(None, [self.unjudged])]
         return "\n    ".join([f"{self.label}: {self.status}", *reasons])
 
     def to_json(self) -> dict[str, Any]:

@@ -99,7 +99,7 @@ def _trap(core: Core) -> None:
 
 @instruction("DIVIDE.BY.ZERO")
 def _divided_by_zero(core: Core) -> None:
-    raise NotJudged("the library divides by zero, and what the chip gives then is unknown")
+    core.log.differ("division-by-zero", "the library divides by zero, which is undefined")
 
 
 @instruction(r"UNDEFINED (\S+)")

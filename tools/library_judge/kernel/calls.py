@@ -13,18 +13,24 @@ from tools.library_judge.kernel.memrefs import type_of
 from tools.library_judge.kernel.scalars import word_of
 from tools.library_judge.library.host import Function, library_function
 from tools.library_judge.machine.core import Core
-from tools.library_judge.machine.memory import BLOCK, READ, WRITE, Box, Memory, dense
+from tools.library_judge.machine.memory import READ, WRITE, Box, Memory
 from tools.library_judge.verdict import Halt, NotJudged
 
 _MEMORIES = {"gm": "gm", "ub": "ub", "cbuf": "l1", "cc": "l0c"}
 _WRITTEN = re.compile("dst|res|tmp|temp|_buf$|l0C")
 """What the library's source calls results and scratch."""
-_TO_THE_BLOCK = re.compile("load_gm_to_ubuf|vcmps?_")
-"""The functions that the simulator takes to write each row up to the end of its last block."""
 _TO_THE_PITCH = re.compile("fixpipe.*_ubuf")
-"""And those that it takes to write each row up to the start of the next."""
+_SORTED_TOGETHER = 32
 _DEBUG = re.compile("(?:_mlir_ciface_)?(print|assert|init_debug|finish_debug)")
 _LOCKS = re.compile("sync_block_(un)?lock|free_lock_var")
+
+
+def _descriptor(fields: Sequence[int]) -> ctypes.Array[ctypes.c_int64]:
+    return (ctypes.c_int64 * len(fields))(*fields)
+
+
+_ABSENT = _descriptor([1 << 40, 1 << 40, 0, 0, 1])
+"""For scratch that a call does not pass. It is in no memory, so any use of it shows."""
 
 
 def memory_of(core: Core, memref: Value) -> Memory:
@@ -50,37 +56,33 @@ class Call:
         if self.name not in core.log.verdict.calls:
             core.log.verdict.calls.append(self.name)
         words, descriptors, granted = [], [], list[tuple[Memory, Box]]()
-        # The vendor's lowering passes some functions more than they take, which does no harm.
+        core.log.operands = []
         for operand, value, name in zip(self._operands, values, function.parameters, strict=False):
             if not isinstance(operand.type, MemRefType):
                 words.append(word_of(value, operand.type))
                 continue
-            fields = value.words()
-            descriptors.append((ctypes.c_int64 * len(fields))(*fields))
+            descriptors.append(_descriptor(value.words()))
             words.append(ctypes.addressof(descriptors[-1]))
             memory, box = memory_of(core, operand), value.box(operand.type.element)
-            is_written = _WRITTEN.search(name)
+            core.log.operands.append((name, box))
+            is_written = _WRITTEN.search(name) or self.name.startswith("sort")
             box = self._with_padding(box) if is_written else box
             for owner in self._owners(core, memory):
                 owner.grant(box, READ | WRITE if is_written else READ)
                 granted.append((owner, box))
+        words += [ctypes.addressof(_ABSENT)] * (len(function.parameters) - len(words))
         function(words, lambda name, operands: model_of(name)(core, *operands))
         for memory, box in granted:
             memory.grant(box, 0)
 
     def _with_padding(self, box: Box) -> Box:
+        """A result, with the room beyond it that the call is known to need."""
         size = box.dtype.itemsize
         if _TO_THE_PITCH.match(self.name) and len(box.shape) == 2:
             return box._replace(shape=(box.shape[0], max(box.shape[1], box.strides[0] // size)))
-        if not _TO_THE_BLOCK.match(self.name) or 0 in box.shape:
-            return box
-        if box.strides[-1] != size:
-            box = box._replace(shape=(*box.shape, 1), strides=(*box.strides, size))
-        if any(count > 1 and step % BLOCK for count, step in zip(box.shape[:-1], box.strides, strict=False)):
-            low, high = box.span  # Packed rows.
-            return dense(low, (high + -high % BLOCK - low,))
-        missing = -(box.address + box.shape[-1] * size) % BLOCK // size
-        return box._replace(shape=(*box.shape[:-1], box.shape[-1] + missing))
+        if self.name.startswith("sort"):  # It pads its source too.
+            return box._replace(shape=(*box.shape[:-1], box.shape[-1] + -box.shape[-1] % _SORTED_TOGETHER))
+        return box
 
     @staticmethod
     def _owners(core: Core, memory: Memory) -> list[Memory]:
@@ -92,11 +94,11 @@ class Call:
             raise NotJudged("the library's locks are not modelled")
         if self._function is None:
             raise Halt("link", "the library has no such function")
-        if len(self._function.parameters) > len(self._operands):
-            count = len(self._function.parameters)
-            raise Halt(
-                "link", f"the call has {len(self._operands)} arguments, and the library's function {count}"
-            )
+        # The vendor's lowering passes some functions more than they take, and others no scratch.
+        if missing := [
+            name for name in self._function.parameters[len(self._operands) :] if "tmp" not in name
+        ]:
+            raise Halt("link", f"the call passes no {missing[0]}")
         return self._function
 
     def _check_assertion(self, values: Sequence[Any]) -> None:

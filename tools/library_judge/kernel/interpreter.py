@@ -24,6 +24,8 @@ Waiting = Generator[None, None, list[Any]]
 """Yields while the core waits for another, and returns what its block of ops yields."""
 
 _NO_EFFECT = {"hivm.hir.pipe_barrier", "hivm.hir.set_ffts_base_addr", "annotation.mark"}
+_MESSAGES = {"llvm.mlir.zero", "llvm.mlir.constant", "llvm.getelementptr"}
+"""All that is left of the texts of prints and assertions."""
 _PRIVATE = 1 << 60
 """Where a core's `memref.alloca`s seem to be."""
 
@@ -87,14 +89,14 @@ class Function:
         """A function of the core and the operands' values. Ops that may wait, and unknown ones, have none."""
         if op.name == "func.call":
             return self._vector_functions.call(op.attrs["callee"]) or Call(op, self._chip, self.on_cube)
-        if op.name in _NO_EFFECT:
+        if op.name in _NO_EFFECT | _MESSAGES:
             return lambda core, *values: None
         if op.name in _ON_THE_CORE:
             return _ON_THE_CORE[op.name](op)
         if op.name in memrefs.FUNCTIONS:
             pure: Callable[..., Any] | None = memrefs.FUNCTIONS[op.name](op)
         else:
-            pure = scalars.function_of(op) if op.name.startswith(("arith.", "math.")) else None
+            pure = scalars.function_of(op) if op.name.startswith(("arith.", "math.", "affine.")) else None
         return pure and (lambda core, *values: pure(*values))
 
 

@@ -105,11 +105,13 @@ _UNSIGNED: dict[str, Callable[..., Any]] = {
 
 
 def function_of(op: Op) -> Callable[..., Any] | None:
-    """What an op of `arith` or `math` computes from its operands."""
+    """What an op of `arith`, `math` or `affine` computes from its operands."""
     name, result = op.name.partition(".")[2], op.result.type
     if name == "constant":
         constant = caster(result)(op.attrs["value"])
         return lambda: constant
+    if op.name.startswith("affine."):
+        return _affine(op)
     source = op.operands[-1].type
     if name == "select":
         return _SIGNED[name]
@@ -129,6 +131,11 @@ def function_of(op: Op) -> Callable[..., Any] | None:
     if source.bits == 1:  # As a signed number, true is -1.
         return lambda *values: cast(function(*(-value for value in values)))
     return lambda *values: cast(function(*values))
+
+
+def _affine(op: Op) -> Callable[..., int] | None:
+    choose = {"affine.apply": min, "affine.min": min, "affine.max": max}.get(op.name)
+    return choose and (lambda *values: choose(op.attrs["map"](*values)))
 
 
 def _float_comparison(predicate: str) -> Callable[[Any, Any], int]:

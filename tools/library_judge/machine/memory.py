@@ -27,6 +27,10 @@ class Box(NamedTuple):
     strides: Sequence[int]
     dtype: np.dtype[Any] = U8
 
+    def __str__(self) -> str:
+        shape = " x ".join(map(str, [*self.shape, self.dtype.itemsize]))
+        return f"{shape} bytes at {self.address}, strides {list(self.strides)}"
+
     @property
     def span(self) -> tuple[int, int]:
         reaches = [(size - 1) * stride for size, stride in zip(self.shape, self.strides, strict=True)]
