@@ -139,6 +139,8 @@ class _Job:
             if args.verify:
                 verify.on_cpu(text, filename, program)
             return _cpu_output(program.module, args.emit)
+        if args.emit == "object":  # A binary has no host code, so a HOST function becomes one kernel.
+            graphs = [replace(graph, is_host=False) for graph in graphs]
         settings = Settings(self.options, args.block_dim or 1, args.mm_map_mode == "core_op", dump=self.dump)
         hivm = lower(graphs, settings)
         if args.dump_ir and self.options.planned:
@@ -148,9 +150,6 @@ class _Job:
             )
         for graph in graphs if args.verify else ():
             verify.compiled(text, filename, graph, hivm)
-        if args.emit == "object" and (hosts := [graph for graph in graphs if graph.is_host]):
-            warn("the binary holds the kernels, but not the HOST function that launches them", hosts[0].span)
-            hivm = lower(graphs, replace(settings, kernels_only=True, dump=None))
         return self.finish(hivm)
 
     def by_vendor(self, text: str, module: Op, filename: str) -> bytes:
