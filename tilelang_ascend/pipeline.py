@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 
 from tvm import tirx
 
-from tilelang_ascend.errors import CapacityError, held_warnings, warn
+from tilelang_ascend.analysis.prints import PRINTS_FROM_GM, is_print, needed_without
+from tilelang_ascend.errors import CapacityError, CompileError, Location, held_warnings, warn
 from tilelang_ascend.options import Options
 from tilelang_ascend.passes.clip_copies import clip_copies
 from tilelang_ascend.passes.expand_ops import expand_ops
@@ -25,16 +26,19 @@ from tilelang_ascend.passes.mark_filler import mark_filler
 from tilelang_ascend.passes.multi_buffer import multi_buffer
 from tilelang_ascend.passes.order_blocks import order_blocks
 from tilelang_ascend.passes.overlap_cores import overlap_cores
+from tilelang_ascend.passes.peel_prints import peel_prints
 from tilelang_ascend.passes.place_buffers import place_buffers
 from tilelang_ascend.passes.plan_memory import plan_memory, ub_without_sharing
 from tilelang_ascend.passes.remove_copies import remove_copies
 from tilelang_ascend.passes.scalar_cache import refresh_cache, store_past_cache
 from tilelang_ascend.passes.sink_buffers import sink_buffers
 from tilelang_ascend.passes.split_cores import split_cores
+from tilelang_ascend.passes.split_prints import split_prints
 from tilelang_ascend.passes.vectorize import vectorize
 from tilelang_ascend.passes.warn_of_portability import warn_of_portability
 from tilelang_ascend.schedule.to_tile_level import to_tile_level
-from tilelang_ascend.tir import Space
+from tilelang_ascend.tir import Launch, Space, walk
+from tilelang_ascend.tir.restructure import keep_only
 
 Pass = Callable[[tirx.PrimFunc, Options], tirx.PrimFunc]
 
@@ -44,11 +48,13 @@ LEGALIZE: tuple[Pass, ...] = (
     warn_of_portability,
     to_tile_level,
     lower_channels,
+    peel_prints,
     vectorize,
     place_buffers,
     order_blocks,
     overlap_cores,
     split_cores,
+    split_prints,
     clip_copies,
     mark_filler,
     flatten_branches,
@@ -79,6 +85,43 @@ _TEMPORARY_LIMITS = (8192, 1024)
 
 
 def run_passes(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
+    """A kernel that compiles without its prints compiles with them. One that cannot be had is left out."""
+    prints = [Location.of(stmt) for stmt in walk(func.body) if is_print(stmt)]
+    if not prints:
+        return _within_capacity(func, options)
+    with contextlib.suppress(CompileError):
+        return _printing(func, options)
+    with held_warnings():
+        _within_capacity(_without_prints(func, prints), options)
+    left_out = set(prints)
+    for place in dict.fromkeys(prints):
+        try:
+            with held_warnings():
+                _printing(_without_prints(func, left_out - {place}), options)
+            left_out.remove(place)
+        except CompileError as error:
+            warn(f"this print is left out, since with it {error.message.splitlines()[0]}", place)
+    return _printing(_without_prints(func, left_out), options)
+
+
+def _printing(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
+    """Printing from GM frees UB, and changes less than giving up an optimisation does."""
+    from_gm = func.with_attr(PRINTS_FROM_GM, True)
+    for each in (func, from_gm):
+        with contextlib.suppress(CapacityError):
+            return _fitting(each, options)
+    with contextlib.suppress(CapacityError):
+        return _within_capacity(func, options)
+    return _within_capacity(from_gm, options)
+
+
+def _without_prints(func: tirx.PrimFunc, places: Collection[Location | None]) -> tirx.PrimFunc:
+    launch = Launch.of(func)
+    needed = needed_without(launch.body, lambda stmt: is_print(stmt) and Location.of(stmt) in places)
+    return func.with_body(replace(launch, body=keep_only(launch.body, needed)).to_stmt(), func.span)
+
+
+def _within_capacity(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
     """Optimisations and temporaries spend memory. Only a kernel too large without them is an error."""
     plain = replace(options, optimize=False) if options.planned else options
     for attempt in dict.fromkeys((options, plain)):

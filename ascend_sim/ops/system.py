@@ -61,7 +61,7 @@ def _set_up(t: Translator, op: Op) -> None:
 
 
 @translates(
-    *("annotation.mark", "symbol.bind_symbolic_shape", "hivm.hir.anchor", "gpu.barrier"),
+    *("symbol.bind_symbolic_shape", "hivm.hir.anchor", "gpu.barrier"),
     *("hivm.hir.init_debug", "hivm.hir.finish_debug"),
 )
 def _note(t: Translator, op: Op) -> None:

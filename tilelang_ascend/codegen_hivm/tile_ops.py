@@ -8,6 +8,7 @@ from tvm import ir
 
 from tilelang_ascend import tir
 from tilelang_ascend.codegen_hivm.disguises import is_single_point, needs_disguise
+from tilelang_ascend.codegen_hivm.l1_prints import write_l1_print
 from tilelang_ascend.codegen_hivm.memrefs import Memrefs, memref_type
 from tilelang_ascend.codegen_hivm.vector_functions import VectorFunctions
 from tilelang_ascend.codegen_hivm.writer import Value, mark, quoted, typed
@@ -43,6 +44,9 @@ class TileOps:
     def write(self, op: TileOp) -> None:
         if op.family is Family.FUNCTION:
             self.functions.call(op, self.memrefs)
+            return
+        if op.name == "print" and any(region.space is Space.L1 for region in op.sources):
+            write_l1_print(op, self.scalars)
             return
         printers = {
             Family.COPY: self._copy,

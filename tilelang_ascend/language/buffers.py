@@ -11,6 +11,7 @@ from tvm import ir, tirx
 
 from tilelang_ascend.language.builder import current, error
 from tilelang_ascend.language.dtypes import BITS, dtype_name
+from tilelang_ascend.language.messages import quote
 from tilelang_ascend.language.scalar_math import symbolic
 from tilelang_ascend.language.scalars import DType, Scalar, convert, index, is_scalar, show, wrap
 from tilelang_ascend.tir import Region, Space, const_int, dtype_of, new_buffer
@@ -41,7 +42,10 @@ class Tile:
         return self.region.name
 
     def __repr__(self) -> str:
-        return describe(self.region)
+        return quote(self, describe(self.region))
+
+    def __format__(self, spec: str) -> str:
+        return quote(self, describe(self.region), spec)
 
     def __getitem__(self, key: Any) -> Tile | Element:
         region = self.region

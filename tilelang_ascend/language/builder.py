@@ -39,6 +39,8 @@ class Builder:
     """How many run-time loops and branches are open."""
     target: str | None = None
     """The name that the statement assigns, which a new buffer takes."""
+    quoted: dict[str, tuple[Any, str]] = field(default_factory=dict)
+    """The run-time values that stand in texts, with their format specs. See messages.py."""
     unrolling: Unrolling = field(default_factory=Unrolling)
 
     def emit(self, statement: tirx.Stmt) -> None:

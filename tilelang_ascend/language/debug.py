@@ -2,24 +2,57 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
+from tvm import ir
+
+from tilelang_ascend.language import messages
 from tilelang_ascend.language.buffers import Tile
-from tilelang_ascend.language.builder import current, error
+from tilelang_ascend.language.builder import current, error, warn
 from tilelang_ascend.language.operands import checked
+from tilelang_ascend.language.registers import in_vector_function
 from tilelang_ascend.language.scalars import Scalar, convert, expr_of, truth
+from tilelang_ascend.tir import Region, dtype_of
+from tilelang_ascend.tir.numbers import is_float
 
 
-def print_(obj: Any, msg: str = "", hex: bool = False) -> None:
-    """Print a scalar, a buffer or a slice when the kernel runs."""
-    value = checked(obj.region) if isinstance(obj, Tile) else expr_of(obj)
-    current().emit_op("print", [value], message=str(msg or getattr(obj, "name", "value")), hex=bool(hex))
+def print_(obj: Any, msg: Any = "", hex: bool = False) -> None:
+    """Print a scalar, a buffer, a slice or a text when the kernel runs."""
+    if in_vector_function():
+        warn("this print is left out, since a vector function cannot print: print its result after T.vf")
+        return
+    message = _text(msg)
+    if isinstance(obj, str):
+        last, message = [], f"{message} {obj}" if message else obj
+    else:
+        last, message = [_operand(obj, "")], message or str(getattr(obj, "name", "value"))
+    texts, quoted = messages.parse(message)
+    values = [_operand(value, spec) for value, spec in quoted]
+    formats = tuple(spec for _, spec in quoted)
+    current().emit_op("print", values + last, texts=tuple(texts), formats=formats, hex=bool(hex))
+
+
+def _text(message: Any) -> str:
+    return messages.placeholder(message, "") if isinstance(message, Scalar | Tile) else str(message or "")
+
+
+def _operand(value: Any, spec: str) -> Region | ir.Expr:
+    operand = checked(value.region) if isinstance(value, Tile) else expr_of(value)
+    dtype = operand.dtype if isinstance(operand, Region) else dtype_of(operand)
+    try:
+        if re.search(r"\d{4}", spec):
+            raise ValueError("a width or a precision may have at most three digits")
+        format(0.0 if is_float(dtype) else 0, spec)
+    except ValueError as reason:
+        raise error(f"`{value}` is {dtype}, and cannot be formatted with {spec!r}: {reason}") from None
+    return operand
 
 
 def assert_(condition: Any, message: str = "") -> None:
     """Stop the kernel if `condition` is false; while compiling, if that is known by then."""
-    builder, test = current(), truth(condition)
+    builder, test, message = current(), truth(condition), messages.with_names(str(message))
     if isinstance(test, Scalar) or (not test and builder.depth):
-        builder.emit_op("assert", [], [], [convert(test, "bool")], message=str(message or "assertion failed"))
+        builder.emit_op("assert", [], [], [convert(test, "bool")], message=message or "assertion failed")
     elif not test:
         raise error(f"assertion failed: {message}" if message else "assertion failed")

@@ -46,6 +46,10 @@ def vf(lanes: int = 64) -> Iterator[None]:
     builder.emit(_as_call(tir.seq(body), lanes).to_stmt())
 
 
+def in_vector_function() -> bool:
+    return _LANES.get() is not None
+
+
 def alloc_reg(dtype: Any = "float32", uniform: bool = False) -> Tile:
     """A register. A `uniform` one has one element, such as the result of a reduction, and broadcasts."""
     shape = [tir.as_expr(1 if uniform else _lanes("T.alloc_reg"))]

@@ -37,6 +37,7 @@ from tilelang_ascend.language.dtypes import (
     rounded,
 )
 from tilelang_ascend.language.integers import number_in
+from tilelang_ascend.language.messages import quote
 from tilelang_ascend.tir import dtype_of
 from tilelang_ascend.tir.exprs import loads
 from tilelang_ascend.tir.numbers import constant, is_unsigned
@@ -93,7 +94,10 @@ class Scalar:
         return float(self._known("a Python number", "use T.cast, and T.exp and the like in place of `math`"))
 
     def __repr__(self) -> str:
-        return show(self.expr)
+        return quote(self, show(self.expr))
+
+    def __format__(self, spec: str) -> str:
+        return quote(self, show(self.expr), spec)
 
     def __hash__(self) -> int:
         return hash(self.expr)

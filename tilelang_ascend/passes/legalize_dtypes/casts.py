@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 from dataclasses import replace
 
-from tvm import tirx
+from tvm import ir, tirx
 
 from tilelang_ascend.errors import CompileError
 from tilelang_ascend.legalize.builder import Builder
 from tilelang_ascend.legalize.pieces import by_element, warn_scalar
 from tilelang_ascend.ops import EIGHT_BIT_FLOATS
-from tilelang_ascend.tir import Region, TileOp
+from tilelang_ascend.tir import Region, TileOp, dtype_of
 from tilelang_ascend.tir.layout import bits
-from tilelang_ascend.tir.numbers import is_float, is_unsigned
+from tilelang_ascend.tir.numbers import constant, is_float, is_unsigned
 
 # The conversions that the library has. The first kind is exact, and takes only the mode "rint".
 _EXACT = {
@@ -65,7 +66,16 @@ def convert(b: Builder, op: TileOp) -> None:
         if is_float(start):  # a scalar conversion truncates
             whole = b.temp(source, "float32")
             source = b.op("cast", b.cast(source, "float32"), out=whole, round_mode=mode)
-        by_element(b, replace(op, ins=(source,)), lambda value: tirx.Cast(end, value))
+        by_element(b, replace(op, ins=(source,)), functools.partial(_converted_element, end))
+
+
+def _converted_element(end: str, value: ir.Expr) -> ir.Expr:
+    """The scalar unit's conversion to an unsigned integer is defined only within its range."""
+    if not is_float(dtype_of(value)):
+        return tirx.Cast(end, value)
+    zero, limit = (constant(number, dtype_of(value)) for number in (0, 2.0 ** bits(end)))
+    inside = tirx.Cast(end, tirx.Select(tirx.And(value > zero, value < limit), value, zero))
+    return tirx.Select(value >= limit, constant(-1, end), inside)
 
 
 def _next_step(start: str, end: str) -> str | None:

@@ -29,9 +29,8 @@ def scale_buffers(func: tirx.PrimFunc) -> set[ir.Var]:
 
 def legalize(b: Builder, op: TileOp, chip: Chip, scales: Collection[ir.Var]) -> None:
     if op.family is Family.DEBUG:
-        raise CompileError(
-            f"{op.sources[0].name} is on the cube, which cannot print a tile", op, "copy it to GM first"
-        )
+        b.keep(op)
+        return
     if op.family is Family.CUBE:
         _gemm(b, op, chip)
         return

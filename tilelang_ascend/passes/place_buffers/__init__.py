@@ -14,12 +14,14 @@ from tvm import ir, tirx
 
 from tilelang_ascend import tir
 from tilelang_ascend.analysis.cores import is_split_by_hand
+from tilelang_ascend.analysis.prints import PRINTS_FROM_GM
 from tilelang_ascend.errors import CompileError
 from tilelang_ascend.ops import Family
 from tilelang_ascend.options import Options
 from tilelang_ascend.passes.place_buffers.accumulators import clear_on_the_cube, isolate_accumulators
 from tilelang_ascend.passes.place_buffers.corners import clobbered_accumulators
 from tilelang_ascend.passes.place_buffers.homes import assign_homes, mirror_for_cube_scalars
+from tilelang_ascend.passes.place_buffers.prints import hide_prints, reveal_prints
 from tilelang_ascend.passes.place_buffers.routes import check_spaces, route_copies
 from tilelang_ascend.tir import Launch, Space
 from tilelang_ascend.tir.restructure import buffer_like
@@ -34,7 +36,8 @@ def place_buffers(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
     body, clobbered = _without_lost_lanes(func, by_hand)
     if not by_hand:
         body = _freed(body, _copied_out_of_l1(body))[0]
-    body = assign_homes(isolate_accumulators(body, movable, clobbered), movable)
+    body = assign_homes(hide_prints(isolate_accumulators(body, movable, clobbered)), movable)
+    body = reveal_prints(body, launch.vector_core, PRINTS_FROM_GM in func.attrs)
     body = route_copies(clear_on_the_cube(body), launch.vector_core, by_hand)
     check_spaces(body)
     if not by_hand:

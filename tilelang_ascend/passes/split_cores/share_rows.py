@@ -10,6 +10,7 @@ from tvm import ir, tirx
 from tilelang_ascend import tir
 from tilelang_ascend.analysis.cores import PERSISTENT
 from tilelang_ascend.analysis.indices import map_loads
+from tilelang_ascend.analysis.prints import FOR_PRINT
 from tilelang_ascend.analysis.uses import own_uses, uses, variables_in
 from tilelang_ascend.passes.split_cores.flags import WHOLE_CORE, FlagIds, flag_ops, pipe_of
 from tilelang_ascend.passes.split_cores.halves import Cut, Halved, Step, choose_halves
@@ -21,10 +22,15 @@ from tilelang_ascend.tir.walk import Piece
 def share_rows(program: tirx.Stmt, vid: ir.Var, ids: FlagIds) -> tirx.Stmt:
     by_author = _dependent_on(program, vid)
     steps = {stmt: Step(stmt, stmt in by_author) for stmt in tir.walk(program)}
-    halved = choose_halves(list(steps.values()))
+    updates = {s: step.outs[0].buffer for s, step in steps.items() if step.op and FOR_PRINT in step.op.attrs}
+    halved = choose_halves([step for stmt, step in steps.items() if stmt not in updates])
     halves = {buffer: buffer_like(buffer, shape=_half_shape(buffer, axis)) for buffer, axis in halved.items()}
-    contested = _contested(program, steps, halved)
-    barrier = ids.take() if contested else 0
+    contested = _contested(program, steps, halved) - set(updates.values())
+    barrier = ids.take() if contested or updates else 0
+
+    def meet(pipe: str, span: ir.Span | None) -> list[Piece]:
+        steps = (("set", pipe), ("wait", WHOLE_CORE))
+        return [x for action, on in steps for x in flag_ops(action, barrier, on, span, "inter_subblock")]
 
     def rebuild(stmt: tirx.Stmt) -> tirx.Stmt:
         if inner := tir.children(stmt):
@@ -38,10 +44,10 @@ def share_rows(program: tirx.Stmt, vid: ir.Var, ids: FlagIds) -> tirx.Stmt:
             shared = when(vid == 0, [stmt], stmt.span)
         else:
             shared = stmt
-        pieces: list[Piece] = [shared]
-        if own_uses(stmt).touched & contested:
-            for action, pipe in (("set", pipe_of(stmt)), ("wait", WHOLE_CORE)):
-                pieces += flag_ops(action, barrier, pipe, stmt.span, "inter_subblock")
+        # Either core may print from a twin, perhaps alone, so the two meet on both sides of its update.
+        pieces = [*meet(WHOLE_CORE, stmt.span), shared] if stmt in updates else [shared]
+        if stmt in updates or own_uses(stmt).touched & contested:
+            pieces += meet(pipe_of(stmt), stmt.span)
         return tir.seq(pieces)
 
     return tir.substitute(rebuild(program), halves)

@@ -1,0 +1,26 @@
+"""An author's prints, and the code that is there only for them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from tvm import tirx
+
+from tilelang_ascend.analysis.cores import is_work
+from tilelang_ascend.analysis.uses import slice_for
+from tilelang_ascend.tir import TileOp
+
+PRINTS_FROM_GM = "ascend.prints_from_gm"
+"""The attribute of a kernel whose UB is too full to keep a tile until it is printed."""
+FOR_PRINT = "for_print"
+"""Marks the workspace twin that prints read in place of a tile, and the copies that bring it up to date."""
+
+
+def is_print(stmt: tirx.Stmt) -> bool:
+    """Its `texts` stand around the values that have `formats`. One more value may follow them."""
+    return (op := TileOp.of(stmt)) is not None and "texts" in op.attrs
+
+
+def needed_without(body: tirx.Stmt, is_left_out: Callable[[tirx.Stmt], bool] = is_print) -> set[tirx.Stmt]:
+    """The statements that the kernel would have without its prints."""
+    return slice_for(body, lambda stmt: is_work(stmt) and not is_left_out(stmt))

@@ -1,0 +1,118 @@
+"""Keep prints from deciding where a tile lives, and whether two vector cores can each hold half of it.
+
+While homes are chosen, prints read a twin of each tile in the workspace. They keep the twin, which copies
+bring up to date, if the tile is in L0C or may be halved. Otherwise they go back to the tile itself.
+"""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import replace
+
+from tvm import ir, tirx
+
+from tilelang_ascend import tir
+from tilelang_ascend.analysis.cores import cores_needed, is_split_by_hand, is_work
+from tilelang_ascend.analysis.prints import FOR_PRINT, is_print, needed_without
+from tilelang_ascend.analysis.uses import own_uses, slice_for, uses
+from tilelang_ascend.errors import Location
+from tilelang_ascend.tir import Region, Space, TileOp
+from tilelang_ascend.tir.restructure import buffer_like, for_each_matrix, keep_only, with_children
+from tilelang_ascend.tir.walk import Piece
+
+
+def hide_prints(body: tirx.Stmt) -> tirx.Stmt:
+    """Each twin is allocated just before its tile."""
+    if not any(map(is_print, tir.walk(body))):
+        return body
+    needed = needed_without(body)
+    printed = {var for stmt in tir.walk(body) if stmt not in needed for var in own_uses(stmt).reads}
+    twins = {
+        stmt.buffer: buffer_like(stmt.buffer, Space.WORKSPACE)
+        for stmt in needed
+        if isinstance(stmt, tirx.AllocBuffer) and stmt.buffer in printed and _is_tile(stmt.buffer)
+    }
+
+    def rebuild(stmt: tirx.Stmt) -> tirx.Stmt:
+        if stmt not in needed:
+            return tir.substitute(stmt, twins)
+        if isinstance(stmt, tirx.AllocBuffer) and stmt.buffer in twins:
+            twin = tirx.AllocBuffer(twins[stmt.buffer], annotations={FOR_PRINT: 1}, span=stmt.span)
+            return tir.seq([twin, stmt])
+        return with_children(stmt, [rebuild(child) for child in tir.children(stmt)])
+
+    return rebuild(body)
+
+
+def _is_tile(buffer: ir.Var) -> bool:
+    return not (tir.space_of(buffer).is_global or tir.space_of(buffer) is Space.SCALAR)
+
+
+def reveal_prints(body: tirx.Stmt, vector_core: ir.Var, at_writes: bool) -> tirx.Stmt:
+    """With `at_writes`, a twin is updated as its tile is written, so that prints keep no tile alive."""
+    allocs = (stmt for stmt in tir.walk(body) if isinstance(stmt, tirx.AllocBuffer))
+    tiles = {a.buffer: b.buffer for a, b in itertools.pairwise(allocs) if FOR_PRINT in a.annotations}
+    if not tiles:
+        return body
+    needed = needed_without(body)
+    # Where the author tells the vector cores apart, each has tiles of its own, and prints those.
+    is_shared = not is_split_by_hand(body) and not any(vector_core in own_uses(s).reads for s in needed)
+    is_mixed = len(cores_needed(keep_only(body, needed))) > 1
+    kept = {Space.L0C, Space.UB} if is_shared and (is_mixed or at_writes) else {Space.L0C}
+    direct = {twin: tile for twin, tile in tiles.items() if tir.space_of(tile) not in kept}
+    body = tir.rewrite(body, lambda s: [] if isinstance(s, tirx.AllocBuffer) and s.buffer in direct else None)
+    for twin, tile in tiles.items():
+        if twin not in direct:
+            body = _updating(body, twin, tile, at_writes)
+    return _with_l1_elements_as_regions(tir.substitute(body, direct))
+
+
+def _updating(body: tirx.Stmt, twin: ir.Var, tile: ir.Var, at_writes: bool) -> tirx.Stmt:
+    def update(span: ir.Span | None) -> Piece:
+        def copy(part: Region) -> TileOp:
+            return TileOp("copy", (part,), (replace(part, buffer=twin),), attrs={FOR_PRINT: True}, span=span)
+
+        whole = Region.of(tile)
+        return copy(whole) if whole.space is Space.UB else for_each_matrix(whole, copy, span)
+
+    pieces: list[Piece] = []
+    is_stale = True
+    for stmt in tir.statements(body):
+        reads, writes, inner = twin in uses(stmt).reads, tile in uses(stmt).writes, tir.children(stmt)
+        if reads and (writes or isinstance(stmt, tirx.AttrStmt)):
+            pieces.append(with_children(stmt, [_updating(each, twin, tile, at_writes) for each in inner]))
+        elif at_writes:
+            pieces += [stmt, update(stmt.span)] if writes else [stmt]
+        elif reads and is_stale:
+            pieces += [update(next(s for s in tir.walk(stmt) if twin in own_uses(s).reads).span), stmt]
+            is_stale = False
+        else:
+            pieces.append(stmt)
+        is_stale |= writes
+    return tir.seq(pieces)
+
+
+def _with_l1_elements_as_regions(body: tirx.Stmt) -> tirx.Stmt:
+    """Scalar code cannot load from L1, but a print can show a part of it."""
+    binds = {
+        stmt.var: stmt
+        for stmt in tir.walk(body)
+        if isinstance(stmt, tirx.Bind)
+        and isinstance(stmt.value, ir.TensorLoad)
+        and tir.space_of(stmt.value.source) is Space.L1
+    }
+
+    def region(value: Region | ir.Expr, op: TileOp) -> Region | ir.Expr:
+        bind = binds.get(value) if isinstance(value, ir.Var) else None
+        if bind is None or Location.of(bind) != Location.of(op):
+            return value
+        return Region.of(bind.value.source, bind.value.indices, [1] * len(bind.value.indices))
+
+    def change(stmt: tirx.Stmt) -> list[Piece] | None:
+        op = TileOp.of(stmt)
+        return [replace(op, ins=tuple(region(x, op) for x in op.ins))] if op and is_print(stmt) else None
+
+    if not binds:
+        return body
+    body = tir.rewrite(body, change)
+    return keep_only(body, slice_for(body, is_work))
