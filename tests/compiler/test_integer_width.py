@@ -65,7 +65,7 @@ def test_divisions(dtype):
     check_table(DIVISIONS, [(a, b) for a, b in pairs if b], (dtype, dtype), dtype)
 
 
-@pytest.mark.parametrize("dtype", ["uint32", "int64"])
+@pytest.mark.parametrize("dtype", ["int8", "int32", "uint32", "int64"])
 def test_shifts(dtype):
     width = np.iinfo(dtype).bits
     pairs = itertools.product(edges(dtype, -5, 5), [0, 1, width - 1, width, 100])
