@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
+import inspect
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import fx
 from torch.testing._internal.common_methods_invocations import op_db
-from torch.utils._pytree import tree_flatten, tree_unflatten
+from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
 
 # The values that a variant puts in, and the share of the elements that it replaces.
 # Few are infinite, or else every reduction would be NaN.
@@ -41,7 +42,7 @@ class Sample:
         unused = iter(tensors)
         leaves = [next(unused) if torch.is_tensor(x) else x for x in self.leaves]
         first, args, kwargs = tree_unflatten(leaves, self.structure)
-        return tree_flatten(self.op.op(first, *args, **kwargs))[0]
+        return tree_leaves(self.op.op(first, *args, **kwargs))
 
     def __str__(self) -> str:
         leaves = [f"{x.dtype}{list(x.shape)}" if torch.is_tensor(x) else x for x in self.leaves]
@@ -50,13 +51,18 @@ class Sample:
     def graph(self) -> fx.GraphModule:
         """What Dynamo would hand to the backend, at a fraction of its cost."""
 
-        def call(*tensors: torch.Tensor) -> list[Any]:
-            return self(*tensors)
-
         graph = fx.Graph()
-        inputs = tuple(graph.placeholder(f"x{i}") for i in range(len(self.tensors)))
-        graph.output(graph.call_function(call, inputs))
+        inputs = iter([graph.placeholder(f"x{i}") for i in range(len(self.tensors))])
+        leaves = [next(inputs) if torch.is_tensor(x) else graph.call_function(_giving(x)) for x in self.leaves]
+        first, args, kwargs = tree_unflatten(leaves, self.structure)
+        function = self.op.op if inspect.isfunction(self.op.op) else lambda *a, **k: self.op.op(*a, **k)
+        graph.output(graph.call_function(tree_leaves, (graph.call_function(function, (first, *args), kwargs),)))
         return fx.GraphModule(torch.nn.Module(), graph)
+
+
+def _giving(value: Any) -> Callable[[], Any]:
+    """A graph's code cannot spell every kind of constant."""
+    return lambda: value
 
 
 def ops(words: Sequence[str]) -> list[Any]:

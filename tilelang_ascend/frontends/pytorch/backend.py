@@ -14,6 +14,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from tilelang_ascend.errors import ArgumentError, warn
 from tilelang_ascend.frontends.pytorch.decompositions import decompositions
 from tilelang_ascend.frontends.pytorch.in_place import with_safe_updates
+from tilelang_ascend.frontends.pytorch.interpolation import replace_interpolations
 from tilelang_ascend.frontends.pytorch.partition import with_kernels
 from tilelang_ascend.options import Options, make_options
 
@@ -36,6 +37,7 @@ def backend(
         warn('the backward pass runs eagerly: the "ascend" backend compiles only inference')
         return make_boxed_func(aten_graph.forward)
 
+    replace_interpolations(graph)
     compiler = aot_autograd(fw_compiler=forward, bw_compiler=backward, decompositions=decompositions())
     return with_safe_updates(graph, example_inputs, compiler)
 

@@ -23,6 +23,12 @@ def _var_mean(x: torch.Tensor, dim: Any = None, *, correction: Any = None, keepd
     return variance.to(x.dtype), mean.view(variance.shape).to(x.dtype)
 
 
+def _softmax_backward(gradient: torch.Tensor, y: torch.Tensor, dim: int, dtype: torch.dtype) -> torch.Tensor:
+    """PyTorch's multiplies out the bracket, which turns an infinity into NaN."""
+    gradient, y = (x.to(torch.promote_types(x.dtype, torch.float32)) for x in (gradient, y))
+    return (y * (gradient - (gradient * y).sum(dim, keepdim=True))).to(dtype).contiguous()
+
+
 def _split(x: torch.Tensor, sizes: Sequence[int], dim: int = 0) -> list[torch.Tensor]:
     return [aten.slice(x, dim, sum(sizes[:i]), sum(sizes[: i + 1])) for i in range(len(sizes))]
 
@@ -105,6 +111,7 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
         aten._transformer_encoder_layer_fwd.default: _encoder_layer,
         aten.var_mean.correction: _var_mean,
         aten.var.correction: lambda *args, **kwargs: _var_mean(*args, **kwargs)[0],
+        aten._softmax_backward_data.default: _softmax_backward,
         aten.split_with_sizes.default: _split,
         # PyTorch's own use as_strided, with the storage offset of the first call built in.
         aten.diagonal_copy.default: _copy_of(aten.diagonal),
