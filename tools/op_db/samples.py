@@ -53,10 +53,14 @@ class Sample:
 
         graph = fx.Graph()
         inputs = iter([graph.placeholder(f"x{i}") for i in range(len(self.tensors))])
-        leaves = [next(inputs) if torch.is_tensor(x) else graph.call_function(_giving(x)) for x in self.leaves]
+        leaves = [
+            next(inputs) if torch.is_tensor(x) else graph.call_function(_giving(x)) for x in self.leaves
+        ]
         first, args, kwargs = tree_unflatten(leaves, self.structure)
         function = self.op.op if inspect.isfunction(self.op.op) else lambda *a, **k: self.op.op(*a, **k)
-        graph.output(graph.call_function(tree_leaves, (graph.call_function(function, (first, *args), kwargs),)))
+        graph.output(
+            graph.call_function(tree_leaves, (graph.call_function(function, (first, *args), kwargs),))
+        )
         return fx.GraphModule(torch.nn.Module(), graph)
 
 

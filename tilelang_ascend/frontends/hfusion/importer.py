@@ -294,6 +294,10 @@ class Importer:
     def stored(self, tensor: Tensor) -> ir.Var:
         return tensor.buffer if tensor.buffer is not None else self.compute(tensor.shape, tensor.at).buffer
 
+    def to_pick_from(self, tensor: Tensor) -> Tensor:
+        """`tensor` with axes of its own, against which indices from data are checked. A view has none."""
+        return Tensor.of(self.stored(tensor))
+
     def empty(self, shape: Sequence[ir.Expr], dtype: str) -> Tensor:
         """Zeros would hide a missing fill, which on a device gives whatever the memory held."""
         poison = constant(math.nan if is_float(dtype) else -1, dtype)

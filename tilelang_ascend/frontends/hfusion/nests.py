@@ -56,7 +56,9 @@ def read_body(
             add_check(importer, op, known[op.operands[0]], axes)
             results = []
         elif op.name == "tensor.extract":
-            results = [operand(op.operands[0]).at([narrow_index(operand(each)) for each in op.operands[1:]])]
+            source, index = operand(op.operands[0]), [narrow_index(operand(x)) for x in op.operands[1:]]
+            is_data = not variables(index) <= variables([index_of(axes), list(source.shape)])
+            results = [(importer.to_pick_from(source) if is_data else source).at(index)]
         elif any(isinstance(value.type, ShapedType) for value in op.operands + op.results):
             raise op.unsupported(f"this op cannot be compiled in the body of {importer.op.name}")
         elif all(value in known or value.owner is not body for value in op.operands):

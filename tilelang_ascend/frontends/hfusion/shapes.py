@@ -15,7 +15,7 @@ from tilelang_ascend.frontends.hfusion import nests
 from tilelang_ascend.frontends.hfusion.graph import Index, Tensor, index_of, new_axes, replaced
 from tilelang_ascend.frontends.hfusion.importer import Importer, imports, select_by
 from tilelang_ascend.frontends.hfusion.requirements import shown
-from tilelang_ascend.tir import as_expr, const_int, simplify
+from tilelang_ascend.tir import as_expr, const_int, dtype_of, simplify
 from tilelang_ascend.tir.exprs import loads
 from tilelang_ascend.tir.numbers import constant, converted
 
@@ -134,10 +134,15 @@ def _insert(importer: Importer, op: Op) -> Tensor:
     )
 
 
+def _before_narrowing(index: ir.Expr) -> ir.Expr:
+    return index.value if isinstance(index, tirx.Cast) and dtype_of(index.value) == "int64" else index
+
+
 def _check_window(
     importer: Importer, op: Op, whole: Tensor, offsets: Index, sizes: Index, strides: Index
 ) -> None:
     for offset, size, stride, extent in zip(offsets, sizes, strides, whole.shape, strict=True):
+        offset, stride = _before_narrowing(offset), _before_narrowing(stride)
         last = offset + (size - 1) * stride
         fits = tirx.any(
             tirx.EQ(size, as_expr(0)), tirx.all(offset >= 0, offset < extent, last >= 0, last < extent)
@@ -347,5 +352,5 @@ def _gather(importer: Importer, op: Op) -> list[Tensor]:
     )
     axes = new_axes(picks.shape)
     index = index_of(axes)
-    value = source.at(replaced(index, axis, converted(picks.at(index), "int32")))
+    value = importer.to_pick_from(source).at(replaced(index, axis, converted(picks.at(index), "int32")))
     return importer.write(op.operands[2:], [importer.add_stage(axes, value)])

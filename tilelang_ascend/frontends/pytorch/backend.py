@@ -10,6 +10,7 @@ from torch import fx
 from torch._dynamo.backends.common import aot_autograd
 from torch._functorch.aot_autograd import make_boxed_func
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.fx.traceback import preserve_node_meta
 
 from tilelang_ascend.errors import ArgumentError, warn
 from tilelang_ascend.frontends.pytorch.decompositions import decompositions
@@ -66,9 +67,10 @@ class _Specialised:
 
         def run(*fakes: torch.Tensor) -> Any:
             unused = iter(fakes)
-            return self._graph(*(next(unused) if torch.is_tensor(x) else x for x in args))
+            return fx.Interpreter(self._graph).run(*(next(unused) if torch.is_tensor(x) else x for x in args))
 
-        return make_fx(run, decompositions(), "fake", _allow_non_fake_inputs=True)(*tensors)
+        with preserve_node_meta():  # for the user's lines
+            return make_fx(run, decompositions(), "fake", _allow_non_fake_inputs=True)(*tensors)
 
 
 def _is_static(value: Any) -> bool:

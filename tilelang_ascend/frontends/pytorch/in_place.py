@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import fx
 
-from tilelang_ascend.frontends.pytorch.eager import warn_eager
+from tilelang_ascend.frontends.pytorch.messages import warn_eager
 
 _OVERLAP = "it updates an argument that shares memory with another"
 _STRIDED = "it has both an update in place and as_strided"

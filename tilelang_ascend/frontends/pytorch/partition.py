@@ -14,7 +14,7 @@ from torch import fx
 
 from tilelang_ascend.errors import CompileError, held_warnings
 from tilelang_ascend.frontends.pytorch.aten import UnsupportedOpError
-from tilelang_ascend.frontends.pytorch.eager import warn_eager
+from tilelang_ascend.frontends.pytorch.messages import warn_eager
 from tilelang_ascend.frontends.pytorch.segment import Segment, obstacle
 from tilelang_ascend.options import Options
 from tilelang_ascend.runtime.kernel import Kernel

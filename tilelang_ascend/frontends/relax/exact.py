@@ -12,9 +12,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import tvm_ffi
-from tvm import ir, relax, te, tirx
+from tvm import ir, relax, s_tir, te, tirx
 
 from tilelang_ascend.analysis.indices import call_name
+from tilelang_ascend.errors import Location
+from tilelang_ascend.schedule.auto.read import SOURCE_LINE
 from tilelang_ascend.tir import const_int, dtype_of
 from tilelang_ascend.tir.numbers import is_float
 
@@ -29,6 +31,7 @@ def call_exact(
     shape: Sequence[Any],
     element: Callable[..., ir.Expr],
     *operands: Any,
+    line: Location | None = None,
 ) -> relax.Expr:
     """A `call_tir`. `element` takes the index as a list, and then the operands: tensors, and sizes."""
 
@@ -36,13 +39,21 @@ def call_exact(
         return te.compute(sizes, lambda *index: _hidden(element(list(index), *given)), name=name)
 
     func, args, types = relax.utils.gen_call_tir_inputs(compute, list(shape), *operands)
-    func = func.with_body(tvm_ffi.structural_map(func.body, (ir.Call, _shown)))
+    body = tvm_ffi.structural_map(func.body, (ir.Call, _shown))
+    if line is not None:
+        body = tvm_ffi.structural_map(body, (s_tir.SBlock, lambda block: _at_line(block, line)))
+    func = func.with_body(body)
     return relax.call_tir(builder.add_func(func, name), args, types)
 
 
 def at_broadcast(tensor: te.Tensor, index: Sequence[tirx.Var]) -> Any:
     trailing = index[len(index) - len(tensor.shape) :]
     return tensor(*(0 if const_int(n) == 1 else i for i, n in zip(trailing, tensor.shape, strict=True)))
+
+
+def _at_line(x: s_tir.SBlock, line: Location) -> s_tir.SBlock:
+    parts = x.iter_vars, x.reads, x.writes, x.name_hint, x.body, x.init, x.alloc_buffers, x.match_buffers
+    return s_tir.SBlock(*parts, {**x.annotations, SOURCE_LINE: [line.file, line.line]})
 
 
 def _hidden(value: ir.Expr) -> ir.Expr:

@@ -11,11 +11,12 @@ from itertools import chain
 
 import tvm
 import tvm_ffi
-from tvm import ir, relax
+from tvm import ir, relax, s_tir, tirx
 
 from ascend_sim.chips import Chip
 from tilelang_ascend.frontends.relax.legalize import legalize
 from tilelang_ascend.schedule import why_not_one_kernel
+from tilelang_ascend.schedule.auto.read import SOURCE_LINE
 from tilelang_ascend.tir import substitute
 
 _Group = list[relax.VarBinding]
@@ -47,6 +48,17 @@ def _operands(binding: relax.VarBinding) -> list[relax.Var]:
     return list(relax.analysis.free_vars(binding.value))
 
 
+def _reduces(func: tirx.PrimFunc) -> bool:
+    blocks: list[s_tir.SBlock] = []
+    tvm_ffi.structural_walk(func.body, (s_tir.SBlock, blocks.append))
+    return any(block.init is not None for block in blocks)
+
+
+def _source_lines(func: tirx.PrimFunc) -> list[tuple[str, int]]:
+    notes = func.body.block.annotations if isinstance(func.body, s_tir.SBlockRealize) else {}
+    return [tuple(notes[SOURCE_LINE])] if SOURCE_LINE in notes else []
+
+
 class _Fuser:
     def __init__(self, mod: tvm.IRModule, chip: Chip) -> None:
         self.builder = relax.BlockBuilder(mod)
@@ -62,6 +74,13 @@ class _Fuser:
                 self._users[operand].add(binding.var)
         if all(isinstance(binding, relax.VarBinding) for binding in bindings):
             bindings = _producers_just_in_time(bindings)
+        # Asking after each op takes quadratic time, and ops that reduce nothing nearly always fuse.
+        groups = self._grown(bindings, trusting=True)
+        if not all(self._is_one_kernel(group) for group in groups if len(group) > 1):
+            groups = self._grown(bindings, trusting=False)
+        return relax.DataflowBlock([*constants, *(b for group in groups for b in self._as_one_call(group))])
+
+    def _grown(self, bindings: list[relax.Binding], trusting: bool) -> list[_Group]:
         groups: list[_Group] = []
         for binding in bindings:
             # Only neighbours join, so the groups stay in an order that can run.
@@ -70,11 +89,11 @@ class _Fuser:
                 if not self._is_kernel(group[0]) or not operands & {b.var for b in group}:
                     break
                 joined += 1
-            while joined and not self._is_one_kernel([*chain(*groups[-joined:]), binding]):
+            while joined and not self._is_one_kernel([*chain(*groups[-joined:]), binding], trusting):
                 joined -= 1
             start = len(groups) - joined
             groups[start:] = [[*chain(*groups[start:]), binding]]
-        return relax.DataflowBlock([*constants, *(b for group in groups for b in self._as_one_call(group))])
+        return groups
 
     def _is_kernel(self, binding: relax.Binding) -> bool:
         return is_call_to(binding.value, "relax.call_tir") and isinstance(binding.var.ty, relax.TensorType)
@@ -82,10 +101,13 @@ class _Fuser:
     def _is_view(self, binding: relax.VarBinding) -> bool:
         return relax.analysis.has_reshape_pattern(self._mod[binding.value.args[0]])
 
-    def _is_one_kernel(self, group: _Group) -> bool:
+    def _is_one_kernel(self, group: _Group, trusting: bool = False) -> bool:
         if len(group) > _MOST_OPS:
             return False
-        if all(map(self._is_view, group)):
+        functions = [self._mod[binding.value.args[0]] for binding in group]
+        if len({line for func in functions for line in _source_lines(func)}) > 1:
+            return False  # a fault could name only one of them
+        if (trusting and not any(map(_reduces, functions))) or all(map(self._is_view, group)):
             return True
         function, inputs, _ = self._outline(group)
         if relax.analysis.free_symbolic_vars(function):  # a size that no input's axis gives

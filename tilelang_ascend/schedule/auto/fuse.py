@@ -109,9 +109,8 @@ def inline(graph: Graph, keep_shared: bool) -> Graph:
         shared = keep_shared and stage.size == largest and sum(map(bool, uses)) > 1
         repeats = (len(every) - 1) * sum(1 for _ in subexpressions(stage.value))
         keep = (shared or repeats > _LARGEST_REPEAT or len(every) > 16) and all(map(_is_plain, every))
-        if any(loads(list(load.indices)) for load in every):
-            picked = graph.with_stages(stages).picked_axes(stage.buffer)
-            keep = keep or not all(_reads_along(stage.value, stage.axes[dim]) for dim in picked)
+        picked = graph.with_stages(stages).picked_axes(stage.buffer)
+        keep = keep or not all(_reads_along(stage.value, stage.axes[dim]) for dim in picked)
         if graph.is_param(stage.buffer) or (every and (keep or stage.combine is not None)):
             stages.insert(0, stage)
             continue
@@ -121,8 +120,11 @@ def inline(graph: Graph, keep_shared: bool) -> Graph:
                 return load
             return substitute(stage.value, {x.var: i for x, i in zip(stage.axes, load.indices, strict=True)})
 
+        blamed = stage.span if stage.picks(sizes) else None  # for an index that misses its axis
         stages = [
-            later.with_value(map_loads(later.value, inlined), sizes) if found else later
+            replace(later, span=blamed or later.span).with_value(map_loads(later.value, inlined), sizes)
+            if found
+            else later
             for later, found in zip(stages, uses, strict=True)
         ]
     return graph.with_stages(stages)

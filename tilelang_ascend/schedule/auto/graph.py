@@ -93,6 +93,8 @@ class Stage:
             return expr if any(map(is_choice, subexpressions(expr))) else facts.simplify(expr)
 
         def index(expr: ir.Expr) -> ir.Expr:
+            if isinstance(expr, ir.Var | tirx.IntImm):
+                return facts.simplify(expr)
             return simplified(tvm_ffi.structural_map(expr, (tirx.Select, decided)))
 
         value = tvm_ffi.structural_map(
@@ -106,6 +108,13 @@ class Stage:
         value, init = substitute([self.value, self.init], {old.var: x.var for old, x in new.items()})
         axes, reduced = (tuple(new[axis] for axis in part) for part in (self.axes, self.reduced))
         return replace(self, axes=axes, reduced=reduced, value=value, init=init)
+
+    def is_data(self, index: ir.Expr, sizes: Sequence[ir.Var]) -> bool:
+        """Whether `index` depends on memory or on a scalar argument."""
+        return not variables(index) <= {*sizes, *(axis.var for axis in self.domain)}
+
+    def picks(self, sizes: Sequence[ir.Var]) -> bool:
+        return any(self.is_data(index, sizes) for _, at in accesses(self.value) for index in at)
 
     def facts(self, sizes: Sequence[ir.Var]) -> Facts:
         facts = Facts(sizes)
@@ -139,15 +148,16 @@ class Graph:
         """The axes of `buffer` with an index from data that may miss them. They must stay, to be checked."""
 
         def may_miss(stage: Stage, index: ir.Expr, size: ir.Expr) -> bool:
-            low, high = stage.facts(self.sizes).bounds(index)
+            low, high = stage.facts(sizes).bounds(index)
             return low < 0 or high >= (const_int(size) or 0)
 
+        sizes = self.sizes
         return {
             dim
             for stage in self.readers(buffer)
             for source, at in accesses(stage.value)
             for dim, index in enumerate(at if source.same_as(buffer) else ())
-            if loads(index) and may_miss(stage, index, buffer.ty.shape[dim])
+            if stage.is_data(index, sizes) and may_miss(stage, index, buffer.ty.shape[dim])
         }
 
     def with_stages(self, stages: Sequence[Stage]) -> Graph:

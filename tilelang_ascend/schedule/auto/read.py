@@ -26,6 +26,9 @@ from tilelang_ascend.tir import (
 from tilelang_ascend.tir.exprs import loads
 from tilelang_ascend.tir.numbers import is_float
 
+SOURCE_LINE = "ascend.source_line"
+"""A block's annotation with a file and a line. Unlike a span, it keeps equal functions from being merged."""
+
 
 def read_graph(func: tirx.PrimFunc) -> Graph:
     if not isinstance(func.body, s_tir.SBlockRealize):
@@ -63,6 +66,9 @@ def _read_nest(nest: tirx.Stmt, sizes: set[ir.Var], span: ir.Span | None) -> lis
     loops |= {loop.loop_var: loop for loop in more}
     block = nest.block
     name, span = str(block.name_hint), block.span or span or span_of_block(block.name_hint)
+    if SOURCE_LINE in block.annotations:
+        file, line = block.annotations[SOURCE_LINE]
+        span = ir.Span(ir.SourceName(str(file)), int(line), int(line), 1, 1)
 
     def refuse(reason: str) -> Unschedulable:
         return Unschedulable(name, reason, span)

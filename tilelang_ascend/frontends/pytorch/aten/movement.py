@@ -151,7 +151,7 @@ def _select_scatter(site: Site, x: Any, part: Any, dim: int, index: int) -> rela
 def _embedding(
     site: Site, weight: Any, indices: Any, padding_idx: int = -1, *for_gradients: bool
 ) -> relax.Expr:
-    return site.compute(lambda at, table, rows: table(rows(*at[:-1]), at[-1]), weight, indices)
+    return site.pick(lambda at, table, rows: table(rows(*at[:-1]), at[-1]), weight, indices)
 
 
 @rule(aten.index_select.default)
@@ -160,7 +160,7 @@ def _index_select(site: Site, x: Any, dim: int, index: Any) -> relax.Expr:
         raise UnsupportedOpError("a tensor with no axes")
     dim %= len(site.shape)
     picks = site.view(index, [site.shape[dim]])
-    return site.compute(lambda at, x, picks: x(*at[:dim], picks(at[dim]), *at[dim + 1 :]), x, picks)
+    return site.pick(lambda at, x, picks: x(*at[:dim], picks(at[dim]), *at[dim + 1 :]), x, picks)
 
 
 @rule(aten.gather.default)
@@ -168,7 +168,7 @@ def _gather(site: Site, x: Any, dim: int, index: Any, sparse_grad: bool = False)
     if not site.shape or len(shape_of(x)) != len(site.shape):
         raise UnsupportedOpError("a tensor with no axes")
     dim %= len(site.shape)
-    return site.compute(lambda at, x, picks: x(*at[:dim], picks(*at), *at[dim + 1 :]), x, index)
+    return site.pick(lambda at, x, picks: x(*at[:dim], picks(*at), *at[dim + 1 :]), x, index)
 
 
 @rule(aten.index.Tensor, aten._unsafe_index.Tensor)
@@ -188,4 +188,4 @@ def _index(site: Site, x: Any, indices: Sequence[Any]) -> relax.Expr:
             place.insert(dim, tirx.Select(tirx.And(i < 0, i >= -size), i + size, i))
         return source(*place)
 
-    return site.compute(element, x, *(indices[dim] for dim in dims))
+    return site.pick(element, x, *(indices[dim] for dim in dims))

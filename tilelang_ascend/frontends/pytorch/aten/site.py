@@ -10,6 +10,7 @@ import torch
 from tvm import relax, te, tirx
 
 from tilelang_ascend.analysis.updates import identity
+from tilelang_ascend.errors import Location
 from tilelang_ascend.frontends.relax.exact import at_broadcast, call_exact
 from tilelang_ascend.tir import dtype_of
 from tilelang_ascend.tir.numbers import constant
@@ -41,6 +42,8 @@ class Site:
     dtype: str
     promoted: str
     """The dtype in which PyTorch would compare the first two arguments."""
+    line: Location | None
+    """Of the user's call."""
 
     def map(self, formula: Callable[..., Any], *operands: tuple[Any, str]) -> relax.Expr:
         """An elementwise op on (tensor or number, dtype to compute in) pairs, with broadcasting."""
@@ -64,6 +67,12 @@ class Site:
         """`element` takes the index as a list, and then the tensors. The shape is by default the result's."""
         sizes = self.shape if shape is None else shape
         return self.builder.emit(call_exact(self.builder, self.name, sizes, element, *tensors))
+
+    def pick(self, element: Callable[..., Any], *tensors: relax.Expr) -> relax.Expr:
+        """As `compute`, with indices from data. One that misses its axis is a fault at the user's line."""
+        return self.builder.emit(
+            call_exact(self.builder, self.name, self.shape, element, *tensors, line=self.line)
+        )
 
     def view(self, x: relax.Expr, shape: Sequence[int]) -> relax.Expr:
         return x if shape_of(x) == tuple(shape) else self.builder.emit(relax.op.reshape(x, tuple(shape)))
