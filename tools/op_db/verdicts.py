@@ -25,6 +25,7 @@ OUTCOMES = {
     "wrong": "a difference from eager PyTorch",
     "crash": "an exception from the backend",
 }
+_TO_INTEGERS = ("byte", "char", "short", "int", "long")
 
 
 def judge(sample: Sample) -> tuple[str, str]:
@@ -40,6 +41,8 @@ def judge(sample: Sample) -> tuple[str, str]:
     )
     if is_random or sample.op.has_nondeterministic_output or "empty" in sample.op.name:
         return "untraceable", "its result is random or undefined"
+    if sample.op.name in _TO_INTEGERS:  # C++ leaves the result for NaN and infinity undefined
+        cases = cases[:2]
     leeway = Leeway.of({op.overloadpacket.__name__ for op in seen.ops})
     with warnings.catch_warnings(record=True) as caught, ascend_sim.record() as launches:
         warnings.simplefilter("always")
@@ -96,11 +99,21 @@ def _difference(sample: Sample, compiled: Any, tensors: list[torch.Tensor], leew
     for got, want, exact in zip(actual, expected, precise, strict=True):
         if difference := compared(got, want, exact, leeway):
             return difference
+    if _strides(actual) != _strides(expected):
+        return f"the strides are {_strides(actual)}, not {_strides(expected)}"
     return ""
+
+
+def _strides(values: Sequence[Any]) -> list[list[int]]:
+    """Those that matter: an axis of one element may have any."""
+    return [[step for n, step in zip(x.shape, x.stride(), strict=True) if n > 1] for x in _dense(values)]
+
+
+def _dense(values: Sequence[Any]) -> list[torch.Tensor]:
+    return [x for x in values if torch.is_tensor(x) and x.layout == torch.strided and x.numel()]
 
 
 def _sharing(values: Sequence[Any]) -> list[int]:
     """For each tensor, the first that has the same storage."""
-    tensors = [x for x in values if torch.is_tensor(x) and x.layout == torch.strided and x.numel()]
-    addresses = [x.untyped_storage().data_ptr() for x in tensors]
+    addresses = [x.untyped_storage().data_ptr() for x in _dense(values)]
     return [addresses.index(address) for address in addresses]

@@ -15,7 +15,7 @@ from torch.fx.traceback import preserve_node_meta
 from tilelang_ascend.errors import ArgumentError, warn
 from tilelang_ascend.frontends.pytorch.decompositions import decompositions
 from tilelang_ascend.frontends.pytorch.in_place import with_safe_updates
-from tilelang_ascend.frontends.pytorch.interpolation import replace_interpolations
+from tilelang_ascend.frontends.pytorch.replacements import replace_functions
 from tilelang_ascend.frontends.pytorch.partition import with_kernels
 from tilelang_ascend.options import Options, make_options
 
@@ -38,7 +38,7 @@ def backend(
         warn('the backward pass runs eagerly: the "ascend" backend compiles only inference')
         return make_boxed_func(aten_graph.forward)
 
-    replace_interpolations(graph)
+    replace_functions(graph)
     compiler = aot_autograd(fw_compiler=forward, bw_compiler=backward, decompositions=decompositions())
     return with_safe_updates(graph, example_inputs, compiler)
 

@@ -12,6 +12,13 @@ import torch.nn.functional as F
 from torch._decomp import core_aten_decompositions, get_decompositions
 
 aten = torch.ops.aten
+# PyTorch's decompositions of these give other NaNs or strides than the ops do, so the ops run eagerly.
+_UNFAITHFUL = {
+    aten.multi_margin_loss,
+    aten.multilabel_margin_loss_forward,
+    aten.max_unpool2d,
+    aten.max_unpool3d,
+}
 
 
 def _var_mean(x: torch.Tensor, dim: Any = None, *, correction: Any = None, keepdim: bool = False) -> Any:
@@ -27,6 +34,11 @@ def _softmax_backward(gradient: torch.Tensor, y: torch.Tensor, dim: int, dtype: 
     """PyTorch's multiplies out the bracket, which turns an infinity into NaN."""
     gradient, y = (x.to(torch.promote_types(x.dtype, torch.float32)) for x in (gradient, y))
     return (y * (gradient - (gradient * y).sum(dim, keepdim=True))).to(dtype).contiguous()
+
+
+def _softshrink(x: torch.Tensor, limit: float = 0.5) -> torch.Tensor:
+    """PyTorch's gives -0.0 for small negative numbers."""
+    return torch.where(x.abs() <= limit, 0, torch.where(x > 0, x - limit, x + limit))
 
 
 def _split(x: torch.Tensor, sizes: Sequence[int], dim: int = 0) -> list[torch.Tensor]:
@@ -104,14 +116,16 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
         aten.linalg_vector_norm,
         aten._scaled_dot_product_flash_attention_for_cpu,
     ]
+    core = core_aten_decompositions()
     return {
-        **core_aten_decompositions(),
+        **{op: core[op] for op in core if getattr(op, "overloadpacket", None) not in _UNFAITHFUL},
         **get_decompositions(composite),
         aten._native_multi_head_attention.default: _multi_head_attention,
         aten._transformer_encoder_layer_fwd.default: _encoder_layer,
         aten.var_mean.correction: _var_mean,
         aten.var.correction: lambda *args, **kwargs: _var_mean(*args, **kwargs)[0],
         aten._softmax_backward_data.default: _softmax_backward,
+        aten.softshrink.default: _softshrink,
         aten.split_with_sizes.default: _split,
         # PyTorch's own use as_strided, with the storage offset of the first call built in.
         aten.diagonal_copy.default: _copy_of(aten.diagonal),

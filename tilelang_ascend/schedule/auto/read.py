@@ -89,7 +89,8 @@ def _read_nest(nest: tirx.Stmt, sizes: set[ir.Var], span: ir.Span | None) -> lis
             reduced.append(new)
         else:
             raise refuse(f"its axis {axis.var.name} is neither spatial nor a reduction")
-    counters = sizes | set(spatial) | {axis.var for axis in reduced}
+    extents = {axis.var: axis.extent for axis in (*spatial.values(), *reduced)}
+    counters = sizes | set(extents)
 
     def stores(body: tirx.Stmt | None) -> list[tirx.BufferStore]:
         found, bound = [], dict(values)
@@ -98,7 +99,7 @@ def _read_nest(nest: tirx.Stmt, sizes: set[ir.Var], span: ir.Span | None) -> lis
             if isinstance(stmt, tirx.Bind):
                 bound[stmt.var] = substitute(stmt.value, bound)
             elif isinstance(stmt, tirx.BufferStore):
-                found.append(narrow_expressions(expanded(stmt), counters))
+                found.append(narrow_expressions(expanded(stmt), counters, extents))
             else:
                 raise refuse("its body has more than bindings and stores")
         return found
@@ -137,7 +138,7 @@ def _read_nest(nest: tirx.Stmt, sizes: set[ir.Var], span: ir.Span | None) -> lis
                 )
             init, term = inits[store.buffer], update.term
             if counts:
-                test = narrow_expressions(substitute(all_of(counts), values), counters)
+                test = narrow_expressions(substitute(all_of(counts), values), counters, extents)
                 term = tirx.if_then_else(test, term, identity(update.mode, dtype_of(term)))
             stage = replace(stage, value=term, reduced=tuple(reduced), combine=update.combine, init=init)
         if extremum is None and len(updates) > 1 and stage.inputs & outputs:

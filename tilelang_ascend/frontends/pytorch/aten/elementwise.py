@@ -174,6 +174,8 @@ def _pow(site: Site, base: Any, exponent: Any) -> relax.Expr:
         return site.arithmetic(lambda x: math.prod([x] * (int(exponent) - 1), start=x), base)
     if "float" not in site.dtype:
         raise UnsupportedOpError("an integer power")
+    if not isinstance(exponent, relax.Expr) and abs(exponent) == 0.5:  # as eager does, even for -0.0 and -inf
+        return site.arithmetic(tirx.sqrt if exponent > 0 else tirx.rsqrt, base)
     return site.arithmetic(partial(call, "pow"), base, exponent)
 
 
@@ -221,4 +223,4 @@ def _arange(site: Site, start: float, end: float, step: float = 1) -> relax.Expr
 
 @rule(aten.copy.default)
 def _copy(site: Site, old: Any, new: Any, non_blocking: bool = False) -> relax.Expr:
-    return site.map(lambda x: x, (new, site.dtype))
+    return site.map(lambda x: x, (site.cast(new, site.dtype), site.dtype))

@@ -83,6 +83,12 @@ class Site:
         return self.map(formula, *((x, widened(self.dtype)) for x in operands))
 
     def cast(self, x: relax.Expr, dtype: str) -> relax.Expr:
+        if "float" in str(x.ty.dtype) and dtype in (
+            "int16",
+            "int8",
+            "uint8",
+        ):  # PyTorch wraps, and TIR saturates
+            x = self.cast(x, "int32")
         return x if str(x.ty.dtype) == dtype else self.builder.emit(relax.op.astype(x, dtype))
 
 

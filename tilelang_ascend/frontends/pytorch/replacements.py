@@ -1,11 +1,8 @@
-"""Linear interpolation with eager PyTorch's formula.
-
-PyTorch's decomposition computes a + (b - a) * w, which is NaN beside an infinity. It is applied before any
-table of decompositions is asked, so the call is replaced in Dynamo's graph.
-"""
+"""Functions that PyTorch decomposes wrongly before it asks any table, and so are replaced in Dynamo's graph."""
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -13,13 +10,27 @@ import torch.nn.functional as F
 from torch import fx
 
 
-def replace_interpolations(graph: fx.GraphModule) -> None:
-    for node in list(graph.graph.find_nodes(op="call_function", target=F.interpolate)):
-        with graph.graph.inserting_before(node):
-            own = graph.graph.call_function(_interpolate, node.args, node.kwargs)
-        node.replace_all_uses_with(own, propagate_meta=True)
-        graph.graph.erase_node(node)
-        graph.recompile()
+def replace_functions(graph: fx.GraphModule) -> None:
+    own: dict[Any, Callable[..., torch.Tensor]] = {
+        F.interpolate: _interpolate,
+        F.upsample: _interpolate,
+        F.upsample_bilinear: lambda *a, **k: _interpolate(*a, **k, mode="bilinear", align_corners=True),
+        F.one_hot: _one_hot,
+    }
+    for node in graph.graph.nodes:
+        if node.op == "call_function" and node.target in own:
+            with graph.graph.inserting_before(node):
+                new = graph.graph.call_function(own[node.target], node.args, node.kwargs)
+            node.replace_all_uses_with(new, propagate_meta=True)
+            graph.graph.erase_node(node)
+            graph.recompile()
+
+
+def _one_hot(input: torch.Tensor, num_classes: int = -1) -> torch.Tensor:
+    """PyTorch's gives a row of zeros for a class that does not exist. As an index, that is a fault."""
+    if num_classes > 0 and input.dtype is torch.int64:
+        input = torch.arange(num_classes).index_select(0, input.flatten()).view(input.shape)
+    return F.one_hot(input, num_classes)
 
 
 def _interpolate(
@@ -31,6 +42,7 @@ def _interpolate(
     recompute_scale_factor: bool | None = None,
     antialias: bool = False,
 ) -> torch.Tensor:
+    """PyTorch's linear modes compute a + (b - a) * w, which is NaN beside an infinity."""
     model = F.interpolate(input, size, scale_factor, mode, align_corners, recompute_scale_factor, antialias)
     if not mode.endswith("linear") or antialias or not input.is_floating_point() or not input.numel():
         return model
