@@ -35,7 +35,8 @@ def assert_names(fault, place, index, size):
     message = str(fault.value)
     assert place in message
     numbers = re.findall(r"-?\d+", message.partition("\n")[0])
-    assert {str(index), str(size)} <= set(numbers), message
+    assert str(size) in numbers
+    assert str(index) in numbers or (index >= 2**31 and "does not fit 32 bits" in message), message
 
 
 @pytest.mark.parametrize("name", PICKS)

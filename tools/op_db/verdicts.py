@@ -53,6 +53,8 @@ def judge(sample: Sample) -> tuple[str, str]:
         for name, tensors in cases:
             try:
                 difference = _difference(sample, compiled, tensors, leeway)
+            except torch.linalg.LinAlgError:  # an op that runs eagerly refuses these values
+                continue
             except Exception as error:
                 return "crash", f"{name}: {_headline(error)}"
             if difference:

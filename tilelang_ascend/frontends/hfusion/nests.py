@@ -73,14 +73,21 @@ def read_body(
     known.update({value: operand(value) for value in body.ops[-1].operands if _is_outside(value, body)})
 
 
-def add_check(importer: Importer, op: Op, holds: ir.Expr, axes: Sequence[Axis], message: str = "") -> None:
+def add_check(
+    importer: Importer,
+    op: Op,
+    holds: ir.Expr,
+    axes: Sequence[Axis],
+    message: str = "",
+    index: ir.Expr | None = None,
+) -> None:
     """Stop the kernel unless `holds` is true at every point of `axes`."""
     span, message, used = span_of(op), message or op.attrs["msg"], variables(holds)
     if varying := [axis for axis in axes if axis.var in used]:
         zero, one = constant(0, "float32"), constant(1, "float32")
         holds = tirx.GT(reduce_over(importer, "min", tirx.Select(holds, one, zero), (), varying).at([]), zero)
     if const_int(holds) != 1:
-        check, inputs = Requirement(holds, message, span), {load.source for load in loads(holds)}
+        check, inputs = Requirement(holds, message, span, index), {load.source for load in loads(holds)}
         on_device = kernels.on_one_core([check.on_device()], span)
         importer.nodes.append(Routine("check", inputs, (), span, check.on_cpu(), on_device))
 

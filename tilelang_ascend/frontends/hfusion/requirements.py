@@ -8,8 +8,9 @@ from dataclasses import dataclass
 import tvm_ffi
 from tvm import ir, tirx
 
+from tilelang_ascend.analysis.checks import Check
 from tilelang_ascend.schedule.views import reshaped
-from tilelang_ascend.tir import TileOp, dtype_of
+from tilelang_ascend.tir import TileOp, dtype_of, seq
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,8 +18,13 @@ class Requirement:
     holds: ir.Expr
     message: str
     span: ir.Span
+    index: ir.Expr | None = None
+    """The index from data that this keeps inside its axis, if that is what it does."""
 
     def on_device(self) -> tirx.Stmt:
+        if self.index is not None:
+            check = Check(tirx.Not(self.holds), self.message, self.span, {"the index": self.index})
+            return seq(check.statements())
         return TileOp(
             "assert", params=(self.holds,), attrs={"message": self.message}, span=self.span
         ).to_stmt()

@@ -148,7 +148,8 @@ def _check_window(
             tirx.EQ(size, as_expr(0)), tirx.all(offset >= 0, offset < extent, last >= 0, last < extent)
         )
         if loads(fits):
-            nests.add_check(importer, op, fits, (), f"{op.name} reaches outside an axis of {shown(extent)}")
+            message = f"{op.name} reaches outside an axis of {shown(extent)}"
+            nests.add_check(importer, op, fits, (), message, offset)
         else:
             numbers = map(shown, (size, offset, stride, extent))
             message = "{} elements from {} in steps of {} do not fit an axis of {}".format(*numbers)
