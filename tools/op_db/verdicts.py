@@ -53,9 +53,9 @@ def judge(sample: Sample) -> tuple[str, str]:
         for name, tensors in cases:
             try:
                 difference = _difference(sample, compiled, tensors, leeway)
-            except torch.linalg.LinAlgError:  # an op that runs eagerly refuses these values
-                continue
             except Exception as error:
+                if name != "plain" and "linalg." in str(error):  # LAPACK, run eagerly, refuses these values
+                    continue
                 return "crash", f"{name}: {_headline(error)}"
             if difference:
                 return "wrong", f"{name}: {difference}"

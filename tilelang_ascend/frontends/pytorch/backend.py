@@ -15,8 +15,8 @@ from torch.fx.traceback import preserve_node_meta
 from tilelang_ascend.errors import ArgumentError, warn
 from tilelang_ascend.frontends.pytorch.decompositions import decompositions
 from tilelang_ascend.frontends.pytorch.in_place import with_safe_updates
-from tilelang_ascend.frontends.pytorch.replacements import replace_functions
 from tilelang_ascend.frontends.pytorch.partition import with_kernels
+from tilelang_ascend.frontends.pytorch.replacements import replace_functions
 from tilelang_ascend.options import Options, make_options
 
 
@@ -53,24 +53,23 @@ class _Specialised:
 
     def __call__(self, *args: Any) -> Any:
         key = tuple((x.shape, x.stride(), x.dtype) if torch.is_tensor(x) else repr(x) for x in args)
-        tensors = [x.detach() for x in args if torch.is_tensor(x)]
+        args = tuple(x.detach() if torch.is_tensor(x) else x for x in args)
         if key not in self._versions:
-            self._versions[key] = with_kernels(self._with_constant_sizes(args, tensors), self._options)
-        return self._versions[key](*tensors)
+            self._versions[key] = with_kernels(self._with_constant_sizes(args), self._options)
+        return self._versions[key](*args)
 
-    def _with_constant_sizes(self, args: Sequence[Any], tensors: Sequence[torch.Tensor]) -> fx.GraphModule:
-        """A graph of its own that takes only the tensors."""
+    def _with_constant_sizes(self, args: Sequence[Any]) -> fx.GraphModule:
+        """A copy of the graph."""
         if all(_is_static(x.meta.get("val")) for x in self._graph.graph.find_nodes(op="placeholder")):
             graph = fx.Graph()
             graph.output(graph.graph_copy(self._graph.graph, {}))
             return fx.GraphModule(self._graph, graph)
 
-        def run(*fakes: torch.Tensor) -> Any:
-            unused = iter(fakes)
-            return fx.Interpreter(self._graph).run(*(next(unused) if torch.is_tensor(x) else x for x in args))
+        def run(*fakes: Any) -> Any:
+            return fx.Interpreter(self._graph).run(*fakes)
 
         with preserve_node_meta():  # for the user's lines
-            return make_fx(run, decompositions(), "fake", _allow_non_fake_inputs=True)(*tensors)
+            return make_fx(run, decompositions(), "fake", _allow_non_fake_inputs=True)(*args)
 
 
 def _is_static(value: Any) -> bool:

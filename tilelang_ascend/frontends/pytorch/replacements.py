@@ -1,4 +1,4 @@
-"""Functions that PyTorch decomposes wrongly before it asks any table, and so are replaced in Dynamo's graph."""
+"""Functions that PyTorch decomposes wrongly before it asks any table. They are replaced in Dynamo's graph."""
 
 from __future__ import annotations
 
