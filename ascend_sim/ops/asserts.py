@@ -7,6 +7,7 @@ become part of the finding.
 
 from __future__ import annotations
 
+import re
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -57,8 +58,7 @@ def translate_assert(t: Translator, op: Op) -> None:
     value = op.operands[0]
     prefix, dtype = t.constant(str(op.attrs.get("prefix", ""))), t.constant(t.dtype(value))
     is_bound = op.attrs.get("tile.fault") == "out-of-bounds"  # Our compiler's check of one axis.
-    message = f'context.lines.pop(core, "") + {prefix}'  # Prints may have begun it.
-    call = f"{t.constant(_check)}({message}, {is_bound}, {dtype}, {t[value]})"
+    call = f"{t.constant(_check)}({prefix}, {is_bound}, {dtype}, {t[value]})"
     is_known = f" or type({t[value]}) is not Undefined" if isinstance(value.type, ScalarType) else ""
     t.line(f"if context.has_data{is_known}: {call}")
 
@@ -87,6 +87,9 @@ def translate_check(t: Translator, branch: Op) -> None:
 def _report(report: Op, prints: Sequence[Op], context: Context, failed: Any, values: Sequence[Any]) -> None:
     if type(failed) is Undefined:
         failed.reject("an address or size")
+    if report.attrs["tile.fault"] == "assertion":
+        message = _filled_in(str(report.attrs.get("prefix", "")), prints, values)
+        raise Fault("assertion", f"device assertion failed: {message}")
     details = []
     for op, value in zip(prints, values, strict=True):
         if type(value) is not Undefined:
@@ -99,6 +102,26 @@ def _report(report: Op, prints: Sequence[Op], context: Context, failed: Any, val
     if "tile.warning" not in report.attrs:
         raise Fault(kind, message, fix)
     context.session.log.add(Finding(kind, message, (site_of(report),), fix=fix, is_fault=False))
+
+
+def _filled_in(template: str, prints: Sequence[Op], values: Sequence[Any]) -> str:
+    """An author's f-string. Each print's prefix is a field of the template, such as "{0:.2f}"."""
+    fields = {"{{": "{", "}}": "}"}
+    for op, value in zip(prints, values, strict=True):
+        field, bits = str(op.attrs.get("prefix", "")), op.attrs.get("tile.unsigned")
+        known = type(value) is not Undefined
+        fields[field] = (
+            formatted(value % 2**bits if bits else value, field[:-1].partition(":")[2]) if known else "?"
+        )
+    return re.sub(r"\{\{|\}\}|\{[^{}]*\}", lambda found: fields.get(found[0], found[0]), template)
+
+
+def formatted(number: float, spec: str) -> str:
+    """The spec comes from the input. One that does not suit the number, or is huge, is ignored."""
+    try:
+        return str(number) if re.search(r"\d{4}", spec) else format(number, spec)
+    except (OverflowError, ValueError):
+        return str(number)
 
 
 def _assert(message: str, condition: Any) -> None:

@@ -6,7 +6,6 @@ Our compiler prints an f-string in parts. A `tile.part` of "value" goes on with 
 
 from __future__ import annotations
 
-import re
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -20,7 +19,7 @@ from ascend_sim.engine.memory import Tile
 from ascend_sim.engine.translate import Translator, translates
 from ascend_sim.mlir import MemRefType, Op
 from ascend_sim.numerics.dtypes import Array, DType
-from ascend_sim.ops.asserts import contents, translate_assert
+from ascend_sim.ops.asserts import contents, formatted, translate_assert
 
 
 def _text(op: Op, dtype: DType, values: Array, undefined: Array) -> str:
@@ -31,10 +30,9 @@ def _text(op: Op, dtype: DType, values: Array, undefined: Array) -> str:
 
     def lane(index: Any) -> str:
         element = shown.flat[index]
-        try:
-            return "?" if undefined.flat[index] else format(element.item(), spec) if spec else str(element)
-        except (OverflowError, ValueError):  # No character has this number.
-            return str(element)
+        return (
+            "?" if undefined.flat[index] else formatted(element.item(), str(spec)) if spec else str(element)
+        )
 
     lanes = np.arange(values.size).reshape(values.shape)
     return np.array2string(
@@ -60,9 +58,6 @@ def _printable(text: str) -> str:
 
 def _translate_print(t: Translator, op: Op, found: str) -> None:
     """`found` is an expression for the values, and which of them are undefined."""
-    spec = op.attrs.get("tile.format", "")
-    if not isinstance(spec, str) or re.search(r"\d{4}", spec):
-        raise op.invalid("its tile.format must be a format spec, with numbers of at most three digits")
     arguments = f"context, core, {t.constant(op)}, {t.constant(t.dtype(op.operands[0]))}, *{found}"
     t.line(f"if context.has_data: {t.constant(_print)}({arguments})")
 

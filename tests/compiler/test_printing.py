@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from kernel_checks import assert_vendor_accepts
 
+import ascend_sim
 import tilelang_ascend as tla
 import tilelang_ascend.language as T
 from tilelang_ascend.errors import KernelWarning
@@ -140,6 +141,18 @@ def test_an_f_string_prints_run_time_values(capsys):
     tla.compile(kernel)(np.float32([0.125, 6]), 2**32 - 1)
     lines = ["b=1, 0x0a: 6.0", f"0.12 of [  0.1,   6.0], 4294967295 {text}", "row 1 of 2"]
     assert capsys.readouterr().out == "".join(f"[block 1 AIV0] {line}\n" for line in lines)
+    assert_vendor_accepts(kernel)
+
+
+def test_an_assertion_gives_run_time_values():
+    @T.prim_func
+    def kernel(A: T.Tensor((2,), f32)):
+        with T.Kernel(2, is_npu=True) as (b, _):
+            assert A[b] > 0, f"{{0:}} of row {b} is {A[b]:.2f}"
+
+    tla.compile(kernel)(np.float32([1, 1]))
+    with pytest.raises(ascend_sim.KernelFault, match=r"assertion failed: \{0:\} of row 1 is -0.50"):
+        tla.compile(kernel)(np.float32([1, -0.5]))
     assert_vendor_accepts(kernel)
 
 

@@ -46,7 +46,7 @@ class Check:
         holds = read("inside", holds) if loads(holds) else Facts().simplify(holds)
         params = (holds, *(read("shown", value) for value in self.shown.values()))
         attrs: dict[str, object] = {"message": self.message}
-        if self.kind != "assertion":
+        if self.kind != "assertion" or self.shown:
             attrs |= {
                 "finding": self.kind,
                 "shown": tuple(self.shown),

@@ -5,8 +5,9 @@ from __future__ import annotations
 import re
 from typing import Any
 
-from tvm import ir
+from tvm import ir, tirx
 
+from tilelang_ascend.analysis.checks import Check
 from tilelang_ascend.language import messages
 from tilelang_ascend.language.buffers import Tile
 from tilelang_ascend.language.builder import current, error, warn
@@ -49,10 +50,24 @@ def _operand(value: Any, spec: str) -> Region | ir.Expr:
     return operand
 
 
-def assert_(condition: Any, message: str = "") -> None:
+def assert_(condition: Any, message: Any = "") -> None:
     """Stop the kernel if `condition` is false; while compiling, if that is known by then."""
-    builder, test, message = current(), truth(condition), messages.with_names(str(message))
-    if isinstance(test, Scalar) or (not test and builder.depth):
-        builder.emit_op("assert", [], [], [convert(test, "bool")], message=message or "assertion failed")
-    elif not test:
-        raise error(f"assertion failed: {message}" if message else "assertion failed")
+    builder, test, text = current(), truth(condition), _text(message)
+    if not isinstance(test, Scalar) and (test or not builder.depth):
+        if not test:
+            raise error(f"assertion failed: {messages.with_names(text)}" if text else "assertion failed")
+        return
+    texts, quoted = messages.parse(text)
+    if not quoted or any(isinstance(value, Tile) for value, _ in quoted):
+        text = messages.with_names(text) or "assertion failed"
+        builder.emit_op("assert", [], [], [convert(test, "bool")], message=text)
+        return
+    # The simulator puts each value into its field of the message.
+    fields = [f"{{{number}:{spec}}}" for number, (_, spec) in enumerate(quoted)]
+    texts = [each.replace("{", "{{").replace("}", "}}") for each in texts]
+    text = "".join(each + field for each, field in zip(texts, [*fields, ""], strict=True))
+    shown = {field: _operand(*value) for field, value in zip(fields, quoted, strict=True)}
+    for stmt in Check(
+        tirx.Not(convert(test, "bool")), text, builder.span, shown, kind="assertion"
+    ).statements():
+        builder.emit(stmt)
