@@ -1,6 +1,7 @@
 """Kernels that the plain translation would get wrong on Huawei's op library, with their right values."""
 
 import contextlib
+import re
 
 import numpy as np
 import pytest
@@ -163,6 +164,18 @@ def one_byte_ops(dtype="int8"):
 @pytest.mark.parametrize("dtype", ["int8", "uint8"])
 def test_one_byte_ops_stay_inside_their_slices(dtype):
     one_byte_ops(dtype).check(thorough=dtype == "int8")
+
+
+def test_counting_along_several_axes_leaves_the_rest_of_a_tile():
+    bench = Bench()
+    for steps in [(100, 8, 1), (0, 1, 0), (3, 0, -2)]:
+        tile = bench.tile(np.full((3, 5, 32), -9, np.int32))
+        part = bench.part(tile, slice(0, 2), slice(0, 4), slice(0, 8), run_time=(1,))
+        bench.op("arange", out=part, params=(7, *steps))
+        part.array[...] = 7 + np.tensordot(steps, np.indices(part.array.shape), 1)
+        bench.expect(f"steps {steps}", tile)
+    bench.check()
+    assert not re.search(r"varange[^\n]*strides\[[^\]]*,", tla.lower(bench.function()))
 
 
 def one_element_each(beside=None, in_scope=None):

@@ -25,6 +25,8 @@ def legalize_operands(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
             copies.legalize(b, op, reloaded, written)
         elif op.family is Family.DEBUG:
             b.keep(op)
+        elif op.name == "arange" and op.outs[0].rank > 1 and not has_vector_registers(options.chip):
+            vector.arange_on_one_axis(b, op)
         else:
             vector.legalize(b, op)
 

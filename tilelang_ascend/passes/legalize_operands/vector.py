@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from tvm import tirx
+from tvm import ir, tirx
 
 from tilelang_ascend.legalize.builder import Builder, Operand, dtype_of
 from tilelang_ascend.legalize.pieces import coupled_dims, each_slice, in_strips, is_same, squeezed
 from tilelang_ascend.ops import Family
-from tilelang_ascend.tir import Region, TileOp, layout, simplify, static_shape
+from tilelang_ascend.tir import Region, TileOp, as_expr, const_int, layout, simplify, static_shape
+from tilelang_ascend.tir.numbers import converted
 
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 _SORT_RUN = 32
@@ -24,6 +25,25 @@ def legalize(b: Builder, op: TileOp) -> None:
         in_strips(b, squeezed(op), _broadcast if op.name == "brc" else _elementwise)
     else:
         in_strips(b, squeezed(op), _sort if op.name == "sort" else _on_blocks)
+
+
+def arange_on_one_axis(b: Builder, op: TileOp) -> None:
+    """On more, the A2's library divides by the last step, writes between rows, and waits for no pipe."""
+    out, (offset, *steps) = op.outs[0], map(as_expr, op.params)
+    level = next((dim for dim, step in enumerate(steps) if const_int(step) == 0), None)
+    dim = level or 0
+    rest = [other for other in range(out.rank) if other != dim]
+
+    def count(region: Region, start: ir.Expr) -> None:
+        b.emit(replace(op, outs=(region.seen_as(rest),), params=(start, *(steps[other] for other in rest))))
+
+    if level is not None and out.static_shape[dim] != 1:
+        once = b.temp(out.at(dim, 0))
+        count(once, offset)
+        b.op("brc", once, out=out)
+        return
+    with b.loop(out.shape[dim]) as index:
+        count(out.at(dim, index), offset + converted(index, dtype_of(offset)) * steps[dim])
 
 
 def _is_on_blocks(b: Builder, region: Region) -> bool:
