@@ -19,7 +19,7 @@ from ascend_sim.mlir import MemRefType, Op
 from ascend_sim.numerics import functions, native, native_cube
 from ascend_sim.numerics.dtypes import Array
 from ascend_sim.numerics.native_cube import WIDTH
-from ascend_sim.ops import cube_library, fractal
+from ascend_sim.ops import fractal, library_cube
 from ascend_sim.ops.fixpipe import unit_flag
 from ascend_sim.ops.library_paths import Spill, with_spills
 
@@ -43,7 +43,7 @@ def cube_events(
     """The events of a cube op that, for each of `work`, reads the former from L1 and writes the latter."""
     *flags, ping_pong, first, second = call.state[:7]
     params.update(ping_pong=ping_pong, l0_flags=int(first != -1 != second))
-    hidden, mode = cube_library.l0_flags(call, slices), unit_flag(call)
+    hidden, mode = library_cube.l0_flags(call, slices), unit_flag(call)
     if mode and call.is_950:
         mode = events.UNIT_FLAG_UPDATE  # Its library only asks whether there is a unit flag.
     steps = [Event(events.WAIT_FLAG, PIPE_MTE2, (), PIPE_MTE1, flag) for flag in flags[:2] if flag != -1]
@@ -145,19 +145,19 @@ class _Product:
             return fractal.blocks(call, use, *((cols, rows) if flip else (rows, cols)))
 
         self.reads = [stored(a, self.flip_a, m, k), stored(b, self.flip_b, k, n)]
-        c = cube_library.accumulator(call, c, m, n)
-        self.slices = cube_library.slices_of_k(call, a, b, c, m, k, n)
-        is_a2 = not call.is_950 and cube_library.is_fractal(a, b, c)
+        c = library_cube.accumulator(call, c, m, n)
+        self.slices = library_cube.slices_of_k(call, a, b, c, m, k, n)
+        is_a2 = not call.is_950 and library_cube.is_fractal(a, b, c)
         is_a2_bytes = is_a2 and a.layout.bits == 8
         if not is_a2_bytes or self.flip_a or self.slices > 1:  # That one load does follow A's strides.
-            cube_library.require_dense(a, m if self.flip_a else k)
-        cube_library.require_dense(b, k if self.flip_b else n)
+            library_cube.require_dense(a, m if self.flip_a else k)
+        library_cube.require_dense(b, k if self.flip_b else n)
         rows, columns = fractal.extent(call, c)
         self.k = k
         self.m = min(rows, fractal.extent(call, a)[self.flip_a])
         self.n = min(round_up(n, 16), columns, fractal.extent(call, b)[not self.flip_b])
         if is_a2_bytes and not self.flip_b:
-            self.n = cube_library.columns_of_bytes(call, c, n, *call.state[7])
+            self.n = library_cube.columns_of_bytes(call, c, n, *call.state[7])
         self.c = fractal.blocks(call, c, self.m, self.n)
         self.spills: list[Spill] = []
         if is_a2 and self.m < rows:

@@ -56,7 +56,7 @@ def _as_rows(uses: Sequence[Use]) -> list[Layout]:
     return [layout.reshaped([*layout.shape, 1], [*layout.strides, 1]) for layout in layouts]
 
 
-def _on_blocks(layout: Layout, strides: Sequence[int]) -> bool:
+def on_blocks(layout: Layout, strides: Sequence[int]) -> bool:
     return not any(stride * layout.bits % (8 * BLOCK_BYTES) for stride in strides)
 
 
@@ -66,14 +66,14 @@ def _on_blocks(layout: Layout, strides: Sequence[int]) -> bool:
 def _scalar_part(call: Call, gm: Layout, ub: Layout, phase: int, is_load: bool) -> Layout | None:
     """What the library's scalar code moves of `gm`, if anything. Both are flattened."""
     is_transposed = any(len(one.shape) > 1 and one.strides[-2] < one.strides[-1] for one in (gm, ub))
-    fits = _on_blocks(ub, [stride for stride in ub.strides if stride != 1])
+    fits = on_blocks(ub, [stride for stride in ub.strides if stride != 1])
     if call.is_950:
         by_dma = is_load and ub.bits < 64 if is_transposed else fits
         return None if by_dma and not phase else gm
     rows_are_runs = gm.strides[-1] == ub.strides[-1] == 1
     if not fits or (phase and ub.strides[-1] != 1):
         return gm
-    if not rows_are_runs and len(ub.shape) == 2 and is_transposed and not _on_blocks(ub, ub.strides):
+    if not rows_are_runs and len(ub.shape) == 2 and is_transposed and not on_blocks(ub, ub.strides):
         return gm
     head = min(-phase % BLOCK_BYTES * 8 // ub.bits, gm.shape[-1])
     if ub.strides[-1] == 1 != gm.strides[-1]:
@@ -135,7 +135,7 @@ def in_whole_lanes(call: Call, uses: Sequence[Use]) -> Sequence[Use]:
     bits, phase = layouts[-1].bits, call.state[-1]
     end = 8 * phase + length * bits
     # Scalar code takes a head that starts within a block, and everything if the operands do not line up.
-    lined_up = len(set(call.state)) == 1 and all(_on_blocks(one, one.strides[:-1]) for one in layouts)
+    lined_up = len(set(call.state)) == 1 and all(on_blocks(one, one.strides[:-1]) for one in layouts)
     if not lined_up or (phase and end <= 8 * BLOCK_BYTES) or not end % _LANE_BITS:
         return uses
     shape = [*rows, length + -end % _LANE_BITS // bits]
@@ -154,25 +154,28 @@ def fill_plan(call: Call, dst: Use) -> Plan:
     if len(layout.shape) == 1 and None in declared.shape[-2:-1] and layout.count == dst.layout.shape[-1]:
         layout = dst.layout  # One row, which the compiler cannot know.
     if len(layout.shape) > 1:
-        if _on_blocks(layout, layout.strides[:-1]):
+        if on_blocks(layout, layout.strides[:-1]):
             # The last two axes become one run of rows times pitch, gaps and all.
             shape = [*layout.shape[:-2], layout.shape[-2] * layout.strides[-2]]
             dst = dst.viewed(layout.reshaped(shape, [*layout.strides[:-2], 1]), padded=True)
         return call.vector([dst], fill, scalar_operands=1)
     if layout.count % 2 == 0 or not call.context.launch.synced:
         return call.vector([dst], fill, scalar_operands=1)
-    # The scalar unit stores an odd last byte, without waiting for any other pipe.
+    # The scalar unit stores an odd last byte.
     last, lanes = (
         dst.viewed(layout.reshaped([1]), layout.count - 1),
         dst.viewed(layout.reshaped([layout.count - 1])),
     )
-    steps = [
-        Event(events.INSTRUCTION, PIPE_S, [last]),
-        Event(events.SET_FLAG, PIPE_S, (), PIPE_V, LIBRARY_EVENT_ID),
-        Event(events.INSTRUCTION, PIPE_V, [lanes], params={"scalar_operands": 1}),
-        Event(events.WAIT_FLAG, PIPE_S, (), PIPE_V, LIBRARY_EVENT_ID),
-    ]
-    return Plan(steps, [dst], fill)
+    rest = Event(events.INSTRUCTION, PIPE_V, [lanes], params={"scalar_operands": 1})
+    return Plan(after_scalar_write(last, rest), [dst], fill)
+
+
+def after_scalar_write(written: Use, rest: Event) -> list[Event]:
+    """A vector op whose call starts with stores by the scalar unit, before which it waits for nothing."""
+    flag = (PIPE_S, (), PIPE_V, LIBRARY_EVENT_ID)
+    # `rest` has the time of the stores.
+    first = Event(events.INSTRUCTION, PIPE_S, [written], params={"elements": 1})
+    return [first, Event(events.SET_FLAG, *flag), Event(events.WAIT_FLAG, *flag), rest]
 
 
 # Results that the library makes larger than the op says
@@ -181,7 +184,7 @@ def fill_plan(call: Call, dst: Use) -> Plan:
 class Spill(NamedTuple):
     asked: Use
     written: Use
-    extra: Use  # The part of `written` that is not in `asked`.
+    extra: Use  # What it spoils besides. The result is written over this.
 
 
 def with_spills(plan: Plan, spills: Sequence[Spill], origin: str) -> Plan:
@@ -198,4 +201,6 @@ def with_spills(plan: Plan, spills: Sequence[Spill], origin: str) -> Plan:
             fill(extra, source)
         return then(*operands[len(spills) :])
 
-    return Plan(steps, [*(spill.extra for spill in spills), *plan.uses], compute)
+    return Plan(
+        steps, [*(dataclasses.replace(spill.extra, role="temp") for spill in spills), *plan.uses], compute
+    )

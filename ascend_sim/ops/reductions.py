@@ -13,6 +13,7 @@ from ascend_sim.events import READ, WRITE
 from ascend_sim.numerics import native_vector
 from ascend_sim.numerics.dtypes import Array, as_unsigned
 from ascend_sim.ops.fast_paths import row_reducer
+from ascend_sim.ops.library_shuffles import sort_plan
 
 REDUCERS: dict[str, np.ufunc] = {
     "sum": np.add,
@@ -142,4 +143,4 @@ def _sort(call: Call) -> Plan:
             tile.put(contents)
             tile.mark(None if undefined is None else undefined.any(axis, keepdims=True), src)
 
-    return call.vector([src, *results], compute)
+    return sort_plan(call, call.vector([src, *results], compute), src, results)

@@ -11,7 +11,7 @@ from ascend_sim.engine.memory import Tile, any_of, copy
 from ascend_sim.engine.translate import instruction
 from ascend_sim.events import GM, L0C, L1, READ_WRITE, WRITE
 from ascend_sim.numerics.dtypes import Array, dtype_of
-from ascend_sim.ops import cube_library, fractal
+from ascend_sim.ops import fractal, library_cube
 from ascend_sim.ops.cube import cube_events, sync_state
 
 GROUP = 32
@@ -76,9 +76,9 @@ class _Side:
         rows, self.cols = (stored_k, size) if self.k_first else (size, stored_k)
         self.size, self.k = size, stored_k * (2 if self.format == "fp4" else 1)
         self.values = fractal.blocks(call, use, rows, self.cols)
-        cube_library.require_dense(use, self.cols)
+        library_cube.require_dense(use, self.cols)
         room = fractal.extent(call, use)[self.k_first]
-        if name == "a" and cube_library.is_fractal(use) and room - size >= cube_library.FRACTAL_ROWS:
+        if name == "a" and library_cube.is_fractal(use) and room - size >= library_cube.FRACTAL_ROWS:
             raise Fault(
                 "layout",
                 f"m is {size} and {use.layout.name} has {room} rows. The library lays the result out by one "
@@ -134,7 +134,7 @@ def _scaled_mmad(call: Call) -> Plan:
     left, right = _Side(call, "a", m, k), _Side(call, "b", n, k)
     call.require(left.k == right.k, "it cannot multiply fp4 by fp8")
     c = call.use(call.op.group("c")[0], "c", WRITE if init else READ_WRITE, [L0C])
-    c = fractal.blocks(call, cube_library.accumulator(call, c, m, n), m, n)
+    c = fractal.blocks(call, library_cube.accumulator(call, c, m, n), m, n)
     reads = [left.values, right.values, left.scales, right.scales]
 
     def compute(a: Tile, b: Tile, scale_a: Tile, scale_b: Tile, c: Tile) -> None:

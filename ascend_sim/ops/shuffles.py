@@ -15,6 +15,7 @@ from ascend_sim.engine.translate import instruction
 from ascend_sim.events import READ, WRITE
 from ascend_sim.mlir import DYNAMIC, ShapedType
 from ascend_sim.numerics import functions
+from ascend_sim.ops.library_shuffles import arange_plan, arange_steps, is_first_channel
 
 
 def _part(use: Use, axis: int, start: int, size: int, step: int = 1) -> Use:
@@ -99,6 +100,8 @@ def _deinterleave(call: Call) -> Plan:
     call.require(count > 0, "`channel_num` must be positive")
     channels = {"CHANNEL_0": [0], "CHANNEL_1": [1]}.get(call.attrs.get("index_mode", ""), range(count))
     results = [call.use(value, "dst", WRITE) for value in call.operands("dst", len(channels))]
+    if count > 2 and is_first_channel(call, src, results[0]):
+        return _moves(call, [src, *results], [(src, results[0])])
     pairs = []
     for channel, dst in zip(channels, results, strict=True):
         size = len(range(channel, src.layout.shape[-1], count))
@@ -130,7 +133,7 @@ def _pad(call: Call) -> Plan:
     return call.vector([src, dst], compute, [inner], scalar_operands=1)
 
 
-@instruction("hivm.hir.varange")
+@instruction("hivm.hir.varange", state=arange_steps)
 def _arange(call: Call) -> Plan:
     dst = call.write("dst")
     shape, has_offset = dst.layout.shape, call.op.operand("offset") is not None
@@ -144,7 +147,7 @@ def _arange(call: Call) -> Plan:
         dst.put(sum((grid * stride for grid, stride in grids), np.int64(scalars[0] if has_offset else 0)))
         dst.mark(None)
 
-    return call.vector([dst], compute)
+    return arange_plan(call, call.vector([dst], compute), dst)
 
 
 @instruction("hivm.hir.vgather")

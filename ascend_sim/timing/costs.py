@@ -114,7 +114,7 @@ class _Coster:
             return self.library_matmul(index, form) if "k" in form.params else self.drain_all()
         if form.pipe == ev.PIPE_S:
             elements = sum(prod(operand.shape) if operand.dims else 1 for operand in form.operands)
-            cycles = self.rates.scalar_access_cycles * max(elements, 1)
+            cycles = self.rates.scalar_access_cycles * max(form.params.get("elements", elements), 1)
             if in_gm:
                 return [Step(st.PEEK, ev.PIPE_S, cycles, operand=in_gm[0], fallback=True)]
             return [Step(st.WORK, ev.PIPE_S, cycles, fallback=bool(form.operands))]

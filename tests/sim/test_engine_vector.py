@@ -8,6 +8,8 @@ import numpy as np
 import pytest
 from sim.engine_kernels import BF16, compute, element, random
 
+import ascend_sim
+
 F16, F32, I8, I16, I32, I64 = np.float16, np.float32, np.int8, np.int16, np.int32, np.int64
 BOTH = pytest.mark.parametrize("lowered", [False, True], ids=["written", "lowered"])
 
@@ -267,7 +269,6 @@ SHUFFLES = {
         4, 32
     ),
     "vdeinterleave ins(%a!) outs(%y!) index_mode = <CHANNEL_1>": A[:, 1::2],
-    "vdeinterleave ins(%a!) outs(%y!) channel_num = 8 index_mode = <CHANNEL_0>": A[:, ::8],
     "vgather ins(%a!) indices(%order!) outs(%y!)": np.array(
         [row[at] for row, at in zip(A, ORDER, strict=True)]
     ),
@@ -290,6 +291,14 @@ def test_ops_that_move_elements(op, lowered):
     np.testing.assert_array_equal(
         compute(body, {"a": A, "b": B, "order": ORDER}, lowered, y=expected), expected
     )
+
+
+def test_one_of_many_channels_is_taken_as_written_but_not_by_the_library():
+    expected = A[:, ::8]
+    body = "hivm.hir.vdeinterleave ins(%a!) outs(%y!) channel_num = 8 index_mode = <CHANNEL_0>"
+    np.testing.assert_array_equal(compute(body, {"a": A}, y=expected.copy()), expected)
+    with pytest.raises(ascend_sim.KernelFault, match="layout"):
+        compute(body, {"a": A}, lowered=True, y=expected.copy())
 
 
 def test_inline_transpose_and_reverse_scan():
