@@ -12,6 +12,7 @@ import io
 import math
 import re
 import warnings
+from dataclasses import replace
 from pathlib import Path
 
 from ascend_sim import ParseError, UnsupportedError, vendor
@@ -32,7 +33,8 @@ def outcome(text: str, filename: str, most_elements: int) -> tuple[str, str, str
         return f"no: {error.message.splitlines()[0]}", "", ""
     try:
         has_host = any(graph.is_host for graph in graphs)
-        kernels = lower(graphs, Settings(make_options(), kernels_only=True)) if has_host else hivm
+        on_device = [replace(graph, is_host=False) for graph in graphs]  # as for --emit=object
+        kernels = lower(on_device, Settings(make_options())) if has_host else hivm
         missing = vendor.missing_library_calls(vendor.lower_hivm(kernels, planned=True))
         accepted = f"no library function {missing[0]}" if missing else "yes"
     except vendor.VendorError as error:

@@ -24,10 +24,10 @@ from typing import Any
 
 import torch
 
-from tools.op_db.samples import ops, samples
+from tools.op_db.samples import in_rounds, ops
 from tools.op_db.verdicts import OUTCOMES, judge
 
-DTYPES = "float32,float16,bfloat16,int32,int64,bool"
+DTYPES = "float32,float16,bfloat16,int32,int64,uint8,bool"
 FAILURES = ("wrong", "crash")
 Results = dict[str, dict[str, Any]]
 
@@ -39,7 +39,8 @@ def main() -> int:
         "-k", default="", help="ops with one of these comma-separated words; add$ is just add"
     )
     parser.add_argument("--dtypes", default=DTYPES, help=f"default: {DTYPES}")
-    parser.add_argument("--most", type=int, help="samples for each op and dtype, evenly spread")
+    parser.add_argument("--most", type=int, help="samples for each op and dtype")
+    parser.add_argument("--shard", default="1/1", help="2/4: the second of four runs that share --results")
     parser.add_argument("--failed", action="store_true", help="run again what --results lists as failed")
     parser.add_argument("--table", action="store_true", help="run nothing")
     parser.add_argument(
@@ -64,21 +65,23 @@ def read(path: Path) -> Results:
 
 def run(args: argparse.Namespace, path: Path) -> None:
     warnings.simplefilter("ignore")
-    gc.freeze()  # or else each full collection walks all of PyTorch
-    gc.set_threshold(50_000)
     done = read(path)
     failed = {name for name, record in done.items() if record["outcome"] in FAILURES}
     failed_ops = {name.split()[0] for name in failed}
     chosen = [op for op in ops(args.k.split(",")) if not args.failed or op.full_name in failed_ops]
+    shard, shards = map(int, args.shard.split("/"))
+    dtypes = [getattr(torch, name) for name in args.dtypes.split(",")]
+    samples = in_rounds(chosen, dtypes, args.most)[shard - 1 :: shards]
+    gc.freeze()  # or else each full collection walks all of PyTorch
+    gc.set_threshold(50_000)
     with path.open("a", buffering=1) as log, torch.no_grad():
-        for dtype in args.dtypes.split(","):
-            for sample in (x for op in chosen for x in samples(op, getattr(torch, dtype), args.most)):
-                if sample.name not in failed if args.failed else sample.name in done:
-                    continue
-                start = time.process_time()
-                outcome, reason = judge(sample)
-                record = {"name": sample.name, "outcome": outcome, "reason": reason, "call": str(sample)}
-                print(json.dumps(record | {"seconds": round(time.process_time() - start, 3)}), file=log)
+        for sample in samples:
+            if sample.name not in failed if args.failed else sample.name in done:
+                continue
+            start = time.process_time()
+            outcome, reason = judge(sample)
+            record = {"name": sample.name, "outcome": outcome, "reason": reason, "call": str(sample)}
+            log.write(json.dumps(record | {"seconds": round(time.process_time() - start, 3)}) + "\n")
 
 
 def print_table(results: Results, verbose: bool) -> None:

@@ -135,6 +135,12 @@ def test_a_python_kernel_is_compiled_by_name(compile_):
     np.testing.assert_array_equal(y, 2 * x)
 
 
+def test_an_object_keeps_the_checks_of_a_host_function(compile_, tmp_path):
+    compile_(problem("dynamic_chain", 8, 64, kind="HOST").text, HFUSION, "--emit=object", "--dump-ir=stages")
+    lowered = next((tmp_path / "stages").glob("*vendor-hivm.mlir")).read_text()
+    assert "must be as long as" in lowered and "<HOST>" not in lowered
+
+
 def test_an_object_goes_as_far_as_hivmc(compile_, tmp_path):
     code, output, messages = compile_(CASE.text, HFUSION, "--emit=object", "--dump-ir=stages")
     assert (code, output) == (1, None) and "CANN" in messages

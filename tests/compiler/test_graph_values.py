@@ -7,6 +7,11 @@ import torch.nn.functional as F
 import tvm
 from tvm import relax, tirx
 
+import ascend_sim
+from ascend_sim.mlir import parse
+from tilelang_ascend.frontends.hfusion.lowering import Settings, import_module, lower
+from tilelang_ascend.options import make_options
+
 INF, NAN = np.inf, np.nan
 X = np.array([[NAN, INF, -INF, 0, -0.0, 1], [-INF] * 6, [-1, 2, NAN, 0.5, NAN, 1e30], [-0.0] * 6], "float32")
 ZERO = np.float32(0)
@@ -55,6 +60,7 @@ RELAX_OPS = {
     "0 + x": (lambda x: relax.const(0.0) + x, lambda x: ZERO + x),
     "0 / x": (lambda x: relax.const(0.0) / x, lambda x: ZERO / x),
     "x / 0": (lambda x: x / relax.const(0.0), lambda x: x / ZERO),
+    "max(x, inf)": (lambda x: R.maximum(x, relax.const(INF)), lambda x: np.maximum(x, INF)),
     "slope 0": (lambda x: R.nn.leakyrelu(x, 0.0), lambda x: np.where(x > 0, x, x * ZERO)),
     "logaddexp": (lambda x: R.log_add_exp(x, x), lambda x: np.logaddexp(x, x)),
     "max": (lambda x: R.max(x, 1), lambda x: x.max(1)),
@@ -73,6 +79,23 @@ def test_relax_keeps_special_values(name):
     with np.errstate(all="ignore"):
         expected = reference(X)
     assert_same(compiled(function, X.shape)(X), expected)
+
+
+@pytest.mark.parametrize("start", [0.0, -0.0])
+def test_linalg_keeps_special_values(start):
+    text = f"""!x = tensor<4x6xf32>
+    func.func @f(%x: !x) -> (!x, tensor<4xf32>) {{
+      %zero = arith.constant dense<{start}> : !x
+      %product = arith.mulf %x, %zero : !x
+      %start = arith.constant dense<{start}> : tensor<4xf32>
+      %sum = linalg.reduce {{ arith.addf }} ins(%x : !x) outs(%start : tensor<4xf32>) dimensions = [1]
+      return %product, %sum : !x, tensor<4xf32>
+    }}"""
+    product, total = np.ones_like(X), np.ones(4, "float32")
+    ascend_sim.run(lower(import_module(parse(text)), Settings(make_options())), X, product, total)
+    with np.errstate(all="ignore"):
+        assert_same(product, X * np.float32(start))
+        assert_same(total, X.cumsum(1)[:, -1] + np.float32(start))
 
 
 def test_a_float16_mean_does_not_overflow_on_the_way():

@@ -99,7 +99,6 @@ def test_a_host_function_launches_its_kernels(name, count):
     with ascend_sim.record() as launches:
         case.check(launched(hivm, case))
     assert len(launches) == count
-    lowered_by_vendor(compiled(case.text, kernels_only=True), planned=True)
 
 
 @pytest.mark.parametrize(

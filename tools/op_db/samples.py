@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import inspect
+import itertools
 import math
+import random
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -74,19 +76,22 @@ def ops(words: Sequence[str]) -> list[Any]:
     return [op for op in op_db if any(op.full_name + "$" == w or w in op.full_name for w in words)]
 
 
-def samples(op: Any, dtype: torch.dtype, most: int | None) -> list[Sample]:
-    """With `most`, that many, evenly spread."""
-    if not op.supports_dtype(dtype, "cpu"):
-        return []
+def in_rounds(chosen: Sequence[Any], dtypes: Sequence[torch.dtype], most: int | None) -> list[Sample]:
+    """One sample of each op and dtype, then another, and so on: a run that stops early has seen them all."""
+    lists = [_shuffled(op, dtype) for dtype in dtypes for op in chosen if op.supports_dtype(dtype, "cpu")]
+    rounds = itertools.islice(itertools.zip_longest(*lists), most)
+    return [sample for each in rounds for sample in each if sample is not None]
+
+
+def _shuffled(op: Any, dtype: torch.dtype) -> list[Sample]:
     torch.default_generator.manual_seed(0)
     given = op.sample_inputs_func(op, "cpu", dtype, False)  # sample_inputs takes milliseconds to seed each
     found = [
         Sample(op, dtype, number, *tree_flatten((x.input, x.args, dict(x.kwargs))))
         for number, x in enumerate(given)
     ]
-    if most is None or len(found) <= most:
-        return found
-    return [found[(2 * i + 1) * len(found) // (2 * most)] for i in range(most)]
+    random.Random(f"{op.full_name} {dtype}").shuffle(found)
+    return found
 
 
 def variants(sample: Sample) -> Iterator[tuple[str, list[torch.Tensor]]]:

@@ -35,8 +35,6 @@ class Settings:
     """How many vector cores to use. A cube core counts as two, as in the vendor's flag. None is all."""
     global_matmul: bool = False
     """Leave matrix products whole, as `hivm.hir.matmul`, for the vendor's library to tile."""
-    kernels_only: bool = False
-    """Leave out HOST functions. The vendor's HIVM pipeline would inline the kernels into them."""
     dump: Callable[[str, tirx.PrimFunc], None] | None = None
     """Is given each function's name and TensorIR, before and after the passes."""
 
@@ -62,7 +60,7 @@ def lower(graphs: Sequence[Graph], settings: Settings) -> str:
     for graph in graphs:
         kernels = _kernels(graph, settings)
         lines += [line for kernel in kernels for line in emit_functions(kernel, settings.options)]
-        lines += host_function(graph, kernels) if graph.is_host and not settings.kernels_only else []
+        lines += host_function(graph, kernels) if graph.is_host else []
         core_types |= {core_type(kernel) for kernel in kernels}
     return module_text(
         lines, settings.options, "MIX" if len(core_types) > 1 else min(core_types, default="AIV")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 from tvm import ir, tirx
@@ -18,12 +19,12 @@ from tilelang_ascend.frontends.hfusion import kernels, scalars
 from tilelang_ascend.frontends.hfusion.graph import Index, Routine, Tensor, in_loops, index_of, new_axes
 from tilelang_ascend.frontends.hfusion.importer import Importer, imports, span_of
 from tilelang_ascend.frontends.hfusion.requirements import Requirement
-from tilelang_ascend.schedule.auto.graph import Axis
+from tilelang_ascend.schedule.auto.graph import Axis, Stage
 from tilelang_ascend.schedule.functions import widened
 from tilelang_ascend.schedule.int32 import narrow_index
 from tilelang_ascend.tir import Space, as_expr, const_int, dtype_of, new_buffer, seq, substitute
 from tilelang_ascend.tir.exprs import loads
-from tilelang_ascend.tir.numbers import constant, converted, is_float
+from tilelang_ascend.tir.numbers import constant, converted, is_float, value_of
 
 # An expression with more nodes than this gets a buffer before it is repeated, or it could grow exponentially.
 _LARGEST_REPEAT = 16
@@ -227,13 +228,15 @@ def _reduction(
     elif name.endswith("numf"):
         term = tirx.Select(scalars.is_nan(term), identity(kind, dtype), term)
     total = reduce_over(importer, kind, term, axes, reduced)
-    first = start.at(index_of(axes))
-    neutral = importer.nodes[-1].init  # type: ignore[union-attr]
-    if start.is_empty or same(converted(first, total.dtype), neutral):
+    first, stage = converted(start.at(index_of(axes)), total.dtype), importer.nodes[-1]
+    assert isinstance(stage, Stage)
+    if kind == "add" and value_of(first) == 0:  # either zero
+        stage = importer.nodes[-1] = replace(stage, init=first)
+    if start.is_empty or same(first, stage.init):
         if total.dtype == dtype:
             return total
         return importer.add_stage(axes, converted(total.at(index_of(axes)), dtype))
-    operands = [converted(first, total.dtype), total.at(index_of(axes))]
+    operands = [first, total.at(index_of(axes))]
     return importer.add_stage(
         axes,
         converted(

@@ -10,12 +10,14 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 from torch._decomp import core_aten_decompositions, get_decompositions
+from torch._decomp.decompositions import adaptive_avg_pool2d
 
 aten = torch.ops.aten
-# PyTorch's decompositions of these give other NaNs or strides than the ops do, so the ops run eagerly.
+# PyTorch's decompositions of these give other NaNs, zeros or strides than the ops do, so the ops run eagerly.
 _UNFAITHFUL = {
     aten.multi_margin_loss,
     aten.multilabel_margin_loss_forward,
+    aten.native_dropout_backward,
     aten.max_unpool2d,
     aten.max_unpool3d,
 }
@@ -39,6 +41,12 @@ def _softmax_backward(gradient: torch.Tensor, y: torch.Tensor, dim: int, dtype: 
 def _softshrink(x: torch.Tensor, limit: float = 0.5) -> torch.Tensor:
     """PyTorch's gives -0.0 for small negative numbers."""
     return torch.where(x.abs() <= limit, 0, torch.where(x > 0, x - limit, x + limit))
+
+
+def _adaptive_average(x: torch.Tensor, size: Sequence[int]) -> torch.Tensor:
+    """PyTorch's does not start its sums from 0.0, and so can give -0.0."""
+    wide = x.float() if x.dtype in (torch.float16, torch.bfloat16) else x
+    return (adaptive_avg_pool2d(wide, size) + 0).to(x.dtype)
 
 
 def _split(x: torch.Tensor, sizes: Sequence[int], dim: int = 0) -> list[torch.Tensor]:
@@ -111,7 +119,6 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
         aten.native_group_norm,
         aten._native_batch_norm_legit_no_training,
         aten._native_batch_norm_legit,
-        aten._adaptive_avg_pool2d,
         aten.elu,
         aten.linalg_vector_norm,
         aten._scaled_dot_product_flash_attention_for_cpu,
@@ -126,6 +133,7 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
         aten.var.correction: lambda *args, **kwargs: _var_mean(*args, **kwargs)[0],
         aten._softmax_backward_data.default: _softmax_backward,
         aten.softshrink.default: _softshrink,
+        aten._adaptive_avg_pool2d.default: _adaptive_average,
         aten.split_with_sizes.default: _split,
         # PyTorch's own use as_strided, with the storage offset of the first call built in.
         aten.diagonal_copy.default: _copy_of(aten.diagonal),

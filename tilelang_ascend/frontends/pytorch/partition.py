@@ -87,9 +87,11 @@ def _drop_unused_indices(graph: fx.Graph) -> None:
 
 def _replace(graph: fx.Graph, run: list[fx.Node], nodes: list[fx.Node], segment: Segment) -> None:
     wanted = [node.meta["val"] for node in segment.outputs]
+    # An op that runs eagerly may not give the dtype that it was traced with, as in a float16 batch norm.
+    dtypes = [node.meta["val"].dtype for node in segment.inputs]
 
     def launch(*tensors: torch.Tensor) -> list[torch.Tensor]:
-        results = segment(*(x.resolve_neg() for x in tensors))
+        results = segment(*(x.resolve_neg().to(dtype) for x, dtype in zip(tensors, dtypes, strict=True)))
         return [_with_strides_of(result, like) for result, like in zip(results, wanted, strict=True)]
 
     after = run[-1].next

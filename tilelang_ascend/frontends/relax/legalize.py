@@ -51,7 +51,7 @@ def _starting_from_infinity(func: tirx.PrimFunc) -> tirx.PrimFunc:
 
 
 def _elementwise(formula: Callable[..., ir.Expr], builder: relax.BlockBuilder, op: ir.Call) -> Any:
-    """TOPI folds x * 0, x + 0 and 0 / x, and refuses x / 0."""
+    """TOPI folds x * 0, x + 0, 0 / x and max(x, inf), and refuses x / 0."""
     dtype = str(op.ty.dtype)
     if not is_float(dtype):
         return None
@@ -131,6 +131,8 @@ _RULES: dict[str, Callable[..., Any]] = {
     "relax.divide": partial(_elementwise, tirx.Div),
     "relax.floor_divide": partial(_elementwise, tirx.FloorDiv),
     "relax.floor_mod": partial(_elementwise, tirx.FloorMod),
+    "relax.maximum": partial(_elementwise, tirx.Max),
+    "relax.minimum": partial(_elementwise, tirx.Min),
     "relax.log_add_exp": partial(_elementwise, _log_add_exp),
     "relax.nn.leakyrelu": _leaky_relu,
     "relax.strided_slice": _strided_slice,

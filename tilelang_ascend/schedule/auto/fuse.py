@@ -90,6 +90,8 @@ def _accumulated(stage: Stage) -> list[Stage]:
         is_product = isinstance(term, tirx.Mul)
         term = tirx.Mul(term.a.astype(wide), term.b.astype(wide)) if is_product else term.astype(wide)
     start = identity(Update(stage.combine, term).mode, wide)
+    if isinstance(stage.init, tirx.FloatImm) and stage.init.value == start.value:
+        start = constant(stage.init.value, wide)  # with its sign, if it is a zero
     total = replace(stage, buffer=_like(stage.buffer, "total", wide), value=term, init=start)
     finish = replace(_reading(stage, total.buffer), name=f"{stage.name}_result")
     value = finish.value
