@@ -240,7 +240,7 @@ class TileOps:
             f'debugtype = "{op.name}", hex = {_flag(op.attrs.get("hex", False))}, '
             f"prefix = {quoted(op.attrs.get('message', ''))}, tcoretype = #hivm.tcore_type<{self.core.name}>"
         )
-        for key in ("fault", "format", "part"):
+        for key in ("format", "part"):
             if key in op.attrs:
                 attrs += f", tile.{key} = {quoted(op.attrs[key])}"
         return f"debug {{{attrs}}} {typed(value)}"

@@ -16,7 +16,6 @@ from tvm import ir, tirx
 from tilelang_ascend import tir
 from tilelang_ascend.frontends.hfusion.requirements import Interface
 from tilelang_ascend.tir import Core, Launch, Space, TileOp, as_expr, instructions, layout
-from tilelang_ascend.tir.exprs import loads
 
 _ALIGNMENT = 512
 # Phases number their own flags from 0, and one core may be at the barrier while another still uses those.
@@ -97,8 +96,6 @@ def joined(
                     if is_doubled
                     else (block, blocks, vector_core)
                 )
-                if number and any(tir.space_of(x.source).is_global for x in loads(phase.sections[core])):
-                    body.append(TileOp("dcci", span=span).to_stmt())  # an earlier phase may have written it
                 body += _views(phase, homes) + _on_blocks(Launch.of(phase.func), phase.sections[core], *place)
         sections.append(tir.core_section(core, tir.seq(body), span))
     arenas: dict[str, int] = {}
@@ -150,4 +147,5 @@ def _barrier(core: Core, is_mixed: bool, span: ir.Span) -> list[tirx.Stmt]:
         ops = [wait(_ARRIVED), *ops, signal(_RELEASED, "intra_block")]
     elif is_mixed:
         ops = [signal(_ARRIVED, "intra_block"), wait(_RELEASED)]
+    ops.append(TileOp("dcci", span=span))  # the phase may have written what scalar code had cached
     return [op.to_stmt() for op in (TileOp("pipe_barrier", attrs={"pipe": "PIPE_ALL"}, span=span), *ops)]
