@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from tvm import ir
 
@@ -211,6 +212,10 @@ class TileOps:
             case _:
                 assert op.name == "deinterleave", op.name
                 settings = f"channel_num = {attrs['channels']} index_mode = <{attrs['index_mode']}>"
+                if attrs["channels"] > 2:
+                    # The library does nothing unless the source is the first channel alone, with its stride.
+                    firsts = tuple(x.at(1, 0).seen_as([0]) for x in op.regions)
+                    op = replace(op, ins=firsts[:1], outs=firsts[1:])
         return f"v{op.name} {self._operands(op)} {settings}"
 
     def _sync(self, op: TileOp) -> str:
