@@ -9,23 +9,23 @@ import numpy as np
 
 _INEXACT = re.compile("mma|reduce_(?:sum|prod)|cum|vexp|vln|vrec|vrsqrt|vpow")
 """Functions whose last bits depend on the order of a sum or on an approximation. The rest must agree."""
-_STEPS = {"f8E": 2.0**-3, "bf16": 2.0**-7, "f16": 2.0**-10}
+# For each narrow float, what shows that results pass through it, and its step. The coarsest is first.
+_STEPS = {
+    r"xf8E[^#]*#hivm.address_space<ub>": 2.0**-3,
+    r"xbf16[^#]*#hivm.address_space<ub>|fixpipe\w+to_bfloat16": 2.0**-7,
+    r"xf16[^#]*#hivm.address_space<ub>|fixpipe\w+to_half": 2.0**-10,
+}
 _SLACK = 4
+_FLOAT32_TOLERANCE = 2.0**-16
 
 
 def tolerance_for(text: str, calls: Iterable[str]) -> float:
     """As a share of a tensor's largest value: a few steps of the coarsest float that results pass through."""
-    calls = list(calls)
-    if not any(map(_INEXACT.search, calls)) and "atomic" not in text:
+    names = " ".join(calls)
+    if not _INEXACT.search(names) and "atomic" not in text:
         return 0.0
-    stored = "\n".join(re.findall(r"memref<[^#]*#hivm.address_space<ub>", text))
-    narrowed = [name for name in calls if name.startswith("fixpipe")]
-    stored += "".join(
-        {"to_half": "xf16", "to_bfloat16": "xbf16"}[kind]
-        for name in narrowed
-        for kind in re.findall("to_half|to_bfloat16", name)
-    )
-    return next((_SLACK * step for name, step in _STEPS.items() if f"x{name}" in stored), 2.0**-16)
+    steps = (step for sign, step in _STEPS.items() if re.search(sign, text + names))
+    return _SLACK * next(steps, 0.0) or _FLOAT32_TOLERANCE
 
 
 def mismatch(ours: np.ndarray, theirs: np.ndarray, tolerance: float) -> str:

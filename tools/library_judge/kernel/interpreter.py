@@ -39,7 +39,7 @@ class Function:
     def __init__(self, function: Op, chip: str, vector_functions: VectorFunctions) -> None:
         """Compiles the library functions that it calls."""
         self.op, self._chip, self._vector_functions = function, chip, vector_functions
-        self.on_cube = function.attrs["hivm.func_core_type"] == "AIC"
+        self.on_cube = function.attrs.get("hivm.func_core_type") == "AIC"
         self._steps = {op: (self._step(op), place_of(op)) for op in function.walk() if op is not function}
 
     def run(self, core: Core, signals: Signals, arguments: Sequence[Any]) -> Waiting:

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 from ascend_sim.chips import Chip
-from ascend_sim.mlir import MemRefType, Op
+from ascend_sim.mlir import MemRefType, Op, Value
 from tools.library_judge.kernel import memrefs, scalars
 from tools.library_judge.kernel.interpreter import Function, Waiting
 from tools.library_judge.kernel.signals import Signals
@@ -32,46 +32,41 @@ class Launch:
             raise NotJudged(f"the module has {len(entries)} entry functions")
         self._chip, vector_functions = chip, VectorFunctions(module, chip)
         self._halves = [Function(op, chip.target, vector_functions) for op in entries]
-        self._sizers = [op for op in functions if "workspace" in op.attrs.get("hacc.host_func_type", "")]
+        sizers = [op for op in functions if "workspace" in op.attrs.get("hacc.host_func_type", "")]
+        self._sizer = Function(sizers[0], chip.target, vector_functions) if sizers else None
+        attributes = entries[0].attrs.get("arg_attrs") or [{}] * len(entries[0].body.args)
+        self._roles = [own.get("hacc.arg_type") for own in attributes]
 
     def run(self, arguments: Sequence[Any], blocks: int, log: Log) -> list[Any]:
         """What the arguments hold afterwards. They are left as they are."""
-        addresses, end = _places([*arguments, np.empty(self._workspace_bytes(blocks), U8)])
-        gm = Memory("GM", np.full(end, POISON, U8), log.trespass)
-        placed = [
-            value if at is None else np.ndarray(value.shape, value.dtype, gm.data, at)
-            for value, at in zip(arguments, addresses, strict=False)
+        addresses, workspace = _places(arguments)
+        parameters = [
+            arg for arg, role in zip(self._halves[0].op.body.args, self._roles, strict=True) if not role
         ]
-        for value, copy in zip(arguments, placed, strict=True):
-            if copy is not value:
-                copy[...] = value
+        own = [_value(*items) for items in zip(parameters, arguments, addresses, strict=True)]
+        size = workspace + self._workspace_bytes(own, log) + _GAP
+        gm = Memory("GM", np.full(size + -size % _GAP, POISON, U8), log.trespass)
+        placed = list(arguments)
+        for i, address in enumerate(addresses):
+            if address is not None:
+                placed[i] = np.ndarray(arguments[i].shape, arguments[i].dtype, gm.data, address)
+                placed[i][...] = arguments[i]
+        hidden, given = {"ffts_base_address": 0, "workspace": memrefs.whole(workspace, [0])}, iter(own)
         device = Device(self._chip, log, gm, blocks)
-        self._run_blocks(device, self._values(arguments, addresses))
+        self._run_blocks(device, [hidden[role] if role else next(given) for role in self._roles])
         device.caches.end_launch()
         return placed
 
-    def _workspace_bytes(self, blocks: int) -> int:
-        """As the kernel's host function says. That is for the largest grid, or for one block of any."""
-        for op in (op for sizer in self._sizers for op in sizer.walk() if op.name == "arith.constant"):
-            return int(op.attrs["value"]) * (1 if "hacc.block_dim" in self._halves[0].op.attrs else blocks)
-        return 0
-
-    def _values(self, arguments: Sequence[Any], addresses: Sequence[int | None]) -> list[Any]:
-        function, given, values = self._halves[0].op, iter(zip(arguments, addresses, strict=False)), []
-        attributes = function.attrs.get("arg_attrs") or [{}] * len(function.body.args)
-        for parameter, own in zip(function.body.args, attributes, strict=True):
-            role = own.get("hacc.arg_type")
-            if role == "ffts_base_address":
-                values.append(0)
-            elif role == "workspace":
-                values.append(memrefs.whole(addresses[-1] or 0, [0]))
-            elif isinstance(parameter.type, MemRefType):
-                array, address = next(given)
-                shape = parameter.type.shape if parameter.type.is_static else array.shape
-                values.append(memrefs.whole(address, shape))
-            else:
-                values.append(scalars.caster(parameter.type)(next(given)[0]))
-        return values
+    def _workspace_bytes(self, values: Sequence[Any], log: Log) -> int:
+        """As the kernel's host function says, which takes the user's arguments or none."""
+        if self._sizer is None:
+            return 0
+        host = Core(Device(self._chip, log, Memory("GM", np.empty(0, U8)), 1), 0, 0, [])
+        try:
+            next(self._sizer.run(host, Signals(), values if self._sizer.op.body.args else []))
+        except StopIteration as end:
+            return int(end.value[0])
+        raise NotJudged("the host function waits for a flag")
 
     def _run_blocks(self, device: Device, values: Sequence[Any]) -> None:
         """A block starts when no earlier one can go on."""
@@ -95,8 +90,15 @@ class Launch:
             raise Halt("deadlock", f"{next(iter(running)).name} waits for ever")
 
 
+def _value(parameter: Value, argument: Any, address: int | None) -> Any:
+    if not isinstance(parameter.type, MemRefType):
+        return scalars.caster(parameter.type)(argument)
+    assert address is not None
+    return memrefs.whole(address, parameter.type.shape if parameter.type.is_static else argument.shape)
+
+
 def _places(arguments: Sequence[Any]) -> tuple[list[int | None], int]:
-    """Each array's address in GM, and GM's size. Arrays that overlap on the host overlap there too."""
+    """Each array's address in GM, and the first free one. Arrays overlap there as they do on the host."""
     bounds = sorted(
         (byte_bounds(value), i) for i, value in enumerate(arguments) if isinstance(value, np.ndarray)
     )

@@ -8,23 +8,27 @@ import random
 import sys
 from pathlib import Path
 
+from ascend_sim.chips import get_chip
 from tools.library_judge.suites.case import Case
 from tools.library_judge.suites.statements import STATEMENTS, KernelWriter
 
 _WRITERS = ("VectorWriter", None, "CubeWriter", None, "MixedWriter", None)
 _MOST_BLOCKS = 3
-_VECTOR_STATEMENTS = [name for name in STATEMENTS if name != "gemm"]
+_IN_REGISTERS = ("cumsum", "sort")
+"""The 950's library does these with register instructions, so a kernel with one would not be judged."""
 
 
 def case(name: str, chip: str) -> Case:
     rng = random.Random(int(name))
     writer = _WRITERS[int(name) % len(_WRITERS)]
-    return _of_the_tests(writer, rng) if writer else _of_single_ops(rng)
+    return _of_the_tests(writer, rng) if writer else _of_single_ops(rng, chip)
 
 
-def _of_single_ops(rng: random.Random) -> Case:
+def _of_single_ops(rng: random.Random, chip: str) -> Case:
     writer = KernelWriter(rng)
-    for name in ["gemm"] * 2 if rng.random() < 0.2 else rng.sample(_VECTOR_STATEMENTS, 3):
+    left_out = ("gemm", *(_IN_REGISTERS if get_chip(chip).family == "950" else ()))
+    on_vectors = [name for name in STATEMENTS if name not in left_out]
+    for name in ["gemm"] * 2 if rng.random() < 0.2 else rng.sample(on_vectors, 3):
         writer.add(name, rng.choice(STATEMENTS[name][1]))
     return writer.case()
 
