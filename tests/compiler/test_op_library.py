@@ -10,6 +10,7 @@ from op_bench import Bench, values
 
 import tilelang_ascend as tla
 import tilelang_ascend.language as T
+from ascend_sim import KernelFault
 from tilelang_ascend.tir import Space
 
 pytestmark = pytest.mark.filterwarnings("ignore::tilelang_ascend.errors.KernelWarning")
@@ -75,6 +76,23 @@ SHORT_N = (64, 128, 256), (64, 128, 200)
 )
 def test_a_gemm_on_a_corner_of_its_buffers(chip, arguments, options):
     check_kernel(*corner_gemm(*arguments, **options), chip=chip)
+
+
+@pytest.mark.parametrize("chip", CHIPS)
+def test_a_gemm_over_no_k_adds_nothing_and_cannot_start_afresh(chip):
+    @T.prim_func
+    def main(A: T.Tensor((32, 32), "float16"), k: T.int32, afresh: T.int32, C: T.Tensor((32, 32), "float32")):
+        with T.Kernel(1, is_npu=True):
+            a, c = T.alloc_L1((32, 32), "float16"), T.alloc_L0C((32, 32), "float32")
+            T.copy(A, a)
+            T.gemm(a, a, c, initC=True)
+            T.gemm(a, a, c, size=[32, k, 32], initC=afresh == 1)
+            T.copy(c, C)
+
+    (a,), kernel = whole_numbers((32, 32)), tla.compile(main, out_idx=[-1], chip=chip)
+    np.testing.assert_array_equal(kernel(a, 0, 0), product(a, a))
+    with pytest.raises(KernelFault, match="k of 0"):
+        kernel(a, 0, 1)
 
 
 def test_an_mx_gemm_on_fewer_rows_than_its_accumulator():

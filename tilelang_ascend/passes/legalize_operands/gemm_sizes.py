@@ -13,6 +13,7 @@ from tvm import ir, tirx
 
 from ascend_sim.chips import Chip
 from tilelang_ascend import tir
+from tilelang_ascend.analysis.checks import Check
 from tilelang_ascend.legalize.builder import Builder
 from tilelang_ascend.legalize.facts import Facts, rewrite_with_facts
 from tilelang_ascend.ops import Family
@@ -80,6 +81,7 @@ def _is_short(region: Region, dim: int, rows: int) -> bool:
 
 
 def legalize(b: Builder, op: TileOp, chip: Chip) -> None:
+    _check_start(b, op)
     if has_vector_registers(chip):
         # Unlike the A2's library, it divides by an n of 0, and drops its flags with a k of 0.
         tests = [size > 0 for size in op.params[2:4] if not b.facts.proves(size > 0)]
@@ -89,6 +91,16 @@ def legalize(b: Builder, op: TileOp, chip: Chip) -> None:
         _in_steps_of_k(b, op, k_step(op, chip))
     else:
         b.keep(op)
+
+
+def _check_start(b: Builder, op: TileOp) -> None:
+    """With a `k` of 0 the library does nothing, so an accumulator that should start afresh would not."""
+    init, m, k, n = op.params
+    if b.facts.proves(k > 0) or tir.const_int(init) == 0:
+        return
+    message = "with a k of 0, a gemm cannot start its accumulator afresh; T.clear it, and skip the gemm"
+    is_empty = tirx.all(init, k <= 0, m > 0, n > 0)
+    b.keep(*Check(is_empty, message, op.span, kind="assertion").statements())
 
 
 def with_pitch_of_accumulator(op: TileOp) -> TileOp:
