@@ -6,10 +6,14 @@ cannot tell. Where one can, the copy is repeated after each write that the other
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+import bisect
+from collections import ChainMap, defaultdict
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from tvm import ir, tirx
 
+from tilelang_ascend.analysis.uses import uses
 from tilelang_ascend.errors import CompileError, warn
 from tilelang_ascend.tir import (
     Region,
@@ -24,39 +28,75 @@ from tilelang_ascend.tir import (
 )
 from tilelang_ascend.tir.exprs import loads
 
-Pair = tuple[ir.Var, ir.Var]
+Pairs = ChainMap[ir.Var, list[tuple[ir.Var, ir.Var]]]
+"""For each buffer, the source and the result of each reshape that ties it."""
+
+
+class _Rest(NamedTuple):
+    """What runs after some point: `items` from `start`, and then `later`."""
+
+    items: Sequence[tirx.Stmt]
+    users: Mapping[ir.Var, Sequence[int]]
+    """The positions of the items that use each buffer."""
+    start: int
+    later: _Rest | None
+
+    @staticmethod
+    def of(items: Sequence[tirx.Stmt], later: _Rest | None) -> _Rest:
+        users = defaultdict(list)
+        for position, item in enumerate(items):
+            for var in uses(item).touched:
+                users[var].append(position)
+        return _Rest(items, users, 0, later)
+
+    def using(self, buffer: ir.Var) -> Iterator[tirx.Stmt]:
+        positions = self.users.get(buffer, ())
+        for i in range(bisect.bisect_left(positions, self.start), len(positions)):
+            yield self.items[positions[i]]
+        if self.later is not None:
+            yield from self.later.using(buffer)
 
 
 def with_aliases_honoured(body: tirx.Stmt, reshapes: Sequence[tirx.Stmt]) -> tirx.Stmt:
     """Each of `reshapes` ties its two buffers together, to the end of its block."""
+    ties = set(reshapes)
 
-    def visit(block: tirx.Stmt, pairs: list[Pair], later: list[tirx.Stmt]) -> tirx.Stmt:
+    def visit(block: tirx.Stmt, outer: Pairs, later: _Rest | None) -> tirx.Stmt:
         result: list[tirx.Stmt | TileOp] = []
-        items = statements(block)
-        for i, item in enumerate(items):
-            rest = items[i + 1 :] + later
+        whole, pairs = _Rest.of(statements(block), later), outer.new_child()
+        for i, item in enumerate(whole.items):
+            rest = whole._replace(start=i + 1)
             if isinstance(item, tirx.IfThenElse):
                 otherwise = None if item.else_case is None else visit(item.else_case, pairs, rest)
                 item = tirx.IfThenElse(
                     item.condition, visit(item.then_case, pairs, rest), otherwise, item.span
                 )
             elif children(item) and getattr(item, "kind", None) != tirx.ForKind.PARALLEL:
-                item = with_body(item, visit(item.body, pairs, [item, *rest] if pairs else rest))
-            elif any(item.same_as(reshape) for reshape in reshapes):
-                src, dst = (region.buffer for region in TileOp.of(item).regions)  # type: ignore[union-attr]
-                pairs = [(a, b) for a, b in pairs if not b.same_as(dst)] + [(src, dst)]
+                item = with_body(item, visit(item.body, pairs, whole._replace(start=i) if pairs else rest))
+            elif item in ties:
+                _tie(pairs, *(region.buffer for region in TileOp.of(item).regions))  # type: ignore[union-attr]
             else:
                 result += [item, *_updates(item, pairs, rest)]
                 continue
             result.append(item)
         return seq(result)
 
-    return visit(body, [], []) if reshapes else body
+    return visit(body, ChainMap(), None) if reshapes else body
 
 
-def _updates(statement: tirx.Stmt, pairs: list[Pair], rest: list[tirx.Stmt]) -> Iterator[TileOp]:
-    written = _written(statement) if pairs else set()
-    for changed in dict.fromkeys(buffer for pair in pairs for buffer in pair if buffer in written):
+def _tie(pairs: Pairs, src: ir.Var, dst: ir.Var) -> None:
+    """Make `dst` an alias of `src`, and no longer of any other buffer."""
+    for old in [pair for pair in pairs.get(dst, ()) if pair[1].same_as(dst)]:
+        for buffer in old:
+            pairs[buffer] = [pair for pair in pairs[buffer] if pair is not old]
+    new = (src, dst)
+    for buffer in dict.fromkeys(new):
+        pairs[buffer] = [*pairs.get(buffer, ()), new]
+
+
+def _updates(statement: tirx.Stmt, pairs: Pairs, rest: _Rest) -> Iterator[TileOp]:
+    written = _written(statement) if pairs else ()
+    for changed in written:
         group = _aliases_of(changed, pairs)
         for other in group[1:]:
             if other in written:
@@ -66,7 +106,7 @@ def _updates(statement: tirx.Stmt, pairs: list[Pair], rest: list[tirx.Stmt]) -> 
                     hint="write them in separate statements",
                 )
             # A write to part of it would be passed on with all the rest, which must be current by then.
-            is_passed_on = any(other in _written(later) for later in rest) and any(
+            is_passed_on = any(other in _written(later) for later in rest.using(other)) and any(
                 _is_read(third, rest) for third in group if not third.same_as(other)
             )
             if is_passed_on or _is_read(other, rest):
@@ -78,22 +118,24 @@ def _updates(statement: tirx.Stmt, pairs: list[Pair], rest: list[tirx.Stmt]) -> 
                 yield TileOp("reshape", (Region.of(changed),), (Region.of(other),), span=statement.span)
 
 
-def _aliases_of(buffer: ir.Var, pairs: list[Pair]) -> list[ir.Var]:
+def _aliases_of(buffer: ir.Var, pairs: Pairs) -> list[ir.Var]:
     """`buffer`, and then all that a chain of reshapes ties to it."""
-    group = {buffer: None}
-    while tied := [b for pair in pairs for a, b in (pair, pair[::-1]) if a in group and b not in group]:
-        group |= dict.fromkeys(tied)
-    return list(group)
+    group, seen = [buffer], {buffer}
+    for member in group:
+        tied = dict.fromkeys(end for pair in pairs.get(member, ()) for end in pair if end not in seen)
+        group += tied
+        seen.update(tied)
+    return group
 
 
-def _written(statement: tirx.Stmt) -> set[ir.Var]:
-    stores = {store.buffer for store in walk(statement) if isinstance(store, tirx.BufferStore)}
-    return stores | {region.buffer for op in tile_ops(statement) for region in op.outs}
+def _written(statement: tirx.Stmt) -> Collection[ir.Var]:
+    stores = [store.buffer for store in walk(statement) if isinstance(store, tirx.BufferStore)]
+    return dict.fromkeys([*stores, *(region.buffer for op in tile_ops(statement) for region in op.outs)])
 
 
-def _is_read(buffer: ir.Var, rest: list[tirx.Stmt]) -> bool:
+def _is_read(buffer: ir.Var, rest: _Rest) -> bool:
     """Whether `rest` uses `buffer` before it overwrites all of it."""
-    for statement in rest:
+    for statement in rest.using(buffer):
         if any(load.source.same_as(buffer) for load in loads(statement)):
             return True
         ops = [op for inner in walk(statement) if (op := TileOp.of(inner))]
