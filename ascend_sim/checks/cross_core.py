@@ -17,7 +17,7 @@ from ascend_sim import events
 from ascend_sim.checks.footprints import Table
 from ascend_sim.checks.sites import pipe_names, site_of
 from ascend_sim.checks.state import PIPES, Links
-from ascend_sim.events import AIC, AIV0, AIV1, PIPE_ALL, UNITS, Form, Launch, Stall, core_name
+from ascend_sim.events import AIC, AIV0, AIV1, PIPE_ALL, PIPE_S, UNITS, Form, Launch, Stall, core_name
 from ascend_sim.findings import Finding, FindingLog, Site
 
 FLAG_IDS = 16
@@ -80,6 +80,8 @@ class CrossCore:
         self._ended: dict[int, int] = defaultdict(int)  # How many cores of each running block have ended.
         # Signals whose setters must know that a wait has passed: (signal, receiver, its time, its form).
         self._limits: list[tuple[_Signal, int, int, int | None]] = []
+        # Waits that must follow one on another pipe: (row, core, form, that one's form and time).
+        self._successions: list[tuple[int, int, int, int, int]] = []
 
     def link(self, rows: Table, time: int, threads: int) -> Links:
         """Match the waits of a chunk, whose first row is at `time`, with its sets and earlier ones."""
@@ -92,13 +94,15 @@ class CrossCore:
         numbers: dict[_Signal, int] = {}
         entries = []
         for index, (core, form, address) in zip(indices.tolist(), columns, strict=True):
-            event, pipe = launch.forms[form], PIPE_ALL
+            event, pipe, other_pipe = launch.forms[form], PIPE_ALL, PIPE_S
             signal: _Signal | None = None
             match event.kind:
                 case events.BLOCK_SET:
                     signal = self._set(core, form)
                     pipe = event.pipe if launch.synced else PIPE_ALL
                 case events.BLOCK_WAIT:
+                    if holds_one_pipe:
+                        other_pipe = self._note_succession(index, core, form)
                     signal = self._wait(core, form, time + index)
                     pipe = event.to_pipe if holds_one_pipe else PIPE_ALL
                 case events.LOCK:
@@ -109,9 +113,10 @@ class CrossCore:
                     signal = self._unlocks[address] = _Signal(core, form)
                 case _:
                     self._end_core(core)
-            entries.append((0 if signal is None else numbers.setdefault(signal, len(numbers) + 1), pipe))
-        links = Links(np.zeros((len(rows), 2), np.int64), np.zeros((len(numbers) + 1, threads), np.int64))
-        links.of_row[indices] = np.array(entries, np.int64).reshape(-1, 2)
+            number = 0 if signal is None else numbers.setdefault(signal, len(numbers) + 1)
+            entries.append((number, pipe, other_pipe, 0))
+        links = Links(np.zeros((len(rows), 4), np.int64), np.zeros((len(numbers) + 1, threads), np.int64))
+        links.of_row[indices] = np.array(entries, np.int64).reshape(-1, 4)
         for signal, row in numbers.items():
             if signal.signals is not None:
                 self._carry_over(signal.signals[signal.row], signal.core, links.signals[row])
@@ -159,8 +164,34 @@ class CrossCore:
         counter.signals.append(signal)
         counter.last_set = signal.form
 
+    def _counter(self, core: int, form: int) -> _Counter:
+        return self._counters[core][self._launch.forms[form].flag % self._flag_ids(core)]
+
+    def _note_succession(self, row: int, core: int, form: int) -> int:
+        """The pipe of the counter's last wait, if this one could get to that one's signal first."""
+        counter, forms = self._counter(core, form), self._launch.forms
+        last = counter.last_wait
+        if last is None or forms[last].to_pipe in (forms[form].to_pipe, PIPE_S, PIPE_ALL):
+            return PIPE_S
+        self._successions.append((row, core, form, last, counter.wait_times[-1]))
+        return forms[last].to_pipe
+
+    def _report_rival_waits(self, core: int, first: int, second: int) -> None:
+        waits = [self._launch.forms[form] for form in (first, second)]
+        pipes = [events.PIPE_NAMES[wait.to_pipe] for wait in waits]
+        sites = [
+            site_of(self._launch, form, f"waits on {pipe}")
+            for form, pipe in zip((first, second), pipes, strict=True)
+        ]
+        message = (
+            f"nothing orders two waits for cross-core flag {waits[0].flag}, so {pipes[1]} can take the "
+            f"signal that is meant for {pipes[0]}: on the 950 a wait holds up only its own pipe"
+        )
+        fix = "put both waits on one pipe, or the first on PIPE_S, or give each pipe a flag of its own"
+        self._add("flag-misuse", message, sites, core, second, fix)
+
     def _wait(self, core: int, form: int, time: int) -> _Signal | None:
-        counter = self._counters[core][self._launch.forms[form].flag % self._flag_ids(core)]
+        counter = self._counter(core, form)
         if form != counter.last_wait:
             self._check_id(core, form)
         counter.wait_times.append(time)
@@ -169,6 +200,10 @@ class CrossCore:
 
     def check_counts(self, links: Links) -> None:
         """Finish the chunk, now that the scan has given its signals their clocks."""
+        for row, core, form, earlier, time in self._successions:
+            if links.of_row[row, 0] and links.of_row[row, 3] < time:
+                self._report_rival_waits(core, earlier, form)
+        self._successions.clear()
         if not self._limits:
             return
         # By signal and by core: the latest time of that core that the signal knows of.

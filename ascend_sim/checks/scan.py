@@ -244,12 +244,14 @@ def _send(state: State, core: int, slot: int, links: Links, index: int) -> None:
 def _receive(state: State, core: int, slot: int, links: Links, index: int) -> None:
     if not links.of_row[index, 0]:
         return
+    pipe, other = links.of_row[index, 1], slot % state.scalars[UNIT_COUNT] * PIPES + links.of_row[index, 2]
+    links.of_row[index, 3] = state.clocks[slot, PIPE_S if pipe == PIPE_ALL else pipe, other]
     clock, own = links.signals[0], PIPES * state.scalars[UNIT_COUNT]
     clock.fill(0)
     _join(clock, links.signals[links.of_row[index, 0]])
     for thread in range(own if len(clock) > own else 0):
         clock[thread] = clock[(core // UNITS + 1) * own + thread]
-    acquire(state, slot, links.of_row[index, 1], clock)
+    acquire(state, slot, pipe, clock)
 
 
 @entry_point

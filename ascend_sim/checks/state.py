@@ -81,7 +81,9 @@ class State(NamedTuple):
 class Links(NamedTuple):
     """How the cross-core events of a chunk are matched."""
 
-    of_row: Table  # [row of the chunk]: its signal or 0, and the pipe that it reports on or holds up.
+    # [row of the chunk]: its signal or 0, the pipe that it reports on or holds up, and for a wait another
+    # pipe of its core. The scan adds the time up to which the waiting pipe knows that one to have come.
+    of_row: Table
     signals: (
         Table  # [signal, thread]: clocks, with each block in its place if they are wide. Row 0 is scratch.
     )

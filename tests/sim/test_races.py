@@ -208,6 +208,16 @@ def test_a_cross_core_wait_holds_only_its_pipe_on_the_950():
     assert summary(vector, [*sets, *cube, *waits], chip=A950) == {("race", 107, 2)}
 
 
+@pytest.mark.parametrize(
+    ("first", "between", "is_fault"),
+    [("V", [], True), ("MTE2", [], False), ("S", [], False), ("V", [sync("V", "MTE2")], False)],
+)
+def test_two_pipes_of_a_950_can_take_each_others_cross_core_signal(first, between, is_fault):
+    cube, vector = [block_set("FIX", 0)] * 2, [block_wait(0, first), *between, block_wait(0, "MTE2")]
+    assert summary(vector, cube) == set()
+    assert summary(vector, cube, chip=A950) == ({("flag-misuse", 1, 2)} if is_fault else set())
+
+
 def test_the_two_vector_cores_race_with_each_other():
     def body(target):
         return [load(x(per_core=64), ub()), sync("MTE2", "MTE3"), store(ub(), target)]

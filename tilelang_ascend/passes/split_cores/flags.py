@@ -75,6 +75,8 @@ class Link:
     free: int | None
     """None for a link that is used at most once."""
     credits: int
+    pipes: tuple[str, str] = (WHOLE_CORE, WHOLE_CORE)
+    """Where the sender waits, and the receiver. On the 950, two pipes could take each other's signals."""
 
     @property
     def receiver(self) -> Core:
@@ -88,15 +90,14 @@ class Link:
     def send(self, write: list[Piece], pipe: str, span: ir.Span | None) -> list[Piece]:
         core = self.sender
         return [
-            self._on(core, "wait", self.free, pipe, span),
+            self._on(core, "wait", self.free, self.pipes[0], span),
             *write,
             self._on(core, "set", self.ready, pipe, span),
         ]
 
     def receive(self, read: list[Piece], span: ir.Span | None) -> list[Piece]:
-        """With nothing to read, this holds back all that the core does later."""
         core = self.receiver
-        wait = self._on(core, "wait", self.ready, _LOAD_PIPE if read else WHOLE_CORE, span)
+        wait = self._on(core, "wait", self.ready, self.pipes[1], span)
         return [wait, *read, self._on(core, "set", self.free, _LOAD_PIPE, span)]
 
     def open(self, span: ir.Span | None) -> list[Piece]:
@@ -104,7 +105,7 @@ class Link:
 
     def close(self, span: ir.Span | None) -> list[Piece]:
         """A count left at exit would be seen by the next kernel."""
-        return [self._on(self.sender, "wait", self.free, _LOAD_PIPE, span) for _ in range(self.credits)]
+        return [self._on(self.sender, "wait", self.free, self.pipes[0], span) for _ in range(self.credits)]
 
 
 class _Links:
@@ -118,7 +119,10 @@ class _Links:
         self.all: list[Link] = []
 
     def shared(self, sender: Core) -> Link:
-        """Its one credit makes the sender wait for the last tile to be read, whichever that was."""
+        """Its one credit makes the sender wait for the last tile to be read, whichever that was.
+
+        Its users are on several pipes, so its waits hold back the whole core.
+        """
         if sender not in self._shared:
             self._shared[sender] = Link(sender, self._ids.take(), self._ids.take(), 1)
             self.all.append(self._shared[sender])
@@ -127,10 +131,11 @@ class _Links:
     def is_shared(self, link: Link) -> bool:
         return link in self._shared.values()
 
-    def private(self, sender: Core, repeats: bool) -> Link:
+    def private(self, sender: Core, pipe: str, repeats: bool) -> Link:
         if len(self._ids) - 1 - repeats < self._RESERVED - 2 * len(self._shared):
             return self.shared(sender)
-        self.all.append(Link(sender, self._ids.take(), self._ids.take() if repeats else None, 1 + repeats))
+        ready, free = self._ids.take(), self._ids.take() if repeats else None
+        self.all.append(Link(sender, ready, free, 1 + repeats, (pipe, _LOAD_PIPE)))
         return self.all[-1]
 
 
@@ -150,7 +155,8 @@ def add_cross_core_flags(body: tirx.Stmt, ids: FlagIds) -> tuple[tirx.Stmt, dict
     for buffer, transfer in sorted(
         found.items(), key=lambda t: siblings[t[1].send] == siblings[t[1].receive]
     ):
-        link = links.private(core_needed(transfer.send) or Core.VECTOR, buffer in in_loops)
+        sender = core_needed(transfer.send) or Core.VECTOR
+        link = links.private(sender, pipe_of(transfer.send), buffer in in_loops)
         ring = buffer_like(buffer, shape=(link.credits, *tir.static_shape(buffer)))
         prologue += _add_transfer(buffer, ring, transfer, link, replacements)
         if not links.is_shared(link):
