@@ -1,10 +1,10 @@
 """Break every example's planned HIVM in every way, and see that the simulator's checks notice.
 
-Each mutant lacks one flag or barrier, lacks both halves of a flag, or has one buffer on top of another.
+Each mutant lacks one flag, barrier or dcci, lacks both halves of a flag, or has two buffers overlap.
 A mutant without a finding must be harmless to an independent executor that runs the pipes in random legal
 orders. The exit code is 1 if any is not.
 
-    python -m tools.mutate [EXAMPLE...]
+    python -m tools.mutate [EXAMPLE...] [--chip CHIP]
 """
 
 from __future__ import annotations
@@ -17,31 +17,38 @@ import warnings
 from collections import Counter
 from pathlib import Path
 
+import numpy as np
+
+from ascend_sim.chips import get_chip
 from tilelang_ascend.build import as_prim_func, build
 from tilelang_ascend.errors import KernelWarning
 from tilelang_ascend.options import make_options
 from tilelang_ascend.runtime.arguments import bind
 from tools.mutation.mutants import Subject
 
-
-def _examples() -> list[str]:
-    """Those that are one kernel and run on the default chip. The slow executor has no vector functions."""
-    paths = sorted((Path(__file__).parents[1] / "examples").glob("*.py"))
-    texts = {path.stem: path.read_text(encoding="utf-8") for path in paths}
-    return [name for name, text in texts.items() if "\ndef problem(" in text and "\nCHIP =" not in text]
-
-
-EXAMPLES = _examples()
+CHIPS = ("Ascend910B1", "Ascend950PR_9589")
 _COLUMNS = ("mutants", "fault", "warning", "harmless", "MISSED")
 
 
-def subject_of(example: str) -> Subject:
-    """An example on Ascend910B1, at its small sizes that the tiles do not divide."""
+def examples_for(chip: str) -> list[str]:
+    """Those that are one kernel. One that names a `CHIP` runs only on that family."""
+    paths = sorted((Path(__file__).parents[1] / "examples").glob("*.py"))
+    names = [path.stem for path in paths if "\ndef problem(" in path.read_text(encoding="utf-8")]
+    wanted = {name: getattr(importlib.import_module(f"examples.{name}"), "CHIP", chip) for name in names}
+    return [name for name in names if get_chip(wanted[name]).family == get_chip(chip).family]
+
+
+def subject_of(example: str, chip: str = CHIPS[0]) -> Subject:
+    """An example at its small sizes that the tiles do not divide."""
     module = importlib.import_module(f"examples.{example}")
     func, inputs = module.problem(**module.RAGGED)
-    program = build(as_prim_func(func), make_options("Ascend910B1", None, planned=True))
+    program = build(as_prim_func(func), make_options(chip, None, planned=True))
     call = bind(program, [len(program.parameters) - 1], inputs)
-    return Subject(program.hivm, call.arguments, call.blocks)
+    subject = Subject(program.hivm, call.arguments, call.blocks)
+    # The slow executor is a judge only where it computes the right values.
+    result = subject.expected[len(program.parameters) - 1]
+    np.testing.assert_allclose(result.ravel(), module.reference(*inputs).ravel(), **module.TOLERANCE)
+    return subject
 
 
 def tally(subject: Subject, options: argparse.Namespace) -> Counter[str]:
@@ -66,23 +73,36 @@ def tally(subject: Subject, options: argparse.Namespace) -> Counter[str]:
     return counts
 
 
+def _print_row(name: str, counts: Counter[str]) -> None:
+    print(f"{name:<26}" + "".join(f"{counts[column]:>10}" for column in _COLUMNS), flush=True)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("examples", nargs="*", metavar="EXAMPLE", help=f"of: {', '.join(EXAMPLES)}")
+    parser.add_argument("examples", nargs="*", metavar="EXAMPLE", help="names from examples/ (default: all)")
+    parser.add_argument("--chip", help=f"default: {' and '.join(CHIPS)}")
     parser.add_argument("--orders", type=int, default=24, help="random orders for a mutant with no finding")
     parser.add_argument("--sample", type=int, help="try only this many mutants of each example")
     parser.add_argument("--confirm", action="store_true", help="also count the reported mutants that do harm")
     parser.add_argument("-v", "--verbose", action="store_true", help="print every mutant")
     options = parser.parse_args()
 
+    if unknown := set(options.examples) - {name for chip in CHIPS for name in examples_for(chip)}:
+        parser.error(f"there is no example {min(unknown)!r}")
     warnings.simplefilter("ignore", KernelWarning)
     total: Counter[str] = Counter()
-    print(f"{'example':<26}" + "".join(f"{column:>10}" for column in _COLUMNS))
-    for example in options.examples or EXAMPLES:
-        counts = tally(subject_of(example), options)
-        total += counts
-        print(f"{example:<26}" + "".join(f"{counts[column]:>10}" for column in _COLUMNS), flush=True)
-    print(f"{'all':<26}" + "".join(f"{total[column]:>10}" for column in _COLUMNS))
+    for chip in [options.chip] if options.chip else CHIPS:
+        rows = [name for name in examples_for(chip) if name in (options.examples or [name])]
+        print(f"{chip:<26}" + "".join(f"{column:>10}" for column in _COLUMNS))
+        on_chip: Counter[str] = Counter()
+        for example in rows:
+            counts = tally(subject_of(example, chip), options)
+            on_chip += counts
+            _print_row(example, counts)
+        _print_row(f"all {len(rows)}", on_chip)
+        total += on_chip
+    if not total["mutants"]:
+        parser.error("no example of these names runs on this chip")
     if options.confirm:
         print(f"{total['confirmed']} of those with a finding also went wrong in the slow executor")
     return 1 if total["MISSED"] else 0

@@ -1,4 +1,4 @@
-"""What the instructions of Atlas A2 kernels compute, in plain NumPy, and which pipe runs each."""
+"""What the instructions of kernels compute, in plain NumPy, and which pipe runs each."""
 
 from __future__ import annotations
 
@@ -54,18 +54,20 @@ _ATOMICS = {"add": np.add, "max": np.maximum, "min": np.minimum}
 
 
 def instruction(op: Op, operands: dict[str, list[Any]], atomic: str) -> tuple[str, Work]:
-    """The pipe and the work of any op but mmadL1. `atomic` is the mode that `set_atomic` left."""
+    """The pipe and the work of any op but an mmad. `atomic` is the mode that `set_atomic` left."""
     name = op.name.removeprefix("hivm.hir.")
     target: Ref = operands["dst"][0]
     pipe = "V"
     if name == "fixpipe":
         pipe = "FIX"
-    elif target.space == "gm":
+    elif target.space == "gm" or (name == "copy" and target.space == "cbuf"):
         pipe = "MTE3"
     elif name in ("load", "nd2nz") or target.space == "cbuf":
         pipe = "MTE2"
     if name == "nd2nz":
         return pipe, lambda: _write_fractals(target, operands["src"][0].read(), pad=True)
+    if len(operands["dst"]) == 2:
+        return pipe, lambda: _split_rows(_matrix(operands["src"][0].read()), *operands["dst"])
     combine = _ATOMICS.get(op.attrs.get("atomic_kind", atomic)) if target.space == "gm" else None
 
     def work() -> Write:
@@ -80,10 +82,15 @@ def instruction(op: Op, operands: dict[str, list[Any]], atomic: str) -> tuple[st
 
 
 def _compute(op: Op, name: str, operands: dict[str, list[Any]], target: Ref) -> Any:
-    inputs = [_widened(x.read()) if isinstance(x, Ref) else x for x in operands.get("src", [])]
+    inputs = [widened(x.read()) if isinstance(x, Ref) else x for x in operands.get("src", [])]
     match name:
         case "load" | "store":
             return inputs[0]
+        case "load_scale":
+            outer, inner, height, width = target.shape
+            rows, groups = inputs[0].shape
+            padded = np.pad(inputs[0], ((0, outer * height - rows), (0, inner * width - groups)))
+            return padded.reshape(outer, height, inner, width).transpose(0, 2, 1, 3)
         case "fixpipe":
             matrix = _matrix(inputs[0])[: target.shape[0], : target.shape[1]]
             return np.maximum(matrix, 0) if op.attrs.get("pre_relu") == "NORMAL_RELU" else matrix
@@ -115,8 +122,10 @@ def mmad(op: Op, operands: dict[str, list[Any]]) -> tuple[Work, Work, Work]:
     loaded: dict[str, np.ndarray] = {}
 
     def load(name: str) -> Write:
-        matrix = _matrix(_widened(operands[name][0].read()))
+        matrix = _matrix(widened(operands[name][0].read()))
         loaded[name] = matrix.T if op.attrs.get(f"{name}_transpose") else matrix
+        for scales in operands.get(f"scale{name.upper()}", ()):
+            loaded[name] = _scaled(loaded["a"], scales) if name == "a" else _scaled(loaded["b"].T, scales).T
         return lambda: None
 
     def multiply() -> Write:
@@ -130,7 +139,26 @@ def mmad(op: Op, operands: dict[str, list[Any]]) -> tuple[Work, Work, Work]:
     return lambda: load("a"), lambda: load("b"), multiply
 
 
-def _widened(values: np.ndarray) -> np.ndarray:
+def _scaled(matrix: np.ndarray, scales: Ref) -> np.ndarray:
+    """MX values: each 32 of a row share a power of two, whose exponent is a byte. 255 is NaN."""
+    codes = _matrix(scales.read().view(np.uint8).swapaxes(0, 1))
+    factors = np.where(codes == 255, np.nan, np.exp2(codes - 127.0)).repeat(32, axis=1)
+    rows, columns = np.minimum(matrix.shape, factors.shape)
+    return matrix[:rows, :columns] * factors[:rows, :columns]
+
+
+def _split_rows(matrix: np.ndarray, *halves: Ref) -> Write:
+    """A fixpipe that gives each vector core half of the rows."""
+    rows, columns = halves[0].shape
+
+    def write() -> None:
+        for index, half in enumerate(halves):
+            half.write(matrix[index * rows : (index + 1) * rows, :columns])
+
+    return write
+
+
+def widened(values: np.ndarray) -> np.ndarray:
     return values if values.dtype.kind in "iub" else values.astype(np.float32)
 
 

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import functools
-from dataclasses import dataclass
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 
 import ml_dtypes
 import numpy as np
 
 _DTYPES = {"index": np.int64, "i1": np.bool_, "bf16": ml_dtypes.bfloat16}
+_DTYPES |= {"f8E4M3FN": ml_dtypes.float8_e4m3fn, "f8E5M2": ml_dtypes.float8_e5m2}
 
 
 @functools.cache
@@ -36,15 +39,28 @@ class Ref:
     strides: tuple[int, ...]
 
     def read(self) -> np.ndarray:
-        return self._view(self._bytes()).copy()
+        return self._view(self._unpacked()).copy()
 
     def write(self, values: np.ndarray) -> None:
-        data = self._bytes()
+        data = self._unpacked()
         self._view(data)[...] = values
         if self.element == "i1":
             self.data[:] = np.packbits(data, bitorder="little")
 
-    def _bytes(self) -> np.ndarray:
+    def element_at(self, indices: Sequence[int]) -> Ref:
+        offset = self.offset + sum(map(operator.mul, indices, self.strides))
+        return replace(self, offset=offset, shape=(), strides=())
+
+    def bytes(self, count: int = 0) -> np.ndarray:
+        """A view from its first byte to its last, or of `count` bytes. Not for i1."""
+        size = numpy_type(self.element).itemsize
+        last = self.element_at([max(extent - 1, 0) for extent in self.shape]).offset
+        end = self.offset * size + count if count else (last + 1) * size
+        if self.offset < 0 or end > len(self.data):
+            raise IndexError("a memref leaves its memory")
+        return self.data[self.offset * size : end]
+
+    def _unpacked(self) -> np.ndarray:
         return np.unpackbits(self.data, bitorder="little") if self.element == "i1" else self.data
 
     def _view(self, data: np.ndarray) -> np.ndarray:

@@ -17,7 +17,7 @@ from ascend_sim.findings import Finding
 from ascend_sim.mlir import Op, parse
 from tools.mutation.pipes import Broken, execute
 
-_SYNC_OPS = ("set_flag", "wait_flag", "pipe_barrier", "sync_block_set", "sync_block_wait")
+_SYNC_OPS = ("set_flag", "wait_flag", "pipe_barrier", "sync_block_set", "sync_block_wait", "dcci")
 _UNIT_FLAG = re.compile(r"unit_flag_(mode|cond)\([^)]*\)")
 _SYNC_ARGS = re.compile(r"(?<=sync_related_args\()[^:]*")
 
@@ -73,6 +73,8 @@ class Subject:
             name, line = op.name.removeprefix("hivm.hir."), op.position.line
             if name in _SYNC_OPS:
                 yield self._edited("op", f"no {name} on line {line}", {line: ""})
+            if "SYNC_IN_VF" in op.attrs:
+                yield self._edited("op", f"no memory barrier on line {line}", {line: ""})
             if "unit_flag_mode" in op.attrs:
                 pairs["unit flags"][line] = _UNIT_FLAG.sub("", op.source_line)
                 yield self._edited("op", f"no unit flag on line {line}", {line: pairs["unit flags"][line]})

@@ -14,10 +14,10 @@ from typing import Any
 import numpy as np
 
 from ascend_sim.mlir import Op
+from tools.mutation.interpreter import Step, Steps
 from tools.mutation.memory import Ref, poison
-from tools.mutation.program import Program, Step, Steps
+from tools.mutation.program import Kernel, Program
 
-_IN_ORDER = ("M",)  # The other pipes start an instruction before the earlier ones have finished.
 _IN_FLIGHT = 6
 
 
@@ -32,9 +32,9 @@ class _Running:
 
 
 class _Pipe:
-    def __init__(self, core: _Core, name: str) -> None:
+    def __init__(self, core: _Core, in_order: bool) -> None:
         self.core = core
-        self.limit = 1 if name in _IN_ORDER else _IN_FLIGHT
+        self.limit = 1 if in_order else _IN_FLIGHT
         self.queue: deque[Step] = deque()
         self.running: list[_Running] = []
 
@@ -75,9 +75,12 @@ class _Pipe:
 class _Core:
     """A core, and as an actor its scalar unit, which issues to the pipes."""
 
-    def __init__(self, steps: Steps, block: int, is_cube: bool, cores: list[_Core]) -> None:
+    def __init__(self, steps: Steps, block: int, is_cube: bool, is_950: bool, cores: list[_Core]) -> None:
         self.block, self.is_cube, self.cores = block, is_cube, cores
-        self.pipes = {name: _Pipe(self, name) for name in ("V", "M", "MTE1", "MTE2", "MTE3", "FIX")}
+        # The other pipes start an instruction before the earlier ones have finished.
+        in_order = ("M", "V") if is_950 else ("M",)
+        names = ("V", "M", "MTE1", "MTE2", "MTE3", "FIX")
+        self.pipes = {name: _Pipe(self, name in in_order) for name in names}
         self.flags: Counter[Any] = Counter()
         self.block_sets: Counter[tuple[str, int]] = Counter()
         self._steps = steps
@@ -93,7 +96,7 @@ class _Core:
             return False
         if step.pipe in self.pipes:
             self.pipes[step.pipe].queue.append(step)
-        elif step.kind in ("wait", "block_wait"):
+        elif step.kind == "wait":
             if not self.take(step.what):
                 return False
         elif step.pipe == "ALL" and not self.is_idle:
@@ -136,18 +139,20 @@ def execute(
 ) -> None:
     """Run planned text on contiguous arrays, in place. `on_view` sees each `memref.view` and its offset."""
     rng = random.Random(seed)
-    functions = [op for op in module.walk() if "hacc.entry" in op.attrs]
+    kernel = Kernel(module)
+    functions = kernel.entries
     values = _bind(module, functions[0], arguments)
     together = any(op.attrs.get("tsync_instr_mode") == "INTER_BLOCK_SYNCHRONIZATION" for op in module.walk())
     order = rng.sample(range(blocks), blocks)
     for group in [order] if together else [[block] for block in order]:
         cores: list[_Core] = []
         for block in group:
+            memories: dict[tuple[str, int], np.ndarray] = defaultdict(lambda: poison(kernel.arena_bytes))
             for function in functions:
                 is_cube = function.attrs["hivm.func_core_type"] == "AIC"
                 for sub_block in range(1 if is_cube else len(functions)):
-                    steps = Program(block, sub_block, on_view).run(function.body, values)
-                    cores.append(_Core(steps, block, is_cube, cores))
+                    steps = Program(kernel, block, sub_block, memories, on_view).run(function.body, values)
+                    cores.append(_Core(steps, block, is_cube, kernel.is_950, cores))
         _interleave(cores, rng)
 
 
