@@ -170,6 +170,6 @@ _add(Family.SYNC, "dcci")
 # Between cores. params (id), attrs: pipe, mode = intra_block | inter_subblock | inter_block.
 _add(Family.SYNC, "sync_block_set sync_block_wait")
 
-# print: ins (a region or a scalar), attrs: message, hex. assert: params (condition), attrs: message,
-# and fault, the kind of finding if it is not "assertion".
+# print: ins (a region or a scalar), attrs: message, hex. assert: params (condition, *values),
+# attrs: message, and those of analysis.checks.Check.
 _add(Family.DEBUG, "print assert")
