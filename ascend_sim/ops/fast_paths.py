@@ -17,8 +17,8 @@ from ascend_sim.numerics.dtypes import Array
 _TYPES = ("f16", "f32") if native.HAS_F16 else ("f32",)
 
 
-def _as_rows(layouts: Sequence[Layout]) -> tuple[int, int, list[tuple[int, int]]] | None:
-    """Rows, columns, and each layout's strides along them, if two axes will do. The last is the result."""
+def merged_axes(layouts: Sequence[Layout]) -> list[tuple[int, list[int]]]:
+    """The fewest axes that walk all of these together: each one's size in the last, and every stride."""
     axes: list[tuple[int, list[int]]] = []
     for axis, size in enumerate(layouts[-1].shape):
         strides = [layout.strides[axis] if layout.shape[axis] == size else 0 for layout in layouts]
@@ -26,6 +26,12 @@ def _as_rows(layouts: Sequence[Layout]) -> tuple[int, int, list[tuple[int, int]]
             axes[-1] = (axes[-1][0] * size, strides)
         elif size != 1:
             axes.append((size, strides))
+    return axes
+
+
+def _as_rows(layouts: Sequence[Layout]) -> tuple[int, int, list[tuple[int, int]]] | None:
+    """Rows, columns, and each layout's strides along them, if two axes will do. The last is the result."""
+    axes = merged_axes(layouts)
     if not axes or axes[-1][1][-1] != 1:
         axes.append((1, [1] * len(layouts)))
     if len(axes) > 2:

@@ -18,6 +18,7 @@ from ascend_sim.engine.memory import fill
 from ascend_sim.engine.translate import Translator
 from ascend_sim.events import GM, LIBRARY_EVENT_ID, PIPE_MTE2, PIPE_MTE3, PIPE_S, PIPE_V, UB, Hidden
 from ascend_sim.mlir import MemRefType, Op, ShapedType, Value
+from ascend_sim.ops.fast_paths import merged_axes
 
 _LANE_BITS = 16  # The A2's vector unit has no narrower lanes for copies, fills and bitwise ops.
 
@@ -36,14 +37,7 @@ def narrow_phases(t: Translator, op: Op) -> list[str]:
 def _flattened(uses: Sequence[Use]) -> list[Layout]:
     """The operands as the vendor's compiler hands them to the library: with as few axes as will do."""
     layouts = [use.layout for use in uses]
-    axes: list[tuple[int, list[int]]] = []
-    for axis, size in enumerate(layouts[-1].shape):
-        strides = [layout.strides[axis] if layout.shape[axis] == size else 0 for layout in layouts]
-        if axes and axes[-1][1] == [stride * size for stride in strides]:
-            axes[-1] = (axes[-1][0] * size, strides)
-        elif size != 1:
-            axes.append((size, strides))
-    axes = axes or [(1, [1] * len(layouts))]
+    axes = merged_axes(layouts) or [(1, [1] * len(layouts))]
     shape = [size for size, _ in axes]
     return [layout.reshaped(shape, [axis[1][i] for axis in axes]) for i, layout in enumerate(layouts)]
 
