@@ -183,6 +183,17 @@ def test_gradients_are_computed_eagerly():
     torch.testing.assert_close(x.grad, 2 * x.detach())
 
 
+def test_attention_gives_its_backward_pass_what_it_needs():
+    q, k = torch.randn(2, 1, 2, 5, 8).requires_grad_()
+
+    def attend(q, k):
+        return F.scaled_dot_product_attention(q, k, k, is_causal=True)
+
+    with pytest.warns(tla.KernelWarning, match="backward pass runs eagerly"):
+        actual = torch.autograd.grad(torch.compile(attend, backend="ascend")(q, k).square().sum(), q)
+    torch.testing.assert_close(actual, torch.autograd.grad(attend(q, k).square().sum(), q))
+
+
 def test_option_picks_the_chip():
     with ascend_sim.record() as launches:
         torch.compile(torch.relu, backend="ascend", options={"chip": "910B4"})(torch.randn(64))

@@ -12,7 +12,8 @@ TOLERANCES = {torch.float16: (4e-3, 2e-3), torch.bfloat16: (3e-2, 1.6e-2)}
 FINE_TOLERANCE = (1e-4, 1e-5)
 
 # Which of two equal zeros these give depends, in eager mode, on the place in the vector register.
-_TIES = "maximum minimum max min amax amin aminmax clamp clamp_min clamp_max max_pool2d_with_indices"
+_TIES = """maximum minimum max min amax amin aminmax clamp clamp_min clamp_max softshrink
+    max_pool2d_with_indices"""
 # These add up products, in an order and from a start that depend on the library and on the sizes.
 _SUMS = """addmm baddbmm addmv mm bmm mv dot convolution native_layer_norm native_group_norm native_batch_norm
     upsample_linear1d upsample_bilinear2d upsample_trilinear3d upsample_bicubic2d _softmax_backward_data"""

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import fx
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils._pytree import tree_flatten, tree_leaves, tree_unflatten
@@ -40,11 +41,16 @@ class Sample:
     def tensors(self) -> list[torch.Tensor]:
         return [x for x in self.leaves if torch.is_tensor(x)]
 
+    @property
+    def function(self) -> Callable[..., Any]:
+        """As a user calls it. Dropout comes wrapped in a function that sets the seed."""
+        return F.dropout if self.op.name == "nn.functional.dropout" else self.op.op
+
     def __call__(self, *tensors: torch.Tensor) -> list[Any]:
         unused = iter(tensors)
         leaves = [next(unused) if torch.is_tensor(x) else x for x in self.leaves]
         first, args, kwargs = tree_unflatten(leaves, self.structure)
-        return tree_leaves(self.op.op(first, *args, **kwargs))
+        return tree_leaves(self.function(first, *args, **kwargs))
 
     def __str__(self) -> str:
         leaves = [f"{x.dtype}{list(x.shape)}" if torch.is_tensor(x) else x for x in self.leaves]
@@ -59,7 +65,9 @@ class Sample:
             next(inputs) if torch.is_tensor(x) else graph.call_function(_giving(x)) for x in self.leaves
         ]
         first, args, kwargs = tree_unflatten(leaves, self.structure)
-        function = self.op.op if inspect.isfunction(self.op.op) else lambda *a, **k: self.op.op(*a, **k)
+        function = (
+            self.function if inspect.isfunction(self.function) else lambda *a, **k: self.function(*a, **k)
+        )
         graph.output(
             graph.call_function(tree_leaves, (graph.call_function(function, (first, *args), kwargs),))
         )

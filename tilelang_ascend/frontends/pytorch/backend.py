@@ -15,8 +15,9 @@ from torch.fx.traceback import preserve_node_meta
 from tilelang_ascend.errors import ArgumentError, warn
 from tilelang_ascend.frontends.pytorch.decompositions import decompositions
 from tilelang_ascend.frontends.pytorch.in_place import with_safe_updates
+from tilelang_ascend.frontends.pytorch.messages import eagerly
 from tilelang_ascend.frontends.pytorch.partition import with_kernels
-from tilelang_ascend.frontends.pytorch.replacements import replace_functions
+from tilelang_ascend.frontends.pytorch.replacements import replace_functions, unfaithful_function
 from tilelang_ascend.options import Options, make_options
 
 
@@ -38,6 +39,8 @@ def backend(
         warn('the backward pass runs eagerly: the "ascend" backend compiles only inference')
         return make_boxed_func(aten_graph.forward)
 
+    if name := unfaithful_function(graph):
+        return eagerly(graph, f"PyTorch's decomposition of {name} gives other values")
     replace_functions(graph)
     compiler = aot_autograd(fw_compiler=forward, bw_compiler=backward, decompositions=decompositions())
     return with_safe_updates(graph, example_inputs, compiler)

@@ -13,14 +13,8 @@ from torch._decomp import core_aten_decompositions, get_decompositions
 from torch._decomp.decompositions import adaptive_avg_pool2d
 
 aten = torch.ops.aten
-# PyTorch's decompositions of these give other NaNs, zeros or strides than the ops do, so the ops run eagerly.
-_UNFAITHFUL = {
-    aten.multi_margin_loss,
-    aten.multilabel_margin_loss_forward,
-    aten.native_dropout_backward,
-    aten.max_unpool2d,
-    aten.max_unpool3d,
-}
+# PyTorch's decompositions of these give other zeros or strides than the ops do, so the ops run eagerly.
+_UNFAITHFUL = {aten.native_dropout_backward, aten.max_unpool2d, aten.max_unpool3d}
 
 
 def _var_mean(x: torch.Tensor, dim: Any = None, *, correction: Any = None, keepdim: bool = False) -> Any:
@@ -38,11 +32,6 @@ def _softmax_backward(gradient: torch.Tensor, y: torch.Tensor, dim: int, dtype: 
     return (y * (gradient - (gradient * y).sum(dim, keepdim=True))).to(dtype).contiguous()
 
 
-def _softshrink(x: torch.Tensor, limit: float = 0.5) -> torch.Tensor:
-    """PyTorch's gives -0.0 for small negative numbers."""
-    return torch.where(x.abs() <= limit, 0, torch.where(x > 0, x - limit, x + limit))
-
-
 def _adaptive_average(x: torch.Tensor, size: Sequence[int]) -> torch.Tensor:
     """PyTorch's does not start its sums from 0.0, and so can give -0.0."""
     wide = x.float() if x.dtype in (torch.float16, torch.bfloat16) else x
@@ -55,6 +44,33 @@ def _split(x: torch.Tensor, sizes: Sequence[int], dim: int = 0) -> list[torch.Te
 
 def _copy_of(view: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
     return lambda *args, **kwargs: view(*args, **kwargs).clone(memory_format=torch.contiguous_format)
+
+
+def _attention(
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    dropout_p: float = 0.0,
+    is_causal: bool = False,
+    *,
+    attn_mask: torch.Tensor | None = None,
+    scale: float | None = None,
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """PyTorch's has other strides than the op, and not the log-sum-exp that the backward pass needs."""
+    q, k, v = (x.to(torch.promote_types(x.dtype, torch.float32)) for x in (query, key, value))
+    if k.shape[1] != q.shape[1]:
+        k, v = (x.repeat_interleave(q.shape[1] // x.shape[1], 1) for x in (k, v))
+    scores = q @ k.mT * (q.shape[-1] ** -0.5 if scale is None else scale)
+    if is_causal:
+        scores = scores.masked_fill(torch.arange(k.shape[2]) > torch.arange(q.shape[2])[:, None], -math.inf)
+    if attn_mask is not None:
+        scores = scores + attn_mask
+    result = (aten._safe_softmax(scores, -1) @ v).to(query.dtype)
+    order = query.dim_order()
+    return (
+        result.permute(order).contiguous().permute([order.index(dim) for dim in range(4)]),
+        scores.logsumexp(-1).mT.contiguous().mT,
+    )
 
 
 def _multi_head_attention(
@@ -121,7 +137,6 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
         aten._native_batch_norm_legit,
         aten.elu,
         aten.linalg_vector_norm,
-        aten._scaled_dot_product_flash_attention_for_cpu,
     ]
     core = core_aten_decompositions()
     return {
@@ -132,8 +147,8 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
         aten.var_mean.correction: _var_mean,
         aten.var.correction: lambda *args, **kwargs: _var_mean(*args, **kwargs)[0],
         aten._softmax_backward_data.default: _softmax_backward,
-        aten.softshrink.default: _softshrink,
         aten._adaptive_avg_pool2d.default: _adaptive_average,
+        aten._scaled_dot_product_flash_attention_for_cpu.default: _attention,
         aten.split_with_sizes.default: _split,
         # PyTorch's own use as_strided, with the storage offset of the first call built in.
         aten.diagonal_copy.default: _copy_of(aten.diagonal),

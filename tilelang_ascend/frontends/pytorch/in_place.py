@@ -13,7 +13,7 @@ from typing import Any
 import torch
 from torch import fx
 
-from tilelang_ascend.frontends.pytorch.messages import warn_eager
+from tilelang_ascend.frontends.pytorch.messages import eagerly
 
 _OVERLAP = "it updates an argument that shares memory with another"
 _STRIDED = "it has both an update in place and as_strided"
@@ -23,19 +23,14 @@ def with_safe_updates(
     graph: fx.GraphModule, example_inputs: Sequence[Any], compiler: Callable[..., Any]
 ) -> Callable[..., Any]:
     """`compiler(graph, example_inputs)`, for the calls that it gets right."""
-
-    def eagerly(reason: str, *args: Any) -> Any:
-        warn_eager("this graph", reason)
-        return graph(*args)
-
     nodes = [x for part in graph.modules() if isinstance(part, fx.GraphModule) for x in part.graph.nodes]
     if any(map(_is_updated, nodes)) and any("as_strided" in str(x.target) for x in nodes if x.args):
-        return lambda *args: eagerly(_STRIDED, *args)
+        return eagerly(graph, _STRIDED)
     updated = [i for i, x in enumerate(graph.graph.find_nodes(op="placeholder")) if _is_updated(x)]
     if _overlap(example_inputs, updated):  # PyTorch would build these arguments' offsets into the graph
-        return lambda *args: eagerly(_OVERLAP, *args)
+        return eagerly(graph, _OVERLAP)
     compiled = compiler(graph, example_inputs)
-    return lambda *args: eagerly(_OVERLAP, *args) if _overlap(args, updated) else compiled(*args)
+    return lambda *args: (eagerly(graph, _OVERLAP) if _overlap(args, updated) else compiled)(*args)
 
 
 def _is_updated(node: fx.Node) -> bool:

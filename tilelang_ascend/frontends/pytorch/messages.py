@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import re
 import traceback
+from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import fx
@@ -27,3 +29,13 @@ def warn_eager(what: object, reason: str) -> None:
         if frame.f_globals.get("__name__", "torch").partition(".")[0] not in ("torch", "tilelang_ascend")
     )
     warn(f"{what} runs eagerly, and is in no profile: {reason}", next(places, None))
+
+
+def eagerly(graph: fx.GraphModule, reason: str) -> Callable[..., Any]:
+    """Runs a graph as the user wrote it."""
+
+    def run(*args: Any) -> Any:
+        warn_eager("this graph", reason)
+        return graph(*args)
+
+    return run

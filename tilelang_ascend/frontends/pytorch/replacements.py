@@ -10,11 +10,18 @@ import torch.nn.functional as F
 from torch import fx
 
 
+def unfaithful_function(graph: fx.GraphModule) -> str | None:
+    """The name of one that has no replacement. These two skip the NaNs that their decompositions keep."""
+    known = (F.multi_margin_loss, F.multilabel_margin_loss)
+    return next((node.target.__name__ for node in graph.graph.nodes if node.target in known), None)
+
+
 def replace_functions(graph: fx.GraphModule) -> None:
     own: dict[Any, Callable[..., torch.Tensor]] = {
         F.interpolate: _interpolate,
         F.upsample: _interpolate,
         F.upsample_bilinear: lambda *a, **k: _interpolate(*a, **k, mode="bilinear", align_corners=True),
+        F.dropout: _dropout,
         F.one_hot: _one_hot,
     }
     for node in graph.graph.nodes:
@@ -24,6 +31,13 @@ def replace_functions(graph: fx.GraphModule) -> None:
             node.replace_all_uses_with(new, propagate_meta=True)
             graph.graph.erase_node(node)
             graph.recompile()
+
+
+def _dropout(
+    input: torch.Tensor, p: float = 0.5, training: bool = True, inplace: bool = False
+) -> torch.Tensor:
+    """When it drops nothing it gives its input, and PyTorch's a copy, which an update would miss."""
+    return F.dropout(input, p, training, inplace) if training and p else input
 
 
 def _one_hot(input: torch.Tensor, num_classes: int = -1) -> torch.Tensor:

@@ -135,7 +135,7 @@ def _imported_op(builder: relax.BlockBuilder, node: fx.Node, values: dict[fx.Nod
 
 def _site(builder: relax.BlockBuilder, node: fx.Node) -> Site:
     result = node.meta["val"]
-    operands = [x.meta["val"] if isinstance(x, fx.Node) else x for x in node.args[:2]]
+    operands = [x.meta["val"] if isinstance(x, fx.Node) else x for x in node.args[:2] if x is not None]
     is_comparison = (
         result.dtype is torch.bool and len(operands) == 2 and torch.Tag.pointwise in node.target.tags
     )
