@@ -20,7 +20,7 @@ from ascend_sim.ops.reductions import REDUCERS, SCANS
 from ascend_sim.taint import rules
 from ascend_sim.taint.rules import RULES, Lanes, Rule
 from ascend_sim.taint.scalars import tag_of
-from ascend_sim.taint.tags import FILLER, QUOTIENT, REAL, SPREAD
+from ascend_sim.taint.tags import FILLER, QUOTIENT, REAL, SPREAD, WRONG
 
 
 class Execution:
@@ -57,7 +57,7 @@ def followed(planner: Planner, is_marked: bool) -> Planner:
             return plan
 
         def compute(*operands: Any) -> Any:
-            has_tags = any(taint.has(tile.memory) for tile in operands[:count])
+            has_tags = any(taint.addresses) or any(taint.has(tile.memory) for tile in operands[:count])
             if not (is_marked or has_tags or any(map(tag_of, operands[count:]))):
                 return plain(*operands)
             execution = Execution(call, plan, operands)
@@ -131,9 +131,16 @@ def _as_matrix(tags: Array, target: Tile) -> Array:
 def _copy(x: Execution) -> None:
     """What a load pads its rows with keeps its tags: if it is ever read, it was filled as filler."""
     pairs = list(zip(x.sources, x.results, strict=False))
-    tags = [_as_matrix(x.taint.read(source), target) for source, target in pairs]
+    aimed = np.uint8(max(x.taint.addresses))
+    tags = [np.maximum(_as_matrix(x.taint.read(source), target), aimed) for source, target in pairs]
     if any(use.mode == ATOMIC for use in x.plan.uses):
         _update(x, tags[0], x.results[0])
+        return
+    if x.taint.addresses[1]:  # Filler has chosen the place, so what is there must stay.
+        old = x.lanes(x.results[0])
+        x.run()
+        is_changed = x.results[0].array != old.values
+        x.write(x.blame(np.where(is_changed, aimed, old.tags), WRONG, is_changed), x.results[0])
         return
     x.run()
     for found, (_, target) in zip(tags, pairs, strict=True):

@@ -30,7 +30,7 @@ class Rule(enum.Enum):
     MAXIMUM = "does so too, and can mend what is HIGH"
     MINIMUM = "does so too, and can mend what is LOW"
     MULTIPLY = "gives filler, but a zero masks even a wrong lane"
-    RUNNING_PRODUCT = "is a multiplication that joins"
+    RUNNING_PRODUCT = "joins its second operand into its first"
     COMPARE = "gives a RIVAL"
     SELECT = "takes the chosen lane"
 
@@ -48,7 +48,7 @@ _OPS = {
 #: By the last word of an op's name, or by the kind of a reduction or an atomic.
 RULES = {name: rule for rule, names in _OPS.items() for name in names.split()}
 
-_JOINS = (Rule.ADD, Rule.SUBTRACT, Rule.MAXIMUM, Rule.MINIMUM, Rule.RUNNING_PRODUCT)
+_JOINS = (Rule.ADD, Rule.SUBTRACT, Rule.MAXIMUM, Rule.MINIMUM)
 _MENDS = {Rule.MAXIMUM: HIGH, Rule.MINIMUM: LOW, np.maximum: HIGH, np.minimum: LOW}
 _ALL = np.arange(256, dtype=np.uint8)
 # After other arithmetic, a value that was too high or too low is just wrong.
@@ -83,7 +83,7 @@ def elementwise(rule: Rule | None, operands: Sequence[Lanes], result: Array, bla
         meets = (is_filler(odd.tags) | (odd.tags & KIND == mends)) & (other.tags == REAL)
         if rule is Rule.COMPARE:
             tags = np.where(meets, odd.tags & CAUSE | RIVAL, tags)
-        elif rule in _JOINS and np.any(meets):
+        elif (rule in _JOINS or (rule is Rule.RUNNING_PRODUCT and position)) and np.any(meets):
             if rule in (Rule.ADD, Rule.SUBTRACT):
                 meets = meets & (other.values != 0)  # A sum that starts at zero holds no data yet.
             is_negated = rule is Rule.SUBTRACT and position == 0

@@ -12,7 +12,7 @@ from ascend_sim.engine.memory import Tile
 from ascend_sim.mlir import Op
 from ascend_sim.taint import rules
 from ascend_sim.taint.rules import Lanes, Rule
-from ascend_sim.taint.tags import FILLER, HIGH, QUOTIENT, REAL, SPREAD, WRONG, Taint, is_filler
+from ascend_sim.taint.tags import FILLER, HIGH, KIND, QUOTIENT, REAL, RIVAL, SPREAD, WRONG, Taint, is_filler
 
 
 class _Float(float):
@@ -78,9 +78,27 @@ def loaded(taint: Taint, value: Any, tile: Tile, *indices: int) -> Any:
     return tagged(value, max((own, *map(tag_of, indices))))
 
 
-def stored(taint: Taint, op: Op, value: Any, tile: Tile, *indices: int) -> None:
-    if type(value) in TAGGED or taint.has(tile.memory):
-        taint.write(op, _element(tile, indices), tag_of(value))
+def storing(
+    taint: Taint, op: Op, tests: Sequence[tuple[Any, bool]], value: Any, tile: Tile, *indices: int
+) -> None:
+    """Just before a store. `tests` are the conditions around it, each with whether it updates one place.
+
+    A store that filler has aimed or called for must leave the element as it is.
+    """
+    causes = [tag_of(test) for test, updates in tests if updates or tag_of(test) & KIND == RIVAL]
+    cause = max((REAL, *causes, *map(tag_of, indices)))
+    if not (cause or type(value) in TAGGED or taint.has(tile.memory)):
+        return
+    element = _element(tile, indices)
+    if element.inside and not cause:
+        taint.write(op, element, tag_of(value))
+    elif element.inside and element.read() != value:
+        taint.write(op, element, taint.blame(op, np.asarray(cause, np.uint8), WRONG, np.True_))
+
+
+def aim(taint: Taint, sources: Sequence[Any], targets: Sequence[Any]) -> None:
+    """Just before a copy, with the scalars that its addresses follow from."""
+    taint.addresses = max(map(tag_of, sources), default=REAL), max(map(tag_of, targets), default=REAL)
 
 
 def used(taint: Taint, op: Op, value: Any, use: str) -> None:

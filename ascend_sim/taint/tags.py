@@ -49,6 +49,7 @@ class Taint:
 
     def __init__(self, log: FindingLog) -> None:
         self.is_on = False  # Whether any lane may have a tag.
+        self.addresses = REAL, REAL  # The tags of where the next copy reads and writes.
         self._log = log
         self._maps: dict[Memory, Array] = {}
         self._bit_maps: dict[Memory, Array] = {}  # For masks, with a tag for each bit.

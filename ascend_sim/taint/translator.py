@@ -16,6 +16,7 @@ from ascend_sim.taint.rules import RULES, Rule
 from ascend_sim.taint.tags import Taint
 
 _SOURCES = ("tile.filler", "tile.divisor")
+_COPIES = ("hivm.hir.load", "hivm.hir.store", "hivm.hir.copy", "hivm.hir.nd2nz")
 _VIEWS = ("memref.subview", "memref.reinterpret_cast", "memref.cast")
 
 
@@ -73,6 +74,14 @@ def _root(memref: Value) -> Value:
     return memref
 
 
+def _steering(memref: Value) -> list[Value]:
+    """The scalars that say where a view lies."""
+    view = memref.owner
+    if not isinstance(view, Op) or view.name not in _VIEWS:
+        return []
+    return [*_steering(view.operands[0]), *(() if view.name == "memref.cast" else view.group("offsets"))]
+
+
 class TaintTranslator(Translator):
     def translate(self, functions: Mapping[Op, int]) -> Code:
         self._taint = self.linked(lambda context: context.session.taint)
@@ -103,22 +112,27 @@ class TaintTranslator(Translator):
         if has_marks(callee.walk()):
             super().instruction(op, followed(planner, True), keys, ignored, state)
             return
-        scalar_ops = self.scalar_ops
+        scalar_ops, places = self.scalar_ops, op.operands[:2] if op.name in _COPIES else []
+        aims = [list(filter(self.is_doubtful, _steering(place))) for place in places]
+        if any(aims):
+            self._follow(f"{self._taint}.is_on", scalars.aim, *(f"({self.join(each)})" for each in aims))
         for header, each in ((f"if {self._taint}.is_on:", followed(planner, False)), ("else:", planner)):
             self.line(header)
             self._indent, self.scalar_ops = self._indent + 1, scalar_ops
             super().instruction(op, each, keys, ignored, state)
             self._indent -= 1
+        if any(aims):
+            self._follow(f"{self._taint}.is_on", scalars.aim, "()", "()")
 
     def _op(self, op: Op) -> None:
+        if op.name == "memref.store":
+            with self.at(op):
+                self._store(op)
         super()._op(op)
         with self.at(op):
             if op.name == "memref.load":
                 place = map(self.__getitem__, (op.result, *op.operands))
                 self._follow(f"{self._taint}.is_on", scalars.loaded, *place, result=op.result)
-            elif op.name == "memref.store":
-                place = map(self.__getitem__, op.operands)
-                self._follow(f"{self._taint}.is_on", scalars.stored, self.constant(op), *place)
             elif op.name == "scf.if" and self.is_doubtful(op.operands[0]):
                 for index, result in enumerate(op.results):
                     arms = [region[0].ops[-1].operands[index] for region in op.regions]
@@ -127,6 +141,17 @@ class TaintTranslator(Translator):
             elif op.name.startswith(("arith.", "math.")) and isinstance(op.result.type, ScalarType):
                 self._arithmetic(op)
 
+    def _store(self, op: Op) -> None:
+        tests, branch = "", op
+        while (parent := branch.parent_op) is not None:
+            branch = parent
+            if branch.name == "scf.if" and self.is_doubtful(branch.operands[0]):
+                sources = map(self._loop_around(branch).sources, op.operands[2:])
+                tests += f"({self[branch.operands[0]]}, {not any('counter' in each for each in sources)}), "
+        indices = map(super().defined, op.operands[2:])
+        place = (*map(self.__getitem__, op.operands[:2]), *indices)
+        self._follow(f"{self._taint}.is_on", scalars.storing, self.constant(op), f"({tests})", *place)
+
     def _arithmetic(self, op: Op) -> None:
         result = op.result
         if doubtful := list(filter(self.is_doubtful, op.operands)):
@@ -134,10 +159,11 @@ class TaintTranslator(Translator):
             if rule is Rule.SELECT and (before := loop.before(op.operands[1:])):
                 self._choice(op, result, before)
                 return
-            if rule is Rule.MULTIPLY and any(map(loop.is_running, op.operands)):
-                rule = Rule.RUNNING_PRODUCT
-            facts = map(self.constant, (op, rule, tuple(map(loop.is_spread, op.operands))))
-            values = map(self.__getitem__, (result, *op.operands))
+            operands = op.operands
+            if rule is Rule.MULTIPLY and any(map(loop.is_running, operands)):
+                rule, operands = Rule.RUNNING_PRODUCT, sorted(operands, key=loop.is_running, reverse=True)
+            facts = map(self.constant, (op, rule, tuple(map(loop.is_spread, operands))))
+            values = map(self.__getitem__, (result, *operands))
             self._follow(self._any_tagged(doubtful), scalars.computed, *facts, *values, result=result)
         if "tile.divisor" in op.attrs:
             self._doubtful.add(result)

@@ -73,9 +73,9 @@ class Builder:
         self.emit(TileOp(name, operands, (out,), attrs=attrs, span=self.span))
         return out
 
-    def join(self, name: str, *ins: Operand, out: Region) -> Region:
+    def join(self, name: str, so_far: Region, part: Operand, out: Region) -> Region:
         """One step of a reduction or a scan. The simulator must be told if a product is one."""
-        return self.op(name, *ins, out=out, **({"mark": "running"} if name == "mul" else {}))
+        return self.op(name, so_far, part, out=out, **({"mark": "running"} if name == "mul" else {}))
 
     def alloc(self, shape: Sequence[int], dtype: str, space: Space = Space.UB) -> ir.Var:
         buffer = tir.new_buffer(f"{self.label}_tmp", shape, dtype, space, self.span)

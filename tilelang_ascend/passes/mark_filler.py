@@ -5,10 +5,11 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import replace
 
-from tvm import tirx
+from tvm import ir, tirx
 
 from tilelang_ascend import tir
 from tilelang_ascend.analysis.uses import own_uses
+from tilelang_ascend.errors import Location
 from tilelang_ascend.legalize.pieces import is_same
 from tilelang_ascend.options import Options
 from tilelang_ascend.tir import Space, TileOp
@@ -24,9 +25,10 @@ def mark_filler(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
 
     def change(stmt: tirx.Stmt) -> list[TileOp] | None:
         op = TileOp.of(stmt)
-        if op is None or not (_is_fill(op) or stmt in products):
-            return None
-        return [replace(op, attrs={**op.attrs, "mark": "filler" if _is_fill(op) else "running"})]
+        if op is not None and stmt in products:
+            ins = op.ins if is_same(op.ins[0], op.outs[0]) else op.ins[::-1]
+            return [replace(op, ins=ins, attrs={**op.attrs, "mark": "running"})]
+        return [replace(op, attrs={**op.attrs, "mark": "filler"})] if op and _is_fill(op) else None
 
     return func.with_body(tir.rewrite(func.body, change), func.span)
 
@@ -36,12 +38,24 @@ def _is_fill(op: TileOp) -> bool:
 
 
 def _running_products(body: tirx.Stmt) -> set[tirx.Stmt]:
-    """The multiplications in place that alone write their tile in a loop. A zero wipes out what they hold."""
-    found = set()
-    for loop in (stmt for stmt in tir.walk(body) if isinstance(stmt, tirx.For)):
-        writers = Counter(var for stmt in tir.walk(loop) for var in own_uses(stmt).writes)
-        for stmt in tir.walk(loop):
-            op = TileOp.of(stmt)
-            if op is not None and op.name == "mul" and writers[op.outs[0].buffer] == 1:
-                found.update(stmt for x in op.sources if is_same(x, op.outs[0]))
+    """The multiplications in place that follow themselves, in a loop or unrolled. A zero wipes them out."""
+    found: set[tirx.Stmt] = set()
+    last_writer: dict[ir.Var, tirx.Stmt] = {}
+    for stmt in tir.walk(body):
+        if isinstance(stmt, tirx.For):
+            writers = Counter(var for inner in tir.walk(stmt) for var in own_uses(inner).writes)
+            products = filter(_multiplies_in_place, tir.walk(stmt))
+            found.update(each for each in products if all(writers[var] == 1 for var in own_uses(each).writes))
+        for var in own_uses(stmt).writes:
+            pair = last_writer.get(var, body), stmt
+            if all(map(_multiplies_in_place, pair)) and Location.of(pair[0]) == Location.of(stmt):
+                found.update(pair)
+            last_writer[var] = stmt
     return found
+
+
+def _multiplies_in_place(stmt: tirx.Stmt) -> bool:
+    op = TileOp.of(stmt)
+    if op is None or op.name != "mul":
+        return False
+    return sorted(is_same(x, op.outs[0]) for x in op.sources) == [False, True]

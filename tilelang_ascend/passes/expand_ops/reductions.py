@@ -181,7 +181,7 @@ def _scan_strip(b: Builder, op: TileOp) -> None:
             b.op("copy", source.at(0, last), out=out.at(0, last))
         with b.loop(last) as step:
             row = last - 1 - step
-            b.join(join, source.at(0, row), out.at(0, row + 1), out=out.at(0, row))
+            b.join(join, out.at(0, row + 1), source.at(0, row), out=out.at(0, row))
     else:
         b.keep(op)
 
