@@ -30,7 +30,7 @@ class Rule(enum.Enum):
     MAXIMUM = "does so too, and can mend what is HIGH"
     MINIMUM = "does so too, and can mend what is LOW"
     MULTIPLY = "gives filler, but a zero masks even a wrong lane"
-    RUNNING_PRODUCT = "joins its second operand into its first"
+    RUNNING_PRODUCT = "is a multiplication that joins"
     COMPARE = "gives a RIVAL"
     SELECT = "takes the chosen lane"
 
@@ -48,7 +48,7 @@ _OPS = {
 #: By the last word of an op's name, or by the kind of a reduction or an atomic.
 RULES = {name: rule for rule, names in _OPS.items() for name in names.split()}
 
-_JOINS = (Rule.ADD, Rule.SUBTRACT, Rule.MAXIMUM, Rule.MINIMUM)
+_JOINS = (Rule.ADD, Rule.SUBTRACT, Rule.MAXIMUM, Rule.MINIMUM, Rule.RUNNING_PRODUCT)
 _MENDS = {Rule.MAXIMUM: HIGH, Rule.MINIMUM: LOW, np.maximum: HIGH, np.minimum: LOW}
 _ALL = np.arange(256, dtype=np.uint8)
 # After other arithmetic, a value that was too high or too low is just wrong.
@@ -60,7 +60,7 @@ def _same(a: Any, b: Any) -> Any:
 
 
 def _settled(tags: Array, but: int | None = None) -> Array:
-    return np.where(tags & KIND == but, tags, _SETTLED[tags])
+    return tags if tags.max() < HIGH else np.where(tags & KIND == but, tags, _SETTLED[tags])
 
 
 def worst_of(*tags: Array) -> Array:
@@ -83,7 +83,7 @@ def elementwise(rule: Rule | None, operands: Sequence[Lanes], result: Array, bla
         meets = (is_filler(odd.tags) | (odd.tags & KIND == mends)) & (other.tags == REAL)
         if rule is Rule.COMPARE:
             tags = np.where(meets, odd.tags & CAUSE | RIVAL, tags)
-        elif (rule in _JOINS or (rule is Rule.RUNNING_PRODUCT and position)) and np.any(meets):
+        elif rule in _JOINS and np.any(meets):
             if rule in (Rule.ADD, Rule.SUBTRACT):
                 meets = meets & (other.values != 0)  # A sum that starts at zero holds no data yet.
             is_negated = rule is Rule.SUBTRACT and position == 0
@@ -98,7 +98,7 @@ def elementwise(rule: Rule | None, operands: Sequence[Lanes], result: Array, bla
 
 def _select(condition: Lanes, yes: Lanes, no: Lanes, blame: Blame) -> Array:
     """Choosing between filler and data is a maximum or a minimum written out."""
-    holds, test = condition.values != 0, _SETTLED[condition.tags]
+    holds, test = condition.values != 0, _settled(condition.tags)
     chosen, other = np.where(holds, yes.tags, no.tags), np.where(holds, no.tags, yes.tags)
     tags = np.where(is_filler(test) & (chosen == REAL), REAL, worst_of(chosen, test))
     return blame(tags, WRONG, (test & KIND == RIVAL) & (other == REAL))
@@ -128,7 +128,7 @@ def sort(source: Lanes, descending: bool, blame: Blame) -> Array:
     """Along the last axis. Filler does no harm behind all the data, nor to the data in front of it."""
     keys = source.values.astype(np.float64)
     order = np.argsort(-keys if descending else keys, -1, "stable")
-    tags = np.take_along_axis(_SETTLED[source.tags], order, -1)
+    tags = np.take_along_axis(_settled(source.tags), order, -1)
     filler, worst = is_filler(tags), tags.max(-1, keepdims=True)
     is_shifted = np.logical_or.accumulate(filler, -1)
     is_shifted &= (is_shifted & ~filler).any(-1, keepdims=True)
@@ -137,7 +137,7 @@ def sort(source: Lanes, descending: bool, blame: Blame) -> Array:
 
 def product(a: Lanes, b: Lanes, blame: Blame) -> Array:
     """A matrix product. A row or a column of filler gives filler, and elsewhere only zeros do no harm."""
-    sides = [Lanes(a.values, _SETTLED[a.tags]), Lanes(b.values.T, _SETTLED[b.tags].T)]
+    sides = [Lanes(a.values, _settled(a.tags)), Lanes(b.values.T, _settled(b.tags).T)]
     lines = [np.where(is_filler(tags).all(1), tags.max(1), REAL) for _, tags in sides]
     found = np.maximum.outer(*lines)
     has_data = found == REAL

@@ -6,8 +6,10 @@ import functools
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from ascend_sim.engine import convention
 from ascend_sim.engine.cores import Core
 from ascend_sim.engine.instruction import Planner
+from ascend_sim.engine.memory import Tile
 from ascend_sim.engine.translate import Code, State, Translator
 from ascend_sim.mlir import Block, Op, ScalarType, Value
 from ascend_sim.taint import scalars
@@ -24,10 +26,12 @@ def has_marks(ops: Iterable[Op]) -> bool:
     return any(name in op.attrs for op in ops for name in _SOURCES)
 
 
-def _begin(taint: Taint, core: Core) -> None:
+def _begin(taint: Taint, core: Core, *workspaces: Tile) -> None:
+    """A block starts with no tags, so one that clips nothing runs at full speed."""
     cores = [*core.cubes, *core.vectors]
     if core is cores[0]:
         taint.forget(memory for each in cores for memory in each.memories.values())
+        taint.forget(tile.memory for tile in workspaces)
 
 
 class _Body:
@@ -90,7 +94,9 @@ class TaintTranslator(Translator):
 
     def block(self, block: Block) -> Op:
         if block.parent is not None and "hacc.entry" in block.parent.attrs:
-            self._follow(f"{self._taint}.is_on", _begin, "core")
+            pairs = zip(block.args, convention.roles(block.parent), strict=True)
+            workspaces = (self[arg] for arg, role in pairs if role == "workspace")
+            self._follow(f"{self._taint}.is_on", _begin, "core", *workspaces)
         return super().block(block)
 
     def defined(self, value: Value | int, use: str = "an address or size") -> str:
@@ -159,11 +165,10 @@ class TaintTranslator(Translator):
             if rule is Rule.SELECT and (before := loop.before(op.operands[1:])):
                 self._choice(op, result, before)
                 return
-            operands = op.operands
-            if rule is Rule.MULTIPLY and any(map(loop.is_running, operands)):
-                rule, operands = Rule.RUNNING_PRODUCT, sorted(operands, key=loop.is_running, reverse=True)
-            facts = map(self.constant, (op, rule, tuple(map(loop.is_spread, operands))))
-            values = map(self.__getitem__, (result, *operands))
+            if rule is Rule.MULTIPLY and any(map(loop.is_running, op.operands)):
+                rule = Rule.RUNNING_PRODUCT
+            facts = map(self.constant, (op, rule, tuple(map(loop.is_spread, op.operands))))
+            values = map(self.__getitem__, (result, *op.operands))
             self._follow(self._any_tagged(doubtful), scalars.computed, *facts, *values, result=result)
         if "tile.divisor" in op.attrs:
             self._doubtful.add(result)

@@ -135,7 +135,25 @@ def scalar_variance(x, r):
         r[i, 0] = total
 
 
+@T.macro
+def unrolled_product(x, r):
+    for start in (32, 64, 96):
+        T.vmul(x[:, start : start + 32], x[:, :32], x[:, :32])
+    T.copy(x[:, 31:32], r)
+
+
+@T.macro
+def histogram(x, r):
+    counts = T.alloc_ub((ROWS, 8), f32)
+    T.clear(counts)
+    for i, j in T.grid(ROWS, WIDTH):
+        counts[i, T.cast(-x[i, j], "int32")] += 1
+    T.copy(counts[:, :1], r)
+
+
 SPOILED = {
+    unrolled_product: "T.vmul",
+    histogram: "+= 1",
     maximum: "reduce_max",
     minimum: "reduce_min",
     product: "reduce_prod",
@@ -152,8 +170,13 @@ SPOILED = {
 }
 
 
-@pytest.mark.parametrize("chip", [A2, A950])
-@pytest.mark.parametrize("body", SPOILED, ids=lambda body: body.__name__)
+def on_chips(bodies, *on_the_950):
+    """The 950 differs only in its vector functions, so it gets those that tell them apart."""
+    cases = [*((body, A2) for body in bodies), *((body, A950) for body in on_the_950)]
+    return pytest.mark.parametrize(("body", "chip"), cases, ids=lambda x: getattr(x, "__name__", x))
+
+
+@on_chips(SPOILED, maximum, product, argmax, variance, unrolled_product)
 def test_filler_that_changes_a_result_is_a_fault(body, chip):
     assert_blames(by_rows(body), [NEGATIVE], chip, "T.copy(X", SPOILED[body], "T.copy(r")
 
@@ -246,8 +269,7 @@ HARMLESS = {
 }
 
 
-@pytest.mark.parametrize("chip", [A2, A950])
-@pytest.mark.parametrize("body", HARMLESS, ids=lambda body: body.__name__)
+@on_chips(HARMLESS, folded_sum, largest_magnitude, masked_log_sum_exp, weighted_exponentials)
 def test_filler_that_changes_nothing_is_no_fault(body, chip):
     got = tla.compile(by_rows(body), out_idx=[-1], chip=chip)(NEGATIVE)
     np.testing.assert_allclose(got[:, 0], HARMLESS[body](NEGATIVE.astype(np.float64)), rtol=1e-5)
@@ -281,8 +303,7 @@ def test_zero_padding_may_be_computed_on_and_stored(chip):
     def second_difference(X: T.Tensor((5, N), f32), Y: T.Tensor((ROWS, WIDTH), f32)):
         with T.Kernel(1, is_npu=True):
             above, x, below = (T.alloc_ub((ROWS, WIDTH), f32) for _ in range(3))
-            for shift, tile in ((-1, above), (0, x), (1, below)):
-                row = T.int32(shift)
+            for row, tile in ((-1, above), (0, x), (1, below)):
                 T.copy(X[row, 0], tile)
             for i, j in T.Parallel(ROWS, WIDTH):
                 x[i, j] = above[i, j] - 2 * x[i, j] + below[i, j] + 1
@@ -290,6 +311,21 @@ def test_zero_padding_may_be_computed_on_and_stored(chip):
 
     got = tla.compile(second_difference, out_idx=[-1], chip=chip)(NEGATIVE)
     np.testing.assert_allclose(got, np.diff(np.pad(NEGATIVE, ((1, 4), (0, 28))), 2, 0) + 1, atol=1e-5)
+
+
+def test_rows_that_filler_indices_pick_are_filler():
+    @T.prim_func
+    def bag(Ids: T.Tensor((3,), "int32"), X: T.Tensor((5, N), f32), Y: T.Tensor((N,), f32)):
+        with T.Kernel(1, is_npu=True):
+            ids, row, total = T.alloc_ub((8,), "int32"), T.alloc_ub((N,), f32), T.alloc_ub((N,), f32)
+            T.copy(Ids[0], ids)
+            T.clear(total)
+            for i in T.serial(8):
+                T.copy(X[ids[i], :], row)
+                T.vadd(total, row, total)
+            T.copy(total, Y)
+
+    assert_blames(bag, [np.int32([1, 2, 4]), NEGATIVE], A2, "T.copy(Ids", "T.vadd")
 
 
 def attention(is_masked):

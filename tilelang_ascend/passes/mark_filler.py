@@ -26,8 +26,7 @@ def mark_filler(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
     def change(stmt: tirx.Stmt) -> list[TileOp] | None:
         op = TileOp.of(stmt)
         if op is not None and stmt in products:
-            ins = op.ins if is_same(op.ins[0], op.outs[0]) else op.ins[::-1]
-            return [replace(op, ins=ins, attrs={**op.attrs, "mark": "running"})]
+            return [replace(op, attrs={**op.attrs, "mark": "running"})]
         return [replace(op, attrs={**op.attrs, "mark": "filler"})] if op and _is_fill(op) else None
 
     return func.with_body(tir.rewrite(func.body, change), func.span)
