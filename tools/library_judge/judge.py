@@ -148,6 +148,7 @@ def _judge(
         launch, default_blocks = _prepared(text, chip)
         log.verdict = _in_child(run)
     if isinstance(simulated, KernelFault):
+        log.verdict.differences = [found for found in log.verdict.differences if found.kind != "assert"]
         log.verdict.unjudged = f"the simulator finds a fault: {first_line(simulated)}"
     return log.verdict
 

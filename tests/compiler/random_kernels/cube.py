@@ -71,6 +71,10 @@ class MixedWriter(CubeWriter):
         self.choices += [self.update, self.feed_back, self.center, self.round_trip]
         self.choices += [self.fill, self.through_gm, self.rows, self.element, self.oblong]
 
+    def clipped(self, tile=None):
+        """Zeros past the edge would reach the maxima here, which is a fault."""
+        self.load(tile)
+
     def update(self):
         a, b, out = self.rng.choices(self.sums, k=3)
         self.line(

@@ -28,7 +28,7 @@ class VectorWriter(Writer):
         for slot, tile in enumerate(self.tiles[: self.rng.randint(1, SLOTS - 1)]):
             self.line(f"T.copy({tile}, Out[cid, {slot}, :, :])")
         slabs = (self.blocks, SLOTS, *shape)
-        edge = (2 * self.rows + 1, max(2 * self.columns - 3, 1))
+        edge = (2 * self.rows + 1, max(2 * self.columns - 3, self.columns + 1))
         tensors = [("X", slabs, self.dtype), ("Edge", edge, self.dtype), ("Out", slabs, self.dtype)]
         return self.case(tensors, 256 if self.dtype == "bfloat16" else 2048)
 
@@ -161,10 +161,11 @@ class VectorWriter(Writer):
         self.binary(self.tile(), result, self.tile())
 
     def clipped(self):
+        """The zeros past the edge are only added, since it is a fault if they change a result."""
         row, column = f"{self.index(3)} * {self.rows}", f"{self.index(2)} * {self.columns}"
-        self.line(
-            f"T.copy(Edge[{row} : {row} + {self.rows}, {column} : {column} + {self.columns}], {self.tile()})"
-        )
+        part, total = self.fresh((self.rows, self.columns), self.dtype), self.tile()
+        self.line(f"T.copy(Edge[{row} : {row} + {self.rows}, {column} : {column} + {self.columns}], {part})")
+        self.line(f"T.vadd({total}, {part}, {total})")
 
     def parallel(self):
         with self.under(f"for p, q in T.Parallel({self.rows}, {self.columns}):"):

@@ -121,6 +121,7 @@ def accumulate(core: Core, dst: int, a: np.ndarray, b: np.ndarray, config: int) 
     core.require_aligned(dst, to=2 * FRACTAL)
     dtype = TYPES["s32" if a.dtype.kind == "i" else "f32"]
     box = Box(dst, (len(a), len(b) // 16, 16), (64, 64 * len(a), 4), dtype)
+    core.unit_flags.multiply(field(config, 55, 2), box)
     # int8 products are exact in float64 too.
     product = (a.astype("f8") @ b.astype("f8").T).reshape(box.shape)
     if field(config, 62, 1):

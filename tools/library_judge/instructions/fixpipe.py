@@ -59,6 +59,7 @@ def _copy(target: str, kind: str, core: Core, dst: int, src: int, config: int, o
         return
     core.require_aligned(src, to=64)
     box = Box(src, (m, ceil_div(n, 16), 16), (64, 64 * field(options, 0, 16), 4), TYPES[f"{kind}32"])
+    core.unit_flags.copy_out(field(options, 32, 2), box)
     values = _converted(core, core.l0c.read(box), options).reshape(m, -1)[:, :n]
     if target == "OUT":
         store(core, *_laid_out(core, dst, values, pitch, options))

@@ -75,7 +75,7 @@ class Launch:
             before = signals.moves
             for core, thread in list(running.items()):
                 if next(thread, "ended"):
-                    device.caches.end(core.name)
+                    core.end()
                     del running[core]
             if signals.moves != before:
                 continue

@@ -12,6 +12,7 @@ from tools.library_judge.machine.data_cache import DataCaches
 from tools.library_judge.machine.flags import Flags
 from tools.library_judge.machine.log import Log
 from tools.library_judge.machine.memory import BLOCK, Box, Memory, on_chip
+from tools.library_judge.machine.unit_flags import UnitFlags
 from tools.library_judge.verdict import Halt
 
 ALL_ONES = 2**64 - 1
@@ -31,7 +32,7 @@ class Core:
         self.device, self.log, self.gm, self.chip = device, device.log, device.gm, device.chip
         self.block, self.is_cube, self.sub_block, self.group = block, sub_block is None, sub_block or 0, group
         self.name = f"block {block}'s " + ("cube core" if self.is_cube else f"vector core {sub_block}")
-        self.flags = Flags(self.log)
+        self.flags, self.unit_flags = Flags(self.log), UnitFlags(self.log)
         self.ctrl = 0
         self.mask = [ALL_ONES, ALL_ONES]
         self.registers: dict[str, Any] = {}
@@ -74,6 +75,10 @@ class Core:
     @property
     def vector_cores(self) -> list[Core]:
         return [core for core in self.group if not core.is_cube]
+
+    def end(self) -> None:
+        self.device.caches.end(self.name)
+        self.unit_flags.end()
 
     def register(self, name: str) -> Any:
         if name not in self.registers:
