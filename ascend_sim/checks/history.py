@@ -29,7 +29,7 @@ from ascend_sim.checks.state import (
     USED_RECORDS,
     State,
 )
-from ascend_sim.compiling import compiled, rarely_called
+from ascend_sim.compiling import compiled
 from ascend_sim.events import A_DIMS, A_MODE, A_RANK, A_RUN, A_SPACE, A_SPAN, ATOMIC, GM
 
 # Past these, as when each block has a stride of its own, a tile is shelved as if it had no gaps.
@@ -49,7 +49,7 @@ def new_record(state: State) -> int:
     return scalars[USED_RECORDS] - 1
 
 
-@rarely_called
+@compiled
 def shelf_for(state: State, accesses: Table, group: int, access: int) -> int:
     """The shelf of `group` on which the records of `access` belong. It is made if need be."""
     records = state.records
@@ -122,7 +122,7 @@ def insert(records: Table, shelf: int, record: int) -> None:
         _lift(records, record)
 
 
-@rarely_called
+@compiled
 def forget(state: State, record: int) -> None:
     records = state.records
     while records[record, R_LEFT] and records[record, R_RIGHT]:

@@ -119,7 +119,8 @@ def _remember(state: State, accesses: Table, group: int, new: int, clock: Table)
     blocks_are_unordered = len(clock) == PIPES * state.scalars[UNIT_COUNT]
     other_blocks = 0
 
-    old = first_from(records, shelf, records[new, R_START], records[new, R_END])
+    insert(records, shelf, new)
+    old = following(records, shelf, new)
     while old and same_span(records, old, new):
         drop = False
         same_mode = accesses[records[old, R_ACCESS], A_MODE] == accesses[access, A_MODE]
@@ -134,8 +135,6 @@ def _remember(state: State, accesses: Table, group: int, new: int, clock: Table)
         seen, old = old, following(records, shelf, old)
         if drop:
             forget(state, seen)
-
-    insert(records, shelf, new)
 
 
 @compiled
