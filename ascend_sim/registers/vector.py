@@ -129,9 +129,10 @@ def gather(trace: Trace, op: Op, tile: Tile, start: int, offsets: Register, mask
 
     def checked(table: Array, at: Array, allowed: Array) -> Array:
         if (wrong := at[allowed & ((at < 0) | (at >= count))]).size:
-            raise Fault(
-                "out-of-bounds", f"the index {wrong[0]} is outside {name}, which has {count} elements"
-            )
+            message = f"the index {wrong[0]} is outside {name}, which has {count} elements"
+            if wrong[0] in (-(2**31), 2**31 - 1):
+                message += ". It may stand for an index that does not fit 32 bits"
+            raise Fault("out-of-bounds", message)
         return take(table, at, allowed)
 
     function = trace.function((op, count), checked, spread=spread, by_lane=False)

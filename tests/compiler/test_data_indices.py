@@ -276,3 +276,10 @@ def test_a_tile_laid_over_the_wrong_axes_is_refused():
     for head in ("0", "1"):
         with pytest.raises(tla.CompileError, match="lies over the last two axes of Q"):
             kernel_from(body.format(head), {"Q": ((16, 2, 16), "float32")}, blocks=2)
+
+
+def test_tensor_ir_with_an_index_that_never_fits_is_refused():
+    x = te.placeholder((16,), name="X")
+    out = te.compute((16,), lambda i: x[i.astype("int64") + te.const(2**32, "int64")])
+    with pytest.raises(tla.CompileError, match="of X does not fit 32 bits"):
+        tla.compile(te.create_prim_func([x, out]))

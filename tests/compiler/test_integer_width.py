@@ -5,7 +5,7 @@ import math
 
 import numpy as np
 import pytest
-from kernel_checks import check_kernel
+from kernel_checks import assert_vendor_accepts, check_kernel
 from kernel_text import kernel_from, run_text
 
 import tilelang_ascend as tla
@@ -139,3 +139,21 @@ def test_a_hash_of_an_argument_wraps_at_each_step():
     body += "k = A[0] * 65599 * 65599\nOut[0] = h // 7 ^ k"
     h = held((5 * 1103515245 + 12345) * 1103515245 + 12345, "int32")
     assert run_text(body, ((1,), "int32"), n=5, A=np.int32([3])) == [h // 7 ^ held(3 * 65599**2, "int32")]
+
+
+@pytest.mark.parametrize("chip", ["Ascend910B1", "Ascend950PR_9589"])
+def test_lanes_meet_a_scalar_with_all_its_bits(chip):
+    body = """
+        out = T.alloc_ub((4, 16), "float32")
+        for j in T.Parallel(16):
+            out[0, j] = 1 if j >= n else 0
+            out[1, j] = 1 if j + cid + k > n else 0
+        for i, j in T.Parallel(1, 16):
+            out[2 + i, j] = 1 if j - i < wide else 0
+        T.arange(out[3, :], [0, 2**20], wide)
+        T.copy(out, Out)
+    """
+    func = kernel_from(body, {"n": "int32", "k": "int32", "wide": "int64", "Out": ((4, 16), "float32")})
+    expected = np.vstack([np.ones((3, 16)), 2**32 + np.arange(16) * 2**20])
+    np.testing.assert_array_equal(tla.compile(func, out_idx=[-1], chip=chip)(-(2**31), 5, 2**32), expected)
+    assert_vendor_accepts(func, chip)

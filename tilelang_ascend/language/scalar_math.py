@@ -13,15 +13,14 @@ from tvm import ir, tirx
 
 from tilelang_ascend.language.builder import active, current, error
 from tilelang_ascend.language.dtypes import BITS, dtype_name, is_float, limits
+from tilelang_ascend.language.integers import has_data, ranges
 from tilelang_ascend.language.scalars import (
     DType,
     Scalar,
     binary,
     convert,
     expr_of,
-    has_data,
     intrinsic,
-    ranges,
     scalar,
     select,
     truth,

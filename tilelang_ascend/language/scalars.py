@@ -15,11 +15,9 @@ import numpy as np
 import tvm_ffi
 from tvm import ir, sym, tirx
 
-from tilelang_ascend.analysis.indices import subexpressions, variables
+from tilelang_ascend.analysis.indices import subexpressions
 from tilelang_ascend.analysis.widths import (
-    LARGEST_SIZE,
     RING,
-    Ranges,
     exact_steps,
     fits,
     huge_constant,
@@ -36,11 +34,11 @@ from tilelang_ascend.language.dtypes import (
     literal_dtype,
     rounded,
 )
-from tilelang_ascend.language.integers import number_in
+from tilelang_ascend.language.integers import has_data, number_in, ranges
 from tilelang_ascend.language.messages import quote
 from tilelang_ascend.tir import dtype_of
 from tilelang_ascend.tir.exprs import loads
-from tilelang_ascend.tir.numbers import constant, is_unsigned
+from tilelang_ascend.tir.numbers import constant
 
 Number = bool | int | float
 
@@ -254,28 +252,6 @@ def _may_be_negative(value: Any) -> bool:
     return ranges().of(value.expr)[0] < 0 if isinstance(value, Scalar) else value < 0
 
 
-def ranges() -> Ranges:
-    """What the open loops say of integers. Only a size has no place in the source."""
-    builder = active()
-
-    def known(var: ir.Var) -> tuple[int, int] | None:
-        if var.span is None:
-            return 0, LARGEST_SIZE
-        if builder is None or dtype_of(var) != "int32":
-            return None
-        bound = builder.analyzer.const_int_bound(var)
-        return max(int(bound.min_value), -(2**31)), min(int(bound.max_value), 2**31 - 1)
-
-    return Ranges(known)
-
-
-def has_data(expr: ir.Expr) -> bool:
-    """Whether `expr` is made of more than sizes and loop variables."""
-    return bool(loads(expr)) or any(
-        dtype_of(var) != "int32" or ranges().of(var)[0] == -(2**31) for var in variables(expr)
-    )
-
-
 _FLOAT_NODES = {
     "add": tirx.Add,
     "sub": tirx.Sub,
@@ -289,15 +265,13 @@ _FLOAT_NODES = {
 }
 _COMPARISONS = {"eq": tirx.EQ, "ne": tirx.NE, "lt": tirx.LT, "le": tirx.LE, "gt": tirx.GT, "ge": tirx.GE}
 _LOGIC = {"and": tirx.And, "or": tirx.Or, "xor": tirx.NE}
-_INTEGER_OPS = {"min": tirx.min, "max": tirx.max, "truncdiv": tirx.truncdiv, "truncmod": tirx.truncmod}
 _ON_LOW_BITS = ("add", "sub", "mul", "lshift", "and", "or", "xor")
-_DIVISIONS = ("floordiv", "mod", "truncdiv", "truncmod")
 _ON_CONSTANTS = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide}
 
 
 def binary(name: str, a: Any, b: Any) -> Any:
     """`name` is that of Python's operator, or min, max, truncdiv or truncmod."""
-    if all(type(side) is int for side in (a, b)) and name in _DIVISIONS and b:
+    if all(type(side) is int for side in (a, b)) and name in integers.DIVISIONS and b:
         return integers.OPERATORS[name](a, b)
     x, y, dtype = promoted(a, b, keeps_signs=name not in _ON_LOW_BITS)
     if name in _COMPARISONS:
@@ -311,23 +285,7 @@ def binary(name: str, a: Any, b: Any) -> Any:
         x, y = convert(x, dtype), convert(y, dtype)
     if is_float(dtype):
         return _float_binary(name, x, y, dtype)
-    return wrap(_integer_binary(name, x, y, dtype))
-
-
-def _integer_binary(name: str, x: ir.Expr, y: ir.Expr, dtype: str) -> ir.Expr:
-    left, right = number_in(x), number_in(y)
-    if name in _DIVISIONS and right == 0:
-        raise error("integer division by zero")
-    if name.endswith("shift") and right is not None and right < 0:
-        raise error(f"a shift cannot have a count of {right}")
-    if left is not None and right is not None:
-        return constant(integers.OPERATORS[name](int(left), int(right)), dtype)
-    if name.endswith("shift") and right is not None and right >= BITS[dtype]:  # which TVM refuses
-        most = _integer_binary(name, x, constant(BITS[dtype] - 1, dtype), dtype)
-        return _integer_binary(name, most, constant(1, dtype), dtype)
-    if name == "sub" and is_unsigned(dtype):  # TVM refuses 0 - x
-        return tirx.Sub(x, y)
-    return _INTEGER_OPS[name](x, y) if name in _INTEGER_OPS else getattr(x, f"__{name}__")(y)
+    return wrap(integers.combined(name, x, y, dtype))
 
 
 def _float_binary(name: str, x: ir.Expr, y: ir.Expr, dtype: str) -> Any:
@@ -376,7 +334,7 @@ def truth(value: Any) -> Any:
 
 def folded(value: Any, is_index: bool = False) -> Any:
     """`value`, simplified with the ranges of the open loops if it is integer arithmetic."""
-    if not isinstance(value, Scalar) or not _is_integer_arithmetic(value.expr):
+    if not isinstance(value, Scalar) or not integers.is_arithmetic(value.expr):
         return value
     # TVM takes it that nothing wraps. That is checked of an index, but a product of data may be a hash.
     parts = [part for part in subexpressions(value.expr) if isinstance(part, RING)]
@@ -385,15 +343,6 @@ def folded(value: Any, is_index: bool = False) -> Any:
         return value
     builder = active()
     return wrap((builder.analyzer if builder else sym.Analyzer()).simplify(value.expr))
-
-
-def _is_integer_arithmetic(expr: ir.Expr) -> bool:
-    # TVM's rules are not IEEE-safe, and assume that narrow integers do not wrap.
-    nodes: list[Any] = []
-    tvm_ffi.structural_walk(expr, ((ir.Var, ir.TensorLoad, tirx.Cast, tirx.FloatImm), nodes.append))
-    return not any(
-        isinstance(node, ir.TensorLoad) or dtype_of(node) not in ("int32", "int64", "bool") for node in nodes
-    )
 
 
 def index(value: Any, what: str = "an index") -> ir.Expr:
@@ -410,7 +359,7 @@ def index(value: Any, what: str = "an index") -> ir.Expr:
                 raise error(f"{what} must fit 32 bits, but `{value}` multiplies out to a term of {huge}")
         value = folded(Scalar(exact), is_index=True)
         known = number_in(value.expr) if isinstance(value, Scalar) else value
-    if known is not None and not fits((known, known), "int32"):
+    if known is not None and not fits((int(known), int(known)), "int32"):
         raise error(f"{what} must fit 32 bits, and {known} does not")
     if type_of(value) == "int32":
         return convert(value, "int32")

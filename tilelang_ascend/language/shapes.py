@@ -21,7 +21,7 @@ from tilelang_ascend.language.operands import (
     on_chip,
     same_dtype,
 )
-from tilelang_ascend.language.scalars import convert, index, wrap
+from tilelang_ascend.language.scalars import convert, index, is_scalar, scalar, type_of, wrap
 from tilelang_ascend.options import mode_from_environment
 from tilelang_ascend.tir import Region, Space, const_int
 
@@ -61,7 +61,15 @@ def arange(dst: Any, strides: Any, offset: Any = 0) -> None:
     """dst[i, j] = offset + i * strides[0] + j * strides[1]."""
     target = on_chip(dst)
     steps = _per_axis("strides", strides, target)
-    current().emit_op("arange", [], [target], [index(offset, "the offset"), *steps])
+    if not is_scalar(offset) or type_of(scalar(offset)) not in ("uint32", "int64", "uint64"):
+        current().emit_op("arange", [], [target], [index(offset, "the offset"), *steps])
+    elif is_float(target.dtype):  # The 950 counts in 32 bits.
+        start = current().without_loads(convert(offset, target.dtype))
+        counted = temporary("counted", target, target.dtype)
+        current().emit_op("arange", [], [counted], [0, *steps])
+        current().emit_op("add", [counted, start], [target])
+    else:
+        current().emit_op("arange", [], [target], [convert(offset, "int64"), *steps])
 
 
 def gather(src: Any, dst: Any, indices: Any, size: Any = None) -> None:

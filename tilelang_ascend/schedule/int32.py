@@ -8,7 +8,7 @@ from typing import Any
 import tvm_ffi
 from tvm import ir, tirx
 
-from tilelang_ascend.analysis.indices import conjuncts, map_accesses, subexpressions, variables
+from tilelang_ascend.analysis.indices import accesses, conjuncts, map_accesses, subexpressions, variables
 from tilelang_ascend.analysis.widths import LARGEST_SIZE, Range, Ranges, fits, huge_constant, widened
 from tilelang_ascend.errors import CompileError
 from tilelang_ascend.schedule.views import DECLARED, reshaped
@@ -68,11 +68,24 @@ def _refuse_long_axes(buffers: Sequence[ir.Var], body: tirx.Stmt, span: ir.Span 
             raise CompileError(message, where.span or span, "split it in two")
 
 
+def _refuse_far_indices(body: tirx.Stmt, func: tirx.PrimFunc) -> None:
+    """TVM would stop at narrowing an index that no value of its variables brings into 32 bits."""
+    data = set(func.params)
+    tvm_ffi.structural_walk(body, (tirx.Bind, lambda binding: data.add(binding.var)))
+    ranges = Ranges(lambda var: None if var in data else (0, LARGEST_SIZE))
+    for buffer, indices in accesses(body):
+        for index in indices:
+            low, high = ranges.of(index)
+            if low > LARGEST_SIZE or high < -LARGEST_SIZE:
+                raise CompileError(f"the index `{index}` of {buffer.name} does not fit 32 bits", func.span)
+
+
 def narrow_signature(
     func: tirx.PrimFunc, body: Any, buffers: Sequence[ir.Var]
 ) -> tuple[Any, Any, list[ir.Var]]:
     """The function's parameters, `body` and `buffers`, all with int32 shapes."""
     _refuse_long_axes([*func.params, *buffers], body, func.span)
+    _refuse_far_indices(body, func)
     sizes = {
         size: tirx.Cast("int64", tirx.Var(size.name, "int32"))
         for size in size_symbols(func)

@@ -20,6 +20,7 @@ from tilelang_ascend.analysis.indices import (
     map_loads,
     same,
 )
+from tilelang_ascend.analysis.widths import Ranges
 from tilelang_ascend.ops import OPS, Family
 from tilelang_ascend.passes.vectorize.lanes import Access, Lane, NotALane, Scope
 from tilelang_ascend.passes.vectorize.positions import unwrapped_positions
@@ -233,7 +234,12 @@ class Evaluator:
         last = next(lane for lane in reversed(self.order) if lane in self.scope.lanes_in([a, b]))
         form = None if loads([a, b]) else linear(a - b, [last.var])
         if form and form.steps:
-            a, b = last.var * form.steps[last.var], facts.simplify(0 - form.base)
+            counted, limit = last.var * form.steps[last.var], facts.simplify(0 - form.base)
+            if not Ranges(facts.bounds).may_wrap(limit):
+                a, b = counted, limit
+            elif not self.scope.lanes_in(limit):  # as with INT_MIN for "no limit"
+                left, right = (substitute(x, {last.var: as_expr(0)}).astype("int64") for x in (a, b))
+                a, b = counted.astype("int64"), right - left
         if min(max(map(abs, facts.bounds(side))) for side in (a, b)) >= _EXACT:
             return a, b
         return a.astype("float32"), b.astype("float32")
