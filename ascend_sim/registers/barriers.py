@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Sequence
 
 import numpy as np
 
 from ascend_sim.engine.faults import Fault
 from ascend_sim.mlir import Op
+from ascend_sim.numerics.dtypes import Array
 from ascend_sim.registers.trace import BOOL, LOAD, STORE, Register, Trace
 
 #: As the vendor numbers them. Each four are for vector or scalar accesses, which a trace does not tell apart.
@@ -30,13 +32,17 @@ def add(trace: Trace, op: Op, kind: int | str) -> None:
     trace.add(_BARRIER, BOOL, 0, (), [_PAIRS[which - 1]] if which else _PAIRS)
 
 
-def check(function: Op, registers: Sequence[Register]) -> None:
-    """For a trace whose live lanes are known. Places count from 1, so that 0 is none."""
+def check(function: Op, registers: Sequence[Register], vendor_planned: bool) -> None:
+    """For a trace whose live lanes are known. Places count from 1, so that 0 is none.
+
+    Where the vendor's planner lays two arguments over each other, it leaves their barriers to `hivmc` too.
+    """
     if _VENDORS_OWN in function.attrs["sym_name"]:
         return
     accesses = [register for register in registers if register.live and register.kind in (LOAD, STORE)]
     size = max((register.detail[0].buffer.end for register in accesses), default=0)
-    last = {kind: np.zeros(size, np.int32) for kind in (LOAD, STORE)}  # By byte: the place of that access.
+    # By argument, if they are kept apart, and kind: the place of the last such access to each byte.
+    last: dict[tuple[object, int], Array] = defaultdict(lambda: np.zeros(size, np.int32))
     fenced = dict.fromkeys(_PAIRS, 0)
     # The last load that each register waits for. Loads are taken to finish in order.
     waits_for: dict[Register, int] = {}
@@ -47,16 +53,17 @@ def check(function: Op, registers: Sequence[Register]) -> None:
             continue
         waits = max((waits_for.get(source, 0) for source in register.inputs), default=0)
         waits_for[register] = place if register.kind == LOAD else waits
-        if register.kind not in last:
+        if register.kind not in (LOAD, STORE):
             continue
         tile, pieces = register.detail
         spans = [slice(at, at + count * register.size) for _, at, count in pieces]
+        owner = tile.memory if vendor_planned else None
         for pair in _PAIRS:
             done = max(fenced[pair], waits if pair[0] == LOAD else 0)
-            if pair[1] == register.kind and any(last[pair[0]][span].max() > done for span in spans):
+            if pair[1] == register.kind and any(last[owner, pair[0]][span].max() > done for span in spans):
                 raise _unordered(pair, tile.layout.name)
         for span in spans:
-            last[register.kind][span] = place
+            last[owner, register.kind][span] = place
 
 
 def _unordered(pair: tuple[int, int], name: str) -> Fault:

@@ -68,7 +68,7 @@ def translate_call(t: Translator, op: Op, function: Op) -> None:
         for _ in scope[code.names[function]](trace, *arguments):
             pass
         replay, footprints, flops = plan(trace, tiles)
-        barriers.check(function, trace.registers)
+        barriers.check(function, trace.registers, "hivm.hir.pointer_cast" in t.uses)
         return replay, footprints, {"flops": flops, **{name: trace.counts[name] for name in _COUNTS}}
 
     def planner(call: Call) -> Plan:

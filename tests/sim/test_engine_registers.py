@@ -250,3 +250,12 @@ def test_accesses_to_the_same_bytes_need_a_memory_barrier(earlier, later, needed
         np.testing.assert_array_equal(y, 0.5 if needed == "VST_VLD" else x)
     with pytest.raises(ascend_sim.KernelFault, match=rf"(?s)race.*{needed}"):
         run(text("VST_VST"), x, y, 64, 0.5, lowered=lowered)
+
+
+def test_barriers_between_buffers_that_the_vendor_laid_over_each_other_are_left_to_it():
+    x, y = random(64), np.zeros(64, np.float32)
+    accesses = [_access("load", "x", "%a"), _access("store", "y", "%b"), MEMBAR, _access("store", "y", "%a")]
+    ours = with_function(SCALED + "\n".join(accesses), x, y, load=False).replace("[%at][]", "[%c0][]")
+    assert fault(ours, x, y, 64, 0.5).kind == "race"
+    cast = "%origin = arith.constant 0 : i64\n%arena = hivm.hir.pointer_cast(%origin)"
+    run(ours.replace("%arena = memref.alloc()", cast), x, y, 64, 0.5)
