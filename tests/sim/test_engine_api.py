@@ -108,18 +108,19 @@ def test_another_shape_of_as_many_elements_is_viewed_with_a_warning():
 
 
 def test_tritons_hidden_arguments_are_supplied():
-    y = np.zeros((2, 3), np.int32)
+    y = np.zeros((2, 3, 16), np.int32)  # A cache line for each block.
     ids = ", ".join(f"%{name}: i32" for name in ("gx", "gy", "gz", "px", "py", "pz"))
     arguments = f"%lock: memref<?xi8>, %ws: memref<?xi8>, %y: memref<?xi32, #gm>, %base: i32, {ids}"
     body = """%row = arith.muli %px, %gy : i32
         %id = arith.addi %row, %py : i32
-        %at = arith.index_cast %id : i32 to index
+        %line = arith.index_cast %id : i32 to index
+        %at = arith.muli %line, %c16 : index
         %v = arith.addi %id, %base : i32
         memref.store %v, %y[%at] : memref<?xi32, #gm>"""
     text = ALIASES + function(arguments, body, attributes="SyncBlockLockArgIdx = 0, WorkspaceArgIdx = 1")
     assert signature(text) == [("%y", "i32", (None,)), ("%base", "i32", None)]
     ascend_sim.run(text, y, 10, block_dim=(2, 3))
-    assert y.tolist() == [[10, 11, 12], [13, 14, 15]]
+    assert y[..., 0].tolist() == [[10, 11, 12], [13, 14, 15]]
 
 
 def test_the_workspace_is_as_large_as_its_host_function_says():
