@@ -37,7 +37,7 @@ class Place(NamedTuple):
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class VectorPlan(Plan):
     function: Op
-    replay: Callable[[type[Trace]], Replay]  # The function's program, as another kind of trace makes it.
+    replay: Callable[[Any], Replay]  # The function's program, as a subclass of `Trace` makes it.
 
 
 def translate_call(t: Translator, op: Op, function: Op) -> None:

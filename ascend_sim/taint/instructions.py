@@ -20,7 +20,7 @@ from ascend_sim.ops.reductions import REDUCERS, SCANS
 from ascend_sim.taint import rules
 from ascend_sim.taint.rules import RULES, Lanes, Rule
 from ascend_sim.taint.scalars import tag_of
-from ascend_sim.taint.tags import FILLER, QUOTIENT, REAL, SPREAD, WRONG
+from ascend_sim.taint.tags import FILLER, QUOTIENT, REAL, SPREAD, WRONG, lone
 
 
 class Execution:
@@ -89,7 +89,7 @@ def _elementwise(x: Execution) -> None:
     operands = [next(tiles if isinstance(v.type, ShapedType) else scalars) for v in op.group("src")]
     tags = [_tags_as_seen(x, operand, result) for operand in operands]
     if "tile.filler" in op.attrs:
-        tags = [np.uint8(x.taint.tag(FILLER, op))]
+        tags = [lone(x.taint.tag(FILLER, op))]
     by_zero = np.False_
     if "tile.divisor" in op.attrs:
         by_zero = (operands[-1].read() if isinstance(operands[-1], Tile) else operands[-1]) == 0
@@ -106,7 +106,7 @@ def _elementwise(x: Execution) -> None:
 
 def _tags_as_seen(x: Execution, operand: Any, result: Tile) -> Array:
     if not isinstance(operand, Tile):
-        return np.asarray(tag_of(operand) or SPREAD, np.uint8)
+        return lone(tag_of(operand) or SPREAD)
     tags = x.taint.read(operand)
     return tags if operand.layout.count == result.layout.count else np.maximum(tags, SPREAD)
 

@@ -73,7 +73,7 @@ def elementwise(rule: Rule | None, operands: Sequence[Lanes], result: Array, bla
     if rule is Rule.MOVE:
         return operands[0].tags
     if rule is Rule.SELECT:
-        return _select(*operands, blame=blame)
+        return _select(operands, blame)
     mends = _MENDS.get(rule)
     operands = [Lanes(values, _settled(tags, mends)) for values, tags in operands]
     tags = worst_of(*(operand.tags for operand in operands))
@@ -96,8 +96,9 @@ def elementwise(rule: Rule | None, operands: Sequence[Lanes], result: Array, bla
     return tags
 
 
-def _select(condition: Lanes, yes: Lanes, no: Lanes, blame: Blame) -> Array:
+def _select(operands: Sequence[Lanes], blame: Blame) -> Array:
     """Choosing between filler and data is a maximum or a minimum written out."""
+    condition, yes, no = operands
     holds, test = condition.values != 0, _settled(condition.tags)
     chosen, other = np.where(holds, yes.tags, no.tags), np.where(holds, no.tags, yes.tags)
     tags = np.where(is_filler(test) & (chosen == REAL), REAL, worst_of(chosen, test))

@@ -12,7 +12,19 @@ from ascend_sim.engine.memory import Tile
 from ascend_sim.mlir import Op
 from ascend_sim.taint import rules
 from ascend_sim.taint.rules import Lanes, Rule
-from ascend_sim.taint.tags import FILLER, HIGH, KIND, QUOTIENT, REAL, RIVAL, SPREAD, WRONG, Taint, is_filler
+from ascend_sim.taint.tags import (
+    FILLER,
+    HIGH,
+    KIND,
+    QUOTIENT,
+    REAL,
+    RIVAL,
+    SPREAD,
+    WRONG,
+    Taint,
+    is_filler,
+    lone,
+)
 
 
 class _Float(float):
@@ -45,7 +57,7 @@ def computed(taint: Taint, op: Op, rule: Rule | None, spread: Sequence[bool], re
     if not isinstance(result, int | float):
         return result
     operands = [
-        Lanes(np.asarray(x if isinstance(x, int | float) else 0), np.uint8(tag_of(x) or SPREAD * is_spread))
+        Lanes(np.asarray(x if isinstance(x, int | float) else 0), lone(tag_of(x) or SPREAD * is_spread))
         for x, is_spread in zip(args, spread, strict=True)
     ]
     return tagged(
@@ -59,7 +71,7 @@ def chosen(taint: Taint, op: Op, result: Any, condition: Any, before: Any = None
     if before is not None and is_filler(tag) and not is_filler(tag_of(before)):
         if result == before:
             return before
-        tag = int(taint.blame(op, np.asarray(tag, np.uint8), WRONG, np.True_))
+        tag = int(taint.blame(op, lone(tag), WRONG, np.True_))
     return tagged(result, max(tag, tag_of(result)))
 
 
@@ -93,7 +105,7 @@ def storing(
     if element.inside and not cause:
         taint.write(op, element, tag_of(value))
     elif element.inside and element.read() != value:
-        taint.write(op, element, taint.blame(op, np.asarray(cause, np.uint8), WRONG, np.True_))
+        taint.write(op, element, taint.blame(op, lone(cause), WRONG, np.True_))
 
 
 def aim(taint: Taint, sources: Sequence[Any], targets: Sequence[Any]) -> None:

@@ -159,6 +159,11 @@ def is_filler(tags: Any) -> Any:
     return (tags >= FILLER) & (tags < HIGH)
 
 
+def lone(tag: int) -> Array:
+    """The tags of one lane."""
+    return np.asarray(tag, np.uint8)
+
+
 def in_every_byte(tags: Any, raw: np.dtype[Any]) -> Array:
     """So that moving a lane's bytes moves its tag, and a narrower type finds no stale one."""
     return np.asarray(tags, raw) * (~raw.type(0) // raw.type(0xFF))
