@@ -26,6 +26,7 @@ PICKS = {
     "a slice": (lambda x, i: x[1:4][i], 3, True),
     "one row": (lambda x, i: x[:1].index_select(0, i), 1, False),
     "a range": (lambda x, i: torch.arange(5)[i], 5, True),
+    "with positions": (lambda x, i: x[i] + x[torch.arange(2)] + x[torch.arange(2) - 2], 6, True),
     "one_hot": (lambda x, i: F.one_hot(i, 7), 7, False),
     "an expanded axis": (lambda x, i: x[0].expand(4, 8)[i], 4, True),
 }

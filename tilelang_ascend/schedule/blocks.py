@@ -24,6 +24,10 @@ def span_of_block(name: str) -> ir.Span:
     return ir.Span(ir.SourceName(f"<block {name}>"), 1, 1, 1, 1)
 
 
+def is_span_of_block(span: ir.Span) -> bool:
+    return str(span.source_name.name).startswith("<block ")
+
+
 class _Remover:
     def __init__(self) -> None:
         self.buffers: list[ir.Var] = []

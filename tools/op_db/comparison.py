@@ -16,7 +16,8 @@ _TIES = """maximum minimum max min amax amin aminmax clamp clamp_min clamp_max s
     max_pool2d_with_indices"""
 # These add up products, in an order and from a start that depend on the library and on the sizes.
 _SUMS = """addmm baddbmm addmv mm bmm mv dot convolution native_layer_norm native_group_norm native_batch_norm
-    upsample_linear1d upsample_bilinear2d upsample_trilinear3d upsample_bicubic2d _softmax_backward_data"""
+    upsample_linear1d upsample_bilinear2d upsample_trilinear3d upsample_bicubic2d lerp
+    _softmax_backward_data"""
 # These keep a running mean, which an infinity turns into NaN unless it comes last.
 _RUNNING = "var_mean std_mean native_group_norm native_batch_norm native_layer_norm"
 

@@ -20,7 +20,7 @@ def replace_functions(graph: fx.GraphModule) -> None:
     own: dict[Any, Callable[..., torch.Tensor]] = {
         F.interpolate: _interpolate,
         F.upsample: _interpolate,
-        F.upsample_bilinear: lambda *a, **k: _interpolate(*a, **k, mode="bilinear", align_corners=True),
+        F.upsample_bilinear: _upsample_bilinear,
         F.dropout: _dropout,
         F.one_hot: _one_hot,
     }
@@ -66,6 +66,10 @@ def _interpolate(
         factor = factors[dim - 2] if isinstance(factors, list | tuple) else factors
         x = _along(x, dim, model.shape[dim], factor, bool(align_corners))
     return x.to(input.dtype).contiguous(memory_format=torch._prims_common.suggest_memory_format(model))
+
+
+def _upsample_bilinear(input: torch.Tensor, size: Any = None, scale_factor: Any = None) -> torch.Tensor:
+    return _interpolate(input, size, scale_factor, "bilinear", align_corners=True)
 
 
 def _along(x: torch.Tensor, dim: int, new: int, factor: float | None, align_corners: bool) -> torch.Tensor:

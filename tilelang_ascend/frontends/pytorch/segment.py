@@ -14,6 +14,7 @@ from tvm import relax
 
 from tilelang_ascend.build import build
 from tilelang_ascend.frontends.pytorch.aten import DTYPES, RULES, Site, UnsupportedOpError, dtype_name
+from tilelang_ascend.frontends.pytorch.known_indices import stays_inside
 from tilelang_ascend.frontends.pytorch.messages import line_of
 from tilelang_ascend.frontends.relax.fuse import fuse_ops, is_call_to
 from tilelang_ascend.options import Options
@@ -142,5 +143,11 @@ def _site(builder: relax.BlockBuilder, node: fx.Node) -> Site:
     promoted = torch.result_type(*operands) if is_comparison else result.dtype
     name = node.target.overloadpacket.__name__.strip("_")
     return Site(
-        builder, name, tuple(result.shape), dtype_name(result.dtype), dtype_name(promoted), line_of(node)
+        builder,
+        name,
+        tuple(result.shape),
+        dtype_name(result.dtype),
+        dtype_name(promoted),
+        line_of(node),
+        stays_inside(node),
     )

@@ -99,8 +99,8 @@ def _strided_slice(builder: relax.BlockBuilder, op: ir.Call) -> Any:
     if not symbols or op.attrs.assume_inbound or not all(isinstance(p, relax.Tuple) for p in parts):
         return None
     axes, begins = [int(axis) % x.ty.ndim for axis in parts[0].fields], parts[1].fields
-    steps = [const_int(step) for step in parts[3].fields] if len(parts) > 3 else [1] * len(axes)
-    if None in steps:
+    steps = [const_int(step) or 0 for step in parts[3].fields] if len(parts) > 3 else [1] * len(axes)
+    if not all(steps):
         return None
     facts = Facts(symbols)
     shape, starts, strides = list(op.ty.shape), [0] * x.ty.ndim, [1] * x.ty.ndim

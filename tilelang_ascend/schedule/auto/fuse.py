@@ -21,6 +21,7 @@ from tilelang_ascend.analysis.indices import (
 )
 from tilelang_ascend.analysis.updates import Update, identity
 from tilelang_ascend.schedule.auto.graph import Axis, Graph, Stage
+from tilelang_ascend.schedule.blocks import is_span_of_block
 from tilelang_ascend.schedule.views import reshaped
 from tilelang_ascend.tir import as_expr, const_int, dtype_of, substitute
 from tilelang_ascend.tir.exprs import loads, operands
@@ -122,14 +123,21 @@ def inline(graph: Graph, keep_shared: bool) -> Graph:
                 return load
             return substitute(stage.value, {x.var: i for x, i in zip(stage.axes, load.indices, strict=True)})
 
-        blamed = stage.span if stage.picks(sizes) else None  # for an index that misses its axis
+        picks = stage.picks(sizes)
         stages = [
-            replace(later, span=blamed or later.span).with_value(map_loads(later.value, inlined), sizes)
+            replace(later, span=_blamed(stage.span, later.span) if picks else later.span).with_value(
+                map_loads(later.value, inlined), sizes
+            )
             if found
             else later
             for later, found in zip(stages, uses, strict=True)
         ]
     return graph.with_stages(stages)
+
+
+def _blamed(picking: ir.Span, other: ir.Span) -> ir.Span:
+    """The place to name for an index that misses its axis. A line of source says more than a block's name."""
+    return other if is_span_of_block(picking) and not is_span_of_block(other) else picking
 
 
 def _reads_along(value: ir.Expr, axis: Axis) -> bool:

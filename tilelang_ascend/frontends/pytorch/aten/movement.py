@@ -185,7 +185,8 @@ def _index(site: Site, x: Any, indices: Sequence[Any]) -> relax.Expr:
         for dim, tensor in zip(dims, tensors, strict=True):
             i, size = at_broadcast(tensor, at[first : first + rank]), shape_of(x)[dim]
             # One that misses the axis stays as it is, for the fault to name.
-            place.insert(dim, tirx.Select(tirx.And(i < 0, i >= -size), i + size, i))
+            from_end = tirx.Select(tirx.And(i < 0, i >= -size), i + size, i)
+            place.insert(dim, i if site.stays_inside else from_end)
         return source(*place)
 
     return site.pick(element, x, *(indices[dim] for dim in dims))

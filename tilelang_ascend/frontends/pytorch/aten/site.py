@@ -44,6 +44,8 @@ class Site:
     """The dtype in which PyTorch would compare the first two arguments."""
     line: Location | None
     """Of the user's call."""
+    stays_inside: bool
+    """Whether the op's indices are known to be neither negative nor too large."""
 
     def map(self, formula: Callable[..., Any], *operands: tuple[Any, str]) -> relax.Expr:
         """An elementwise op on (tensor or number, dtype to compute in) pairs, with broadcasting."""
@@ -70,6 +72,8 @@ class Site:
 
     def pick(self, element: Callable[..., Any], *tensors: relax.Expr) -> relax.Expr:
         """As `compute`, with indices from data. One that misses its axis is a fault at the user's line."""
+        if self.stays_inside:
+            return self.compute(element, *tensors)
         return self.builder.emit(
             call_exact(self.builder, self.name, self.shape, element, *tensors, line=self.line)
         )
