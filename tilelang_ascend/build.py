@@ -14,29 +14,17 @@ from tilelang_ascend.analysis.cores import is_split_by_hand
 from tilelang_ascend.analysis.uses import own_uses, uses
 from tilelang_ascend.codegen_hivm import emit
 from tilelang_ascend.errors import CompileError, Location, held_warnings, warn
+from tilelang_ascend.host_sizes import host_size
 from tilelang_ascend.options import Options
 from tilelang_ascend.pipeline import run_passes
 from tilelang_ascend.runtime import cache
 from tilelang_ascend.runtime.program import Parameter, Program
-from tilelang_ascend.runtime.sizes import Size
 
 if not tvm_ffi.__version__.startswith("0.1.14"):
     raise ImportError(
         f"apache-tvm-ffi {tvm_ffi.__version__} crashes this TVM when it serialises a function. "
         'Run: pip install "apache-tvm-ffi>=0.1.14.post0,<0.1.15"'
     )
-
-_SIZE_OPERATORS = {
-    tirx.Add: "+",
-    tirx.Sub: "-",
-    tirx.Mul: "*",
-    tirx.FloorDiv: "//",
-    tirx.FloorMod: "%",
-    tirx.Div: "//",  # sizes are never negative, so truncating is flooring
-    tirx.Mod: "%",
-    tirx.Min: "min",
-    tirx.Max: "max",
-}
 
 
 def as_prim_func(source: Any) -> tirx.PrimFunc:
@@ -99,7 +87,9 @@ def _compile(func: tirx.PrimFunc, options: Options) -> Program:
         Parameter(
             names[param],
             tir.dtype_of(param),
-            tuple(_size(e, names, param) for e in declared.ty.shape) if tirx.is_buffer_var(param) else None,
+            tuple(host_size(e, names, param) for e in declared.ty.shape)
+            if tirx.is_buffer_var(param)
+            else None,
             param in written,
             param in written and position in read_first,
             param in read,
@@ -114,7 +104,7 @@ def _compile(func: tirx.PrimFunc, options: Options) -> Program:
         hivm=emit(lowered, options),
         parameters=parameters,
         symbols=tuple(names[symbol] for symbol in symbols),
-        blocks=_size(launch.blocks, names, launch),
+        blocks=host_size(launch.blocks, names, launch),
     )
 
 
@@ -139,19 +129,3 @@ def _distinct_names(variables: list[ir.Var]) -> dict[ir.Var, str]:
             name += "_"
         names[var] = name
     return names
-
-
-def _size(expr: ir.Expr, names: dict[ir.Var, str], where: Any) -> Size:
-    if isinstance(expr, tirx.IntImm):
-        return int(expr.value)
-    if isinstance(expr, tirx.Cast):
-        return _size(expr.value, names, where)
-    if isinstance(expr, ir.Var) and expr in names and "int" in tir.dtype_of(expr):
-        return names[expr]
-    if type(expr) in _SIZE_OPERATORS:
-        return (_SIZE_OPERATORS[type(expr)], _size(expr.a, names, where), _size(expr.b, names, where))
-    raise CompileError(
-        f"`{expr}` is not known before the launch, so it cannot give a shape or a grid",
-        where,
-        hint="use integer parameters and the sizes of tensors, with + - * // % T.min T.max T.ceildiv",
-    )

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import torch
 import tvm_ffi
-from kernel_text import run_text
+from kernel_text import kernel_from, run_text
 
 import ascend_sim
 import tilelang_ascend as tla
@@ -208,3 +208,14 @@ def test_elements_of_an_output_that_nothing_writes_get_a_warning(stored, recwarn
     assert (tla.compile(minus_ones, out_idx=-1)(np.full(21, -1, np.int8)) == -1).all()
     expected = f"never writes {21 - stored} of the 21 elements of the output Y, the first at [{stored}]"
     assert [expected in str(warning.message) for warning in recwarn] == [True] * (stored < 21)
+
+
+@pytest.mark.parametrize(
+    ("grid", "n", "blocks"),
+    [("T.truncdiv(n, 4) + 3", -7, 2), ("T.truncmod(n, 4) + 4", -7, 1), ("T.Cast('uint8', n)", 259, 3)],
+)
+def test_a_grid_is_computed_as_the_kernel_would(grid, n, blocks):
+    body = "T.atomic_add(Count[0], 1)"
+    count = np.zeros(1, np.int32)
+    tla.compile(kernel_from(body, {"n": "int32", "Count": count}, grid))(n, count)
+    assert count[0] == blocks
