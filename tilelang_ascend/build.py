@@ -19,6 +19,7 @@ from tilelang_ascend.options import Options
 from tilelang_ascend.pipeline import run_passes
 from tilelang_ascend.runtime import cache
 from tilelang_ascend.runtime.program import Parameter, Program
+from tilelang_ascend.tir.memo import memo_scope
 
 if not tvm_ffi.__version__.startswith("0.1.14"):
     raise ImportError(
@@ -56,7 +57,7 @@ def build(func: tirx.PrimFunc, options: Options) -> Program:
     key = cache_key(func, options)
     entry = cache.get(key)
     if entry is None:
-        with held_warnings() as notes:
+        with held_warnings() as notes, memo_scope():
             program = _compile(func, options)
         cache.put(key, {"program": program.to_json(), "notes": [(text, astuple(at)) for text, at in notes]})
     else:

@@ -13,6 +13,7 @@ from tilelang_ascend import tir
 from tilelang_ascend.analysis.indices import own_expressions, variables
 from tilelang_ascend.tir import Region, TileOp
 from tilelang_ascend.tir.exprs import loads
+from tilelang_ascend.tir.memo import remembered
 from tilelang_ascend.tir.restructure import rewrite_sequences
 
 
@@ -45,7 +46,7 @@ def loaded_elements(stmt: tirx.Stmt) -> list[Region]:
     return [Region.of(x.source, x.indices, [1] * len(x.indices)) for x in loads(scalar_expressions(stmt))]
 
 
-@functools.lru_cache(maxsize=1 << 14)
+@remembered
 def own_uses(stmt: tirx.Stmt) -> Uses:
     """The uses of `stmt` itself, apart from the statements inside it."""
     reads = variables_in(*scalar_expressions(stmt))
@@ -58,7 +59,7 @@ def own_uses(stmt: tirx.Stmt) -> Uses:
     return Uses(reads, frozenset([stmt.var] if isinstance(stmt, tirx.Bind) else []))
 
 
-@functools.lru_cache(maxsize=1 << 14)
+@remembered
 def uses(stmt: tirx.Stmt) -> Uses:
     parts = [own_uses(stmt), *map(uses, tir.children(stmt))]
     return Uses(frozenset().union(*(p.reads for p in parts)), frozenset().union(*(p.writes for p in parts)))

@@ -12,6 +12,7 @@ from tvm import ir, tirx
 
 from tilelang_ascend.ops import OPS, PREFIX, Family, OpInfo
 from tilelang_ascend.tir.exprs import as_expr
+from tilelang_ascend.tir.memo import remembered
 from tilelang_ascend.tir.region import Region
 
 
@@ -60,8 +61,7 @@ class TileOp:
         return _decode(stmt) if isinstance(stmt, tirx.Evaluate) else None
 
 
-# Every pass reads every op, and each field costs a call into TVM. Nodes never change, so remember them.
-@functools.lru_cache(maxsize=8192)
+@remembered
 def _decode(stmt: tirx.Evaluate) -> TileOp | None:
     if not isinstance(call := stmt.value, ir.Call):
         return None
