@@ -60,10 +60,17 @@ class Sample:
         """What Dynamo would hand to the backend, at a fraction of its cost."""
 
         graph = fx.Graph()
-        inputs = iter([graph.placeholder(f"x{i}") for i in range(len(self.tensors))])
-        leaves = [
-            next(inputs) if torch.is_tensor(x) else graph.call_function(_giving(x)) for x in self.leaves
-        ]
+        placeholders = [graph.placeholder(f"x{i}") for i in range(len(self.tensors))]
+        for node, x in zip(placeholders, self.tensors, strict=True):
+            node.meta["example_value"] = torch.empty(x.shape, dtype=x.dtype, device="meta")
+        unused = iter(placeholders)
+
+        def argument(leaf: Any) -> Any:
+            if torch.is_tensor(leaf):
+                return next(unused)
+            return leaf if isinstance(leaf, str) else graph.call_function(_giving(leaf))
+
+        leaves = [argument(leaf) for leaf in self.leaves]
         first, args, kwargs = tree_unflatten(leaves, self.structure)
         function = (
             self.function if inspect.isfunction(self.function) else lambda *a, **k: self.function(*a, **k)

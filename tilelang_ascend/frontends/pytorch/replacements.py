@@ -11,9 +11,18 @@ from torch import fx
 
 
 def unfaithful_function(graph: fx.GraphModule) -> str | None:
-    """The name of one that has no replacement. These two skip the NaNs that their decompositions keep."""
-    known = (F.multi_margin_loss, F.multilabel_margin_loss)
-    return next((node.target.__name__ for node in graph.graph.nodes if node.target in known), None)
+    """The name of one that has no replacement."""
+    return next((node.target.__name__ for node in graph.graph.nodes if _is_unfaithful(node)), None)
+
+
+def _is_unfaithful(node: fx.Node) -> bool:
+    """The margin losses skip NaNs that their decompositions keep. Integers are blended in fixed point."""
+    if node.target not in (F.interpolate, F.upsample, F.upsample_bilinear):
+        return node.target in (F.multi_margin_loss, F.multilabel_margin_loss)
+    mode = node.args[3] if len(node.args) > 3 else node.kwargs.get("mode", "nearest")
+    blends = node.target is F.upsample_bilinear or not str(mode).startswith("nearest")
+    image = (node.args[0] if node.args else node.kwargs["input"]).meta.get("example_value")
+    return blends and image is not None and not image.is_floating_point()
 
 
 def replace_functions(graph: fx.GraphModule) -> None:
