@@ -14,7 +14,8 @@ from tools.library_judge import compare, compare_text, outputs
 from tools.library_judge.instructions import model_of
 from tools.library_judge.instructions.casts import converted
 from tools.library_judge.machine.log import Log
-from tools.library_judge.machine.memory import READ, WRITE, dense, on_chip, rows
+from tools.library_judge.machine.memory import READ, WRITE, Box, dense, on_chip, rows
+from tools.library_judge.machine.unit_flags import UnitFlags
 from tools.library_judge.results import Results
 from tools.library_judge.verdict import Difference, NotJudged, Verdict
 
@@ -63,6 +64,17 @@ def test_a_flag_that_the_library_waits_for_must_be_set():
     func, arrays = product()
     text = re.sub(r".*_flag\[<PIPE_M>, <PIPE_MTE1>.*\n", "", tla.lower(func, chip=A5))
     assert compare_text("no flags", text, arrays, chip=A5).kinds == {"flag"}
+
+
+def test_a_copy_with_a_unit_flag_needs_a_product_with_one():
+    log = Log(Verdict("case"))
+    flags, tile = UnitFlags(log), Box(0, (32, 2, 16), (64, 64 * 32, 4), np.dtype("f4"))
+    flags.multiply(3, tile)
+    flags.copy_out(3, tile)
+    flags.end()
+    assert log.verdict
+    flags.copy_out(3, tile)
+    assert "a copy waits for 4 fractals" in str(log.verdict)
 
 
 def test_a_simulator_that_disagrees_gives_a_difference_of_values(monkeypatch):

@@ -26,7 +26,7 @@ _NAMED = {"examples": examples, "ops": ops}
 _NUMBERED = {"generated": (generated, "0:2000"), "matmuls": (matmuls, "0:300")}
 
 
-def _numbers(text: str) -> list[str]:
+def number_range(text: str) -> list[str]:
     """`7`, `0:100`, or `1:100:2`."""
     bounds = [int(part) for part in text.split(":")]
     return [str(number) for number in (bounds if len(bounds) == 1 else range(*bounds[:3]))]
@@ -55,7 +55,7 @@ def _parser() -> argparse.ArgumentParser:
     for name, (module, default) in _NUMBERED.items():
         command = commands.add_parser(name, parents=[suite], help=module.__doc__)
         command.add_argument(
-            "numbers", nargs="?", type=_numbers, default=default, help="N, or START:STOP[:STEP]"
+            "numbers", nargs="?", type=number_range, default=default, help="N, or START:STOP[:STEP]"
         )
     command = commands.add_parser("script", parents=[kept], help="Every launch that a Python program makes.")
     command.add_argument(

@@ -11,6 +11,7 @@ class VectorWriter(Writer):
         shapes = [(4, 16), (8, 64), (5, 24), (3, 13), (16, 100), (9, 1), (1, 70), (7, 3)]
         shapes += [(16, 256), (16, 320)] * (self.blocks <= 2)
         self.rows, self.columns = rng.choice(shapes)
+        self.edge = (2 * self.rows + 1, max(2 * self.columns - 3, self.columns + 1))
         self.tiles = [f"t{i}" for i in range(rng.randint(2, 5))]
         self.choices = [self.stream] * 3 + [self.load, self.store, self.compute] * 2
         self.choices += [self.tail, self.by_rows, self.part, self.scalar, self.ring, self.reduce, self.local]
@@ -28,8 +29,7 @@ class VectorWriter(Writer):
         for slot, tile in enumerate(self.tiles[: self.rng.randint(1, SLOTS - 1)]):
             self.line(f"T.copy({tile}, Out[cid, {slot}, :, :])")
         slabs = (self.blocks, SLOTS, *shape)
-        edge = (2 * self.rows + 1, max(2 * self.columns - 3, self.columns + 1))
-        tensors = [("X", slabs, self.dtype), ("Edge", edge, self.dtype), ("Out", slabs, self.dtype)]
+        tensors = [("X", slabs, self.dtype), ("Edge", self.edge, self.dtype), ("Out", slabs, self.dtype)]
         return self.case(tensors, 256 if self.dtype == "bfloat16" else 2048)
 
     def tile(self):
@@ -161,11 +161,13 @@ class VectorWriter(Writer):
         self.binary(self.tile(), result, self.tile())
 
     def clipped(self):
-        """The zeros past the edge are only added, since it is a fault if they change a result."""
+        """The zeros past the edge are masked, since it is a fault if they change a result."""
         row, column = f"{self.index(3)} * {self.rows}", f"{self.index(2)} * {self.columns}"
-        part, total = self.fresh((self.rows, self.columns), self.dtype), self.tile()
+        part = self.fresh((self.rows, self.columns), self.dtype)
         self.line(f"T.copy(Edge[{row} : {row} + {self.rows}, {column} : {column} + {self.columns}], {part})")
-        self.line(f"T.vadd({total}, {part}, {total})")
+        inside = f"{row} + p < {self.edge[0]} and {column} + q < {self.edge[1]}"
+        with self.under(f"for p, q in T.Parallel({self.rows}, {self.columns}):"):
+            self.line(f"{self.tile()}[p, q] = {part}[p, q] if {inside} else 1")
 
     def parallel(self):
         with self.under(f"for p, q in T.Parallel({self.rows}, {self.columns}):"):

@@ -26,12 +26,12 @@ class Operand(NamedTuple):
 
 
 class Lanes(NamedTuple):
-    """The lanes that are on: those of `mask` in each repeat, and no more than `count` in all."""
+    """The lanes that are on: those of `mask` in each repeat, and no more than `total` in all."""
 
     width: int
     repeats: int
     mask: int
-    count: int
+    total: int
 
     def on(self) -> np.ndarray:
         """By repeat and lane."""
@@ -46,7 +46,7 @@ class Lanes(NamedTuple):
 @functools.lru_cache(maxsize=256)
 def _on(lanes: Lanes) -> np.ndarray:
     row = np.array([lanes.mask >> lane & 1 for lane in range(lanes.width)], bool)
-    return row & (np.arange(lanes.repeats * lanes.width) < lanes.count).reshape(lanes.repeats, lanes.width)
+    return row & (np.arange(lanes.repeats * lanes.width) < lanes.total).reshape(lanes.repeats, lanes.width)
 
 
 @functools.lru_cache(maxsize=256)

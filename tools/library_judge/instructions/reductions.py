@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from tools.library_judge.machine.core import Core
 DType = np.dtype[Any]
 
 _NEUTRAL = {"ADD": 0.0, "MAX": -np.inf, "MIN": np.inf}
-_REDUCE = {"ADD": np.sum, "MAX": np.max, "MIN": np.min}
+_REDUCE: dict[str, Callable[..., Any]] = {"ADD": np.sum, "MAX": np.max, "MIN": np.min}
 _VALUE_INDEX, _INDEX_VALUE, _ONLY_VALUE, _ONLY_INDEX = range(4)
 
 

@@ -21,7 +21,7 @@ _WHOLE_STORES = {0: 1, 1: 2, 2: 4}
 
 
 def _host(address: int, size: int = _REGISTER) -> np.ndarray:
-    return np.frombuffer((ctypes.c_char * size).from_address(address), U8)
+    return np.ctypeslib.as_array((ctypes.c_uint8 * size).from_address(address))
 
 
 def _set_word(results: int, index: int, word: int) -> None:

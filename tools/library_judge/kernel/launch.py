@@ -94,7 +94,8 @@ def _value(parameter: Value, argument: Any, address: int | None) -> Any:
     if not isinstance(parameter.type, MemRefType):
         return scalars.caster(parameter.type)(argument)
     assert address is not None
-    return memrefs.whole(address, parameter.type.shape if parameter.type.is_static else argument.shape)
+    static = [size for size in parameter.type.shape if size is not None]
+    return memrefs.whole(address, static if parameter.type.is_static else argument.shape)
 
 
 def _places(arguments: Sequence[Any]) -> tuple[list[int | None], int]:

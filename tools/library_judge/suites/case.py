@@ -35,8 +35,15 @@ class Case:
             func = _function(label, self.kernel) if isinstance(self.kernel, str) else self.kernel
         except CompileError as error:
             return Verdict.refused(label, error)
-        options = {"out_idx": self.out_idx, "pass_configs": self.pass_configs, "tolerance": self.tolerance}
-        return compare(label, func, self.arguments, chip=chip, **options)
+        return compare(
+            label,
+            func,
+            self.arguments,
+            chip=chip,
+            pass_configs=self.pass_configs,
+            out_idx=self.out_idx,
+            tolerance=self.tolerance,
+        )
 
 
 def _function(label: str, source: str) -> Any:

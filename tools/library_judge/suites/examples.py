@@ -25,6 +25,5 @@ def names(chip: str) -> list[str]:
 
 def case(name: str, chip: str) -> Case:
     module = importlib.import_module(f"examples.{name}")
-    return Case(
-        *module.problem(**module.RAGGED), out_idx=[-1], description=f"examples/{name}.py with {module.RAGGED}"
-    )
+    func, inputs = module.problem(**module.RAGGED)
+    return Case(func, inputs, out_idx=[-1], description=f"examples/{name}.py with {module.RAGGED}")

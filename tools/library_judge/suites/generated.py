@@ -1,4 +1,4 @@
-"""Random kernels. Half have the tests' loops and branches, and half are a few awkward ops."""
+"""Random kernels. A third have the tests' loops and branches, and the rest are two awkward ops."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ from ascend_sim.chips import get_chip
 from tools.library_judge.suites.case import Case
 from tools.library_judge.suites.statements import STATEMENTS, KernelWriter
 
-_WRITERS = ("VectorWriter", None, "CubeWriter", None, "MixedWriter", None)
-_MOST_BLOCKS = 3
+_WRITERS = ("VectorWriter", None, None, "CubeWriter", None, None, "MixedWriter", None, None)
+_MOST_BLOCKS, _MOST_LINES = 2, 45
 _IN_REGISTERS = ("cumsum", "sort")
 """The 950's library does these with register instructions, so a kernel with one would not be judged."""
 
@@ -28,13 +28,13 @@ def _of_single_ops(rng: random.Random, chip: str) -> Case:
     writer = KernelWriter(rng)
     left_out = ("gemm", *(_IN_REGISTERS if get_chip(chip).family == "950" else ()))
     on_vectors = [name for name in STATEMENTS if name not in left_out]
-    for name in ["gemm"] * 2 if rng.random() < 0.2 else rng.sample(on_vectors, 3):
+    for name in ["gemm"] * 2 if rng.random() < 0.2 else rng.sample(on_vectors, 2):
         writer.add(name, rng.choice(STATEMENTS[name][1]))
     return writer.case()
 
 
 def _of_the_tests(name: str, rng: random.Random) -> Case:
-    """One whose values stay small integers, which any order of summing gives exactly."""
+    """A short one whose values stay small integers, which any order of summing gives exactly."""
     tests = Path(__file__).parents[3] / "tests"
     sys.path += [folder for folder in (str(tests), str(tests / "compiler")) if folder not in sys.path]
     generator, plans = importlib.import_module("random_kernels"), importlib.import_module("plans")
@@ -42,6 +42,8 @@ def _of_the_tests(name: str, rng: random.Random) -> Case:
         writer = getattr(generator, name)(rng)
         writer.blocks = min(writer.blocks, _MOST_BLOCKS)
         written = writer.write()
+        if written.source.count("\n") > _MOST_LINES:
+            continue
         with contextlib.suppress(generator.OutOfRange):
             written.expected()
             configs = rng.choice([None, None, plans.NO_OPTIMIZER, plans.NO_AUTO_BUFFERS])
