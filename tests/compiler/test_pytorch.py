@@ -82,6 +82,7 @@ def shapes(x, table, index):
 def reductions(x, w):
     return (
         x.sum((0, 2)),
+        (x.abs() * 3).byte().any(1),
         x.mean(),
         x.amin(1, keepdim=True),
         x.var(-1),

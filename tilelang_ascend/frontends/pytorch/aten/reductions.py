@@ -73,7 +73,15 @@ rule(aten.mean.dim, aten.mean.default)(_reduction("sum", average=True))
 rule(aten.prod.dim_int, aten.prod.default)(_reduction("prod"))
 rule(aten.amax.default, aten.max.default)(_reduction("max"))
 rule(aten.amin.default, aten.min.default)(_reduction("min"))
-rule(aten.any.dim, aten.any.dims, aten.any.default)(_reduction("max"))
+
+
+@rule(aten.any.dim, aten.any.dims, aten.any.default)
+def _any(site: Site, x: relax.Expr, dim: Any = None, keepdim: bool = False) -> relax.Expr:
+    """For uint8 the result is uint8 too, but still 0 or 1."""
+    flags = site.cast(x, "bool")
+    if dim is not None and not isinstance(dim, int) and not dim:  # unlike a sum, over no axes means over none
+        return site.cast(flags, site.dtype)
+    return _reduction("max")(site, flags, dim, keepdim)
 
 
 def _position(mode: str) -> Rule:
