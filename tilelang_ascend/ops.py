@@ -89,6 +89,7 @@ _add(Family.COPY, "atomic", NUMBERS, _ORDERED | {"bfloat16", "int8"})
 # ins (A, B), outs (C), all 2-D; params (init, m, k, n); attrs a_transpose, b_transpose.
 # C = op(A) op(B) if init, else C += op(A) op(B), on the top-left m, k, n corners. A legal gemm may overwrite
 # the rest of C's rows and of its last fractals, and passes attrs: rows, if it has that, in place of m.
+# With attrs: loses_lanes, what it overwrites that way is undefined to the simulator.
 # Planning may add seven params, the events that the library waits for and sets, and attrs: unit_flag =
 # update | keep | update_if (with its condition as a last param). A copy from L0C may have a unit_flag too.
 _add(Family.CUBE, "gemm", FLOATS | {"int8"}, FLOATS | {"int8"})

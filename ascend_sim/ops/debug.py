@@ -20,6 +20,7 @@ from ascend_sim.engine.translate import Translator, translates
 from ascend_sim.mlir import MemRefType, Op
 from ascend_sim.numerics.dtypes import Array, DType
 from ascend_sim.ops.asserts import contents, formatted, translate_assert
+from ascend_sim.ops.fractal import spoil_beyond
 
 
 def _text(op: Op, dtype: DType, values: Array, undefined: Array) -> str:
@@ -86,7 +87,16 @@ def _part_of_fractals(tile: Tile, bounds: Sequence[int]) -> list[Array]:
 
 @translates("annotation.mark")
 def _mark(t: Translator, op: Op) -> None:
-    """A note means nothing here, but for `tile.print`: a part of a tile in L1, which no device can print."""
+    """Only two notes mean anything here.
+
+    `tile.product` has the m and n that the last gemm into a tile was asked for. `tile.print` has a part of
+    a tile in L1, which no device can print.
+    """
+    if "tile.product" in op.attrs:
+        tile, *sizes = op.operands
+        if not isinstance(tile.type, MemRefType) or (tile.type.rank, len(sizes)) != (4, 2):
+            raise op.invalid("tile.product takes a matrix of fractals, its rows and its columns")
+        t.line(f"{t.constant(spoil_beyond)}({t[tile]}, {', '.join(map(t.defined, sizes))})")
     if "tile.print" in op.attrs:
         tile, *bounds = op.operands
         if not isinstance(tile.type, MemRefType) or tile.type.rank < max(4, len(bounds) // 2 + 2):

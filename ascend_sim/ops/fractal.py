@@ -7,10 +7,13 @@ from __future__ import annotations
 
 import numpy as np
 
-from ascend_sim.engine.faults import Fault
+from ascend_sim.engine.faults import Fault, Undefined
 from ascend_sim.engine.instruction import Call, Use
+from ascend_sim.engine.layout import round_up
 from ascend_sim.engine.memory import Tile, any_of
 from ascend_sim.numerics.dtypes import Array
+
+_BEYOND = Undefined("an accumulator beyond its gemm's m and n")
 
 
 def extent(call: Call, use: Use) -> tuple[int, int]:
@@ -75,6 +78,17 @@ def put_matrix(tile: Tile, matrix: Array, undefined: Array | None, source: Tile)
     shape = tile.layout.shape
     tile.mark(None if undefined is None else to_blocks(undefined, shape), source)
     tile.put(to_blocks(matrix, shape))
+
+
+def spoil_beyond(tile: Tile, rows: int, cols: int) -> None:
+    """Make undefined what a product of `rows` x `cols` overwrote in its fractals, outside that corner."""
+    across, down, height, width = tile.layout.shape
+    if not tile.memory.has_data or not tile.inside or (rows >= down * height and cols % (2 * width) == 0):
+        return
+    row = np.arange(down * height).reshape(1, down, height, 1)
+    column = np.arange(across * width).reshape(across, 1, 1, width)
+    written = round_up(cols, width if tile.layout.dtype.is_float else 2 * width)
+    tile.mark(any_of(((row >= rows) | (column >= cols)) & (column < written), tile.undefined()), _BEYOND)
 
 
 def accumulate(tile: Tile, product: Array, undefined: Array | None, source: Tile, init: bool) -> None:

@@ -5,7 +5,7 @@ import re
 
 import numpy as np
 import pytest
-from kernel_checks import check_kernel, lowered_by_vendor, run_lowered_by_vendor
+from kernel_checks import assert_vendor_accepts, check_kernel, lowered_by_vendor, run_lowered_by_vendor
 from op_bench import Bench, values
 
 import tilelang_ascend as tla
@@ -143,6 +143,30 @@ def test_a_gemm_keeps_the_lanes_beyond_its_corner(chip, corners):
     np.testing.assert_array_equal(run(main, a, chip=chip), expected)
     with pytest.raises(tla.CompileError, match="hold an earlier result"):
         tla.lower(shrinking_gemms(corners, "Cube")[0], chip=chip)
+
+
+@pytest.mark.parametrize("chip", CHIPS)
+@pytest.mark.parametrize("axis", [0, 1])
+def test_lanes_that_a_later_iteration_overwrites_are_undefined(chip, axis):
+    def tails(copies_all):
+        @T.prim_func
+        def main(A: T.Tensor((32, 32), "float16"), C: T.Tensor((2, 32, 32), "float32")):
+            with T.Kernel(1, is_npu=True), T.Scope("Cube"):
+                a, c = T.alloc_L1((32, 32), "float16"), T.alloc_L0C((32, 32), "float32")
+                T.copy(A, a)
+                for i in T.serial(2):
+                    m, n = (32 - 12 * i, 32) if axis == 0 else (32, 32 - 12 * i)
+                    T.gemm(a, a, c, size=[m, 32, n], initC=True)
+                    T.copy(c, C[i, 0, 0]) if copies_all else T.copy(c[0:m, 0:n], C[i, 0:m, 0:n])
+
+        return main
+
+    (a,), out = whole_numbers((32, 32)), np.zeros((2, 32, 32), np.float32)
+    tla.compile(tails(False), chip=chip)(a, out)
+    np.testing.assert_array_equal(out[1, :20, :20], product(a, a)[:20, :20])
+    assert_vendor_accepts(tails(True), chip)
+    with pytest.raises(KernelFault, match=r"384 of the 1024 .* beyond its gemm's m and n"):
+        tla.compile(tails(True), chip=chip)(a, out)
 
 
 def test_corners_that_lose_nothing_stay_on_the_cube():

@@ -58,6 +58,13 @@ class TileOps:
             Family.DEBUG: self._debug,
         }
         self.w.line("hivm.hir." + printers[op.family](op))
+        if op.attrs.get("loses_lanes") and self.planned:
+            self._note_product(op)
+
+    def _note_product(self, gemm: TileOp) -> None:
+        out, (_, m, _, n) = self._value(gemm, gemm.outs[0]), gemm.params[:4]
+        sizes = f'keys = ["rows", "columns"] values = [{typed(*map(self.scalars.index, (m, n)))}]'
+        self.w.line(f"annotation.mark {out.name} {{tile.product}} {sizes} : {out.type}")
 
     def _value(self, op: TileOp, operand: Region | ir.Expr) -> Value:
         if not isinstance(operand, Region):

@@ -57,7 +57,19 @@ def _without_lost_lanes(func: tirx.PrimFunc, by_hand: bool) -> tuple[tirx.Stmt, 
                 clobber.gemm,
                 hint="give the gemm an accumulator of its own, or copy out only the part that it covers",
             )
-    return body, set(moved.values())
+    return _with_lost_lanes_marked(body, clobbers.keys() - moved.keys()), set(moved.values())
+
+
+def _with_lost_lanes_marked(body: tirx.Stmt, buffers: Collection[ir.Var]) -> tirx.Stmt:
+    """A tail may read the lanes that it overwrote, and mask them. The simulator sees if it does not."""
+
+    def change(stmt: tirx.Stmt) -> list[tir.TileOp] | None:
+        op = tir.TileOp.of(stmt)
+        if op is None or op.family is not Family.CUBE or op.outs[0].buffer not in buffers:
+            return None
+        return [replace(op, attrs={**op.attrs, "loses_lanes": True})]
+
+    return tir.rewrite(body, change) if buffers else body
 
 
 def _copied_out_of_l1(body: tirx.Stmt) -> set[ir.Var]:
