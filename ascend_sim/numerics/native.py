@@ -107,11 +107,11 @@ def _first_change(old: Array, new: Array, written: Array, first: int) -> int:
 
 
 @compiled
-def _widen_box(box: Array, strides: Array, offset: int) -> None:
+def _widen_box(least: Array, most: Array, strides: Array, offset: int) -> None:
     """Make the least and the greatest index on each axis take in the byte at `offset`."""
     for axis in range(len(strides)):
         index, offset = divmod(offset, strides[axis])
-        box[0, axis], box[1, axis] = min(box[0, axis], index), max(box[1, axis], index)
+        least[axis], most[axis] = min(least[axis], index), max(most[axis], index)
 
 
 @compiled
@@ -123,7 +123,7 @@ def write_tracked(
     Returns the event's notes, which tell of any byte that changed when its bit was already set.
     `strides` are the tile's `Layout.nested_strides`.
     """
-    box, origin, changed = np.empty((2, len(strides)), np.int64), 0, False
+    least, most, origin, changed = strides, strides, 0, False  # Few writes need a box of their own.
     for row in range(len(rows)):
         first = start + rows[row]
         new = carray(pointer(source + row * run), run, np.uint8)
@@ -138,9 +138,10 @@ def write_tracked(
             while old[end - 1] == new[end - 1] or not _is_marked(written, first + end - 1):
                 end -= 1
             if not changed:
-                box[0], box[1], origin, changed = 1 << 62, 0, start + rows.min(), True
-            _widen_box(box, strides, first + begin - origin)
-            _widen_box(box, strides, first + end - 1 - origin)
+                least, most = np.full_like(strides, 1 << 62), np.zeros_like(strides)
+                origin, changed = start + rows.min(), True
+            _widen_box(least, most, strides, first + begin - origin)
+            _widen_box(least, most, strides, first + end - 1 - origin)
         head, tail = 0xFF << (first & 7) & 0xFF, 0xFF >> (-(first + run) & 7)
         if len(marks) == 1:
             marks[0] |= head & tail
@@ -153,7 +154,7 @@ def write_tracked(
         return 0
     low, high = 0, 1
     for axis in range(len(strides)):
-        low, high = low + box[0, axis] * strides[axis], high + box[1, axis] * strides[axis]
+        low, high = low + least[axis] * strides[axis], high + most[axis] * strides[axis]
     if not len(strides) or high >= 1 << 31:
         return OVERWROTE
     return OVERWROTE | low << CHANGED_FIRST_SHIFT | high << CHANGED_END_SHIFT

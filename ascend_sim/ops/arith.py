@@ -11,8 +11,14 @@ from ascend_sim.engine.faults import Undefined
 from ascend_sim.engine.translate import TRANSLATORS, Translator, translates
 from ascend_sim.mlir import CMPF_PREDICATES, CMPI_PREDICATES, Op, ScalarType, Value
 from ascend_sim.numerics import casts, functions, scalars
+from ascend_sim.numerics.dtypes import DType
 from ascend_sim.ops.overflow import translate_if_exact
 from ascend_sim.ops.scalar_access import pointer_at
+
+# Their results stay in their operands' range. Addresses are full of them, so they skip the test for it.
+_NEVER_GROW = {
+    f"arith.{name}" for name in ("remsi", "andi", "shrsi", "minsi", "maxsi", "extsi", "index_cast")
+}
 
 
 def _signed(t: Translator, op: Op, index: int) -> str:
@@ -23,6 +29,10 @@ def _unsigned(t: Translator, op: Op, index: int) -> str:
     return f"({{{index}}} & {(1 << t.dtype(op.operands[index]).bits) - 1})"
 
 
+def _is_within(narrow: DType, wide: DType) -> bool:
+    return narrow.bits <= wide.bits and not narrow.name.startswith("u")
+
+
 def _integer(t: Translator, op: Op, template: str, result: int = 0) -> None:
     """Assign an integer that may have left its type's range."""
     value = op.results[result]
@@ -31,6 +41,8 @@ def _integer(t: Translator, op: Op, template: str, result: int = 0) -> None:
         t.compute(op, f"({template}) & {(1 << dtype.bits) - 1}", result)
         return
     t.compute(op, template, result)
+    if op.name in _NEVER_GROW and all(_is_within(t.dtype(each), dtype) for each in op.operands):
+        return
     name, half = t[value], 1 << (dtype.bits - 1)
     guard = f"type({name}) is not Undefined and " if t.is_doubtful(value) else ""
     t.line(
