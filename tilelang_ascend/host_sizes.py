@@ -30,7 +30,7 @@ def host_size(expr: ir.Expr, names: Mapping[ir.Var, str], where: Any) -> Size:
         return names[expr]
     if isinstance(expr, tirx.Cast) and "int" in tir.dtype_of(expr):
         return _wrapped(host_size(expr.value, names, where), tir.dtype_of(expr))
-    if isinstance(expr, (*_OPERATORS, tirx.Div, tirx.Mod)):
+    if type(expr) in (*_OPERATORS, tirx.Div, tirx.Mod):
         a, b = host_size(expr.a, names, where), host_size(expr.b, names, where)
         if type(expr) in _OPERATORS:
             return _OPERATORS[type(expr)], a, b

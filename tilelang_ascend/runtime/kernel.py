@@ -192,7 +192,7 @@ def _output_positions(program: Program, out_idx: int | Sequence[int] | None) -> 
             raise CompileError(f"out_idx names the scalar {parameter}; only tensors can be outputs")
         if index % count in positions:
             raise CompileError(f"out_idx names {parameter.name} twice")
-        if not parameter.written:
+        if not parameter.written and 0 not in parameter.shape:
             warn(f"out_idx names {parameter.name}, which {program.name} never writes")
         if parameter.updated:
             warn(

@@ -54,11 +54,11 @@ def judge(sample: Sample) -> tuple[str, str]:
             try:
                 difference = _difference(sample, compiled, tensors, leeway)
             except Exception as error:
-                if name != "plain" and "linalg." in str(error):  # LAPACK, run eagerly, refuses these values
-                    continue
                 return "crash", f"{name}: {_headline(error)}"
             if difference:
                 return "wrong", f"{name}: {difference}"
+            if any("linalg_" in str(x.message) for x in caught):  # LAPACK refuses a NaN, or aborts on it
+                break
     eager = sorted({str(x.message) for x in caught if x.category is KernelWarning})
     if eager:
         return "partly eager" if len(launches) else "eager", "; ".join(eager)
