@@ -20,6 +20,7 @@ import sys
 import tempfile
 import time
 import traceback
+import urllib.parse
 from pathlib import Path
 
 TESTS = "testing/npuir"
@@ -31,6 +32,7 @@ def main():
     parser.add_argument("checkout", type=lambda path: Path(path).resolve())
     parser.add_argument("--results", type=lambda path: Path(path).resolve(), help="keep the outcomes here")
     parser.add_argument("--judge", type=lambda path: Path(path).resolve(), help="keep library verdicts here")
+    parser.add_argument("--hivm", type=lambda path: Path(path).resolve(), help="write each case's HIVM here")
     parser.add_argument("--only", choices=["tests", "examples", "table"], help="`table` runs nothing")
     parser.add_argument("-k", default="", help="only files whose path has one of these comma-separated words")
     parser.add_argument("--failed", action="store_true", help="skip what --results lists as passed")
@@ -105,7 +107,7 @@ def run_files(args):
         if known and len(passed) == len(known):
             continue
         print(name, file=sys.stderr, flush=True)
-        recorder = Recorder(args.results, name, passed, judged)
+        recorder = Recorder(args.results, name, passed, judged, args.hivm)
         with tempfile.TemporaryDirectory() as folder:
             child = multiprocessing.get_context("fork").Process(
                 target=run_file, args=(path, folder, recorder)
@@ -155,8 +157,8 @@ def describe(error):
 class Recorder:
     """Writes each case's outcome, with the vendor's verdict on its kernels. It is a pytest plugin too."""
 
-    def __init__(self, results, file, skipped, judged):
-        self.results, self.file, self.skipped, self.judged = results, file, skipped, judged
+    def __init__(self, results, file, skipped, judged, hivm):
+        self.results, self.file, self.skipped, self.judged, self.hivm = results, file, skipped, judged, hivm
         self.kernels, self.verdicts = [], []
         self.started = 0.0
 
@@ -184,6 +186,10 @@ class Recorder:
         record |= {"kernels": len(self.kernels), "vendor": "" if error else vendor_refusal(self.kernels)}
         with self.results.open("a") as results:
             results.write(json.dumps(record) + "\n")
+        if self.hivm and self.kernels:
+            self.hivm.mkdir(parents=True, exist_ok=True)
+            texts = [outcome for kernel in self.kernels for outcome in both_forms(*kernel)]
+            (self.hivm / f"{urllib.parse.quote(case, safe='')[-200:]}.mlir").write_text("".join(texts))
         for number, (chip, verdict) in enumerate([] if error else self.verdicts, 1):
             verdict.label = f"{case} #{number}"
             self.judged.add("upstream", chip, verdict)
@@ -202,6 +208,20 @@ class Recorder:
     def pytest_runtest_makereport(self, item, call):
         if call.when == "call" or call.excinfo:
             self.write(self.case_of(item), describe(call.excinfo.value) if call.excinfo else "")
+
+
+def both_forms(func, options):
+    """The planned text and the unplanned one. An error's message stands in for a text."""
+    from dataclasses import replace
+
+    from tilelang_ascend import CompileError
+    from tilelang_ascend.build import build
+
+    for planned in (True, False):
+        try:
+            yield build(func, replace(options, planned=planned)).hivm
+        except CompileError as error:
+            yield f"// error: {error.message}\n"
 
 
 def vendor_refusal(kernels):

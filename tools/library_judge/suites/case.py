@@ -28,11 +28,14 @@ class Case:
         settings = f"\n# pass_configs={self.pass_configs}" if self.pass_configs else ""
         return (self.kernel if isinstance(self.kernel, str) else self.description) + settings
 
+    def function(self, label: str) -> Any:
+        return _function(label, self.kernel) if isinstance(self.kernel, str) else self.kernel
+
     def judged(self, label: str, chip: str) -> Verdict:
         from tilelang_ascend import CompileError
 
         try:
-            func = _function(label, self.kernel) if isinstance(self.kernel, str) else self.kernel
+            func = self.function(label)
         except CompileError as error:
             return Verdict.refused(label, error)
         return compare(
