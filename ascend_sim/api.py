@@ -13,18 +13,19 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ascend_sim.chips import Chip, get_chip
 from ascend_sim.engine import convention
 from ascend_sim.engine.arguments import Arguments
 from ascend_sim.engine.budget import Budget
-from ascend_sim.engine.convention import Parameter
+from ascend_sim.engine.convention import UserArgument
 from ascend_sim.engine.faults import Undefined
-from ascend_sim.engine.memory import Tile
-from ascend_sim.engine.program import Program, load
+from ascend_sim.engine.memory import MemrefView
 from ascend_sim.engine.session import MAX_BLOCKS, Session
-from ascend_sim.errors import KernelFault, UnsupportedError
+from ascend_sim.engine.translated import TranslatedModule, load
+from ascend_sim.errors import KernelFault
 from ascend_sim.events import Consumer
 from ascend_sim.findings import Finding, FindingLog
+from ascend_target.chips import Chip, get_chip
+from ascend_target.errors import UnsupportedError
 
 if TYPE_CHECKING:
     from ascend_sim.report import Launches, Profile
@@ -121,13 +122,13 @@ def record() -> Iterator[Launches]:
         _recordings.set(tuple(other for other in _recordings.get() if other is not launches))
 
 
-def signature(text: str, entry: str | None = None, filename: str = "<string>") -> list[Parameter]:
+def signature(text: str, entry: str | None = None, filename: str = "<string>") -> list[UserArgument]:
     """The arguments that `run` expects for this text: all but the hidden ones."""
     function = _program(text, filename).entries(entry)[0]
     return [convention.parameter(value) for value in convention.user_arguments(function)]
 
 
-def _program(text: str, filename: str) -> Program:
+def _program(text: str, filename: str) -> TranslatedModule:
     if not isinstance(text, str):
         raise TypeError(f"the first argument is MLIR text, not {type(text).__name__}")
     return load(text, str(filename))
@@ -193,7 +194,7 @@ def _grid(block_dim: BlockDim) -> tuple[int, ...] | None:
 
 
 def _output(value: Any) -> Any:
-    if isinstance(value, Tile):
+    if isinstance(value, MemrefView):
         if not value.layout.count:
             return np.zeros(value.layout.shape, value.layout.dtype.storage)
         if not value.inside:

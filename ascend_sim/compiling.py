@@ -39,7 +39,7 @@ def cached(**options: Any) -> Callable[[Function], Function]:
     return decorate
 
 
-entry_point = cached(_nrt=False, no_cfunc_wrapper=True)
+native_entry = cached(_nrt=False, no_cfunc_wrapper=True)
 """For a function that Python calls."""
 
 compiled = register_jitable(_nrt=False, no_cfunc_wrapper=True, forceinline=True)

@@ -2,7 +2,7 @@
 
 A consumer gets `begin(launch)`, then `feed(rows)` for each chunk, then `finish()`.
 
-Three levels keep the stream small. A `Site` is one op of the text. A `Form` is a site with its
+Three levels keep the stream small. A `OpSite` is one op of the text. A `Form` is a site with its
 run-time sizes, strides and flag id filled in; forms are interned, so a launch has few, and work
 that depends only on the form can be done once, in Python. An event is one execution of a form:
 a row of `ROW` int64 values, which adds the core and the addresses.
@@ -35,7 +35,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 if TYPE_CHECKING:
-    from ascend_sim.chips import Chip
+    from ascend_target.chips import Chip
 
 # The constants are plain ints so that numba functions can use them.
 
@@ -114,7 +114,7 @@ OWN = -1  # A_OWNER: the core's own memory, or GM. Otherwise the unit, of this b
 
 
 @dataclass(frozen=True)
-class Site:
+class OpSite:
     """One op of the text."""
 
     op: str  # The full name, such as "hivm.hir.vadd".
@@ -180,7 +180,7 @@ class Form(NamedTuple):
     params: Mapping[str, int] = {}
 
 
-class Buffer(NamedTuple):
+class GlobalBuffer(NamedTuple):
     """A GM allocation. Arguments that share memory share one."""
 
     name: str
@@ -196,7 +196,7 @@ class Stall(NamedTuple):
 
 
 @dataclass
-class Launch:
+class LaunchRecord:
     """One kernel launch. The lists and tables only grow; read them afresh in each `feed`."""
 
     name: str
@@ -212,8 +212,8 @@ class Launch:
     # False when buffers are plain allocs. Their addresses are then ours, and may pass the capacity.
     planned: bool
     extents: tuple[int, ...]  # By space: every on-chip address is below it. 0 for GM.
-    sites: Sequence[Site]
-    buffers: list[Buffer] = field(default_factory=list)
+    sites: Sequence[OpSite]
+    buffers: list[GlobalBuffer] = field(default_factory=list)
     forms: list[Form] = field(default_factory=list)
     form_table: NDArray[np.int64] = field(default_factory=lambda: np.zeros((0, FORM_COLUMNS), np.int64))
     access_table: NDArray[np.int64] = field(default_factory=lambda: np.zeros((0, ACCESS_COLUMNS), np.int64))
@@ -222,7 +222,7 @@ class Launch:
 class Consumer(Protocol):
     """Reads the events of one launch. Any method may raise `KernelFault` to stop the run."""
 
-    def begin(self, launch: Launch) -> None: ...
+    def begin(self, launch: LaunchRecord) -> None: ...
 
     def feed(self, rows: NDArray[np.int64]) -> None:
         """Take a C-contiguous (n, ROW) chunk, which the consumer may keep but not change."""

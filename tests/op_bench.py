@@ -8,14 +8,14 @@ import numpy as np
 from tvm import tirx
 
 import ascend_sim
-from ascend_sim import vendor
-from tilelang_ascend import tir
+from ascend_target import vendor
+from tilelang_ascend import tile_ir
 from tilelang_ascend.codegen_hivm import emit
 from tilelang_ascend.errors import KernelWarning
 from tilelang_ascend.options import make_options
 from tilelang_ascend.pipeline import run_passes
-from tilelang_ascend.tir import Region, Space, TileOp, instructions
-from tilelang_ascend.tir.numbers import constant, numpy_type
+from tilelang_ascend.tile_ir import Region, Space, TileOp, instructions
+from tilelang_ascend.tile_ir.numbers import constant, numpy_type
 
 # A result rounded once to its dtype is within half of these.
 EPSILON = {"float16": 2**-10, "bfloat16": 2**-7, "float32": 2**-23}
@@ -53,13 +53,13 @@ class Bench:
         self._params, self._arrays, self._body, self._checks = [], [], [], []
 
     def tensor(self, array):
-        buffer = tir.new_buffer(f"t{len(self._params)}", array.shape, array.dtype.name, Space.GM)
+        buffer = tile_ir.new_buffer(f"t{len(self._params)}", array.shape, array.dtype.name, Space.GM)
         self._params.append(buffer)
         self._arrays.append(array.copy())
         return Tile(Region.of(buffer), array.copy())
 
     def tile(self, array, space=Space.UB):
-        buffer = tir.new_buffer(f"u{len(self._body)}", array.shape, array.dtype.name, space)
+        buffer = tile_ir.new_buffer(f"u{len(self._body)}", array.shape, array.dtype.name, space)
         self._body.append(tirx.AllocBuffer(buffer))
         tile = Tile(Region.of(buffer), array.copy())
         if space is not Space.L0C:
@@ -94,7 +94,7 @@ class Bench:
 
     def function(self):
         block, core = tirx.Var("block", "int32"), tirx.Var("core", "int32")
-        body = tir.Launch(block, tir.as_expr(1), core, tir.seq(self._body)).to_stmt()
+        body = tile_ir.Launch(block, tile_ir.as_expr(1), core, tile_ir.seq(self._body)).to_stmt()
         attrs = {"global_symbol": "bench", "s_tir": True, "ascend.tile_level": True}
         return tirx.PrimFunc([*self._params, self.zero], body).with_attr(attrs)
 
@@ -142,7 +142,7 @@ class Bench:
 
 def _check_scratch(func, lowered):
     """The vendor adds no more UB after our arena than the planner left for it."""
-    left = max(map(instructions.scratch_bytes, tir.tile_ops(func.body)))
+    left = max(map(instructions.scratch_bytes, tile_ir.tile_ops(func.body)))
     found = re.findall(r"pointer_cast\(.*memref<([\dx]+)x(?:bf|f|i)(\d+), #hivm.address_space<ub>", lowered)
     sizes = [np.prod([int(n) for n in shape.split("x")]) * int(width) // 8 for shape, width in found]
     assert max(sizes[1:], default=0) <= left

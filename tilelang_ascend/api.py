@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 from tvm import tirx
 
 from tilelang_ascend.build import as_prim_func, as_written, build, cache_key
-from tilelang_ascend.errors import entry_point
+from tilelang_ascend.errors import user_facing
 from tilelang_ascend.language import imported
 from tilelang_ascend.options import Options, make_options
 from tilelang_ascend.runtime.kernel import Kernel
@@ -19,7 +19,7 @@ OutIdx = int | Sequence[int] | None
 PassConfigs = Mapping[Any, Any] | None
 
 
-@entry_point
+@user_facing
 def compile(
     func: Any, out_idx: OutIdx = None, *, chip: Any = None, pass_configs: PassConfigs = None
 ) -> Kernel:
@@ -34,7 +34,7 @@ def new_kernel(kind: type[K], func: tirx.PrimFunc, options: Options, out_idx: Ou
     return kind(build(func, options), options.chip, out_idx, functools.partial(as_written, func, options))
 
 
-@entry_point
+@user_facing
 def lower(func: Any, *, planned: bool = True, chip: Any = None, pass_configs: PassConfigs = None) -> str:
     """The kernel's HIVM text. Unplanned text leaves addresses, multi-buffering and flags to the vendor."""
     return build(as_prim_func(func), make_options(chip, pass_configs, planned=planned)).hivm
@@ -71,7 +71,7 @@ class JitFactory:
     def __get__(self, instance: Any, owner: type | None = None) -> Any:
         return self if instance is None else functools.partial(self, instance)
 
-    @entry_point
+    @user_facing
     def __call__(self, *args: Any, **kwargs: Any) -> Kernel:
         func, options = as_prim_func(self.factory(*args, **kwargs)), self.options()
         key = cache_key(func, options)

@@ -9,7 +9,7 @@ import tvm
 import tvm_ffi
 from tvm import ir, tirx
 
-from tilelang_ascend import tir
+from tilelang_ascend import tile_ir
 from tilelang_ascend.analysis.cores import is_split_by_hand
 from tilelang_ascend.analysis.uses import own_uses, uses
 from tilelang_ascend.codegen_hivm import emit
@@ -19,7 +19,7 @@ from tilelang_ascend.options import Options
 from tilelang_ascend.pipeline import run_passes
 from tilelang_ascend.runtime import cache
 from tilelang_ascend.runtime.program import Parameter, Program
-from tilelang_ascend.tir.memo import memo_scope
+from tilelang_ascend.tile_ir.memo import memo_scope
 
 if not tvm_ffi.__version__.startswith("0.1.14"):
     raise ImportError(
@@ -78,16 +78,16 @@ def _compile(func: tirx.PrimFunc, options: Options) -> Program:
     if "global_symbol" not in func.attrs:
         func = func.with_attr("global_symbol", "main")
     lowered = run_passes(func, options)
-    symbols = tir.size_symbols(lowered)
+    symbols = tile_ir.size_symbols(lowered)
     names = _distinct_names([*lowered.params, *symbols])
     read, written = uses(lowered.body)
-    ops = filter(None, map(tir.TileOp.of, tir.walk(lowered.body)))
+    ops = filter(None, map(tile_ir.TileOp.of, tile_ir.walk(lowered.body)))
     read |= {out.buffer for op in ops if op.name == "atomic" for out in op.outs}
     read_first = _read_before_written(func)
     parameters = tuple(
         Parameter(
             names[param],
-            tir.dtype_of(param),
+            tile_ir.dtype_of(param),
             tuple(host_size(e, names, param) for e in declared.ty.shape)
             if tirx.is_buffer_var(param)
             else None,
@@ -96,10 +96,10 @@ def _compile(func: tirx.PrimFunc, options: Options) -> Program:
             param in read,
         )
         for position, (param, declared) in enumerate(
-            zip(lowered.params, tir.declared_params(lowered), strict=True)
+            zip(lowered.params, tile_ir.declared_params(lowered), strict=True)
         )
     )
-    launch = tir.Launch.of(lowered)
+    launch = tile_ir.Launch.of(lowered)
     return Program(
         name=str(lowered.attrs["global_symbol"]),
         hivm=emit(lowered, options),
@@ -114,8 +114,8 @@ def _read_before_written(func: tirx.PrimFunc) -> set[int]:
     if "ascend.tile_level" not in func.attrs or is_split_by_hand(func.body):
         return set()
     is_read: dict[ir.Var, bool] = {}
-    for stmt in tir.walk(func.body):
-        op, (reads, writes) = tir.TileOp.of(stmt), own_uses(stmt)
+    for stmt in tile_ir.walk(func.body):
+        op, (reads, writes) = tile_ir.TileOp.of(stmt), own_uses(stmt)
         for var in reads | writes:
             is_read.setdefault(var, var in reads or (op is not None and op.name == "atomic"))
     return {position for position, param in enumerate(func.params) if is_read.get(param)}

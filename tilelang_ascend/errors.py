@@ -14,6 +14,15 @@ from typing import Any, ParamSpec, TypeVar
 
 P = ParamSpec("P")
 R = TypeVar("R")
+_NOT_THE_USERS = (
+    "tilelang_ascend",
+    "ascend_sim",
+    "ascend_target",
+    "tvm",
+    "tvm_ffi",
+    "contextlib",
+    "functools",
+)
 
 
 @dataclass(frozen=True)
@@ -50,7 +59,7 @@ def caller() -> Location | None:
     frame = inspect.currentframe()
     while frame is not None:
         package = frame.f_globals.get("__name__", "").partition(".")[0]
-        if package not in ("tilelang_ascend", "ascend_sim", "tvm", "tvm_ffi", "contextlib", "functools"):
+        if package not in _NOT_THE_USERS:
             return Location(frame.f_code.co_filename, frame.f_lineno)
         frame = frame.f_back
     return None
@@ -87,9 +96,10 @@ class ArgumentError(UserError, TypeError, ValueError):
     """A call whose arguments do not match the kernel's parameters."""
 
 
-def entry_point(function: Callable[P, R]) -> Callable[P, R]:
+def user_facing(function: Callable[P, R]) -> Callable[P, R]:
     """Keep our own frames out of the traceback of a user's mistake or a kernel's fault."""
-    from ascend_sim.errors import KernelFault, UnsupportedError
+    from ascend_sim.errors import KernelFault
+    from ascend_target.errors import UnsupportedError
 
     @functools.wraps(function)
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from tvm import ir, tirx
 
-from tilelang_ascend import tir
+from tilelang_ascend import tile_ir
 from tilelang_ascend.errors import CompileError
 from tilelang_ascend.runtime.sizes import Size
 
@@ -26,10 +26,10 @@ _OPERATORS = {
 def host_size(expr: ir.Expr, names: Mapping[ir.Var, str], where: Any) -> Size:
     if isinstance(expr, tirx.IntImm):
         return int(expr.value)
-    if isinstance(expr, ir.Var) and expr in names and "int" in tir.dtype_of(expr):
+    if isinstance(expr, ir.Var) and expr in names and "int" in tile_ir.dtype_of(expr):
         return names[expr]
-    if isinstance(expr, tirx.Cast) and "int" in tir.dtype_of(expr):
-        return _wrapped(host_size(expr.value, names, where), tir.dtype_of(expr))
+    if isinstance(expr, tirx.Cast) and "int" in tile_ir.dtype_of(expr):
+        return _wrapped(host_size(expr.value, names, where), tile_ir.dtype_of(expr))
     if type(expr) in (*_OPERATORS, tirx.Div, tirx.Mod):
         a, b = host_size(expr.a, names, where), host_size(expr.b, names, where)
         if type(expr) in _OPERATORS:

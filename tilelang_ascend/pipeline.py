@@ -37,8 +37,8 @@ from tilelang_ascend.passes.split_prints import split_prints
 from tilelang_ascend.passes.vectorize import vectorize
 from tilelang_ascend.passes.warn_of_portability import warn_of_portability
 from tilelang_ascend.schedule.to_tile_level import to_tile_level
-from tilelang_ascend.tir import Launch, Space, walk
-from tilelang_ascend.tir.restructure import keep_only
+from tilelang_ascend.tile_ir import Launch, Space, walk
+from tilelang_ascend.tile_ir.restructure import keep_only
 
 Pass = Callable[[tirx.PrimFunc, Options], tirx.PrimFunc]
 

@@ -99,7 +99,7 @@ def _chip_name(target: tvm.target.Target) -> str | None:
 def _lower(mod: tvm.IRModule) -> tvm.IRModule:
     """Compile here and not in the code generator, where a CompileError would cross the FFI and be lost."""
     from tilelang_ascend.build import build
-    from tilelang_ascend.errors import CompileError, entry_point
+    from tilelang_ascend.errors import CompileError, user_facing
     from tilelang_ascend.options import make_options
     from tilelang_ascend.runtime.archive import to_text
 
@@ -112,11 +112,11 @@ def _lower(mod: tvm.IRModule) -> tvm.IRModule:
             raise CompileError(
                 f'{name.name_hint} is for another target; build it apart from "ascend" functions'
             )
-        options = entry_point(make_options)(_chip_name(func.attrs["target"]))
+        options = user_facing(make_options)(_chip_name(func.attrs["target"]))
         source = func.without_attr("target")
         if "global_symbol" not in source.attrs:
             source = source.with_attr("global_symbol", name.name_hint)
-        program = entry_point(build)(source, options)
+        program = user_facing(build)(source, options)
         lowered[name] = func.with_attr(_PROGRAM, to_text(program, options.chip))
     return tvm.IRModule(lowered, attrs=mod.attrs)
 

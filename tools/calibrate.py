@@ -117,7 +117,9 @@ def main() -> None:
     for group, file in CHIP_FILES.items():
         for name, value in fitted[group].items():
             rewrite(
-                ROOT / "ascend_sim/chips" / file, rf"^{name} = \S+  # fitted", f"{name} = {value:g}  # fitted"
+                ROOT / "ascend_target/chips" / file,
+                rf"^{name} = \S+  # fitted",
+                f"{name} = {value:g}  # fitted",
             )
     RESULTS.write_text(json.dumps(accuracy, indent=2) + "\n", encoding="utf-8")
     (ROOT / "docs/images/calibration.png").write_bytes(report.plot(everything, checked))

@@ -15,11 +15,12 @@ import warnings
 from dataclasses import replace
 from pathlib import Path
 
-from ascend_sim import ParseError, UnsupportedError, vendor
-from ascend_sim.mlir import parse
+from ascend_sim import ParseError, UnsupportedError
+from ascend_target import vendor
+from ascend_target.mlir import parse
+from tilelang_ascend.cli import verify
+from tilelang_ascend.cli.compile import CommandError
 from tilelang_ascend.errors import CompileError
-from tilelang_ascend.frontends import verify
-from tilelang_ascend.frontends.command import Refusal
 from tilelang_ascend.frontends.hfusion.lowering import Settings, import_module, lower
 from tilelang_ascend.options import make_options
 
@@ -46,7 +47,7 @@ def outcome(text: str, filename: str, most_elements: int) -> tuple[str, str, str
         with contextlib.redirect_stderr(io.StringIO()):
             for graph in graphs:
                 verify.compiled(text, filename, graph, hivm)
-    except Refusal as error:
+    except CommandError as error:
         return "yes", accepted, f"no: {' '.join(str(error).split())[:160]}"
     return "yes", accepted, "yes"
 

@@ -21,14 +21,24 @@ from ascend_sim.checks.footprints import Table, run_starts
 from ascend_sim.checks.sites import pipe_names, site_of
 from ascend_sim.checks.state import PIPES
 from ascend_sim.events import CACHE_LINE_BYTES as LINE
-from ascend_sim.events import GM_SHIFT, PIPE_NAMES, PIPE_S, READ, UNITS, Footprint, Launch, Operand, core_name
+from ascend_sim.events import (
+    GM_SHIFT,
+    PIPE_NAMES,
+    PIPE_S,
+    READ,
+    UNITS,
+    Footprint,
+    LaunchRecord,
+    Operand,
+    core_name,
+)
 from ascend_sim.findings import Finding
 
 # A stay is compared with this many accesses to its line on either side, which keeps the work linear.
 _NEIGHBOURS = 64
 
 
-class Access(NamedTuple):
+class LineAccess(NamedTuple):
     time: int
     core: int
     form: int
@@ -41,25 +51,25 @@ class Access(NamedTuple):
 class _Touch(NamedTuple):
     """What an access, or a stay's stores, read or write of one line in GM."""
 
-    first: Access
-    done: Access | None  # When it has reached GM. None for the end of the kernel.
+    first: LineAccess
+    done: LineAccess | None  # When it has reached GM. None for the end of the kernel.
     mask: int  # A bit for each byte of the line.
 
 
 @dataclass(eq=False)
 class _Stay:
-    fill: Access
-    end: Access | None = None
-    loads: dict[int, Access] = field(default_factory=dict)  # The last of each mask.
-    stores: dict[int, Access] = field(default_factory=dict)  # The first of each mask.
+    fill: LineAccess
+    end: LineAccess | None = None
+    loads: dict[int, LineAccess] = field(default_factory=dict)  # The last of each mask.
+    stores: dict[int, LineAccess] = field(default_factory=dict)  # The first of each mask.
     dirty: int = 0
 
     @property
-    def first_store(self) -> Access:
+    def first_store(self) -> LineAccess:
         return next(iter(self.stores.values()))
 
 
-def hazards(launch: Launch, accesses: Sequence[Access]) -> Iterator[Finding]:
+def hazards(launch: LaunchRecord, accesses: Sequence[LineAccess]) -> Iterator[Finding]:
     """For accesses in the order of the stream, among which there is no race."""
     stays, direct = _follow_caches(launch, accesses)
     reads: dict[int, list[_Touch]] = defaultdict(list)
@@ -84,13 +94,15 @@ def _time(touch: _Touch) -> int:
     return touch.first.time
 
 
-def _follow_caches(launch: Launch, accesses: Sequence[Access]) -> tuple[dict[int, list[_Stay]], list[Access]]:
+def _follow_caches(
+    launch: LaunchRecord, accesses: Sequence[LineAccess]
+) -> tuple[dict[int, list[_Stay]], list[LineAccess]]:
     """The stays of each line, and the accesses that go past the caches."""
     stays: dict[int, list[_Stay]] = defaultdict(list)
     caches: dict[int, dict[int, _Stay]] = defaultdict(dict)
     direct = []
 
-    def flush(access: Access, lines: Sequence[int]) -> None:
+    def flush(access: LineAccess, lines: Sequence[int]) -> None:
         for line in lines:
             if stay := caches[access.core].pop(line, None):
                 stay.end = access
@@ -142,7 +154,7 @@ def _by_line(start: int, footprint: Footprint, among: Table | None = None) -> li
 class _Judge:
     """For one line. `reads` go past the caches; `writes` are those that do, and the write-backs."""
 
-    def __init__(self, launch: Launch, line: int, reads: list[_Touch], writes: list[_Touch]) -> None:
+    def __init__(self, launch: LaunchRecord, line: int, reads: list[_Touch], writes: list[_Touch]) -> None:
         self._launch, self._line, self._reads, self._writes = launch, line, reads, writes
 
     def hazard(self, stay: _Stay) -> Finding | None:
@@ -171,7 +183,7 @@ class _Judge:
         first = max(bisect_left(touches, stay.fill.time, key=_time) - _NEIGHBOURS, 0)
         return touches[first : bisect_right(touches, last, key=_time) + _NEIGHBOURS]
 
-    def _repeats(self, stay: _Stay, write: Access) -> bool:
+    def _repeats(self, stay: _Stay, write: LineAccess) -> bool:
         """Whether another core makes the same store in no order. As no race, it has equal values."""
         return write.core != stay.fill.core and any(
             store.start == write.start
@@ -180,10 +192,10 @@ class _Judge:
             for store in stay.stores.values()
         )
 
-    def _pipe(self, access: Access) -> int:
+    def _pipe(self, access: LineAccess) -> int:
         return self._launch.forms[access.form].pipe
 
-    def _ordered(self, earlier: Access | None, later: Access) -> bool:
+    def _ordered(self, earlier: LineAccess | None, later: LineAccess) -> bool:
         if earlier is None or earlier.time > later.time:
             return False
         launch, pipe = self._launch, self._pipe(earlier)
@@ -197,7 +209,7 @@ class _Judge:
             thread += (earlier.core // UNITS + 1) * PIPES * len(launch.units)
         return later.clock is not None and thread < len(later.clock) and earlier.time <= later.clock[thread]
 
-    def _stale(self, stay: _Stay, write: _Touch, load: Access, mask: int) -> Finding:
+    def _stale(self, stay: _Stay, write: _Touch, load: LineAccess, mask: int) -> Finding:
         message = "a scalar load may get old bytes: its core cached their line before they were written"
         roles = [(write.first, "writes them"), (load, "loads them")]
         if stay.fill.time != load.time:
@@ -207,7 +219,7 @@ class _Judge:
         )
         return self._finding(message, fix, mask, roles)
 
-    def _unflushed(self, store: Access, read: Access, mask: int) -> Finding:
+    def _unflushed(self, store: LineAccess, read: LineAccess, mask: int) -> Finding:
         message = "a scalar store may still be in its core's data cache when its bytes are read from GM"
         fix = "put a dcci after the store and before the flag that reports it, or store from UB"
         return self._finding(message, fix, mask, [(store, "stores"), (read, "reads")])
@@ -224,7 +236,7 @@ class _Judge:
         roles = [(stay.first_store, "stores"), (write.first, "writes to the line")]
         return self._finding(message, fix, write.mask, sorted(roles, key=lambda role: role[0].time))
 
-    def _finding(self, message: str, fix: str, mask: int, roles: list[tuple[Access, str]]) -> Finding:
+    def _finding(self, message: str, fix: str, mask: int, roles: list[tuple[LineAccess, str]]) -> Finding:
         index, offset = divmod(self._line * LINE, 1 << GM_SHIFT)
         sites = tuple(
             site_of(self._launch, access.form, f"{role} {self._place(access)}") for access, role in roles
@@ -240,7 +252,7 @@ class _Judge:
             fix,
         )
 
-    def _place(self, access: Access) -> str:
+    def _place(self, access: LineAccess) -> str:
         pipe, core = self._pipe(access), core_name(access.core)
         if access.by_scalar and pipe != PIPE_S:
             return f"by the library's scalar code, on {core}"

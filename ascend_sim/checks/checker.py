@@ -28,7 +28,7 @@ from ascend_sim.checks.state import (
     grown,
     initial_state,
 )
-from ascend_sim.events import Launch, Stall
+from ascend_sim.events import LaunchRecord, Stall
 from ascend_sim.findings import Finding, FindingLog
 
 _NO_LINKS = Links(np.zeros((0, 2), np.int64), np.zeros((0, 0), np.int64))
@@ -40,7 +40,7 @@ class Checker:
     def __init__(self, log: FindingLog) -> None:
         self._log = log
 
-    def begin(self, launch: Launch) -> None:
+    def begin(self, launch: LaunchRecord) -> None:
         self._launch = launch
         self._state = initial_state(launch)
         self._flags = Flags(launch, self._log)

@@ -17,7 +17,7 @@ from ascend_sim import events
 from ascend_sim.checks.footprints import Table
 from ascend_sim.checks.sites import pipe_names, site_of
 from ascend_sim.checks.state import PIPES, Links
-from ascend_sim.events import AIC, AIV0, AIV1, PIPE_ALL, PIPE_S, UNITS, Form, Launch, Stall, core_name
+from ascend_sim.events import AIC, AIV0, AIV1, PIPE_ALL, PIPE_S, UNITS, Form, LaunchRecord, Stall, core_name
 from ascend_sim.findings import Finding, FindingLog, Site
 
 FLAG_IDS = 16
@@ -68,7 +68,7 @@ class _Gathering:
 
 
 class CrossCore:
-    def __init__(self, launch: Launch, log: FindingLog) -> None:
+    def __init__(self, launch: LaunchRecord, log: FindingLog) -> None:
         self._launch = launch
         self._log = log
         self._threads = PIPES * len(launch.units)

@@ -10,7 +10,7 @@ import numpy as np
 
 from ascend_sim import events
 from ascend_sim.checks import cache_lines
-from ascend_sim.checks.cache_lines import Access
+from ascend_sim.checks.cache_lines import LineAccess
 from ascend_sim.checks.footprints import Table
 from ascend_sim.checks.state import (
     FIRST_UNIT,
@@ -25,7 +25,7 @@ from ascend_sim.checks.state import (
     State,
     grown,
 )
-from ascend_sim.events import ADDRESS, CORE, FORM, GM, GM_SHIFT, UNITS, Launch
+from ascend_sim.events import ADDRESS, CORE, FORM, GM, GM_SHIFT, UNITS, LaunchRecord
 from ascend_sim.findings import FindingLog
 
 # Bits of what a form does with an operand.
@@ -33,7 +33,7 @@ _IN_GM, _WRITTEN, _CACHED = 1, 2, 4
 
 
 class DataCache:
-    def __init__(self, launch: Launch, log: FindingLog) -> None:
+    def __init__(self, launch: LaunchRecord, log: FindingLog) -> None:
         self._launch = launch
         self._log = log
         self._uses = np.zeros((0, events.MAX_OPERANDS), np.int64)  # [form, operand]
@@ -41,7 +41,7 @@ class DataCache:
         self._written: set[int] = set()
         self._cached: set[int] = set()
         self._watched: set[int] = set()
-        self._accesses: list[Access] = []
+        self._accesses: list[LineAccess] = []
 
     def rows_to_note(self, state: State, rows: Table) -> list[int]:
         """The rows of a chunk, not yet scanned, after each of which `note` must be called."""
@@ -61,7 +61,7 @@ class DataCache:
         first = int(state.scalars[TIME]) + 1
         for index in np.flatnonzero(self._launch.form_table[rows[:, FORM], events.F_KIND] == events.FLUSH):
             form, core, address = rows[index, [FORM, CORE, ADDRESS]].tolist()
-            self._accesses.append(Access(first + int(index), core, form, None, address, None))
+            self._accesses.append(LineAccess(first + int(index), core, form, None, address, None))
         if not self._watched:
             return []
         return np.flatnonzero((np.isin(buffers, list(self._watched)) & (uses != 0)).any(axis=1)).tolist()
@@ -73,7 +73,9 @@ class DataCache:
         clock = state.clocks[slot, form.pipe].copy()
         for operand, start in zip(form.operands, row[ADDRESS:], strict=False):
             if operand.space == GM and operand.run and start >> GM_SHIFT in self._watched:
-                self._accesses.append(Access(int(scalars[TIME]), row[CORE], row[FORM], operand, start, clock))
+                self._accesses.append(
+                    LineAccess(int(scalars[TIME]), row[CORE], row[FORM], operand, start, clock)
+                )
 
     def finish(self) -> None:
         # A race would only show again as a stale line, and the rules take it that there is none.
@@ -105,5 +107,5 @@ class DataCache:
             :, [R_TIME, R_CORE, R_FORM, R_ACCESS, R_START]
         ].tolist():
             operand = launch.forms[form].operands[access - launch.form_table[form, events.F_FIRST_ACCESS]]
-            self._accesses.append(Access(time, core, form, operand, start, None))
+            self._accesses.append(LineAccess(time, core, form, operand, start, None))
         self._watched.add(buffer)

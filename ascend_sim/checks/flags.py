@@ -17,7 +17,7 @@ from ascend_sim.checks.state import (
     UNIT_COUNT,
     State,
 )
-from ascend_sim.events import PIPE_NAMES, Flag, Form, Launch, core_name
+from ascend_sim.events import PIPE_NAMES, Flag, Form, LaunchRecord, core_name
 from ascend_sim.findings import Finding, FindingLog, Site
 
 
@@ -33,7 +33,7 @@ def is_valid(form: Form) -> bool:
 class Flags:
     """Handles each set and wait that is not the next half of a proper pair."""
 
-    def __init__(self, launch: Launch, log: FindingLog) -> None:
+    def __init__(self, launch: LaunchRecord, log: FindingLog) -> None:
         self._launch = launch
         self._log = log
         # Waits that came before any set, by core slot and flag: the core, the form and the time.

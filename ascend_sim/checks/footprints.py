@@ -7,7 +7,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from ascend_sim.compiling import compiled, entry_point, rarely_called
+from ascend_sim.compiling import compiled, native_entry, rarely_called
 from ascend_sim.events import A_DIMS, A_RANK, A_RUN, MAX_DIMS, Operand
 
 Table = NDArray[np.int64]
@@ -34,7 +34,7 @@ def same_shape(accesses: Table, a: int, b: int) -> bool:
     return True
 
 
-@entry_point
+@native_entry
 def overlap(accesses: Table, a: int, b: int, distance: int, terms: Table) -> bool:
     """Whether access `a` shares a byte with access `b`, which starts `distance` bytes after it.
 

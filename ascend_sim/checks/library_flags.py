@@ -19,7 +19,7 @@ from ascend_sim.events import (
     PIPE_V,
     Flag,
     Form,
-    Launch,
+    LaunchRecord,
     core_name,
 )
 from ascend_sim.findings import Finding, FindingLog, Site
@@ -52,7 +52,7 @@ def _lines_up(form: Form, addresses: list[int]) -> bool:
 
 
 class LibraryFlags:
-    def __init__(self, launch: Launch, log: FindingLog) -> None:
+    def __init__(self, launch: LaunchRecord, log: FindingLog) -> None:
         self._launch = launch
         self._log = log
         self._used: set[Flag] = set()  # By the text.

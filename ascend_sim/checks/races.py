@@ -17,7 +17,7 @@ from ascend_sim.checks.state import (
     RACE,
     SHARED_BYTES,
 )
-from ascend_sim.events import PIPE_NAMES, READ, UNITS, Launch, Operand, core_name
+from ascend_sim.events import PIPE_NAMES, READ, UNITS, LaunchRecord, Operand, core_name
 from ascend_sim.findings import Finding
 
 _VERBS = {
@@ -36,7 +36,7 @@ class _Access(NamedTuple):
     start: int
 
 
-def describe(launch: Launch, conflict: list[int]) -> Finding:
+def describe(launch: LaunchRecord, conflict: list[int]) -> Finding:
     """The finding for one row of `State.conflicts`."""
     earlier, later = (_access(launch, *conflict[column : column + 4]) for column in (C_EARLIER, C_LATER))
     buffer = events.SPACE_NAMES[later.operand.space]
@@ -72,7 +72,7 @@ def describe(launch: Launch, conflict: list[int]) -> Finding:
     )
 
 
-def _access(launch: Launch, form: int, access: int, core: int, start: int) -> _Access:
+def _access(launch: LaunchRecord, form: int, access: int, core: int, start: int) -> _Access:
     operand = launch.forms[form].operands[access - launch.form_table[form, events.F_FIRST_ACCESS]]
     return _Access(form, operand, core, launch.forms[form].pipe, start)
 

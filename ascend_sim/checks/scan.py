@@ -43,7 +43,7 @@ from ascend_sim.checks.state import (
     State,
 )
 from ascend_sim.checks.unit_flags import flip, undrained, wrong_piece
-from ascend_sim.compiling import compiled, entry_point
+from ascend_sim.compiling import compiled, native_entry
 from ascend_sim.events import (
     ADDRESS,
     CORE,
@@ -64,7 +64,7 @@ from ascend_sim.events import (
 DONE, OUT_OF_RECORDS, UNHANDLED = range(3)
 
 
-@entry_point
+@native_entry
 def scan(
     state: State, forms: Table, accesses: Table, rows: Table, first: int, links: Links
 ) -> tuple[int, int, int]:
@@ -254,7 +254,7 @@ def _receive(state: State, core: int, slot: int, links: Links, index: int) -> No
     acquire(state, slot, pipe, clock)
 
 
-@entry_point
+@native_entry
 def release(state: State, slot: int, pipe: int, into: Table) -> None:
     """Add to the clock `into` all that is complete once the work so far of `pipe` is."""
     own = slot % state.scalars[UNIT_COUNT] * PIPES
@@ -264,7 +264,7 @@ def release(state: State, slot: int, pipe: int, into: Table) -> None:
             into[own + source] = state.scalars[TIME]
 
 
-@entry_point
+@native_entry
 def acquire(state: State, slot: int, pipe: int, clock: Table) -> None:
     """Order the later work of `pipe` after `clock`. The scalar pipe issues all work, so it holds up all."""
     for target in range(PIPES):

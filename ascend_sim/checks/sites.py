@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from ascend_sim.events import PIPE_NAMES, Flag, Launch
+from ascend_sim.events import PIPE_NAMES, Flag, LaunchRecord
 from ascend_sim.findings import Site
 
 
-def site_of(launch: Launch, form: int, role: str) -> Site:
+def site_of(launch: LaunchRecord, form: int, role: str) -> Site:
     site = launch.sites[launch.forms[form].site]
     return Site(site.op, site.mlir_line, site.filename, site.line, role)
 

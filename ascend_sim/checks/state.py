@@ -15,7 +15,7 @@ import numpy as np
 
 from ascend_sim import events
 from ascend_sim.checks.footprints import Table, overlap_scratch
-from ascend_sim.events import Launch
+from ascend_sim.events import LaunchRecord
 
 PIPES = events.PIPE_ALL
 SPACES = len(events.SPACE_NAMES)
@@ -89,7 +89,7 @@ class Links(NamedTuple):
     )
 
 
-def initial_state(launch: Launch) -> State:
+def initial_state(launch: LaunchRecord) -> State:
     scalars = np.zeros(13, np.int64)
     scalars[FIRST_UNIT] = launch.units[0]
     scalars[UNIT_COUNT] = len(launch.units)

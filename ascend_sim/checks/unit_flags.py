@@ -11,8 +11,8 @@ from ascend_sim import events
 from ascend_sim.checks.footprints import Table
 from ascend_sim.checks.sites import site_of
 from ascend_sim.checks.state import DRAIN_TIME, FILL_TIME, FILLER, NONE, PIECE_BYTES
-from ascend_sim.compiling import compiled, entry_point
-from ascend_sim.events import A_DIMS, A_RANK, A_SPAN, Launch, core_name
+from ascend_sim.compiling import compiled, native_entry
+from ascend_sim.events import A_DIMS, A_RANK, A_SPAN, LaunchRecord, core_name
 from ascend_sim.findings import Finding
 
 _PIPES = ("M", "FIX")
@@ -52,7 +52,7 @@ def flip(pieces: Table, accesses: Table, access: int, start: int, filler: int, t
             pieces[piece, DRAIN_TIME if filler == NONE else FILL_TIME] = time
 
 
-@entry_point
+@native_entry
 def undrained(pieces: Table) -> int:
     """The form of an mmad whose tile is still full, or NONE."""
     for piece in range(len(pieces)):
@@ -61,7 +61,7 @@ def undrained(pieces: Table) -> int:
     return NONE
 
 
-def stuck(launch: Launch, core: int, form: int, filler: int) -> Finding:
+def stuck(launch: LaunchRecord, core: int, form: int, filler: int) -> Finding:
     """For a flagged op that finds its piece in the wrong state. `filler` is the piece's."""
     if launch.forms[form].kind == events.CUBE_COMPUTE:
         message = "M waits for ever for the unit flag of L0C, which is full and which no fixpipe has drained"
@@ -76,7 +76,7 @@ def stuck(launch: Launch, core: int, form: int, filler: int) -> Finding:
     return Finding("deadlock", message, tuple(sites), core_name(core), _PIPES, "L0C", fix=fix)
 
 
-def left_full(launch: Launch, core: int, filler: int) -> Finding:
+def left_full(launch: LaunchRecord, core: int, filler: int) -> Finding:
     message = "the unit flag of L0C is still full at exit, so a flagged mmad of the next kernel would hang"
     sites = (site_of(launch, filler, "filled it"),)
     fix = "update the unit flag in a fixpipe that reads the whole tile"

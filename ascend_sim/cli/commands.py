@@ -13,12 +13,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ascend_sim import api, files
+from ascend_sim import api
 from ascend_sim.cli import inputs
 from ascend_sim.cli.lowering import lower
 from ascend_sim.cli.outputs import OutputFolder, file_stem
-from ascend_sim.engine.program import kernel_name, load
-from ascend_sim.errors import ParseError, UnsupportedError
+from ascend_sim.engine.translated import kernel_name, load
+from ascend_target import files
+from ascend_target.errors import ParseError, UnsupportedError
 
 if TYPE_CHECKING:
     from ascend_sim.report import Profile

@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from ascend_sim.engine import convention
-from ascend_sim.engine.convention import Parameter
-from ascend_sim.errors import UnsupportedError
-from ascend_sim.mlir import MemRefType, Op
-from ascend_sim.numerics.dtypes import Array, dtype_of
+from ascend_sim.engine.convention import UserArgument
+from ascend_target.dtypes import Array, dtype_of
+from ascend_target.errors import UnsupportedError
+from ascend_target.mlir import MemRefType, Op
 
 MAX_ARRAY_BYTES = 1 << 32
 """The largest array that the command makes up."""
@@ -26,7 +26,7 @@ _SHAPE = re.compile(r"[0-9]+([x,][0-9]+)*")
 class Argument:
     """What the command line says of one parameter: a `path`, a `shape` or a `number`."""
 
-    parameter: Parameter
+    parameter: UserArgument
     path: str | None = None
     shape: tuple[int, ...] | None = None
     number: int | float | None = None
@@ -40,7 +40,7 @@ class Argument:
         return self.number if self.shape is None else _make(self.parameter, self.shape, rng)
 
 
-def label(parameter: Parameter) -> str:
+def label(parameter: UserArgument) -> str:
     sizes = "".join(f"{'?' if size is None else size}x" for size in parameter.shape or ())
     return f"{parameter.name}: {sizes}{parameter.dtype}"
 
@@ -112,14 +112,14 @@ def _number(word: str) -> int | float | None:
     return None
 
 
-def _storage(parameter: Parameter) -> np.dtype[Any]:
+def _storage(parameter: UserArgument) -> np.dtype[Any]:
     try:
         return dtype_of(parameter.dtype).storage
     except KeyError:
         raise UnsupportedError(f"the type of {label(parameter)} is not supported") from None
 
 
-def _load(path: str, parameter: Parameter) -> Array:
+def _load(path: str, parameter: UserArgument) -> Array:
     with open(path, "rb") as file:
         try:
             array = np.lib.format.read_array(file, allow_pickle=False)
@@ -132,7 +132,7 @@ def _load(path: str, parameter: Parameter) -> Array:
     return np.array(array, array.dtype.newbyteorder("="), order="C", copy=None)
 
 
-def _make(parameter: Parameter, shape: tuple[int, ...], rng: np.random.Generator | None) -> Array:
+def _make(parameter: UserArgument, shape: tuple[int, ...], rng: np.random.Generator | None) -> Array:
     storage = _storage(parameter)
     if math.prod(shape) * storage.itemsize > MAX_ARRAY_BYTES:
         raise UnsupportedError(f"{label(parameter)} would take more than {MAX_ARRAY_BYTES:,} bytes")

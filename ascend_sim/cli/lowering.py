@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import math
 
-from ascend_sim import vendor
-from ascend_sim.chips import Chip, get_chip
 from ascend_sim.engine import convention
-from ascend_sim.engine.program import load
-from ascend_sim.mlir import TensorType
+from ascend_sim.engine.translated import load
+from ascend_target import vendor
+from ascend_target.chips import Chip, get_chip
+from ascend_target.mlir import TensorType
 
 
 def lower(

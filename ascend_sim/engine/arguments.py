@@ -17,15 +17,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ascend_sim import arrays
 from ascend_sim.engine.convention import argument_name
 from ascend_sim.engine.layout import UNKNOWN_SIZE, Ints, Layout, layout_of, row_major
-from ascend_sim.engine.memory import Buffer, Memory, Tile
+from ascend_sim.engine.memory import Buffer, Memory, MemrefView
 from ascend_sim.events import GM, GM_SHIFT
 from ascend_sim.findings import Finding
-from ascend_sim.mlir import MemRefType, Op, ScalarType, ShapedType, Value
 from ascend_sim.numerics import scalars
-from ascend_sim.numerics.dtypes import Array, DType, dtype_of
+from ascend_target import arrays
+from ascend_target.dtypes import Array, DType, dtype_of
+from ascend_target.mlir import MemRefType, Op, ScalarType, ShapedType, Value
 
 if TYPE_CHECKING:
     from ascend_sim.engine.session import Session
@@ -41,7 +41,7 @@ class _Array:
     offset: int
     in_place: bool
     mask: Array | None
-    tile: Tile | None = None
+    tile: MemrefView | None = None
 
     @property
     def start(self) -> int:
@@ -122,7 +122,7 @@ class Arguments:
             return shape
         raise ValueError(f"{label} cannot take an array of shape {given}")
 
-    def _without_data(self, label: str, param: Value, dtype: DType, arg: Any) -> Tile:
+    def _without_data(self, label: str, param: Value, dtype: DType, arg: Any) -> MemrefView:
         assert isinstance(param.type, MemRefType)
         if arg is not None:
             given = getattr(arg, "shape", arg)
@@ -138,7 +138,7 @@ class Arguments:
         offset = param.type.offset or 0
         nbytes = layout.high + offset * dtype.bits // 8 if known else 1 << GM_SHIFT
         memory = self.session.new_memory(layout.name, None, nbytes if known else None, visible=True)
-        return self.session.register(Tile(Buffer(memory, 0, nbytes), layout, offset))
+        return self.session.register(MemrefView(Buffer(memory, 0, nbytes), layout, offset))
 
     def _map_arrays(self) -> None:
         groups: list[list[_Array]] = []
@@ -166,14 +166,14 @@ class Arguments:
                     layout.name, np.zeros(nbytes, np.uint8), nbytes, visible=True
                 )
                 if layout.count:
-                    staging = Tile(Buffer(copies[key], 0, nbytes), layout, array.offset)
+                    staging = MemrefView(Buffer(copies[key], 0, nbytes), layout, array.offset)
                     staging.initialize(given.view(layout.dtype.storage).reshape(layout.shape))
             self._attach(array, copies[key], 0, nbytes)
 
     def _attach(self, array: _Array, memory: Memory, start: int, nbytes: int) -> None:
         buffer = Buffer(memory, start, start + nbytes, array.given.flags.writeable)
         self.values[array.index] = array.tile = self.session.register(
-            Tile(buffer, array.layout, array.offset)
+            MemrefView(buffer, array.layout, array.offset)
         )
         if array.mask is not None:
             array.tile.start_undefined(array.mask.reshape(array.layout.shape))

@@ -18,7 +18,7 @@ from types import FrameType
 
 from ascend_sim.engine import convention
 from ascend_sim.engine.faults import Refusal
-from ascend_sim.mlir import Block, Op, Value
+from ascend_target.mlir import Block, Op, Value
 
 MAX_INSTRUCTIONS = 200_000_000
 #: A prediction keeps every instruction in memory.
@@ -68,11 +68,11 @@ class Budget:
 
 
 @dataclass(eq=False)
-class Loop:
+class WatchedLoop:
     """A loop of the generated code. The strings are Python expressions in its frame."""
 
     op: Op
-    outer: Loop | None
+    outer: WatchedLoop | None
     iterable: str
     """A new object in each run of the loop: a range, or a count if the trips are not known."""
     counter: str
@@ -137,12 +137,14 @@ class Forecast:
 
     def __init__(self, budget: Budget, blocks: int, resident_blocks: int) -> None:
         self._budget, self._blocks, self._resident_blocks = budget, blocks, resident_blocks
-        self._runs: dict[tuple[Hashable, Loop], _Run] = {}
+        self._runs: dict[tuple[Hashable, WatchedLoop], _Run] = {}
         self._grid = _Run(None, 0)
         if blocks > budget.limit:
             raise budget.refusal(f"a grid of {blocks:,} blocks needs at least as many instructions")
 
-    def check(self, core: Hashable, open_loops: Sequence[tuple[Loop, FrameType]], started: int) -> None:
+    def check(
+        self, core: Hashable, open_loops: Sequence[tuple[WatchedLoop, FrameType]], started: int
+    ) -> None:
         """Refuse a launch that is past its limit, or on course to be. `open_loops` start at the innermost."""
         budget = self._budget
         if budget.used > budget.limit:
@@ -176,7 +178,7 @@ class Forecast:
                 raise budget.refusal(f"this loop's {trips:,} iterations in each of {what}", loop.op)
             raise budget.refusal(f"the grid's {what}")
 
-    def _check_open_ended(self, loop: Loop, run: _Run, trips: int, frame: FrameType) -> None:
+    def _check_open_ended(self, loop: WatchedLoop, run: _Run, trips: int, frame: FrameType) -> None:
         """Such a loop goes on while two integers that it compares are on course to meet within the limit."""
         budget = self._budget
         spent = budget.used - run.checked_at

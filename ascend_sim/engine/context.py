@@ -7,10 +7,10 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from ascend_sim.engine.stream import Stream
-from ascend_sim.events import Launch
+from ascend_sim.events import LaunchRecord
 
 if TYPE_CHECKING:
-    from ascend_sim.engine.cores import Core
+    from ascend_sim.engine.cores import CoreState
     from ascend_sim.engine.session import Session
 
 _MAX_CACHED = 1 << 12
@@ -19,11 +19,13 @@ _MAX_CACHED = 1 << 12
 @dataclass
 class Context:
     session: Session
-    launch: Launch
+    launch: LaunchRecord
     stream: Stream
     has_data: bool  # False in `estimate`.
     one_core_does_all: bool  # A function not yet split into its cube and vector halves.
-    lines: dict[Core, str] = field(default_factory=dict)  # The start of a message that is printed in parts.
+    lines: dict[CoreState, str] = field(
+        default_factory=dict
+    )  # The start of a message that is printed in parts.
 
 
 class Memo(dict[Hashable, Any]):

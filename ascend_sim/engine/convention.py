@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ascend_sim.mlir import Op, ShapedType, Value
+from ascend_target.mlir import Op, ShapedType, Value
 
 USER = "user"
 GRID = ("grid_x", "grid_y", "grid_z", "program_x", "program_y", "program_z")
 _VISIBLE = ("input", "output", "input_and_output")
 
 
-class Parameter(NamedTuple):
+class UserArgument(NamedTuple):
     """One of the user's arguments. A scalar has no `shape`, and a dynamic size is None."""
 
     name: str
@@ -55,7 +55,7 @@ def argument_name(value: Value) -> str:
     return value.loc.name or value.name
 
 
-def parameter(value: Value) -> Parameter:
+def parameter(value: Value) -> UserArgument:
     if isinstance(value.type, ShapedType):
-        return Parameter(argument_name(value), str(value.type.element), value.type.shape)
-    return Parameter(argument_name(value), str(value.type), None)
+        return UserArgument(argument_name(value), str(value.type.element), value.type.shape)
+    return UserArgument(argument_name(value), str(value.type), None)

@@ -20,15 +20,15 @@ Thread = Generator[int, None, Any]
 FLAG_IDS = 16
 
 
-class Core:
+class CoreState:
     def __init__(self, scheduler: Scheduler, unit: int, memories: dict[int, Memory]) -> None:
         self.scheduler = scheduler
         self.unit = unit
         self.memories = memories  # By space. Those of the other kind of core are the block's.
         self.sub_block = int(unit == AIV1)
         self.sub_blocks = 2 if unit != AIC and len(scheduler.launch.units) > 1 else 1
-        self.cubes: Sequence[Core] = ()  # Those of its block, as are `vectors`.
-        self.vectors: Sequence[Core] = ()
+        self.cubes: Sequence[CoreState] = ()  # Those of its block, as are `vectors`.
+        self.vectors: Sequence[CoreState] = ()
         self.start(0)
 
     def start(self, block: int) -> None:
@@ -49,7 +49,7 @@ class Core:
     def signal(self, mode: int, flag: int) -> None:
         """A `sync_block_set`."""
         self.scheduler.moved = True
-        receivers: Sequence[Core] = ()
+        receivers: Sequence[CoreState] = ()
         if mode == events.PAIRWISE and self.unit != AIC:
             receivers, flag = self.cubes, flag + FLAG_IDS * self.sub_block
         elif mode == events.PAIRWISE:
@@ -83,12 +83,14 @@ class Core:
 class Scheduler:
     """Runs one block after another, and keeps several going only while they wait for each other."""
 
-    def __init__(self, context: Context, start: Callable[[Core], Thread], ends: dict[int, bytes]) -> None:
+    def __init__(
+        self, context: Context, start: Callable[[CoreState], Thread], ends: dict[int, bytes]
+    ) -> None:
         self.context = context
         self.launch = context.launch
         self.pairwise = self.launch.chip.family == "950"
         self.moved = False
-        self.current: Core | None = None
+        self.current: CoreState | None = None
         self.result: Any = None
         self.started = self.finished = 0
         self.rounds: Counter[tuple[bool, int]] = Counter()  # Completed inter-block barriers.
@@ -96,7 +98,7 @@ class Scheduler:
         self._arrivals: Counter[tuple[bool, int, int]] = Counter()
         self._start = start
         self._ends = ends
-        self._idle: list[list[Core]] = []
+        self._idle: list[list[CoreState]] = []
 
     def arrive(self, is_cube: bool, flag: int, count: int) -> None:
         self._arrivals[is_cube, flag, count] += 1
@@ -108,7 +110,7 @@ class Scheduler:
     def run(self) -> tuple[list[Stall], int]:
         """Returns the cores that wait for ever, and how many blocks they kept from starting."""
         launch = self.launch
-        running: list[tuple[list[Core], dict[Core, Thread]]] = []
+        running: list[tuple[list[CoreState], dict[CoreState, Thread]]] = []
         started = 0
         while running or started < launch.block_dim:
             if not running:
@@ -136,7 +138,7 @@ class Scheduler:
             started += 1
         return [], 0
 
-    def _step(self, threads: dict[Core, Thread]) -> list[Stall]:
+    def _step(self, threads: dict[CoreState, Thread]) -> list[Stall]:
         stream = self.context.stream
         stalls = []
         for core, thread in list(threads.items()):
@@ -154,7 +156,7 @@ class Scheduler:
                     stream.flush()
         return stalls
 
-    def _cores_for(self, block: int) -> list[Core]:
+    def _cores_for(self, block: int) -> list[CoreState]:
         self.started = block + 1
         cores = self._idle.pop() if self._idle else self._new_cores()
         for core in cores:
@@ -166,12 +168,12 @@ class Scheduler:
             cores[-1].memories[UB].reset()
         return cores
 
-    def _new_cores(self) -> list[Core]:
+    def _new_cores(self) -> list[CoreState]:
         def fresh(space: int) -> Memory:
             return Memory.fresh(space, self.launch.extents[space], self.context.has_data)
 
         shared = {space: fresh(space) for space in range(UB, len(events.SPACE_NAMES))}
-        cores = [Core(self, unit, shared) for unit in self.launch.units]
+        cores = [CoreState(self, unit, shared) for unit in self.launch.units]
         for core in cores:
             core.cubes = [other for other in cores if other.unit == AIC]
             core.vectors = [other for other in cores if other.unit != AIC]

@@ -21,10 +21,10 @@ from ascend_sim import events
 from ascend_sim.engine.context import Context, Memo
 from ascend_sim.engine.faults import Fault, Refusal
 from ascend_sim.engine.layout import ANYWHERE, BLOCK_BYTES, Layout, round_up
-from ascend_sim.engine.memory import Tile
+from ascend_sim.engine.memory import MemrefView
 from ascend_sim.engine.stream import PACKERS
 from ascend_sim.events import GM, OWN, READ, SPACE_NAMES, UB, WRITE, Form, Hidden, Operand
-from ascend_sim.mlir import Op, ShapedType, Value
+from ascend_target.mlir import Op, ShapedType, Value
 
 MAX_ELEMENTS = 1 << 30
 _MAX_CACHED = 1 << 12
@@ -171,7 +171,7 @@ class Call:
         if not temps:
             return Plan([event], [*uses, *parts], compute)
 
-        def with_scratch(scratch: Tile, *operands: Any) -> None:
+        def with_scratch(scratch: MemrefView, *operands: Any) -> None:
             compute(*operands)
             scratch.mark(True)
 
@@ -232,8 +232,8 @@ class Prepared:
         form, pack, compute, stream = self.forms[0][0], PACKERS[2], self.compute, self.context.stream
         emit = stream.pending.extend
 
-        def resolver(use: Use) -> Callable[[Tile], Tile]:
-            def resolve(operand: Tile) -> Tile:
+        def resolver(use: Use) -> Callable[[MemrefView], MemrefView]:
+            def resolve(operand: MemrefView) -> MemrefView:
                 tile = operand.buffer.tile(use.layout, operand.offset + use.shift)
                 self._check(use, tile)
                 return tile
@@ -246,7 +246,7 @@ class Prepared:
         )
         resolve0, resolve1 = resolver(first), resolver(second)
 
-        def run(a: Tile, b: Tile, *scalars: Any) -> None:
+        def run(a: MemrefView, b: MemrefView, *scalars: Any) -> None:
             if a.layout is not whole0 or not a.inside:
                 a = resolve0(a)
             if b.layout is not whole1 or not b.inside:
@@ -257,7 +257,7 @@ class Prepared:
 
         return run
 
-    def bind(self, operands: Sequence[Tile]) -> Callable[..., None]:
+    def bind(self, operands: Sequence[MemrefView]) -> Callable[..., None]:
         """Check the operands once, and give a function of the scalars that executes the op on them."""
         tiles = {}
         for use in self.uses:
@@ -302,7 +302,7 @@ class Prepared:
         head = (event.kind, site.site, event.pipe, event.to_pipe, clamp_flag(event.flag), event.mode)
         return self.context.stream.intern(Form(*head, scalar_ops, operands, event.hidden, event.params)), uses
 
-    def _check(self, use: Use, tile: Tile) -> None:
+    def _check(self, use: Use, tile: MemrefView) -> None:
         if not tile.inside:
             buffer = tile.buffer
             end = round_up(buffer.end, BLOCK_BYTES) if use.padded else buffer.end
@@ -337,7 +337,7 @@ def describe(context: Context, unit: int, use: Use) -> Operand:
     return Operand(*head, *layout.footprint, owner)
 
 
-def out_of_bounds(tile: Tile, mode: int) -> Fault:
+def out_of_bounds(tile: MemrefView, mode: int) -> Fault:
     layout, buffer = tile.layout, tile.buffer
     first = tile.start + layout.low - buffer.start
     end = tile.start + layout.high - buffer.start

@@ -9,16 +9,17 @@ from types import FrameType
 from typing import TYPE_CHECKING, Any
 
 from ascend_sim import events
-from ascend_sim.engine.budget import Forecast, Loop, OverLimit
+from ascend_sim.engine.budget import Forecast, OverLimit, WatchedLoop
 from ascend_sim.engine.context import Context
-from ascend_sim.engine.cores import Core, Scheduler, Thread
+from ascend_sim.engine.cores import CoreState, Scheduler, Thread
 from ascend_sim.engine.faults import Fault, ReadOnlyWrite, Refusal, site_of
-from ascend_sim.engine.program import Kernel
 from ascend_sim.engine.stream import Stream
-from ascend_sim.errors import KernelFault, UnsupportedError
-from ascend_sim.events import AIV0, Form, Launch, Stall
+from ascend_sim.engine.translated import TranslatedKernel
+from ascend_sim.errors import KernelFault
+from ascend_sim.events import AIV0, Form, LaunchRecord, Stall
 from ascend_sim.findings import Finding, Site
-from ascend_sim.mlir import Op
+from ascend_target.errors import UnsupportedError
+from ascend_target.mlir import Op
 
 if TYPE_CHECKING:
     from ascend_sim.engine.session import Session
@@ -35,11 +36,11 @@ def refused(op: Op, refusal: Refusal) -> UnsupportedError:
 
 
 class Launcher:
-    def __init__(self, session: Session, kernel: Kernel, block_dim: int) -> None:
+    def __init__(self, session: Session, kernel: TranslatedKernel, block_dim: int) -> None:
         self.session, self.kernel = session, kernel
         program, chip, placement = session.program, session.chip, kernel.placement
         units = tuple(kernel.entries)
-        self.launch = Launch(
+        self.launch = LaunchRecord(
             name=kernel.name,
             text=program.text,
             filename=program.filename,
@@ -73,7 +74,7 @@ class Launcher:
             for kind in (events.BEGIN, events.END)
         )
 
-        def start(core: Core) -> Thread:
+        def start(core: CoreState) -> Thread:
             stream.pending.extend(begins[core.unit])
             function = self._scope[code.names[self.kernel.entries[core.unit]]]
             return (yield from function(core, *arguments(core.block)))
@@ -137,7 +138,7 @@ class Launcher:
         if self.scheduler is not None:
             self._forecast.check(self.scheduler.current, list(self._open_loops()), self.scheduler.started)
 
-    def _open_loops(self) -> Iterator[tuple[Loop, FrameType]]:
+    def _open_loops(self) -> Iterator[tuple[WatchedLoop, FrameType]]:
         """Those of the running core, from the innermost."""
         for frame, line in traceback.walk_stack(inspect.currentframe()):
             loop = self.kernel.code.loop_at[line - 1] if frame.f_globals is self._scope else None

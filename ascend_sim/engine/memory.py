@@ -12,7 +12,7 @@ from ascend_sim.engine.layout import ANYWHERE, BLOCK_BYTES, Layout, layout_of, r
 from ascend_sim.engine.shadow import POISON, Shadow
 from ascend_sim.events import GM, SPACE_NAMES
 from ascend_sim.numerics import native
-from ascend_sim.numerics.dtypes import Array, DType
+from ascend_target.dtypes import Array, DType
 
 _MAX_CACHED = 1 << 12
 _NOTHING = np.zeros(0, np.uint8)
@@ -81,7 +81,7 @@ class Buffer:
         self.was_written = False
         self.whole = self  # In GM, the argument or allocation that this is a view of.
         self.origin: str | None = None  # The buffer that its undefined lanes last came from.
-        self.tiles: dict[tuple[Layout, int], Tile] | None = None if memory.space == GM else {}
+        self.tiles: dict[tuple[Layout, int], MemrefView] | None = None if memory.space == GM else {}
 
     def part(self, start: int, end: int) -> Buffer:
         if self.tiles is not None:
@@ -90,20 +90,20 @@ class Buffer:
         part.whole = self.whole
         return part
 
-    def tile(self, layout: Layout, offset: int) -> Tile:
+    def tile(self, layout: Layout, offset: int) -> MemrefView:
         """On-chip tiles recur, so they are kept, with their arrays and what is known of them."""
         tiles = self.tiles
         if tiles is None:
-            return Tile(self, layout, offset)
+            return MemrefView(self, layout, offset)
         found = tiles.get((layout, offset))
         if found is None:
             if len(tiles) > _MAX_CACHED:
                 tiles.clear()
-            found = tiles[layout, offset] = Tile(self, layout, offset)
+            found = tiles[layout, offset] = MemrefView(self, layout, offset)
         return found
 
 
-class Tile:
+class MemrefView:
     """A memref: `layout` at `offset` elements into `buffer`. Touch its data only if it is `inside`."""
 
     __slots__ = (
@@ -133,7 +133,7 @@ class Tile:
         self._array: Array | None = None
 
     @classmethod
-    def holding(cls, values: Array, dtype: DType, name: str = "a tensor") -> Tile:
+    def holding(cls, values: Array, dtype: DType, name: str = "a tensor") -> MemrefView:
         """A copy of `values` in a memory of its own."""
         layout = layout_of(name, ANYWHERE, dtype, values.shape, row_major(values.shape))
         memory = Memory.fresh(ANYWHERE, layout.high, True)
@@ -244,7 +244,7 @@ class Tile:
             shadow.remember(self, start, end)
         return None
 
-    def mark(self, undefined: Any, source: Tile | Undefined | None = None) -> None:
+    def mark(self, undefined: Any, source: MemrefView | Undefined | None = None) -> None:
         """Record which lanes, just written, are undefined: None, a mask or True. They came from `source`."""
         if undefined is None and self.clean:
             return
@@ -365,7 +365,7 @@ def _needs_narrowing(values: Any, layout: Layout) -> int:
     )
 
 
-def copy(source: Tile, target: Tile) -> int:
+def copy(source: MemrefView, target: MemrefView) -> int:
     """Move the elements of `source`, defined or not. Returns the event's `NOTES`."""
     target.mark(source.undefined(), source)
     return target.put(source.array)
@@ -374,12 +374,12 @@ def copy(source: Tile, target: Tile) -> int:
 def copier(source: Layout, target: Layout) -> Callable[..., int]:
     """`copy` for these layouts, natively between GM and a dense tile. It ignores further operands."""
 
-    def store(src: Tile, dst: Tile, *_: Any) -> int:
+    def store(src: MemrefView, dst: MemrefView, *_: Any) -> int:
         if not src.clean or dst.memory.shadow is not None:
             dst.mark(src.undefined(), src)
         return dst.put_bytes(src.pointer)
 
-    def load(src: Tile, dst: Tile, *_: Any) -> int:
+    def load(src: MemrefView, dst: MemrefView, *_: Any) -> int:
         if not dst.clean or src.memory.shadow is not None:
             dst.mark(None if src.memory.shadow is None else src.undefined(), src)
         rows, run = source.runs
@@ -394,7 +394,7 @@ def copier(source: Layout, target: Layout) -> Callable[..., int]:
     return lambda src, dst, *_: copy(src, dst)
 
 
-def fill(target: Tile, value: Any) -> int:
+def fill(target: MemrefView, value: Any) -> int:
     """Write one scalar to every element."""
     if type(value) is Undefined:
         target.mark(True, value)

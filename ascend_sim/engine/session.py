@@ -10,20 +10,20 @@ from typing import Any
 import numpy as np
 
 from ascend_sim import events
-from ascend_sim.chips import Chip
 from ascend_sim.engine import convention
 from ascend_sim.engine.budget import Budget
 from ascend_sim.engine.convention import GRID, USER
 from ascend_sim.engine.faults import Refusal, Undefined
 from ascend_sim.engine.launcher import Launcher, refused
 from ascend_sim.engine.layout import UNKNOWN_SIZE, Layout, layout_of, row_major
-from ascend_sim.engine.memory import Buffer, Memory, Tile
-from ascend_sim.engine.program import Program, is_host, kernel_name, name_of
+from ascend_sim.engine.memory import Buffer, Memory, MemrefView
+from ascend_sim.engine.translated import TranslatedModule, is_host, kernel_name, name_of
 from ascend_sim.events import GM, GM_SHIFT, Consumer
 from ascend_sim.findings import FindingLog
-from ascend_sim.mlir import MemRefType, Op, Value
-from ascend_sim.numerics.dtypes import Array, dtype_of
 from ascend_sim.taint.tags import Taint
+from ascend_target.chips import Chip
+from ascend_target.dtypes import Array, dtype_of
+from ascend_target.mlir import MemRefType, Op, Value
 
 #: The most GM that a call may allocate for itself, in one workspace or host buffer.
 MAX_SCRATCH_BYTES = 1 << 32
@@ -38,7 +38,7 @@ Grid = tuple[int, ...]
 class Session:
     def __init__(
         self,
-        program: Program,
+        program: TranslatedModule,
         chip: Chip,
         has_data: bool,
         consumers: Callable[[FindingLog], Sequence[Consumer]],
@@ -51,36 +51,38 @@ class Session:
         self.progress = progress
         self.log = FindingLog()
         self.taint = Taint(self.log)
-        self.buffers: list[events.Buffer] = []
-        self.allocations: list[Tile] = []  # Those that an address may point into.
+        self.buffers: list[events.GlobalBuffer] = []
+        self.allocations: list[MemrefView] = []  # Those that an address may point into.
         self.memories: weakref.WeakSet[Memory] = weakref.WeakSet()
         self.launcher: Launcher | None = None
         self.grid: Grid | None = None
-        self._globals: dict[Op, Tile] = {}
+        self._globals: dict[Op, MemrefView] = {}
 
     # GM
 
     def new_memory(self, name: str, data: Array | None, nbytes: int | None, visible: bool) -> Memory:
         base = len(self.buffers) << GM_SHIFT
-        self.buffers.append(events.Buffer(name, nbytes, visible))
+        self.buffers.append(events.GlobalBuffer(name, nbytes, visible))
         memory = Memory(GM, data, not visible, base)
         memory.on_leak = lambda fault: self.launcher.report(fault) if self.launcher else None
         self.memories.add(memory)
         return memory
 
-    def register(self, tile: Tile) -> Tile:
+    def register(self, tile: MemrefView) -> MemrefView:
         self.allocations.append(tile)
         return tile
 
-    def scratch(self, layout: Layout, offset: int, has_data: bool = False) -> Tile:
+    def scratch(self, layout: Layout, offset: int, has_data: bool = False) -> MemrefView:
         """Undefined GM that the caller does not see."""
         nbytes = layout.high + offset * layout.bits // 8
         if nbytes > MAX_SCRATCH_BYTES:
             raise Refusal(f"{layout.name} needs {nbytes} bytes, past the limit of {MAX_SCRATCH_BYTES}")
         data = np.empty(nbytes, np.uint8) if self.has_data or has_data else None
-        return Tile(Buffer(self.new_memory(layout.name, data, nbytes, False), 0, nbytes), layout, offset)
+        return MemrefView(
+            Buffer(self.new_memory(layout.name, data, nbytes, False), 0, nbytes), layout, offset
+        )
 
-    def global_buffer(self, declaration: Op, layout: Layout, values: Array | None) -> Tile:
+    def global_buffer(self, declaration: Op, layout: Layout, values: Array | None) -> MemrefView:
         if declaration not in self._globals:
             tile = self._globals[declaration] = self.scratch(layout, 0, has_data=True)
             if values is not None and layout.count:
@@ -168,7 +170,7 @@ class Session:
 
     def _choose(self, candidates: Sequence[Op], hidden: dict[str, Any]) -> Op:
         key = hidden.get("tiling_key")
-        key = int(key.array.flat[0]) if isinstance(key, Tile) else key
+        key = int(key.array.flat[0]) if isinstance(key, MemrefView) else key
         for function in candidates:
             if kernel_name(function).endswith(f"_{key}"):
                 return function
@@ -225,7 +227,7 @@ class Session:
         ops = (op for half in self.program.halves(function) for op in half.walk())
         return DEFAULT_WORKSPACE_BYTES if any(value in twins for op in ops for value in op.operands) else 0
 
-    def _buffer(self, arg: Value, role: str, count: int, has_data: bool = False) -> Tile:
+    def _buffer(self, arg: Value, role: str, count: int, has_data: bool = False) -> MemrefView:
         """A hidden argument, of `count` elements if its type does not say."""
         shape: tuple[int, ...] = (1,)
         element = "i64"

@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from ascend_sim.numerics.dtypes import Array
+from ascend_target.dtypes import Array
 
 if TYPE_CHECKING:
-    from ascend_sim.engine.memory import Tile
+    from ascend_sim.engine.memory import MemrefView
 
 #: What fresh memory holds, and its shadow: a NaN in every float type, and -1 in every integer type.
 POISON = 0xFF
@@ -27,12 +27,12 @@ class Shadow:
     def __init__(self, nbytes: int) -> None:
         self._nbytes = nbytes
         self._bits: Array | None = None
-        self._written: list[Tile] = []  # On-chip tiles that are clean, and not yet in what follows.
+        self._written: list[MemrefView] = []  # On-chip tiles that are clean, and not yet in what follows.
         # Byte ranges that are yet to be marked: a tile's as defined, or else all as undefined.
-        self._deferred: list[tuple[int, int, Tile | None]] = []
+        self._deferred: list[tuple[int, int, MemrefView | None]] = []
         # The summary. It may lack what is true, but never says what is false.
         self._edges: list[int] = []  # Sorted starts and ends of ranges that are defined.
-        self._clean: list[tuple[int, int, Tile]] = []  # The tiles whose `clean` is set.
+        self._clean: list[tuple[int, int, MemrefView]] = []  # The tiles whose `clean` is set.
         self._blank: list[tuple[int, int]] = []  # Ranges that are undefined.
 
     @property
@@ -58,7 +58,7 @@ class Shadow:
         at = bisect_right(self._edges, start)
         return at & 1 == 1 and end <= self._edges[at]
 
-    def note_written(self, tile: Tile) -> None:
+    def note_written(self, tile: MemrefView) -> None:
         """`define` and `remember`, put off: a short block often ends before anybody asks."""
         tile.clean = True
         self._written.append(tile)
@@ -72,7 +72,7 @@ class Shadow:
             self.define(tile, *span)
             self.remember(tile, *span)
 
-    def define(self, tile: Tile, start: int, end: int) -> None:
+    def define(self, tile: MemrefView, start: int, end: int) -> None:
         """`tile`, which spans these bytes, has been written."""
         if not self.covers(start, end):
             self._defer(start, end, tile)
@@ -80,7 +80,7 @@ class Shadow:
             if tile.layout.is_solid:
                 self._set_edges(start, end, True)
 
-    def remember(self, tile: Tile, start: int, end: int) -> None:
+    def remember(self, tile: MemrefView, start: int, end: int) -> None:
         """Set the `clean` of a tile that is defined, until any of these bytes may not be."""
         if len(self._clean) > _MAX_NOTES:
             self._clean.pop(0)[2].clean = False
@@ -121,7 +121,7 @@ class Shadow:
         self._written = []
         self._edges, self._clean, self._blank, self._deferred = [], [], [], [(0, end, None)]
 
-    def _defer(self, start: int, end: int, tile: Tile | None) -> None:
+    def _defer(self, start: int, end: int, tile: MemrefView | None) -> None:
         if len(self._deferred) > _MAX_NOTES:
             self.bits  # noqa: B018  Applies them.
         self._deferred.append((start, end, tile))

@@ -9,8 +9,8 @@ import numpy as np
 
 from ascend_sim import events
 from ascend_sim.engine.faults import Refusal
-from ascend_sim.events import Consumer, Form, Launch
-from ascend_sim.numerics.dtypes import Array
+from ascend_sim.events import Consumer, Form, LaunchRecord
+from ascend_target.dtypes import Array
 
 ROW_BYTES = events.ROW * 8
 #: Generated code flushes at the top of a loop once this much is waiting.
@@ -27,7 +27,7 @@ class Stream:
     """Rows are appended to `pending` as bytes, without their core, which `flush` fills in."""
 
     def __init__(
-        self, launch: Launch, consumers: Sequence[Consumer], after_chunk: Callable[[int], None]
+        self, launch: LaunchRecord, consumers: Sequence[Consumer], after_chunk: Callable[[int], None]
     ) -> None:
         self.launch = launch
         self.consumers = consumers

@@ -10,9 +10,9 @@ import numpy as np
 from ascend_sim.engine.context import Context
 from ascend_sim.engine.faults import Refusal
 from ascend_sim.engine.instruction import ByLayout, InstructionSite, memref_operands
-from ascend_sim.engine.memory import Tile
-from ascend_sim.mlir import ShapedType, TensorType
-from ascend_sim.numerics.dtypes import Array, dtype_of
+from ascend_sim.engine.memory import MemrefView
+from ascend_target.dtypes import Array, dtype_of
+from ascend_target.mlir import ShapedType, TensorType
 
 _RESULT_GROUPS = ("dst", "c", "init")
 
@@ -32,9 +32,11 @@ class OnTensors:
         tiles = []
         for value, operand in zip(self.values, operands, strict=True):
             assert isinstance(value.type, ShapedType)
-            if not isinstance(operand, Tile):
+            if not isinstance(operand, MemrefView):
                 undefined = getattr(operand, "undefined", None)
-                operand = Tile.holding(np.asarray(operand), dtype_of(value.type.element.name), value.name)
+                operand = MemrefView.holding(
+                    np.asarray(operand), dtype_of(value.type.element.name), value.name
+                )
                 if undefined is not None:
                     operand.mark(undefined)
             tiles.append(operand)
@@ -42,7 +44,7 @@ class OnTensors:
         return [_tensor(tiles[index]) for index in self.results[: self.result_count]]
 
 
-def _tensor(tile: Tile) -> Array:
+def _tensor(tile: MemrefView) -> Array:
     from ascend_sim.tensor.values import partial
 
     if not tile.layout.count:

@@ -19,7 +19,7 @@ from types import CodeType
 from typing import Any, TypeVar
 
 from ascend_sim import events
-from ascend_sim.engine.budget import Loop
+from ascend_sim.engine.budget import WatchedLoop
 from ascend_sim.engine.context import Context, Memo
 from ascend_sim.engine.faults import Undefined
 from ascend_sim.engine.instruction import (
@@ -33,9 +33,9 @@ from ascend_sim.engine.instruction import (
 from ascend_sim.engine.placement import Placement
 from ascend_sim.engine.stream import CHUNK_BYTES
 from ascend_sim.engine.tensor_form import OnTensors
-from ascend_sim.events import Form, Site
-from ascend_sim.mlir import Block, MemRefType, Op, ScalarType, ShapedType, TensorType, Value, VectorType
-from ascend_sim.numerics.dtypes import DType, dtype_of
+from ascend_sim.events import Form, OpSite
+from ascend_target.dtypes import DType, dtype_of
+from ascend_target.mlir import Block, MemRefType, Op, ScalarType, ShapedType, TensorType, Value, VectorType
 
 FILENAME = "<ascend_sim kernel>"
 MAX_NESTED_LOOPS = 18  # Python compiles at most 20 nested blocks.
@@ -87,10 +87,10 @@ class Code:
     constants: Mapping[str, Any]
     linkers: Mapping[str, Callable[[Context], Any]]
     names: Mapping[Op, str]
-    sites: Sequence[Site]
+    sites: Sequence[OpSite]
     site_of: Mapping[Op, int]
     op_at: Sequence[Op]  # By line of `source`, from 0.
-    loop_at: Sequence[Loop | None]  # The innermost, by line too.
+    loop_at: Sequence[WatchedLoop | None]  # The innermost, by line too.
 
     def link(self, context: Context) -> dict[str, Any]:
         pending = context.stream.pending
@@ -116,8 +116,8 @@ class Translator:
         self.uses: set[str] = set()  # The names of all ops in the kernel.
         self._lines: list[str] = []
         self._op_at: list[Op] = []
-        self._loop_at: list[Loop | None] = []
-        self._loop: Loop | None = None
+        self._loop_at: list[WatchedLoop | None] = []
+        self._loop: WatchedLoop | None = None
         self._ops: list[Op] = []
         self._indent = self._loops = self._temporaries = 0
         self._values: dict[Value, str] = {}
@@ -155,7 +155,7 @@ class Translator:
         """A loop over `steps`, which counts towards the budget in every iteration. See `budget.Loop`."""
         outer, iterable = self._loop, self.temporary()
         self.line(f"for {counter} in ({iterable} := {steps}):")
-        self._loop = Loop(self._ops[-1], outer, iterable, counter, bounds, gaps)
+        self._loop = WatchedLoop(self._ops[-1], outer, iterable, counter, bounds, gaps)
         with self._suite(loop=True):
             yield
         self._loop = outer
@@ -355,7 +355,7 @@ class Translator:
             self.line(f"{prepared}[({layouts}{key})].run({self.join(memrefs)}{self.join(scalars)})")
 
 
-def _sites_of(ops: Sequence[Op]) -> list[Site]:
+def _sites_of(ops: Sequence[Op]) -> list[OpSite]:
     # `Op.position` counts lines from the top each time, which is quadratic over a whole module.
     lines, line, offset = {}, 1, 0
     for op in sorted(ops, key=lambda op: op.offset):
@@ -364,6 +364,6 @@ def _sites_of(ops: Sequence[Op]) -> list[Site]:
     return [_site(op, lines[op]) for op in ops]
 
 
-def _site(op: Op, mlir_line: int) -> Site:
+def _site(op: Op, mlir_line: int) -> OpSite:
     at = op.loc.position
-    return Site(op.name, mlir_line, at.filename if at else None, at.line if at else None, op.attrs)
+    return OpSite(op.name, mlir_line, at.filename if at else None, at.line if at else None, op.attrs)

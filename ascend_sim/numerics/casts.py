@@ -7,7 +7,7 @@ from functools import cache
 
 import numpy as np
 
-from ascend_sim.numerics.dtypes import Array, DType, as_unsigned
+from ascend_target.dtypes import Array, DType, as_unsigned
 
 
 def round_half_away(values: Array) -> Array:

@@ -6,7 +6,7 @@ import math
 
 import numpy as np
 
-from ascend_sim.numerics.dtypes import Array, as_unsigned
+from ascend_target.dtypes import Array, as_unsigned
 
 _erf = np.frompyfunc(math.erf, 1, 1)
 

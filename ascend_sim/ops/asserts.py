@@ -18,18 +18,18 @@ from ascend_sim import events
 from ascend_sim.engine.context import Context
 from ascend_sim.engine.faults import Fault, Undefined, site_of
 from ascend_sim.engine.instruction import out_of_bounds
-from ascend_sim.engine.memory import Tile, scalar_as
+from ascend_sim.engine.memory import MemrefView, scalar_as
 from ascend_sim.engine.translate import Translator, translates
 from ascend_sim.findings import Finding
-from ascend_sim.mlir import Block, Op, ScalarType
-from ascend_sim.numerics.dtypes import Array, DType
+from ascend_target.dtypes import Array, DType
+from ascend_target.mlir import Block, Op, ScalarType
 
 
 def contents(value: Any, dtype: DType) -> tuple[Array, Array]:
     """The elements, and which of them are undefined."""
     if type(value) is Undefined:
         return np.zeros((), dtype.storage), np.ones((), bool)
-    if not isinstance(value, Tile):
+    if not isinstance(value, MemrefView):
         values = scalar_as(value, dtype.storage)
         return values, np.zeros(values.shape, bool)
     if not value.layout.count:

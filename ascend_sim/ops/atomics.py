@@ -11,10 +11,10 @@ import numpy as np
 from ascend_sim import events
 from ascend_sim.engine.faults import Undefined
 from ascend_sim.engine.instruction import Call, Plan, Use
-from ascend_sim.engine.memory import Tile, any_of
+from ascend_sim.engine.memory import MemrefView, any_of
 from ascend_sim.engine.translate import instruction
 from ascend_sim.events import GM, PIPE_MTE3, READ
-from ascend_sim.numerics.dtypes import Array, DType, as_unsigned
+from ascend_target.dtypes import Array, DType, as_unsigned
 
 _UPDATES: dict[str, Callable[[Array, Array], Array]] = {
     "add": np.add,
@@ -34,7 +34,7 @@ def atomic_write(call: Call, kind: str, dtype: DType) -> Callable[..., int]:
         raise call.refuse(f"an atomic {kind} of {dtype.name}")
     update = _UPDATES[kind]
 
-    def write(dst: Tile, values: Array, undefined: Any, source: Tile | Undefined) -> int:
+    def write(dst: MemrefView, values: Array, undefined: Any, source: MemrefView | Undefined) -> int:
         dst.mark(any_of(undefined, dst.undefined()), dst if undefined is None else source)
         return dst.put(update(dst.read(), values))
 
@@ -61,7 +61,7 @@ def _compare_and_swap(call: Call) -> Plan:
     uses = _operands(call, "src")
     call.same_type(*uses)
 
-    def compute(expected: Tile, new: Tile, dst: Tile) -> int:
+    def compute(expected: MemrefView, new: MemrefView, dst: MemrefView) -> int:
         dst.mark(any_of(expected.undefined(), new.undefined(), dst.undefined()), new)
         return dst.put(np.where(dst.read() == expected.read(), new.array, dst.array))
 
@@ -74,7 +74,7 @@ def _exchange(call: Call) -> Plan:
     src, *mask, dst = _operands(call, "src", "mask")
     call.same_type(src, dst)
 
-    def compute(src: Tile, *rest: Tile) -> int:
+    def compute(src: MemrefView, *rest: MemrefView) -> int:
         *mask, dst = rest
         chosen = mask[0].array != 0 if mask else np.True_
         new, old = src.array.copy(), dst.array.copy()

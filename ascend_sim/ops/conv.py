@@ -16,13 +16,13 @@ import numpy as np
 
 from ascend_sim.engine.instruction import Call, Plan, Use
 from ascend_sim.engine.layout import round_up
-from ascend_sim.engine.memory import Tile, any_of
+from ascend_sim.engine.memory import MemrefView, any_of
 from ascend_sim.engine.translate import Translator, instruction
 from ascend_sim.events import L0C, L1, READ, READ_WRITE, WRITE
-from ascend_sim.mlir import Op
-from ascend_sim.numerics.dtypes import Array
 from ascend_sim.ops import fractal
 from ascend_sim.ops.cube import cube_events
+from ascend_target.dtypes import Array
+from ascend_target.mlir import Op
 
 
 def _sync_state(t: Translator, op: Op) -> list[str]:
@@ -51,7 +51,9 @@ def _conv(call: Call) -> Plan:
     for use in bias:
         call.require(use.layout.shape == (conv.channels,), f"its bias needs {conv.channels} elements")
 
-    def compute(image: Tile, weight: Tile, result: Tile, bias: Tile | None = None) -> None:
+    def compute(
+        image: MemrefView, weight: MemrefView, result: MemrefView, bias: MemrefView | None = None
+    ) -> None:
         values = conv.apply(image.read(), weight.read(), None if bias is None else bias.read())
         inputs = [tile for tile in (image, weight, bias) if tile is not None]
         source = next((tile for tile in inputs if tile.undefined() is not None), result)

@@ -12,16 +12,16 @@ import numpy as np
 from ascend_sim import events
 from ascend_sim.engine.instruction import Call, Event, Plan, Use
 from ascend_sim.engine.layout import Layout, round_up
-from ascend_sim.engine.memory import Tile, any_of
+from ascend_sim.engine.memory import MemrefView, any_of
 from ascend_sim.engine.translate import Translator, instruction
 from ascend_sim.events import L0C, L1, PIPE_M, PIPE_MTE1, PIPE_MTE2, READ, READ_WRITE, WRITE
-from ascend_sim.mlir import MemRefType, Op
 from ascend_sim.numerics import functions, native, native_cube
-from ascend_sim.numerics.dtypes import Array
 from ascend_sim.numerics.native_cube import WIDTH
 from ascend_sim.ops import fractal, library_cube
 from ascend_sim.ops.fixpipe import unit_flag
 from ascend_sim.ops.library_paths import Spill, with_spills
+from ascend_target.dtypes import Array
+from ascend_target.mlir import MemRefType, Op
 
 _NO_FLAGS = (-1,) * 7
 _SPARE_ROWS = "the rows of L0A past those of the left operand"
@@ -94,7 +94,7 @@ def _mmad(call: Call) -> Plan:
     computes = [product.computation() for product in products]
     count = 3 + len(bias)
 
-    def compute(*tiles: Tile) -> None:
+    def compute(*tiles: MemrefView) -> None:
         for index, one in enumerate(computes):
             one(*tiles[index * count : (index + 1) * count])
 
@@ -179,7 +179,7 @@ class _Product:
         direct = direct and a.dtype.is_float and (c.shape[2] == WIDTH or c.shape[0] == 1)
         strides = (c.byte_strides[0] if c.shape[2] == WIDTH else 4 * WIDTH, c.byte_strides[1])
 
-        def product(a: Tile, b: Tile) -> Array:
+        def product(a: MemrefView, b: MemrefView) -> Array:
             if not a.layout.dtype.is_float:
                 # Exact in f64, and NumPy multiplies integers slowly.
                 left, right = (
@@ -191,7 +191,7 @@ class _Product:
             multiply(left_of(a), b, out.ctypes.data, 4 * WIDTH, out.strides[0], True)
             return out[:, : self.n]
 
-        def compute(a: Tile, b: Tile, c: Tile, bias: Tile | None = None) -> None:
+        def compute(a: MemrefView, b: MemrefView, c: MemrefView, bias: MemrefView | None = None) -> None:
             if direct:
                 multiply(left_of(a), b, c.pointer, *strides, init)
                 if a.undefined() is None and b.undefined() is None:
@@ -206,7 +206,7 @@ class _Product:
 
         return compute
 
-    def _left(self, layout: Layout) -> Callable[[Tile], Array]:
+    def _left(self, layout: Layout) -> Callable[[MemrefView], Array]:
         """A function that gives A as a row-major f32 matrix."""
         if self.flip_a or not _is_narrow_fractal(layout):
             return lambda tile: np.ascontiguousarray(self._matrix(tile, self.flip_a, self.m, self.k))
@@ -214,7 +214,7 @@ class _Product:
         stride, is_bf16 = layout.byte_strides[0], layout.dtype.name == "bf16"
         pitch = (blocks | 1) * WIDTH  # An odd number of cache lines keeps rows apart in the cache.
 
-        def widened(tile: Tile) -> Array:
+        def widened(tile: MemrefView) -> Array:
             out = _scratch("a", (rows, pitch))
             native_cube.widen_blocks(tile.pointer, stride, blocks, is_bf16, out)
             return out
@@ -227,22 +227,22 @@ class _Product:
         form = (layout.byte_strides[0], shape[0], layout.dtype.name == "bf16", self.flip_b)
         room = (2 * self.k + WIDTH, WIDTH)
 
-        def arranged(left: Array, b: Tile, *c: Any) -> None:
+        def arranged(left: Array, b: MemrefView, *c: Any) -> None:
             panels = _scratch("b", shape)
             panels[...] = fractal.to_blocks(self._matrix(b, self.flip_b, self.k, self.n), shape)
             native_cube.multiply(left, panels, *c)
 
-        def direct(left: Array, b: Tile, *c: Any) -> None:
+        def direct(left: Array, b: MemrefView, *c: Any) -> None:
             native_cube.multiply_narrow(left, b.pointer, *form, _scratch("b", room), *c)
 
         return direct if _is_narrow_fractal(layout) and not (self.flip_b and self.n % WIDTH) else arranged
 
-    def _matrix(self, tile: Tile, flip: bool, rows: int, cols: int) -> Array:
+    def _matrix(self, tile: MemrefView, flip: bool, rows: int, cols: int) -> Array:
         values = fractal.to_matrix(tile.read(), rows if flip else cols)
         values = functions.to_hf32(values) if self.hf32 else values
         return values.T if flip else values
 
-    def _mark(self, a: Tile, b: Tile, c: Tile, bias: Tile | None) -> None:
+    def _mark(self, a: MemrefView, b: MemrefView, c: MemrefView, bias: MemrefView | None) -> None:
         """An undefined element of A spoils its row of C, and one of B its column."""
         left = fractal.undefined_matrix(a, self.m if self.flip_a else self.k)
         right = fractal.undefined_matrix(b, self.k if self.flip_b else self.n)
@@ -281,11 +281,11 @@ class _Int4Product:
         self.uses = [*self.reads, self.c]
 
     def computation(self) -> Callable[..., None]:
-        def unpacked(tile: Tile, cols: int) -> Array:
+        def unpacked(tile: MemrefView, cols: int) -> Array:
             packed = fractal.to_matrix(tile.array, cols)
             return np.stack([packed << 4 >> 4, packed >> 4], axis=-1).reshape(len(packed), -1)
 
-        def compute(a: Tile, b: Tile, c: Tile) -> None:
+        def compute(a: MemrefView, b: MemrefView, c: MemrefView) -> None:
             product = (unpacked(a, self.k).astype(np.float64) @ unpacked(b, self.n)).astype(np.int64)
             left, right = fractal.undefined_matrix(a, self.k), fractal.undefined_matrix(b, self.n)
             rows = None if left is None else left.any(axis=1, keepdims=True)

@@ -14,13 +14,13 @@ import numpy as np
 
 from ascend_sim import events
 from ascend_sim.engine.context import Context
-from ascend_sim.engine.cores import Core
-from ascend_sim.engine.memory import Tile
+from ascend_sim.engine.cores import CoreState
+from ascend_sim.engine.memory import MemrefView
 from ascend_sim.engine.translate import Translator, translates
-from ascend_sim.mlir import MemRefType, Op
-from ascend_sim.numerics.dtypes import Array, DType
 from ascend_sim.ops.asserts import contents, formatted, translate_assert
 from ascend_sim.ops.fractal import spoil_beyond
+from ascend_target.dtypes import Array, DType
+from ascend_target.mlir import MemRefType, Op
 
 
 def _text(op: Op, dtype: DType, values: Array, undefined: Array) -> str:
@@ -41,7 +41,7 @@ def _text(op: Op, dtype: DType, values: Array, undefined: Array) -> str:
     )
 
 
-def _print(context: Context, core: Core, op: Op, dtype: DType, values: Array, undefined: Array) -> None:
+def _print(context: Context, core: CoreState, op: Op, dtype: DType, values: Array, undefined: Array) -> None:
     part, line = op.attrs.get("tile.part"), context.lines.pop(core, "")
     # The prefix comes from the input, and must not drive the terminal.
     line += _printable(str(op.attrs.get("prefix", "")))
@@ -74,7 +74,7 @@ def _debug(t: Translator, op: Op) -> None:
         raise op.invalid(f'its debugtype must be "print" or "assert", not {kind!r}')
 
 
-def _part_of_fractals(tile: Tile, bounds: Sequence[int]) -> list[Array]:
+def _part_of_fractals(tile: MemrefView, bounds: Sequence[int]) -> list[Array]:
     rank = len(bounds) // 2
     cut = tuple(slice(start, start + max(n, 0)) for start, n in zip(bounds, bounds[rank:], strict=False))
     found = []

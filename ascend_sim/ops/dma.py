@@ -9,13 +9,13 @@ from ascend_sim import events
 from ascend_sim.engine.faults import Fault
 from ascend_sim.engine.instruction import Call, Event, Plan, Use
 from ascend_sim.engine.layout import ANYWHERE, BLOCK_BYTES, row_major
-from ascend_sim.engine.memory import Tile, copier, copy, fill
+from ascend_sim.engine.memory import MemrefView, copier, copy, fill
 from ascend_sim.engine.translate import Translator, instruction
 from ascend_sim.events import GM, INSTRUCTION, L1, PIPE_MTE2, PIPE_MTE3, PIPE_V, READ, UB, WRITE
-from ascend_sim.mlir import MemRefType, Op
 from ascend_sim.ops.atomics import atomic_write
 from ascend_sim.ops.library_paths import copy_work, in_whole_lanes, narrow_phases, phase_of
 from ascend_sim.ops.system import atomic_state
+from ascend_target.mlir import MemRefType, Op
 
 
 def _pair(call: Call, src: Use, dst: Use) -> tuple[Use, Use]:
@@ -60,7 +60,7 @@ def with_initial_fill(call: Call, dst: Use, plan: Plan) -> Plan:
     first = Event(INSTRUCTION, PIPE_V if dst.layout.space == UB else PIPE_MTE2, [whole])
     then, count = plan.compute, len(plan.uses)
 
-    def compute(everything: Tile, *operands: Any) -> None:
+    def compute(everything: MemrefView, *operands: Any) -> None:
         fill(everything, operands[count])
         if then is not None:
             then(*operands)
@@ -107,7 +107,7 @@ def _padded_load(call: Call, src: Use, dst: Use) -> Plan:
     padded = dst.viewed(row, -left * layout.strides[-1], padded=True)
     mode = call.attrs.get("pad_mode")
 
-    def compute(src: Tile, dst: Tile, padded: Tile, value: Any = 0) -> None:
+    def compute(src: MemrefView, dst: MemrefView, padded: MemrefView, value: Any = 0) -> None:
         if mode == "PadFirstElem":
             undefined = src.undefined()
             padded.put(src.array[..., :1])
@@ -180,7 +180,7 @@ def _copy(call: Call) -> Plan:
         dst.layout.reshaped(shape), (wider[-1] - shape[-1]) * dst.layout.strides[-1], aligned=False
     )
 
-    def compute(src: Tile, dst: Tile, inner: Tile, *value: Any) -> None:
+    def compute(src: MemrefView, dst: MemrefView, inner: MemrefView, *value: Any) -> None:
         if value:
             fill(dst, value[0])
         else:

@@ -14,16 +14,16 @@ from ascend_sim.engine.instruction import Call, Plan, Use, memref_operands
 from ascend_sim.engine.memory import any_of, copy, fill, scalar_as
 from ascend_sim.engine.translate import instruction
 from ascend_sim.events import L1, READ, UB
-from ascend_sim.mlir import ShapedType
 from ascend_sim.numerics import casts, functions, native_vector
-from ascend_sim.numerics.dtypes import Array, DType, as_unsigned, dtype_of
 from ascend_sim.ops.fast_paths import natively
 from ascend_sim.ops.library_paths import fill_plan, in_whole_lanes, narrow_phases
+from ascend_target.dtypes import Array, DType, as_unsigned, dtype_of
+from ascend_target.mlir import ShapedType
 
 FLOAT, INTEGER, ANY, BITS = "floats", "integers", "numbers", "bits"
 
 
-class Function(NamedTuple):
+class ElementFunction(NamedTuple):
     arity: int
     domain: str
     apply: Callable[..., Array]
@@ -35,43 +35,43 @@ def unsigned(function: Callable[..., Array]) -> Callable[..., Array]:
 
 
 FUNCTIONS = {
-    "vexp": Function(1, FLOAT, native_vector.exp, native_vector.EXP),
-    "vln": Function(1, FLOAT, np.log),
-    "vsqrt": Function(1, FLOAT, np.sqrt),
-    "vrsqrt": Function(1, FLOAT, functions.rsqrt),
-    "vrec": Function(1, FLOAT, np.reciprocal),
-    "vtanh": Function(1, FLOAT, np.tanh),
-    "vsin": Function(1, FLOAT, np.sin),
-    "vcos": Function(1, FLOAT, np.cos),
-    "verf": Function(1, FLOAT, functions.erf),
-    "vabs": Function(1, ANY, np.abs),
-    "vrelu": Function(1, ANY, functions.relu),
-    "vnot": Function(1, BITS, partial(functions.bitwise, np.invert)),
-    "vadd": Function(2, ANY, np.add, native_vector.ADD),
-    "vsub": Function(2, ANY, np.subtract, native_vector.SUBTRACT),
-    "vmul": Function(2, ANY, np.multiply, native_vector.MULTIPLY),
-    "vdiv": Function(2, ANY, functions.divide, native_vector.DIVIDE),
-    "vmod": Function(2, ANY, np.fmod),
-    "vmax": Function(2, ANY, np.maximum, native_vector.MAXIMUM),
-    "vmin": Function(2, ANY, np.minimum, native_vector.MINIMUM),
-    "vpow": Function(2, ANY, functions.power),
-    "vand": Function(2, BITS, partial(functions.bitwise, np.bitwise_and)),
-    "vor": Function(2, BITS, partial(functions.bitwise, np.bitwise_or)),
-    "vxor": Function(2, BITS, partial(functions.bitwise, np.bitwise_xor)),
-    "vshl": Function(2, INTEGER, np.left_shift),
+    "vexp": ElementFunction(1, FLOAT, native_vector.exp, native_vector.EXP),
+    "vln": ElementFunction(1, FLOAT, np.log),
+    "vsqrt": ElementFunction(1, FLOAT, np.sqrt),
+    "vrsqrt": ElementFunction(1, FLOAT, functions.rsqrt),
+    "vrec": ElementFunction(1, FLOAT, np.reciprocal),
+    "vtanh": ElementFunction(1, FLOAT, np.tanh),
+    "vsin": ElementFunction(1, FLOAT, np.sin),
+    "vcos": ElementFunction(1, FLOAT, np.cos),
+    "verf": ElementFunction(1, FLOAT, functions.erf),
+    "vabs": ElementFunction(1, ANY, np.abs),
+    "vrelu": ElementFunction(1, ANY, functions.relu),
+    "vnot": ElementFunction(1, BITS, partial(functions.bitwise, np.invert)),
+    "vadd": ElementFunction(2, ANY, np.add, native_vector.ADD),
+    "vsub": ElementFunction(2, ANY, np.subtract, native_vector.SUBTRACT),
+    "vmul": ElementFunction(2, ANY, np.multiply, native_vector.MULTIPLY),
+    "vdiv": ElementFunction(2, ANY, functions.divide, native_vector.DIVIDE),
+    "vmod": ElementFunction(2, ANY, np.fmod),
+    "vmax": ElementFunction(2, ANY, np.maximum, native_vector.MAXIMUM),
+    "vmin": ElementFunction(2, ANY, np.minimum, native_vector.MINIMUM),
+    "vpow": ElementFunction(2, ANY, functions.power),
+    "vand": ElementFunction(2, BITS, partial(functions.bitwise, np.bitwise_and)),
+    "vor": ElementFunction(2, BITS, partial(functions.bitwise, np.bitwise_or)),
+    "vxor": ElementFunction(2, BITS, partial(functions.bitwise, np.bitwise_xor)),
+    "vshl": ElementFunction(2, INTEGER, np.left_shift),
     # The library passes round = 0 whatever the op's `round` says.
-    "vshr": Function(2, INTEGER, np.right_shift),
+    "vshr": ElementFunction(2, INTEGER, np.right_shift),
     # The 950's tools add these.
-    "vexp2": Function(1, FLOAT, np.exp2),
-    "vexpm1": Function(1, FLOAT, np.expm1),
-    "vlog2": Function(1, FLOAT, np.log2),
-    "vlog10": Function(1, FLOAT, np.log10),
-    "vlog1p": Function(1, FLOAT, np.log1p),
-    "vtan": Function(1, FLOAT, np.tan),
-    "vatan": Function(1, FLOAT, np.arctan),
-    "vilogb": Function(1, FLOAT, functions.exponent),
-    "vldexp": Function(2, FLOAT, functions.scale_by_power_of_two),
-    "vmodui": Function(2, INTEGER, unsigned(np.fmod)),
+    "vexp2": ElementFunction(1, FLOAT, np.exp2),
+    "vexpm1": ElementFunction(1, FLOAT, np.expm1),
+    "vlog2": ElementFunction(1, FLOAT, np.log2),
+    "vlog10": ElementFunction(1, FLOAT, np.log10),
+    "vlog1p": ElementFunction(1, FLOAT, np.log1p),
+    "vtan": ElementFunction(1, FLOAT, np.tan),
+    "vatan": ElementFunction(1, FLOAT, np.arctan),
+    "vilogb": ElementFunction(1, FLOAT, functions.exponent),
+    "vldexp": ElementFunction(2, FLOAT, functions.scale_by_power_of_two),
+    "vmodui": ElementFunction(2, INTEGER, unsigned(np.fmod)),
 }
 
 COMPARISONS = {

@@ -10,9 +10,9 @@ import numpy as np
 
 from ascend_sim.engine.faults import Undefined
 from ascend_sim.engine.layout import Layout
-from ascend_sim.engine.memory import Tile, any_of
+from ascend_sim.engine.memory import MemrefView, any_of
 from ascend_sim.numerics import native, native_vector
-from ascend_sim.numerics.dtypes import Array
+from ascend_target.dtypes import Array
 
 _TYPES = ("f16", "f32") if native.HAS_F16 else ("f32",)
 
@@ -65,7 +65,7 @@ def natively(
 
     (low0, high0, safe0), (low1, high1, safe1) = hazard(0), hazard(len(sources) - 1)
 
-    def binary(a: Tile, b: Tile, dst: Tile) -> None:
+    def binary(a: MemrefView, b: MemrefView, dst: MemrefView) -> None:
         first, second, out = a.pointer, b.pointer, dst.pointer
         if (low0 < out - first < high0 and out - first != safe0) or (
             low1 < out - second < high1 and out - second != safe1
@@ -82,7 +82,7 @@ def natively(
     held = np.zeros(1, sources[0].dtype.storage)
     address = held.ctypes.data
 
-    def unary(a: Tile, dst: Tile, *scalar: Any) -> None:
+    def unary(a: MemrefView, dst: MemrefView, *scalar: Any) -> None:
         distance = dst.pointer - a.pointer
         if (low0 < distance < high0 and distance != safe0) or (scalars and type(scalar[0]) is Undefined):
             return general(a, dst, *scalar)
@@ -97,7 +97,9 @@ def natively(
     return binary if len(sources) == 2 else unary
 
 
-def row_reducer(operation: int | None, layout: Layout, axes: Sequence[int]) -> Callable[[Tile], Array] | None:
+def row_reducer(
+    operation: int | None, layout: Layout, axes: Sequence[int]
+) -> Callable[[MemrefView], Array] | None:
     """A function that reduces a tile over `axes`, if they are one run of floats. It reuses its result."""
     if operation is None or layout.dtype.name not in _TYPES:
         return None
@@ -111,7 +113,7 @@ def row_reducer(operation: int | None, layout: Layout, axes: Sequence[int]) -> C
     out = np.empty(len(rows), np.float32)
     shaped = out.reshape(kept)
 
-    def reduce(tile: Tile) -> Array:
+    def reduce(tile: MemrefView) -> Array:
         native_vector.reduce_rows(operation, tile.pointer, rows, count, is_half, out)
         return shaped
 

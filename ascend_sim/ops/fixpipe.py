@@ -12,18 +12,18 @@ from ascend_sim import events
 from ascend_sim.engine.faults import Fault, Undefined
 from ascend_sim.engine.instruction import Call, Event, Plan, Use
 from ascend_sim.engine.layout import ANYWHERE, Layout, row_major
-from ascend_sim.engine.memory import Tile, any_of
+from ascend_sim.engine.memory import MemrefView, any_of
 from ascend_sim.engine.translate import Translator, instruction
 from ascend_sim.events import GM, INSTRUCTION, L0C, L1, UB
-from ascend_sim.mlir import MemRefType, Op
 from ascend_sim.numerics import casts, native, native_cube
-from ascend_sim.numerics.dtypes import Array, DType, dtype_of
 from ascend_sim.numerics.native_cube import WIDTH
 from ascend_sim.ops import fractal
 from ascend_sim.ops.atomics import atomic_write
 from ascend_sim.ops.dma import destination_state, require_950, with_initial_fill
 from ascend_sim.ops.library_paths import Spill, with_spills
 from ascend_sim.ops.system import atomic_state
+from ascend_target.dtypes import Array, DType, dtype_of
+from ascend_target.mlir import MemRefType, Op
 
 _UNIT_FLAGS = {
     "ENABLED_WITHOUT_UPDATE": events.UNIT_FLAG_KEEP,
@@ -77,7 +77,7 @@ def _each(pipe: int, pairs: Sequence[tuple[Use, Use]], move: Callable[..., Any],
     return Plan(steps, uses, compute)
 
 
-def _to_fractal(src: Tile, dst: Tile, *_: Any) -> None:
+def _to_fractal(src: MemrefView, dst: MemrefView, *_: Any) -> None:
     fractal.put_matrix(dst, src.array, src.undefined(), src)
 
 
@@ -92,7 +92,7 @@ def _native_to_fractal(src: Layout, dst: Layout) -> Callable[..., None]:
     sizes = src.byte_strides[0], src.shape[0], src.shape[1] * src.bits // 8
     block_stride = dst.byte_strides[0]
 
-    def move(src: Tile, dst: Tile, *_: Any) -> None:
+    def move(src: MemrefView, dst: MemrefView, *_: Any) -> None:
         if src.undefined() is not None:
             _to_fractal(src, dst)
         else:
@@ -121,7 +121,7 @@ def _nz2nd(call: Call) -> Plan:
     src, dst = call.read("src", L1), call.write("dst", GM)
     call.same_type(src, dst)
 
-    def move(src: Tile, dst: Tile) -> int:
+    def move(src: MemrefView, dst: MemrefView) -> int:
         cols = dst.layout.shape[1]
         dst.mark(fractal.undefined_matrix(src, cols), src)
         return dst.put(fractal.to_matrix(src.array, cols))
@@ -231,14 +231,14 @@ def _fixpipe(call: Call) -> Plan:
 
     has_slope = call.attrs.get("pre_relu") in ("LEAKY_RELU", "P_RELU")
 
-    def move(src: Tile, dst: Tile, *scale: Any) -> int:
+    def move(src: MemrefView, dst: MemrefView, *scale: Any) -> int:
         shape = dst.layout.shape
         cols = shape[1] if len(shape) == 2 else shape[0] * shape[2]
         undefined: Any = fractal.undefined_matrix(src, cols)
         if scale and type(scale[0]) is Undefined:
             undefined, scale = np.ones((src.layout.shape[1], cols), bool), ()
         matrix = fractal.to_matrix(src.array, cols)
-        source: Tile | Undefined = src
+        source: MemrefView | Undefined = src
         if has_slope and (matrix < 0).any():
             undefined, source = any_of(undefined, matrix < 0), _SLOPE if undefined is None else src
         values = convert(matrix, *scale)
@@ -296,7 +296,7 @@ def _native_from_fractal(src: Layout, dst: Layout, general: Callable[..., int]) 
         return general
     sizes, narrow = (src.byte_strides[0], blocks, rows), dst.bits == 16
 
-    def move(src: Tile, dst: Tile) -> int:
+    def move(src: MemrefView, dst: MemrefView) -> int:
         if src.undefined() is not None:
             return general(src, dst)
         dst.mark(None)

@@ -10,8 +10,8 @@ import numpy as np
 from ascend_sim.engine.faults import Fault, Undefined
 from ascend_sim.engine.instruction import Call, Use
 from ascend_sim.engine.layout import round_up
-from ascend_sim.engine.memory import Tile, any_of
-from ascend_sim.numerics.dtypes import Array
+from ascend_sim.engine.memory import MemrefView, any_of
+from ascend_target.dtypes import Array
 
 _BEYOND = Undefined("an accumulator beyond its gemm's m and n")
 
@@ -65,7 +65,7 @@ def to_blocks(matrix: Array, shape: tuple[int, ...], padding: int = 0) -> Array:
     return matrix.reshape(rows, count, width).transpose(1, 0, 2)
 
 
-def undefined_matrix(tile: Tile, cols: int) -> Array | None:
+def undefined_matrix(tile: MemrefView, cols: int) -> Array | None:
     lanes = tile.undefined()
     if lanes is None:
         return None
@@ -73,14 +73,14 @@ def undefined_matrix(tile: Tile, cols: int) -> Array | None:
     return lanes if lanes.any() else None
 
 
-def put_matrix(tile: Tile, matrix: Array, undefined: Array | None, source: Tile) -> None:
+def put_matrix(tile: MemrefView, matrix: Array, undefined: Array | None, source: MemrefView) -> None:
     """Write the blocks of `tile`. The rest of the last one gets zeros, as the DMA gives it."""
     shape = tile.layout.shape
     tile.mark(None if undefined is None else to_blocks(undefined, shape), source)
     tile.put(to_blocks(matrix, shape))
 
 
-def spoil_beyond(tile: Tile, rows: int, cols: int) -> None:
+def spoil_beyond(tile: MemrefView, rows: int, cols: int) -> None:
     """Make undefined what a product of `rows` x `cols` overwrote in its fractals, outside that corner."""
     across, down, height, width = tile.layout.shape
     if not tile.memory.has_data or not tile.inside or (rows >= down * height and cols % (2 * width) == 0):
@@ -91,7 +91,9 @@ def spoil_beyond(tile: Tile, rows: int, cols: int) -> None:
     tile.mark(any_of(((row >= rows) | (column >= cols)) & (column < written), tile.undefined()), _BEYOND)
 
 
-def accumulate(tile: Tile, product: Array, undefined: Array | None, source: Tile, init: bool) -> None:
+def accumulate(
+    tile: MemrefView, product: Array, undefined: Array | None, source: MemrefView, init: bool
+) -> None:
     """Add a matrix to the blocks of `tile`, or start them from it. The rest of the last one is undefined."""
     shape = tile.layout.shape
     lanes = to_blocks(np.broadcast_to(any_of(undefined, np.False_), product.shape), shape, True)

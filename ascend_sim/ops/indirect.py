@@ -13,12 +13,12 @@ import numpy as np
 from ascend_sim import events
 from ascend_sim.engine.faults import Undefined
 from ascend_sim.engine.instruction import Call, Event, Plan, Use, describe, out_of_bounds
-from ascend_sim.engine.memory import Tile, any_of, scalar_as
+from ascend_sim.engine.memory import MemrefView, any_of, scalar_as
 from ascend_sim.engine.stream import PACKERS
 from ascend_sim.engine.translate import Translator, translates
 from ascend_sim.events import GM, PIPE_V, READ, WRITE, Form
-from ascend_sim.mlir import Op, ShapedType
-from ascend_sim.numerics.dtypes import Array
+from ascend_target.dtypes import Array
+from ascend_target.mlir import Op, ShapedType
 
 
 class _Groups(NamedTuple):
@@ -62,7 +62,7 @@ def _plan(form: Form, unit: int, call: Call) -> Plan:
     element = base.viewed(base.layout.reshaped((), ()))
     memory = _Elements(call, form, unit, element)
 
-    def compute(base: Tile, values: Tile, *rest: Tile) -> None:
+    def compute(base: MemrefView, values: MemrefView, *rest: MemrefView) -> None:
         tiles = dict(zip(inputs, rest, strict=False))
         chosen, offsets = _addresses(tiles[groups.offsets], tiles.get("mask"))
         if groups.mode == WRITE:
@@ -83,7 +83,7 @@ def _plan(form: Form, unit: int, call: Call) -> Plan:
     return Plan([Event(events.INSTRUCTION, PIPE_V, on_chip)], [element, values, *inputs.values()], compute)
 
 
-def _addresses(offsets: Tile, mask: Tile | None) -> tuple[Array, Array]:
+def _addresses(offsets: MemrefView, mask: MemrefView | None) -> tuple[Array, Array]:
     """Which lanes take part, and their offsets."""
     chosen = np.ones(offsets.layout.shape, bool) if mask is None else mask.array != 0
     if mask is not None and mask.undefined() is not None:
@@ -103,14 +103,14 @@ class _Elements:
         if element.layout.space == GM:
             self.form = self.stream.intern(form._replace(operands=(describe(call.context, unit, element),)))
 
-    def gather(self, base: Tile, offsets: Array) -> tuple[Array, Array]:
+    def gather(self, base: MemrefView, offsets: Array) -> tuple[Array, Array]:
         """The values, and which of them are undefined."""
         distinct, places = np.unique(offsets, return_inverse=True)
         tiles = [self._touch(base, offset) for offset in distinct.tolist()]
         values = np.array([tile.array for tile in tiles], base.layout.dtype.storage)
         return values[places], np.array([tile.undefined() is not None for tile in tiles], bool)[places]
 
-    def scatter(self, base: Tile, offsets: Array, source: Tile, chosen: Array) -> None:
+    def scatter(self, base: MemrefView, offsets: Array, source: MemrefView, chosen: Array) -> None:
         values, lanes = source.array[chosen], source.undefined()
         undefined = np.zeros(len(values), bool) if lanes is None else lanes[chosen]
         # Of several lanes with one offset, the last is stored.
@@ -120,8 +120,8 @@ class _Elements:
             if tile.put(values[lane]):
                 self.stream.note(events.OVERWROTE)
 
-    def _touch(self, base: Tile, offset: int) -> Tile:
-        tile = Tile(base.buffer, base.layout, base.offset + offset)
+    def _touch(self, base: MemrefView, offset: int) -> MemrefView:
+        tile = MemrefView(base.buffer, base.layout, base.offset + offset)
         if not tile.inside:
             raise out_of_bounds(tile, self.mode)
         if self.form is not None:

@@ -13,11 +13,11 @@ import numpy as np
 from ascend_sim import events
 from ascend_sim.engine.faults import Fault, Undefined
 from ascend_sim.engine.instruction import Call, Event, Plan, Use
-from ascend_sim.engine.memory import Tile, any_of
+from ascend_sim.engine.memory import MemrefView, any_of
 from ascend_sim.engine.translate import Translator, instruction
 from ascend_sim.events import GM, PIPE_ALL, READ
-from ascend_sim.mlir import MemRefType, Op
-from ascend_sim.numerics.dtypes import Array
+from ascend_target.dtypes import Array
+from ascend_target.mlir import MemRefType, Op
 
 # They steer the tiling, and change no value.
 _TUNING = ("blockSizes", "processSizes", "swizzleOffset", "swizzleDirection", "epiloguePTiles")
@@ -36,7 +36,7 @@ def _is_first(t: Translator, op: Op) -> list[str]:
 def _matmul(call: Call) -> Plan:
     a, b = _matrix(call, "a", 2), _matrix(call, "b", 2)
 
-    def multiply(a: Tile, b: Tile) -> tuple[Array, Array | None]:
+    def multiply(a: MemrefView, b: MemrefView) -> tuple[Array, Array | None]:
         return _product(_read(a), _read(b), a.undefined(), b.undefined())
 
     return _plan(call, [a, b], a.layout.shape, b.layout.shape, multiply)
@@ -49,7 +49,7 @@ def _group_matmul(call: Call) -> Plan:
     counts = call.read("tokens_per_expert", GM)
     call.require(counts.layout.shape == weights.layout.shape[:1], "it needs a count for each expert")
 
-    def multiply(weights: Tile, tokens: Tile, counts: Tile) -> tuple[Array, Array | None]:
+    def multiply(weights: MemrefView, tokens: MemrefView, counts: MemrefView) -> tuple[Array, Array | None]:
         if counts.undefined() is not None:
             Undefined(counts.origin).reject("an expert's share of the tokens")
         sizes, total = counts.array.tolist(), tokens.layout.shape[0]
@@ -77,7 +77,7 @@ def _matrix(call: Call, group: str, rank: int) -> Use:
     return use
 
 
-def _read(tile: Tile) -> Array:
+def _read(tile: MemrefView) -> Array:
     values = tile.read()
     return values if values.dtype.kind == "f" else values.astype(np.float64)  # Exact, and much faster.
 
@@ -115,7 +115,7 @@ def _plan(
     if not call.state[0] or not result.layout.count:
         return Plan([Event(events.BARRIER, PIPE_ALL)])
 
-    def compute(*tiles: Tile) -> None:
+    def compute(*tiles: MemrefView) -> None:
         *sources, result = tiles
         values, undefined = multiply(*sources[: len(inputs)])
         steps = [np.add] * len(bias) + [np.multiply] * len(scale)

@@ -9,16 +9,16 @@ from typing import Any
 import numpy as np
 
 from ascend_sim.engine.context import Context, Memo
-from ascend_sim.engine.cores import Core
+from ascend_sim.engine.cores import CoreState
 from ascend_sim.engine.faults import Fault, Refusal
 from ascend_sim.engine.layout import BLOCK_BYTES, UNKNOWN_SIZE, Ints, Layout, layout_of, round_up, row_major
-from ascend_sim.engine.memory import Tile
+from ascend_sim.engine.memory import MemrefView
 from ascend_sim.engine.placement import ALLOCS
 from ascend_sim.engine.translate import Translator, translates
 from ascend_sim.events import GM, SPACE_NAMES
-from ascend_sim.mlir import DenseAttr, MemRefType, Op, ScalarType, ShapedType, Value
 from ascend_sim.ops.arith import bitcast
 from ascend_sim.ops.scalar_access import linear_offset, pointer_at
+from ascend_target.mlir import DenseAttr, MemRefType, Op, ScalarType, ShapedType, Value
 
 Mixed = Sequence[int | Value]
 
@@ -52,7 +52,7 @@ def _derive(t: Translator, op: Op, make: Callable[..., Layout], dynamic: str = "
         layout = f"{t.linked(lambda _: Memo(make))}[{source}.layout]"
     offset = offset or f"{source}.offset"
     if _type(op, op.result).space == "gm":  # These do not recur, so they are not looked up.
-        t.line(f"{t[op.result]} = {t.constant(Tile)}({source}.buffer, {layout}, {offset})")
+        t.line(f"{t[op.result]} = {t.constant(MemrefView)}({source}.buffer, {layout}, {offset})")
     else:
         t.line(f"{t[op.result]} = {source}.buffer.tile({layout}, {offset})")
 
@@ -76,7 +76,7 @@ def _new_layout(t: Translator, op: Op, space: int) -> Callable[[Sequence[int]], 
     return make
 
 
-def _on_chip(core: Core, layout: Layout, address: int, offset: int, capacity: int) -> Tile:
+def _on_chip(core: CoreState, layout: Layout, address: int, offset: int, capacity: int) -> MemrefView:
     end = address + layout.high + offset * layout.bits // 8
     if address < 0 or end > capacity:
         space = SPACE_NAMES[layout.space]
@@ -90,7 +90,7 @@ def _on_chip(core: Core, layout: Layout, address: int, offset: int, capacity: in
     return core.memories[layout.space].buffer(address, end).tile(layout, offset)
 
 
-def _per_core(t: Translator, op: Op, make: Callable[..., Tile], dynamic: str) -> None:
+def _per_core(t: Translator, op: Op, make: Callable[..., MemrefView], dynamic: str) -> None:
     """The result is `make(core, *dynamic)`, which is worked out once for each core."""
     t.line(f"{t[op.result]} = {t.linked(lambda _: Memo(lambda key: make(*key)))}[core, {dynamic}]")
 
@@ -109,7 +109,7 @@ def _alloc(t: Translator, op: Op) -> None:
     elif not placement.planned:
         capacity += address
 
-    def place(core: Core, *sizes: int) -> Tile:
+    def place(core: CoreState, *sizes: int) -> MemrefView:
         layout = make(sizes)
         if layout.high > capacity - address and not placement.planned:
             _on_chip(core, layout, 0, offset, capacity - address)  # Raises, with no address of ours.
@@ -120,7 +120,7 @@ def _alloc(t: Translator, op: Op) -> None:
         t.line(f"{t.constant(_renew)}({t[op.result]})")
 
 
-def _renew(tile: Tile) -> None:
+def _renew(tile: MemrefView) -> None:
     if tile.memory.shadow is not None:
         tile.memory.shadow.forget(tile.buffer.start, round_up(tile.buffer.end, BLOCK_BYTES))
     tile.buffer.origin = None
@@ -139,18 +139,18 @@ def _pointer_cast(t: Translator, op: Op) -> None:
         _per_core(t, op, place, _dynamic(t, addresses) + sizes)
         return
 
-    def in_gm(context: Context, address: int, *sizes: int) -> Tile:
+    def in_gm(context: Context, address: int, *sizes: int) -> MemrefView:
         pointer, layout = pointer_at(context, address), make(sizes)
         return pointer.buffer.part(pointer.start, pointer.buffer.end).tile(layout, 0)
 
     t.line(f"{t[op.result]} = {t.constant(in_gm)}(context, {_dynamic(t, addresses)}{sizes})")
 
 
-def _viewer(t: Translator, op: Op) -> Callable[..., Tile]:
+def _viewer(t: Translator, op: Op) -> Callable[..., MemrefView]:
     makers = {space: _new_layout(t, op, space) for space in range(len(SPACE_NAMES))}
     layouts = Memo(lambda key: makers[key[0]](key[1]))
 
-    def view(source: Tile, shift: int, *sizes: int) -> Tile:
+    def view(source: MemrefView, shift: int, *sizes: int) -> MemrefView:
         layout, parent = layouts[source.layout.space, sizes], source.buffer
         start = source.start + shift
         # What lies outside the parent is left out, so it is a fault only if it is touched.
@@ -319,7 +319,7 @@ def _expand(t: Translator, op: Op) -> None:
 
 @translates("memref.reshape")
 def _reshape(t: Translator, op: Op) -> None:
-    def reshape(source: Tile, sizes: Tile) -> Tile:
+    def reshape(source: MemrefView, sizes: MemrefView) -> MemrefView:
         if not sizes.memory.has_data or not sizes.inside or sizes.undefined() is not None:
             raise Refusal("the new shape is not known")
         shape = sizes.array.tolist()
@@ -334,7 +334,7 @@ def _transpose(t: Translator, op: Op) -> None:
     _derive(t, op, lambda layout: layout.permuted(order))
 
 
-def _size(tile: Tile, axis: int) -> int:
+def _size(tile: MemrefView, axis: int) -> int:
     if not 0 <= axis < len(tile.layout.shape):
         raise Fault("out-of-bounds", f"{tile.layout.name} is {tile.layout}, and has no axis {axis}")
     if tile.layout.shape[axis] == UNKNOWN_SIZE:
@@ -356,7 +356,7 @@ def _rank(t: Translator, op: Op) -> None:
 
 @translates("memref.extract_strided_metadata")
 def _metadata(t: Translator, op: Op) -> None:
-    def metadata(tile: Tile) -> Any:
+    def metadata(tile: MemrefView) -> Any:
         layout = tile.layout
         return tile.buffer.tile(layout.reshaped((), ()), 0), tile.offset, *layout.shape, *layout.strides
 

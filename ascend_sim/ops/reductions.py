@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from ascend_sim.engine.instruction import Call, Plan, Use
-from ascend_sim.engine.memory import Tile, any_of
+from ascend_sim.engine.memory import MemrefView, any_of
 from ascend_sim.engine.translate import instruction
 from ascend_sim.events import READ, WRITE
 from ascend_sim.numerics import native_vector
-from ascend_sim.numerics.dtypes import Array, as_unsigned
 from ascend_sim.ops.fast_paths import row_reducer
 from ascend_sim.ops.library_shuffles import sort_plan
+from ascend_target.dtypes import Array, as_unsigned
 
 REDUCERS: dict[str, np.ufunc] = {
     "sum": np.add,
@@ -62,7 +62,7 @@ def _reduce(call: Call) -> Plan:
     reducer = REDUCERS[kind]
     by_rows = row_reducer(_NATIVE.get(kind), src.layout, axes)
 
-    def compute(src: Tile, dst: Tile) -> None:
+    def compute(src: MemrefView, dst: MemrefView) -> None:
         undefined = src.undefined()
         dst.put(by_rows(src) if by_rows else reducer.reduce(view(src.read()), axes, keepdims=True))
         dst.mark(None if undefined is None else undefined.any(axes, keepdims=True), src)
@@ -77,7 +77,7 @@ def _reduce_with_index(call: Call, src: Use, results: list[Use], axes: tuple[int
     leftmost = call.attrs.get("tie_break_left", not kind.endswith("right"))
     labels = [call.fit(call.use(value, "src", READ), src.layout.shape) for value in call.op.group("indices")]
 
-    def compute(src: Tile, *tiles: Tile) -> None:
+    def compute(src: MemrefView, *tiles: MemrefView) -> None:
         *labels, best, index = tiles
         values = view(src.read())
         if leftmost:
@@ -116,7 +116,7 @@ def _scan(call: Call) -> Plan:
             values = np.flip(values, axis) if reverse else values
         return values
 
-    def compute(src: Tile, dst: Tile) -> None:
+    def compute(src: MemrefView, dst: MemrefView) -> None:
         undefined = src.undefined()
         dst.put(scan(SCANS[call.op.name], src.array))
         dst.mark(None if undefined is None else scan(np.logical_or, undefined), src)
@@ -133,7 +133,7 @@ def _sort(call: Call) -> Plan:
     axis, rank = int(call.attrs["sort_axis"]), len(src.layout.shape)
     call.require(-rank <= axis < rank, f"a {rank}-D source has no axis {axis}")
 
-    def compute(src: Tile, *results: Tile) -> None:
+    def compute(src: MemrefView, *results: MemrefView) -> None:
         values, undefined = src.read(), src.undefined()
         if call.attrs.get("descending"):
             order = values.shape[axis] - 1 - np.flip(np.argsort(np.flip(values, axis), axis, "stable"), axis)

@@ -13,14 +13,14 @@ from ascend_sim.engine.context import Context, Memo
 from ascend_sim.engine.faults import Fault, Undefined
 from ascend_sim.engine.instruction import Use, describe, out_of_bounds
 from ascend_sim.engine.layout import Layout, layout_of
-from ascend_sim.engine.memory import Tile, fill
+from ascend_sim.engine.memory import MemrefView, fill
 from ascend_sim.engine.stream import PACKERS
 from ascend_sim.engine.translate import Translator, translates
 from ascend_sim.events import GM, READ, WRITE, Form, Hidden
-from ascend_sim.mlir import MemRefType, Op, ScalarType, Value
 from ascend_sim.numerics import native, scalars
-from ascend_sim.numerics.dtypes import DType, dtype_of
 from ascend_sim.ops import data_cache
+from ascend_target.dtypes import DType, dtype_of
+from ascend_target.mlir import MemRefType, Op, ScalarType, Value
 
 _RAW_CODES = {8: "B", 16: "H", 32: "I", 64: "Q"}
 _FLOAT_CODES = {"f16": "e", "f32": "f", "f64": "d"}
@@ -68,7 +68,7 @@ class _Access:
         self.staging_pointer = self.staging.ctypes.data
         self.no_data = Undefined(layout.name, estimating=True)
 
-    def locate(self, tile: Tile, index: int) -> int:
+    def locate(self, tile: MemrefView, index: int) -> int:
         """Check the access, emit its event, and return where in its memory it is."""
         buffer = tile.buffer
         start = buffer.start + ((tile.offset + index) * self.bits >> 3)
@@ -77,7 +77,7 @@ class _Access:
         self.emit(PACKERS[1](self.form, tile.memory.base + start))
         return start
 
-    def _outside(self, tile: Tile, index: int) -> Fault:
+    def _outside(self, tile: MemrefView, index: int) -> Fault:
         fault, layout = out_of_bounds(self.at(tile, index), self.mode), tile.layout
         axis = next((axis for axis, size in enumerate(layout.shape) if size != 1), len(layout.shape) - 1)
         if axis >= 0 and layout.strides[axis] > 0:
@@ -85,10 +85,10 @@ class _Access:
             fault.message += f": on axis {axis} the index is {position}, and the size is {layout.shape[axis]}"
         return fault
 
-    def at(self, tile: Tile, index: int) -> Tile:
-        return Tile(tile.buffer, self.element, tile.offset + index)
+    def at(self, tile: MemrefView, index: int) -> MemrefView:
+        return MemrefView(tile.buffer, self.element, tile.offset + index)
 
-    def load(self, tile: Tile, index: int) -> Any:
+    def load(self, tile: MemrefView, index: int) -> Any:
         start, memory = self.locate(tile, index), tile.memory
         if not memory.has_data:
             return self.no_data
@@ -106,7 +106,7 @@ class _Access:
             return Undefined(tile.origin)
         return self.code.unpack_from(memory.data.data, start)[0]
 
-    def store(self, tile: Tile, index: int, value: Any) -> None:
+    def store(self, tile: MemrefView, index: int, value: Any) -> None:
         start, memory = self.locate(tile, index), tile.memory
         if not memory.has_data:
             return
@@ -178,7 +178,7 @@ def _atomic_update(t: Translator, op: Op) -> None:
         scalars.rounder(dtype) if dtype.is_float else lambda x: scalars.wrap(x, dtype.bits)
     )
 
-    def run(access: _Access, tile: Tile, index: int, value: Any) -> Any:
+    def run(access: _Access, tile: MemrefView, index: int, value: Any) -> Any:
         old = access.load(tile, index)
         undefined = [operand for operand in (old, value) if type(operand) is Undefined]
         access.store(tile, index, undefined[0] if undefined else fit(update(old, value)))
@@ -189,19 +189,19 @@ def _atomic_update(t: Translator, op: Op) -> None:
     t.doubt(op.result)
 
 
-def pointer_at(context: Context, address: int) -> Tile:
+def pointer_at(context: Context, address: int) -> MemrefView:
     for tile in context.session.allocations:
         start = address - tile.memory.base
         if tile.buffer.start <= start < tile.buffer.end:
             layout = layout_of(tile.layout.name, GM, dtype_of("i8"), (), ())
-            return Tile(tile.buffer, layout, start - tile.buffer.start)
+            return MemrefView(tile.buffer, layout, start - tile.buffer.start)
     raise Fault("out-of-bounds", f"the address {address:#x} is in no argument or workspace")
 
 
-def _typed(pointer: Tile, dtype: DType) -> Tile:
+def _typed(pointer: MemrefView, dtype: DType) -> MemrefView:
     layout = layout_of(pointer.layout.name, GM, dtype, (), ())
     start = pointer.start if pointer.start >= pointer.buffer.start else pointer.buffer.end
-    return Tile(pointer.buffer.part(start, pointer.buffer.end), layout, 0)
+    return MemrefView(pointer.buffer.part(start, pointer.buffer.end), layout, 0)
 
 
 def _through(t: Translator, op: Op, value: Value, mode: int) -> tuple[str, str]:
@@ -236,8 +236,10 @@ def _advance(t: Translator, op: Op) -> None:
     if len(constants) != 1 or not isinstance(element, ScalarType):
         raise op.unsupported("only a getelementptr with one index over numbers is supported")
 
-    def advance(pointer: Tile, index: int = constants[0]) -> Tile:
+    def advance(pointer: MemrefView, index: int = constants[0]) -> MemrefView:
         layout = layout_of(pointer.layout.name, GM, dtype_of("i8"), (), ())
-        return Tile(pointer.buffer, layout, pointer.start - pointer.buffer.start + index * element.bits // 8)
+        return MemrefView(
+            pointer.buffer, layout, pointer.start - pointer.buffer.start + index * element.bits // 8
+        )
 
     t.call(op, advance)

@@ -7,12 +7,12 @@ import numpy as np
 from ascend_sim import events
 from ascend_sim.engine.faults import Fault
 from ascend_sim.engine.instruction import Call, Plan, Use
-from ascend_sim.engine.memory import Tile, any_of, copy
+from ascend_sim.engine.memory import MemrefView, any_of, copy
 from ascend_sim.engine.translate import instruction
 from ascend_sim.events import GM, L0C, L1, READ_WRITE, WRITE
-from ascend_sim.numerics.dtypes import Array, dtype_of
 from ascend_sim.ops import fractal, library_cube
 from ascend_sim.ops.cube import cube_events, sync_state
+from ascend_target.dtypes import Array, dtype_of
 
 GROUP = 32
 _FORMATS = {1: "f8E5M2", 2: "f8E4M3FN", 3: "fp4"}
@@ -52,7 +52,7 @@ def _load_scale(call: Call) -> Plan:
         padded = np.pad(matrix, ((0, 16 * outer - rows), (0, 2 * inner - groups)))
         return padded.reshape(outer, 16, inner, 2).transpose(0, 2, 1, 3)
 
-    def compute(src: Tile, dst: Tile) -> None:
+    def compute(src: MemrefView, dst: MemrefView) -> None:
         undefined = src.undefined()
         dst.put(arranged(src.array))
         dst.mark(None if undefined is None else arranged(undefined), src)
@@ -99,7 +99,7 @@ class _Side:
             return _FP4[np.stack([codes & 15, codes >> 4], axis=-1).reshape(len(codes), -1)]
         return codes.view(dtype_of(str(self.format)).storage).astype(np.float64)
 
-    def scaled(self, values: Tile, scales: Tile) -> tuple[Array, Array | None]:
+    def scaled(self, values: MemrefView, scales: MemrefView) -> tuple[Array, Array | None]:
         """The real values, and which rows have an undefined one."""
         codes = _scale_matrix(scales.array).view(np.uint8)[: self.size]
         factors = np.where(codes == 255, np.nan, np.exp2(codes - 127.0)).repeat(GROUP, axis=1)[:, : self.k]
@@ -137,7 +137,9 @@ def _scaled_mmad(call: Call) -> Plan:
     c = fractal.blocks(call, library_cube.accumulator(call, c, m, n), m, n)
     reads = [left.values, right.values, left.scales, right.scales]
 
-    def compute(a: Tile, b: Tile, scale_a: Tile, scale_b: Tile, c: Tile) -> None:
+    def compute(
+        a: MemrefView, b: MemrefView, scale_a: MemrefView, scale_b: MemrefView, c: MemrefView
+    ) -> None:
         (rows, bad_rows), (cols, bad_cols) = left.scaled(a, scale_a), right.scaled(b, scale_b)
         undefined = any_of(None if bad_rows is None else bad_rows[:, None], bad_cols)
         source = b if bad_rows is None else a

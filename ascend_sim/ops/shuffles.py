@@ -10,12 +10,12 @@ import numpy as np
 from ascend_sim import events
 from ascend_sim.engine.faults import Fault
 from ascend_sim.engine.instruction import Call, Event, Plan, Use
-from ascend_sim.engine.memory import Tile, any_of, copy, fill
+from ascend_sim.engine.memory import MemrefView, any_of, copy, fill
 from ascend_sim.engine.translate import instruction
 from ascend_sim.events import READ, WRITE
-from ascend_sim.mlir import DYNAMIC, ShapedType
 from ascend_sim.numerics import functions
 from ascend_sim.ops.library_shuffles import arange_plan, arange_steps, is_first_channel
+from ascend_target.mlir import DYNAMIC, ShapedType
 
 
 def _part(use: Use, axis: int, start: int, size: int, step: int = 1) -> Use:
@@ -37,7 +37,7 @@ def _moves(call: Call, touched: Sequence[Use], pairs: Sequence[tuple[Use, Use]])
     call.same_type(*touched)
     pairs = [(src, call.fit(dst, src.layout.shape)) for src, dst in pairs if src.layout.count]
 
-    def compute(*tiles: Tile) -> None:
+    def compute(*tiles: MemrefView) -> None:
         moved = tiles[len(touched) :] if len(touched) < events.MAX_OPERANDS else tiles
         # All are read first, as the destination may be a source.
         sources = [(tile.array.copy(), tile.undefined(), tile) for tile in moved[: 2 * len(pairs) : 2]]
@@ -125,7 +125,7 @@ def _pad(call: Call) -> Plan:
     for axis, (start, size) in enumerate(zip(low, shape, strict=True)):
         inner = _part(inner, axis, start, size)
 
-    def compute(src: Tile, dst: Tile, inner: Tile, value: Any) -> None:
+    def compute(src: MemrefView, dst: MemrefView, inner: MemrefView, value: Any) -> None:
         fill(dst, value)
         if src.layout.count:
             copy(src, inner)
@@ -139,7 +139,7 @@ def _arange(call: Call) -> Plan:
     shape, has_offset = dst.layout.shape, call.op.operand("offset") is not None
     call.operands("strides", len(shape))
 
-    def compute(dst: Tile, *scalars: Any) -> None:
+    def compute(dst: MemrefView, *scalars: Any) -> None:
         if undefined := [scalar for scalar in scalars if not isinstance(scalar, int)]:
             fill(dst, undefined[0])
             return
@@ -161,7 +161,7 @@ def _gather(call: Call) -> Plan:
     size = src.layout.shape[axis]
     src = call.fit(src, [*shape[:axis], size, *shape[axis + 1 :]])
 
-    def compute(src: Tile, indices: Tile, dst: Tile) -> None:
+    def compute(src: MemrefView, indices: MemrefView, dst: MemrefView) -> None:
         unknown, at = indices.undefined(), indices.array
         at = at if unknown is None else np.where(unknown, 0, at)
         if (wrong := at[(at < 0) | (at >= size)]).size:
@@ -187,7 +187,7 @@ def _gather_masked(call: Call) -> Plan:
     dst, *count = (call.use(value, "dst", WRITE) for value in call.operands("dst", 1, 2))
     call.same_type(src, dst)
 
-    def compute(src: Tile, mask: Tile, dst: Tile, *count: Tile) -> None:
+    def compute(src: MemrefView, mask: MemrefView, dst: MemrefView, *count: MemrefView) -> None:
         chosen, doubtful = mask.array != 0, mask.undefined() is not None
         total = int(chosen.sum())
         if total > dst.layout.count and not doubtful:
@@ -228,8 +228,8 @@ def _multiply_extended(call: Call) -> Plan:
     def compute(*operands: Any) -> None:
         a, b = [*operands[: len(sources)], *operands[len(uses) :]]
         results = operands[len(sources) : len(uses)]
-        if not isinstance(b, Tile):
-            scalar, b = b, Tile.holding(np.zeros((), dtype.storage), dtype)
+        if not isinstance(b, MemrefView):
+            scalar, b = b, MemrefView.holding(np.zeros((), dtype.storage), dtype)
             fill(b, scalar)
         undefined = any_of(a.undefined(), b.undefined())
         halves = [a.array * b.array, upper(a.array, b.array)]

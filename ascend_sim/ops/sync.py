@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from ascend_sim import events
 from ascend_sim.engine.context import Context, Memo
-from ascend_sim.engine.cores import Core, Thread
+from ascend_sim.engine.cores import CoreState, Thread
 from ascend_sim.engine.instruction import clamp_flag
 from ascend_sim.engine.layout import layout_of
-from ascend_sim.engine.memory import Tile
+from ascend_sim.engine.memory import MemrefView
 from ascend_sim.engine.translate import Translator, translates
 from ascend_sim.events import AIC, INTER_BLOCK, INTER_SUBBLOCK, INTRA_BLOCK, PIPE_ALL, PIPE_S, Form
-from ascend_sim.mlir import Op
-from ascend_sim.numerics.dtypes import dtype_of
+from ascend_target.dtypes import dtype_of
+from ascend_target.mlir import Op
 
 _MODES = {
     "INTER_BLOCK_SYNCHRONIZATION": INTER_BLOCK,
@@ -116,23 +116,23 @@ class _Lock:
         self.by_sub_block = any("with_subblock" in name for name in op.attrs)
         self.lock, self.unlock = lock, unlock
 
-    def turn(self, core: Core) -> int:
+    def turn(self, core: CoreState) -> int:
         return core.block * core.sub_blocks + core.sub_block if self.by_sub_block else core.block
 
-    def acquire(self, core: Core, word: Tile) -> Thread:
+    def acquire(self, core: CoreState, word: MemrefView) -> Thread:
         while core.scheduler.locks[word.address] != self.turn(core):
             yield self.stream.intern(self.lock)
         core.scheduler.moved = True
         self.stream.pending.extend(self.stream.row(self.lock, word.address))
 
-    def release(self, core: Core, word: Tile) -> Thread:
+    def release(self, core: CoreState, word: MemrefView) -> Thread:
         barrier = self.unlock._replace(kind=events.BARRIER, pipe=PIPE_ALL)
         self.stream.pending.extend(self.stream.row(barrier) + self.stream.row(self.unlock, word.address))
         core.scheduler.locks[word.address] = self.turn(core) + 1
         core.scheduler.moved = True
         yield from ()
 
-    def pass_on(self, core: Core, word: Tile) -> Thread:
+    def pass_on(self, core: CoreState, word: MemrefView) -> Thread:
         if core.scheduler.locks[word.address] <= self.turn(core):
             yield from self.acquire(core, word)
             yield from self.release(core, word)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from ascend_sim.engine.cores import Core
+from ascend_sim.engine.cores import CoreState
 from ascend_sim.engine.translate import Translator, translates
-from ascend_sim.mlir import Op
+from ascend_target.mlir import Op
 
 _REGISTERS = {
     "hivm.hir.get_block_idx": "core.block",
@@ -35,7 +35,7 @@ def _set_atomic(t: Translator, op: Op) -> None:
     t.scalar_ops += 1
 
 
-def _set_bit(core: Core, bit: int, enable: bool) -> None:
+def _set_bit(core: CoreState, bit: int, enable: bool) -> None:
     core.ctrl = core.ctrl & ~(1 << bit) | enable << bit
     if _ATOMIC_TYPE_SHIFT <= bit <= _ATOMIC_KIND_SHIFT + 1:
         is_on = core.ctrl >> _ATOMIC_TYPE_SHIFT & 7

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from ascend_sim.engine.memory import Tile
-from ascend_sim.mlir import Op
+from ascend_sim.engine.memory import MemrefView
 from ascend_sim.numerics import casts, functions, native_vector
-from ascend_sim.numerics.dtypes import Array, as_unsigned
 from ascend_sim.ops.elementwise import COMPARISONS, FUNCTIONS, unsigned
 from ascend_sim.registers import barriers
 from ascend_sim.registers.trace import BOOL, CONSTANT, Register, Trace
 from ascend_sim.registers.tracer import handles, register_of, shape_of
 from ascend_sim.registers.vector import gather, offset_of, scatter
+from ascend_target.dtypes import Array, as_unsigned
+from ascend_target.mlir import Op
 
 _REGISTER_BITS = 2048
 
@@ -230,7 +230,7 @@ def _while_below(trace: Trace, op: Op, offset: int, bound: int) -> Register:
 
 
 @_ave("vload")
-def _load(trace: Trace, op: Op, tile: Tile, *indices: int) -> Any:
+def _load(trace: Trace, op: Op, tile: MemrefView, *indices: int) -> Any:
     pattern, (dtype, lanes) = op.attrs["pattern"].partition("_")[0], shape_of(op, op.results[0])
     start, lane = offset_of(tile, indices), np.arange(lanes)
     trace.counts["vf_loads"] += len(op.results)
@@ -248,7 +248,7 @@ def _load(trace: Trace, op: Op, tile: Tile, *indices: int) -> Any:
 
 
 @_ave("masked_store", "unaligned.masked.store")
-def _store(trace: Trace, op: Op, tile: Tile, *rest: Any) -> None:
+def _store(trace: Trace, op: Op, tile: MemrefView, *rest: Any) -> None:
     *indices, mask, value = rest
     pattern = op.attrs.get("pattern", "NORM").partition("_")[0]
     if pattern not in ("NORM", "PK", "PK4", "ONEPT") or value.dtype.bits != tile.layout.bits:
@@ -260,7 +260,7 @@ def _store(trace: Trace, op: Op, tile: Tile, *rest: Any) -> None:
 
 
 @_ave("store_with_stride")
-def _store_blocks(trace: Trace, op: Op, tile: Tile, *rest: Any) -> None:
+def _store_blocks(trace: Trace, op: Op, tile: MemrefView, *rest: Any) -> None:
     """Each 32-byte block of the register goes `stride` elements after the one before."""
     *indices, stride, mask, value = rest
     block, within = np.divmod(np.arange(value.lanes), 256 // value.dtype.bits)
@@ -269,14 +269,14 @@ def _store_blocks(trace: Trace, op: Op, tile: Tile, *rest: Any) -> None:
 
 
 @_ave("vgather")
-def _gather(trace: Trace, op: Op, tile: Tile, *rest: Any) -> Register:
+def _gather(trace: Trace, op: Op, tile: MemrefView, *rest: Any) -> Register:
     *indices, offsets, mask = rest
     value = gather(trace, op, tile, offset_of(tile, indices), offsets, mask)
     return trace.resized(_under(trace, op, mask, value), shape_of(op, op.result)[1])
 
 
 @_ave("vscatter")
-def _scatter(trace: Trace, op: Op, tile: Tile, *rest: Any) -> None:
+def _scatter(trace: Trace, op: Op, tile: MemrefView, *rest: Any) -> None:
     scatter(trace, op, tile, offset_of(tile, rest[:-3]), *rest[-3:])
 
 

@@ -12,20 +12,20 @@ from ascend_sim.engine.context import Context
 from ascend_sim.engine.faults import Undefined
 from ascend_sim.engine.instruction import Call, Event, Plan, Use
 from ascend_sim.engine.layout import Layout
-from ascend_sim.engine.memory import Buffer, Memory, Tile
+from ascend_sim.engine.memory import Buffer, Memory, MemrefView
 from ascend_sim.engine.translate import Translator
 from ascend_sim.events import READ, UB, WRITE
-from ascend_sim.mlir import MemRefType, Op
 from ascend_sim.registers import ave, barriers, vector  # noqa: F401  ave and vector register the handlers.
-from ascend_sim.registers.machine import Machine, Replay
-from ascend_sim.registers.plan import Footprint, Region, plan
+from ascend_sim.registers.machine import RegisterFile, RegisterReplay
+from ascend_sim.registers.plan import ArgumentSpan, Region, plan
 from ascend_sim.registers.trace import PARAMETER, Trace
 from ascend_sim.registers.tracer import Tracer, shape_of, steering_values
+from ascend_target.mlir import MemRefType, Op
 
 _COUNTS = ("vf_loads", "vf_stores", "vf_ops", "vf_slow_ops")
 
 
-class Place(NamedTuple):
+class UbArgument(NamedTuple):
     """A memref argument, whichever core's UB it is in."""
 
     layout: Layout
@@ -37,7 +37,7 @@ class Place(NamedTuple):
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class VectorPlan(Plan):
     function: Op
-    replay: Callable[[Any], Replay]  # The function's program, as a subclass of `Trace` makes it.
+    replay: Callable[[Any], RegisterReplay]  # The function's program, as a subclass of `Trace` makes it.
 
 
 def translate_call(t: Translator, op: Op, function: Op) -> None:
@@ -53,11 +53,12 @@ def translate_call(t: Translator, op: Op, function: Op) -> None:
 
     @lru_cache(maxsize=64)
     def traced(
-        places: tuple[Place, ...], known: tuple[Any, ...], kind: type[Trace] = Trace
-    ) -> tuple[Replay, list[Footprint], dict[str, int]]:
+        places: tuple[UbArgument, ...], known: tuple[Any, ...], kind: type[Trace] = Trace
+    ) -> tuple[RegisterReplay, list[ArgumentSpan], dict[str, int]]:
         # Each argument gets a memory of its own, which tells whose a subview is.
         tiles = [
-            Tile(Buffer(Memory(UB, None, False), start, end), layout, at) for layout, at, start, end in places
+            MemrefView(Buffer(Memory(UB, None, False), start, end), layout, at)
+            for layout, at, start, end in places
         ]
         trace, given = kind(), iter(tiles)
         values = dict(zip(keys, known, strict=True))
@@ -75,7 +76,9 @@ def translate_call(t: Translator, op: Op, function: Op) -> None:
         nonlocal context
         context = call.context
         operands = [call.use(value, "src", READ) for value in memrefs]
-        places = tuple(Place(use.layout, *state) for use, state in zip(operands, call.state, strict=True))
+        places = tuple(
+            UbArgument(use.layout, *state) for use, state in zip(operands, call.state, strict=True)
+        )
         known = tuple(map(call.value, keys))
         made = _plan(operands, places, *traced(places, known))
         return VectorPlan(**vars(made), function=function, replay=lambda kind: traced(places, known, kind)[0])
@@ -86,7 +89,7 @@ def translate_call(t: Translator, op: Op, function: Op) -> None:
     t.instruction(op, planner, keys, state=state)
 
 
-def _use(operand: Use, place: Place, region: Region, mode: int) -> Use:
+def _use(operand: Use, place: UbArgument, region: Region, mode: int) -> Use:
     layout, offset, buffer_start, _ = place
     (start, run, dims), bits = region, layout.bits
     axes = [*((count, stride * 8 // bits) for count, stride in dims), (run * 8 // bits, 1)]
@@ -97,9 +100,9 @@ def _use(operand: Use, place: Place, region: Region, mode: int) -> Use:
 
 def _plan(
     operands: Sequence[Use],
-    places: Sequence[Place],
-    replay: Replay,
-    footprints: Sequence[Footprint],
+    places: Sequence[UbArgument],
+    replay: RegisterReplay,
+    footprints: Sequence[ArgumentSpan],
     params: dict[str, int],
 ) -> Plan:
     def uses(field: str, mode: int) -> list[Use]:
@@ -122,7 +125,7 @@ def _plan(
     ]
     if not writes:
         return Plan(steps)
-    machine, count = Machine(replay), len(inputs) + len(writes)
+    machine, count = RegisterFile(replay), len(inputs) + len(writes)
 
     def compute(*operands: Any) -> None:
         results, scalars = operands[len(inputs) : count], operands[count:]

@@ -16,17 +16,17 @@ from numba import carray
 from ascend_sim.engine.faults import Undefined
 from ascend_sim.engine.memory import Memory, scalar_as
 from ascend_sim.engine.shadow import POISON
-from ascend_sim.numerics.dtypes import Array, DType
 from ascend_sim.numerics.native import compiled, move_bytes, pointer
 from ascend_sim.numerics.native_vector import LANES, combine_lanes
-from ascend_sim.registers.trace import Function
+from ascend_sim.registers.trace import RegisterOp
+from ascend_target.dtypes import Array, DType
 
 #: A step is (kind, target, source, count, extra, detail). Counts are bytes for moves, and else lanes.
 LOAD, STORE, MOVE, REPEAT, COMBINE = range(5)
 COLUMNS = 6
 SLOT = 64  # Registers start at multiples of this.
 
-__all__ = ["LANES", "SLOT", "Batch", "Machine", "Phase", "Replay", "move", "rows"]
+__all__ = ["LANES", "SLOT", "Batch", "RegisterFile", "RegisterPhase", "RegisterReplay", "move", "rows"]
 
 #: The slot of each execution's register, with their element type and lanes.
 Column = tuple[Array, DType, int]
@@ -34,20 +34,20 @@ Column = tuple[Array, DType, int]
 
 @dataclass(frozen=True)
 class Batch:
-    function: Function
+    function: RegisterOp
     inputs: Sequence[Column]
     result: Column
 
 
 @dataclass(frozen=True)
-class Phase:
+class RegisterPhase:
     steps: Array
     batches: Sequence[Batch]
 
 
 @dataclass(frozen=True)
-class Replay:
-    phases: Sequence[Phase]
+class RegisterReplay:
+    phases: Sequence[RegisterPhase]
     values: Array  # The register file, with its constants.
     undefined: Array
     parameters: Sequence[tuple[int, int, DType]]  # Which scalar goes where.
@@ -104,10 +104,10 @@ def move(steps: Array, file: Array, memory: Array) -> None:
     _run(steps, file.ctypes.data, memory.ctypes.data, False)
 
 
-class Machine:
-    """A register file for one `Replay`."""
+class RegisterFile:
+    """A register file for one `RegisterReplay`."""
 
-    def __init__(self, replay: Replay) -> None:
+    def __init__(self, replay: RegisterReplay) -> None:
         self.replay = replay
         self.values, self.undefined = replay.values.copy(), replay.undefined.copy()
         self.makes_undefined = bool(replay.undefined.any())

@@ -11,11 +11,10 @@ import numpy as np
 
 from ascend_sim.engine.faults import Fault
 from ascend_sim.engine.layout import round_up
-from ascend_sim.engine.memory import Tile
+from ascend_sim.engine.memory import MemrefView
 from ascend_sim.engine.shadow import POISON
-from ascend_sim.numerics.dtypes import Array
 from ascend_sim.registers import machine
-from ascend_sim.registers.machine import SLOT, Batch, Phase, Replay
+from ascend_sim.registers.machine import SLOT, Batch, RegisterPhase, RegisterReplay
 from ascend_sim.registers.trace import (
     COMBINE,
     CONSTANT,
@@ -26,10 +25,11 @@ from ascend_sim.registers.trace import (
     SPLICE,
     STORE,
     UNDEFINED,
-    Function,
     Register,
+    RegisterOp,
     Trace,
 )
+from ascend_target.dtypes import Array
 
 #: (first byte, contiguous bytes, the (count, stride) pairs that repeat them)
 Region = tuple[int, int, tuple[tuple[int, int], ...]]
@@ -37,7 +37,7 @@ _FIXED = (CONSTANT, UNDEFINED, PARAMETER)
 
 
 @dataclass
-class Footprint:
+class ArgumentSpan:
     """What a function touches of one argument."""
 
     reads: list[Region] = field(default_factory=list)
@@ -45,7 +45,7 @@ class Footprint:
     writes: list[Region] = field(default_factory=list)
 
 
-def plan(trace: Trace, arguments: Sequence[Tile]) -> tuple[Replay, list[Footprint], int]:
+def plan(trace: Trace, arguments: Sequence[MemrefView]) -> tuple[RegisterReplay, list[ArgumentSpan], int]:
     """The program, a footprint for each of `arguments`, and the count of floating-point operations."""
     registers = _live(trace.registers)
     footprints = _footprints(registers, arguments)
@@ -87,7 +87,7 @@ def _spans(register: Register) -> list[tuple[int, int]]:
     return [(at, at + count * register.size) for _, at, count in register.detail[1]]
 
 
-def _footprints(registers: Sequence[Register], arguments: Sequence[Tile]) -> list[Footprint]:
+def _footprints(registers: Sequence[Register], arguments: Sequence[MemrefView]) -> list[ArgumentSpan]:
     """Also checks the bounds, and sets each register's phase: how many NumPy steps must come before it."""
     size = max((tile.buffer.end for tile in arguments), default=0)
     read_in, written_in = np.zeros(size, np.int32), np.zeros(size, np.int32)
@@ -113,14 +113,14 @@ def _footprints(registers: Sequence[Register], arguments: Sequence[Tile]) -> lis
             else:
                 written_in[start:end] = register.phase
                 writes[start:end] = is_written[start:end] = True
-    return [Footprint(*map(_regions, maps)) for maps in touched]
+    return [ArgumentSpan(*map(_regions, maps)) for maps in touched]
 
 
-def _owner(tile: Tile, arguments: Sequence[Tile]) -> int:
+def _owner(tile: MemrefView, arguments: Sequence[MemrefView]) -> int:
     return next(index for index, argument in enumerate(arguments) if argument.memory is tile.memory)
 
 
-def _check(tile: Tile, start: int, end: int, is_write: bool) -> None:
+def _check(tile: MemrefView, start: int, end: int, is_write: bool) -> None:
     buffer, layout = tile.buffer, tile.layout
     if end - start > layout.bits // 8 == layout.footprint[0] and layout.count > 1:
         message = (
@@ -172,7 +172,7 @@ class _Allocator:
         self.free: dict[int, list[int]] = defaultdict(list)
         self.top = 0
 
-    def program(self, registers: Sequence[Register]) -> Replay:
+    def program(self, registers: Sequence[Register]) -> RegisterReplay:
         fixed = [register for register in registers if register.kind in _FIXED]
         for register in fixed:
             self._allocate(register)
@@ -195,11 +195,11 @@ class _Allocator:
                 values[at : at + _bytes(register)] = undefined[at : at + _bytes(register)] = POISON
             else:
                 parameters.append((register.detail, at, register.dtype))
-        return Replay(phases, values, undefined, parameters)
+        return RegisterReplay(phases, values, undefined, parameters)
 
-    def _phase(self, registers: Sequence[Register]) -> Phase:
+    def _phase(self, registers: Sequence[Register]) -> RegisterPhase:
         steps: list[tuple[int, ...]] = []
-        batches: dict[Function, list[Register]] = defaultdict(list)
+        batches: dict[RegisterOp, list[Register]] = defaultdict(list)
         for register in registers:
             if register.kind == NUMPY:
                 batches[register.detail].append(register)
@@ -208,7 +208,7 @@ class _Allocator:
                 self._allocate(register)
             steps += self._steps(register)
             self._release(register)
-        return Phase(
+        return RegisterPhase(
             np.array(steps, np.int64).reshape(-1, machine.COLUMNS), list(map(self._batch, batches.values()))
         )
 

@@ -12,10 +12,10 @@ import numpy as np
 
 from ascend_sim.engine.faults import Refusal
 from ascend_sim.engine.layout import layout_of
-from ascend_sim.engine.memory import Tile, any_of, scalar_as
-from ascend_sim.mlir import Op
+from ascend_sim.engine.memory import MemrefView, any_of, scalar_as
 from ascend_sim.numerics import native
-from ascend_sim.numerics.dtypes import Array, DType, dtype_of
+from ascend_target.dtypes import Array, DType, dtype_of
+from ascend_target.mlir import Op
 
 CONSTANT, UNDEFINED, PARAMETER, LOAD, STORE, SPLICE, REPEAT, COMBINE, NUMPY = range(9)
 MAX_STEPS = 1 << 20
@@ -27,7 +27,7 @@ Piece = tuple[int, int, int]
 
 
 @dataclass(frozen=True, eq=False)
-class Function:
+class RegisterOp:
     """An op in NumPy, on arrays of [executions, lanes] in their storage types.
 
     `spread(values, masks)` gives the undefined lanes of the result; by default, those of any input.
@@ -71,7 +71,7 @@ class Trace:
         self.registers: list[Register] = []
         self.counts: Counter[str] = Counter()
         self._constants: dict[Hashable, Register] = {}
-        self._functions: dict[Hashable, Function] = {}
+        self._functions: dict[Hashable, RegisterOp] = {}
         self._steps = 0
 
     def step(self) -> None:
@@ -84,10 +84,10 @@ class Trace:
         self.registers.append(Register(kind, dtype, lanes, inputs, detail))
         return self.registers[-1]
 
-    def function(self, key: Hashable, apply: Callable[..., Any], **options: Any) -> Function:
+    def function(self, key: Hashable, apply: Callable[..., Any], **options: Any) -> RegisterOp:
         """Executions with the same `key` share a function, and so may run as one batch."""
         if key not in self._functions:
-            self._functions[key] = Function(key, apply, **options)
+            self._functions[key] = RegisterOp(key, apply, **options)
         return self._functions[key]
 
     # Making registers
@@ -145,7 +145,7 @@ class Trace:
 
     def apply(
         self,
-        function: Function,
+        function: RegisterOp,
         inputs: Sequence[Register],
         dtype: DType,
         lanes: int,
@@ -159,7 +159,7 @@ class Trace:
         return result
 
     def arithmetic(
-        self, operation: int | None, function: Function, inputs: Sequence[Register], dtype: DType
+        self, operation: int | None, function: RegisterOp, inputs: Sequence[Register], dtype: DType
     ) -> Register:
         """Lane by lane: as `operation` of `native_vector` if it has these types, and else as `function`."""
         is_native = operation is not None and {dtype.name, inputs[0].dtype.name} <= set(_NATIVE_TYPES)
@@ -227,7 +227,7 @@ class Trace:
 
     # Memory. `offsets` are in elements from the start of the tile: an int is the first of a dense run.
 
-    def load(self, tile: Tile, offsets: int | Array, lanes: int) -> Register:
+    def load(self, tile: MemrefView, offsets: int | Array, lanes: int) -> Register:
         if tile.layout.bits < 8:
             packed = self.load(*_bytes_of(tile, offsets), -(-lanes // 8))
             unpack = partial(np.unpackbits, axis=1, count=lanes, bitorder="little")
@@ -240,7 +240,7 @@ class Trace:
             return self.apply(function, (packed,), BOOL, lanes, (tile.buffer.end - packed.detail[1][0][1],))
         return self.add(LOAD, tile.layout.dtype, lanes, (), (tile, _pieces(tile, offsets, np.arange(lanes))))
 
-    def store(self, tile: Tile, offsets: int | Array, value: Register, mask: Register | None) -> None:
+    def store(self, tile: MemrefView, offsets: int | Array, value: Register, mask: Register | None) -> None:
         mask = self.first_lanes(value.lanes, value.lanes) if mask is None else self.resized(mask, value.lanes)
         if tile.layout.bits < 8:
             # The hardware writes whole bytes of a mask.
@@ -259,20 +259,20 @@ class Trace:
         self.add(STORE, value.dtype, value.lanes, (value,), (tile, _pieces(tile, offsets, lanes)))
 
 
-def _bytes_of(tile: Tile, offsets: int | Array) -> tuple[Tile, int]:
+def _bytes_of(tile: MemrefView, offsets: int | Array) -> tuple[MemrefView, int]:
     """A tile of masks as bytes, and the byte at `offsets`."""
     layout = tile.layout
     if layout.bits != 1 or not isinstance(offsets, int) or (tile.offset + offsets) % 8:
         raise Refusal(f"a vector function can move {layout.dtype.name} only as masks that start on a byte")
     as_bytes = layout_of(layout.name, layout.space, dtype_of("i8"), (layout.high,), (1,))
-    return Tile(tile.buffer, as_bytes, 0), (tile.offset + offsets) // 8
+    return MemrefView(tile.buffer, as_bytes, 0), (tile.offset + offsets) // 8
 
 
 def _selected(values: Sequence[Array], masks: Sequence[Array]) -> Any:
     return masks[0] | np.where(values[0], masks[1], masks[2])
 
 
-def _pieces(tile: Tile, offsets: int | Array, lanes: Array) -> list[Piece]:
+def _pieces(tile: MemrefView, offsets: int | Array, lanes: Array) -> list[Piece]:
     """The contiguous runs of these lanes."""
     size, count = tile.layout.bits // 8, len(lanes)
     if not count:

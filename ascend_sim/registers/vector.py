@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from ascend_sim.engine.faults import Fault
-from ascend_sim.engine.memory import Tile
-from ascend_sim.mlir import Op, VectorType
-from ascend_sim.mlir.affine import Dim
+from ascend_sim.engine.memory import MemrefView
 from ascend_sim.numerics import casts, native_vector
-from ascend_sim.numerics.dtypes import Array
 from ascend_sim.registers.trace import CONSTANT, Register, Trace
 from ascend_sim.registers.tracer import handles, register_of, shape_of
 from ascend_sim.tensor import scalars
+from ascend_target.dtypes import Array
+from ascend_target.mlir import Op, VectorType
+from ascend_target.mlir.affine import Dim
 
 _NATIVE = {
     "arith.addf": native_vector.ADD,
@@ -45,11 +45,11 @@ def _named(op: Op, operands: Sequence[Any]) -> dict[str, Any]:
     return {name: each if name == "indices" else each[0] if each else None for name, each in groups.items()}
 
 
-def offset_of(tile: Tile, indices: Sequence[int]) -> int:
+def offset_of(tile: MemrefView, indices: Sequence[int]) -> int:
     return sum(index * stride for index, stride in zip(indices, tile.layout.strides, strict=True))
 
 
-def _offsets(op: Op, tile: Tile, indices: Sequence[int], vector: Any) -> int | Array:
+def _offsets(op: Op, tile: MemrefView, indices: Sequence[int], vector: Any) -> int | Array:
     """Where the lanes of a transfer lie."""
     start, stride = offset_of(tile, indices), tile.layout.strides[-1] if indices else 0
     if "permutation_map" in op.attrs and vector.shape:
@@ -58,7 +58,7 @@ def _offsets(op: Op, tile: Tile, indices: Sequence[int], vector: Any) -> int | A
     return start if stride == 1 else start + np.arange(max(vector.shape, default=1)) * stride
 
 
-def _within(trace: Trace, op: Op, tile: Tile, indices: Sequence[int], lanes: int, mask: Any) -> Any:
+def _within(trace: Trace, op: Op, tile: MemrefView, indices: Sequence[int], lanes: int, mask: Any) -> Any:
     """A transfer that is not `in_bounds` stops at the end of its axis."""
     if not op.name.startswith("vector.transfer") or all(op.attrs.get("in_bounds") or [False]) or not indices:
         return mask
@@ -97,18 +97,18 @@ def _write(trace: Trace, op: Op, *operands: Any, mask: Register | None = None) -
 
 
 @handles("memref.load")
-def _load(trace: Trace, op: Op, tile: Tile, *indices: int) -> Register:
+def _load(trace: Trace, op: Op, tile: MemrefView, *indices: int) -> Register:
     trace.counts["vf_loads"] += 1
     return trace.load(tile, offset_of(tile, indices), 1)
 
 
 @handles("memref.store")
-def _store(trace: Trace, op: Op, value: Any, tile: Tile, *indices: int) -> None:
+def _store(trace: Trace, op: Op, value: Any, tile: MemrefView, *indices: int) -> None:
     trace.counts["vf_stores"] += 1
     trace.store(tile, offset_of(tile, indices), register_of(trace, op, 0, value), None)
 
 
-def gather(trace: Trace, op: Op, tile: Tile, start: int, offsets: Register, mask: Register) -> Register:
+def gather(trace: Trace, op: Op, tile: MemrefView, start: int, offsets: Register, mask: Register) -> Register:
     """Lanes outside `mask` are not defined."""
     trace.counts["vf_loads"] += 1
     trace.counts["vf_slow_ops"] += 1
@@ -147,7 +147,7 @@ def gather(trace: Trace, op: Op, tile: Tile, start: int, offsets: Register, mask
 
 
 def scatter(
-    trace: Trace, op: Op, tile: Tile, start: int, offsets: Register, mask: Any, value: Register
+    trace: Trace, op: Op, tile: MemrefView, start: int, offsets: Register, mask: Any, value: Register
 ) -> None:
     if offsets.values is None:
         raise op.unsupported("a scatter whose indices are data is not supported")
@@ -157,13 +157,13 @@ def scatter(
 
 
 @handles("vector.gather")
-def _gather(trace: Trace, op: Op, tile: Tile, *rest: Any) -> Register:
+def _gather(trace: Trace, op: Op, tile: MemrefView, *rest: Any) -> Register:
     *indices, offsets, mask, other = rest
     return trace.select(mask, gather(trace, op, tile, offset_of(tile, indices), offsets, mask), other)
 
 
 @handles("vector.scatter")
-def _scatter(trace: Trace, op: Op, tile: Tile, *rest: Any) -> None:
+def _scatter(trace: Trace, op: Op, tile: MemrefView, *rest: Any) -> None:
     scatter(trace, op, tile, offset_of(tile, rest[:-3]), *rest[-3:])
 
 

@@ -8,7 +8,7 @@ from pathlib import PurePath
 import numpy as np
 
 from ascend_sim import events as ev
-from ascend_sim.events import Form, Operand, Site
+from ascend_sim.events import Form, Operand, OpSite
 from ascend_sim.timing import steps as st
 from ascend_sim.timing.costs import copy_rows
 from ascend_sim.timing.timeline import Timeline
@@ -21,7 +21,7 @@ class Spot:
     """One op's steps of one kind on one pipe. The `path` figures are shares of the launch's time;
     `busy` and `stalled` are microseconds, averaged over the physical cores of its kind."""
 
-    site: Site
+    site: OpSite
     kind: int
     pipe: int
     cube: bool
@@ -73,11 +73,11 @@ class Spot:
         return f"the {'copy' if self.is_copy else op_name(self.site)} at {place(self.site)}"
 
 
-def op_name(site: Site) -> str:
+def op_name(site: OpSite) -> str:
     return _OP_NAMES.get(site.op) or site.op.rpartition(".")[2]
 
 
-def place(site: Site) -> str:
+def place(site: OpSite) -> str:
     if site.line is None:
         return f"line {site.mlir_line} of the HIVM"
     return f"line {site.line} of {PurePath(site.filename or 'the kernel').name}"

@@ -14,7 +14,7 @@ from ascend_sim.timing.timeline import Timeline
 Array = NDArray[Any]
 
 
-class Lane(NamedTuple):
+class PipeRow(NamedTuple):
     key: str  # msprof's name for its ratio
     cube: bool
     pipe: int
@@ -25,21 +25,21 @@ class Lane(NamedTuple):
 
 # In the order that data flows. The colours are Okabe and Ito's, which the colour-blind can tell apart.
 LANES = (
-    Lane("aic_mte2", True, ev.PIPE_MTE2, "MTE2", "GM to L1", "#0072B2"),
-    Lane("aic_mte1", True, ev.PIPE_MTE1, "MTE1", "L1 to L0", "#56B4E9"),
-    Lane("aic_cube", True, ev.PIPE_M, "cube", "matmul", "#D55E00"),
-    Lane("aic_fixpipe", True, ev.PIPE_FIX, "fixpipe", "L0C out", "#009E73"),
-    Lane("aic_mte3", True, ev.PIPE_MTE3, "MTE3", "L1 to GM", "#CC79A7"),
-    Lane("aic_scalar", True, ev.PIPE_S, "scalar", "issue", "#8C8C8C"),
-    Lane("aiv_mte2", False, ev.PIPE_MTE2, "MTE2", "GM to UB", "#0072B2"),
-    Lane("aiv_vec", False, ev.PIPE_V, "vector", "arithmetic", "#E69F00"),
-    Lane("aiv_mte3", False, ev.PIPE_MTE3, "MTE3", "UB to GM", "#009E73"),
-    Lane("aiv_scalar", False, ev.PIPE_S, "scalar", "issue", "#8C8C8C"),
+    PipeRow("aic_mte2", True, ev.PIPE_MTE2, "MTE2", "GM to L1", "#0072B2"),
+    PipeRow("aic_mte1", True, ev.PIPE_MTE1, "MTE1", "L1 to L0", "#56B4E9"),
+    PipeRow("aic_cube", True, ev.PIPE_M, "cube", "matmul", "#D55E00"),
+    PipeRow("aic_fixpipe", True, ev.PIPE_FIX, "fixpipe", "L0C out", "#009E73"),
+    PipeRow("aic_mte3", True, ev.PIPE_MTE3, "MTE3", "L1 to GM", "#CC79A7"),
+    PipeRow("aic_scalar", True, ev.PIPE_S, "scalar", "issue", "#8C8C8C"),
+    PipeRow("aiv_mte2", False, ev.PIPE_MTE2, "MTE2", "GM to UB", "#0072B2"),
+    PipeRow("aiv_vec", False, ev.PIPE_V, "vector", "arithmetic", "#E69F00"),
+    PipeRow("aiv_mte3", False, ev.PIPE_MTE3, "MTE3", "UB to GM", "#009E73"),
+    PipeRow("aiv_scalar", False, ev.PIPE_S, "scalar", "issue", "#8C8C8C"),
 )
 PIPE_NAMES = {lane.pipe: lane.name for lane in LANES}
 
 
-def lanes_in_use(timeline: Timeline) -> list[Lane]:
+def lanes_in_use(timeline: Timeline) -> list[PipeRow]:
     """The lanes of the launch's kinds of core. Hardly any kernel uses the cube core's MTE3."""
     kinds = {unit == ev.AIC for unit in timeline.launch.units}
     rare = "" if timeline.busy_share(True, ev.PIPE_MTE3) else "aic_mte3"

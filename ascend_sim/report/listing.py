@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Callable, Sequence
 from html import escape
 
-from ascend_sim.events import Launch, Site
+from ascend_sim.events import LaunchRecord, OpSite
 from ascend_sim.report.hotspots import Spot, op_name
 from ascend_sim.report.lanes import PIPE_NAMES
 
@@ -21,7 +21,7 @@ _HEADER = (
 )
 
 
-def listings(launch: Launch, spots: list[Spot]) -> str:
+def listings(launch: LaunchRecord, spots: list[Spot]) -> str:
     """A table for each Python file that the `loc`s name, then the HIVM text."""
     parts = []
     for filename in dict.fromkeys(spot.site.filename for spot in spots):
@@ -40,7 +40,7 @@ def _python_lines(filename: str) -> list[str]:
     return linecache.getlines(filename) if filename.endswith(".py") or filename in linecache.cache else []
 
 
-def _table(lines: Sequence[str], spots: list[Spot], line_of: Callable[[Site], int]) -> str:
+def _table(lines: Sequence[str], spots: list[Spot], line_of: Callable[[OpSite], int]) -> str:
     by_line: dict[int, list[Spot]] = defaultdict(list)
     for spot in spots:
         if len(by_line) < _MOST_LINES or line_of(spot.site) in by_line:

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 
 from ascend_sim import events as ev
 from ascend_sim.report.figures import FAINT, INK, add_axes, new_figure
-from ascend_sim.report.lanes import Bars, Lane, core_bars, lanes_in_use
+from ascend_sim.report.lanes import Bars, PipeRow, core_bars, lanes_in_use
 
 if TYPE_CHECKING:
     from ascend_sim.report.profile import Profile
@@ -63,7 +63,9 @@ def _zoom_window(densest: Bars) -> tuple[float, float] | None:
     return float(densest.start[first]), float(densest.end[first + _ZOOM_BARS])
 
 
-def _draw_lanes(axes: Any, lanes: list[tuple[Lane, Bars]], start: float, end: float, averaged: bool) -> None:
+def _draw_lanes(
+    axes: Any, lanes: list[tuple[PipeRow, Bars]], start: float, end: float, averaged: bool
+) -> None:
     mixed = len({lane.cube for lane, _ in lanes}) > 1
     edges = np.linspace(start, end, (_AVERAGED_COLUMNS if averaged else _COLUMNS) + 1)
     for row, (lane, all_bars) in enumerate(lanes):

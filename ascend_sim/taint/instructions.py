@@ -10,10 +10,8 @@ from typing import Any
 import numpy as np
 
 from ascend_sim.engine.instruction import Call, Plan, Planner
-from ascend_sim.engine.memory import Buffer, Memory, Tile, scalar_as
+from ascend_sim.engine.memory import Buffer, Memory, MemrefView, scalar_as
 from ascend_sim.events import ATOMIC, READ
-from ascend_sim.mlir import ShapedType
-from ascend_sim.numerics.dtypes import Array, dtype_of
 from ascend_sim.ops import fractal
 from ascend_sim.ops.elementwise import FUNCTIONS
 from ascend_sim.ops.reductions import REDUCERS, SCANS
@@ -21,6 +19,8 @@ from ascend_sim.taint import rules
 from ascend_sim.taint.rules import RULES, Lanes, Rule
 from ascend_sim.taint.scalars import tag_of
 from ascend_sim.taint.tags import FILLER, QUOTIENT, REAL, SPREAD, WRONG, lone
+from ascend_target.dtypes import Array, dtype_of
+from ascend_target.mlir import ShapedType
 
 
 class Execution:
@@ -29,7 +29,7 @@ class Execution:
     def __init__(self, call: Call, plan: Plan, operands: Sequence[Any]) -> None:
         assert plan.compute is not None
         self.call, self.plan, self.op, self.taint = call, plan, call.op, call.context.session.taint
-        self.tiles: Sequence[Tile] = operands[: len(plan.uses)]
+        self.tiles: Sequence[MemrefView] = operands[: len(plan.uses)]
         self.scalars = operands[len(plan.uses) :]
         pairs = [(use, tile) for use, tile in zip(plan.uses, self.tiles, strict=True) if use.role != "temp"]
         self.sources = [tile for use, tile in pairs if use.mode == READ]
@@ -41,10 +41,10 @@ class Execution:
     def run(self) -> None:
         self.notes = self._compute()
 
-    def lanes(self, tile: Tile) -> Lanes:
+    def lanes(self, tile: MemrefView) -> Lanes:
         return Lanes(tile.read().copy(), self.taint.read(tile))
 
-    def write(self, tags: Any, *tiles: Tile) -> None:
+    def write(self, tags: Any, *tiles: MemrefView) -> None:
         for tile in tiles or self.results:
             self.taint.write(self.op, tile, tags)
 
@@ -92,7 +92,7 @@ def _elementwise(x: Execution) -> None:
         tags = [lone(x.taint.tag(FILLER, op))]
     by_zero = np.False_
     if "tile.divisor" in op.attrs:
-        by_zero = (operands[-1].read() if isinstance(operands[-1], Tile) else operands[-1]) == 0
+        by_zero = (operands[-1].read() if isinstance(operands[-1], MemrefView) else operands[-1]) == 0
     if all(each.max() < FILLER for each in tags):
         x.run()
         found = rules.worst_of(*tags) if x.taint.has(result.memory) else REAL
@@ -104,15 +104,15 @@ def _elementwise(x: Execution) -> None:
     x.write(np.where(by_zero, x.taint.tag(QUOTIENT, op), found) if np.any(by_zero) else found)
 
 
-def _tags_as_seen(x: Execution, operand: Any, result: Tile) -> Array:
-    if not isinstance(operand, Tile):
+def _tags_as_seen(x: Execution, operand: Any, result: MemrefView) -> Array:
+    if not isinstance(operand, MemrefView):
         return lone(tag_of(operand) or SPREAD)
     tags = x.taint.read(operand)
     return tags if operand.layout.count == result.layout.count else np.maximum(tags, SPREAD)
 
 
 def _values(operand: Any, value: Any) -> Array:
-    if isinstance(operand, Tile):
+    if isinstance(operand, MemrefView):
         return operand.read().copy()
     return scalar_as(operand if isinstance(operand, int | float) else 0, dtype_of(str(value.type)).compute)
 
@@ -122,7 +122,7 @@ def _arange(x: Execution) -> None:
     x.write(max(SPREAD, *map(tag_of, x.scalars)))
 
 
-def _as_matrix(tags: Array, target: Tile) -> Array:
+def _as_matrix(tags: Array, target: MemrefView) -> Array:
     """A matrix of tags from blocks of fractals, unless the target has those too."""
     shape = target.layout.shape
     return fractal.to_matrix(tags, shape[1]) if tags.ndim == 3 and len(shape) == 2 else tags
@@ -151,7 +151,7 @@ def _copy(x: Execution) -> None:
         x.write(found if found.shape == target.layout.shape else REAL, target)
 
 
-def _update(x: Execution, tags: Array, target: Tile) -> None:
+def _update(x: Execution, tags: Array, target: MemrefView) -> None:
     kind = str(x.op.attrs.get("atomic_kind", "none"))
     rule, old = RULES.get(x.call.state[0] if kind == "none" else kind), x.lanes(target)
     x.run()
@@ -169,7 +169,7 @@ def _shuffle(x: Execution) -> None:
     memory.on_leak = lambda _: None
     indices = x.sources[1] if x.op.name.endswith("vgather") else None
     twins = [
-        t if t is indices else Tile(Buffer(memory, t.buffer.start, t.buffer.end), t.layout, t.offset)
+        t if t is indices else MemrefView(Buffer(memory, t.buffer.start, t.buffer.end), t.layout, t.offset)
         for t in x.tiles
     ]
     picked_by = None if indices is None else x.taint.read(indices)
@@ -215,7 +215,7 @@ def _gemm(x: Execution) -> None:
         x.write(REAL)
         return
 
-    def matrix(tile: Tile, tags: Array, is_turned: bool) -> Lanes:
+    def matrix(tile: MemrefView, tags: Array, is_turned: bool) -> Lanes:
         """With k along its rows."""
         parts = (fractal.to_matrix(part, tile.layout.count) for part in (tile.read(), tags))
         return Lanes(*((part.T if is_turned else part)[:, :k] for part in parts))

@@ -12,17 +12,17 @@ import numpy as np
 
 from ascend_sim.engine.faults import Fault
 from ascend_sim.engine.instruction import memref_operands
-from ascend_sim.mlir import Op
-from ascend_sim.numerics.dtypes import Array, DType
 from ascend_sim.registers.call import VectorPlan
-from ascend_sim.registers.machine import Batch, Machine, move, rows
-from ascend_sim.registers.trace import NUMPY, REPEAT, SPLICE, Function, Register, Trace
+from ascend_sim.registers.machine import Batch, RegisterFile, move, rows
+from ascend_sim.registers.trace import NUMPY, REPEAT, SPLICE, Register, RegisterOp, Trace
 from ascend_sim.registers.vector import REDUCERS
 from ascend_sim.taint import rules
 from ascend_sim.taint.rules import RULES, Lanes, Rule
 from ascend_sim.taint.scalars import tag_of
 from ascend_sim.taint.tags import FILLER, QUOTIENT, REAL, SPREAD, Taint, in_every_byte
 from ascend_sim.taint.translator import has_marks
+from ascend_target.dtypes import Array, DType
+from ascend_target.mlir import Op
 
 if TYPE_CHECKING:
     from ascend_sim.taint.instructions import Execution
@@ -32,7 +32,7 @@ class _Trace(Trace):
     """Every step that can change a tag is a NumPy function."""
 
     def arithmetic(
-        self, operation: int | None, function: Function, inputs: Sequence[Register], dtype: DType
+        self, operation: int | None, function: RegisterOp, inputs: Sequence[Register], dtype: DType
     ) -> Register:
         return super().arithmetic(None, function, inputs, dtype)
 
@@ -68,7 +68,7 @@ def follow_call(x: Execution) -> None:
     after = tags.copy()
     for tile, own in zip(spread, kept, strict=True):
         x.write(own, tile)
-    _replay(taint, Machine(plan.replay(_Trace)), memory.data.copy(), after, x.scalars)
+    _replay(taint, RegisterFile(plan.replay(_Trace)), memory.data.copy(), after, x.scalars)
     x.run()
     for tile in x.results:
         layout = tile.layout
@@ -77,7 +77,7 @@ def follow_call(x: Execution) -> None:
         taint.forget([memory])
 
 
-def _replay(taint: Taint, machine: Machine, data: Array, tags: Array, scalars: Sequence[Any]) -> None:
+def _replay(taint: Taint, machine: RegisterFile, data: Array, tags: Array, scalars: Sequence[Any]) -> None:
     file = np.full_like(machine.values, SPREAD)
     machine.set_parameters(scalars)
     for index, at, dtype in machine.replay.parameters:
@@ -125,7 +125,7 @@ def _tags(taint: Taint, batch: Batch, stored: Sequence[Lanes], result: Array) ->
     return found
 
 
-def _moved(function: Function, inputs: Sequence[Lanes], shape: tuple[int, ...]) -> Array:
+def _moved(function: RegisterOp, inputs: Sequence[Lanes], shape: tuple[int, ...]) -> Array:
     """A shuffle or a gather takes each tag where it would take an undefined lane."""
     found, values = np.zeros(shape, np.uint8), [each.values for each in inputs]
     for tag in np.unique(np.concatenate([each.tags[each.tags >= FILLER] for each in inputs])):

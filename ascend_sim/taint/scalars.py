@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ascend_sim.engine.memory import Tile
-from ascend_sim.mlir import Op
+from ascend_sim.engine.memory import MemrefView
 from ascend_sim.taint import rules
 from ascend_sim.taint.rules import Lanes, Rule
 from ascend_sim.taint.tags import (
@@ -25,6 +24,7 @@ from ascend_sim.taint.tags import (
     is_filler,
     lone,
 )
+from ascend_target.mlir import Op
 
 
 class _Float(float):
@@ -80,18 +80,18 @@ def divisor(taint: Taint, op: Op, value: Any) -> Any:
     return tagged(value, taint.tag(QUOTIENT, op))
 
 
-def _element(tile: Tile, indices: Sequence[int]) -> Tile:
+def _element(tile: MemrefView, indices: Sequence[int]) -> MemrefView:
     offset = sum(index * stride for index, stride in zip(indices, tile.layout.strides, strict=True))
-    return Tile(tile.buffer, tile.layout.reshaped((), ()), tile.offset + offset)
+    return MemrefView(tile.buffer, tile.layout.reshaped((), ()), tile.offset + offset)
 
 
-def loaded(taint: Taint, value: Any, tile: Tile, *indices: int) -> Any:
+def loaded(taint: Taint, value: Any, tile: MemrefView, *indices: int) -> Any:
     own = int(taint.read(_element(tile, indices))) if taint.has(tile.memory) else REAL
     return tagged(value, max((own, *map(tag_of, indices))))
 
 
 def storing(
-    taint: Taint, op: Op, tests: Sequence[tuple[Any, bool]], value: Any, tile: Tile, *indices: int
+    taint: Taint, op: Op, tests: Sequence[tuple[Any, bool]], value: Any, tile: MemrefView, *indices: int
 ) -> None:
     """Just before a store. `tests` are the conditions around it, each with whether it updates one place.
 

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ascend_sim.engine.faults import site_of
-from ascend_sim.engine.memory import Memory, Tile
+from ascend_sim.engine.memory import Memory, MemrefView
 from ascend_sim.events import GM
 from ascend_sim.findings import Finding, FindingLog
-from ascend_sim.mlir import Op
-from ascend_sim.numerics.dtypes import Array
+from ascend_target.dtypes import Array
+from ascend_target.mlir import Op
 
 #: A lane that holds data.
 REAL = 0
@@ -101,7 +101,7 @@ class Taint:
             self._maps[memory] = np.zeros(len(memory.data), np.uint8)
         return self._maps[memory]
 
-    def read(self, tile: Tile) -> Array:
+    def read(self, tile: MemrefView) -> Array:
         """A copy of its tags."""
         memory, layout = tile.memory, tile.layout
         found = (self._bit_maps if layout.bits < 8 else self._maps).get(memory)
@@ -111,7 +111,7 @@ class Taint:
             _lanes(self._exposed[memory], tile)[...] = 0  # It is a workspace, and the tags go on from here.
         return _lanes(found, tile).astype(np.uint8)
 
-    def write(self, op: Op, tile: Tile, tags: Any) -> None:
+    def write(self, op: Op, tile: MemrefView, tags: Any) -> None:
         memory, layout = tile.memory, tile.layout
         maps, worst = self._bit_maps if layout.bits < 8 else self._maps, np.max(tags, initial=0)
         if worst < FILLER and memory.space == GM:
@@ -169,7 +169,7 @@ def in_every_byte(tags: Any, raw: np.dtype[Any]) -> Array:
     return np.asarray(tags, raw) * (~raw.type(0) // raw.type(0xFF))
 
 
-def _lanes(tags: Array, tile: Tile) -> Array:
+def _lanes(tags: Array, tile: MemrefView) -> Array:
     layout = tile.layout
     if layout.bits >= 8:
         return np.ndarray(layout.shape, layout.dtype.raw, tags, tile.start, layout.byte_strides)

@@ -7,15 +7,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from ascend_sim.engine import convention
-from ascend_sim.engine.cores import Core
+from ascend_sim.engine.cores import CoreState
 from ascend_sim.engine.instruction import Planner
-from ascend_sim.engine.memory import Tile
+from ascend_sim.engine.memory import MemrefView
 from ascend_sim.engine.translate import Code, State, Translator
-from ascend_sim.mlir import Block, Op, ScalarType, Value
 from ascend_sim.taint import scalars
 from ascend_sim.taint.instructions import followed
 from ascend_sim.taint.rules import RULES, Rule
 from ascend_sim.taint.tags import Taint
+from ascend_target.mlir import Block, Op, ScalarType, Value
 
 _SOURCES = ("tile.filler", "tile.divisor")
 _COPIES = ("hivm.hir.load", "hivm.hir.store", "hivm.hir.copy", "hivm.hir.nd2nz")
@@ -26,7 +26,7 @@ def has_marks(ops: Iterable[Op]) -> bool:
     return any(name in op.attrs for op in ops for name in _SOURCES)
 
 
-def _begin(taint: Taint, core: Core, *workspaces: Tile) -> None:
+def _begin(taint: Taint, core: CoreState, *workspaces: MemrefView) -> None:
     """A block starts with no tags, so one that clips nothing runs at full speed."""
     cores = [*core.cubes, *core.vectors]
     if core is cores[0]:

@@ -10,16 +10,16 @@ from ascend_sim import events
 from ascend_sim.engine.context import Context
 from ascend_sim.engine.faults import Refusal
 from ascend_sim.engine.instruction import ByLayout, Call, InstructionSite, Plan
-from ascend_sim.engine.memory import Tile
+from ascend_sim.engine.memory import MemrefView
 from ascend_sim.engine.translate import Translator
-from ascend_sim.mlir import Op, Value
-from ascend_sim.numerics.dtypes import Array
 from ascend_sim.tensor.values import Partial, mismatch, partial, undefined_lanes
+from ascend_target.dtypes import Array
+from ascend_target.mlir import Op, Value
 
 _SPACES = tuple(range(len(events.SPACE_NAMES)))
 
 
-class Access:
+class BufferOperand:
     """One memref operand of one op, in one launch."""
 
     def __init__(self, context: Context, reading: InstructionSite, writing: InstructionSite) -> None:
@@ -28,13 +28,13 @@ class Access:
         self._reads = ByLayout(context, reading)
         self._writes = ByLayout(context, writing)
 
-    def read(self, tile: Tile) -> Array:
+    def read(self, tile: MemrefView) -> Array:
         self._reads[(tile.layout,)].bind([tile])()
         if not tile.layout.count:
             return np.zeros(tile.layout.shape, tile.layout.dtype.storage)
         return partial(np.array(tile.array), tile.undefined())
 
-    def write(self, tile: Tile, values: Array) -> None:
+    def write(self, tile: MemrefView, values: Array) -> None:
         if values.shape != tile.layout.shape:
             raise mismatch(
                 f"{list(values.shape)} elements do not fit {tile.layout.name}, which is {tile.layout}"
@@ -43,7 +43,7 @@ class Access:
 
 
 def access(t: Translator, op: Op, memref: Value, atomic: bool = False) -> str:
-    """The name, in the generated code, of the `Access` to an operand of `op`."""
+    """The name, in the generated code, of the `BufferOperand` to an operand of `op`."""
     alone = Op(op.name, op.source, op.offset, [memref])
 
     def reading(call: Call) -> Plan:
@@ -56,9 +56,9 @@ def access(t: Translator, op: Op, memref: Value, atomic: bool = False) -> str:
         return call.single(events.PIPE_MTE3 if use.layout.space == events.GM else events.PIPE_V, [use], _put)
 
     sites = [InstructionSite(alone, planner, (), t.site(op), 0, t.unit) for planner in (reading, writing)]
-    return t.linked(lambda context: Access(context, *sites))
+    return t.linked(lambda context: BufferOperand(context, *sites))
 
 
-def _put(tile: Tile, values: Any) -> int:
+def _put(tile: MemrefView, values: Any) -> int:
     tile.mark(undefined_lanes(values), values if isinstance(values, Partial) else None)  # type: ignore[arg-type]
     return tile.put(np.asarray(values))

@@ -8,11 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from ascend_sim.engine.memory import Tile
+from ascend_sim.engine.memory import MemrefView
 from ascend_sim.engine.translate import TRANSLATORS, Translator, translates
-from ascend_sim.mlir import MemRefType, Op, Value
-from ascend_sim.numerics.dtypes import Array, as_unsigned
-from ascend_sim.tensor.buffers import Access, access
+from ascend_sim.tensor.buffers import BufferOperand, access
 from ascend_sim.tensor.dispatch import computes, moves, widened
 from ascend_sim.tensor.loops import translate_nest
 from ascend_sim.tensor.values import (
@@ -25,6 +23,8 @@ from ascend_sim.tensor.values import (
     require_same_shape,
     undefined_lanes,
 )
+from ascend_target.dtypes import Array, as_unsigned
+from ascend_target.mlir import MemRefType, Op, Value
 
 _SCANS: dict[str, np.ufunc] = {
     "cumsum": np.add,
@@ -205,7 +205,7 @@ def _atomic(t: Translator, op: Op) -> None:
     if kind in ("and", "or", "xor", "umax", "umin") and t.dtype(target).is_float:
         raise op.invalid(f"'{kind}' is not defined on {target.type}")
 
-    def on_memref(memory: Access, tile: Tile, *operands: Array) -> Array:
+    def on_memref(memory: BufferOperand, tile: MemrefView, *operands: Array) -> Array:
         old = memory.read(tile)
         memory.write(tile, _updated(op, kind, old, operands))
         return old

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from ascend_sim.mlir import CMPF_PREDICATES, CMPI_PREDICATES, Op
 from ascend_sim.numerics import functions
 from ascend_sim.numerics.casts import cast, round_half_away
-from ascend_sim.numerics.dtypes import Array, as_unsigned
 from ascend_sim.tensor.values import element_type, from_numbers
+from ascend_target.dtypes import Array, as_unsigned
+from ascend_target.mlir import CMPF_PREDICATES, CMPI_PREDICATES, Op
 
 _ROUNDING_MODES = ("rint", "floor", "ceil", "trunc", "round")  # By `arith.truncf`'s number.
 _RELATIONS = {

@@ -10,11 +10,8 @@ from typing import Any
 import numpy as np
 
 from ascend_sim.engine.faults import Fault
-from ascend_sim.engine.memory import Tile
+from ascend_sim.engine.memory import MemrefView
 from ascend_sim.engine.translate import Translator, translates
-from ascend_sim.mlir import Op, ShapedType
-from ascend_sim.mlir.symbols import bound_size
-from ascend_sim.numerics.dtypes import Array
 from ascend_sim.tensor.dispatch import computes, emit, mixed, moves
 from ascend_sim.tensor.loops import Lanes, captured, lanes_of, run_body
 from ascend_sim.tensor.values import (
@@ -29,6 +26,9 @@ from ascend_sim.tensor.values import (
     shape_of,
     undefined_lanes,
 )
+from ascend_target.dtypes import Array
+from ascend_target.mlir import Op, ShapedType
+from ascend_target.mlir.symbols import bound_size
 
 
 @computes("tensor.empty")
@@ -73,8 +73,8 @@ def _materialize(t: Translator, op: Op) -> None:
 def _to_memref(t: Translator, op: Op) -> None:
     dtype = t.dtype(op.result)
 
-    def holding(tensor: Array) -> Tile:
-        tile = Tile.holding(np.asarray(tensor), dtype, op.result.name)
+    def holding(tensor: Array) -> MemrefView:
+        tile = MemrefView.holding(np.asarray(tensor), dtype, op.result.name)
         tile.mark(undefined_lanes(tensor))
         return tile
 

@@ -9,13 +9,10 @@ from typing import Any
 import numpy as np
 
 from ascend_sim.engine.faults import Fault
-from ascend_sim.engine.memory import Tile
+from ascend_sim.engine.memory import MemrefView
 from ascend_sim.engine.translate import ARRAY_TRANSLATORS, Translator, translates
-from ascend_sim.mlir import AffineMap, MemRefType, Op, ShapedType, Value
-from ascend_sim.mlir.affine import Dim
-from ascend_sim.numerics.dtypes import Array, as_unsigned
 from ascend_sim.tensor import loops, scalars
-from ascend_sim.tensor.buffers import Access, access
+from ascend_sim.tensor.buffers import BufferOperand, access
 from ascend_sim.tensor.dispatch import computes, emit, mixed, moves, widened
 from ascend_sim.tensor.values import (
     as_array,
@@ -29,6 +26,9 @@ from ascend_sim.tensor.values import (
     shape_of,
     undefined_lanes,
 )
+from ascend_target.dtypes import Array, as_unsigned
+from ascend_target.mlir import AffineMap, MemRefType, Op, ShapedType, Value
+from ascend_target.mlir.affine import Dim
 
 _COMBINERS = {"add": "addi", "mul": "muli", "and": "andi", "or": "ori", "xor": "xori"}
 
@@ -213,7 +213,7 @@ class _Transfer:
             require_defined(partial(active, undefined & active), "the vector of indices")
         return active, [index[active] for index in indices]
 
-    def window(self, tile: Tile, indices: list[Array]) -> tuple[Tile, tuple[Array, ...]]:
+    def window(self, tile: MemrefView, indices: list[Array]) -> tuple[MemrefView, tuple[Array, ...]]:
         """The smallest part of a memref that holds these elements, and their indices in that part."""
         layout = tile.layout
         offsets = sum(
@@ -270,7 +270,7 @@ def _transfer(t: Translator, op: Op) -> None:
     fill = op.group("padding") + op.group("pass_thru")
 
     def run(
-        memory: Access | None, whole: Any, start: Sequence[int], mask: Any, offsets: Any, other: Any
+        memory: BufferOperand | None, whole: Any, start: Sequence[int], mask: Any, offsets: Any, other: Any
     ) -> Any:
         sizes = whole.layout.shape if memory else whole.shape
         active, indices = transfer.lanes(sizes, start, mask, offsets)

@@ -15,13 +15,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ascend_sim import events as ev
-from ascend_sim.chips import Chip
-from ascend_sim.events import Launch, Stall
+from ascend_sim.events import LaunchRecord, Stall
 from ascend_sim.timing.costs import form_costs
 from ascend_sim.timing.memory import cold_memory
-from ascend_sim.timing.program import expand
 from ascend_sim.timing.replay import Machine, replay
+from ascend_sim.timing.step_table import expand
 from ascend_sim.timing.timeline import Timeline
+from ascend_target.chips import Chip
 
 if TYPE_CHECKING:
     from ascend_sim.report import Profile
@@ -32,9 +32,9 @@ __all__ = ["Timeline", "Timer", "predict"]
 class Timer:
     """A consumer that keeps a launch's events: blocks run at once on the chip, but arrive in turn."""
 
-    launch: Launch
+    launch: LaunchRecord
 
-    def begin(self, launch: Launch) -> None:
+    def begin(self, launch: LaunchRecord) -> None:
         self.launch = launch
         self._chunks = [np.zeros((0, ev.ROW), np.int64)]
 
@@ -53,7 +53,7 @@ class Timer:
         return Profile(predict(self.launch, self._chunks[0], self.launch.chip))
 
 
-def predict(launch: Launch, rows: NDArray[np.int64], chip: Chip) -> Timeline:
+def predict(launch: LaunchRecord, rows: NDArray[np.int64], chip: Chip) -> Timeline:
     """Time a launch's events at the rates of `chip`."""
     rates, per_ns = chip.rates, chip.rates.clock_mhz / 1000
     costs = form_costs(launch, chip)

@@ -9,14 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ascend_sim import events as ev
-from ascend_sim.chips import Chip
-from ascend_sim.events import Form, Launch, Operand
+from ascend_sim.events import Form, LaunchRecord, Operand
 from ascend_sim.timing import steps as st
 from ascend_sim.timing.cube import Mmad, cube_flops
 from ascend_sim.timing.instructions import scalar_loop_cycles
 from ascend_sim.timing.memory import SCALAR_LINE
-from ascend_sim.timing.steps import Step, ceil_div, drain, dtype_bits, set_flag, wait_flag
+from ascend_sim.timing.steps import TimedStep, ceil_div, drain, dtype_bits, set_flag, wait_flag
 from ascend_sim.timing.vector import vector_flops, vector_steps
+from ascend_target.chips import Chip
 
 _LIBRARY_MATMUL_EFFICIENCY = 0.8  # CANN's BatchMatMulV2 reaches 0.81 of the cube's peak at 4096^3.
 _BLOCK = 32  # bytes
@@ -33,26 +33,26 @@ class Costs(NamedTuple):
     vector_ideal_cycles: NDArray[np.float64]
 
 
-def form_costs(launch: Launch, chip: Chip) -> Costs:
+def form_costs(launch: LaunchRecord, chip: Chip) -> Costs:
     return _Coster(launch, chip).all()
 
 
 class _Coster:
-    def __init__(self, launch: Launch, chip: Chip) -> None:
+    def __init__(self, launch: LaunchRecord, chip: Chip) -> None:
         self.launch, self.chip, self.rates = launch, chip, chip.rates
         self.per_ns = chip.rates.clock_mhz / 1000
         self.loads = {form.site: form for form in launch.forms if form.kind == ev.CUBE_LOAD}
         self.work = np.zeros((4, len(launch.forms)))
 
     def all(self) -> Costs:
-        table: list[Step] = []
+        table: list[TimedStep] = []
         first = [0]
         for index, form in enumerate(self.launch.forms):
-            steps = self.steps(index, form) or [Step(st.WORK, ev.PIPE_S)]
+            steps = self.steps(index, form) or [TimedStep(st.WORK, ev.PIPE_S)]
             issue = form.scalar_ops * self.rates.scalar_op_cycles + self.issue_cycles(form)
             steps[0] = steps[0]._replace(issue=steps[0].issue + issue)
             lead = max(step.lead for step in steps) if form.mode else 0.0
-            wait = Step(st.WAIT, self.waiting_pipe(form), lead=lead)
+            wait = TimedStep(st.WAIT, self.waiting_pipe(form), lead=lead)
             table += [step._replace(form=index) for step in (wait, *steps)]
             first.append(len(table))
         return Costs(np.array(table, st.STEP), np.array(first, np.int64), *self.work)
@@ -68,17 +68,17 @@ class _Coster:
             pipe = ev.PIPE_S if self.rates.cross_core_wait_stops_issue else form.to_pipe
         return _real(pipe)
 
-    def steps(self, index: int, form: Form) -> list[Step]:
+    def steps(self, index: int, form: Form) -> list[TimedStep]:
         rates, site = self.rates, self.launch.sites[form.site]
         match form.kind:
             case ev.BEGIN:
-                start = Step(st.START, ev.PIPE_S, rates.block_start_ns * self.per_ns)
+                start = TimedStep(st.START, ev.PIPE_S, rates.block_start_ns * self.per_ns)
                 halves = (0, 1) if self.loads else ()
                 return [start, *(set_flag(ev.PIPE_M, ev.PIPE_MTE1, st.L0_KEPT + h, 0.0) for h in halves)]
             case ev.END:
                 return self.drain_all()
             case ev.BARRIER:
-                return self.drain_all() if form.pipe == ev.PIPE_ALL else [Step(st.DRAIN, form.pipe)]
+                return self.drain_all() if form.pipe == ev.PIPE_ALL else [TimedStep(st.DRAIN, form.pipe)]
             case ev.SET_FLAG:
                 return [set_flag(_real(form.pipe), _real(form.to_pipe), form.flag % 8, rates.flag_cycles)]
             case ev.WAIT_FLAG:
@@ -88,7 +88,7 @@ class _Coster:
                 latency = rates.cross_core_flag_ns * self.per_ns
                 wakes = st.EVERYONE if everyone else st.OWN_BLOCK
                 before = self.drain_all() if form.pipe == ev.PIPE_ALL else []
-                return [*before, Step(st.SET, _real(form.pipe), latency=latency, wakes=wakes)]
+                return [*before, TimedStep(st.SET, _real(form.pipe), latency=latency, wakes=wakes)]
             case ev.CUBE_LOAD:
                 return Mmad(form, site.attributes, self.chip).load_steps()
             case ev.CUBE_COMPUTE:
@@ -105,10 +105,10 @@ class _Coster:
         self.work[0:2, index] = flops, ideal
         return ideal
 
-    def drain_all(self) -> list[Step]:
+    def drain_all(self) -> list[TimedStep]:
         return [step for pipe in range(1, st.PIPES) for step in drain(pipe, self.rates.flag_cycles)]
 
-    def instruction(self, index: int, form: Form) -> list[Step]:
+    def instruction(self, index: int, form: Form) -> list[TimedStep]:
         in_gm = [i for i, operand in enumerate(form.operands) if operand.space == ev.GM]
         if form.pipe == ev.PIPE_ALL:
             return self.library_matmul(index, form) if "k" in form.params else self.drain_all()
@@ -116,16 +116,16 @@ class _Coster:
             elements = sum(prod(operand.shape) if operand.dims else 1 for operand in form.operands)
             cycles = self.rates.scalar_access_cycles * max(form.params.get("elements", elements), 1)
             if in_gm:
-                return [Step(st.PEEK, ev.PIPE_S, cycles, operand=in_gm[0], fallback=True)]
-            return [Step(st.WORK, ev.PIPE_S, cycles, fallback=bool(form.operands))]
+                return [TimedStep(st.PEEK, ev.PIPE_S, cycles, operand=in_gm[0], fallback=True)]
+            return [TimedStep(st.WORK, ev.PIPE_S, cycles, fallback=bool(form.operands))]
         if in_gm:
             return [step for i in in_gm for step in self.copy(form, i)]
         if form.pipe == ev.PIPE_V:
             return self.vector(index, form)
         nbytes = max((operand.nbytes for operand in form.operands), default=0)
-        return [Step(st.WORK, form.pipe, self.rates.copy_cycles + nbytes / self.rates.on_chip_bpc)]
+        return [TimedStep(st.WORK, form.pipe, self.rates.copy_cycles + nbytes / self.rates.on_chip_bpc)]
 
-    def copy(self, form: Form, index: int) -> list[Step]:
+    def copy(self, form: Form, index: int) -> list[TimedStep]:
         """Between GM and the core: `DMA` and `Fixpipe` in the vendor's library."""
         rates, pipe, in_gm = self.rates, form.pipe, form.operands[index]
         on_chip = next((o for o in form.operands if o.space != ev.GM), None)
@@ -138,19 +138,23 @@ class _Coster:
         cycles = max(rows * rates.row_cycles, (prod(axes) // max(axes, default=1) - 1) * rates.copy_cycles)
         if in_gm.mode == ev.READ:
             port = rates.gm_to_ub_bpc if space == ev.UB else rates.gm_to_l1_bpc
-            steps = [Step(st.LOAD, pipe, cycles, port=port, operand=index)]
+            steps = [TimedStep(st.LOAD, pipe, cycles, port=port, operand=index)]
         else:
             port = {ev.UB: rates.ub_to_gm_bpc, ev.L0C: rates.fixpipe_bpc}.get(space, rates.l1_to_gm_bpc)
             merges = in_gm.mode == ev.ATOMIC or in_gm.run < _BLOCK
-            steps = [Step(st.STORE, pipe, cycles, port=port, operand=index, merges=merges)]
+            steps = [TimedStep(st.STORE, pipe, cycles, port=port, operand=index, merges=merges)]
         if in_gm.mode == ev.ATOMIC:  # The mode is switched on and off behind barriers.
-            return [Step(st.DRAIN, pipe), *steps, Step(st.DRAIN, pipe)]
+            return [TimedStep(st.DRAIN, pipe), *steps, TimedStep(st.DRAIN, pipe)]
         if on_chip and self.copies_one_by_one(in_gm, on_chip):
             lines = in_gm.nbytes // in_gm.run * ceil_div(in_gm.run, SCALAR_LINE)
             cycles = (
                 scalar_loop_cycles(rates, prod(in_gm.shape), 2) + lines * rates.l2_latency_ns * self.per_ns
             )
-            return [*drain(pipe, rates.flag_cycles), Step(st.WORK, ev.PIPE_S, cycles, fallback=True), *steps]
+            return [
+                *drain(pipe, rates.flag_cycles),
+                TimedStep(st.WORK, ev.PIPE_S, cycles, fallback=True),
+                *steps,
+            ]
         return steps
 
     def copies_one_by_one(self, in_gm: Operand, on_chip: Operand) -> bool:
@@ -171,7 +175,7 @@ class _Coster:
                 return True
         return False
 
-    def vector(self, index: int, form: Form) -> list[Step]:
+    def vector(self, index: int, form: Form) -> list[TimedStep]:
         site = self.launch.sites[form.site]
         op = site.op.rpartition(".")[2]
         flops = vector_flops(op, form)
@@ -179,7 +183,7 @@ class _Coster:
         self.work[2:4, index] = flops, flops * max(bits, 16) / 2048
         return vector_steps(op, site.attributes, form, self.rates, self.launch.planned)
 
-    def library_matmul(self, index: int, form: Form) -> list[Step]:
+    def library_matmul(self, index: int, form: Form) -> list[TimedStep]:
         """A whole matmul between GM tensors, whose tiling the text does not show.
 
         The chip's cube cores share it at a fixed efficiency, while the operands move once.
@@ -189,13 +193,13 @@ class _Coster:
         cores = max(1, min(tiles, self.chip.cube_cores))
         cycles = self.count_cube_work(index, cube_flops(form), mmad) / cores / _LIBRARY_MATMUL_EFFICIENCY
         moves = [
-            Step(st.LOAD, ev.PIPE_MTE2, port=self.rates.gm_to_l1_bpc, operand=i, cores=cores)
+            TimedStep(st.LOAD, ev.PIPE_MTE2, port=self.rates.gm_to_l1_bpc, operand=i, cores=cores)
             if operand.mode == ev.READ
-            else Step(st.STORE, ev.PIPE_FIX, port=self.rates.fixpipe_bpc, operand=i, cores=cores)
+            else TimedStep(st.STORE, ev.PIPE_FIX, port=self.rates.fixpipe_bpc, operand=i, cores=cores)
             for i, operand in enumerate(form.operands)
             if operand.space == ev.GM
         ]
-        return [*self.drain_all(), *moves, Step(st.WORK, ev.PIPE_M, cycles), *self.drain_all()]
+        return [*self.drain_all(), *moves, TimedStep(st.WORK, ev.PIPE_M, cycles), *self.drain_all()]
 
 
 def _real(pipe: int) -> int:

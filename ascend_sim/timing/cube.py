@@ -8,19 +8,19 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-from ascend_sim.chips import Chip
 from ascend_sim.events import L1, PIPE_M, PIPE_MTE1, Form, Operand
 from ascend_sim.timing.steps import (
     L0_FILLED,
     L0_KEPT,
     L0_LOCAL,
     WORK,
-    Step,
+    TimedStep,
     ceil_div,
     dtype_bits,
     set_flag,
     wait_flag,
 )
+from ascend_target.chips import Chip
 
 FRACTAL = 16
 _PACKED_FP4 = 3  # `lhsFormat` of an mmadmxL1 whose bytes hold two values each
@@ -77,7 +77,7 @@ class Mmad:
         sizes = [ceil_div(min(part, k - i * part), block) * block for i in range(count)]
         return [(size, (first + i) % halves) for i, size in enumerate(sizes * self.params.get("batch", 1))]
 
-    def load_steps(self) -> list[Step]:
+    def load_steps(self) -> list[TimedStep]:
         rates = self.rates
         # L0B holds B transposed, so it is a B stored as given that must be turned on the way.
         b_rate = rates.l1_to_l0b_bpc if self.attributes.get("b_transpose") else rates.l1_to_l0b_transposed_bpc
@@ -88,12 +88,12 @@ class Mmad:
             cycles = k * self.bits / 8 * (self.m / rates.l1_to_l0a_bpc + self.n / b_rate)
             steps += [
                 wait_flag(PIPE_M, PIPE_MTE1, self.free + half),
-                Step(WORK, PIPE_MTE1, cycles + 2 * rates.l0_load_cycles, issue=4 * rates.issue_cycles),
+                TimedStep(WORK, PIPE_MTE1, cycles + 2 * rates.l0_load_cycles, issue=4 * rates.issue_cycles),
                 set_flag(PIPE_MTE1, PIPE_M, L0_FILLED + half, rates.flag_cycles),
             ]
         return steps
 
-    def compute_steps(self) -> list[Step]:
+    def compute_steps(self) -> list[TimedStep]:
         rates = self.rates
         fractals = self.m * self.n // FRACTAL**2
         steps = []
@@ -104,7 +104,7 @@ class Mmad:
                 cycles, latency = cycles + latency, 0.0
             steps += [
                 wait_flag(PIPE_MTE1, PIPE_M, L0_FILLED + half),
-                Step(WORK, PIPE_M, cycles, latency, issue=2 * rates.issue_cycles, lead=cycles),
+                TimedStep(WORK, PIPE_M, cycles, latency, issue=2 * rates.issue_cycles, lead=cycles),
                 set_flag(PIPE_M, PIPE_MTE1, self.free + half, rates.flag_cycles),
             ]
         if self.drains:

@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from math import prod
 from typing import NamedTuple
 
-from ascend_sim.chips.rates import Rates
 from ascend_sim.events import PIPE_S, PIPE_V, Operand
-from ascend_sim.timing.steps import ISSUE, WORK, Step, ceil_div, drain, dtype_bits
+from ascend_sim.timing.steps import ISSUE, WORK, TimedStep, ceil_div, drain, dtype_bits
+from ascend_target.chips.rates import Rates
 
 REPEAT_BITS = 2048
 BLOCK_BITS = 256
@@ -63,15 +63,18 @@ class Instructions:
     def __init__(self, rates: Rates, planned: bool) -> None:
         self.rates = rates
         self.planned = planned  # If not, the vendor's compiler has yet to pad unaligned rows.
-        self._steps: list[Step] = []
+        self._steps: list[TimedStep] = []
         self._unissued = 0
 
-    def steps(self) -> list[Step]:
-        first, *others = self._steps or [Step(WORK, PIPE_V)]
+    def steps(self) -> list[TimedStep]:
+        first, *others = self._steps or [TimedStep(WORK, PIPE_V)]
         issue = max(self._unissued - 1, 0) * self.rates.issue_cycles
         if self._unissued <= _FEW:
             return [first._replace(issue=issue), *others]
-        return [*self._steps, Step(ISSUE, PIPE_S, issue=issue)]  # The first runs while the rest are issued.
+        return [
+            *self._steps,
+            TimedStep(ISSUE, PIPE_S, issue=issue),
+        ]  # The first runs while the rest are issued.
 
     @property
     def paired(self) -> float:
@@ -88,7 +91,7 @@ class Instructions:
         """Keep the vector pipe busy."""
         if self._steps and self._steps[-1][:2] == (WORK, PIPE_V):
             cycles += self._steps.pop().cycles
-        self._steps.append(Step(WORK, PIPE_V, cycles))
+        self._steps.append(TimedStep(WORK, PIPE_V, cycles))
 
     def run_rows(self, rows: int, row_bits: int, each: float = 1.0, planes: int = 1) -> int:
         """An instruction for each row, or if fewer for each column of repeats. Gives the repeats."""
@@ -112,7 +115,7 @@ class Instructions:
         """The scalar unit waits for the vector pipe, and so issues nothing to any pipe, and then works."""
         self._steps += drain(PIPE_V, self.rates.flag_cycles)
         if cycles:
-            self._steps.append(Step(WORK, PIPE_S, cycles + self.rates.flag_cycles, fallback=fallback))
+            self._steps.append(TimedStep(WORK, PIPE_S, cycles + self.rates.flag_cycles, fallback=fallback))
 
     def run_scalar(self, elements: int, accesses: int) -> None:
         self.on_scalar_unit(scalar_loop_cycles(self.rates, elements, accesses), fallback=True)

@@ -11,10 +11,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ascend_sim import events as ev
-from ascend_sim.chips import Chip
-from ascend_sim.compiling import compiled, entry_point, rarely_called
-from ascend_sim.events import Launch
+from ascend_sim.compiling import compiled, native_entry, rarely_called
+from ascend_sim.events import LaunchRecord
 from ascend_sim.timing.steps import STORE
+from ascend_target.chips import Chip
 
 Array = NDArray[Any]
 
@@ -38,7 +38,7 @@ _STATE = np.dtype(
 )
 
 
-class Memory(NamedTuple):
+class MemorySystem(NamedTuple):
     """Times are in cycles and rates in bytes a cycle."""
 
     lines: Array
@@ -58,12 +58,12 @@ class Memory(NamedTuple):
     store_latency: float
 
 
-def cold_memory(launch: Launch, rows: Array, chip: Chip) -> Memory:
+def cold_memory(launch: LaunchRecord, rows: Array, chip: Chip) -> MemorySystem:
     extents = np.zeros(len(launch.buffers), np.int64)
     _find_extents(rows, launch.form_table, launch.access_table, extents)
     first_line = np.concatenate([[0], np.cumsum(extents // LINE + 1)])
     rates, per_ns = chip.rates, chip.rates.clock_mhz / 1000
-    return Memory(
+    return MemorySystem(
         lines=np.zeros(min(first_line[-1], _MAX_LINES) + 1, _LINE),
         state=np.zeros(1, _STATE),
         first_line=first_line,
@@ -82,7 +82,7 @@ def cold_memory(launch: Launch, rows: Array, chip: Chip) -> Memory:
     )
 
 
-@entry_point
+@native_entry
 def _find_extents(rows: Array, forms: Array, accesses: Array, extents: Array) -> None:
     for row in rows:
         for operand in range(forms[row[ev.FORM], ev.F_ACCESSES]):
@@ -94,7 +94,7 @@ def _find_extents(rows: Array, forms: Array, accesses: Array, extents: Array) ->
 
 
 @rarely_called
-def transfer(memory: Memory, step: Any, access: Array, address: int, now: float) -> tuple[float, float]:
+def transfer(memory: MemorySystem, step: Any, access: Array, address: int, now: float) -> tuple[float, float]:
     """Serve a copy that starts `now`. Gives when its pipe is free again, and when its data has arrived."""
     write = step.kind == STORE
     run, state, lines = access[ev.A_RUN], memory.state[0], memory.lines
@@ -170,7 +170,7 @@ def transfer(memory: Memory, step: Any, access: Array, address: int, now: float)
 
 
 @rarely_called
-def fill_scalar_line(memory: Memory, address: int) -> float:
+def fill_scalar_line(memory: MemorySystem, address: int) -> float:
     """How long a miss in a scalar unit's data cache takes. So few bytes wait for no bandwidth."""
     byte = memory.first_line[address >> ev.GM_SHIFT] * LINE + (address & _OFFSET_MASK)
     state, record = memory.state[0], _record(byte // LINE)

@@ -10,14 +10,14 @@ from numpy.typing import NDArray
 
 from ascend_sim import events as ev
 from ascend_sim.compiling import cached
-from ascend_sim.events import Launch
+from ascend_sim.events import LaunchRecord
 from ascend_sim.timing.steps import PIPES
 
 Array = NDArray[Any]
 _TRACKED = 512  # regions of one core; the oldest is forgotten first
 
 
-def waits_between_events(launch: Launch, rows: Array, by_core: Array) -> Array:
+def waits_between_events(launch: LaunchRecord, rows: Array, by_core: Array) -> Array:
     """Pairs (waiting event, awaited event), sorted by the first."""
     forms = launch.form_table
     pairs = [np.array(_across_cores(launch, rows), np.int64).reshape(-1, 2)]
@@ -28,7 +28,7 @@ def waits_between_events(launch: Launch, rows: Array, by_core: Array) -> Array:
     return joined[np.argsort(joined[:, 0], kind="stable")]
 
 
-def _across_cores(launch: Launch, rows: Array) -> list[tuple[int, int]]:
+def _across_cores(launch: LaunchRecord, rows: Array) -> list[tuple[int, int]]:
     """Follow the cross-core flags and locks. The stream is a legal order, so sets come first."""
     picked = np.flatnonzero((launch.form_table[:, ev.F_KIND] >= ev.BLOCK_SET)[rows[:, ev.FORM]])
     counters: dict[tuple[int, int], deque[list[int]]] = defaultdict(deque)  # the sets behind each count
@@ -55,7 +55,7 @@ def _across_cores(launch: Launch, rows: Array) -> list[tuple[int, int]]:
     return pairs
 
 
-def _route(launch: Launch, core: int, mode: int, flag: int) -> tuple[int, list[tuple[int, int]]]:
+def _route(launch: LaunchRecord, core: int, mode: int, flag: int) -> tuple[int, list[tuple[int, int]]]:
     """How many cores must set a cross-core flag, and whose (core, flag) counters then go up."""
     unit = core % ev.UNITS
     cube = core - unit

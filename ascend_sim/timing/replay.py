@@ -13,10 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ascend_sim import events as ev
-from ascend_sim.compiling import compiled, entry_point, rarely_called
+from ascend_sim.compiling import compiled, native_entry, rarely_called
 from ascend_sim.timing import steps as st
-from ascend_sim.timing.memory import SCALAR_LINE, Memory, fill_scalar_line, transfer
-from ascend_sim.timing.program import Program
+from ascend_sim.timing.memory import SCALAR_LINE, MemorySystem, fill_scalar_line, transfer
+from ascend_sim.timing.step_table import StepTable
 
 Array = NDArray[Any]
 
@@ -44,7 +44,7 @@ class Machine(NamedTuple):
 
 
 class _Inputs(NamedTuple):
-    program: Program
+    program: StepTable
     steps: Array
     rows: Array
     forms: Array
@@ -61,13 +61,13 @@ class _State(NamedTuple):
 
 
 def replay(
-    program: Program,
+    program: StepTable,
     steps: Array,
     rows: Array,
     forms: Array,
     accesses: Array,
     machine: Machine,
-    memory: Memory,
+    memory: MemorySystem,
 ) -> tuple[Array, Array]:
     """The times of every step, and the slot of every block."""
     times = np.zeros(len(program.step), TIME)
@@ -87,9 +87,9 @@ def replay(
     return times, slot_of
 
 
-@entry_point
+@native_entry
 def _run(
-    inputs: _Inputs, machine: Machine, memory: Memory, state: _State, times: Array, slot_of: Array
+    inputs: _Inputs, machine: Machine, memory: MemorySystem, state: _State, times: Array, slot_of: Array
 ) -> None:
     program, width = inputs.program, len(machine.units)
     cores, pipes, cached, turn, ended_by, running = state
@@ -160,7 +160,7 @@ def _end_block(
 
 
 @rarely_called
-def _break_deadlock(program: Program, cores: Array, pipes: Array) -> int:
+def _break_deadlock(program: StepTable, cores: Array, pipes: Array) -> int:
     """Drop a wait that nothing will end, and give its core or -1. Reporting it is the checks' job."""
     for c in range(len(cores)):
         if cores[c].next < cores[c].stop:
@@ -174,7 +174,13 @@ def _break_deadlock(program: Program, cores: Array, pipes: Array) -> int:
 
 @rarely_called
 def _advance(
-    inputs: _Inputs, machine: Machine, memory: Memory, times: Array, core: Any, pipes: Array, cached: Array
+    inputs: _Inputs,
+    machine: Machine,
+    memory: MemorySystem,
+    times: Array,
+    core: Any,
+    pipes: Array,
+    cached: Array,
 ) -> tuple[int, float]:
     """Run a core until every pipe is blocked. Gives whom it woke, and when it next needs memory."""
     steps, rows = inputs.steps, inputs.rows
@@ -288,7 +294,7 @@ def _conflict(machine: Machine, step: Any, row: Array) -> float:
 
 
 @rarely_called
-def _serve(inputs: _Inputs, memory: Memory, times: Array, pipe: Any, now: float) -> None:
+def _serve(inputs: _Inputs, memory: MemorySystem, times: Array, pipe: Any, now: float) -> None:
     i = pipe.head
     step = inputs.steps[inputs.program.step[i]]
     access = inputs.accesses[inputs.forms[step.form, ev.F_FIRST_ACCESS] + step.operand]

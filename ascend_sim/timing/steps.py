@@ -34,7 +34,7 @@ FLAG_KEYS = PIPES * PIPES * FLAG_IDS
 NOBODY, OWN_BLOCK, EVERYONE = range(3)
 
 
-class Step(NamedTuple):
+class TimedStep(NamedTuple):
     kind: int
     pipe: int
     cycles: float = 0.0  # For a LOAD or STORE, what its rows take besides their bytes.
@@ -56,7 +56,7 @@ class Step(NamedTuple):
 
 
 STEP = np.dtype(
-    [(name, "f8" if str(kind).count("float") else "i4") for name, kind in Step.__annotations__.items()],
+    [(name, "f8" if str(kind).count("float") else "i4") for name, kind in TimedStep.__annotations__.items()],
     align=True,
 )
 
@@ -65,15 +65,15 @@ def flag_key(source: int, target: int, flag: int) -> int:
     return (source * PIPES + target) * FLAG_IDS + flag
 
 
-def set_flag(source: int, target: int, flag: int, latency: float) -> Step:
-    return Step(SET, source, latency=latency, key=flag_key(source, target, flag))
+def set_flag(source: int, target: int, flag: int, latency: float) -> TimedStep:
+    return TimedStep(SET, source, latency=latency, key=flag_key(source, target, flag))
 
 
-def wait_flag(source: int, target: int, flag: int) -> Step:
-    return Step(WAIT, target, key=flag_key(source, target, flag))
+def wait_flag(source: int, target: int, flag: int) -> TimedStep:
+    return TimedStep(WAIT, target, key=flag_key(source, target, flag))
 
 
-def drain(pipe: int, latency: float) -> list[Step]:
+def drain(pipe: int, latency: float) -> list[TimedStep]:
     """Have the scalar unit wait until a pipe is idle."""
     return [set_flag(pipe, PIPE_S, DRAINED, latency), wait_flag(pipe, PIPE_S, DRAINED)]
 

@@ -8,12 +8,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ascend_sim import events as ev
-from ascend_sim.chips import Chip
-from ascend_sim.compiling import entry_point
-from ascend_sim.events import Launch
+from ascend_sim.compiling import native_entry
+from ascend_sim.events import LaunchRecord
 from ascend_sim.timing import steps as st
 from ascend_sim.timing.costs import Costs
-from ascend_sim.timing.program import Program
+from ascend_sim.timing.step_table import StepTable
+from ascend_target.chips import Chip
 
 Array = NDArray[Any]
 
@@ -30,11 +30,11 @@ class Timeline:
 
     def __init__(
         self,
-        launch: Launch,
+        launch: LaunchRecord,
         chip: Chip,
         rows: Array,
         costs: Costs,
-        program: Program,
+        program: StepTable,
         times: Array,
         slot_of: Array,
         memory: Any,
@@ -77,9 +77,9 @@ class Timeline:
         return np.concatenate([np.arange(0), *(np.arange(bounds[c], bounds[c + 1]) for c in cores)])
 
 
-@entry_point
+@native_entry
 def _add_up(
-    program: Program, steps: Array, times: Array, totals: Array, busy: Array, began: Array, ended: Array
+    program: StepTable, steps: Array, times: Array, totals: Array, busy: Array, began: Array, ended: Array
 ) -> None:
     for core in range(len(began)):
         low, high = program.bounds[core], program.bounds[core + 1]
@@ -98,8 +98,8 @@ def _add_up(
                 busy[core, step.pipe] += times[i].span
 
 
-@entry_point
-def _walk_back(program: Program, steps: Array, times: Array, i: int, totals: Array) -> None:
+@native_entry
+def _walk_back(program: StepTable, steps: Array, times: Array, i: int, totals: Array) -> None:
     now = times[i].end
     while i >= 0:
         time, total = times[i], totals[program.step[i]]

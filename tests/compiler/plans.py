@@ -4,8 +4,8 @@ import numpy as np
 from tvm import tirx
 
 import tilelang_ascend as tla
-from tilelang_ascend import tir
-from tilelang_ascend.analysis.program import programs
+from tilelang_ascend import tile_ir
+from tilelang_ascend.analysis.core_flow import programs
 from tilelang_ascend.options import make_options
 from tilelang_ascend.pipeline import run_passes
 
@@ -17,7 +17,7 @@ MANUAL_SYNC = {"npuir.disable_hivm_auto_inject_sync": True}
 class Plan:
     def __init__(self, func, configs=None, chip=None):
         self.func = run_passes(func, make_options(chip, configs))
-        self.ops = list(tir.tile_ops(self.func.body))
+        self.ops = list(tile_ir.tile_ops(self.func.body))
         self.storages = [storage for program in programs(self.func) for storage in program.on_chip()]
 
     def named(self, name):
@@ -34,12 +34,14 @@ class Plan:
     def slots(self, name):
         return max(map(len, self.addresses(name)))
 
-    def arena(self, space=tir.Space.UB):
+    def arena(self, space=tile_ir.Space.UB):
         return int(self.func.attrs["ascend.arenas"][space.value])
 
     def ops_in_loops(self):
-        loops = (stmt for stmt in tir.walk(self.func.body) if isinstance(stmt, tirx.For))
-        return [op for loop in loops if loop.kind == tirx.ForKind.SERIAL for op in tir.tile_ops(loop.body)]
+        loops = (stmt for stmt in tile_ir.walk(self.func.body) if isinstance(stmt, tirx.For))
+        return [
+            op for loop in loops if loop.kind == tirx.ForKind.SERIAL for op in tile_ir.tile_ops(loop.body)
+        ]
 
 
 def integers(*shape, dtype=np.float32, seed=0):

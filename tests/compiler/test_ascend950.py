@@ -12,10 +12,10 @@ from op_bench import Bench, exact, values
 
 import tilelang_ascend as tla
 import tilelang_ascend.language as T
-from ascend_sim import vendor
+from ascend_target import vendor
 from examples import flash_attention, gemm_mxfp8, softmax, softmax_registers
-from tilelang_ascend.tir import Space
-from tilelang_ascend.tir.numbers import numpy_type
+from tilelang_ascend.tile_ir import Space
+from tilelang_ascend.tile_ir.numbers import numpy_type
 
 pytestmark = pytest.mark.filterwarnings("ignore::tilelang_ascend.errors.KernelWarning")
 

@@ -13,8 +13,8 @@ import tilelang_ascend as tla
 from ascend_sim import KernelFault
 from tilelang_ascend.analysis.elimination import first_turn
 from tilelang_ascend.analysis.evaluation import evaluate
-from tilelang_ascend.analysis.indices import Facts
-from tilelang_ascend.tir import as_expr
+from tilelang_ascend.analysis.indices import IndexFacts
+from tilelang_ascend.tile_ir import as_expr
 
 A2, A5 = "Ascend910B1", "Ascend950PR_9589"
 X = np.arange(128, dtype=np.float32).reshape(8, 16) + 1
@@ -237,7 +237,7 @@ TESTS = st.builds(
 @settings(max_examples=30, derandomize=True, database=None, deadline=None)
 @given(st.one_of(TESTS, st.builds(tirx.And, TESTS, TESTS.map(tirx.Not)), st.builds(tirx.Or, TESTS, TESTS)))
 def test_one_test_stands_for_all_iterations_of_a_loop(condition):
-    closed, turn = first_turn(condition, I, as_expr(-2), N + 3, Facts())
+    closed, turn = first_turn(condition, I, as_expr(-2), N + 3, IndexFacts())
     i, j, n = np.mgrid[-2:5, -3:4, -4:5]
     tried = (evaluate(condition, {I: i, J: j, N: n}) & (i <= n)).any(axis=0)
     assert (evaluate(closed, {J: j[0], N: n[0]}) == tried).all()

@@ -8,7 +8,7 @@ from op_bench import Bench, Tile, exact, values
 import tilelang_ascend as tla
 import tilelang_ascend.language as T
 from tilelang_ascend.errors import KernelWarning
-from tilelang_ascend.tir import Region, Space
+from tilelang_ascend.tile_ir import Region, Space
 
 pytestmark = pytest.mark.filterwarnings("ignore::tilelang_ascend.errors.KernelWarning")
 

@@ -6,8 +6,7 @@ import numpy as np
 import pytest
 
 import ascend_sim
-from tilelang_ascend.cli import main
-from tilelang_ascend.frontends import routes
+from tilelang_ascend.cli import main, routes
 from tools.hfusion_graphs import problem
 
 HFUSION = "-enable-hfusion-compile=true"

@@ -8,7 +8,7 @@ from plans import integers
 import tilelang_ascend as tla
 import tilelang_ascend.language as T
 from tilelang_ascend.errors import KernelWarning
-from tilelang_ascend.tir.numbers import numpy_type
+from tilelang_ascend.tile_ir.numbers import numpy_type
 
 
 def compiled_in_strips(func):

@@ -10,7 +10,7 @@ import ascend_sim
 import tilelang_ascend as tla
 import tilelang_ascend.language as T
 from examples import gemm, softmax, vector_add
-from tilelang_ascend.tir import const_int
+from tilelang_ascend.tile_ir import const_int
 
 
 @pytest.mark.filterwarnings("ignore:this copy reaches past")

@@ -10,7 +10,7 @@ from kernel_text import execute, kernel_from, run_text
 import tilelang_ascend as tla
 import tilelang_ascend.language as T
 from ascend_sim import KernelFault
-from tilelang_ascend.tir import tile_ops
+from tilelang_ascend.tile_ir import tile_ops
 
 X = np.random.default_rng(0).integers(-50, 50, (8, 16)).astype(np.float32)
 

@@ -11,7 +11,7 @@ from op_bench import Bench, values
 import tilelang_ascend as tla
 import tilelang_ascend.language as T
 from ascend_sim import KernelFault
-from tilelang_ascend.tir import Space
+from tilelang_ascend.tile_ir import Space
 
 pytestmark = pytest.mark.filterwarnings("ignore::tilelang_ascend.errors.KernelWarning")
 

@@ -10,7 +10,7 @@ from test_op_library import A2, A950, run
 
 import tilelang_ascend.language as T
 from ascend_sim import KernelFault
-from tilelang_ascend.legalize.builder import Builder
+from tilelang_ascend.rewrite.rewriter import Rewriter
 
 pytestmark = pytest.mark.filterwarnings("ignore::tilelang_ascend.errors.KernelWarning")
 
@@ -63,7 +63,7 @@ RULES = [
     (BYTES, "keep_inside_slices", unchanged, A2, inverted_slice, WRONG),
     ("scalar_cache", "_copied", unchanged, A2, kernels.one_element_each, "cache"),
     ("scalar_cache", "written_tensors", nothing, A2, chosen_rows, "cache"),
-    ("legalize_operands.copies", "_store_from_mid_block", Builder.keep, A2, shifted, "cache"),
+    ("legalize_operands.copies", "_store_from_mid_block", Rewriter.keep, A2, shifted, "cache"),
     ("library_flags", "_library_flags", nothing, A2, around_sum, "flag-misuse"),
     ("library_flags", "_library_flags", nothing, A2, around_gemm, "flag-misuse"),
     ("form_vector_functions", "with_barriers", lambda _: None, A950, reloading, "race"),

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 from op_bench import Bench, exact, values
 
-from tilelang_ascend.tir.numbers import numpy_type
+from tilelang_ascend.tile_ir.numbers import numpy_type
 
 DTYPES = ["float32", "float32", "float16", "bfloat16", "int32", "int16", "int8", "int64"]
 

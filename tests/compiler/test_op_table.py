@@ -9,9 +9,9 @@ import scipy.special
 from op_bench import Bench, exact, values
 
 from tilelang_ascend.errors import CompileError
-from tilelang_ascend.ops import DTYPES, FLOATS, OPS, Family
-from tilelang_ascend.tir.layout import bits
-from tilelang_ascend.tir.numbers import numpy_type
+from tilelang_ascend.tile_ir.layout import bits
+from tilelang_ascend.tile_ir.numbers import numpy_type
+from tilelang_ascend.tile_ir.ops import DTYPES, FLOATS, OPS, Family
 
 SHAPE = (3, 20)
 ALL_DTYPES = sorted(DTYPES)

@@ -13,7 +13,7 @@ from tvm import tirx
 
 import tilelang_ascend as tla
 import tilelang_ascend.language as T
-from tilelang_ascend import tir
+from tilelang_ascend import tile_ir
 from tilelang_ascend.errors import KernelWarning
 from tilelang_ascend.options import make_options
 from tilelang_ascend.passes.vectorize import vectorize
@@ -344,9 +344,11 @@ def test_a_chain_of_ops_works_in_its_destination():
 
     before = kernel_of(chain, "UB")
     after = vectorize(before, make_options())
-    allocations = [sum(isinstance(s, tirx.AllocBuffer) for s in tir.walk(f.body)) for f in (before, after)]
+    allocations = [
+        sum(isinstance(s, tirx.AllocBuffer) for s in tile_ir.walk(f.body)) for f in (before, after)
+    ]
     assert allocations[1] - allocations[0] == 1
-    assert [op.name for op in tir.tile_ops(after.body)].count("mul") == 3
+    assert [op.name for op in tile_ir.tile_ops(after.body)].count("mul") == 3
 
 
 def test_a_loop_over_more_than_ub_holds_runs_in_strips():

@@ -8,7 +8,7 @@ import ascend_sim
 from ascend_sim.engine.layout import layout_of
 from ascend_sim.engine.memory import Memory
 from ascend_sim.events import UB
-from ascend_sim.numerics.dtypes import dtype_of
+from ascend_target.dtypes import dtype_of
 
 F32 = np.float32
 ALL = "hivm.hir.pipe_barrier[<PIPE_ALL>]"

@@ -7,7 +7,7 @@ import pytest
 from tensor_cases import ATOMICS, CASES, DEVICE, floats, integers
 
 import ascend_sim
-from ascend_sim import vendor
+from ascend_target import vendor
 
 HFUSION_OPS = (
     "arange assert atomic_cas atomic_rmw atomic_xchg barrier bitcast cast compare cumprod cumsum "

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import tvm_ffi
 from tvm import ir, sym, tirx
 
-from tilelang_ascend.tir import dtype_of
-from tilelang_ascend.tir.exprs import loads
+from tilelang_ascend.tile_ir import dtype_of
+from tilelang_ascend.tile_ir.exprs import loads
 
 VOLATILE = 1 << 30
 """The depth of a term that reads memory, and so may differ each time that it is evaluated."""

@@ -11,20 +11,20 @@ from dataclasses import replace
 
 from tvm import ir, tirx
 
-from tilelang_ascend import tir
+from tilelang_ascend import tile_ir
 from tilelang_ascend.analysis.checks import Check
 from tilelang_ascend.analysis.data_flow import DataFlow
 from tilelang_ascend.analysis.elimination import NotLinear, first_turn
-from tilelang_ascend.analysis.indices import Facts, all_of, same, subexpressions, variables
+from tilelang_ascend.analysis.indices import IndexFacts, all_of, same, subexpressions, variables
 from tilelang_ascend.analysis.overruns import CHECKED_AXES, UNCHECKED, Overrun, overruns, starts_outside
 from tilelang_ascend.analysis.uses import uses
-from tilelang_ascend.ops import Family
-from tilelang_ascend.tir import Launch, Region, Space, TileOp, layout
-from tilelang_ascend.tir.exprs import loads
-from tilelang_ascend.tir.numbers import constant, may_divide_by_zero
-from tilelang_ascend.tir.restructure import with_children
+from tilelang_ascend.tile_ir import Launch, Region, Space, TileOp, layout
+from tilelang_ascend.tile_ir.exprs import loads
+from tilelang_ascend.tile_ir.numbers import constant, may_divide_by_zero
+from tilelang_ascend.tile_ir.ops import Family
+from tilelang_ascend.tile_ir.restructure import with_children
 
-Path = Sequence[tuple[tirx.For | tirx.Bind | ir.Expr, Facts]]
+Path = Sequence[tuple[tirx.For | tirx.Bind | ir.Expr, IndexFacts]]
 """The loops, bindings and conditions that lead to a statement, each with the facts from before it."""
 
 PADDING = -1
@@ -35,18 +35,18 @@ _MOST_REMEMBERED = 8
 class Checks:
     """A list of statements in the making, and what is known at its end."""
 
-    def __init__(self, facts: Facts) -> None:
+    def __init__(self, facts: IndexFacts) -> None:
         self.statements: list[tirx.Stmt] = []
         self.facts = facts
         self._given = len(facts.conditions)
         self._read: list[tuple[ir.Expr, ir.Var]] = []
 
     def add(self, check: Check) -> None:
-        holds = Facts().simplify(tirx.Not(check.fault))
+        holds = IndexFacts().simplify(tirx.Not(check.fault))
         if self.facts.proves(holds):
             return
         self.statements += check.statements()
-        if tir.const_int(holds) != 0 and not check.is_warning:
+        if tile_ir.const_int(holds) != 0 and not check.is_warning:
             tests = self.facts.given(holds).conditions
             recent = tests[self._given :][-_MOST_REMEMBERED:]
             self.facts = replace(self.facts, conditions=tests[: self._given] + recent)
@@ -56,7 +56,7 @@ class Checks:
         wanted, index = all_of(overrun.guards), overrun.index
         wanted = self._once("wanted", wanted, span)
         if loads(index):
-            index = tirx.if_then_else(wanted, index, constant(0, tir.dtype_of(index)))
+            index = tirx.if_then_else(wanted, index, constant(0, tile_ir.dtype_of(index)))
         self.add(replace(overrun, guards=(wanted,), index=self._once("index", index, span)).check(span))
 
     def keep(self, stmt: tirx.Stmt) -> None:
@@ -68,7 +68,7 @@ class Checks:
         if not loads(value):
             return value
         if (var := next((var for known, var in self._read if same(known, value)), None)) is None:
-            var = tirx.Var(name, tir.dtype_of(value), span)
+            var = tirx.Var(name, tile_ir.dtype_of(value), span)
             self._read.append((value, var))
             self.statements.append(tirx.Bind(var, value, span))
         return var
@@ -79,22 +79,22 @@ class BoundsChecker:
 
     def __init__(self, func: tirx.PrimFunc, clips: bool) -> None:
         self._func, self._launch, self._clips = func, Launch.of(func), clips
-        allocations = (stmt for stmt in tir.walk(func.body) if isinstance(stmt, tirx.AllocBuffer))
+        allocations = (stmt for stmt in tile_ir.walk(func.body) if isinstance(stmt, tirx.AllocBuffer))
         self._slots = {stmt.buffer for stmt in allocations if "slot_of" in stmt.annotations}
-        self._has_cube_work = any(op.family is Family.CUBE for op in tir.tile_ops(func.body))
+        self._has_cube_work = any(op.family is Family.CUBE for op in tile_ir.tile_ops(func.body))
         self._flow = DataFlow(func)
 
     def checked(self) -> tirx.PrimFunc:
         func, launch = self._func, self._launch
-        facts = Facts(tir.size_symbols(func)).in_loop(launch.block, 0, launch.blocks)
+        facts = IndexFacts(tile_ir.size_symbols(func)).in_loop(launch.block, 0, launch.blocks)
         body = self.block(launch.body, facts.in_loop(launch.vector_core, 0, 2))
         return func.with_body(replace(launch, body=body).to_stmt(), func.span)
 
-    def block(self, body: tirx.Stmt, facts: Facts) -> tirx.Stmt:
+    def block(self, body: tirx.Stmt, facts: IndexFacts) -> tirx.Stmt:
         checks = Checks(facts)
-        for stmt in tir.statements(body):
+        for stmt in tile_ir.statements(body):
             self.statement(stmt, checks)
-        return tir.seq(checks.statements)
+        return tile_ir.seq(checks.statements)
 
     def statement(self, stmt: tirx.Stmt, checks: Checks) -> None:
         """Add `stmt` and its checks."""
@@ -119,11 +119,11 @@ class BoundsChecker:
         for overrun in after:
             checks.add_overrun(overrun, stmt.span)
 
-    def _misses(self, tensor: Region, op: TileOp, facts: Facts) -> Iterator[Check]:
+    def _misses(self, tensor: Region, op: TileOp, facts: IndexFacts) -> Iterator[Check]:
         """A copy is clipped to its tensor, but one that data has placed must start inside it."""
         flow = self._flow
         for axis, start in enumerate(tensor.mins):
-            is_single = tir.const_int(tensor.extents[axis]) == 1
+            is_single = tile_ir.const_int(tensor.extents[axis]) == 1
             if not flow.is_steered(start):
                 if is_single and _is_certainly_past(start, tensor.buffer.ty.shape[axis]):
                     yield from (x.check(op.span) for x in starts_outside(tensor, axis, facts))
@@ -135,8 +135,8 @@ class BoundsChecker:
                 elif overrun.is_before and is_single and tensor in op.sources and flow.is_loaded(start):
                     yield from _with_padding(overrun, op.span)
                 else:  # The second vector core's half of a ragged tile may be wholly outside.
-                    first = {} if is_single else {self._launch.vector_core: tir.as_expr(0)}
-                    yield overrun.unless_inside(tir.substitute(overrun.index, first)).check(op.span)
+                    first = {} if is_single else {self._launch.vector_core: tile_ir.as_expr(0)}
+                    yield overrun.unless_inside(tile_ir.substitute(overrun.index, first)).check(op.span)
 
     def _leaves_allocation(self, overrun: Overrun) -> bool:
         """Whether the simulator sees it, and can name the index.
@@ -145,15 +145,15 @@ class BoundsChecker:
         index that does not fit 32 bits without its axis.
         """
         buffer, axis = overrun.buffer, overrun.axis
-        if not overrun.is_outermost or buffer in self._slots or tir.dtype_of(overrun.index) != "int32":
+        if not overrun.is_outermost or buffer in self._slots or tile_ir.dtype_of(overrun.index) != "int32":
             return False
         if overrun.extent is not None and self._flow.is_data(overrun.index):
             return False
-        if overrun.is_before or tir.space_of(buffer).is_global:
+        if overrun.is_before or tile_ir.space_of(buffer).is_global:
             return True
-        size, *inner = tir.static_shape(buffer)[axis:]
-        block = layout.block_elements(tir.dtype_of(buffer))
-        if tir.space_of(buffer) is Space.UB:
+        size, *inner = tile_ir.static_shape(buffer)[axis:]
+        block = layout.block_elements(tile_ir.dtype_of(buffer))
+        if tile_ir.space_of(buffer) is Space.UB:
             return size % block == 0 or any(extent != 1 for extent in inner)
         return len(inner) > 1 or size % max(block, 16) == 0
 
@@ -166,7 +166,7 @@ class BoundsChecker:
             guards = [test for test in tests if written.isdisjoint(load.source for load in loads(test))]
             for overrun in overruns(stmt, known, guards):
                 # Tiles of GM are clipped, and only `vectorize` knows which accesses become tiles.
-                may_clip = self._clips and tir.space_of(overrun.buffer).is_global
+                may_clip = self._clips and tile_ir.space_of(overrun.buffer).is_global
                 if not may_clip and (check := hoisted(overrun.check(stmt.span), path, written)):
                     checks.add(check)
                     continue
@@ -182,12 +182,12 @@ class BoundsChecker:
 
 
 def _is_certainly_past(start: ir.Expr, size: ir.Expr) -> bool:
-    return variables(start) <= variables(size) and Facts().proves(start >= size)
+    return variables(start) <= variables(size) and IndexFacts().proves(start >= size)
 
 
 def _with_padding(overrun: Overrun, span: ir.Span | None) -> Iterator[Check]:
     """Sparse kernels load through their padding, and mask the result later."""
-    padding, check = constant(PADDING, tir.dtype_of(overrun.index)), overrun.check(span)
+    padding, check = constant(PADDING, tile_ir.dtype_of(overrun.index)), overrun.check(span)
     yield replace(check, fault=tirx.LT(overrun.index, padding))
     yield replace(
         check,
@@ -198,26 +198,28 @@ def _with_padding(overrun: Overrun, span: ir.Span | None) -> Iterator[Check]:
     )
 
 
-def _bodies(stmt: tirx.Stmt, facts: Facts) -> Iterator[tuple[tirx.Stmt, tirx.For | ir.Expr | None, Facts]]:
+def _bodies(
+    stmt: tirx.Stmt, facts: IndexFacts
+) -> Iterator[tuple[tirx.Stmt, tirx.For | ir.Expr | None, IndexFacts]]:
     """Each body of `stmt`, with the loop or condition that it runs under, and what is known inside it."""
     if isinstance(stmt, tirx.For):
         yield stmt.body, stmt, facts.in_loop(stmt.loop_var, stmt.min, stmt.extent)
     elif isinstance(stmt, tirx.IfThenElse):
-        tests = stmt.condition, Facts().simplify(tirx.Not(stmt.condition))
-        for arm, test in zip(tir.children(stmt), tests, strict=False):
+        tests = stmt.condition, IndexFacts().simplify(tirx.Not(stmt.condition))
+        for arm, test in zip(tile_ir.children(stmt), tests, strict=False):
             yield arm, test, facts.given(test)
     elif isinstance(stmt, tirx.AttrStmt):
         yield stmt.body, None, facts
 
 
-def _past(stmt: tirx.Stmt, facts: Facts) -> Facts:
+def _past(stmt: tirx.Stmt, facts: IndexFacts) -> IndexFacts:
     if isinstance(stmt, tirx.Bind) and not isinstance(stmt.value, ir.TensorLoad):
         return facts.with_binding(stmt.var, stmt.value)
     return facts
 
 
-def paths(body: tirx.Stmt, path: Path, facts: Facts) -> Iterator[tuple[tirx.Stmt, Path, Facts]]:
-    for stmt in tir.statements(body):
+def paths(body: tirx.Stmt, path: Path, facts: IndexFacts) -> Iterator[tuple[tirx.Stmt, Path, IndexFacts]]:
+    for stmt in tile_ir.statements(body):
         yield stmt, path, facts
         for child, step, known in _bodies(stmt, facts):
             yield from paths(child, path if step is None else (*path, (step, facts)), known)
@@ -230,7 +232,7 @@ def hoisted(check: Check, path: Path, written: frozenset[ir.Var]) -> Check | Non
     fault, shown = check.fault, list(check.shown.values())
     for step, facts in reversed(path):
         if isinstance(step, tirx.Bind):
-            fault, *shown = (tir.substitute(x, {step.var: step.value}) for x in (fault, *shown))
+            fault, *shown = (tile_ir.substitute(x, {step.var: step.value}) for x in (fault, *shown))
         elif not isinstance(step, tirx.For):
             fault = tirx.And(step, fault)
         elif not _can_move(fault, written):
@@ -240,7 +242,7 @@ def hoisted(check: Check, path: Path, written: frozenset[ir.Var]) -> Check | Non
                 fault, turn = first_turn(fault, step.loop_var, step.min, step.extent, facts)
             except NotLinear:
                 return None
-            shown = [tir.substitute(value, {step.loop_var: turn}) for value in shown]
+            shown = [tile_ir.substitute(value, {step.loop_var: turn}) for value in shown]
     if not _can_move(fault, written):
         return None
     values = {label: x for label, x in zip(check.shown, shown, strict=True) if _can_move(x, written)}
@@ -250,5 +252,5 @@ def hoisted(check: Check, path: Path, written: frozenset[ir.Var]) -> Check | Non
 def _can_move(condition: ir.Expr, written: frozenset[ir.Var]) -> bool:
     """Whether `condition` has the same value earlier, and cannot fault without its guards."""
     buffers = {var for var in variables(condition) if tirx.is_buffer_var(var)}
-    is_steady = all(tir.space_of(x) is Space.SCALAR and x not in written for x in buffers)
+    is_steady = all(tile_ir.space_of(x) is Space.SCALAR and x not in written for x in buffers)
     return is_steady and not any(map(may_divide_by_zero, subexpressions(condition)))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tilelang_ascend.analysis.affine import ZERO, Linear
-from tilelang_ascend.analysis.program import Box, Loop
+from tilelang_ascend.analysis.core_flow import Box, Loop
 
 _MOST_BOXES = 16
 

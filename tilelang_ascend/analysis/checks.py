@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 
 from tvm import ir, tirx
 
-from tilelang_ascend.analysis.indices import Facts
-from tilelang_ascend.tir import TileOp
-from tilelang_ascend.tir.exprs import loads
+from tilelang_ascend.analysis.indices import IndexFacts
+from tilelang_ascend.tile_ir import TileOp
+from tilelang_ascend.tile_ir.exprs import loads
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +43,7 @@ class Check:
             return reading[-1].var  # a tile op's parameters read no memory
 
         holds = tirx.Not(self.fault)
-        holds = read("inside", holds) if loads(holds) else Facts().simplify(holds)
+        holds = read("inside", holds) if loads(holds) else IndexFacts().simplify(holds)
         params = (holds, *(read("shown", value) for value in self.shown.values()))
         attrs: dict[str, object] = {"message": self.message}
         if self.kind != "assertion" or self.shown:

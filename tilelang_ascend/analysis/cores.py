@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from tvm import ir, tirx
 
-from tilelang_ascend import tir
+from tilelang_ascend import tile_ir
 from tilelang_ascend.analysis.uses import is_scalar_definition, own_uses, uses
-from tilelang_ascend.ops import Family
-from tilelang_ascend.tir import Core, Space, TileOp
+from tilelang_ascend.tile_ir import Core, Space, TileOp
+from tilelang_ascend.tile_ir.ops import Family
 
 PERSISTENT = "persistent"
 """The annotation of the loop that runs several of the author's blocks on one core."""
@@ -22,7 +22,9 @@ _CORE_OF_PIPE = {"PIPE_V": Core.VECTOR, "PIPE_M": Core.CUBE, "PIPE_MTE1": Core.C
 def core_needed(stmt: tirx.Stmt) -> Core | None:
     """The core that has the memory or the pipe that a tile op or a store works on. None if both do."""
     if (op := TileOp.of(stmt)) is None:
-        return _CORE_OF_SPACE.get(tir.space_of(stmt.buffer)) if isinstance(stmt, tirx.BufferStore) else None
+        return (
+            _CORE_OF_SPACE.get(tile_ir.space_of(stmt.buffer)) if isinstance(stmt, tirx.BufferStore) else None
+        )
     if op.family is Family.SYNC:
         cores = [_CORE_OF_PIPE.get(value) for value in op.attrs.values()]
     else:
@@ -32,11 +34,11 @@ def core_needed(stmt: tirx.Stmt) -> Core | None:
 
 def cores_needed(body: tirx.Stmt) -> set[Core]:
     """The kinds of core that `body` has work or a section for."""
-    return {core for stmt in tir.walk(body) if (core := tir.core_of(stmt) or core_needed(stmt))}
+    return {core for stmt in tile_ir.walk(body) if (core := tile_ir.core_of(stmt) or core_needed(stmt))}
 
 
 def is_split_by_hand(body: tirx.Stmt) -> bool:
-    return any(tir.core_of(stmt) for stmt in tir.walk(body))
+    return any(tile_ir.core_of(stmt) for stmt in tile_ir.walk(body))
 
 
 def is_work(stmt: tirx.Stmt) -> bool:
@@ -47,14 +49,14 @@ def is_work(stmt: tirx.Stmt) -> bool:
 
 
 def is_scalar_store_to_gm(stmt: tirx.Stmt) -> bool:
-    return isinstance(stmt, tirx.BufferStore) and tir.space_of(stmt.buffer).is_global
+    return isinstance(stmt, tirx.BufferStore) and tile_ir.space_of(stmt.buffer).is_global
 
 
 def written_tensors(body: tirx.Stmt) -> set[ir.Var]:
     """The buffers in GM that some core may write. Each section has its own name for a workspace."""
-    allocated = (stmt.buffer for stmt in tir.walk(body) if isinstance(stmt, tirx.AllocBuffer))
+    allocated = (stmt.buffer for stmt in tile_ir.walk(body) if isinstance(stmt, tirx.AllocBuffer))
     buffers = filter(tirx.is_buffer_var, (*uses(body).writes, *allocated))
-    return {buffer for buffer in buffers if tir.space_of(buffer).is_global}
+    return {buffer for buffer in buffers if tile_ir.space_of(buffer).is_global}
 
 
 class Transfer(NamedTuple):
@@ -67,9 +69,9 @@ class Transfer(NamedTuple):
 def transfers(body: tirx.Stmt) -> dict[ir.Var, Transfer]:
     """By workspace buffer. Each receive runs exactly once for each send."""
     users: dict[ir.Var, list[tirx.Stmt]] = defaultdict(list)
-    for stmt in tir.walk(body):
+    for stmt in tile_ir.walk(body):
         for var in own_uses(stmt).touched:
-            if tirx.is_buffer_var(var) and tir.space_of(var) is Space.WORKSPACE:
+            if tirx.is_buffer_var(var) and tile_ir.space_of(var) is Space.WORKSPACE:
                 users[var].append(stmt)
     return {
         buffer: Transfer(*pair)

@@ -8,9 +8,9 @@ from typing import Any
 
 from tvm import ir, tirx
 
-from tilelang_ascend import tir
+from tilelang_ascend import tile_ir
 from tilelang_ascend.analysis.indices import variables
-from tilelang_ascend.tir import Space
+from tilelang_ascend.tile_ir import Space
 
 
 class DataFlow:
@@ -24,8 +24,8 @@ class DataFlow:
         self._starts: dict[ir.Var, ir.Expr] = {}
         self._visit(func.body, set())
         tensors = [param for param in func.params if tirx.is_buffer_var(param)]
-        allocated = [stmt.buffer for stmt in tir.walk(func.body) if isinstance(stmt, tirx.AllocBuffer)]
-        memory = [*tensors, *(buffer for buffer in allocated if tir.space_of(buffer) is not Space.SCALAR)]
+        allocated = [stmt.buffer for stmt in tile_ir.walk(func.body) if isinstance(stmt, tirx.AllocBuffer)]
+        memory = [*tensors, *(buffer for buffer in allocated if tile_ir.space_of(buffer) is not Space.SCALAR)]
         sources = {*func.params, *memory} - variables([tensor.ty.shape for tensor in tensors])
         self._loaded = _reached(memory, self._values)
         self._data = _reached(sources, self._values)
@@ -44,13 +44,13 @@ class DataFlow:
     def in_first_turn(self, expr: ir.Expr) -> ir.Expr:
         """`expr` in the first turn of each loop whose length data does not decide."""
         fixed = variables(expr) & self._starts.keys() - self._steered
-        return tir.substitute(expr, {var: self._starts[var] for var in fixed})
+        return tile_ir.substitute(expr, {var: self._starts[var] for var in fixed})
 
     def _visit(self, stmt: tirx.Stmt, tested: set[ir.Var]) -> None:
         """`tested` has the variables that decide whether, or how often, `stmt` runs."""
         if isinstance(stmt, tirx.Bind):
             _link(self._values, variables(stmt.value), stmt.var)
-        elif isinstance(stmt, tirx.BufferStore) and tir.space_of(stmt.buffer) is Space.SCALAR:
+        elif isinstance(stmt, tirx.BufferStore) and tile_ir.space_of(stmt.buffer) is Space.SCALAR:
             _link(self._values, variables(stmt.value), stmt.buffer)
             _link(self._counts, tested, stmt.buffer)
         elif isinstance(stmt, tirx.IfThenElse):
@@ -62,7 +62,7 @@ class DataFlow:
             is_parallel = stmt.kind == tirx.ForKind.PARALLEL
             _link(self._values if is_parallel else self._counts, variables(stmt.extent), stmt.loop_var)
             tested = tested | variables(stmt.extent)
-        for child in tir.children(stmt):
+        for child in tile_ir.children(stmt):
             self._visit(child, tested)
 
 

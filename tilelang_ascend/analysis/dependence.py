@@ -13,8 +13,8 @@ from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 from tilelang_ascend.analysis.affine import Linear, Term
-from tilelang_ascend.analysis.program import SCALAR_PIPE, Access, Loop, Program, Storage
-from tilelang_ascend.tir import Space, dtype_of, layout
+from tilelang_ascend.analysis.core_flow import SCALAR_PIPE, Access, CoreFlow, Loop, Storage
+from tilelang_ascend.tile_ir import Space, dtype_of, layout
 
 Axis = tuple[Linear, int]
 """A first index, and an upper bound on the extent."""
@@ -41,7 +41,7 @@ class Footprint:
 class Dependences:
     """Conflicts among the accesses of a section whose buffers have their offsets."""
 
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: CoreFlow) -> None:
         self._frames: dict[Storage, tuple[object, tuple[int, ...] | None, int]] = {}
         self._shared: dict[object, Footprint] = {}
         self._clashes: dict[object, Clash | None] = {}

@@ -14,7 +14,7 @@ import tvm_ffi
 from tvm import ir, tirx
 
 from tilelang_ascend.analysis.indices import (
-    Facts,
+    IndexFacts,
     all_of,
     is_choice,
     linear,
@@ -22,8 +22,8 @@ from tilelang_ascend.analysis.indices import (
     subexpressions,
     variables,
 )
-from tilelang_ascend.tir import as_expr, const_int, dtype_of
-from tilelang_ascend.tir.exprs import operands
+from tilelang_ascend.tile_ir import as_expr, const_int, dtype_of
+from tilelang_ascend.tile_ir.exprs import operands
 
 _MOST_CASES = 32
 
@@ -44,7 +44,7 @@ _Cases: TypeAlias = list[list[_Bound | ir.Expr]]
 
 
 def first_turn(
-    condition: ir.Expr, var: ir.Var, start: ir.Expr, extent: ir.Expr, facts: Facts
+    condition: ir.Expr, var: ir.Var, start: ir.Expr, extent: ir.Expr, facts: IndexFacts
 ) -> tuple[ir.Expr, ir.Expr]:
     """Whether `condition` holds for one of the `extent` values of `var` from `start`, and if so for which.
 

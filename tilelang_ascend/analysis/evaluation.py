@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from tvm import ir, tirx
 
-from tilelang_ascend.tir import Space, dtype_of, space_of
-from tilelang_ascend.tir.exprs import operands
+from tilelang_ascend.tile_ir import Space, dtype_of, space_of
+from tilelang_ascend.tile_ir.exprs import operands
 
 _FUNCTIONS: dict[type, Callable[..., Any]] = {
     tirx.Add: np.add,

@@ -11,8 +11,8 @@ from typing import Any
 import tvm_ffi
 from tvm import ir, sym, tirx
 
-from tilelang_ascend.tir import as_expr, const_int, dtype_of
-from tilelang_ascend.tir.exprs import loads, operands
+from tilelang_ascend.tile_ir import as_expr, const_int, dtype_of
+from tilelang_ascend.tile_ir.exprs import loads, operands
 
 
 def variables(node: Any) -> set[ir.Var]:
@@ -113,30 +113,30 @@ def all_of(conditions: Iterable[Any]) -> ir.Expr:
 
 
 @dataclass(frozen=True, eq=False)
-class Linear:
+class LinearIndex:
     """`base + sum(step * var)`. No step is zero, and `base` has none of the variables."""
 
     steps: dict[ir.Var, int]
     base: ir.Expr
 
 
-def linear(expr: ir.Expr, over: Iterable[ir.Var]) -> Linear | None:
+def linear(expr: ir.Expr, over: Iterable[ir.Var]) -> LinearIndex | None:
     """`expr` as a linear function of `over` with constant steps, if it is one."""
     present = variables(expr)
     used = [var for var in over if var in present]
     if not used:
-        return Linear({}, expr)
+        return LinearIndex({}, expr)
     if not is_integer(expr):
         return None
     parts = list(sym.detect_linear_equation(expr, used))
     steps = [const_int(part) for part in parts[:-1]]
     if not parts or None in steps:
         return None
-    return Linear({var: step for var, step in zip(used, steps, strict=True) if step}, parts[-1])
+    return LinearIndex({var: step for var, step in zip(used, steps, strict=True) if step}, parts[-1])
 
 
 @dataclass(frozen=True, eq=False)
-class Facts:
+class IndexFacts:
     """What is known of the integers at one place in a function.
 
     It knows only the bounds of a binding, so that what it simplifies can go back into the kernel.
@@ -150,7 +150,7 @@ class Facts:
     limits: Mapping[ir.Var, tuple[int, int]] = field(default_factory=dict)
     conditions: tuple[ir.Expr, ...] = ()
 
-    def in_loop(self, var: ir.Var, start: int | ir.Expr, extent: int | ir.Expr) -> Facts:
+    def in_loop(self, var: ir.Var, start: int | ir.Expr, extent: int | ir.Expr) -> IndexFacts:
         if loads([start, extent]):  # memory may change while the loop runs
             low, high = self.bounds(as_expr(start))[0], self.bounds(as_expr(start + extent))[1] - 1
             return replace(self, limits={**self.limits, var: (low, high)})
@@ -158,12 +158,12 @@ class Facts:
         start, extent = (as_expr(x).astype(dtype_of(var)) for x in (start, extent))
         return replace(self, ranges={**others, var: (start, extent)})
 
-    def with_binding(self, var: ir.Var, value: ir.Expr) -> Facts:
+    def with_binding(self, var: ir.Var, value: ir.Expr) -> IndexFacts:
         if not is_integer(var):
             return self
         return replace(self, limits={**self.limits, var: self.bounds(value)})
 
-    def given(self, condition: ir.Expr) -> Facts:
+    def given(self, condition: ir.Expr) -> IndexFacts:
         stable = [part for part in conjuncts(condition) if _is_exact(part) and not loads(part)]
         return replace(self, conditions=(*self.conditions, *stable)) if stable else self
 

@@ -14,20 +14,20 @@ from tvm import ir, tirx
 
 from tilelang_ascend.analysis import boxes
 from tilelang_ascend.analysis.affine import Linear, variables_of
-from tilelang_ascend.analysis.program import (
+from tilelang_ascend.analysis.core_flow import (
     Access,
-    Block,
+    Body,
     Box,
     Branch,
+    CoreFlow,
     Loop,
     Node,
-    Program,
     Step,
     Storage,
     blocks_in,
 )
-from tilelang_ascend.ops import Family
-from tilelang_ascend.tir import const_int, simplify, substitute
+from tilelang_ascend.tile_ir import const_int, simplify, substitute
+from tilelang_ascend.tile_ir.ops import Family
 
 Parts = dict[Storage, list[Box]]
 
@@ -37,7 +37,7 @@ class Lifetime:
     """Accesses to a buffer that exchange no value with its others, nor between two runs of `block`."""
 
     storage: Storage
-    block: Block
+    block: Body
     first: Node
     last: Node
     accesses: list[Access]
@@ -54,10 +54,10 @@ class _Effect:
 
 
 class Liveness:
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: CoreFlow) -> None:
         self._program = program
-        self._effects: dict[tuple[Node | Block, frozenset[Loop]], _Effect] = {}
-        self._tested: dict[Node | Block, frozenset[Loop]] = {}
+        self._effects: dict[tuple[Node | Body, frozenset[Loop]], _Effect] = {}
+        self._tested: dict[Node | Body, frozenset[Loop]] = {}
         self._used_lanes: dict[Access, list[Box]] = {}
 
     def lifetimes(self, storage: Storage, split: bool = True) -> list[Lifetime]:
@@ -67,7 +67,7 @@ class Liveness:
         return list(self._lifetimes(storage, storage.accesses, storage.alloc.block, split))
 
     def _lifetimes(
-        self, storage: Storage, accesses: list[Access], block: Block, split: bool
+        self, storage: Storage, accesses: list[Access], block: Body, split: bool
     ) -> Iterator[Lifetime]:
         users: dict[Node, list[Access]] = defaultdict(list)
         for access in accesses:
@@ -104,7 +104,7 @@ class Liveness:
                 self._effects[key] = self._of_branch(node, key[1])
         return self._effects[key]
 
-    def _of_block(self, block: Block, starting: frozenset[Loop]) -> _Effect:
+    def _of_block(self, block: Body, starting: frozenset[Loop]) -> _Effect:
         key = (block, starting & self._loops_tested(block))
         if key not in self._effects:
             if not key[1]:
@@ -191,7 +191,7 @@ class Liveness:
             effect.fills[storage] = [*(filled if loop.trips.low > 0 else ()), *filter(None, tiled)]
         return effect
 
-    def _loops_tested(self, place: Node | Block) -> frozenset[Loop]:
+    def _loops_tested(self, place: Node | Body) -> frozenset[Loop]:
         """The loops whose variables a condition inside `place` reads."""
         if place not in self._tested:
             condition = None
@@ -203,12 +203,12 @@ class Liveness:
             if condition is not None and isinstance(place, Node):
                 names = set(variables_of(condition))
                 found.update(loop for loop in place.block.loops if loop.stmt.loop_var in names)
-            for inner in place.nodes if isinstance(place, Block) else blocks_in(place):
+            for inner in place.nodes if isinstance(place, Body) else blocks_in(place):
                 found |= self._loops_tested(inner)
             self._tested[place] = frozenset(found)
         return self._tested[place]
 
-    def _find_used_lanes(self, block: Block) -> None:
+    def _find_used_lanes(self, block: Body) -> None:
         """Narrow what elementwise ops read to the lanes of their results that are read in turn.
 
         That needs to know that nothing reads a result after the block. So assume it of every buffer that

@@ -14,12 +14,20 @@ from tvm import ir, tirx
 
 from tilelang_ascend.analysis.checks import Check
 from tilelang_ascend.analysis.evaluation import Unknown, evaluate
-from tilelang_ascend.analysis.indices import Facts, all_of, conjuncts, is_choice, map_loads, same, variables
+from tilelang_ascend.analysis.indices import (
+    IndexFacts,
+    all_of,
+    conjuncts,
+    is_choice,
+    map_loads,
+    same,
+    variables,
+)
 from tilelang_ascend.analysis.uses import scalar_expressions
-from tilelang_ascend.ops import Family
-from tilelang_ascend.tir import Region, Space, TileOp, as_expr, const_int, dtype_of, space_of
-from tilelang_ascend.tir.exprs import loads, operands
-from tilelang_ascend.tir.numbers import converted, is_unsigned
+from tilelang_ascend.tile_ir import Region, Space, TileOp, as_expr, const_int, dtype_of, space_of
+from tilelang_ascend.tile_ir.exprs import loads, operands
+from tilelang_ascend.tile_ir.numbers import converted, is_unsigned
+from tilelang_ascend.tile_ir.ops import Family
 
 UNCHECKED = "unchecked"
 """The annotation of a parallel nest: the names of the buffers whose indices are left to `vectorize`."""
@@ -90,7 +98,7 @@ class Overrun:
         return all(const_int(size) == 1 for size in self.buffer.ty.shape[: self.axis])
 
 
-def overruns(stmt: tirx.Stmt, facts: Facts, guards: Sequence[ir.Expr] = ()) -> Iterator[Overrun]:
+def overruns(stmt: tirx.Stmt, facts: IndexFacts, guards: Sequence[ir.Expr] = ()) -> Iterator[Overrun]:
     """Those of `stmt` itself, in the order of its accesses. Tiles in GM are clipped instead."""
     for expr in scalar_expressions(stmt):
         if loads(expr):
@@ -104,7 +112,7 @@ def overruns(stmt: tirx.Stmt, facts: Facts, guards: Sequence[ir.Expr] = ()) -> I
                 yield from _overruns(region.buffer, region.mins, region.extents, tuple(guards), facts)
 
 
-def starts_outside(region: Region, axis: int, facts: Facts) -> Iterator[Overrun]:
+def starts_outside(region: Region, axis: int, facts: IndexFacts) -> Iterator[Overrun]:
     """The ways in which a region that is not empty may begin outside an axis."""
     extent = region.extents[axis]
     if const_int(extent) != 0:
@@ -142,7 +150,7 @@ def _overruns(
     starts: Sequence[ir.Expr],
     extents: Sequence[ir.Expr] | None,
     guards: tuple[ir.Expr, ...],
-    facts: Facts,
+    facts: IndexFacts,
 ) -> Iterator[Overrun]:
     if space_of(buffer) is Space.SCALAR:
         return
@@ -162,7 +170,7 @@ def _unproven(
     starts: Sequence[ir.Expr],
     extent: ir.Expr | None,
     guards: tuple[ir.Expr, ...],
-    facts: Facts,
+    facts: IndexFacts,
 ) -> Iterator[Overrun]:
     index = starts[axis]
     if isinstance(index, tirx.Cast) and dtype_of(index.value) in ("uint32", "int64", "uint64"):
@@ -173,11 +181,13 @@ def _unproven(
             yield overrun
 
 
-def _follows(claim: ir.Expr, guards: Sequence[ir.Expr], facts: Facts) -> bool:
+def _follows(claim: ir.Expr, guards: Sequence[ir.Expr], facts: IndexFacts) -> bool:
     claim, *tests = _with_loads_as_variables([claim, *guards])
     tests = [tvm_ffi.structural_map(test, (ir.Call, _as_logic)) for test in tests]
     # Each is simplified alone, since TVM learns nothing from `not a < b`.
-    tests = [part for test in tests for each in conjuncts(test) for part in conjuncts(Facts().simplify(each))]
+    tests = [
+        part for test in tests for each in conjuncts(test) for part in conjuncts(IndexFacts().simplify(each))
+    ]
     known = facts.given(all_of(tests))
     return (bool(tests) and known.proves(claim)) or _holds_when_tried(claim, known)
 
@@ -200,7 +210,7 @@ def _with_loads_as_variables(exprs: list[ir.Expr]) -> list[ir.Expr]:
     return [map_loads(expr, name) for expr in exprs]
 
 
-def _holds_when_tried(claim: ir.Expr, facts: Facts) -> bool:
+def _holds_when_tried(claim: ir.Expr, facts: IndexFacts) -> bool:
     """Try every value of the variables, if they have few. That settles `j ^ 1`, or `j + 1` for even `j`."""
     used = variables(claim)
     used |= {var for test in facts.conditions if variables(test) & used for var in variables(test)}

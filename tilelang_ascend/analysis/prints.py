@@ -8,7 +8,7 @@ from tvm import tirx
 
 from tilelang_ascend.analysis.cores import is_work
 from tilelang_ascend.analysis.uses import slice_for
-from tilelang_ascend.tir import TileOp
+from tilelang_ascend.tile_ir import TileOp
 
 PRINTS_FROM_GM = "ascend.prints_from_gm"
 """The attribute of a kernel whose UB is too full to keep a tile until it is printed."""

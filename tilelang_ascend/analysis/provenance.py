@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from tilelang_ascend.analysis.program import Node, Storage
+from tilelang_ascend.analysis.core_flow import Node, Storage
 from tilelang_ascend.errors import Location
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from tvm import ir, tirx
 
 from tilelang_ascend.analysis.indices import constant, same, variables
-from tilelang_ascend.tir import dtype_of
+from tilelang_ascend.tile_ir import dtype_of
 
 _MODES = {
     tirx.Add: "sum",

@@ -9,12 +9,12 @@ from typing import Any, NamedTuple
 
 from tvm import ir, tirx
 
-from tilelang_ascend import tir
+from tilelang_ascend import tile_ir
 from tilelang_ascend.analysis.indices import own_expressions, variables
-from tilelang_ascend.tir import Region, TileOp
-from tilelang_ascend.tir.exprs import loads
-from tilelang_ascend.tir.memo import remembered
-from tilelang_ascend.tir.restructure import rewrite_sequences
+from tilelang_ascend.tile_ir import Region, TileOp
+from tilelang_ascend.tile_ir.exprs import loads
+from tilelang_ascend.tile_ir.memo import remembered
+from tilelang_ascend.tile_ir.restructure import rewrite_sequences
 
 
 class Uses(NamedTuple):
@@ -61,7 +61,7 @@ def own_uses(stmt: tirx.Stmt) -> Uses:
 
 @remembered
 def uses(stmt: tirx.Stmt) -> Uses:
-    parts = [own_uses(stmt), *map(uses, tir.children(stmt))]
+    parts = [own_uses(stmt), *map(uses, tile_ir.children(stmt))]
     return Uses(frozenset().union(*(p.reads for p in parts)), frozenset().union(*(p.writes for p in parts)))
 
 
@@ -70,14 +70,14 @@ def slice_for(body: tirx.Stmt, is_wanted: Callable[[tirx.Stmt], bool]) -> set[ti
     parents: dict[tirx.Stmt, list[tirx.Stmt]] = defaultdict(list)
     definitions: dict[ir.Var, list[tirx.Stmt]] = defaultdict(list)
     pending = []
-    for stmt in tir.walk(body):
-        for child in tir.children(stmt):
+    for stmt in tile_ir.walk(body):
+        for child in tile_ir.children(stmt):
             parents[child].append(stmt)
         if isinstance(stmt, tirx.AllocBuffer):
             definitions[stmt.buffer].append(stmt)
         elif is_scalar_definition(stmt):
             definitions[next(iter(own_uses(stmt).writes))].append(stmt)
-        elif not tir.children(stmt) and is_wanted(stmt):
+        elif not tile_ir.children(stmt) and is_wanted(stmt):
             pending.append(stmt)
     kept: set[tirx.Stmt] = set()
     while pending:
@@ -92,7 +92,7 @@ def slice_for(body: tirx.Stmt, is_wanted: Callable[[tirx.Stmt], bool]) -> set[ti
 def is_scalar_definition(stmt: tirx.Stmt) -> bool:
     """Whether `stmt` only sets a register, so that any core can repeat it."""
     if isinstance(stmt, tirx.BufferStore):
-        return tir.space_of(stmt.buffer) is tir.Space.SCALAR
+        return tile_ir.space_of(stmt.buffer) is tile_ir.Space.SCALAR
     return isinstance(stmt, tirx.Bind)
 
 
@@ -111,7 +111,7 @@ def rewrite_uses(
             end = max([end, i, *map(last.__getitem__, found)])
             if end == i:
                 inside = sorted(frozenset().union(*used[start : i + 1]), key=ranks.__getitem__)
-                yield functools.reduce(change, inside, tir.seq(stmts[start : i + 1]))
+                yield functools.reduce(change, inside, tile_ir.seq(stmts[start : i + 1]))
                 start = i + 1
 
     return rewrite_sequences(body, in_stretches) if buffers else body

@@ -19,14 +19,14 @@ from typing import Any, TypeAlias
 import tvm_ffi
 from tvm import ir, tirx
 
-from tilelang_ascend import tir
+from tilelang_ascend import tile_ir
 from tilelang_ascend.analysis.indices import is_choice, is_integer
 from tilelang_ascend.analysis.uses import scalar_expressions
-from tilelang_ascend.ops import Family
-from tilelang_ascend.tir import Space, TileOp, const_int, dtype_of
-from tilelang_ascend.tir.exprs import loads, operands, with_operands
-from tilelang_ascend.tir.layout import bits
-from tilelang_ascend.tir.numbers import is_float, is_unsigned
+from tilelang_ascend.tile_ir import Space, TileOp, const_int, dtype_of
+from tilelang_ascend.tile_ir.exprs import loads, operands, with_operands
+from tilelang_ascend.tile_ir.layout import bits
+from tilelang_ascend.tile_ir.numbers import is_float, is_unsigned
+from tilelang_ascend.tile_ir.ops import Family
 
 Range: TypeAlias = tuple[int, int]
 """The least and the greatest value."""
@@ -99,7 +99,7 @@ class Ranges:
             if values := self._known(expr):
                 return values
         elif isinstance(expr, ir.TensorLoad):
-            if tir.space_of(expr.source) is Space.SCALAR and (values := self._known(expr.source)):
+            if tile_ir.space_of(expr.source) is Space.SCALAR and (values := self._known(expr.source)):
                 return values
         elif is_choice(expr):
             lows, highs = zip(*map(self.of, operands(expr)[1:]), strict=True)
@@ -212,20 +212,20 @@ class Widths(Ranges):
 
     def _survey(self, func: tirx.PrimFunc) -> None:
         pending = [size for param in func.params if tirx.is_buffer_var(param) for size in param.ty.shape]
-        sizes = [*tir.size_symbols(func), *(size for size in pending if isinstance(size, ir.Var))]
+        sizes = [*tile_ir.size_symbols(func), *(size for size in pending if isinstance(size, ir.Var))]
         self._ranges.update(dict.fromkeys(sizes, (0, LARGEST_SIZE)))
         definitions: dict[ir.Var, list[ir.Expr]] = defaultdict(list)
-        statements = list(tir.walk(func.body))
+        statements = list(tile_ir.walk(func.body))
         copies = {
             x.var: x.value
             for x in statements
             if isinstance(x, tirx.Bind) and isinstance(x.value, ir.TensorLoad)
         }
         for stmt in statements:
-            if isinstance(stmt, tirx.BufferStore) and tir.space_of(stmt.buffer) is Space.SCALAR:
+            if isinstance(stmt, tirx.BufferStore) and tile_ir.space_of(stmt.buffer) is Space.SCALAR:
                 definitions[stmt.buffer].append(stmt.value)
         for scalar in filter(is_integer, definitions):
-            self._settle(scalar, [tir.substitute(value, copies) for value in definitions[scalar]])
+            self._settle(scalar, [tile_ir.substitute(value, copies) for value in definitions[scalar]])
         for stmt in statements:
             if isinstance(stmt, tirx.For):
                 low, high = self.of(stmt.min)[0], self.of(stmt.min)[1] + self.of(stmt.extent)[1] - 1

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from tvm import tirx
 
-from tilelang_ascend import tir
+from tilelang_ascend import tile_ir
 from tilelang_ascend.analysis.checks import Check
 from tilelang_ascend.codegen_hivm.scalars import Scalars
-from tilelang_ascend.codegen_hivm.writer import Value, quoted, typed
-from tilelang_ascend.tir import Core
-from tilelang_ascend.tir.layout import bits
-from tilelang_ascend.tir.numbers import is_unsigned
+from tilelang_ascend.codegen_hivm.writer import SsaValue, quoted, typed
+from tilelang_ascend.tile_ir import Core
+from tilelang_ascend.tile_ir.layout import bits
+from tilelang_ascend.tile_ir.numbers import is_unsigned
 
 _OPPOSITES = {tirx.LT: tirx.GE, tirx.LE: tirx.GT, tirx.GT: tirx.LE, tirx.GE: tirx.LT}
 _OPPOSITES |= {tirx.EQ: tirx.NE, tirx.NE: tirx.EQ}
@@ -18,17 +18,17 @@ _OPPOSITES |= {tirx.EQ: tirx.NE, tirx.NE: tirx.EQ}
 
 def write_check(check: Check, scalars: Scalars, core: Core) -> None:
     w, fault, holds = scalars.w, check.fault, check.fault.a
-    if type(holds) in _OPPOSITES and "int" in tir.dtype_of(holds.a):  # one op for two
+    if type(holds) in _OPPOSITES and "int" in tile_ir.dtype_of(holds.a):  # one op for two
         fault = _OPPOSITES[type(holds)](holds.a, holds.b)
 
-    def debug(kind: str, text: str, value: Value, notes: list[str]) -> None:
+    def debug(kind: str, text: str, value: SsaValue, notes: list[str]) -> None:
         attrs = [f'debugtype = "{kind}"', "hex = false", f"prefix = {quoted(text)}"]
         attrs += [f"tcoretype = #hivm.tcore_type<{core.name}>", *notes]
         w.line(f"hivm.hir.debug {{{', '.join(attrs)}}} {typed(value)}")
 
     with w.block(f"scf.if {scalars.of(fault).name}"):
         for label, value in check.shown.items():
-            dtype = tir.dtype_of(value)
+            dtype = tile_ir.dtype_of(value)
             debug("print", label, scalars.of(value), [f"tile.unsigned = {bits(dtype)}"] * is_unsigned(dtype))
         notes = [f"tile.fault = {quoted(check.kind)}", f"tile.fix = {quoted(check.fix)}"]
         passes = w.constant(check.is_warning, "bool")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tilelang_ascend.codegen_hivm.scalars import Scalars
 from tilelang_ascend.codegen_hivm.writer import quoted, typed
-from tilelang_ascend.tir import TileOp
+from tilelang_ascend.tile_ir import TileOp
 
 
 def write_l1_print(op: TileOp, scalars: Scalars) -> None:

@@ -7,16 +7,16 @@ from dataclasses import dataclass
 
 from tvm import ir, tirx
 
-from tilelang_ascend import tir
+from tilelang_ascend import tile_ir
 from tilelang_ascend.codegen_hivm.scalars import Scalars
-from tilelang_ascend.codegen_hivm.writer import Value
-from tilelang_ascend.tir import Region, Space, layout
+from tilelang_ascend.codegen_hivm.writer import SsaValue
+from tilelang_ascend.tile_ir import Region, Space, layout
 
 SPACES = {Space.GM: "gm", Space.WORKSPACE: "gm", Space.UB: "ub", Space.L1: "cbuf", Space.L0C: "cc"}
 
-Size = int | Value
+Size = int | SsaValue
 """A number, or an index known at run time."""
-UNKNOWN = Value("", "index")
+UNKNOWN = SsaValue("", "index")
 """A size that only a type mentions."""
 
 
@@ -32,20 +32,20 @@ def memref_type(
 
 
 def _in_type(size: Size) -> str:
-    return "?" if isinstance(size, Value) else str(size)
+    return "?" if isinstance(size, SsaValue) else str(size)
 
 
 def _listed(sizes: Sequence[Size]) -> str:
-    return f"[{', '.join(size.name if isinstance(size, Value) else str(size) for size in sizes)}]"
+    return f"[{', '.join(size.name if isinstance(size, SsaValue) else str(size) for size in sizes)}]"
 
 
 @dataclass(frozen=True)
 class _Array:
     """A buffer as it is stored."""
 
-    base: Value
+    base: SsaValue
     """What was allocated or passed in."""
-    whole: Value
+    whole: SsaValue
     """The same, with the buffer's own axes and without padding."""
     sizes: Sequence[Size]
     strides: Sequence[Size]
@@ -62,28 +62,28 @@ class Memrefs:
     def storage_type(self, buffer: ir.Var, is_shaped: bool = False) -> str:
         """The type of a buffer's allocation or argument. One with run-time sizes is flat, unless shaped."""
         element = self.w.type_of(layout.stored_dtype(buffer))
-        sizes = [UNKNOWN if (n := tir.const_int(size)) is None else n for size in buffer.ty.shape]
+        sizes = [UNKNOWN if (n := tile_ir.const_int(size)) is None else n for size in buffer.ty.shape]
         if UNKNOWN in sizes:
             return memref_type(element, Space.GM, sizes if is_shaped else [UNKNOWN])
-        return memref_type(element, tir.space_of(buffer), layout.storage_shape(buffer))
+        return memref_type(element, tile_ir.space_of(buffer), layout.storage_shape(buffer))
 
-    def base_of(self, buffer: ir.Var) -> Value:
+    def base_of(self, buffer: ir.Var) -> SsaValue:
         return self._arrays[buffer].base
 
-    def declare(self, buffer: ir.Var, base: Value) -> None:
+    def declare(self, buffer: ir.Var, base: SsaValue) -> None:
         """Say that `base` holds `buffer`. An argument may have been declared in another shape."""
         is_fractal = layout.is_fractal(buffer)
         sizes = [
             self._size(size) for size in (layout.storage_shape(buffer) if is_fractal else buffer.ty.shape)
         ]
-        is_static = not any(isinstance(size, Value) for size in sizes)
+        is_static = not any(isinstance(size, SsaValue) for size in sizes)
         strides: list[Size] = [1] * len(sizes)
         if is_static and not is_fractal:
             strides = list(layout.strides(buffer))
         else:
             for axis in reversed(range(len(sizes) - 1)):
                 strides[axis] = self._combine("muli", strides[axis + 1], sizes[axis + 1])
-        element, space = self.w.type_of(layout.stored_dtype(buffer)), tir.space_of(buffer)
+        element, space = self.w.type_of(layout.stored_dtype(buffer)), tile_ir.space_of(buffer)
         array = _Array(base, base, sizes, strides, element, space)
         whole = base
         if not is_static or base.type != self.storage_type(buffer):
@@ -93,13 +93,13 @@ class Memrefs:
         self._arrays[buffer] = _Array(base, whole, sizes, strides, element, space)
         self.scalars.values[buffer] = whole
 
-    def for_stores(self, buffer: ir.Var) -> Value:
+    def for_stores(self, buffer: ir.Var) -> SsaValue:
         """The vendor forwards a store to a one-element memref to any later load from the same allocation."""
-        if tir.space_of(buffer) is Space.GM or set(tir.static_shape(buffer)) != {1}:
+        if tile_ir.space_of(buffer) is Space.GM or set(tile_ir.static_shape(buffer)) != {1}:
             return self.scalars.values[buffer]
         return self.disguised(Region.of(buffer), hide_size=True)
 
-    def of(self, region: Region) -> Value:
+    def of(self, region: Region) -> SsaValue:
         """A region of a row-major buffer, with the axes that its op sees."""
         array, axes = self._arrays[region.buffer], _fill_added_axes(region)
         if None in axes:
@@ -107,7 +107,7 @@ class Memrefs:
         starts, extents = [self._size(x) for x in region.mins], [self._size(x) for x in region.extents]
         return self._subview(array, starts, extents, [axis for axis in axes if axis is not None])
 
-    def disguised(self, region: Region, hide_size: bool) -> Value:
+    def disguised(self, region: Region, hide_size: bool) -> SsaValue:
         """The same region, in a form that the vendor's optimiser cannot see through."""
         offset, sizes, strides = self._strided(region)
         zero = self.scalars.opaque_zero()
@@ -130,10 +130,10 @@ class Memrefs:
             strides.insert(0, beyond if axis is None else array.strides[axis])
             if axis is not None and array.sizes[axis] != 1:
                 beyond = self._combine("muli", array.strides[axis], array.sizes[axis])
-                beyond = beyond if isinstance(beyond, Value) else layout.round_up(beyond, block)
+                beyond = beyond if isinstance(beyond, SsaValue) else layout.round_up(beyond, block)
         return self._offset(array, [self._size(start) for start in region.mins]), sizes, strides
 
-    def flat(self, region: Region, is_disguised: bool = False) -> Value:
+    def flat(self, region: Region, is_disguised: bool = False) -> SsaValue:
         """Everything from a region's first element to its last, with one axis."""
         offset, sizes, strides = self._strided(region)
         length: Size = 1
@@ -145,7 +145,7 @@ class Memrefs:
             offset = self._combine("addi", offset, self.scalars.opaque_zero())
         return self._reinterpret(self._arrays[region.buffer], offset, [length], [1])
 
-    def in_columns(self, region: Region) -> Value:
+    def in_columns(self, region: Region) -> SsaValue:
         """A matrix in UB or L1 as its columns of fractals, each a block wide."""
         array, width = self._arrays[region.buffer], layout.block_elements(region.dtype)
         rows, columns = map(int, region.shape)
@@ -157,31 +157,31 @@ class Memrefs:
             steps = [width, pitch]
         return self._reinterpret(array, offset, [columns // width, rows, width], [*steps, 1])
 
-    def scales(self, region: Region) -> Value:
+    def scales(self, region: Region) -> SsaValue:
         """MX scales lie in fractals of 16 rows and 2 columns, a row of fractals after another."""
-        array, (rows, columns) = self._arrays[region.buffer], tir.static_shape(region.buffer)[-2:]
+        array, (rows, columns) = self._arrays[region.buffer], tile_ir.static_shape(region.buffer)[-2:]
         offset = self._offset(array, [*map(self._size, region.mins[:-2]), 0, 0, 0, 0])
         return self._reinterpret(
             array, offset, [-(-rows // 16), columns // 2, 16, 2], [16 * columns, 32, 2, 1]
         )
 
-    def fractals(self, region: Region, height: int = layout.FRACTAL_ROWS) -> Value:
+    def fractals(self, region: Region, height: int = layout.FRACTAL_ROWS) -> SsaValue:
         """The matrix of an L1 or L0C buffer from the region's corner on.
 
         It keeps all its rows, since the library takes the distance between columns of fractals from their
         number. The op has the real sizes from its other operands. `height` only regroups the rows.
         """
         array = self._arrays[region.buffer]
-        *slot, row, column = (tir.as_expr(0), *region.mins)[-max(len(region.mins), 2) :]
+        *slot, row, column = (tile_ir.as_expr(0), *region.mins)[-max(len(region.mins), 2) :]
         width = layout.fractal_shape(region.buffer)[3]
-        starts = [*map(self._size, slot), self._size(tir.simplify(column // width)), 0, 0, 0]
+        starts = [*map(self._size, slot), self._size(tile_ir.simplify(column // width)), 0, 0, 0]
         sizes = [1] * len(slot) + list(array.sizes[-4:])
-        extent = tir.const_int(region.extents[-1])
+        extent = tile_ir.const_int(region.extents[-1])
         if extent is not None:
             sizes[-4] = layout.round_up(extent, layout.fractal_columns(region.buffer)) // width
-        elif starts[-4] != 0 or tir.const_int(row) != 0:
+        elif starts[-4] != 0 or tile_ir.const_int(row) != 0:
             sizes[-4] = self._size((region.extents[-1] + (width - 1)) // width)
-        if tir.const_int(row) == 0 and height == layout.FRACTAL_ROWS:
+        if tile_ir.const_int(row) == 0 and height == layout.FRACTAL_ROWS:
             return self._subview(array, starts, sizes, range(len(slot), len(sizes)))
         starts[-2] = self._size(row)
         bands = layout.fractal_shape(region.buffer)[1] * layout.FRACTAL_ROWS // height
@@ -190,22 +190,28 @@ class Memrefs:
             array, self._offset(array, starts), [sizes[-4], bands, height, width], strides
         )
 
-    def fractal_run(self, region: Region) -> Value:
+    def fractal_run(self, region: Region) -> SsaValue:
         """Rows of one column of fractals, or whole columns: a contiguous part of an L1 buffer."""
         array = self._arrays[region.buffer]
-        *slot, row, column = (tir.as_expr(0), *region.mins)[-max(len(region.mins), 2) :]
-        rows, columns = (tir.as_expr(1), *region.extents)[-2:]
+        *slot, row, column = (tile_ir.as_expr(0), *region.mins)[-max(len(region.mins), 2) :]
+        rows, columns = (tile_ir.as_expr(1), *region.extents)[-2:]
         width = layout.fractal_shape(region.buffer)[3]
-        starts = [*map(self._size, slot), self._size(tir.simplify(column // width)), 0, self._size(row), 0]
-        if starts[-2] == 0 and tir.const_int(rows) == (1, *tir.static_shape(region.buffer))[-2]:
-            count = self._size(tir.simplify((columns + (width - 1)) // width))
+        starts = [
+            *map(self._size, slot),
+            self._size(tile_ir.simplify(column // width)),
+            0,
+            self._size(row),
+            0,
+        ]
+        if starts[-2] == 0 and tile_ir.const_int(rows) == (1, *tile_ir.static_shape(region.buffer))[-2]:
+            count = self._size(tile_ir.simplify((columns + (width - 1)) // width))
             sizes = [1] * len(slot) + [count, *array.sizes[-3:]]
             return self._subview(array, starts, sizes, range(len(slot), len(sizes)))
-        length = self._size(tir.simplify(rows * width))
+        length = self._size(tile_ir.simplify(rows * width))
         return self._reinterpret(array, self._offset(array, starts), [length], [1])
 
     def _size(self, value: ir.Expr | int) -> Size:
-        known = tir.const_int(value)
+        known = tile_ir.const_int(value)
         return self.scalars.index(value) if known is None else known
 
     def _combine(self, op: str, left: Size, right: Size) -> Size:
@@ -217,7 +223,7 @@ class Memrefs:
         neutral = 0 if op == "addi" else 1
         if neutral in (left, right):
             return right if left == neutral else left
-        a, b = (x if isinstance(x, Value) else self.w.constant(x, "index") for x in (left, right))
+        a, b = (x if isinstance(x, SsaValue) else self.w.constant(x, "index") for x in (left, right))
         return self.w.pure(f"arith.{op} {a.name}, {b.name} : index", "index")
 
     def _offset(self, array: _Array, starts: Sequence[Size]) -> Size:
@@ -233,7 +239,7 @@ class Memrefs:
         sizes: Sequence[Size],
         axes: Sequence[int],
         always: bool = False,
-    ) -> Value:
+    ) -> SsaValue:
         is_whole = (
             len(axes) == len(sizes) and list(sizes) == list(array.sizes) and all(x == 0 for x in starts)
         )
@@ -249,7 +255,7 @@ class Memrefs:
 
     def _reinterpret(
         self, array: _Array, offset: Size, sizes: Sequence[Size], strides: Sequence[Size]
-    ) -> Value:
+    ) -> SsaValue:
         type = memref_type(array.element, array.space, sizes, strides, offset)
         form = f"offset: {_listed([offset])}, sizes: {_listed(sizes)}, strides: {_listed(strides)}"
         return self.w.pure(

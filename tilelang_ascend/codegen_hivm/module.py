@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tvm import ir, tirx
 
-from tilelang_ascend import tir
+from tilelang_ascend import tile_ir
 from tilelang_ascend.analysis.checks import Check
 from tilelang_ascend.analysis.widths import Widths
 from tilelang_ascend.codegen_hivm.checks import write_check
@@ -13,9 +13,9 @@ from tilelang_ascend.codegen_hivm.scalars import Scalars
 from tilelang_ascend.codegen_hivm.statements import Statements
 from tilelang_ascend.codegen_hivm.tile_ops import TileOps
 from tilelang_ascend.codegen_hivm.vector_functions import VectorFunctions
-from tilelang_ascend.codegen_hivm.writer import Value, Writer, location, quoted, symbol
+from tilelang_ascend.codegen_hivm.writer import SsaValue, Writer, location, quoted, symbol
 from tilelang_ascend.options import Options
-from tilelang_ascend.tir import Core, Launch, Space, TileOp
+from tilelang_ascend.tile_ir import Core, Launch, Space, TileOp
 
 _CORE_TYPES = {Core.CUBE: "AIC", Core.VECTOR: "AIV"}
 
@@ -46,14 +46,14 @@ def emit_functions(func: tirx.PrimFunc, options: Options) -> list[str]:
     sections = _sections(func)
     is_mixed = len(sections) > 1
     shared = ["hacc.entry", "hacc.function_kind = #hacc.function_kind<DEVICE>"]
-    if (blocks := tir.const_int(launch.blocks)) is not None:
+    if (blocks := tile_ir.const_int(launch.blocks)) is not None:
         shared.append(f"hacc.block_dim = {blocks} : i64")
     callees = VectorFunctions(name)
     lines, hidden = [], []
-    if is_mixed or any(op.name.startswith("sync_block") for op in tir.tile_ops(launch.body)):
+    if is_mixed or any(op.name.startswith("sync_block") for op in tile_ir.tile_ops(launch.body)):
         hidden.append("ffts_base_address")
     workspace = func.attrs.get("ascend.workspace_bytes", 0)
-    if tir.const_int(workspace) != 0:
+    if tile_ir.const_int(workspace) != 0:
         hidden.append("workspace")
         sizer = symbol(f"{name}_infer_workspace_shape_function")
         shared.append(f"hacc.infer_workspace_shape_function = #hacc.infer_workspace_shape_function<{sizer}>")
@@ -79,13 +79,17 @@ def _ub_note(func: tirx.PrimFunc, options: Options) -> list[str]:
 
 
 def _sections(func: tirx.PrimFunc) -> dict[Core, tirx.Stmt]:
-    return {core: stmt.body for stmt in tir.statements(Launch.of(func).body) if (core := tir.core_of(stmt))}
+    return {
+        core: stmt.body
+        for stmt in tile_ir.statements(Launch.of(func).body)
+        if (core := tile_ir.core_of(stmt))
+    }
 
 
 def _workspace_function(name: str, size: int | ir.Expr, func: tirx.PrimFunc, options: Options) -> list[str]:
     """A size that is not constant comes from the kernel's arguments."""
     host = _Function(func, options, Core.VECTOR, VectorFunctions(name))
-    arguments = ", ".join(host.user_arguments()) if tir.const_int(size) is None else ""
+    arguments = ", ".join(host.user_arguments()) if tile_ir.const_int(size) is None else ""
     host.w.line(f"return {host.scalars.index(size).name} : index")
     kind = "hacc.function_kind = #hacc.function_kind<HOST>"
     role = "hacc.host_func_type = #hacc.host_func_type<infer_workspace_shape_function>"
@@ -106,7 +110,7 @@ class _Function(Statements):
         self.has_two_vector_cores = core is Core.VECTOR and len(_sections(func)) > 1
         self.memrefs = Memrefs(self.scalars)
         self.ops = TileOps(self.memrefs, core, options, callees)
-        self.arenas: dict[Space, Value] = {}
+        self.arenas: dict[Space, SsaValue] = {}
         """The bytes that buffers with an offset are views of."""
 
     def write_all(self, hidden: list[str], body: tirx.Stmt) -> list[str]:
@@ -119,7 +123,7 @@ class _Function(Statements):
         if self.has_two_vector_cores:
             self._read_id(launch.vector_core, "get_sub_block_idx")
         else:
-            self.scalars.values[launch.vector_core] = self.w.constant(0, tir.dtype_of(launch.vector_core))
+            self.scalars.values[launch.vector_core] = self.w.constant(0, tile_ir.dtype_of(launch.vector_core))
         if self.planned:
             self._allocate_arenas(body)
         self.write(body)
@@ -128,14 +132,16 @@ class _Function(Statements):
         return arguments
 
     def allocate(self, stmt: tirx.AllocBuffer) -> None:
-        buffer, space = stmt.buffer, tir.space_of(stmt.buffer)
+        buffer, space = stmt.buffer, tile_ir.space_of(stmt.buffer)
         if "view_of" in stmt.annotations:  # the bytes of a buffer in GM, in another shape
             self.memrefs.declare(buffer, self.memrefs.base_of(stmt.annotations["view_of"]))
             return
         type = self.memrefs.storage_type(buffer)
         if space in self.arenas:
             arena, offset = self.arenas[space], self.scalars.index(stmt.annotations["offset"])
-            sizes = [self.scalars.index(size).name for size in buffer.ty.shape if tir.const_int(size) is None]
+            sizes = [
+                self.scalars.index(size).name for size in buffer.ty.shape if tile_ir.const_int(size) is None
+            ]
             text = f"memref.view {arena.name}[{offset.name}][{', '.join(sizes)}] : {arena.type} to {type}"
         else:
             text = f"memref.alloc() : {type}"
@@ -152,10 +158,10 @@ class _Function(Statements):
 
     def _hidden_argument(self, role: str) -> str:
         if role == "workspace":
-            value = Value(self.w.name(role), memref_type("i8", Space.GM, [UNKNOWN]))
+            value = SsaValue(self.w.name(role), memref_type("i8", Space.GM, [UNKNOWN]))
             self.arenas[Space.WORKSPACE] = value
         else:
-            value = Value(self.w.name("ffts"), "i64")
+            value = SsaValue(self.w.name("ffts"), "i64")
             self.w.line(f"hivm.hir.set_ffts_base_addr {value.name}")
         return f"{value.name}: {value.type} {{hacc.arg_type = #hacc.arg_type<{role}>}}"
 
@@ -170,15 +176,15 @@ class _Function(Statements):
             if tirx.is_buffer_var(var):
                 type = self.memrefs.storage_type(declared, is_shaped)
             else:
-                type = self.w.type_of(tir.dtype_of(var))
-            values[var] = Value(self.w.name(name), type)
+                type = self.w.type_of(tile_ir.dtype_of(var))
+            values[var] = SsaValue(self.w.name(name), type)
             arguments.append(f"{values[var].name}: {type}{location(self.w.span, name)}")
 
-        for var, declared in zip(func.params, tir.declared_params(func), strict=True):
+        for var, declared in zip(func.params, tile_ir.declared_params(func), strict=True):
             add(var, declared)
             if is_shaped and tirx.is_buffer_var(var):
                 self._read_sizes(values[var], declared)
-        for size in tir.size_symbols(func):
+        for size in tile_ir.size_symbols(func):
             if size not in values:
                 add(size, size)
         for var in filter(tirx.is_buffer_var, func.params):
@@ -186,23 +192,25 @@ class _Function(Statements):
             self.memrefs.declare(var, values[var])
         return arguments
 
-    def _read_sizes(self, tensor: Value, declared: ir.Var) -> None:
-        symbols, values = set(tir.size_symbols(self.func)), self.scalars.values
+    def _read_sizes(self, tensor: SsaValue, declared: ir.Var) -> None:
+        symbols, values = set(tile_ir.size_symbols(self.func)), self.scalars.values
         for axis, size in enumerate(declared.ty.shape):
             if size in symbols and size not in values:
                 dim = self.w.pure(
                     f"memref.dim {tensor.name}, {self.scalars.index(axis).name} : {tensor.type}", "index"
                 )
-                type = self.w.type_of(tir.dtype_of(size))
+                type = self.w.type_of(tile_ir.dtype_of(size))
                 values[size] = self.w.pure(f"arith.index_cast {dim.name} : index to {type}", type)
 
-    def _read_id(self, var: ir.Var, op: str) -> Value:
+    def _read_id(self, var: ir.Var, op: str) -> SsaValue:
         value = self.w.define(f"hivm.hir.{op} -> i64", "i64")
-        self.scalars.values[var] = self.scalars.convert(value, "int64", tir.dtype_of(var))
+        self.scalars.values[var] = self.scalars.convert(value, "int64", tile_ir.dtype_of(var))
         return value
 
     def _allocate_arenas(self, body: tirx.Stmt) -> None:
-        used = {tir.space_of(stmt.buffer) for stmt in tir.walk(body) if isinstance(stmt, tirx.AllocBuffer)}
+        used = {
+            tile_ir.space_of(stmt.buffer) for stmt in tile_ir.walk(body) if isinstance(stmt, tirx.AllocBuffer)
+        }
         for space in (Space.UB, Space.L1, Space.L0C):
             if space in used:
                 type = memref_type("i8", space, [int(self.func.attrs["ascend.arenas"][space.value])])

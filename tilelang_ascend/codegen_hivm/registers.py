@@ -6,16 +6,16 @@ import re
 
 from tvm import ir, tirx
 
-from tilelang_ascend import tir
+from tilelang_ascend import tile_ir
 from tilelang_ascend.codegen_hivm.memrefs import UNKNOWN, memref_type
 from tilelang_ascend.codegen_hivm.scalars import ARITHMETIC, COMPARISONS, Scalars, kind_of
-from tilelang_ascend.codegen_hivm.writer import Value, mark
+from tilelang_ascend.codegen_hivm.writer import SsaValue, mark
 from tilelang_ascend.errors import CompileError
-from tilelang_ascend.ops import Family
-from tilelang_ascend.tir import Region, Space, TileOp
-from tilelang_ascend.tir.layout import bits, is_strided
-from tilelang_ascend.tir.numbers import identity, is_float, is_unsigned, value_of
-from tilelang_ascend.tir.vector_function import REGISTER_BITS
+from tilelang_ascend.tile_ir import Region, Space, TileOp
+from tilelang_ascend.tile_ir.layout import bits, is_strided
+from tilelang_ascend.tile_ir.numbers import identity, is_float, is_unsigned, value_of
+from tilelang_ascend.tile_ir.ops import Family
+from tilelang_ascend.tile_ir.vector_function import REGISTER_BITS
 
 _MATH = {"exp": "exp", "ln": "log", "sqrt": "sqrt", "abs": "absf"}
 _BITWISE = {"and": "andi", "or": "ori", "xor": "xori", "not": "xori"}
@@ -31,11 +31,11 @@ class Registers:
         self.w = scalars.w
         self.lanes = lanes
         self.registers: set[ir.Var] = set()
-        self._unwritten: dict[ir.Var, Value] = {}
+        self._unwritten: dict[ir.Var, SsaValue] = {}
 
     def declare(self, buffer: ir.Var) -> None:
-        shape, dtype = tir.static_shape(buffer), tir.dtype_of(buffer)
-        if len(shape) != 1 or shape[0] > self.lanes or tir.space_of(buffer) is not Space.UB:
+        shape, dtype = tile_ir.static_shape(buffer), tile_ir.dtype_of(buffer)
+        if len(shape) != 1 or shape[0] > self.lanes or tile_ir.space_of(buffer) is not Space.UB:
             raise CompileError(
                 f"{buffer.name} is not a register", self.w.span, "use T.alloc_reg, or allocate it before T.vf"
             )
@@ -44,7 +44,7 @@ class Registers:
                 f"{self.lanes} lanes of {dtype} do not fit a register", self.w.span, "use T.vf(64)"
             )
         self.registers.add(buffer)
-        self.scalars.values[buffer] = self._unwritten[buffer] = self._constant(0, tir.dtype_of(buffer))
+        self.scalars.values[buffer] = self._unwritten[buffer] = self._constant(0, tile_ir.dtype_of(buffer))
 
     def write(self, op: TileOp) -> None:
         self._check(op)
@@ -70,34 +70,34 @@ class Registers:
                     op,
                     "loop over it with T.vload and T.vstore",
                 )
-            if region.buffer in self.registers and tir.const_int(region.mins[0]) != 0:
+            if region.buffer in self.registers and tile_ir.const_int(region.mins[0]) != 0:
                 raise CompileError(f"a slice of the register {region.name} must start at lane 0", op)
 
     def _type(self, dtype: str, lanes: int | None = None) -> str:
         return f"vector<{lanes or self.lanes}x{self.w.type_of(dtype)}>"
 
-    def _constant(self, value: float, dtype: str, lanes: int | None = None) -> Value:
+    def _constant(self, value: float, dtype: str, lanes: int | None = None) -> SsaValue:
         return self.w.splat(value, dtype, self._type(dtype, lanes))
 
-    def _apply(self, op: str, *values: Value, attrs: str = "") -> Value:
+    def _apply(self, op: str, *values: SsaValue, attrs: str = "") -> SsaValue:
         names, type = ", ".join(value.name for value in values), values[-1].type
         return self.w.pure(f"{op} {names}{attrs} : {type}", type)
 
-    def _convert(self, op: str, value: Value, type: str, attrs: str = "") -> Value:
+    def _convert(self, op: str, value: SsaValue, type: str, attrs: str = "") -> SsaValue:
         if value.type == type:
             return value
         return self.w.pure(f"{op} {value.name}{attrs} : {value.type} to {type}", type)
 
-    def _select(self, mask: Value, yes: Value, no: Value) -> Value:
+    def _select(self, mask: SsaValue, yes: SsaValue, no: SsaValue) -> SsaValue:
         return self.w.pure(
             f"arith.select {mask.name}, {yes.name}, {no.name} : {mask.type}, {yes.type}", yes.type
         )
 
-    def _compare(self, mode: str, left: Value, right: Value, dtype: str) -> Value:
+    def _compare(self, mode: str, left: SsaValue, right: SsaValue, dtype: str) -> SsaValue:
         op = f"arith.cmp{'f' if is_float(dtype) else 'i'} {COMPARISONS[_MODES[mode]][kind_of(dtype)]}"
         return self.w.pure(f"{op}, {left.name}, {right.name} : {left.type}", self._type("bool"))
 
-    def _mask(self, region: Region) -> Value | None:
+    def _mask(self, region: Region) -> SsaValue | None:
         """The lanes that `region` covers, unless it covers all."""
         known, type = region.static_shape[-1], self._type("bool")
         if known is None:
@@ -106,12 +106,12 @@ class Registers:
             )
         return self.w.pure(f"vector.constant_mask [{known}] : {type}", type) if known < self.lanes else None
 
-    def _place(self, region: Region) -> tuple[Value, str]:
+    def _place(self, region: Region) -> tuple[SsaValue, str]:
         memref = self.scalars.values[region.buffer]
         return memref, f"{memref.name}[{', '.join(self.scalars.index(start).name for start in region.mins)}]"
 
-    def _read(self, operand: Region | ir.Expr) -> Value:
-        dtype = operand.dtype if isinstance(operand, Region) else tir.dtype_of(operand)
+    def _read(self, operand: Region | ir.Expr) -> SsaValue:
+        dtype = operand.dtype if isinstance(operand, Region) else tile_ir.dtype_of(operand)
         stored = "int8" if dtype == "bool" else dtype
         if isinstance(operand, Region):
             if operand.buffer in self.registers:
@@ -124,7 +124,7 @@ class Registers:
         value = self._convert("vector.broadcast", value, self._type(stored))
         return value if stored == dtype else self._compare("ne", value, self._constant(0, stored), stored)
 
-    def _load(self, region: Region, dtype: str) -> Value:
+    def _load(self, region: Region, dtype: str) -> SsaValue:
         (memref, place), is_single = self._place(region), region.static_shape[-1] == 1
         if is_single and bits(dtype) == 64:  # the library lacks the function that the vector form calls
             return self.w.define(f"memref.load {place} : {memref.type}", self.w.type_of(dtype))
@@ -133,11 +133,11 @@ class Registers:
         text = f"vector.transfer_read {operands} {{in_bounds = [true]}} : {memref.type}, {type}"
         return self.w.define(text, type)
 
-    def _write(self, out: Region, value: Value) -> None:
+    def _write(self, out: Region, value: SsaValue) -> None:
         values, is_single = self.scalars.values, value.type != self._type(out.dtype)
         if out.buffer in self.registers:
             value = self._convert("vector.broadcast", value, self._type(out.dtype))
-            is_new = values[out.buffer] is self._unwritten.pop(out.buffer, None) or tir.static_shape(
+            is_new = values[out.buffer] is self._unwritten.pop(out.buffer, None) or tile_ir.static_shape(
                 out.buffer
             ) == (1,)
             mask = None if is_new else self._mask(out)
@@ -149,7 +149,7 @@ class Registers:
         operands = f"{value.name}, {place}" + (f", {mask.name}" if mask else "")
         self.w.line(f"vector.transfer_write {operands} {{in_bounds = [true]}} : {value.type}, {memref.type}")
 
-    def _compute(self, op: TileOp, values: list[Value]) -> Value:
+    def _compute(self, op: TileOp, values: list[SsaValue]) -> SsaValue:
         name, dtype = op.name, op.outs[0].dtype
         source = op.sources[0].dtype if op.sources else dtype
         if op.attrs.get("mark") == "filler" and dtype != "bool":
@@ -185,10 +185,10 @@ class Registers:
             return self._arithmetic(tirx.Add, dtype, shifted, self._apply("arith.andi", lost, one))
         return self._arithmetic(op.info.element, dtype, *values, attrs=mark(op))
 
-    def _arithmetic(self, node: object, dtype: str, *values: Value, attrs: str = "") -> Value:
+    def _arithmetic(self, node: object, dtype: str, *values: SsaValue, attrs: str = "") -> SsaValue:
         return self._apply(f"arith.{ARITHMETIC[node][kind_of(dtype)]}", *values, attrs=attrs)
 
-    def _cast(self, value: Value, source: str, target: str, mode: str) -> Value:
+    def _cast(self, value: SsaValue, source: str, target: str, mode: str) -> SsaValue:
         rounding = f"round_mode = #hfusion.round_mode<{mode}>"
         if source == "bool":
             return self._select(value, self._constant(1, target), self._constant(0, target))
@@ -208,18 +208,18 @@ class Registers:
             op, attrs = "extsi" if is_wider else "trunci", ""
         return self._convert(f"arith.{op}", value, self._type(target), attrs)
 
-    def _arange(self, op: TileOp) -> Value:
+    def _arange(self, op: TileOp) -> SsaValue:
         indices, type = f"vector<{self.lanes}xindex>", self._type("int32")
         value = self._convert("arith.index_cast", self.w.pure(f"vector.step : {indices}", indices), type)
-        first, step = (self._read(tir.as_expr(param).astype("int32")) for param in op.params)
-        if tir.const_int(op.params[1]) != 1:
+        first, step = (self._read(tile_ir.as_expr(param).astype("int32")) for param in op.params)
+        if tile_ir.const_int(op.params[1]) != 1:
             value = self._apply("arith.muli", value, step)
         value, dtype = self._apply("arith.addi", value, first), op.outs[0].dtype
         if dtype == "float16":
             return self._cast(self._cast(value, "int32", "float32", "rint"), "float32", dtype, "rint")
         return value if dtype == "int32" else self._cast(value, "int32", dtype, "rint")
 
-    def _gather(self, op: TileOp) -> Value:
+    def _gather(self, op: TileOp) -> SsaValue:
         source, indices, out = op.regions
         if source.buffer in self.registers:
             raise CompileError("a gather reads from UB, not from a register", op)
@@ -230,7 +230,7 @@ class Registers:
             f"vector.gather {place} [{picks.name}], {mask.name}, {rest.name} : {types}", rest.type
         )
 
-    def _row(self, region: Region) -> tuple[Value, str]:
+    def _row(self, region: Region) -> tuple[SsaValue, str]:
         """As `_place`, in a view of that row alone, so that an index past the row leaves its memref."""
         memref, place = self._place(region)
         *rows, length = re.findall(r"(?<=[<x])(\d+|\?)(?=x)", memref.type)
@@ -247,7 +247,7 @@ class Registers:
         row = self.w.pure(f"memref.subview {memref.name}{ranges} : {memref.type} to {type}", type)
         return row, f"{row.name}[{column}]"
 
-    def _reduce(self, op: TileOp) -> Value:
+    def _reduce(self, op: TileOp) -> SsaValue:
         source, mode = op.sources[0], op.attrs["mode"]
         if mode not in _REDUCTIONS:
             raise CompileError(f"a register reduces to its sum, max or min, not its {mode}", op)

@@ -7,11 +7,11 @@ from collections.abc import Mapping
 
 from tvm import ir, tirx
 
-from tilelang_ascend import tir
+from tilelang_ascend import tile_ir
 from tilelang_ascend.codegen_hivm.scalars import Scalars
-from tilelang_ascend.codegen_hivm.writer import Value, typed
+from tilelang_ascend.codegen_hivm.writer import SsaValue, typed
 from tilelang_ascend.errors import CompileError
-from tilelang_ascend.tir import Space, TileOp
+from tilelang_ascend.tile_ir import Space, TileOp
 
 
 class Statements(ABC):
@@ -36,12 +36,12 @@ class Statements(ABC):
 
     def write(self, body: tirx.Stmt | None) -> None:
         values = self.scalars.values
-        for stmt in tir.statements(body):
+        for stmt in tile_ir.statements(body):
             self.w.span = stmt.span or self.w.span
             if _is_scalar(stmt, tirx.AllocBuffer):
-                values[stmt.buffer] = self.w.constant(0, tir.dtype_of(stmt.buffer))
+                values[stmt.buffer] = self.w.constant(0, tile_ir.dtype_of(stmt.buffer))
             elif _is_scalar(stmt, tirx.BufferStore):
-                values[stmt.buffer] = self.scalars.as_dtype(stmt.value, tir.dtype_of(stmt.buffer))
+                values[stmt.buffer] = self.scalars.as_dtype(stmt.value, tile_ir.dtype_of(stmt.buffer))
             elif isinstance(stmt, tirx.AllocBuffer):
                 self.allocate(stmt)
             elif isinstance(stmt, tirx.BufferStore):
@@ -59,14 +59,16 @@ class Statements(ABC):
 
     def count(self, loop: tirx.For) -> tuple[str, str]:
         """Define a loop's variable, and return the text before and after its `iter_args`."""
-        dtype = tir.dtype_of(loop.loop_var)
-        end = loop.extent if tir.const_int(loop.min) == 0 else loop.min + loop.extent
-        start, stop, step = (self.scalars.as_dtype(x, dtype) for x in (loop.min, end, tir.as_expr(1)))
-        index = self.scalars.values[loop.loop_var] = Value(self.w.name(str(loop.loop_var.name)), start.type)
+        dtype = tile_ir.dtype_of(loop.loop_var)
+        end = loop.extent if tile_ir.const_int(loop.min) == 0 else loop.min + loop.extent
+        start, stop, step = (self.scalars.as_dtype(x, dtype) for x in (loop.min, end, tile_ir.as_expr(1)))
+        index = self.scalars.values[loop.loop_var] = SsaValue(
+            self.w.name(str(loop.loop_var.name)), start.type
+        )
         return f"scf.for {index.name} = {start.name} to {stop.name} step {step.name}", f" : {index.type}"
 
     def _loop(self, loop: tirx.For) -> None:
-        assert loop.step is None or tir.const_int(loop.step) == 1
+        assert loop.step is None or tile_ir.const_int(loop.step) == 1
         values, (header, ending) = self.scalars.values, self.count(loop)
         carried = self._assigned(loop)
         results = self._fresh(carried)
@@ -85,7 +87,7 @@ class Statements(ABC):
         before, results = {var: values[var] for var in carried}, self._fresh(carried)
         with self.w.block(_with_results(f"scf.if {condition.name}", results)):
             self._arm(branch.then_case, carried)
-        if carried or tir.statements(branch.else_case):
+        if carried or tile_ir.statements(branch.else_case):
             values.update(before)
             with self.w.block(""):
                 self._arm(branch.else_case, carried)
@@ -100,21 +102,21 @@ class Statements(ABC):
         """The variables from outside `stmt` that it changes."""
         stored: dict[ir.Var, None] = {}
         local = set()
-        for inner in tir.walk(stmt):
+        for inner in tile_ir.walk(stmt):
             if isinstance(inner, tirx.AllocBuffer):
                 local.add(inner.buffer)
             stored |= dict.fromkeys(self.changed_by(inner))
         return [var for var in stored if var not in local]
 
-    def _fresh(self, carried: list[ir.Var]) -> dict[ir.Var, Value]:
-        return {var: Value(self.w.name(str(var.name)), self.scalars.values[var].type) for var in carried}
+    def _fresh(self, carried: list[ir.Var]) -> dict[ir.Var, SsaValue]:
+        return {var: SsaValue(self.w.name(str(var.name)), self.scalars.values[var].type) for var in carried}
 
 
 def _is_scalar(stmt: tirx.Stmt, kind: type[tirx.AllocBuffer | tirx.BufferStore]) -> bool:
-    return isinstance(stmt, kind) and tir.space_of(stmt.buffer) is Space.SCALAR
+    return isinstance(stmt, kind) and tile_ir.space_of(stmt.buffer) is Space.SCALAR
 
 
-def _with_results(header: str, results: Mapping[ir.Var, Value]) -> str:
+def _with_results(header: str, results: Mapping[ir.Var, SsaValue]) -> str:
     if not results:
         return header
     names, types = zip(*results.values(), strict=True)

@@ -7,17 +7,17 @@ from dataclasses import replace
 
 from tvm import ir
 
-from tilelang_ascend import tir
-from tilelang_ascend.codegen_hivm.disguises import is_single_point, needs_disguise
+from tilelang_ascend import tile_ir
 from tilelang_ascend.codegen_hivm.l1_prints import write_l1_print
 from tilelang_ascend.codegen_hivm.memrefs import Memrefs, memref_type
+from tilelang_ascend.codegen_hivm.opaque_views import is_single_point, needs_opaque_view
 from tilelang_ascend.codegen_hivm.vector_functions import VectorFunctions
-from tilelang_ascend.codegen_hivm.writer import Value, mark, quoted, typed
-from tilelang_ascend.ops import Family
+from tilelang_ascend.codegen_hivm.writer import SsaValue, mark, quoted, typed
 from tilelang_ascend.options import Options
-from tilelang_ascend.tir import Core, Region, Space, TileOp, instructions, layout
-from tilelang_ascend.tir.numbers import is_unsigned
-from tilelang_ascend.tir.vector_function import has_vector_registers
+from tilelang_ascend.tile_ir import Core, Region, Space, TileOp, instructions, layout
+from tilelang_ascend.tile_ir.numbers import is_unsigned
+from tilelang_ascend.tile_ir.ops import Family
+from tilelang_ascend.tile_ir.vector_function import has_vector_registers
 
 _FIXPIPE_CONVERSIONS = {"float16": "F322F16", "bfloat16": "F322BF16"}
 _PACKED_FP4 = 3
@@ -66,16 +66,16 @@ class TileOps:
         sizes = f'keys = ["rows", "columns"] values = [{typed(*map(self.scalars.index, (m, n)))}]'
         self.w.line(f"annotation.mark {out.name} {{tile.product}} {sizes} : {out.type}")
 
-    def _value(self, op: TileOp, operand: Region | ir.Expr) -> Value:
+    def _value(self, op: TileOp, operand: Region | ir.Expr) -> SsaValue:
         if not isinstance(operand, Region):
             return self.scalars.of(operand)
         if layout.is_fractal(operand.buffer):
             return self.memrefs.fractals(operand)
-        if not self.has_registers and needs_disguise(op, operand):
+        if not self.has_registers and needs_opaque_view(op, operand):
             return self.memrefs.disguised(operand, hide_size=is_single_point(op))
         return self.memrefs.of(operand)
 
-    def _values(self, op: TileOp, operands: Iterable[Region | ir.Expr]) -> list[Value]:
+    def _values(self, op: TileOp, operands: Iterable[Region | ir.Expr]) -> list[SsaValue]:
         return [self._value(op, operand) for operand in operands]
 
     def _operands(self, op: TileOp) -> str:
@@ -231,7 +231,7 @@ class TileOps:
             return f"pipe_barrier[<{attrs['pipe']}>]"
         if op.name == "dcci":
             return "dcci(<all_cache_lines>, <all>)"
-        known = tir.const_int(op.params[0])
+        known = tile_ir.const_int(op.params[0])
         flag = self.scalars.as_dtype(op.params[0], "int64").name if known is None else str(known)
         if op.name in ("set_flag", "wait_flag"):
             event = flag if known is None else f"<EVENT_ID{known}>"

@@ -9,11 +9,11 @@ from tilelang_ascend.codegen_hivm.memrefs import Memrefs
 from tilelang_ascend.codegen_hivm.registers import Registers
 from tilelang_ascend.codegen_hivm.scalars import Scalars
 from tilelang_ascend.codegen_hivm.statements import Statements
-from tilelang_ascend.codegen_hivm.writer import Value, Writer, location, symbol
+from tilelang_ascend.codegen_hivm.writer import SsaValue, Writer, location, symbol
 from tilelang_ascend.errors import CompileError
-from tilelang_ascend.tir import Region, TileOp, const_int
-from tilelang_ascend.tir.layout import block_elements
-from tilelang_ascend.tir.vector_function import arguments_of, function_of
+from tilelang_ascend.tile_ir import Region, TileOp, const_int
+from tilelang_ascend.tile_ir.layout import block_elements
+from tilelang_ascend.tile_ir.vector_function import arguments_of, function_of
 
 _MARKS = "hivm.vector_function, no_inline"
 
@@ -29,7 +29,7 @@ class VectorFunctions:
     def call(self, op: TileOp, memrefs: Memrefs) -> None:
         function = function_of(op)
 
-        def argument(param: ir.Var, operand: Region | ir.Expr) -> Value:
+        def argument(param: ir.Var, operand: Region | ir.Expr) -> SsaValue:
             if not isinstance(operand, Region):
                 return memrefs.scalars.of(operand)
             # The vendor takes a constant offset of a few blocks for unaligned, and then miscompiles packing.
@@ -50,7 +50,7 @@ class VectorFunctions:
         self._count += 1
         body, arguments = _Body(op.attrs["lanes"]), []
         for param, type in zip(function.params, types, strict=True):
-            value = body.scalars.values[param] = Value(body.w.name(str(param.name)), type)
+            value = body.scalars.values[param] = SsaValue(body.w.name(str(param.name)), type)
             arguments.append(f"{value.name}: {type}")
         body.w.span = op.span
         body.write(function.body)
@@ -78,7 +78,7 @@ class _Body(Statements):
         start, stop, stride = map(
             self.scalars.index, (loop.min * step, (loop.min + loop.extent) * step, step)
         )
-        index = Value(self.w.name(str(loop.loop_var.name)), "index")
+        index = SsaValue(self.w.name(str(loop.loop_var.name)), "index")
         self.scalars.counters[loop.loop_var] = index, step
         return f"scf.for {index.name} = {start.name} to {stop.name} step {stride.name}", ""
 

@@ -12,10 +12,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tilelang_ascend.errors import CompileError, Location
-from tilelang_ascend.ops import INTEGERS
-from tilelang_ascend.tir import TileOp
-from tilelang_ascend.tir.layout import bits
-from tilelang_ascend.tir.numbers import is_float, numpy_type, wrapped
+from tilelang_ascend.tile_ir import TileOp
+from tilelang_ascend.tile_ir.layout import bits
+from tilelang_ascend.tile_ir.numbers import is_float, numpy_type, wrapped
+from tilelang_ascend.tile_ir.ops import INTEGERS
 
 # Integers have no sign in MLIR: the ops that need one say so.
 _TYPES = {
@@ -30,7 +30,7 @@ _TYPES |= {"float8_e4m3fn": "f8E4M3FN", "float8_e5m2": "f8E5M2"}
 _TYPES |= {dtype: f"i{bits(dtype)}" for dtype in INTEGERS}
 
 
-class Value(NamedTuple):
+class SsaValue(NamedTuple):
     name: str
     type: str
 
@@ -59,7 +59,7 @@ def mark(op: TileOp) -> str:
     return f" {{tile.{op.attrs['mark']}}}" if "mark" in op.attrs else ""
 
 
-def typed(*values: Value) -> str:
+def typed(*values: SsaValue) -> str:
     """An operand list: the names, then the types."""
     return f"{', '.join(v.name for v in values)} : {', '.join(v.type for v in values)}"
 
@@ -70,10 +70,10 @@ class Writer:
     def __init__(self) -> None:
         self.span: Any = None
         """Where in the user's source the next lines come from."""
-        self._constants: dict[str, Value] = {}
+        self._constants: dict[str, SsaValue] = {}
         self._lines: list[str] = []
         self._depth = 2
-        self._known: ChainMap[str, Value] = ChainMap()
+        self._known: ChainMap[str, SsaValue] = ChainMap()
         self._uses: Counter[str] = Counter()
         self._count = 0
 
@@ -102,32 +102,32 @@ class Writer:
         """An op, with its location."""
         self._lines.append("  " * self._depth + text + location(self.span, name))
 
-    def define(self, text: str, type: str, name: str | None = None) -> Value:
+    def define(self, text: str, type: str, name: str | None = None) -> SsaValue:
         """An op with a result. `name` is what the user calls it."""
-        value = Value(self.name(name or ""), type)
+        value = SsaValue(self.name(name or ""), type)
         self.line(f"{value.name} = {text}", name)
         return value
 
-    def pure(self, text: str, type: str) -> Value:
+    def pure(self, text: str, type: str) -> SsaValue:
         """An op whose result depends only on its operands."""
         if text not in self._known:
             self._known[text] = self.define(text, type)
         return self._known[text]
 
-    def constant(self, value: float, dtype: str) -> Value:
+    def constant(self, value: float, dtype: str) -> SsaValue:
         type, literal = self.type_of(dtype), _literal(value, dtype)
         if dtype == "bool":
             return self._constant(literal, type, literal)
         hint = "cst" if is_float(dtype) else f"c{literal}" + ("" if dtype == "index" else f"_{type}")
         return self._constant(f"{literal} : {type}", type, hint)
 
-    def splat(self, value: float, dtype: str, type: str) -> Value:
+    def splat(self, value: float, dtype: str, type: str) -> SsaValue:
         """A vector of `type` with `value` in every lane."""
         return self._constant(f"dense<{_literal(value, dtype)}> : {type}", type, "splat")
 
-    def _constant(self, text: str, type: str, hint: str) -> Value:
+    def _constant(self, text: str, type: str, hint: str) -> SsaValue:
         if text not in self._constants:
-            self._constants[text] = Value(self.name(hint), type)
+            self._constants[text] = SsaValue(self.name(hint), type)
         return self._constants[text]
 
     @contextlib.contextmanager

@@ -14,9 +14,9 @@ from tvm import ir, tirx
 from tilelang_ascend import api
 from tilelang_ascend.build import as_prim_func
 from tilelang_ascend.compat.profiler import Profiler, TensorSupplyType
-from tilelang_ascend.errors import CompileError, entry_point
+from tilelang_ascend.errors import CompileError, user_facing
 from tilelang_ascend.options import Options, make_options
-from tilelang_ascend.runtime.arguments import Call, bind
+from tilelang_ascend.runtime.arguments import BoundCall, bind
 from tilelang_ascend.runtime.arrays import as_numpy
 from tilelang_ascend.runtime.kernel import Kernel
 
@@ -51,7 +51,7 @@ class NpuKernel(Kernel):
         """Predicted milliseconds, on random inputs."""
         return self.get_profiler().do_bench()
 
-    def _bind(self, args: Sequence[Any]) -> Call:
+    def _bind(self, args: Sequence[Any]) -> BoundCall:
         # Outputs are "npu" tensors, also when no input shows what they should be.
         like = None if any(hasattr(arg, "shape") for arg in args) else _on_npu(np.zeros(1))
         positions = [i for i in range(len(self._program.parameters)) if i not in self._out_idx]
@@ -98,7 +98,7 @@ def _check(target: Any, others: dict[str, Any]) -> None:
         raise CompileError(f"the target {target!r} cannot be simulated", hint='use target="npuir"')
 
 
-@entry_point
+@user_facing
 def compile(
     func: Any,
     out_idx: api.OutIdx = None,
@@ -113,7 +113,7 @@ def compile(
     return _compile(func, out_idx, make_options(None, pass_configs))
 
 
-@entry_point
+@user_facing
 def jit(
     func: Any = None,
     *,
@@ -130,7 +130,7 @@ def jit(
     return _Factory(func, out_idx, None, pass_configs)
 
 
-@entry_point
+@user_facing
 def lower(func: Any, target: Any = "auto", *_: Any, **__: Any) -> str:
     """HIVM for Huawei's compiler to plan, as TileLang-Ascend's own `lower` gives."""
     _check(target, {})

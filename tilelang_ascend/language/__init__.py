@@ -166,10 +166,10 @@ from tilelang_ascend.language.sync import (
     wait_flag,
 )
 
-bool, float16, bfloat16, float32 = map(_scalars.DType, ["bool", "float16", "bfloat16", "float32"])
-int8, int16, int32, int64 = map(_scalars.DType, ["int8", "int16", "int32", "int64"])
-uint8, uint16, uint32, uint64 = map(_scalars.DType, ["uint8", "uint16", "uint32", "uint64"])
-float8_e4m3fn, float8_e5m2 = map(_scalars.DType, ["float8_e4m3fn", "float8_e5m2"])
+bool, float16, bfloat16, float32 = map(_scalars.TypeName, ["bool", "float16", "bfloat16", "float32"])
+int8, int16, int32, int64 = map(_scalars.TypeName, ["int8", "int16", "int32", "int64"])
+uint8, uint16, uint32, uint64 = map(_scalars.TypeName, ["uint8", "uint16", "uint32", "uint64"])
+float8_e4m3fn, float8_e5m2 = map(_scalars.TypeName, ["float8_e4m3fn", "float8_e5m2"])
 
 # These would hide Python's own in the modules that define them.
 min, max, abs, pow, round = _math.minimum, _math.maximum, _math.absolute, _scalars.power, nearbyint

@@ -15,7 +15,7 @@ from tvm import ir, tirx
 
 from tilelang_ascend.analysis.uses import uses
 from tilelang_ascend.errors import CompileError, warn
-from tilelang_ascend.tir import (
+from tilelang_ascend.tile_ir import (
     Region,
     TileOp,
     children,
@@ -26,7 +26,7 @@ from tilelang_ascend.tir import (
     walk,
     with_body,
 )
-from tilelang_ascend.tir.exprs import loads
+from tilelang_ascend.tile_ir.exprs import loads
 
 Pairs = ChainMap[ir.Var, list[tuple[ir.Var, ir.Var]]]
 """For each buffer, the source and the result of each reshape that ties it."""

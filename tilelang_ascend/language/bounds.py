@@ -6,14 +6,14 @@ from dataclasses import replace
 
 from tvm import tirx
 
-from tilelang_ascend import tir
+from tilelang_ascend import tile_ir
 from tilelang_ascend.analysis.bounds import BoundsChecker, Checks, hoisted, paths
 from tilelang_ascend.analysis.checks import Check, is_assertion
-from tilelang_ascend.analysis.indices import Facts
+from tilelang_ascend.analysis.indices import IndexFacts
 from tilelang_ascend.analysis.uses import own_uses, slice_for, uses
 from tilelang_ascend.errors import CompileError, warn
-from tilelang_ascend.tir import Region, TileOp, vector_function
-from tilelang_ascend.tir.restructure import keep_only, with_fresh_variables
+from tilelang_ascend.tile_ir import Region, TileOp, vector_function
+from tilelang_ascend.tile_ir.restructure import keep_only, with_fresh_variables
 
 
 def with_bounds_checks(func: tirx.PrimFunc) -> tirx.PrimFunc:
@@ -27,18 +27,18 @@ class _Checker(BoundsChecker):
         else:
             super().statement(stmt, checks)
 
-    def _vector_function(self, op: TileOp, facts: Facts) -> list[tirx.Stmt]:
+    def _vector_function(self, op: TileOp, facts: IndexFacts) -> list[tirx.Stmt]:
         """The vector unit cannot assert, so the scalar unit makes the function's tests before the call."""
         function = vector_function.function_of(op)
         arguments = [x.buffer if isinstance(x, Region) else x for x in vector_function.arguments_of(op)]
-        body = tir.substitute(function.body, dict(zip(function.params, arguments, strict=True)))
+        body = tile_ir.substitute(function.body, dict(zip(function.params, arguments, strict=True)))
         body = self.block(body, facts)
         written = uses(body).writes
         checks, looped = Checks(facts), set()
         for stmt, path, _ in paths(body, (), facts):
             if not is_assertion(stmt):
                 continue
-            (check,) = map(Check.of, tir.tile_ops(stmt))
+            (check,) = map(Check.of, tile_ir.tile_ops(stmt))
             if (before := hoisted(check, path, written)) is not None:
                 checks.add(replace(before, span=stmt.span))
             elif not _needs_results(stmt, body):
@@ -60,5 +60,5 @@ class _Checker(BoundsChecker):
 
 
 def _needs_results(check: tirx.Stmt, body: tirx.Stmt) -> bool:
-    results = {out.buffer for op in tir.tile_ops(body) for out in op.outs}
+    results = {out.buffer for op in tile_ir.tile_ops(body) for out in op.outs}
     return any(own_uses(stmt).reads & results for stmt in slice_for(body, check.same_as))

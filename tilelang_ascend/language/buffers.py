@@ -13,9 +13,9 @@ from tilelang_ascend.language.builder import current, error
 from tilelang_ascend.language.dtypes import BITS, dtype_name
 from tilelang_ascend.language.messages import quote
 from tilelang_ascend.language.scalar_math import symbolic
-from tilelang_ascend.language.scalars import DType, Scalar, convert, index, is_scalar, show, wrap
-from tilelang_ascend.tir import Region, Space, const_int, dtype_of, new_buffer
-from tilelang_ascend.tir.exprs import loads
+from tilelang_ascend.language.scalars import Scalar, TypeName, convert, index, is_scalar, show, wrap
+from tilelang_ascend.tile_ir import Region, Space, const_int, dtype_of, new_buffer
+from tilelang_ascend.tile_ir.exprs import loads
 
 
 class FromEnd(int):
@@ -34,8 +34,8 @@ class Tile:
         return tuple(wrap(extent) for extent in self.region.shape)
 
     @property
-    def dtype(self) -> DType:
-        return DType(self.region.dtype)
+    def dtype(self) -> TypeName:
+        return TypeName(self.region.dtype)
 
     @property
     def name(self) -> str:
@@ -140,7 +140,7 @@ class Variable(Element):
 
 
 @dataclass(frozen=True)
-class TensorType:
+class TensorAnnotation:
     """The annotation of a parameter in global memory."""
 
     shape: tuple[ir.Expr, ...]
@@ -150,10 +150,10 @@ class TensorType:
 class _TensorAnnotation:
     """`T.Tensor(shape, dtype)` or `T.Tensor[shape, dtype]`: a contiguous, row-major tensor."""
 
-    def __call__(self, shape: Any, dtype: Any = "float32") -> TensorType:
-        return TensorType(checked_shape(shape), dtype_name(dtype))
+    def __call__(self, shape: Any, dtype: Any = "float32") -> TensorAnnotation:
+        return TensorAnnotation(checked_shape(shape), dtype_name(dtype))
 
-    def __getitem__(self, key: Any) -> TensorType:
+    def __getitem__(self, key: Any) -> TensorAnnotation:
         if isinstance(key, tuple) and len(key) == 2 and not is_scalar(key[1]):
             return self(*key)
         return self(key)

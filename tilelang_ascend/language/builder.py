@@ -14,12 +14,12 @@ from tvm import ir, sym, tirx
 from tilelang_ascend import errors
 from tilelang_ascend.errors import CompileError
 from tilelang_ascend.language.unrolling import Unrolling
-from tilelang_ascend.tir import Core, Launch, TileOp, as_expr, dtype_of
-from tilelang_ascend.tir.exprs import loads
+from tilelang_ascend.tile_ir import Core, Launch, TileOp, as_expr, dtype_of
+from tilelang_ascend.tile_ir.exprs import loads
 
 
 @dataclass
-class Builder:
+class KernelBuilder:
     span: ir.Span
     """The user's statement that is being run."""
     statements: list[tirx.Stmt] = field(default_factory=list)
@@ -97,14 +97,14 @@ class Builder:
             _ACTIVE.reset(token)
 
 
-_ACTIVE: ContextVar[Builder | None] = ContextVar("builder", default=None)
+_ACTIVE: ContextVar[KernelBuilder | None] = ContextVar("builder", default=None)
 
 
-def active() -> Builder | None:
+def active() -> KernelBuilder | None:
     return _ACTIVE.get()
 
 
-def current() -> Builder:
+def current() -> KernelBuilder:
     builder = _ACTIVE.get()
     if builder is None:
         raise error("this works only inside a kernel", "call it from a function marked @T.prim_func")

@@ -14,8 +14,8 @@ from tilelang_ascend.language.aliases import with_aliases_honoured
 from tilelang_ascend.language.builder import current, error, warn
 from tilelang_ascend.language.scalar_math import ceildiv
 from tilelang_ascend.language.scalars import Scalar, index, wrap
-from tilelang_ascend.tir import Core, Launch, const_int, core_section, seq, substitute, walk
-from tilelang_ascend.tir.exprs import loads
+from tilelang_ascend.tile_ir import Core, Launch, const_int, core_section, seq, substitute, walk
+from tilelang_ascend.tile_ir.exprs import loads
 
 OTHER_BRANCH = (
     "this kernel is written for the ascendc_pto branch of TileLang-Ascend, a different language",
@@ -24,7 +24,7 @@ OTHER_BRANCH = (
 
 
 @dataclass(frozen=True)
-class Loop:
+class LoopRanges:
     """What a `for` statement runs over: one nested loop for each (start, stop, step)."""
 
     ranges: Sequence[tuple[Any, Any, Any]]
@@ -81,29 +81,29 @@ def _range(start: Any, stop: Any, step: Any) -> tuple[Any, Any, Any]:
     return (0, start, step) if stop is None else (start, stop, step)
 
 
-def serial(start: Any, stop: Any = None, step: Any = None, *, annotations: Any = None) -> Loop:
-    return Loop([_range(start, stop, step)])
+def serial(start: Any, stop: Any = None, step: Any = None, *, annotations: Any = None) -> LoopRanges:
+    return LoopRanges([_range(start, stop, step)])
 
 
-def unroll(start: Any, stop: Any = None, step: Any = None, **_: Any) -> Loop | range:
+def unroll(start: Any, stop: Any = None, step: Any = None, **_: Any) -> LoopRanges | range:
     """With static bounds, a copy of the body for each value, which is a Python integer there."""
     bounds = [wrap(index(bound, "a loop bound")) for bound in _range(start, stop, step)]
     return serial(*bounds) if any(isinstance(bound, Scalar) for bound in bounds) else range(*bounds)
 
 
-def grid(*extents: Any) -> Loop:
-    return Loop([(0, extent, 1) for extent in extents])
+def grid(*extents: Any) -> LoopRanges:
+    return LoopRanges([(0, extent, 1) for extent in extents])
 
 
-def Parallel(*extents: Any, coalesced_width: Any = None) -> Loop:
+def Parallel(*extents: Any, coalesced_width: Any = None) -> LoopRanges:
     """Independent iterations over elements, which become vector instructions."""
     if not extents:
         raise error("T.Parallel needs at least one extent")
-    return Loop([(0, extent, 1) for extent in extents], is_parallel=True)
+    return LoopRanges([(0, extent, 1) for extent in extents], is_parallel=True)
 
 
-def vectorized(start: Any, stop: Any = None) -> Loop:
-    return Loop([_range(start, stop, 1)], is_parallel=True)
+def vectorized(start: Any, stop: Any = None) -> LoopRanges:
+    return LoopRanges([_range(start, stop, 1)], is_parallel=True)
 
 
 def Pipelined(
@@ -114,12 +114,12 @@ def Pipelined(
     stage: Any = None,
     sync: Any = None,
     group: Any = None,
-) -> Loop:
+) -> LoopRanges:
     """A serial loop whose buffers get `num_stages` copies. With 0, the compiler chooses."""
     stages = const_int(index(num_stages, "num_stages"))
     if stages is None or stages < 0:
         raise error(f"num_stages must be a constant of at least 0, not {num_stages}")
-    return Loop([_range(start, stop, 1)], annotations={"num_stages": stages} if stages else {})
+    return LoopRanges([_range(start, stop, 1)], annotations={"num_stages": stages} if stages else {})
 
 
 class GridIndices(tuple[Any, ...]):

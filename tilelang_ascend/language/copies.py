@@ -18,7 +18,7 @@ from tilelang_ascend.language.operands import (
     views,
 )
 from tilelang_ascend.language.scalars import convert, index, is_scalar, wrap
-from tilelang_ascend.tir import Region, Space, const_int
+from tilelang_ascend.tile_ir import Region, Space, const_int
 
 
 def copy(src: Any, dst: Any, coalesced_width: Any = None, size: Any = None, **others: Any) -> None:

@@ -14,8 +14,8 @@ from tilelang_ascend.language.builder import current, error, warn
 from tilelang_ascend.language.operands import checked
 from tilelang_ascend.language.registers import in_vector_function
 from tilelang_ascend.language.scalars import Scalar, convert, expr_of, truth
-from tilelang_ascend.tir import Region, dtype_of
-from tilelang_ascend.tir.numbers import is_float
+from tilelang_ascend.tile_ir import Region, dtype_of
+from tilelang_ascend.tile_ir.numbers import is_float
 
 
 def print_(obj: Any, msg: Any = "", hex: bool = False) -> None:

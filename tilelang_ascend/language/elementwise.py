@@ -10,8 +10,8 @@ from tilelang_ascend.language.builder import current, error, one_of, warn
 from tilelang_ascend.language.dtypes import BITS, dtype_name
 from tilelang_ascend.language.operands import broadcast, extents_of, is_point, on_chip, same_dtype
 from tilelang_ascend.language.scalars import binary, convert, is_scalar, select
-from tilelang_ascend.ops import OPS
-from tilelang_ascend.tir import Region
+from tilelang_ascend.tile_ir import Region
+from tilelang_ascend.tile_ir.ops import OPS
 
 
 def _operands(sources: Sequence[Any], out: Any, size: Any = None) -> tuple[list[Any], Region]:

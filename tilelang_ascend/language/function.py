@@ -15,14 +15,14 @@ from tvm import ir, tirx
 from tilelang_ascend.errors import CompileError, Location
 from tilelang_ascend.language import imported
 from tilelang_ascend.language.bounds import with_bounds_checks
-from tilelang_ascend.language.buffers import TensorType, Tile
-from tilelang_ascend.language.builder import Builder, current, error
+from tilelang_ascend.language.buffers import TensorAnnotation, Tile
+from tilelang_ascend.language.builder import KernelBuilder, current, error
 from tilelang_ascend.language.dtypes import dtype_name
 from tilelang_ascend.language.interpreter import Interpreter
-from tilelang_ascend.language.scalars import DType, Scalar
+from tilelang_ascend.language.scalars import Scalar, TypeName
 from tilelang_ascend.language.source import source_of
 from tilelang_ascend.language.symbols import with_symbols_resolved
-from tilelang_ascend.tir import Region, Space, new_buffer
+from tilelang_ascend.tile_ir import Region, Space, new_buffer
 
 
 def prim_func(function: Callable[..., Any] | None = None, **_: Any) -> Any:
@@ -41,7 +41,7 @@ def _build(function: Callable[..., Any], surroundings: dict[str, Any]) -> tirx.P
         raise error(f"@T.prim_func needs a Python function, not {type(function).__name__}")
     source = source_of(function)
     span = source.span(source.tree)
-    builder = Builder(span)
+    builder = KernelBuilder(span)
     with builder.activated():
         interpreter = Interpreter(source, _visible(function, surroundings))
         signature = source.tree.args
@@ -83,17 +83,17 @@ def _visible(function: Callable[..., Any], surroundings: dict[str, Any]) -> dict
 
 def _parameter(name: str, annotation: Any, interpreter: Interpreter) -> tuple[ir.Var, Any]:
     span = current().span
-    if isinstance(annotation, str) and not isinstance(annotation, DType):  # postponed by PEP 563
+    if isinstance(annotation, str) and not isinstance(annotation, TypeName):  # postponed by PEP 563
         try:
             annotation = eval(annotation, interpreter.names.values)
         except CompileError as failure:
             raise failure
         except Exception as failure:
             raise error(f"in the annotation of {name}: {type(failure).__name__}: {failure}") from None
-    if isinstance(annotation, TensorType):
+    if isinstance(annotation, TensorAnnotation):
         buffer = new_buffer(name, annotation.shape, annotation.dtype, Space.GM, span)
         return buffer, Tile(Region.of(buffer), is_whole=True)
-    if isinstance(annotation, DType) or annotation in (int, float, bool):
+    if isinstance(annotation, TypeName) or annotation in (int, float, bool):
         var = tirx.Var(name, dtype_name(annotation), span)
         return var, Scalar(var)
     raise error(

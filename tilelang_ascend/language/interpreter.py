@@ -14,12 +14,12 @@ from tilelang_ascend.errors import CompileError
 from tilelang_ascend.language import control, copies, debug, elementwise
 from tilelang_ascend.language.buffers import Element, Tile, Variable, alloc_var
 from tilelang_ascend.language.builder import current, error
-from tilelang_ascend.language.control import GridIndices, Loop, Scope
+from tilelang_ascend.language.control import GridIndices, LoopRanges, Scope
 from tilelang_ascend.language.liveness import always_assigned
 from tilelang_ascend.language.names import Names, snapshot
-from tilelang_ascend.language.scalars import DType, Scalar, is_scalar, truth
-from tilelang_ascend.language.source import HELPERS, Source
-from tilelang_ascend.tir import seq
+from tilelang_ascend.language.scalars import Scalar, TypeName, is_scalar, truth
+from tilelang_ascend.language.source import HELPERS, FunctionSource
+from tilelang_ascend.tile_ir import seq
 
 _UPDATES = {
     ast.Add: operator.add,
@@ -47,7 +47,7 @@ class _Jump(BaseException):
 
 
 class Interpreter:
-    def __init__(self, source: Source, values: dict[str, Any]) -> None:
+    def __init__(self, source: FunctionSource, values: dict[str, Any]) -> None:
         self.source = source
         self.names = Names(values | HELPERS)
         self.builder = current()
@@ -125,7 +125,7 @@ class Interpreter:
             self._assign(node.target, alloc_var(dtype))
         else:
             value = self.value(node.value)
-            self._assign(node.target, dtype(value) if isinstance(dtype, DType) else value)
+            self._assign(node.target, dtype(value) if isinstance(dtype, TypeName) else value)
 
     def _AugAssign(self, node: ast.AugAssign) -> None:
         target = node.target
@@ -204,7 +204,7 @@ class Interpreter:
 
     def _For(self, node: ast.For) -> None:
         loop = self._iterable(node.iter)
-        if not isinstance(loop, Loop):
+        if not isinstance(loop, LoopRanges):
             with contextlib.closing(self.builder.unrolling.items(node, loop, self.builder.span)) as items:
                 for item in items:
                     self._declare(node.target, item)

@@ -6,7 +6,7 @@ import ast
 from collections.abc import Iterable, Iterator, Sequence
 
 
-class Liveness:
+class NameLiveness:
     def __init__(self, body: Sequence[ast.stmt]) -> None:
         self._live: dict[ast.stmt, set[str]] = {}
         self._before(body, set())

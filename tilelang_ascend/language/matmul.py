@@ -13,7 +13,7 @@ from tilelang_ascend.language.dtypes import is_float
 from tilelang_ascend.language.operands import checked, extents_of, is_point, is_whole, region_of, views
 from tilelang_ascend.language.scalar_math import logical_or
 from tilelang_ascend.language.scalars import convert, show
-from tilelang_ascend.tir import Region, const_int
+from tilelang_ascend.tile_ir import Region, const_int
 
 
 def gemm(

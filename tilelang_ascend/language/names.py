@@ -17,7 +17,7 @@ from tilelang_ascend.language.buffers import Element, Variable
 from tilelang_ascend.language.builder import current, error
 from tilelang_ascend.language.dtypes import common_dtype, is_float
 from tilelang_ascend.language.scalars import Scalar, folded, is_scalar, scalar, type_of
-from tilelang_ascend.tir.exprs import loads
+from tilelang_ascend.tile_ir.exprs import loads
 
 _UNBOUND = object()
 

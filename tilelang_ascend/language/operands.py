@@ -12,7 +12,7 @@ from tvm import ir
 from tilelang_ascend.language.buffers import Element, Tile, Variable, describe, shape_text
 from tilelang_ascend.language.builder import current, error, warn
 from tilelang_ascend.language.scalars import index, show
-from tilelang_ascend.tir import Region, as_expr, const_int
+from tilelang_ascend.tile_ir import Region, as_expr, const_int
 
 
 def is_point(operand: Any) -> bool:

@@ -16,7 +16,7 @@ from tilelang_ascend.language.operands import (
     on_chip,
     same_dtype,
 )
-from tilelang_ascend.tir import Region, as_expr
+from tilelang_ascend.tile_ir import Region, as_expr
 
 _WITH_INDEX = tuple(f"{kind}_with_index_{side}" for kind in ("max", "min") for side in ("left", "right"))
 _MODES = ("sum", "prod", "max", "min", "abssum", "absmax", "any", "all", "xori", "ori", *_WITH_INDEX)

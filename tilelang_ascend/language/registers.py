@@ -10,7 +10,7 @@ from typing import Any
 import tvm_ffi
 from tvm import ir, tirx
 
-from tilelang_ascend import tir
+from tilelang_ascend import tile_ir
 from tilelang_ascend.analysis.checks import is_assertion
 from tilelang_ascend.analysis.uses import loaded_elements, slice_for
 from tilelang_ascend.errors import CompileError
@@ -19,7 +19,7 @@ from tilelang_ascend.language.builder import current, error, one_of
 from tilelang_ascend.language.dtypes import dtype_name
 from tilelang_ascend.language.operands import is_point, on_chip, region_of, same_dtype
 from tilelang_ascend.language.scalars import index
-from tilelang_ascend.tir import Region, Space, TileOp, vector_function
+from tilelang_ascend.tile_ir import Region, Space, TileOp, vector_function
 
 _LANES: ContextVar[int | None] = ContextVar("lanes", default=None)
 
@@ -43,7 +43,7 @@ def vf(lanes: int = 64) -> Iterator[None]:
     finally:
         _LANES.reset(token)
     builder.span = span
-    builder.emit(_as_call(tir.seq(body), lanes).to_stmt())
+    builder.emit(_as_call(tile_ir.seq(body), lanes).to_stmt())
 
 
 def in_vector_function() -> bool:
@@ -52,7 +52,7 @@ def in_vector_function() -> bool:
 
 def alloc_reg(dtype: Any = "float32", uniform: bool = False) -> Tile:
     """A register. A `uniform` one has one element, such as the result of a reduction, and broadcasts."""
-    shape = [tir.as_expr(1 if uniform else _lanes("T.alloc_reg"))]
+    shape = [tile_ir.as_expr(1 if uniform else _lanes("T.alloc_reg"))]
     return Tile(allocate(current().target or "register", shape, dtype_name(dtype), Space.UB), is_whole=True)
 
 
@@ -96,7 +96,7 @@ def _memory(what: str, start: Any, register: Region, count: Any) -> Region:
     region = region_of(start)
     if region.space.is_global:
         raise error(f"{what} reaches UB, and {describe(region)} is in global memory", "T.copy it first")
-    length = tir.as_expr(lanes) if count is None else tirx.min(index(count, "a count of lanes"), lanes)
+    length = tile_ir.as_expr(lanes) if count is None else tirx.min(index(count, "a count of lanes"), lanes)
     return Region.of(region.buffer, region.mins, [*region.extents[:-1], length], [len(region.mins) - 1])
 
 
@@ -104,7 +104,7 @@ def _refuse_lane_reads(body: tirx.Stmt) -> None:
     """An assertion may read one: it is left out, with a warning."""
     needed = slice_for(body, lambda stmt: not is_assertion(stmt))
     own = {stmt.buffer for stmt in needed if isinstance(stmt, tirx.AllocBuffer)}
-    for stmt in (stmt for stmt in tir.walk(body) if stmt in needed):
+    for stmt in (stmt for stmt in tile_ir.walk(body) if stmt in needed):
         for element in loaded_elements(stmt):
             if element.buffer in own and element.space is not Space.SCALAR:
                 raise CompileError(
@@ -120,11 +120,11 @@ def _as_call(body: tirx.Stmt, lanes: int) -> TileOp:
     _refuse_lane_reads(body)
     own: set[ir.Var] = set()
     written: dict[ir.Var, None] = {}
-    for stmt in tir.walk(body):
+    for stmt in tile_ir.walk(body):
         if isinstance(stmt, tirx.AllocBuffer | tirx.Bind | tirx.For):
             own.add(getattr(stmt, {tirx.AllocBuffer: "buffer", tirx.Bind: "var"}.get(type(stmt), "loop_var")))
         elif isinstance(stmt, tirx.BufferStore) and (
-            stmt.buffer not in own or tir.space_of(stmt.buffer) is not Space.SCALAR
+            stmt.buffer not in own or tile_ir.space_of(stmt.buffer) is not Space.SCALAR
         ):
             builder.span = stmt.span
             raise error(f"a vector function cannot assign to {stmt.buffer.name}", "use T.vstore")
@@ -136,7 +136,7 @@ def _as_call(body: tirx.Stmt, lanes: int) -> TileOp:
     for var in (var for var in used if var not in own):
         if not tirx.is_buffer_var(var):
             ins.append((var, var))
-        elif tir.space_of(var) is Space.SCALAR:
+        elif tile_ir.space_of(var) is Space.SCALAR:
             value = builder.bind(str(var.name), tirx.BufferLoad(var, [0]))
             body = tvm_ffi.structural_map(
                 body,
@@ -146,7 +146,7 @@ def _as_call(body: tirx.Stmt, lanes: int) -> TileOp:
                 ),
             )
             ins.append((value, value))
-        elif tir.space_of(var).is_global:
+        elif tile_ir.space_of(var).is_global:
             raise error(
                 f"a vector function reaches UB, and {var.name} is in global memory", "T.copy it first"
             )

@@ -15,8 +15,8 @@ from tilelang_ascend.language.builder import active, current, error
 from tilelang_ascend.language.dtypes import BITS, dtype_name, is_float, limits
 from tilelang_ascend.language.integers import has_data, ranges
 from tilelang_ascend.language.scalars import (
-    DType,
     Scalar,
+    TypeName,
     binary,
     convert,
     expr_of,
@@ -27,7 +27,7 @@ from tilelang_ascend.language.scalars import (
     type_of,
     wrap,
 )
-from tilelang_ascend.tir.exprs import loads
+from tilelang_ascend.tile_ir.exprs import loads
 
 
 def symbolic(name: str, dtype: Any = "int32") -> Any:
@@ -109,7 +109,7 @@ def absolute(value: Any) -> Any:
 
 def cast(value: Any, dtype: Any) -> Any:
     """Floats round to the nearest float, and towards zero to an integer."""
-    return DType(dtype_name(dtype))(scalar(value))
+    return TypeName(dtype_name(dtype))(scalar(value))
 
 
 def Cast(dtype: Any, value: Any) -> Any:

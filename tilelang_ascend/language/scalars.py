@@ -36,9 +36,9 @@ from tilelang_ascend.language.dtypes import (
 )
 from tilelang_ascend.language.integers import has_data, number_in, ranges
 from tilelang_ascend.language.messages import quote
-from tilelang_ascend.tir import dtype_of
-from tilelang_ascend.tir.exprs import loads
-from tilelang_ascend.tir.numbers import constant
+from tilelang_ascend.tile_ir import dtype_of
+from tilelang_ascend.tile_ir.exprs import loads
+from tilelang_ascend.tile_ir.numbers import constant
 
 Number = bool | int | float
 
@@ -54,8 +54,8 @@ class Scalar:
         self.expr = expr
 
     @property
-    def dtype(self) -> DType:
-        return DType(dtype_of(self.expr))
+    def dtype(self) -> TypeName:
+        return TypeName(dtype_of(self.expr))
 
     @property
     def name(self) -> str:
@@ -148,7 +148,7 @@ class Scalar:
     __rshift__, __rrshift__ = _operator("rshift"), _operator("rshift", True)
 
 
-class DType(str):
+class TypeName(str):
     """`T.float16` and the like: a dtype's name, a parameter's annotation and a conversion."""
 
     def __call__(self, value: Any = None) -> Any:

@@ -7,7 +7,7 @@ from typing import Any
 from tilelang_ascend.language.buffers import describe
 from tilelang_ascend.language.builder import current, error
 from tilelang_ascend.language.operands import checked, region_of
-from tilelang_ascend.ops import EIGHT_BIT_FLOATS, MX_GROUP
+from tilelang_ascend.tile_ir.ops import EIGHT_BIT_FLOATS, MX_GROUP
 
 
 def gemm_mx(A: Any, B: Any, C: Any, scale_a: Any, scale_b: Any) -> None:

@@ -23,7 +23,7 @@ from tilelang_ascend.language.operands import (
 )
 from tilelang_ascend.language.scalars import convert, index, is_scalar, scalar, type_of, wrap
 from tilelang_ascend.options import mode_from_environment
-from tilelang_ascend.tir import Region, Space, const_int
+from tilelang_ascend.tile_ir import Region, Space, const_int
 
 
 def _result(name: str, sources: Sequence[Any], regions: Sequence[Region], dst: Any, shape: Any) -> Region:

@@ -13,15 +13,15 @@ from tvm import ir
 
 from tilelang_ascend.language import imported, scalar_math
 from tilelang_ascend.language.buffers import FromEnd
-from tilelang_ascend.language.liveness import Liveness
+from tilelang_ascend.language.liveness import NameLiveness
 from tilelang_ascend.language.scalars import Scalar, is_scalar, select, truth
 
 
-class Source:
+class FunctionSource:
     def __init__(self, file: str, tree: ast.FunctionDef) -> None:
         self.file = file
         self.tree = tree
-        self.liveness = Liveness(tree.body)
+        self.liveness = NameLiveness(tree.body)
         self._name = ir.SourceName(file)
         self._code: dict[ast.AST, CodeType] = {}
 
@@ -38,13 +38,13 @@ class Source:
         return self._code[node]
 
 
-def source_of(function: Callable[..., Any]) -> Source:
+def source_of(function: Callable[..., Any]) -> FunctionSource:
     return _parse(function.__code__, function.__code__.co_filename)
 
 
 @functools.lru_cache(maxsize=256)
-def _parse(code: CodeType, file: str) -> Source:
-    return Source(file, ast.fix_missing_locations(_Rewriter().visit(imported.definition(code))))
+def _parse(code: CodeType, file: str) -> FunctionSource:
+    return FunctionSource(file, ast.fix_missing_locations(_Rewriter().visit(imported.definition(code))))
 
 
 def _call(helper: str, where: ast.AST, *args: ast.expr) -> ast.expr:

@@ -6,7 +6,7 @@ import tvm_ffi
 from tvm import ir, tirx
 
 from tilelang_ascend.errors import CompileError
-from tilelang_ascend.tir import dtype_of, size_symbols, substitute, walk
+from tilelang_ascend.tile_ir import dtype_of, size_symbols, substitute, walk
 
 
 def with_symbols_resolved(func: tirx.PrimFunc) -> tirx.PrimFunc:

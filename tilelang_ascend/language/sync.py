@@ -11,7 +11,7 @@ from tvm import ir
 from tilelang_ascend.language.builder import current, error, one_of
 from tilelang_ascend.language.control import OTHER_BRANCH
 from tilelang_ascend.language.scalars import index
-from tilelang_ascend.tir import const_int
+from tilelang_ascend.tile_ir import const_int
 
 _PIPES = ("PIPE_S", "PIPE_V", "PIPE_M", "PIPE_MTE1", "PIPE_MTE2", "PIPE_MTE3", "PIPE_FIX", "PIPE_ALL")
 _EVENT_IDS = 8

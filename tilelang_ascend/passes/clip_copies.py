@@ -8,16 +8,16 @@ from dataclasses import dataclass, field, replace
 import tvm_ffi
 from tvm import ir, tirx
 
-from tilelang_ascend import tir
+from tilelang_ascend import tile_ir
 from tilelang_ascend.analysis.data_flow import DataFlow
 from tilelang_ascend.analysis.overruns import Overrun
 from tilelang_ascend.errors import warn
-from tilelang_ascend.legalize.builder import Builder, apply_rule
-from tilelang_ascend.legalize.facts import Facts
-from tilelang_ascend.ops import Family
 from tilelang_ascend.options import Options
-from tilelang_ascend.tir import Region, Space, TileOp, layout
-from tilelang_ascend.tir.numbers import constant
+from tilelang_ascend.rewrite.rewriter import Rewriter, apply_rule
+from tilelang_ascend.rewrite.value_ranges import ValueRanges
+from tilelang_ascend.tile_ir import Region, Space, TileOp, layout
+from tilelang_ascend.tile_ir.numbers import constant
+from tilelang_ascend.tile_ir.ops import Family
 
 
 @dataclass
@@ -37,7 +37,7 @@ class _Clipped:
 def clip_copies(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
     has_warned, flow = False, functools.cache(lambda: DataFlow(func))
 
-    def rule(b: Builder, op: TileOp) -> None:
+    def rule(b: Rewriter, op: TileOp) -> None:
         nonlocal has_warned
         if op.family is not Family.COPY or not any(region.space is Space.GM for region in op.regions):
             b.keep(op)
@@ -57,7 +57,7 @@ def clip_copies(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
             overrun = Overrun(tensor.buffer, axis, tensor.mins, tensor.mins[axis], None, guards, True)
             b.keep(*overrun.check(op.span).statements())
         if is_load and clipped.is_short:
-            with b.when(tir.simplify(functools.reduce(tirx.Or, clipped.is_short))):
+            with b.when(tile_ir.simplify(functools.reduce(tirx.Or, clipped.is_short))):
                 zero = constant(0, tile.dtype)
                 filled = _without_negative_extents(b.facts, tile)
                 b.keep(TileOp("brc", (zero,), (filled,), attrs={"tail_fill": True}, span=op.span))
@@ -72,13 +72,13 @@ def clip_copies(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
     return apply_rule(func, options, rule)
 
 
-def _clip(b: Builder, tensor: Region, tile: Region) -> _Clipped:
+def _clip(b: Rewriter, tensor: Region, tile: Region) -> _Clipped:
     facts = b.facts
     clipped = _Clipped(_without_negative_extents(facts, tensor), _without_negative_extents(facts, tile))
     for axis, size in enumerate(tensor.buffer.ty.shape):
         start, extent = tensor.mins[axis], tensor.extents[axis]
         fits_above, fits_below = facts.ends_by(start, extent, size), facts.proves(start >= 0)
-        if tir.const_int(extent) == 1:
+        if tile_ir.const_int(extent) == 1:
             tests = [start >= 0] * (not fits_below) + [start < size] * (not fits_above)
             clipped.exists += tests
             clipped.is_short += map(tirx.Not, tests)
@@ -94,7 +94,7 @@ def _clip(b: Builder, tensor: Region, tile: Region) -> _Clipped:
 
         def inside(length: ir.Expr) -> ir.Expr:
             count = (length if fits_above else tirx.min(length, size - start)) - skip  # noqa: B023
-            return tir.simplify(count if facts.proves(count >= 0) else tirx.max(count, 0))
+            return tile_ir.simplify(count if facts.proves(count >= 0) else tirx.max(count, 0))
 
         count = inside(extent)
         clipped.is_short.append(count < extent)
@@ -104,38 +104,39 @@ def _clip(b: Builder, tensor: Region, tile: Region) -> _Clipped:
     return clipped
 
 
-def _without_negative_extents(facts: Facts, region: Region) -> Region:
+def _without_negative_extents(facts: ValueRanges, region: Region) -> Region:
     """`T.min(block, N - start)` is negative for a tile wholly past the edge, which has nothing to copy."""
     extents = (
-        e if tir.const_int(e) is not None or facts.proves(e >= 0) else tirx.max(e, 0) for e in region.extents
+        e if tile_ir.const_int(e) is not None or facts.proves(e >= 0) else tirx.max(e, 0)
+        for e in region.extents
     )
     return replace(region, extents=tuple(extents))
 
 
-def _may_be_negative(facts: Facts, start: ir.Expr) -> bool:
+def _may_be_negative(facts: ValueRanges, start: ir.Expr) -> bool:
     """Whether `start` can be negative although nothing that it is made of is."""
     unknowns: dict[ir.Var, ir.Expr] = {}
 
     def visit(var: ir.Var) -> None:
         if (
             not tirx.is_buffer_var(var)
-            and tir.dtype_of(var).startswith("int")
+            and tile_ir.dtype_of(var).startswith("int")
             and facts.range_of(var)[0] < -(2**30)
         ):
-            unknowns[var] = tirx.IntImm(tir.dtype_of(var), 0)
+            unknowns[var] = tirx.IntImm(tile_ir.dtype_of(var), 0)
 
     tvm_ffi.structural_walk(start, (ir.Var, visit))
     divisions: list[ir.Expr] = []
     tvm_ffi.structural_walk(start, ((tirx.FloorDiv, tirx.FloorMod, tirx.Div, tirx.Mod), divisions.append))
-    if any(not tir.substitute(each.b, unknowns).same_as(each.b) for each in divisions):
+    if any(not tile_ir.substitute(each.b, unknowns).same_as(each.b) for each in divisions):
         return False  # A zero would divide, and TVM would stop.
-    return -(2**30) < facts.range_of(tir.substitute(start, unknowns))[0] < 0
+    return -(2**30) < facts.range_of(tile_ir.substitute(start, unknowns))[0] < 0
 
 
-def _surely_overruns(facts: Facts, tensor: Region) -> bool:
+def _surely_overruns(facts: ValueRanges, tensor: Region) -> bool:
     """Whether a tile of fixed size overhangs a tensor of fixed size, as against not being provably inside."""
     for start, extent, size in zip(tensor.mins, tensor.extents, tensor.buffer.ty.shape, strict=True):
-        length, limit = tir.const_int(extent), tir.const_int(size)
+        length, limit = tile_ir.const_int(extent), tile_ir.const_int(size)
         if length is not None and limit is not None and length > 1:
             last = facts.range_of(start)[1]
             if last < limit < last + length and not facts.proves(start + extent <= size):

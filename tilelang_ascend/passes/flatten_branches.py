@@ -11,9 +11,9 @@ from collections.abc import Iterator
 
 from tvm import ir, tirx
 
-from tilelang_ascend import tir
+from tilelang_ascend import tile_ir
 from tilelang_ascend.analysis.indices import (
-    Facts,
+    IndexFacts,
     is_choice,
     own_expressions,
     same,
@@ -21,9 +21,9 @@ from tilelang_ascend.analysis.indices import (
     variables,
 )
 from tilelang_ascend.options import Options
-from tilelang_ascend.tir import Space
-from tilelang_ascend.tir.exprs import loads, operands, with_operands
-from tilelang_ascend.tir.numbers import may_divide_by_zero
+from tilelang_ascend.tile_ir import Space
+from tilelang_ascend.tile_ir.exprs import loads, operands, with_operands
+from tilelang_ascend.tile_ir.numbers import may_divide_by_zero
 
 # Longer arms cost too much when they are not taken.
 _MOST_STATEMENTS = 12
@@ -35,22 +35,24 @@ def flatten_branches(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
     data = _tile_data(func.body)
     if not data:
         return func
-    return func.with_body(_Flattener(data).block(func.body, Facts(tir.size_symbols(func)), None), func.span)
+    return func.with_body(
+        _Flattener(data).block(func.body, IndexFacts(tile_ir.size_symbols(func)), None), func.span
+    )
 
 
 def _tile_data(body: tirx.Stmt) -> set[ir.Var]:
     """The UB buffers that scalar code reads, and the scalars that may follow from them."""
-    data = {load.source for load in loads(body) if tir.space_of(load.source) is Space.UB}
+    data = {load.source for load in loads(body) if tile_ir.space_of(load.source) is Space.UB}
     flows: list[tuple[ir.Var, set[ir.Var]]] = []
 
     def visit(stmt: tirx.Stmt, tested: set[ir.Var]) -> None:
         if isinstance(stmt, tirx.Bind):
             flows.append((stmt.var, variables(stmt.value)))
-        elif isinstance(stmt, tirx.BufferStore) and tir.space_of(stmt.buffer) is Space.SCALAR:
+        elif isinstance(stmt, tirx.BufferStore) and tile_ir.space_of(stmt.buffer) is Space.SCALAR:
             flows.append((stmt.buffer, variables(stmt.value) | tested))
         elif isinstance(stmt, tirx.IfThenElse):
             tested = tested | variables(stmt.condition)
-        for child in tir.children(stmt):
+        for child in tile_ir.children(stmt):
             visit(child, tested)
 
     if data:
@@ -63,9 +65,9 @@ def _tile_data(body: tirx.Stmt) -> set[ir.Var]:
 def _choice(expr: ir.Expr) -> list[ir.Expr] | None:
     """The condition and the arms, if `expr` evaluates only one of two."""
     if isinstance(expr, tirx.And):
-        return [expr.a, expr.b, tir.as_expr(False)]
+        return [expr.a, expr.b, tile_ir.as_expr(False)]
     if isinstance(expr, tirx.Or):
-        return [expr.a, tir.as_expr(True), expr.b]
+        return [expr.a, tile_ir.as_expr(True), expr.b]
     return operands(expr) if is_choice(expr) else None
 
 
@@ -83,22 +85,22 @@ class _Flattener:
     def __init__(self, data: set[ir.Var]) -> None:
         self.data = data
 
-    def block(self, body: tirx.Stmt | None, facts: Facts, taken: ir.Expr | None) -> tirx.Stmt:
+    def block(self, body: tirx.Stmt | None, facts: IndexFacts, taken: ir.Expr | None) -> tirx.Stmt:
         """`body`, with its stores taking effect only if `taken` holds."""
         pieces: list[tirx.Stmt] = []
-        for stmt in tir.statements(body):
+        for stmt in tile_ir.statements(body):
             pieces += self._statement(stmt, facts, taken)
             if isinstance(stmt, tirx.Bind):
                 facts = facts.with_binding(stmt.var, stmt.value)
-        return tir.seq(pieces)
+        return tile_ir.seq(pieces)
 
-    def _statement(self, stmt: tirx.Stmt, facts: Facts, taken: ir.Expr | None) -> Iterator[tirx.Stmt]:
+    def _statement(self, stmt: tirx.Stmt, facts: IndexFacts, taken: ir.Expr | None) -> Iterator[tirx.Stmt]:
         before: list[tirx.Stmt] = []
         if isinstance(stmt, tirx.For):
             inside = facts.in_loop(stmt.loop_var, stmt.min, stmt.extent)
-            stmt = tir.with_body(stmt, self.block(stmt.body, inside, None))
+            stmt = tile_ir.with_body(stmt, self.block(stmt.body, inside, None))
         elif isinstance(stmt, tirx.AttrStmt):
-            stmt = tir.with_body(stmt, self.block(stmt.body, facts, None))
+            stmt = tile_ir.with_body(stmt, self.block(stmt.body, facts, None))
         elif isinstance(stmt, tirx.IfThenElse):
             stmt = self._branch(stmt, facts, taken, before)
         elif isinstance(stmt, tirx.Bind):
@@ -112,7 +114,7 @@ class _Flattener:
         yield from (*before, stmt)
 
     def _branch(
-        self, branch: tirx.IfThenElse, facts: Facts, taken: ir.Expr | None, before: list[tirx.Stmt]
+        self, branch: tirx.IfThenElse, facts: IndexFacts, taken: ir.Expr | None, before: list[tirx.Stmt]
     ) -> tirx.Stmt:
         span, condition = branch.span, branch.condition
         if not (self._is_data(condition) and self._may_always_run(branch, facts)):
@@ -124,14 +126,16 @@ class _Flattener:
         before.append(tirx.Bind(holds, self._eager(condition, facts, before, span), span))
         if merged := _as_one_store(tirx.IfThenElse(holds, branch.then_case, branch.else_case, span)):
             return self.block(merged, facts, taken)
-        tests = [x if taken is None else tirx.Select(taken, x, tir.as_expr(False)) for x in (holds, ~holds)]
-        return tir.seq(map(self.block, (branch.then_case, branch.else_case), (facts, facts), tests))
+        tests = [
+            x if taken is None else tirx.Select(taken, x, tile_ir.as_expr(False)) for x in (holds, ~holds)
+        ]
+        return tile_ir.seq(map(self.block, (branch.then_case, branch.else_case), (facts, facts), tests))
 
     def _is_data(self, expr: ir.Expr) -> bool:
         return not self.data.isdisjoint(variables(expr))
 
-    def _may_always_run(self, branch: tirx.IfThenElse, facts: Facts) -> bool:
-        inside = [stmt for stmt in tir.walk(branch) if not isinstance(stmt, tirx.SeqStmt)][1:]
+    def _may_always_run(self, branch: tirx.IfThenElse, facts: IndexFacts) -> bool:
+        inside = [stmt for stmt in tile_ir.walk(branch) if not isinstance(stmt, tirx.SeqStmt)][1:]
         if len(inside) > _MOST_STATEMENTS:
             return False
         for stmt in inside:
@@ -146,10 +150,10 @@ class _Flattener:
                 facts = facts.with_binding(stmt.var, stmt.value)
         return True
 
-    def _is_harmless(self, expr: ir.Expr, facts: Facts) -> bool:
+    def _is_harmless(self, expr: ir.Expr, facts: IndexFacts) -> bool:
         """Whether `expr` cannot fault, whatever the data."""
         return not any(map(may_divide_by_zero, subexpressions(expr))) and all(
-            tir.space_of(load.source) in (Space.UB, Space.SCALAR)
+            tile_ir.space_of(load.source) in (Space.UB, Space.SCALAR)
             and not self._is_data(index)
             and facts.proves(index >= 0)
             and facts.proves(index < size)
@@ -157,7 +161,9 @@ class _Flattener:
             for index, size in zip(load.indices, load.source.ty.shape, strict=True)
         )
 
-    def _eager(self, expr: ir.Expr, facts: Facts, before: list[tirx.Stmt], span: ir.Span | None) -> ir.Expr:
+    def _eager(
+        self, expr: ir.Expr, facts: IndexFacts, before: list[tirx.Stmt], span: ir.Span | None
+    ) -> ir.Expr:
         """`expr`, with the loads of its choices on data made `before` it, so that they need no branch."""
 
         def is_on_data(part: ir.Expr) -> bool:
@@ -165,7 +171,7 @@ class _Flattener:
 
         def flat(part: ir.Expr) -> ir.Expr:
             if isinstance(part, ir.TensorLoad):
-                var = tirx.Var("element", tir.dtype_of(part))
+                var = tirx.Var("element", tile_ir.dtype_of(part))
                 before.append(tirx.Bind(var, part, span))
                 return var
             if parts := _choice(part):

@@ -13,10 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 from tvm import ir, tirx
 
-from tilelang_ascend.analysis.program import Block, Loop, Program, Step, Storage, programs, with_sections
-from tilelang_ascend.ops import Family
+from tilelang_ascend.analysis.core_flow import Body, CoreFlow, Loop, Step, Storage, programs, with_sections
 from tilelang_ascend.options import Options
-from tilelang_ascend.tir import Region, Space, instructions
+from tilelang_ascend.tile_ir import Region, Space, instructions
+from tilelang_ascend.tile_ir.ops import Family
 
 
 def hoist_invariants(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
@@ -31,7 +31,7 @@ def hoist_invariants(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
 
 
 class _Hoister:
-    def __init__(self, program: Program, written: set[ir.Var], options: Options) -> None:
+    def __init__(self, program: CoreFlow, written: set[ir.Var], options: Options) -> None:
         self._program, self._written = program, written
         self._depths: dict[Storage, int] = {}
         """For a buffer whose one write has moved, how many loops are still around that."""
@@ -44,7 +44,7 @@ class _Hoister:
 
     def run(self) -> tirx.Stmt:
         moved: set[Step] = set()
-        arrivals: dict[tuple[Block, int], list[tirx.Stmt]] = defaultdict(list)
+        arrivals: dict[tuple[Body, int], list[tirx.Stmt]] = defaultdict(list)
         for step in self._program.steps:
             if (loop := self._outermost_exit(step)) is None:
                 continue

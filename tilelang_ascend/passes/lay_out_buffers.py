@@ -11,34 +11,34 @@ from collections import defaultdict
 
 from tvm import ir, tirx
 
-from tilelang_ascend import tir
-from tilelang_ascend.legalize.facts import Facts, rewrite_with_facts
-from tilelang_ascend.ops import Family
+from tilelang_ascend import tile_ir
 from tilelang_ascend.options import Options
-from tilelang_ascend.tir import Region, Space, TileOp, layout
-from tilelang_ascend.tir.vector_function import has_vector_registers
+from tilelang_ascend.rewrite.value_ranges import ValueRanges, rewrite_with_facts
+from tilelang_ascend.tile_ir import Region, Space, TileOp, layout
+from tilelang_ascend.tile_ir.ops import Family
+from tilelang_ascend.tile_ir.vector_function import has_vector_registers
 
 
 def lay_out_buffers(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
-    buffers = [stmt.buffer for stmt in tir.walk(func.body) if isinstance(stmt, tirx.AllocBuffer)]
+    buffers = [stmt.buffer for stmt in tile_ir.walk(func.body) if isinstance(stmt, tirx.AllocBuffer)]
     ragged = {
         buffer
         for buffer in buffers
-        if tir.space_of(buffer) is Space.UB and layout.padded_strides(buffer) != layout.strides(buffer)
+        if tile_ir.space_of(buffer) is Space.UB and layout.padded_strides(buffer) != layout.strides(buffer)
     }
     # Given the choice, the vendor pads every row for vector functions, and not always in the views of it.
     to_pad = list(ragged) if has_vector_registers(options.chip) and not options.planned else []
     run_mates: dict[ir.Var, set[ir.Var]] = defaultdict(set)
     laid_out = {}
 
-    def visit(stmt: tirx.Stmt, facts: Facts) -> None:
+    def visit(stmt: tirx.Stmt, facts: ValueRanges) -> None:
         op = TileOp.of(stmt)
         if op is None or op.family is Family.DEBUG:
             return
         # In L0C only a copy out starts below the first row, and it reads no more rows than it writes.
         in_l1 = [region for region in op.regions if region.space is Space.L1]
         for region in in_l1 if all(region.space is not Space.UB for region in op.regions) else ():
-            if len(region.mins) > 1 and tir.const_int(region.mins[-2]) != 0:
+            if len(region.mins) > 1 and tile_ir.const_int(region.mins[-2]) != 0:
                 laid_out[region.buffer] = _with_spare_column(region.buffer)
         touched = {region.buffer for region in op.regions} & ragged
         if touched and _is_one_run(op, facts, ragged):
@@ -51,12 +51,12 @@ def lay_out_buffers(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
     while to_pad:
         buffer = to_pad.pop()
         if buffer not in laid_out:
-            laid_out[buffer] = _like(buffer, tir.static_shape(buffer), layout.padded_strides(buffer))
+            laid_out[buffer] = _like(buffer, tile_ir.static_shape(buffer), layout.padded_strides(buffer))
             to_pad += run_mates[buffer]
-    return func.with_body(tir.substitute(func.body, laid_out), func.span)
+    return func.with_body(tile_ir.substitute(func.body, laid_out), func.span)
 
 
-def _is_one_run(op: TileOp, facts: Facts, ragged: set[ir.Var]) -> bool:
+def _is_one_run(op: TileOp, facts: ValueRanges, ragged: set[ir.Var]) -> bool:
     is_between_cores = any(layout.is_fractal(region.buffer) for region in op.regions)
     if op.family in (Family.VECTOR, Family.FUNCTION) or is_between_cores:
         return False
@@ -68,7 +68,7 @@ def _is_one_run(op: TileOp, facts: Facts, ragged: set[ir.Var]) -> bool:
     )
 
 
-def _is_whole_blocks(region: Region, facts: Facts) -> bool:
+def _is_whole_blocks(region: Region, facts: ValueRanges) -> bool:
     """Whether a contiguous region of a dense buffer shares no block with the rest of it."""
     if region.is_whole():
         return True
@@ -81,11 +81,11 @@ def _is_whole_blocks(region: Region, facts: Facts) -> bool:
 
 def _with_spare_column(buffer: ir.Var) -> ir.Var:
     """A view of fractals that starts below the first row keeps its height, and so overhangs the matrix."""
-    *others, columns = tir.static_shape(buffer)
+    *others, columns = tile_ir.static_shape(buffer)
     return _like(buffer, (*others, columns + layout.fractal_columns(buffer)))
 
 
 def _like(buffer: ir.Var, shape: tuple[int, ...], strides: tuple[int, ...] | None = None) -> ir.Var:
-    return tir.new_buffer(
-        str(buffer.name), shape, tir.dtype_of(buffer), tir.space_of(buffer), buffer.span, strides
+    return tile_ir.new_buffer(
+        str(buffer.name), shape, tile_ir.dtype_of(buffer), tile_ir.space_of(buffer), buffer.span, strides
     )

@@ -11,15 +11,15 @@ from typing import NamedTuple
 import tvm_ffi
 from tvm import tirx
 
-from ascend_sim.chips import Chip
-from tilelang_ascend import tir
+from ascend_target.chips import Chip
+from tilelang_ascend import tile_ir
 from tilelang_ascend.errors import CompileError
-from tilelang_ascend.legalize.facts import Facts, rewrite_with_facts
-from tilelang_ascend.ops import Family
 from tilelang_ascend.options import Options
-from tilelang_ascend.tir import Space, TileOp, layout
-from tilelang_ascend.tir.instructions import EVENT_IDS, L0_FREE, LIBRARY_ID
-from tilelang_ascend.tir.vector_function import has_vector_registers
+from tilelang_ascend.rewrite.value_ranges import ValueRanges, rewrite_with_facts
+from tilelang_ascend.tile_ir import Space, TileOp, layout
+from tilelang_ascend.tile_ir.instructions import EVENT_IDS, L0_FREE, LIBRARY_ID
+from tilelang_ascend.tile_ir.ops import Family
+from tilelang_ascend.tile_ir.vector_function import has_vector_registers
 
 
 class Flag(NamedTuple):
@@ -29,17 +29,17 @@ class Flag(NamedTuple):
 
 
 def avoid_library_flags(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
-    if not any(op.name == "set_flag" for op in tir.tile_ops(func.body)):
+    if not any(op.name == "set_flag" for op in tile_ir.tile_ops(func.body)):
         return func
     flags: dict[tirx.Stmt, set[Flag]] = {}
 
-    def visit(stmt: tirx.Stmt, facts: Facts) -> None:
+    def visit(stmt: tirx.Stmt, facts: ValueRanges) -> None:
         if (op := TileOp.of(stmt)) is not None:
             found = _authors_flags(op, facts) if _is_flag(op) else _library_flags(op, facts, options.chip)
             flags.setdefault(stmt, set()).update(found)
 
     rewrite_with_facts(func, visit)
-    for section in tir.statements(tir.Launch.of(func).body):
+    for section in tile_ir.statements(tile_ir.Launch.of(func).body):
         _refuse_held_flags(section, {}, flags)
     return _off_ids_of_gemms(func, flags) if has_vector_registers(options.chip) else func
 
@@ -48,7 +48,7 @@ def _is_flag(op: TileOp) -> bool:
     return op.name in ("set_flag", "wait_flag")
 
 
-def _authors_flags(op: TileOp, facts: Facts) -> set[Flag]:
+def _authors_flags(op: TileOp, facts: ValueRanges) -> set[Flag]:
     low, high = facts.range_of(op.params[0])
     return {Flag(op.attrs["src"], op.attrs["dst"], id) for id in range(max(low, 0), min(high + 1, EVENT_IDS))}
 
@@ -57,7 +57,7 @@ def _both_ways(first: str, second: str, *ids: int) -> set[Flag]:
     return {Flag(*pair, id) for pair in ((first, second), (second, first)) for id in ids}
 
 
-def _library_flags(op: TileOp, facts: Facts, chip: Chip) -> set[Flag]:
+def _library_flags(op: TileOp, facts: ValueRanges, chip: Chip) -> set[Flag]:
     """The flags that the function for a legal op may set."""
     if op.family is Family.CUBE and not has_vector_registers(chip):
         return _both_ways(*L0_FREE, 0, 1)
@@ -85,7 +85,7 @@ def _refuse_held_flags(stmt: tirx.Stmt, held: dict[Flag, TileOp], flags: dict[ti
     """`held` has the set that each flag is left from. Where only a run would tell, the simulator does."""
     op = TileOp.of(stmt)
     if op is None:
-        for child in tir.children(stmt):
+        for child in tile_ir.children(stmt):
             before = set(held)
             _refuse_held_flags(child, held, flags)
             if isinstance(stmt, tirx.For) and held.keys() - before:
@@ -137,6 +137,6 @@ def _off_ids_of_gemms(func: tirx.PrimFunc, flags: dict[tirx.Stmt, set[Flag]]) ->
             return None
         # A run-time id has a range without gaps, and so do the free ids, so its whole range moves as one.
         first = min((flag.id for flag in flags[stmt]), default=min(own))
-        return [replace(op, params=(tir.simplify(op.params[0] + (free[ranks[first]] - first)),))]
+        return [replace(op, params=(tile_ir.simplify(op.params[0] + (free[ranks[first]] - first)),))]
 
-    return func.with_body(tir.rewrite(func.body, change), func.span)
+    return func.with_body(tile_ir.rewrite(func.body, change), func.span)

@@ -7,17 +7,17 @@ from dataclasses import replace
 
 from tvm import ir, tirx
 
-from tilelang_ascend import tir
+from tilelang_ascend import tile_ir
 from tilelang_ascend.analysis.uses import own_uses
 from tilelang_ascend.errors import Location
-from tilelang_ascend.legalize.pieces import is_same
 from tilelang_ascend.options import Options
-from tilelang_ascend.tir import Space, TileOp
+from tilelang_ascend.rewrite.pieces import is_same
+from tilelang_ascend.tile_ir import Space, TileOp
 
 
 def mark_filler(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
     """A schedule's fills are its own business, and a cube alone only ever sums products with the zeros."""
-    ops = list(tir.tile_ops(func.body))
+    ops = list(tile_ir.tile_ops(func.body))
     is_on_cube = all(region.space is not Space.UB for op in ops for region in op.regions)
     if is_on_cube or "ascend.from_language" not in func.attrs or not any(map(_is_fill, ops)):
         return func
@@ -29,7 +29,7 @@ def mark_filler(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
             return [replace(op, attrs={**op.attrs, "mark": "running"})]
         return [replace(op, attrs={**op.attrs, "mark": "filler"})] if op and _is_fill(op) else None
 
-    return func.with_body(tir.rewrite(func.body, change), func.span)
+    return func.with_body(tile_ir.rewrite(func.body, change), func.span)
 
 
 def _is_fill(op: TileOp) -> bool:
@@ -40,10 +40,10 @@ def _running_products(body: tirx.Stmt) -> set[tirx.Stmt]:
     """The multiplications in place that follow themselves, in a loop or unrolled. A zero wipes them out."""
     found: set[tirx.Stmt] = set()
     last_writer: dict[ir.Var, tirx.Stmt] = {}
-    for stmt in tir.walk(body):
+    for stmt in tile_ir.walk(body):
         if isinstance(stmt, tirx.For):
-            writers = Counter(var for inner in tir.walk(stmt) for var in own_uses(inner).writes)
-            products = filter(_multiplies_in_place, tir.walk(stmt))
+            writers = Counter(var for inner in tile_ir.walk(stmt) for var in own_uses(inner).writes)
+            products = filter(_multiplies_in_place, tile_ir.walk(stmt))
             found.update(each for each in products if all(writers[var] == 1 for var in own_uses(each).writes))
         for var in own_uses(stmt).writes:
             pair = last_writer.get(var, body), stmt

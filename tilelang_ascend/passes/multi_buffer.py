@@ -16,20 +16,20 @@ from typing import Any
 
 from tvm import ir, tirx
 
-from tilelang_ascend.analysis.liveness import Lifetime, Liveness
-from tilelang_ascend.analysis.program import (
+from tilelang_ascend.analysis.core_flow import (
     SCALAR_PIPE,
-    Block,
-    Program,
+    Body,
+    CoreFlow,
     Step,
     Storage,
     programs,
     with_sections,
 )
+from tilelang_ascend.analysis.liveness import Lifetime, Liveness
 from tilelang_ascend.analysis.provenance import is_temporary
 from tilelang_ascend.errors import warn
 from tilelang_ascend.options import Options
-from tilelang_ascend.tir import Space, substitute
+from tilelang_ascend.tile_ir import Space, substitute
 
 # A ring takes an event id for each slot. The vendor's library keeps one of the eight, and so do other flags.
 MOST_STAGES = 6
@@ -39,9 +39,9 @@ def multi_buffer(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
     return with_sections(func, [_split_buffers(program, options) for program in programs(func)])
 
 
-def _split_buffers(program: Program, options: Options) -> tirx.Stmt:
+def _split_buffers(program: CoreFlow, options: Options) -> tirx.Stmt:
     liveness = Liveness(program)
-    allocs: dict[tuple[Block, int], list[tirx.Stmt]] = defaultdict(list)
+    allocs: dict[tuple[Body, int], list[tirx.Stmt]] = defaultdict(list)
     renamed: dict[Step, dict[ir.Var, ir.Var]] = defaultdict(dict)
     moved: set[Step | None] = set()
     for origin, storage in enumerate(program.on_chip()):

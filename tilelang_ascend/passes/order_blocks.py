@@ -13,14 +13,14 @@ from dataclasses import replace
 import tvm_ffi
 from tvm import ir, sym, tirx
 
-from tilelang_ascend import tir
+from tilelang_ascend import tile_ir
 from tilelang_ascend.analysis.cores import PERSISTENT, cores_needed, is_split_by_hand
 from tilelang_ascend.analysis.indices import same
 from tilelang_ascend.analysis.uses import own_uses, variables_in
 from tilelang_ascend.errors import CompileError, warn
-from tilelang_ascend.ops import Family
 from tilelang_ascend.options import Options
-from tilelang_ascend.tir import Core, Launch, Region, Space, layout
+from tilelang_ascend.tile_ir import Core, Launch, Region, Space, layout
+from tilelang_ascend.tile_ir.ops import Family
 
 _LARGEST_WORKSPACE = 256 << 20
 _WAVES_COMPARED = 32
@@ -42,10 +42,10 @@ def order_blocks(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
 
 def _should_persist(launch: Launch, optimize: bool, options: Options) -> bool:
     """Each block has a workspace of its own, so a large or unknown grid persists even unoptimised."""
-    allocs = (stmt.buffer for stmt in tir.walk(launch.body) if isinstance(stmt, tirx.AllocBuffer))
-    workspace = sum(layout.size_bytes(b) for b in allocs if tir.space_of(b) is Space.WORKSPACE)
-    blocks = tir.const_int(tir.simplify(launch.blocks))
-    flags = [op for op in tir.tile_ops(launch.body) if op.family is Family.SYNC]
+    allocs = (stmt.buffer for stmt in tile_ir.walk(launch.body) if isinstance(stmt, tirx.AllocBuffer))
+    workspace = sum(layout.size_bytes(b) for b in allocs if tile_ir.space_of(b) is Space.WORKSPACE)
+    blocks = tile_ir.const_int(tile_ir.simplify(launch.blocks))
+    flags = [op for op in tile_ir.tile_ops(launch.body) if op.family is Family.SYNC]
     if not flags and options.auto_sync:
         return optimize or (workspace > 0 and (blocks is None or blocks * workspace > _LARGEST_WORKSPACE))
     # The author's flags were written for one block, and a barrier for blocks that all run at once.
@@ -60,19 +60,19 @@ def _should_persist(launch: Launch, optimize: bool, options: Options) -> bool:
 
 def _would_hide_a_race(launch: Launch, cores: int) -> bool:
     """Whether blocks that store to one place would all land on one core, where the simulator sees order."""
-    blocks = tir.const_int(tir.simplify(launch.blocks)) or cores * _WAVES_COMPARED
-    dtype = tir.dtype_of(launch.block)
+    blocks = tile_ir.const_int(tile_ir.simplify(launch.blocks)) or cores * _WAVES_COMPARED
+    dtype = tile_ir.dtype_of(launch.block)
 
     def start(region: Region, block: int) -> list[ir.Expr]:
         return [
-            tir.simplify(tir.substitute(low, {launch.block: tirx.IntImm(dtype, block)}))
+            tile_ir.simplify(tile_ir.substitute(low, {launch.block: tirx.IntImm(dtype, block)}))
             for low in region.mins
         ]
 
-    stores = [op.outs[0] for op in tir.tile_ops(launch.body) if op.name == "copy"]
+    stores = [op.outs[0] for op in tile_ir.tile_ops(launch.body) if op.name == "copy"]
     stores += [
         Region.of(stmt.buffer, stmt.indices)
-        for stmt in tir.walk(launch.body)
+        for stmt in tile_ir.walk(launch.body)
         if isinstance(stmt, tirx.BufferStore)
     ]
     for region in (region for region in stores if region.space is Space.GM):
@@ -84,9 +84,9 @@ def _would_hide_a_race(launch: Launch, cores: int) -> bool:
 
 
 def _persistent(launch: Launch, cores: int) -> Launch:
-    dtype = tir.dtype_of(launch.block)
+    dtype = tile_ir.dtype_of(launch.block)
     core, wave = ir.Var("core", dtype), ir.Var("wave", dtype)
-    blocks = tir.simplify(tirx.Cast(dtype, launch.blocks))
+    blocks = tile_ir.simplify(tirx.Cast(dtype, launch.blocks))
 
     def position(wave: ir.Expr) -> ir.Expr:
         if not _is_uneven(launch):
@@ -95,22 +95,22 @@ def _persistent(launch: Launch, cores: int) -> Launch:
         return core + wave % 2 * (cores - 1 - 2 * core)
 
     full = blocks // cores
-    waves = tir.simplify(full + tirx.Cast(dtype, tir.as_expr(position(full) < blocks % cores)))
-    if tir.const_int(tir.simplify(blocks % cores)) == 0:
-        waves = tir.simplify(full)
+    waves = tile_ir.simplify(full + tirx.Cast(dtype, tile_ir.as_expr(position(full) < blocks % cores)))
+    if tile_ir.const_int(tile_ir.simplify(blocks % cores)) == 0:
+        waves = tile_ir.simplify(full)
     # The min changes no value. It lets later passes prove that the block is inside the grid.
     block = tirx.Bind(launch.block, tirx.Min(wave * cores + position(wave), blocks - 1), launch.span)
-    body = tir.seq([block, launch.body])
+    body = tile_ir.seq([block, launch.body])
     loop = tirx.For(
         wave, tirx.IntImm(dtype, 0), waves, tirx.ForKind.SERIAL, body, None, {PERSISTENT: 1}, span=launch.span
     )
-    return replace(launch, block=core, blocks=tir.simplify(tirx.min(blocks, cores)), body=loop)
+    return replace(launch, block=core, blocks=tile_ir.simplify(tirx.min(blocks, cores)), body=loop)
 
 
 def _is_uneven(launch: Launch) -> bool:
     """Whether some loop's trip count depends on the block, as in causal attention."""
     dependent = {launch.block}
-    for stmt in tir.walk(launch.body):
+    for stmt in tile_ir.walk(launch.body):
         if own_uses(stmt).reads & dependent:
             if isinstance(stmt, tirx.For):
                 return True
@@ -128,7 +128,7 @@ def _swizzled(launch: Launch, panel: int) -> Launch:
             divisors.append(expr.b)
 
     tvm_ffi.structural_walk(launch.body, (tirx.FloorMod, note))
-    whole = [d for d in divisors if tir.const_int(tir.simplify(launch.blocks % d)) == 0]
+    whole = [d for d in divisors if tile_ir.const_int(tile_ir.simplify(launch.blocks % d)) == 0]
     if not whole:
         warn("T.use_swizzle has no effect: the kernel takes no `cid % columns` that divides its grid", launch)
         return launch
@@ -139,4 +139,4 @@ def _swizzled(launch: Launch, panel: int) -> Launch:
     height = tirx.min(launch.blocks // columns - first_row, panel)
     block = (first_row + inside % height) * columns + inside // height
     bind = tirx.Bind(launch.block, tirx.max(tirx.min(block, launch.blocks - 1), 0), launch.span)
-    return replace(launch, block=order, body=tir.seq([bind, launch.body]))
+    return replace(launch, block=order, body=tile_ir.seq([bind, launch.body]))

@@ -13,14 +13,14 @@ from dataclasses import replace
 
 from tvm import ir, tirx
 
-from tilelang_ascend import tir
+from tilelang_ascend import tile_ir
 from tilelang_ascend.analysis.cores import Transfer, core_needed, transfers
 from tilelang_ascend.analysis.uses import own_uses, uses
-from tilelang_ascend.ops import Family
 from tilelang_ascend.options import Options
-from tilelang_ascend.tir import Core, Launch, Region, Space, TileOp
-from tilelang_ascend.tir.restructure import buffer_like, when
-from tilelang_ascend.tir.walk import Piece
+from tilelang_ascend.tile_ir import Core, Launch, Region, Space, TileOp
+from tilelang_ascend.tile_ir.ops import Family
+from tilelang_ascend.tile_ir.restructure import buffer_like, when
+from tilelang_ascend.tile_ir.walk import Piece
 
 _MOST_DELAYED_TRANSFERS = 4  # each needs two cross-core flags of its own
 
@@ -29,13 +29,13 @@ def overlap_cores(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
     launch = Launch.of(func)
     if not (options.optimize and options.planned and options.auto_sync):
         return func
-    if not transfers(launch.body) or any(op.family is Family.SYNC for op in tir.tile_ops(launch.body)):
+    if not transfers(launch.body) or any(op.family is Family.SYNC for op in tile_ir.tile_ops(launch.body)):
         return func
     budget = _MOST_DELAYED_TRANSFERS
 
     def change(loop: tirx.Stmt) -> list[Piece] | None:
         nonlocal budget
-        if not isinstance(loop, tirx.For) or tir.const_int(loop.extent) in (0, 1):
+        if not isinstance(loop, tirx.For) or tile_ir.const_int(loop.extent) in (0, 1):
             return None
         if int(loop.annotations.get("num_stages", 2)) == 1 or own_uses(loop).reads & uses(loop).writes:
             return None
@@ -47,7 +47,7 @@ def overlap_cores(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
                 return body.skewed(late)
         return None
 
-    return func.with_body(replace(launch, body=tir.rewrite(launch.body, change)).to_stmt(), func.span)
+    return func.with_body(replace(launch, body=tile_ir.rewrite(launch.body, change)).to_stmt(), func.span)
 
 
 class _Body:
@@ -59,7 +59,7 @@ class _Body:
         self.binds: list[tirx.Stmt] = []
         self.steps: list[tirx.Stmt] = []
         changing = set(uses(loop.body).writes)
-        for stmt in tir.statements(loop.body):
+        for stmt in tile_ir.statements(loop.body):
             if isinstance(stmt, tirx.AllocBuffer):
                 self.allocs.append(stmt)
             elif isinstance(stmt, tirx.Bind) and not uses(stmt).reads & changing:
@@ -124,7 +124,7 @@ class _Body:
     def skewed(self, late_set: set[tirx.Stmt]) -> list[Piece]:
         loop, span = self.loop, self.loop.span
         early = [step for step in self.steps if step not in late_set]
-        late = tir.seq(step for step in self.steps if step in late_set)
+        late = tile_ir.seq(step for step in self.steps if step in late_set)
         written = (var for step in early for var in sorted(uses(step).writes, key=lambda var: str(var.name)))
         kept = {
             var: buffer_like(var, suffix="_previous")
@@ -132,8 +132,8 @@ class _Body:
             if var in uses(late).reads and var not in self.transfers
         }
         behind = {bind.var: ir.Var(bind.var.name, bind.var.ty) for bind in self.binds}
-        late = tir.substitute(
-            tir.seq([*self.binds, late]), {**kept, **behind, loop.loop_var: loop.loop_var - 1}
+        late = tile_ir.substitute(
+            tile_ir.seq([*self.binds, late]), {**kept, **behind, loop.loop_var: loop.loop_var - 1}
         )
         has_early = loop.loop_var < loop.min + loop.extent
         keep = [
@@ -151,7 +151,7 @@ class _Body:
             loop.min,
             loop.extent + 1,
             loop.kind,
-            tir.seq(body),
+            tile_ir.seq(body),
             None,
             loop.annotations,
             span=span,
@@ -160,4 +160,4 @@ class _Body:
 
 
 def _can_keep_a_copy(var: ir.Var) -> bool:
-    return tirx.is_buffer_var(var) and tir.space_of(var) is Space.UB and tir.dtype_of(var) != "bool"
+    return tirx.is_buffer_var(var) and tile_ir.space_of(var) is Space.UB and tile_ir.dtype_of(var) != "bool"

@@ -4,26 +4,26 @@ from __future__ import annotations
 
 from tvm import ir, tirx
 
-from tilelang_ascend import tir
+from tilelang_ascend import tile_ir
 from tilelang_ascend.analysis.indices import map_loads, same
 from tilelang_ascend.analysis.prints import is_print, needed_without
 from tilelang_ascend.analysis.uses import is_scalar_definition, own_uses, slice_for, uses
 from tilelang_ascend.options import Options
-from tilelang_ascend.tir import TileOp
-from tilelang_ascend.tir.restructure import keep_only, with_children, with_fresh_variables
-from tilelang_ascend.tir.walk import Piece
+from tilelang_ascend.tile_ir import TileOp
+from tilelang_ascend.tile_ir.restructure import keep_only, with_children, with_fresh_variables
+from tilelang_ascend.tile_ir.walk import Piece
 
 
 def peel_prints(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
-    if not any(map(is_print, tir.walk(func.body))):
+    if not any(map(is_print, tile_ir.walk(func.body))):
         return func
     return func.with_body(_peeled(func.body), func.span)
 
 
 def _peeled(stmt: tirx.Stmt) -> tirx.Stmt:
     if not (isinstance(stmt, tirx.For) and stmt.kind == tirx.ForKind.PARALLEL):
-        return with_children(stmt, [_peeled(child) for child in tir.children(stmt)])
-    inside = list(tir.walk(stmt))
+        return with_children(stmt, [_peeled(child) for child in tile_ir.children(stmt)])
+    inside = list(tile_ir.walk(stmt))
     local = {s.buffer for s in inside if isinstance(s, tirx.AllocBuffer)}
     stores = [s for s in inside if isinstance(s, tirx.BufferStore)]
     # Such a nest runs in order anyway, or sets a scalar that must not be set twice.
@@ -39,11 +39,11 @@ def _peeled(stmt: tirx.Stmt) -> tirx.Stmt:
         if isinstance(each, tirx.BufferStore) and not is_scalar_definition(each):
             written_later.add(each.buffer)
     else:
-        return tir.seq([work, with_fresh_variables(keep_only(stmt, printing))])
+        return tile_ir.seq([work, with_fresh_variables(keep_only(stmt, printing))])
     ahead = _Forwarding(stores).run(stmt)
     if ahead is None:
         return stmt
-    return tir.seq([with_fresh_variables(keep_only(ahead, slice_for(ahead, is_print))), work])
+    return tile_ir.seq([with_fresh_variables(keep_only(ahead, slice_for(ahead, is_print))), work])
 
 
 class _Forwarding:
@@ -53,22 +53,26 @@ class _Forwarding:
         self.stores = [store for store in stores if not is_scalar_definition(store)]
 
     def run(self, loop: tirx.For) -> tirx.Stmt | None:
-        *before, last = tir.statements(loop.body)
-        if isinstance(last, tirx.For) and not uses(tir.seq(before)).writes & {s.buffer for s in self.stores}:
+        *before, last = tile_ir.statements(loop.body)
+        if isinstance(last, tirx.For) and not uses(tile_ir.seq(before)).writes & {
+            s.buffer for s in self.stores
+        }:
             inner = self.run(last)
-            return inner and tir.with_body(loop, tir.seq([*before, inner]))
+            return inner and tile_ir.with_body(loop, tile_ir.seq([*before, inner]))
         places: dict[ir.Var, tirx.BufferStore] = {}
         for store in self.stores:
             if not same(places.setdefault(store.buffer, store).indices, store.indices):
                 return None
-        binds = {s.var: s.value for s in tir.walk(loop.body) if isinstance(s, tirx.Bind)}
-        counters = {s.loop_var for s in tir.walk(loop.body) if isinstance(s, tirx.For)}
-        held = {b: tir.new_buffer(str(b.name), [1], tir.dtype_of(b), tir.Space.SCALAR) for b in places}
-        zero, start = [tir.as_expr(0)], list[Piece]()
+        binds = {s.var: s.value for s in tile_ir.walk(loop.body) if isinstance(s, tirx.Bind)}
+        counters = {s.loop_var for s in tile_ir.walk(loop.body) if isinstance(s, tirx.For)}
+        held = {
+            b: tile_ir.new_buffer(str(b.name), [1], tile_ir.dtype_of(b), tile_ir.Space.SCALAR) for b in places
+        }
+        zero, start = [tile_ir.as_expr(0)], list[Piece]()
         for buffer, store in places.items():
             indices = list(store.indices)
             for var in reversed(binds):
-                indices = [tir.substitute(index, {var: binds[var]}) for index in indices]
+                indices = [tile_ir.substitute(index, {var: binds[var]}) for index in indices]
             old = tirx.BufferStore(held[buffer], tirx.BufferLoad(buffer, indices), zero, store.span)
             if own_uses(old).reads & counters:
                 return None
@@ -83,5 +87,5 @@ class _Forwarding:
                 return None
             return [tirx.BufferStore(held[stmt.buffer], stmt.value, zero, stmt.span)]
 
-        body = tir.rewrite(map_loads(loop.body, load), store_to_scalar)
-        return tir.with_body(loop, tir.seq([*start, body]))
+        body = tile_ir.rewrite(map_loads(loop.body, load), store_to_scalar)
+        return tile_ir.with_body(loop, tile_ir.seq([*start, body]))

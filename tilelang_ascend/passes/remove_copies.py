@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 from tvm import ir, tirx
 
+from tilelang_ascend.analysis.core_flow import Access, CoreFlow, Step, Storage, programs, with_sections
 from tilelang_ascend.analysis.liveness import Lifetime, Liveness
-from tilelang_ascend.analysis.program import Access, Program, Step, Storage, programs, with_sections
 from tilelang_ascend.options import Options
-from tilelang_ascend.tir import Space, dtype_of, instructions, layout, substitute
+from tilelang_ascend.tile_ir import Space, dtype_of, instructions, layout, substitute
 
 # A round takes one link out of each chain of copies.
 _MOST_ROUNDS = 4
@@ -41,7 +41,7 @@ def remove_copies(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
     return func
 
 
-def _without_copies(program: Program) -> tirx.Stmt | None:
+def _without_copies(program: CoreFlow) -> tirx.Stmt | None:
     liveness = Liveness(program)
     lifetime_of: dict[Access, Lifetime] = {}
     changed_until: dict[Storage, int] = defaultdict(lambda: -1)

@@ -8,26 +8,28 @@ from __future__ import annotations
 
 from tvm import ir, tirx
 
-from tilelang_ascend import tir
+from tilelang_ascend import tile_ir
+from tilelang_ascend.analysis.core_flow import with_sections
 from tilelang_ascend.analysis.cores import is_scalar_store_to_gm, written_tensors
-from tilelang_ascend.analysis.program import with_sections
 from tilelang_ascend.analysis.uses import loaded_elements, own_uses
 from tilelang_ascend.options import Options
-from tilelang_ascend.tir import Core, Launch, Region, Space, TileOp, layout
-from tilelang_ascend.tir.exprs import loads
-from tilelang_ascend.tir.numbers import converted
-from tilelang_ascend.tir.walk import Piece
+from tilelang_ascend.tile_ir import Core, Launch, Region, Space, TileOp, layout
+from tilelang_ascend.tile_ir.exprs import loads
+from tilelang_ascend.tile_ir.numbers import converted
+from tilelang_ascend.tile_ir.walk import Piece
 
 
 def store_past_cache(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
-    sections = tir.statements(Launch.of(func).body)
-    if not any(map(is_scalar_store_to_gm, tir.walk(func.body))):
+    sections = tile_ir.statements(Launch.of(func).body)
+    if not any(map(is_scalar_store_to_gm, tile_ir.walk(func.body))):
         return func
-    return with_sections(func, [_flushed(s) if tir.core_of(s) is Core.CUBE else _copied(s) for s in sections])
+    return with_sections(
+        func, [_flushed(s) if tile_ir.core_of(s) is Core.CUBE else _copied(s) for s in sections]
+    )
 
 
 def _copied(section: tirx.Stmt) -> tirx.Stmt:
-    if not any(map(is_scalar_store_to_gm, tir.walk(section))):
+    if not any(map(is_scalar_store_to_gm, tile_ir.walk(section))):
         return section
 
     def change(stmt: tirx.Stmt) -> list[Piece] | None:
@@ -37,17 +39,17 @@ def _copied(section: tirx.Stmt) -> tirx.Stmt:
         if not is_scalar_store_to_gm(stmt):
             return None
         dtype = layout.stored_dtype(stmt.buffer)
-        staging = tir.new_buffer(f"{stmt.buffer.name}_element", [1], dtype, Space.UB, span)
-        value = converted(converted(stmt.value, tir.dtype_of(stmt.buffer)), dtype)
+        staging = tile_ir.new_buffer(f"{stmt.buffer.name}_element", [1], dtype, Space.UB, span)
+        value = converted(converted(stmt.value, tile_ir.dtype_of(stmt.buffer)), dtype)
         rank = len(stmt.indices)
         target = Region.of(stmt.buffer, stmt.indices, [1] * rank, [rank - 1])
         return [
             tirx.AllocBuffer(staging, annotations={"temporary": 1}, span=span),
-            tirx.BufferStore(staging, value, [tir.as_expr(0)], span),
+            tirx.BufferStore(staging, value, [tile_ir.as_expr(0)], span),
             TileOp("copy", (Region.of(staging),), (target,), attrs={"scalar_store": True}, span=span),
         ]
 
-    return tir.rewrite(section, change)
+    return tile_ir.rewrite(section, change)
 
 
 def _flushed(section: tirx.Stmt) -> tirx.Stmt:
@@ -59,7 +61,7 @@ def _flushed(section: tirx.Stmt) -> tirx.Stmt:
         flush = TileOp("dcci", span=stmt.span)
         return [_barrier(stmt.span), flush, stmt, flush, _barrier(stmt.span)]
 
-    return tir.rewrite(section, change)
+    return tile_ir.rewrite(section, change)
 
 
 def _barrier(span: ir.Span | None) -> TileOp:
@@ -81,4 +83,4 @@ def refresh_cache(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
     launch = Launch.of(func)
     if not any(load.source in written for load in loads(launch.body)):
         return func
-    return with_sections(func, [tir.rewrite(launch.body, change)])
+    return with_sections(func, [tile_ir.rewrite(launch.body, change)])

@@ -10,8 +10,8 @@ from collections import defaultdict
 
 from tvm import tirx
 
+from tilelang_ascend.analysis.core_flow import Body, CoreFlow, programs, with_sections
 from tilelang_ascend.analysis.liveness import Liveness
-from tilelang_ascend.analysis.program import Block, Program, programs, with_sections
 from tilelang_ascend.options import Options
 
 
@@ -21,9 +21,9 @@ def sink_buffers(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
     return with_sections(func, map(_sunk, programs(func)))
 
 
-def _sunk(program: Program) -> tirx.Stmt:
+def _sunk(program: CoreFlow) -> tirx.Stmt:
     liveness = Liveness(program)
-    arrivals: dict[tuple[Block, int], list[tirx.Stmt]] = defaultdict(list)
+    arrivals: dict[tuple[Body, int], list[tirx.Stmt]] = defaultdict(list)
     moved = set()
     for storage in program.on_chip():
         assert storage.alloc is not None

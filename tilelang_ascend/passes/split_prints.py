@@ -4,18 +4,18 @@ from __future__ import annotations
 
 from tvm import tirx
 
-from tilelang_ascend import tir
+from tilelang_ascend import tile_ir
 from tilelang_ascend.analysis.prints import is_print
-from tilelang_ascend.legalize.builder import dtype_of
 from tilelang_ascend.options import Options
-from tilelang_ascend.tir import Region, TileOp
-from tilelang_ascend.tir.numbers import converted
+from tilelang_ascend.rewrite.rewriter import dtype_of
+from tilelang_ascend.tile_ir import Region, TileOp
+from tilelang_ascend.tile_ir.numbers import converted
 
 
 def split_prints(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
-    if not any(map(is_print, tir.walk(func.body))):
+    if not any(map(is_print, tile_ir.walk(func.body))):
         return func
-    return tir.rewrite_ops(func, lambda op: _parts(op) if "texts" in op.attrs else None)
+    return tile_ir.rewrite_ops(func, lambda op: _parts(op) if "texts" in op.attrs else None)
 
 
 def _parts(op: TileOp) -> list[TileOp]:
@@ -30,5 +30,5 @@ def _parts(op: TileOp) -> list[TileOp]:
     if len(op.ins) > len(formats):
         value, attrs = op.ins[-1], {"message": last, "hex": op.attrs["hex"]}
     else:
-        value, attrs = tir.as_expr(0), {"message": last, "part": "text"}
+        value, attrs = tile_ir.as_expr(0), {"message": last, "part": "text"}
     return [*parts, TileOp("print", (value,), attrs=attrs, span=op.span)]

@@ -9,14 +9,14 @@ from collections.abc import Iterator
 
 from tvm import ir, tirx
 
-from tilelang_ascend import tir
+from tilelang_ascend import tile_ir
 from tilelang_ascend.analysis.indices import call_name, subexpressions, variables
 from tilelang_ascend.analysis.uses import own_uses, uses
 from tilelang_ascend.errors import warn
 from tilelang_ascend.options import Options
-from tilelang_ascend.tir import Launch, Region, Space
-from tilelang_ascend.tir.restructure import same_place
-from tilelang_ascend.tir.vector_function import has_vector_registers
+from tilelang_ascend.tile_ir import Launch, Region, Space
+from tilelang_ascend.tile_ir.restructure import same_place
+from tilelang_ascend.tile_ir.vector_function import has_vector_registers
 
 _THERE = "with tilelang-ascend's npuir branch on a 910B"
 
@@ -33,16 +33,16 @@ def warn_of_portability(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
 
 
 def _loops(body: tirx.Stmt, kind: tirx.ForKind) -> Iterator[tirx.For]:
-    return (stmt for stmt in tir.walk(body) if isinstance(stmt, tirx.For) and stmt.kind == kind)
+    return (stmt for stmt in tile_ir.walk(body) if isinstance(stmt, tirx.For) and stmt.kind == kind)
 
 
 def _rsqrt(func: tirx.PrimFunc, options: Options) -> Found:
-    found = [(op.outs[0].dtype, op.span) for op in tir.tile_ops(func.body) if op.name == "rsqrt"]
+    found = [(op.outs[0].dtype, op.span) for op in tile_ir.tile_ops(func.body) if op.name == "rsqrt"]
     for loop in _loops(func.body, tirx.ForKind.PARALLEL):
-        for stmt in tir.statements(loop.body):
+        for stmt in tile_ir.statements(loop.body):
             if isinstance(stmt, tirx.BufferStore | tirx.Bind):
                 calls = (x for x in subexpressions(stmt.value) if call_name(x) == "rsqrt")
-                found += [(tir.dtype_of(call), stmt.span) for call in calls]
+                found += [(tile_ir.dtype_of(call), stmt.span) for call in calls]
     message = f"rsqrt is accurate here, but is reported to be off by up to 3e-3 {_THERE}; divide by a sqrt"
     yield from ((message, span) for dtype, span in found if dtype != "bfloat16")  # which is coarser still
 
@@ -50,8 +50,8 @@ def _rsqrt(func: tirx.PrimFunc, options: Options) -> Found:
 def _select_into_itself(func: tirx.PrimFunc, options: Options) -> Found:
     for loop in _loops(func.body, tirx.ForKind.SERIAL):
         renewed: set[ir.Var] = set()  # what holds nothing from the iteration before
-        for stmt in tir.walk(loop.body):
-            if (op := tir.TileOp.of(stmt)) is not None and op.name == "select":
+        for stmt in tile_ir.walk(loop.body):
+            if (op := tile_ir.TileOp.of(stmt)) is not None and op.name == "select":
                 otherwise, out = op.ins[2], op.outs[0]
                 is_in_place = isinstance(otherwise, Region) and otherwise.buffer.same_as(out.buffer)
                 moves = any(loop.loop_var in variables(start) for start in out.mins)
@@ -70,11 +70,11 @@ def _persistent_gemm(func: tirx.PrimFunc, options: Options) -> Found:
     launch = Launch.of(func)
     if (
         options.mode != "developer"
-        or not 1 < (tir.const_int(launch.blocks) or 2) <= options.chip.vector_cores
+        or not 1 < (tile_ir.const_int(launch.blocks) or 2) <= options.chip.vector_cores
     ):
         return
     for loop in _loops(launch.body, tirx.ForKind.SERIAL):
-        ops = list(tir.tile_ops(loop.body))
+        ops = list(tile_ir.tile_ops(loop.body))
         starts = [x for op in ops for out in op.outs if out.space is Space.GM for x in out.mins]
         task = {loop.loop_var, launch.block} - variables(loop.min)
         if any(op.name == "gemm" for op in ops) and any(task <= variables(start) for start in starts):

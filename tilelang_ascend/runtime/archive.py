@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ascend_sim.chips import Chip, from_table, to_table
-from ascend_sim.files import write_whole
+from ascend_target.chips import Chip, from_table, to_table
+from ascend_target.files import write_whole
 from tilelang_ascend.errors import ArgumentError
 from tilelang_ascend.runtime.checksum import digest
 from tilelang_ascend.runtime.program import Program

@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ascend_sim.arrays import keeps_rows
+from ascend_target.arrays import keeps_rows
 from tilelang_ascend.errors import ArgumentError, warn
 from tilelang_ascend.runtime import blanks, sizes
 from tilelang_ascend.runtime.arrays import as_numpy, is_torch, new_output, numpy_dtype
@@ -23,7 +23,7 @@ _KINDS = ("Auto", "Uniform", "Normal", "Randn", "Integer", "Zero", "One")
 
 
 @dataclass
-class Call:
+class BoundCall:
     """What the simulator gets for one launch."""
 
     blocks: int
@@ -42,7 +42,7 @@ class Call:
             original[...] = copy.reshape(original.shape)
 
 
-def bind(program: Program, out_idx: Sequence[int], args: Sequence[Any], like: Any = None) -> Call:
+def bind(program: Program, out_idx: Sequence[int], args: Sequence[Any], like: Any = None) -> BoundCall:
     """Check `args`, and make the outputs, in the library of the first torch argument or of `like`."""
     positions = [i for i in range(len(program.parameters)) if i not in out_idx]
     if len(args) != len(positions):
@@ -55,7 +55,7 @@ def bind(program: Program, out_idx: Sequence[int], args: Sequence[Any], like: An
     given = {i: _checked(program.parameters[i], arg) for i, arg in zip(positions, args, strict=True)}
     values = _solve_sizes(program, given)
     like = next((arg for arg in args if is_torch(arg)), like)
-    call = Call(_evaluate(program.blocks, values), sizes=values)
+    call = BoundCall(_evaluate(program.blocks, values), sizes=values)
     call.tags = {
         i: tag for i, arg in zip(positions, args, strict=True) if (tag := blanks.tag_of_argument(arg))
     }
@@ -77,7 +77,7 @@ def bind(program: Program, out_idx: Sequence[int], args: Sequence[Any], like: An
     return call
 
 
-def bind_scalars(program: Program, named: Mapping[str, Any]) -> Call:
+def bind_scalars(program: Program, named: Mapping[str, Any]) -> BoundCall:
     """A launch without data: only the scalar parameters and the sizes, by name."""
     scalars = [p for p in program.parameters if p.shape is None]
     scalars += [Parameter(name, "int32", None, False) for name in program.symbols]
@@ -92,7 +92,7 @@ def bind_scalars(program: Program, named: Mapping[str, Any]) -> Call:
     checked = {p.name: _scalar(p, values[p.name]) for p in scalars}
     for parameter in program.parameters:
         _shape(parameter, checked)
-    return Call(_evaluate(program.blocks, checked), list(checked.values()))
+    return BoundCall(_evaluate(program.blocks, checked), list(checked.values()))
 
 
 def random_arguments(parameters: Sequence[Parameter], kind: str) -> list[np.ndarray]:

@@ -15,8 +15,9 @@ from pathlib import Path
 from typing import Any
 
 import ascend_sim
+import ascend_target
 import tilelang_ascend
-from ascend_sim.files import write_whole
+from ascend_target.files import write_whole
 from tilelang_ascend.runtime.checksum import digest
 
 _MOST_ENTRIES = 4000
@@ -68,7 +69,7 @@ def clear() -> None:
 @functools.cache
 def _own_code() -> str:
     checksum = hashlib.sha256()
-    for package in (tilelang_ascend, ascend_sim):
+    for package in (tilelang_ascend, ascend_sim, ascend_target):
         for path in sorted(Path(package.__path__[0]).rglob("*.py")):
             checksum.update(path.read_bytes())
     return checksum.hexdigest()

@@ -12,11 +12,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 import ascend_sim
-from ascend_sim.chips import Chip, chip_names
-from tilelang_ascend.errors import ArgumentError, CompileError, entry_point, warn
+from ascend_target.chips import Chip, chip_names
+from tilelang_ascend.errors import ArgumentError, CompileError, user_facing, warn
 from tilelang_ascend.options import get_chip
 from tilelang_ascend.runtime import archive, blanks, sizes
-from tilelang_ascend.runtime.arguments import Call, bind, bind_scalars, random_arguments
+from tilelang_ascend.runtime.arguments import BoundCall, bind, bind_scalars, random_arguments
 from tilelang_ascend.runtime.launch_log import logged_launch, note_unwritten
 from tilelang_ascend.runtime.overlaps import Overlap
 from tilelang_ascend.runtime.program import Parameter, Program
@@ -46,13 +46,13 @@ class Kernel:
         parameters = ", ".join(map(str, self._program.parameters))
         return f"<Kernel {self._program.name}({parameters}) for {self._chip.name}>"
 
-    @entry_point
+    @user_facing
     def __call__(self, *args: Any) -> Any:
         """Simulate with all checks on. Returns what `out_idx` names: one array, a list, or None."""
         outputs = self._run(self._bind(args))
         return outputs[0] if len(outputs) == 1 else outputs or None
 
-    def _run(self, call: Call) -> list[Any]:
+    def _run(self, call: BoundCall) -> list[Any]:
         if call.blocks > 0:
             with self._checked(call) as arguments, logged_launch(self._program.name):
                 options = {**self._launch(call), "outputs": self._out_idx}
@@ -63,14 +63,14 @@ class Kernel:
                     note_unwritten(uuid.uuid4(), f"{self._program.name}: {finding.message}")
         return [call.outputs[i] for i in self._out_idx]
 
-    @entry_point
+    @user_facing
     def profile(self, *args: Any) -> Profile:
         """Simulate a call, and return its predicted timing."""
         call = self._bind(args)
         with self._checked(call) as arguments:
             return ascend_sim.profile(self._program.hivm, *arguments, **self._launch(call))
 
-    @entry_point
+    @user_facing
     def estimate(self, /, **named: float) -> Profile:
         """Predicted timing with no data and no arithmetic. Dynamic sizes and scalars go by name."""
         call = bind_scalars(self._program, named)
@@ -112,7 +112,7 @@ class Kernel:
 
         return register(name, self._program, self._out_idx, launch)
 
-    def _bind(self, args: Sequence[Any]) -> Call:
+    def _bind(self, args: Sequence[Any]) -> BoundCall:
         return bind(self._program, self._out_idx, args)
 
     def _unoptimised(self) -> Program | None:
@@ -121,7 +121,7 @@ class Kernel:
         return self._as_written
 
     @contextlib.contextmanager
-    def _checked(self, call: Call) -> Iterator[list[Any]]:
+    def _checked(self, call: BoundCall) -> Iterator[list[Any]]:
         """Surrounds a launch on data. Gives its arguments, masked where they hold nothing yet."""
         arguments = list(call.arguments)
         for i in call.outputs:
@@ -140,7 +140,7 @@ class Kernel:
                 )
                 note_unwritten((tag, call.arguments[i].ctypes.data, left.size), problem)
 
-    def _overlap_check(self, call: Call) -> contextlib.AbstractContextManager[None]:
+    def _overlap_check(self, call: BoundCall) -> contextlib.AbstractContextManager[None]:
         if not (overlap := Overlap(self._program.parameters, call.arguments)):
             return contextlib.nullcontext()
         if (as_written := self._unoptimised()) is None:
@@ -154,7 +154,7 @@ class Kernel:
 
         return overlap.harmless(functools.partial(run, self._program), functools.partial(run, as_written))
 
-    def _launch(self, call: Call) -> dict[str, Any]:
+    def _launch(self, call: BoundCall) -> dict[str, Any]:
         if call.blocks <= 0:
             raise ArgumentError(
                 f"these sizes give {self._program.name} no blocks, so there is nothing to time"
@@ -162,7 +162,7 @@ class Kernel:
         return {"chip": self._chip, "block_dim": call.blocks}
 
 
-@entry_point
+@user_facing
 def load(path: str | os.PathLike[str], chip: Any = None) -> Kernel:
     """A kernel that `Kernel.save` wrote, for its own chip, or for another `chip` of that generation."""
     saved = archive.read(path)

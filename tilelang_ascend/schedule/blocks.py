@@ -10,7 +10,16 @@ from tvm import ir, s_tir, tirx
 from tilelang_ascend.analysis.indices import all_of, conjuncts, map_accesses, variables
 from tilelang_ascend.errors import CompileError
 from tilelang_ascend.schedule.stagger import is_staggered, staggered_step
-from tilelang_ascend.tir import const_int, dtype_of, rewrite, seq, simplify, statements, substitute, with_body
+from tilelang_ascend.tile_ir import (
+    const_int,
+    dtype_of,
+    rewrite,
+    seq,
+    simplify,
+    statements,
+    substitute,
+    with_body,
+)
 
 
 def remove_blocks(body: tirx.Stmt, span: ir.Span | None) -> tuple[tirx.Stmt, list[ir.Var]]:

@@ -11,11 +11,11 @@ from dataclasses import dataclass
 import tvm
 from tvm import ir, tirx
 
-from ascend_sim.chips import Chip
-from tilelang_ascend.analysis.indices import Facts, conjuncts, map_accesses, own_expressions, variables
+from ascend_target.chips import Chip
+from tilelang_ascend.analysis.indices import IndexFacts, conjuncts, map_accesses, own_expressions, variables
 from tilelang_ascend.errors import CapacityError, CompileError
 from tilelang_ascend.schedule.tails import compute_whole_rows, pass_whole_halves
-from tilelang_ascend.tir import (
+from tilelang_ascend.tile_ir import (
     Space,
     as_expr,
     children,
@@ -28,7 +28,7 @@ from tilelang_ascend.tir import (
     statements,
     with_body,
 )
-from tilelang_ascend.tir.exprs import loads
+from tilelang_ascend.tile_ir.exprs import loads
 
 # Scopes that name no memory of ours leave the choice to the pass that places buffers.
 _SPACES = {"global": Space.SHARED, "shared": Space.SHARED, "local": Space.FRAGMENT} | {
@@ -55,7 +55,7 @@ class _Window:
     high: int
 
 
-def allocate_tiles(body: tirx.Stmt, buffers: Sequence[ir.Var], facts: Facts, chip: Chip) -> tirx.Stmt:
+def allocate_tiles(body: tirx.Stmt, buffers: Sequence[ir.Var], facts: IndexFacts, chip: Chip) -> tirx.Stmt:
     body = pass_whole_halves(body)
     uses: dict[ir.Var, list[_Use]] = defaultdict(list)
     for buffer, use in _uses(body, (), ()):
@@ -72,7 +72,9 @@ def allocate_tiles(body: tirx.Stmt, buffers: Sequence[ir.Var], facts: Facts, chi
             return buffer, list(indices)
         tile, starts = tiles[buffer]
         padding = [as_expr(0)] * (len(tile.ty.shape) - len(starts))
-        return tile, padding + [Facts().simplify(indices[axis] - start) for axis, start in starts.items()]
+        return tile, padding + [
+            IndexFacts().simplify(indices[axis] - start) for axis, start in starts.items()
+        ]
 
     def allocated(inner: tirx.Stmt, home: ir.Var | None) -> tirx.Stmt:
         return seq([*(tirx.AllocBuffer(tile, span=tile.span) for tile in homes[home]), inner])
@@ -100,7 +102,7 @@ def _uses(
                 yield from _uses(arm, loops, (*guards, *conjuncts(test)))
 
 
-def _home(buffer: ir.Var, uses: list[_Use], facts: Facts) -> tuple[int, list[_Window | None]]:
+def _home(buffer: ir.Var, uses: list[_Use], facts: IndexFacts) -> tuple[int, list[_Window | None]]:
     """How many loops the allocation is inside, and the window on each axis there (None for all of it)."""
     first, common = uses[0], 0
     for loops in zip(*(use.loops for use in uses), strict=False):
@@ -126,21 +128,21 @@ def _leaves_a_value(guard: ir.Expr, var: ir.Var, uses: list[_Use]) -> bool:
     return not is_edge
 
 
-def _window(use: _Use, axis: int, depth: int, facts: Facts) -> _Window | None:
+def _window(use: _Use, axis: int, depth: int, facts: IndexFacts) -> _Window | None:
     for loop in use.loops:
         facts = facts.in_loop(loop.loop_var, loop.min, loop.extent)
-    index = Facts().simplify(use.indices[axis])
+    index = IndexFacts().simplify(use.indices[axis])
     inner = {loop.loop_var for loop in use.loops[depth:]}
     fixed = {loop.loop_var for loop in use.loops[:depth]} | set(facts.sizes)
     base = as_expr(0)
     for sign, term in terms_of(index, 1):
         if variables(term) <= fixed and const_int(term) is None and not loads(term):
             base = base + sign * term
-    offset = Facts().simplify(index - base)
+    offset = IndexFacts().simplify(index - base)
     low, high = facts.bounds(offset)
     for guard in use.guards:
         if isinstance(guard, tirx.LT) and not inner.isdisjoint(variables(guard)) and not loads(guard):
-            limit = const_int(Facts().simplify(offset - guard.a + guard.b))
+            limit = const_int(IndexFacts().simplify(offset - guard.a + guard.b))
             high = high if limit is None else min(high, limit - 1)
     return _Window(simplify(base), low, high) if high - low < _UNBOUNDED else None
 

@@ -11,8 +11,8 @@ from tvm import ir, tirx
 from tvm.ir import Expr
 
 from tilelang_ascend.analysis.indices import call_name
-from tilelang_ascend.tir import dtype_of
-from tilelang_ascend.tir.numbers import constant, converted, is_float
+from tilelang_ascend.tile_ir import dtype_of
+from tilelang_ascend.tile_ir.numbers import constant, converted, is_float
 
 Add, Sub, Mul, Div, Select = tirx.Add, tirx.Sub, tirx.Mul, tirx.Div, tirx.Select
 # These two are registered under another prefix.

@@ -7,9 +7,9 @@ from functools import reduce
 import tvm_ffi
 from tvm import ir, tirx
 
-from tilelang_ascend.analysis.indices import Facts, subexpressions
+from tilelang_ascend.analysis.indices import IndexFacts, subexpressions
 from tilelang_ascend.errors import CompileError
-from tilelang_ascend.tir import (
+from tilelang_ascend.tile_ir import (
     Launch,
     Space,
     as_expr,
@@ -22,14 +22,14 @@ from tilelang_ascend.tir import (
     walk,
     with_body,
 )
-from tilelang_ascend.tir.exprs import loads
+from tilelang_ascend.tile_ir.exprs import loads
 
 BLOCK, VECTOR_CORE = "blockIdx.x", "blockIdx.y"
 DISJOINT = "ascend.disjoint_writes"
 """A function attribute: nests that write the same parameter write different parts of it."""
 
 
-def to_launch(body: tirx.Stmt, facts: Facts, func: tirx.PrimFunc) -> Launch:
+def to_launch(body: tirx.Stmt, facts: IndexFacts, func: tirx.PrimFunc) -> Launch:
     """Each top-level nest runs on as many blocks as it binds, and one that binds none on the first."""
     block, vector_core = tirx.Var("block", "int32"), tirx.Var("vector_core", "int32")
     for stmt in walk(body):
@@ -56,7 +56,7 @@ def to_launch(body: tirx.Stmt, facts: Facts, func: tirx.PrimFunc) -> Launch:
     return Launch(block, blocks, vector_core, body, nests[-1].span)
 
 
-def _with_positive_divisors(body: tirx.Stmt, block: ir.Var, facts: Facts) -> tirx.Stmt:
+def _with_positive_divisors(body: tirx.Stmt, block: ir.Var, facts: IndexFacts) -> tirx.Stmt:
     """A block that runs has no empty grid axis. If a scalar gives one, TVM stops at a zero divisor."""
 
     def divided(expr: ir.Expr) -> ir.Expr:

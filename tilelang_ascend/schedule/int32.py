@@ -12,8 +12,8 @@ from tilelang_ascend.analysis.indices import accesses, conjuncts, map_accesses, 
 from tilelang_ascend.analysis.widths import LARGEST_SIZE, Range, Ranges, fits, huge_constant, widened
 from tilelang_ascend.errors import CompileError
 from tilelang_ascend.schedule.views import DECLARED, reshaped
-from tilelang_ascend.tir import as_expr, const_int, dtype_of, rewrite, size_symbols, substitute, walk
-from tilelang_ascend.tir.exprs import loads, operands
+from tilelang_ascend.tile_ir import as_expr, const_int, dtype_of, rewrite, size_symbols, substitute, walk
+from tilelang_ascend.tile_ir.exprs import loads, operands
 
 _ARITHMETIC = (
     tirx.Add,

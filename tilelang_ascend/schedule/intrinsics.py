@@ -13,7 +13,7 @@ from functools import cache
 from tvm import ir, s_tir, tirx
 
 from tilelang_ascend.errors import CompileError, caller
-from tilelang_ascend.tir import Region, Space, as_expr
+from tilelang_ascend.tile_ir import Region, Space, as_expr
 
 _BINARY = {
     "add": tirx.Add,

@@ -12,7 +12,7 @@ from tvm import ir, s_tir, tirx
 from tilelang_ascend.analysis.indices import variables
 from tilelang_ascend.errors import CompileError
 from tilelang_ascend.schedule.compact import terms_of
-from tilelang_ascend.tir import const_int, dtype_of
+from tilelang_ascend.tile_ir import const_int, dtype_of
 
 STAGGER = "stagger"
 

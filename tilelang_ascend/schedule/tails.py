@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from tvm import ir, tirx
 
 from tilelang_ascend.analysis.indices import (
-    Facts,
+    IndexFacts,
     accesses,
     all_of,
     conjuncts,
@@ -16,8 +16,8 @@ from tilelang_ascend.analysis.indices import (
     variables,
 )
 from tilelang_ascend.schedule.grid import VECTOR_CORE, thread_tag
-from tilelang_ascend.tir import Space, const_int, dtype_of, rewrite, simplify, walk
-from tilelang_ascend.tir.exprs import loads
+from tilelang_ascend.tile_ir import Space, const_int, dtype_of, rewrite, simplify, walk
+from tilelang_ascend.tile_ir.exprs import loads
 
 
 def pass_whole_halves(body: tirx.Stmt) -> tirx.Stmt:
@@ -32,7 +32,9 @@ def pass_whole_halves(body: tirx.Stmt) -> tirx.Stmt:
 
 
 def compute_whole_rows(
-    body: tirx.Stmt, facts: Facts, moved: Callable[[ir.Var, Sequence[ir.Expr]], tuple[ir.Var, list[ir.Expr]]]
+    body: tirx.Stmt,
+    facts: IndexFacts,
+    moved: Callable[[ir.Var, Sequence[ir.Expr]], tuple[ir.Var, list[ir.Expr]]],
 ) -> tirx.Stmt:
     """Compute all rows of a UB tile: ops with static sizes need less scratch, and fewer instructions.
 

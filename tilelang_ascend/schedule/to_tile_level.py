@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from tvm import ir, tirx
 
 from tilelang_ascend.analysis.bounds import BoundsChecker
-from tilelang_ascend.analysis.indices import Facts
+from tilelang_ascend.analysis.indices import IndexFacts
 from tilelang_ascend.options import Options
 from tilelang_ascend.schedule.auto import auto_schedule, wants_a_schedule
 from tilelang_ascend.schedule.blocks import remove_blocks
@@ -20,7 +20,7 @@ from tilelang_ascend.schedule.functions import expanded
 from tilelang_ascend.schedule.grid import to_launch
 from tilelang_ascend.schedule.int32 import narrow_body, narrow_signature
 from tilelang_ascend.schedule.views import flatten_fused_accesses, with_params
-from tilelang_ascend.tir import rewrite, size_symbols, statements, static_shape
+from tilelang_ascend.tile_ir import rewrite, size_symbols, statements, static_shape
 
 
 def to_tile_level(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
@@ -30,7 +30,7 @@ def to_tile_level(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
         func = auto_schedule(func, options.chip).mod["main"]
     body, buffers = remove_blocks(func.body, func.span)
     func, body, buffers = narrow_signature(func, expanded(body), buffers)
-    facts = Facts(size_symbols(func))
+    facts = IndexFacts(size_symbols(func))
     body, views = flatten_fused_accesses(narrow_body(body, facts.sizes), facts)
     func = with_params(func, [views.get(param, param) for param in func.params])
     buffers = [views.get(buffer, buffer) for buffer in buffers]

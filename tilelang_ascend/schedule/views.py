@@ -9,10 +9,10 @@ from typing import Any
 
 from tvm import ir, tirx
 
-from tilelang_ascend.analysis.indices import Facts, accesses, linear, map_accesses, same
+from tilelang_ascend.analysis.indices import IndexFacts, accesses, linear, map_accesses, same
 from tilelang_ascend.errors import CompileError
-from tilelang_ascend.tir import as_expr, const_int, dtype_of, simplify, walk
-from tilelang_ascend.tir.exprs import loads
+from tilelang_ascend.tile_ir import as_expr, const_int, dtype_of, simplify, walk
+from tilelang_ascend.tile_ir.exprs import loads
 
 DECLARED = "ascend.declared_params"
 """The function attribute with the parameters as the caller sees them, if the kernel sees other shapes."""
@@ -33,7 +33,7 @@ def row_major_steps(shape: Sequence[ir.Expr]) -> list[ir.Expr]:
     return [simplify(math.prod(sizes[axis + 1 :])) for axis in range(len(sizes))]
 
 
-def flat_index(indices: Sequence[ir.Expr], shape: Sequence[ir.Expr], facts: Facts) -> ir.Expr:
+def flat_index(indices: Sequence[ir.Expr], shape: Sequence[ir.Expr], facts: IndexFacts) -> ir.Expr:
     flat = as_expr(0)
     for index, size in zip(indices, shape, strict=True):
         flat = facts.simplify(flat * size + index)
@@ -50,7 +50,7 @@ def with_params(
     return result.with_attr(DECLARED, list(func.params))
 
 
-def flatten_fused_accesses(body: tirx.Stmt, facts: Facts) -> tuple[tirx.Stmt, dict[ir.Var, ir.Var]]:
+def flatten_fused_accesses(body: tirx.Stmt, facts: IndexFacts) -> tuple[tirx.Stmt, dict[ir.Var, ir.Var]]:
     """View as 1-D each buffer of rank 0, and each that fused loops address as `[i // n, i % n]`."""
     counters = []
     for stmt in walk(body):

@@ -18,7 +18,7 @@ _MOST_CANCELLED = 0.01
 
 
 @dataclass(frozen=True)
-class Check:
+class ResultCheck:
     ref_prog: Callable[..., Any] | None
     supply_prog: Callable[..., Sequence[Any]] | None
     supply_type: Any

@@ -19,10 +19,10 @@ from rich.text import Text
 from ascend_sim import KernelFault
 from tilelang_ascend.api import JitFactory
 from tilelang_ascend.build import as_prim_func, cache_key
-from tilelang_ascend.errors import ArgumentError, CompileError, entry_point, held_warnings
+from tilelang_ascend.errors import ArgumentError, CompileError, held_warnings, user_facing
 from tilelang_ascend.options import Options
 from tilelang_ascend.runtime.kernel import Kernel
-from tilelang_ascend.tuning.check import Check
+from tilelang_ascend.tuning.check import ResultCheck
 from tilelang_ascend.tuning.sweep import sweep
 from tilelang_ascend.tuning.trial import Outcome, Trial, reason_for
 
@@ -54,7 +54,9 @@ def autotune(
     """
     if timeout <= 0:
         raise ArgumentError(f"timeout must be a positive number of seconds, not {timeout}")
-    check = Check(ref_prog, supply_prog, supply_type, manual_check_prog, rtol, atol, max_mismatched_ratio)
+    check = ResultCheck(
+        ref_prog, supply_prog, supply_type, manual_check_prog, rtol, atol, max_mismatched_ratio
+    )
     listed = configs if callable(configs) or isinstance(configs, Mapping) else list(configs)
     settings = _Settings(listed, check, skip_check, timeout, executor)
     return lambda factory: Tuner(
@@ -65,7 +67,7 @@ def autotune(
 @dataclass(frozen=True)
 class _Settings:
     configs: Any
-    check: Check
+    check: ResultCheck
     skip_check: bool
     timeout: float
     executor: Executor | None
@@ -88,7 +90,7 @@ class Tuner:
         self._settings = settings
         self._winners: dict[str, _Winner] = {}
 
-    @entry_point
+    @user_facing
     def __call__(self, *args: Any, **kwargs: Any) -> Kernel:
         options, configs = self._jit.options(), self._configs(args, kwargs)
         if configs == [{}]:

@@ -13,12 +13,12 @@ from tvm.tirx import compilation_pipeline
 
 from tilelang_ascend.analysis.indices import call_name, variables
 from tilelang_ascend.errors import ArgumentError
-from tilelang_ascend.frontends.hfusion.graph import Graph, in_loops, index_of
+from tilelang_ascend.frontends.hfusion.graph import TensorGraph, in_loops, index_of
 from tilelang_ascend.frontends.hfusion.scalars import is_nan
 from tilelang_ascend.schedule.auto.graph import Stage
 from tilelang_ascend.schedule.functions import call, like, widened
-from tilelang_ascend.tir import Space, as_expr, const_int, dtype_of, new_buffer, seq, simplify, substitute
-from tilelang_ascend.tir.numbers import constant, converted, is_float, numpy_type
+from tilelang_ascend.tile_ir import Space, as_expr, const_int, dtype_of, new_buffer, seq, simplify, substitute
+from tilelang_ascend.tile_ir.numbers import constant, converted, is_float, numpy_type
 
 
 def stage_loops(stage: Stage) -> tirx.Stmt:
@@ -39,7 +39,7 @@ def stage_loops(stage: Stage) -> tirx.Stmt:
     return in_loops(stage.axes, seq(body), span)
 
 
-def to_loops(graph: Graph) -> tirx.PrimFunc:
+def to_loops(graph: TensorGraph) -> tirx.PrimFunc:
     """The whole function as plain loops. Its parameters are the arguments, then the results."""
     # TVM itself compares the arrays' shapes with the parameters'.
     known = variables([list(graph.params), *(x.ty.shape for x in graph.params if tirx.is_buffer_var(x))])
@@ -152,7 +152,7 @@ compilation_pipeline.register_tir_pipeline(_PIPELINE, _pipeline)
 class CpuProgram:
     """Call it with the function's arguments. It returns the results, and writes memref arguments in place."""
 
-    def __init__(self, graph: Graph) -> None:
+    def __init__(self, graph: TensorGraph) -> None:
         self.graph = graph
         func = to_loops(graph)
         rules = [

@@ -8,10 +8,10 @@ from typing import Any
 
 from tvm import ir, tirx
 
-from ascend_sim.chips import Chip
+from ascend_target.chips import Chip
 from tilelang_ascend.frontends.hfusion.requirements import Interface
 from tilelang_ascend.schedule.auto.graph import Axis, Stage
-from tilelang_ascend.tir import Launch, as_expr, dtype_of
+from tilelang_ascend.tile_ir import Launch, as_expr, dtype_of
 
 Index = Sequence[ir.Expr]
 
@@ -52,7 +52,7 @@ class Tiled:
 
 
 @dataclass(frozen=True, eq=False)
-class Routine:
+class StandaloneOp:
     """Work that the auto-scheduler cannot take, so that it is a kernel by itself."""
 
     name: str
@@ -64,7 +64,7 @@ class Routine:
     tiled: Callable[[Chip], Tiled] | None = None
 
 
-Node = Stage | Routine
+Node = Stage | StandaloneOp
 
 
 def outputs_of(node: Node) -> tuple[ir.Var, ...]:
@@ -72,7 +72,7 @@ def outputs_of(node: Node) -> tuple[ir.Var, ...]:
 
 
 @dataclass(frozen=True, eq=False)
-class Graph:
+class TensorGraph:
     name: str
     is_host: bool
     arguments: tuple[ir.Var, ...]

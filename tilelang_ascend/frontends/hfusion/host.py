@@ -6,30 +6,32 @@ from collections.abc import Sequence
 
 from tvm import ir, tirx
 
-from tilelang_ascend import tir
+from tilelang_ascend import tile_ir
 from tilelang_ascend.codegen_hivm import core_type
 from tilelang_ascend.codegen_hivm.memrefs import UNKNOWN, Memrefs, memref_type
 from tilelang_ascend.codegen_hivm.scalars import Scalars
-from tilelang_ascend.codegen_hivm.writer import Value, Writer, location, quoted, symbol
-from tilelang_ascend.frontends.hfusion.graph import Graph
-from tilelang_ascend.tir import Space
+from tilelang_ascend.codegen_hivm.writer import SsaValue, Writer, location, quoted, symbol
+from tilelang_ascend.frontends.hfusion.graph import TensorGraph
+from tilelang_ascend.tile_ir import Space
 
 _DEVICE = "hacc.function_kind = #hacc.function_kind<DEVICE>"
 
 
-def host_function(graph: Graph, kernels: Sequence[tirx.PrimFunc]) -> list[str]:
+def host_function(graph: TensorGraph, kernels: Sequence[tirx.PrimFunc]) -> list[str]:
     """The lines of the function, after a declaration for each mixed kernel, whose halves have other names."""
     w = Writer()
     w.span = graph.span
     scalars = Scalars(w)
     memrefs, values = Memrefs(scalars), scalars.values
-    ffts = Value(w.name("ffts"), "i64")
+    ffts = SsaValue(w.name("ffts"), "i64")
     is_mixed = [core_type(kernel) == "MIX" for kernel in kernels]
     arguments = [f"{ffts.name}: i64 {{hacc.arg_type = #hacc.arg_type<ffts_base_address>}}"] * any(is_mixed)
     for param in graph.interface.params:
         is_tensor = tirx.is_buffer_var(param)
-        type = memrefs.storage_type(param, is_shaped=True) if is_tensor else w.type_of(tir.dtype_of(param))
-        values[param] = value = Value(w.name(param.name), type)
+        type = (
+            memrefs.storage_type(param, is_shaped=True) if is_tensor else w.type_of(tile_ir.dtype_of(param))
+        )
+        values[param] = value = SsaValue(w.name(param.name), type)
         arguments.append(f"{value.name}: {type}{location(graph.span, param.name)}")
         for axis, size in enumerate(param.ty.shape if is_tensor else ()):
             if isinstance(size, ir.Var) and size not in values:
@@ -43,7 +45,7 @@ def host_function(graph: Graph, kernels: Sequence[tirx.PrimFunc]) -> list[str]:
         if not param.same_as(given) and (type := memrefs.storage_type(param, is_shaped=True)) != value.type:
             values[param] = w.define(f"memref.cast {value.name} : {value.type} to {type}", type, param.name)
 
-    def allocate(name: str, type: str, sizes: Sequence[ir.Expr]) -> Value:
+    def allocate(name: str, type: str, sizes: Sequence[ir.Expr]) -> SsaValue:
         return w.define(
             f"memref.alloc({', '.join(scalars.index(x).name for x in sizes)}) : {type}", type, name
         )
@@ -53,12 +55,12 @@ def host_function(graph: Graph, kernels: Sequence[tirx.PrimFunc]) -> list[str]:
     for number, kernel in enumerate(kernels):
         w.span, operands = kernel.span, [ffts] * is_mixed[number]
         finished = []
-        if tir.const_int(size := kernel.attrs["ascend.workspace_bytes"]) != 0:
+        if tile_ir.const_int(size := kernel.attrs["ascend.workspace_bytes"]) != 0:
             finished.append(allocate("workspace", memref_type("i8", Space.GM, [UNKNOWN]), [size]))
             operands += finished
         for param in kernel.params:
             if param not in values:
-                sizes = [size for size in param.ty.shape if tir.const_int(size) is None]
+                sizes = [size for size in param.ty.shape if tile_ir.const_int(size) is None]
                 values[param] = allocate(param.name, memrefs.storage_type(param, is_shaped=True), sizes)
             operands.append(values[param])
             if last_use[param] == number and param not in set(graph.params):

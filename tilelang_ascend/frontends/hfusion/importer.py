@@ -10,16 +10,16 @@ from typing import Any
 
 from tvm import ir, tirx
 
-from ascend_sim.mlir import Block, MemRefType, Op, ShapedType, Value
-from tilelang_ascend.analysis.indices import Facts, all_of, is_choice, same, variables
+from ascend_target.mlir import Block, MemRefType, Op, ShapedType, Value
+from tilelang_ascend.analysis.indices import IndexFacts, all_of, is_choice, same, variables
 from tilelang_ascend.errors import warn
 from tilelang_ascend.frontends.hfusion import scalars
 from tilelang_ascend.frontends.hfusion.graph import (
-    Graph,
     Index,
     Node,
-    Routine,
+    StandaloneOp,
     Tensor,
+    TensorGraph,
     index_of,
     new_axes,
     outputs_of,
@@ -27,9 +27,9 @@ from tilelang_ascend.frontends.hfusion.graph import (
 from tilelang_ascend.frontends.hfusion.requirements import Requirement, interface_of, shown
 from tilelang_ascend.schedule.auto.graph import Axis, Stage
 from tilelang_ascend.schedule.int32 import narrow_index
-from tilelang_ascend.tir import Space, as_expr, const_int, dtype_of, new_buffer, simplify, substitute
-from tilelang_ascend.tir.exprs import loads, operands
-from tilelang_ascend.tir.numbers import constant, converted, is_float
+from tilelang_ascend.tile_ir import Space, as_expr, const_int, dtype_of, new_buffer, simplify, substitute
+from tilelang_ascend.tile_ir.exprs import loads, operands
+from tilelang_ascend.tile_ir.numbers import constant, converted, is_float
 
 #: Loops are unrolled and calls inlined, up to this many ops in all.
 MAX_OPS = 20_000
@@ -56,7 +56,7 @@ def span_of(op: Op) -> ir.Span:
     return ir.Span(ir.SourceName(at.filename), at.line, at.line, at.column, at.column)
 
 
-def import_function(function: Op) -> Graph:
+def import_function(function: Op) -> TensorGraph:
     """Each `?` starts as a size of its own. Whenever ops show that sizes are equal, import again."""
     symbols: dict[tuple[Value, int], ir.Expr] = {}
     tied_by: dict[tuple[Value, int], Op] = {}
@@ -88,7 +88,7 @@ class Importer:
         self._names: set[str] = set()
         self._count = 0
 
-    def graph(self) -> Graph:
+    def graph(self) -> TensorGraph:
         function = self.function
         arguments = tuple(map(self._argument, function.body.args))
         results: list[ir.Var] = []
@@ -110,9 +110,9 @@ class Importer:
                     reasons[result, axis] = (", to take the result", span_of(function.body.ops[-1]))
         interface = interface_of([*arguments, *results], reasons, list(self._requirements.values()))
         name = function.attrs["sym_name"]
-        return Graph(name, is_host, arguments, tuple(results), nodes, span_of(function), interface)
+        return TensorGraph(name, is_host, arguments, tuple(results), nodes, span_of(function), interface)
 
-    def warn_of_undefined_reads(self, graph: Graph) -> None:
+    def warn_of_undefined_reads(self, graph: TensorGraph) -> None:
         """Only of those that are certain. Behind a choice, other elements may cover the undefined ones."""
 
         def is_undefined(expr: ir.Expr) -> bool:
@@ -230,8 +230,8 @@ class Importer:
             requirement = Requirement(holds, f"{message}, for {self.op.name}", span_of(self.op))
             self._requirements.setdefault(str(holds), requirement)
 
-    def _facts(self) -> Facts:
-        return Facts(list(variables(list(self._symbols.values()))))
+    def _facts(self) -> IndexFacts:
+        return IndexFacts(list(variables(list(self._symbols.values()))))
 
     def same_shape(self, *tensors: Tensor) -> None:
         for other in tensors[1:]:
@@ -353,7 +353,7 @@ def _needed(nodes: Sequence[Node], visible: set[ir.Var]) -> tuple[Node, ...]:
     """Without the nodes whose work nobody sees."""
     kept: list[Node] = []
     for node in reversed(nodes):
-        if (isinstance(node, Routine) and not node.outputs) or visible.intersection(outputs_of(node)):
+        if (isinstance(node, StandaloneOp) and not node.outputs) or visible.intersection(outputs_of(node)):
             kept.append(node)
             visible = visible | node.inputs
     return tuple(reversed(kept))

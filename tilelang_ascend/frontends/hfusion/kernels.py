@@ -8,13 +8,12 @@ from typing import Any
 
 from tvm import ir, tirx
 
-from ascend_sim.chips import Chip
+from ascend_target.chips import Chip
 from tilelang_ascend.frontends.hfusion.graph import Tiled
-from tilelang_ascend.ops import FLOATS, OPS
 from tilelang_ascend.schedule.auto.graph import typical
 from tilelang_ascend.schedule.intrinsics import ACCUMULATORS
 from tilelang_ascend.schedule.views import reshaped
-from tilelang_ascend.tir import (
+from tilelang_ascend.tile_ir import (
     Launch,
     Region,
     Space,
@@ -26,7 +25,8 @@ from tilelang_ascend.tir import (
     seq,
     simplify,
 )
-from tilelang_ascend.tir.numbers import constant
+from tilelang_ascend.tile_ir.numbers import constant
+from tilelang_ascend.tile_ir.ops import FLOATS, OPS
 
 Maker = Callable[[Chip], Tiled]
 

@@ -7,25 +7,25 @@ from dataclasses import dataclass, replace
 
 from tvm import ir, tirx
 
-from ascend_sim.chips import Chip
-from ascend_sim.mlir import Op
-from tilelang_ascend import tir
+from ascend_target.chips import Chip
+from ascend_target.mlir import Op
+from tilelang_ascend import tile_ir
 from tilelang_ascend.analysis.indices import same
 from tilelang_ascend.codegen_hivm import core_type, emit_functions, module_text
 from tilelang_ascend.errors import warn
-from tilelang_ascend.frontends.hfusion import nests, others, shapes  # noqa: F401 (they register the ops)
-from tilelang_ascend.frontends.hfusion.graph import Graph, Routine, outputs_of
+from tilelang_ascend.frontends.hfusion import hfusion_ops, nests, shapes  # noqa: F401 (they register the ops)
+from tilelang_ascend.frontends.hfusion.graph import StandaloneOp, TensorGraph, outputs_of
 from tilelang_ascend.frontends.hfusion.host import host_function
 from tilelang_ascend.frontends.hfusion.importer import import_function
 from tilelang_ascend.frontends.hfusion.partition import Partition, Piece
-from tilelang_ascend.frontends.hfusion.phases import Phase, cores_of, joined, overfull
+from tilelang_ascend.frontends.hfusion.phases import KernelPhase, cores_of, joined, overfull
 from tilelang_ascend.frontends.hfusion.requirements import Interface
 from tilelang_ascend.frontends.hfusion.split_reductions import split_reductions
 from tilelang_ascend.options import Options
 from tilelang_ascend.pipeline import run_passes
 from tilelang_ascend.schedule.auto.graph import Stage
 from tilelang_ascend.schedule.auto.matmul import Matmul
-from tilelang_ascend.tir import Core, Launch, Region, TileOp
+from tilelang_ascend.tile_ir import Core, Launch, Region, TileOp
 
 
 @dataclass(frozen=True)
@@ -50,11 +50,11 @@ def entry_functions(module: Op) -> list[Op]:
     return roots
 
 
-def import_module(module: Op) -> list[Graph]:
+def import_module(module: Op) -> list[TensorGraph]:
     return [import_function(function) for function in entry_functions(module)]
 
 
-def lower(graphs: Sequence[Graph], settings: Settings) -> str:
+def lower(graphs: Sequence[TensorGraph], settings: Settings) -> str:
     """One HIVM module. Each function keeps its name, and takes its results as trailing arguments."""
     lines, core_types = [], set()
     for graph in graphs:
@@ -67,7 +67,7 @@ def lower(graphs: Sequence[Graph], settings: Settings) -> str:
     )
 
 
-def _kernels(graph: Graph, settings: Settings) -> list[tirx.PrimFunc]:
+def _kernels(graph: TensorGraph, settings: Settings) -> list[tirx.PrimFunc]:
     chip = settings.options.chip
     if settings.block_dim is not None:
         vector_cores = min(settings.block_dim, chip.vector_cores)
@@ -93,12 +93,12 @@ def _kernels(graph: Graph, settings: Settings) -> list[tirx.PrimFunc]:
             phases[number] = _phase(partition, pieces[number], names[number], settings, smaller)
 
     def kernel(
-        name: str, params: Sequence[ir.Var], interface: Interface, own: Sequence[Phase]
+        name: str, params: Sequence[ir.Var], interface: Interface, own: Sequence[KernelPhase]
     ) -> tirx.PrimFunc:
         uses_cube = Core.CUBE in cores_of(own)
         blocks = chip.cube_cores if uses_cube else chip.vector_cores
         if len(own) == 1 and settings.block_dim is None:
-            blocks = min(tir.const_int(Launch.of(own[0].func).blocks) or blocks, blocks)
+            blocks = min(tile_ir.const_int(Launch.of(own[0].func).blocks) or blocks, blocks)
         elif len(own) <= 1 and settings.block_dim is not None and not uses_cube:
             blocks = settings.block_dim  # With no barrier, there may be more blocks than cores.
         return joined(name, params, interface, own, blocks, graph.span)
@@ -111,19 +111,19 @@ def _kernels(graph: Graph, settings: Settings) -> list[tirx.PrimFunc]:
     return [kernel(graph.name, graph.params, graph.interface, phases)]
 
 
-def _phase(partition: Partition, piece: Piece, name: str, settings: Settings, chip: Chip) -> Phase:
+def _phase(partition: Partition, piece: Piece, name: str, settings: Settings, chip: Chip) -> KernelPhase:
     params = partition.used_by(piece)
     func = partition.function(piece, name, params)
-    if isinstance(piece[0], Routine) and piece[0].tiled is None:
+    if isinstance(piece[0], StandaloneOp) and piece[0].tiled is None:
         warn("this op has no vector form, so it runs as scalar code on one core", piece[0].span)
     if settings.dump:
         settings.dump(f"{name}.tensorir", func)
     if settings.global_matmul and (whole := _global_matmul(piece, params, chip.cube_cores)) is not None:
-        return Phase(func.with_body(whole.to_stmt(), func.span), params)
+        return KernelPhase(func.with_body(whole.to_stmt(), func.span), params)
     lowered = run_passes(func, replace(settings.options, chip=chip))
     if settings.dump:
         settings.dump(f"{name}.tiles", lowered)
-    return Phase(lowered, params)
+    return KernelPhase(lowered, params)
 
 
 def _global_matmul(piece: Piece, params: Sequence[ir.Var], blocks: int) -> Launch | None:
@@ -148,7 +148,7 @@ def _global_matmul(piece: Piece, params: Sequence[ir.Var], blocks: int) -> Launc
         TileOp("matmul", tuple(regions), (Region.of(written[0]),), attrs=attrs, span=stage.span),
         TileOp("pipe_barrier", attrs={"pipe": "PIPE_ALL"}, span=stage.span),
     ]
-    body = tir.core_section(Core.CUBE, tir.seq(op.to_stmt() for op in ops), stage.span)
+    body = tile_ir.core_section(Core.CUBE, tile_ir.seq(op.to_stmt() for op in ops), stage.span)
     return Launch(
-        ir.Var("block", "int32"), tir.as_expr(blocks), ir.Var("vector_core", "int32"), body, stage.span
+        ir.Var("block", "int32"), tile_ir.as_expr(blocks), ir.Var("vector_core", "int32"), body, stage.span
     )

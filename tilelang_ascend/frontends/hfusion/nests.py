@@ -9,22 +9,22 @@ from typing import Any
 
 from tvm import ir, tirx
 
-from ascend_sim.mlir import Block, MemRefType, Op, ShapedType, Value, loop_nest
-from ascend_sim.mlir.affine import AffineMap, Dim
-from ascend_sim.mlir.loop_nest import LoopNest
-from ascend_sim.mlir.syntax import DEFINITIONS
+from ascend_target.mlir import Block, MemRefType, Op, ShapedType, Value, loop_nest
+from ascend_target.mlir.affine import AffineMap, Dim
+from ascend_target.mlir.loop_nest import LoopNest
+from ascend_target.mlir.syntax import DEFINITIONS
 from tilelang_ascend.analysis.indices import linear, same, subexpressions, variables
 from tilelang_ascend.analysis.updates import identity
 from tilelang_ascend.frontends.hfusion import kernels, scalars
-from tilelang_ascend.frontends.hfusion.graph import Index, Routine, Tensor, in_loops, index_of, new_axes
+from tilelang_ascend.frontends.hfusion.graph import Index, StandaloneOp, Tensor, in_loops, index_of, new_axes
 from tilelang_ascend.frontends.hfusion.importer import Importer, imports, span_of
 from tilelang_ascend.frontends.hfusion.requirements import Requirement
 from tilelang_ascend.schedule.auto.graph import Axis, Stage
 from tilelang_ascend.schedule.functions import widened
 from tilelang_ascend.schedule.int32 import narrow_index
-from tilelang_ascend.tir import Space, as_expr, const_int, dtype_of, new_buffer, seq, substitute
-from tilelang_ascend.tir.exprs import loads
-from tilelang_ascend.tir.numbers import constant, converted, is_float, value_of
+from tilelang_ascend.tile_ir import Space, as_expr, const_int, dtype_of, new_buffer, seq, substitute
+from tilelang_ascend.tile_ir.exprs import loads
+from tilelang_ascend.tile_ir.numbers import constant, converted, is_float, value_of
 
 # An expression with more nodes than this gets a buffer before it is repeated, or it could grow exponentially.
 _LARGEST_REPEAT = 16
@@ -90,7 +90,7 @@ def add_check(
     if const_int(holds) != 1:
         check, inputs = Requirement(holds, message, span, index), {load.source for load in loads(holds)}
         on_device = kernels.on_one_core([check.on_device()], span)
-        importer.nodes.append(Routine("check", inputs, (), span, check.on_cpu(), on_device))
+        importer.nodes.append(StandaloneOp("check", inputs, (), span, check.on_cpu(), on_device))
 
 
 def _is_outside(value: Value, body: Block) -> bool:
@@ -278,5 +278,5 @@ def _in_order(
     parallel = [axis for position, axis in enumerate(axes) if position not in nest.reduced]
     loops = in_loops(parallel, seq([*before, inner, *after]), span)
     inputs = {load.source for load in loads(loops)} - set(cells)
-    importer.nodes.append(Routine(outputs[0].name, inputs, tuple(outputs), span, loops))
+    importer.nodes.append(StandaloneOp(outputs[0].name, inputs, tuple(outputs), span, loops))
     return [Tensor.of(output) for output in outputs]

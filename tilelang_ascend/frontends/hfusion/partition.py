@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 from tvm import ir, tirx
 
-from ascend_sim.chips import Chip
+from ascend_target.chips import Chip
 from tilelang_ascend.analysis.indices import variables
-from tilelang_ascend.frontends.hfusion.graph import Graph, Node, Routine, outputs_of
+from tilelang_ascend.frontends.hfusion.graph import Node, StandaloneOp, TensorGraph, outputs_of
 from tilelang_ascend.frontends.hfusion.kernels import on_one_core
 from tilelang_ascend.schedule import why_not_one_kernel
 from tilelang_ascend.schedule.auto import graph as stage_graph
@@ -17,7 +17,7 @@ from tilelang_ascend.schedule.auto.matmul import Matmul
 from tilelang_ascend.schedule.auto.write import write_graph
 from tilelang_ascend.schedule.functions import expanded
 from tilelang_ascend.schedule.views import with_params
-from tilelang_ascend.tir import as_expr, const_int
+from tilelang_ascend.tile_ir import as_expr, const_int
 
 Piece = list[Node]
 _MOST_STAGES = (
@@ -28,7 +28,7 @@ _MOST_STAGES = (
 class Partition:
     """`pieces` run in order. With `matmuls_apart`, a product shares a piece only with its conversion."""
 
-    def __init__(self, graph: Graph, chip: Chip, matmuls_apart: bool = False) -> None:
+    def __init__(self, graph: TensorGraph, chip: Chip, matmuls_apart: bool = False) -> None:
         self.graph, self.chip = graph, chip
         self._matmuls_apart = matmuls_apart
         self._nodes = [node for node in _consumers_first_order(graph) if not _writes_nothing(node)]
@@ -62,7 +62,7 @@ class Partition:
         own = {buffer for node in piece for buffer in outputs_of(node)}
         read = {buffer for node in piece for buffer in node.inputs}
         elsewhere = {buffer for node in self._nodes if node not in piece for buffer in node.inputs}
-        written = own if isinstance(piece[0], Routine) else own & elsewhere
+        written = own if isinstance(piece[0], StandaloneOp) else own & elsewhere
         return [buffer for buffer in self.graph.intermediates if buffer in (read - own) | written]
 
     def function(self, piece: Piece, name: str = "", params: Sequence[ir.Var] | None = None) -> tirx.PrimFunc:
@@ -72,9 +72,9 @@ class Partition:
             list(params), tirx.Evaluate(as_expr(0)), span=piece[-1].span if piece else self.graph.span
         )
         func = func.with_attr("global_symbol", name or self.graph.name).with_attr("s_tir", True)
-        if not piece or not isinstance(routine := piece[0], Routine):
+        if not piece or not isinstance(routine := piece[0], StandaloneOp):
             stages = tuple(node for node in piece if isinstance(node, Stage))
-            return write_graph(stage_graph.Graph(func, tuple(params), stages)) if stages else func
+            return write_graph(stage_graph.StageGraph(func, tuple(params), stages)) if stages else func
         tiled = (routine.tiled or on_one_core([routine.loops], routine.span))(self.chip)
         views = [tiled.views.get(param, param) for param in params]
         return with_params(func, views, expanded(tiled.launch.to_stmt())).with_attr("ascend.tile_level", True)
@@ -117,7 +117,7 @@ def _writes_nothing(node: Node) -> bool:
     return bool(shapes) and all(0 in shape for shape in shapes)
 
 
-def _consumers_first_order(graph: Graph) -> list[Node]:
+def _consumers_first_order(graph: TensorGraph) -> list[Node]:
     """Each node just before its first reader, the operand with the longest history first.
 
     Independent chains may be interleaved in the text, and would then never be neighbours.

@@ -13,9 +13,9 @@ from functools import cached_property
 
 from tvm import ir, tirx
 
-from tilelang_ascend import tir
+from tilelang_ascend import tile_ir
 from tilelang_ascend.frontends.hfusion.requirements import Interface
-from tilelang_ascend.tir import Core, Launch, Space, TileOp, as_expr, instructions, layout
+from tilelang_ascend.tile_ir import Core, Launch, Space, TileOp, as_expr, instructions, layout
 
 _ALIGNMENT = 512
 # Phases number their own flags from 0, and one core may be at the barrier while another still uses those.
@@ -23,7 +23,7 @@ _ARRIVED, _ALL_BLOCKS, _RELEASED = 13, 14, 15
 
 
 @dataclass(frozen=True)
-class Phase:
+class KernelPhase:
     func: tirx.PrimFunc
     """A function that has been through the passes."""
     arguments: Sequence[ir.Var]
@@ -32,7 +32,7 @@ class Phase:
     @property
     def sections(self) -> dict[Core, tirx.Stmt]:
         body = Launch.of(self.func).body
-        return {core: stmt.body for stmt in tir.statements(body) if (core := tir.core_of(stmt))}
+        return {core: stmt.body for stmt in tile_ir.statements(body) if (core := tile_ir.core_of(stmt))}
 
     @property
     def ub_bytes(self) -> int:
@@ -40,11 +40,11 @@ class Phase:
 
     @cached_property
     def scratch_bytes(self) -> int:
-        ops = tir.tile_ops(self.sections[Core.VECTOR]) if Core.VECTOR in self.sections else ()
+        ops = tile_ir.tile_ops(self.sections[Core.VECTOR]) if Core.VECTOR in self.sections else ()
         return max(map(instructions.scratch_bytes, ops), default=0)
 
 
-def overfull(phases: Sequence[Phase], capacity: int) -> int | None:
+def overfull(phases: Sequence[KernelPhase], capacity: int) -> int | None:
     """The first phase whose buffers leave no room in UB for the scratch of another."""
     scratch = max((phase.scratch_bytes for phase in phases), default=0)
     crowded = (
@@ -53,12 +53,12 @@ def overfull(phases: Sequence[Phase], capacity: int) -> int | None:
     return next(crowded, None)
 
 
-def cores_of(phases: Sequence[Phase]) -> list[Core]:
+def cores_of(phases: Sequence[KernelPhase]) -> list[Core]:
     return [core for core in Core if any(core in phase.sections for phase in phases)] or [Core.VECTOR]
 
 
 def element_count(buffer: ir.Var) -> ir.Expr:
-    return tir.simplify(
+    return tile_ir.simplify(
         math.prod((size.astype("int64") for size in buffer.ty.shape), start=tirx.IntImm("int64", 1))
     )
 
@@ -67,7 +67,7 @@ def joined(
     name: str,
     params: Sequence[ir.Var],
     interface: Interface,
-    phases: Sequence[Phase],
+    phases: Sequence[KernelPhase],
     blocks: int,
     span: ir.Span,
 ) -> tirx.PrimFunc:
@@ -77,12 +77,12 @@ def joined(
     workspace: ir.Expr = tirx.IntImm("int64", own)
     homes, allocations = dict(zip(params, interface.params, strict=True)), []
     for buffer in dict.fromkeys(x for phase in phases for x in phase.arguments if x not in homes):
-        offset, count = tir.simplify(-(-workspace // _ALIGNMENT) * _ALIGNMENT), element_count(buffer)
-        homes[buffer] = tir.new_buffer(
-            buffer.name, [count], tir.dtype_of(buffer), Space.WORKSPACE, buffer.span
+        offset, count = tile_ir.simplify(-(-workspace // _ALIGNMENT) * _ALIGNMENT), element_count(buffer)
+        homes[buffer] = tile_ir.new_buffer(
+            buffer.name, [count], tile_ir.dtype_of(buffer), Space.WORKSPACE, buffer.span
         )
         allocations.append(tirx.AllocBuffer(homes[buffer], {"offset": offset}, span=buffer.span))
-        workspace = tir.simplify(offset + count * (layout.bits(layout.stored_dtype(buffer)) // 8))
+        workspace = tile_ir.simplify(offset + count * (layout.bits(layout.stored_dtype(buffer)) // 8))
     sections = []
     for core in cores:
         body = [*(requirement.on_device() for requirement in interface.requirements), *allocations]
@@ -97,18 +97,18 @@ def joined(
                     else (block, blocks, vector_core)
                 )
                 body += _views(phase, homes) + _on_blocks(Launch.of(phase.func), phase.sections[core], *place)
-        sections.append(tir.core_section(core, tir.seq(body), span))
+        sections.append(tile_ir.core_section(core, tile_ir.seq(body), span))
     arenas: dict[str, int] = {}
     for phase in phases:
         for space, size in dict(phase.func.attrs.get("ascend.arenas", {})).items():
             arenas[str(space)] = max(arenas.get(str(space), 0), int(size))
-    launch = Launch(block, as_expr(blocks), vector_core, tir.seq(sections), span)
+    launch = Launch(block, as_expr(blocks), vector_core, tile_ir.seq(sections), span)
     attrs = {"global_symbol": name, "ascend.shaped_arguments": True, "ascend.arenas": arenas}
     func = tirx.PrimFunc(list(interface.params), launch.to_stmt(), span=span).with_attr(attrs)
     return func.with_attr("ascend.workspace_bytes", workspace)
 
 
-def _views(phase: Phase, homes: dict[ir.Var, ir.Var]) -> list[tirx.Stmt]:
+def _views(phase: KernelPhase, homes: dict[ir.Var, ir.Var]) -> list[tirx.Stmt]:
     pairs = zip(phase.func.params, (homes[argument] for argument in phase.arguments), strict=True)
     return [
         tirx.AllocBuffer(view, {"view_of": home}, span=view.span)
@@ -122,12 +122,12 @@ def _on_blocks(
 ) -> list[tirx.Stmt]:
     """Deal the phase's own blocks out to those that there are."""
     names = [tirx.Bind(launch.vector_core, vector_core, launch.span)]
-    count = tir.const_int(launch.blocks)
+    count = tile_ir.const_int(launch.blocks)
     if count is not None and count <= blocks:
         body = body if count == blocks else tirx.IfThenElse(block < count, body, None, launch.span)
         return [*names, tirx.Bind(launch.block, block, launch.span), body]
     turn = ir.Var("turn", "int32")
-    body = tir.seq([tirx.Bind(launch.block, turn * blocks + block, launch.span), body])
+    body = tile_ir.seq([tirx.Bind(launch.block, turn * blocks + block, launch.span), body])
     turns = (launch.blocks - block + (blocks - 1)) // blocks
     return [*names, tirx.For(turn, as_expr(0), turns, tirx.ForKind.SERIAL, body, span=launch.span)]
 

@@ -10,7 +10,7 @@ from tvm import ir, tirx
 
 from tilelang_ascend.analysis.checks import Check
 from tilelang_ascend.schedule.views import reshaped
-from tilelang_ascend.tir import TileOp, dtype_of, seq
+from tilelang_ascend.tile_ir import TileOp, dtype_of, seq
 
 
 @dataclass(frozen=True, eq=False)

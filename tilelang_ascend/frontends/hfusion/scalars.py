@@ -1,4 +1,4 @@
-"""The scalar ops of `arith`, `math` and `ascend_sim.mlir.loop_nest` as TIR expressions.
+"""The scalar ops of `arith`, `math` and `ascend_target.mlir.loop_nest` as TIR expressions.
 
 Nodes are built directly, because TVM's operators fold by rules that change floats. MLIR's integers
 have no sign, so they are held as signed ones, and the unsigned ops convert on the way in and out.
@@ -14,12 +14,12 @@ import numpy as np
 from tvm import tirx
 from tvm.ir import Expr
 
-from ascend_sim.mlir import CMPF_PREDICATES, CMPI_PREDICATES, Op, ScalarType, ShapedType, Type
+from ascend_target.mlir import CMPF_PREDICATES, CMPI_PREDICATES, Op, ScalarType, ShapedType, Type
 from tilelang_ascend.analysis.indices import same
 from tilelang_ascend.schedule.functions import call, like, magnitude, widened
-from tilelang_ascend.tir import dtype_of
-from tilelang_ascend.tir.layout import bits
-from tilelang_ascend.tir.numbers import constant, converted, is_float, value_of
+from tilelang_ascend.tile_ir import dtype_of
+from tilelang_ascend.tile_ir.layout import bits
+from tilelang_ascend.tile_ir.numbers import constant, converted, is_float, value_of
 
 _DTYPES = {
     **{f"{sign}i{width}": f"int{width}" for sign in ("", "s") for width in (8, 16, 32, 64)},

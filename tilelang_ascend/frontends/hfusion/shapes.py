@@ -8,16 +8,16 @@ from typing import Any
 
 from tvm import ir, tirx
 
-from ascend_sim.mlir import DenseAttr, Op, Value
-from ascend_sim.mlir.symbols import bound_size
+from ascend_target.mlir import DenseAttr, Op, Value
+from ascend_target.mlir.symbols import bound_size
 from tilelang_ascend.analysis.indices import all_of, same
 from tilelang_ascend.frontends.hfusion import nests
 from tilelang_ascend.frontends.hfusion.graph import Index, Tensor, index_of, new_axes, replaced
 from tilelang_ascend.frontends.hfusion.importer import Importer, imports, select_by
 from tilelang_ascend.frontends.hfusion.requirements import shown
-from tilelang_ascend.tir import as_expr, const_int, dtype_of, simplify
-from tilelang_ascend.tir.exprs import loads
-from tilelang_ascend.tir.numbers import constant, converted
+from tilelang_ascend.tile_ir import as_expr, const_int, dtype_of, simplify
+from tilelang_ascend.tile_ir.exprs import loads
+from tilelang_ascend.tile_ir.numbers import constant, converted
 
 #: A kernel has no constant data, so a list of elements becomes a tree of selects.
 MAX_LISTED = 256

@@ -7,11 +7,11 @@ from dataclasses import replace
 
 from tvm import tirx
 
-from tilelang_ascend.frontends.hfusion.graph import Graph, Node, index_of
+from tilelang_ascend.frontends.hfusion.graph import Node, TensorGraph, index_of
 from tilelang_ascend.schedule.auto.graph import Axis, Stage
 from tilelang_ascend.schedule.auto.matmul import Matmul
-from tilelang_ascend.tir import Space, const_int, dtype_of, new_buffer, substitute
-from tilelang_ascend.tir.exprs import loads
+from tilelang_ascend.tile_ir import Space, const_int, dtype_of, new_buffer, substitute
+from tilelang_ascend.tile_ir.exprs import loads
 
 # Less work than this is over before the cores could meet at a barrier.
 _SMALLEST = 2**17
@@ -19,7 +19,7 @@ _SMALLEST = 2**17
 _ROW = 64
 
 
-def split_reductions(graph: Graph, cores: int) -> Graph:
+def split_reductions(graph: TensorGraph, cores: int) -> TensorGraph:
     nodes = [each for node in graph.nodes for each in _split(node, cores)]
     return replace(graph, nodes=tuple(nodes))
 

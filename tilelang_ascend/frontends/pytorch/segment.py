@@ -13,7 +13,7 @@ from torch import fx
 from tvm import relax
 
 from tilelang_ascend.build import build
-from tilelang_ascend.frontends.pytorch.aten import DTYPES, RULES, Site, UnsupportedOpError, dtype_name
+from tilelang_ascend.frontends.pytorch.aten import DTYPES, RULES, RuleContext, UnsupportedOpError, dtype_name
 from tilelang_ascend.frontends.pytorch.known_indices import stays_inside
 from tilelang_ascend.frontends.pytorch.messages import line_of
 from tilelang_ascend.frontends.relax.fuse import fuse_ops, is_call_to
@@ -134,7 +134,7 @@ def _imported_op(builder: relax.BlockBuilder, node: fx.Node, values: dict[fx.Nod
     return value
 
 
-def _site(builder: relax.BlockBuilder, node: fx.Node) -> Site:
+def _site(builder: relax.BlockBuilder, node: fx.Node) -> RuleContext:
     result = node.meta["val"]
     operands = [x.meta["val"] if isinstance(x, fx.Node) else x for x in node.args[:2] if x is not None]
     is_comparison = (
@@ -142,7 +142,7 @@ def _site(builder: relax.BlockBuilder, node: fx.Node) -> Site:
     )
     promoted = torch.result_type(*operands) if is_comparison else result.dtype
     name = node.target.overloadpacket.__name__.strip("_")
-    return Site(
+    return RuleContext(
         builder,
         name,
         tuple(result.shape),

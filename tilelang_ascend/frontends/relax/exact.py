@@ -17,8 +17,8 @@ from tvm import ir, relax, s_tir, te, tirx
 from tilelang_ascend.analysis.indices import call_name
 from tilelang_ascend.errors import Location
 from tilelang_ascend.schedule.auto.read import SOURCE_LINE
-from tilelang_ascend.tir import const_int, dtype_of
-from tilelang_ascend.tir.numbers import is_float
+from tilelang_ascend.tile_ir import const_int, dtype_of
+from tilelang_ascend.tile_ir.numbers import is_float
 
 _OPAQUE = "ascend.as_written"
 _ARITHMETIC = (tirx.Add, tirx.Sub, tirx.Mul, tirx.Div, tirx.FloorDiv, tirx.FloorMod, tirx.Min, tirx.Max)

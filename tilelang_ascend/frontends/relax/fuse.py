@@ -13,11 +13,11 @@ import tvm
 import tvm_ffi
 from tvm import ir, relax, s_tir, tirx
 
-from ascend_sim.chips import Chip
+from ascend_target.chips import Chip
 from tilelang_ascend.frontends.relax.legalize import legalize
 from tilelang_ascend.schedule import why_not_one_kernel
 from tilelang_ascend.schedule.auto.read import SOURCE_LINE
-from tilelang_ascend.tir import substitute
+from tilelang_ascend.tile_ir import substitute
 
 _Group = list[relax.VarBinding]
 _MOST_OPS = 48  # asking costs time in proportion to the group, once for each op that joins it

@@ -12,11 +12,11 @@ import tvm
 import tvm_ffi
 from tvm import ir, relax, s_tir, te, tirx
 
-from tilelang_ascend.analysis.indices import Facts, variables
+from tilelang_ascend.analysis.indices import IndexFacts, variables
 from tilelang_ascend.frontends.relax.exact import at_broadcast, call_exact
 from tilelang_ascend.schedule.functions import call, like, magnitude, widened
-from tilelang_ascend.tir import const_int, dtype_of
-from tilelang_ascend.tir.numbers import constant, converted, is_float, numpy_type
+from tilelang_ascend.tile_ir import const_int, dtype_of
+from tilelang_ascend.tile_ir.numbers import constant, converted, is_float, numpy_type
 
 _LARGEST_SIZE = 2**31 - 1
 
@@ -102,7 +102,7 @@ def _strided_slice(builder: relax.BlockBuilder, op: ir.Call) -> Any:
     steps = [const_int(step) or 0 for step in parts[3].fields] if len(parts) > 3 else [1] * len(axes)
     if not all(steps):
         return None
-    facts = Facts(symbols)
+    facts = IndexFacts(symbols)
     shape, starts, strides = list(op.ty.shape), [0] * x.ty.ndim, [1] * x.ty.ndim
 
     def place(index: ir.Expr, size: ir.Expr, step: int) -> ir.Expr:

@@ -6,14 +6,14 @@ from dataclasses import replace
 
 from tvm import tirx
 
-from tilelang_ascend.legalize.builder import Builder, Rule, apply_rule, dtype_of, with_bound_scalars
-from tilelang_ascend.legalize.dtypes import check_chip_has, check_dtypes
-from tilelang_ascend.legalize.pieces import is_same, squeezed
-from tilelang_ascend.ops import Family
 from tilelang_ascend.options import Options
 from tilelang_ascend.passes.expand_ops import arithmetic, division, movement, reductions, transcendental
 from tilelang_ascend.passes.expand_ops.scalar_math import move_math_to_vector_unit
-from tilelang_ascend.tir import Region, Space, TileOp
+from tilelang_ascend.rewrite.dtypes import check_chip_has, check_dtypes
+from tilelang_ascend.rewrite.pieces import is_same, squeezed
+from tilelang_ascend.rewrite.rewriter import Rewriter, Rule, apply_rule, dtype_of, with_bound_scalars
+from tilelang_ascend.tile_ir import Region, Space, TileOp
+from tilelang_ascend.tile_ir.ops import Family
 
 _RECIPES: dict[str, Rule] = (
     arithmetic.RECIPES | division.RECIPES | transcendental.RECIPES | reductions.RECIPES | movement.RECIPES
@@ -25,7 +25,7 @@ def expand_ops(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
     return apply_rule(move_math_to_vector_unit(func), options, _expand, in_functions=True)
 
 
-def _expand(b: Builder, op: TileOp) -> None:
+def _expand(b: Rewriter, op: TileOp) -> None:
     if op.family is Family.DEBUG or any(region.space is not Space.UB for region in op.regions):
         b.keep(op)
         return
@@ -35,10 +35,10 @@ def _expand(b: Builder, op: TileOp) -> None:
         op = squeezed(op)
         if op.name != "brc" and _computed_once_then_spread(b, op):
             return
-    _RECIPES.get(op.name, Builder.keep)(b, op)
+    _RECIPES.get(op.name, Rewriter.keep)(b, op)
 
 
-def _without_overlap(b: Builder, op: TileOp) -> TileOp:
+def _without_overlap(b: Rewriter, op: TileOp) -> TileOp:
     """`op` reading a copy of each input that it could overwrite before it has read it all."""
     runs_in_place = op.family is not Family.VECTOR or op.name in ("cumsum", "cumprod")
 
@@ -55,7 +55,7 @@ def _without_overlap(b: Builder, op: TileOp) -> TileOp:
     return replace(op, ins=tuple(copies.get(id(x), x) for x in op.ins))
 
 
-def _computed_once_then_spread(b: Builder, op: TileOp) -> bool:
+def _computed_once_then_spread(b: Rewriter, op: TileOp) -> bool:
     """Where every input broadcasts along an axis, compute one position of it and broadcast the result."""
     out = small = op.outs[0]
     for dim in range(out.rank):

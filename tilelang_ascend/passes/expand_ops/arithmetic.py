@@ -6,12 +6,12 @@ from dataclasses import replace
 
 from tvm import tirx
 
-from tilelang_ascend.legalize.builder import Builder, Operand, Rule, dtype_of
-from tilelang_ascend.legalize.dtypes import working_dtype
-from tilelang_ascend.legalize.pieces import in_dtype, in_strips
-from tilelang_ascend.tir import Region, TileOp, simplify
-from tilelang_ascend.tir.layout import bits
-from tilelang_ascend.tir.numbers import constant, is_float, is_unsigned, value_of
+from tilelang_ascend.rewrite.dtypes import working_dtype
+from tilelang_ascend.rewrite.pieces import in_dtype, in_strips
+from tilelang_ascend.rewrite.rewriter import Operand, Rewriter, Rule, dtype_of
+from tilelang_ascend.tile_ir import Region, TileOp, simplify
+from tilelang_ascend.tile_ir.layout import bits
+from tilelang_ascend.tile_ir.numbers import constant, is_float, is_unsigned, value_of
 
 _ROUNDINGS = ("floor", "ceil", "round", "trunc", "rint")
 
@@ -20,11 +20,11 @@ def _stripwise(recipe: Rule) -> Rule:
     return lambda b, op: in_strips(b, op, recipe)
 
 
-def _neg(b: Builder, op: TileOp) -> None:
+def _neg(b: Rewriter, op: TileOp) -> None:
     b.op("mul", op.ins[0], -1, out=op.outs[0])
 
 
-def _abs(b: Builder, op: TileOp) -> None:
+def _abs(b: Rewriter, op: TileOp) -> None:
     x, out = op.regions
     if is_float(x.dtype):
         b.keep(op)
@@ -34,14 +34,14 @@ def _abs(b: Builder, op: TileOp) -> None:
         b.op("max", x, b.op("neg", x, out=b.temp(out)), out=out)
 
 
-def _relu(b: Builder, op: TileOp) -> None:
+def _relu(b: Rewriter, op: TileOp) -> None:
     if is_float(working_dtype(op)) or working_dtype(op) in op.info.native:
         b.keep(op)
     else:
         b.op("max", op.ins[0], 0, out=op.outs[0])
 
 
-def _xor(b: Builder, op: TileOp) -> None:
+def _xor(b: Rewriter, op: TileOp) -> None:
     """The library's own does the same, but in scratch that we could not size."""
     out = op.outs[0]
     both = b.op("and", *op.ins, out=b.temp(out))
@@ -49,16 +49,16 @@ def _xor(b: Builder, op: TileOp) -> None:
     b.op("and", out, b.op("not", both, out=both), out=out)
 
 
-def _round(b: Builder, op: TileOp) -> None:
+def _round(b: Rewriter, op: TileOp) -> None:
     """The hardware rounds by converting f32 to f32."""
     if not is_float(working_dtype(op)):
         b.op("copy", op.ins[0], out=op.outs[0])
         return
     conversion = replace(op, name="cast", attrs={"round_mode": op.name})
-    in_dtype(b, conversion, "float32", Builder.keep)
+    in_dtype(b, conversion, "float32", Rewriter.keep)
 
 
-def _cast(b: Builder, op: TileOp) -> None:
+def _cast(b: Rewriter, op: TileOp) -> None:
     """As on the hardware, converting a float to its own dtype rounds it to a whole number."""
     (source, out), mode = op.regions, op.attrs.get("round_mode", "rint")
     if source.dtype != out.dtype:
@@ -69,7 +69,7 @@ def _cast(b: Builder, op: TileOp) -> None:
         b.op("copy", source, out=out)
 
 
-def _compare(b: Builder, op: TileOp) -> None:
+def _compare(b: Rewriter, op: TileOp) -> None:
     (x, y), out, mode = op.ins, op.outs[0], op.attrs["mode"]
     dtype = dtype_of(x)
     if mode == "ne" and is_float(dtype):  # the instruction is reported to be false on NaN
@@ -81,7 +81,7 @@ def _compare(b: Builder, op: TileOp) -> None:
         b.keep(op)
 
 
-def _select(b: Builder, op: TileOp) -> None:
+def _select(b: Rewriter, op: TileOp) -> None:
     condition, yes, no = op.ins
     if isinstance(condition, Region):
         b.keep(op)
@@ -94,7 +94,7 @@ def _select(b: Builder, op: TileOp) -> None:
             b.op("brc", no, out=op.outs[0])
 
 
-def _shift(b: Builder, op: TileOp) -> None:
+def _shift(b: Rewriter, op: TileOp) -> None:
     """As in NumPy, a negative amount, or one of the width or more, shifts every bit out."""
     (x, amount), out = op.ins, op.outs[0]
     width = bits(out.dtype)
@@ -117,7 +117,7 @@ def _shift(b: Builder, op: TileOp) -> None:
             b.op("mul", out, simplify(tirx.Cast(out.dtype, is_inside)), out=out)
 
 
-def whole_power(b: Builder, x: Operand, exponent: int, out: Region) -> None:
+def whole_power(b: Rewriter, x: Operand, exponent: int, out: Region) -> None:
     """x to a constant power, from 0 up, by squaring."""
     if exponent < 2:
         b.op("brc", x if exponent else 1, out=out)
@@ -129,7 +129,7 @@ def whole_power(b: Builder, x: Operand, exponent: int, out: Region) -> None:
         partial = b.op("mul", partial, partial if factor is None else factor, out=target)
 
 
-def integer_power(b: Builder, op: TileOp) -> None:
+def integer_power(b: Rewriter, op: TileOp) -> None:
     """A negative power truncates to 0, unless the base is 1 or -1."""
     (x, y), out = op.ins, op.outs[0]
     known = value_of(y)

@@ -8,12 +8,12 @@ from dataclasses import replace
 import numpy as np
 from tvm import tirx
 
-from tilelang_ascend.legalize.builder import Builder, Operand, Rule
-from tilelang_ascend.legalize.dtypes import working_dtype
-from tilelang_ascend.legalize.pieces import in_dtype, in_strips
-from tilelang_ascend.tir import Region, TileOp
-from tilelang_ascend.tir.layout import bits
-from tilelang_ascend.tir.numbers import constant, is_float, value_of
+from tilelang_ascend.rewrite.dtypes import working_dtype
+from tilelang_ascend.rewrite.pieces import in_dtype, in_strips
+from tilelang_ascend.rewrite.rewriter import Operand, Rewriter, Rule
+from tilelang_ascend.tile_ir import Region, TileOp
+from tilelang_ascend.tile_ir.layout import bits
+from tilelang_ascend.tile_ir.numbers import constant, is_float, value_of
 
 _LARGEST = float(np.finfo(np.float32).max)
 # Each step takes 23 bits off the quotient, which has at most 128.
@@ -22,7 +22,7 @@ _REMAINDER_STEPS = 6
 _STAGE = 2.0**100
 
 
-def _divide(b: Builder, op: TileOp) -> None:
+def _divide(b: Rewriter, op: TileOp) -> None:
     dtype, (x, y), out = working_dtype(op), op.ins, op.outs[0]
     divisor = value_of(y)
     is_power_of_two = isinstance(divisor, int) and divisor > 0 and divisor.bit_count() == 1
@@ -51,7 +51,7 @@ def _by(divisor: Operand) -> dict[str, str]:
     return {} if value_of(divisor) else {"mark": "divisor"}
 
 
-def _divide_short(b: Builder, op: TileOp) -> None:
+def _divide_short(b: Rewriter, op: TileOp) -> None:
     """An f32 quotient of 16-bit integers is never rounded up to a whole number."""
     (x, y), out, wants_quotient = op.ins, op.outs[0], op.name.endswith("div")
     quotient = b.op("div", x, y, out=out if wants_quotient else b.temp(out), **_by(y))
@@ -60,7 +60,7 @@ def _divide_short(b: Builder, op: TileOp) -> None:
         b.op("sub", x, b.op("mul", quotient, y, out=quotient, **_by(y)), out=out)
 
 
-def _divide_words(b: Builder, op: TileOp) -> None:
+def _divide_words(b: Rewriter, op: TileOp) -> None:
     """Two f32 estimates leave less than the divisor, of either sign. A third step corrects that sign."""
     (x, y), out = op.ins, op.outs[0]
     divisor, real, step = b.cast(y, "float32"), b.temp(out, "float32"), b.temp(out)
@@ -89,7 +89,7 @@ def _divide_words(b: Builder, op: TileOp) -> None:
     b.op("copy", quotient if op.name.endswith("div") else rest, out=out)
 
 
-def _halves(b: Builder, x: Region) -> tuple[Region, Region]:
+def _halves(b: Rewriter, x: Region) -> tuple[Region, Region]:
     """Two terms of 12 bits each that add up to `x`, so that a product of two such terms is exact."""
     word = b.op("bitcast", x, out=b.temp(x, "int32"))
     b.op("shl", b.op("shr", word, 12, out=word), 12, out=word)
@@ -97,27 +97,27 @@ def _halves(b: Builder, x: Region) -> tuple[Region, Region]:
     return high, b.op("sub", x, high, out=b.temp(x))
 
 
-def _finite_halves(b: Builder, y: Operand, like: Region) -> tuple[Region, Region]:
+def _finite_halves(b: Rewriter, y: Operand, like: Region) -> tuple[Region, Region]:
     """An infinite divisor goes no times into anything, and 0 times it must be 0."""
     finite = b.op("min", y, _LARGEST, out=b.temp(like))
     return _halves(b, b.op("max", finite, -_LARGEST, out=finite))
 
 
-def _subtract_product(b: Builder, rest: Region, quotient: Region, divisor: tuple[Region, Region]) -> None:
+def _subtract_product(b: Rewriter, rest: Region, quotient: Region, divisor: tuple[Region, Region]) -> None:
     product = b.temp(rest)
     for left in _halves(b, quotient):
         for right in divisor:
             b.op("sub", rest, b.op("mul", left, right, out=product), out=rest)
 
 
-def _have_opposite_signs(b: Builder, x: Region, y: Operand) -> Region:
+def _have_opposite_signs(b: Rewriter, x: Region, y: Operand) -> Region:
     signed = b.op("brc", y, out=b.temp(x))
     mask = b.op("cmp", signed, 0, out=b.temp(x, "bool"), mode="lt")
     b.op("select", mask, b.op("neg", x, out=signed), x, out=signed)
     return b.op("cmp", signed, 0, out=mask, mode="lt")
 
 
-def _floor_quotient(b: Builder, op: TileOp) -> None:
+def _floor_quotient(b: Rewriter, op: TileOp) -> None:
     """The division may round up to a whole number, as 1 / 0.1 does. The exact remainder shows it."""
     (x, y), out = op.ins, op.outs[0]
     rest = b.op("brc", x, out=b.temp(out))
@@ -133,7 +133,7 @@ def _floor_quotient(b: Builder, op: TileOp) -> None:
     b.op("select", is_over, b.op("sub", quotient, 1, out=rest), quotient, out=out)
 
 
-def _remainder(b: Builder, op: TileOp, given_as: str) -> None:
+def _remainder(b: Rewriter, op: TileOp, given_as: str) -> None:
     """Exact, like C's fmod. A quotient that could overflow is first cut down by multiples of the divisor."""
     (x, y), out = op.ins, op.outs[0]
     dividend, size = b.op("brc", x, out=b.temp(out)), b.op("abs", y, out=b.temp(out))
@@ -158,7 +158,7 @@ def _remainder(b: Builder, op: TileOp, given_as: str) -> None:
     _with_sign(b, rest, sign, other, out=out)
 
 
-def _with_sign(b: Builder, size: Region, sign: Region, work: Region, out: Region) -> None:
+def _with_sign(b: Rewriter, size: Region, sign: Region, work: Region, out: Region) -> None:
     """C's copysign, which unlike a comparison tells the two zeros apart."""
     b.op("or", b.op("abs", size, out=size), b.op("and", sign, -0.0, out=work), out=out)
 

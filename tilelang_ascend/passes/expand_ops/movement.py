@@ -7,21 +7,21 @@ from dataclasses import replace
 
 from tvm import ir, tirx
 
-from tilelang_ascend import tir
+from tilelang_ascend import tile_ir
 from tilelang_ascend.analysis.checks import Check
 from tilelang_ascend.errors import CompileError
-from tilelang_ascend.legalize.builder import Builder, Rule
-from tilelang_ascend.legalize.dtypes import vector_dtype
-from tilelang_ascend.legalize.pieces import squeezed, warn_scalar
-from tilelang_ascend.tir import Region, TileOp, layout
-from tilelang_ascend.tir.numbers import converted
+from tilelang_ascend.rewrite.dtypes import vector_dtype
+from tilelang_ascend.rewrite.pieces import squeezed, warn_scalar
+from tilelang_ascend.rewrite.rewriter import Rewriter, Rule
+from tilelang_ascend.tile_ir import Region, TileOp, layout
+from tilelang_ascend.tile_ir.numbers import converted
 
 
 def _spanned(region: Region) -> list[int]:
     return [dim for dim, extent in enumerate(region.static_shape) if extent != 1]
 
 
-def _has_library_function(b: Builder, op: TileOp, is_supported: bool = True) -> bool:
+def _has_library_function(b: Rewriter, op: TileOp, is_supported: bool = True) -> bool:
     """For the ops that the library does a row at a time. A row of one element is not worth a call."""
     if any(region.rank > 1 and region.static_shape[-1] == 1 for region in op.regions):
         return False
@@ -32,8 +32,8 @@ def _has_library_function(b: Builder, op: TileOp, is_supported: bool = True) -> 
     return is_supported and vector_dtype(op) is not None
 
 
-def _concat(b: Builder, op: TileOp) -> None:
-    dim, offset = op.attrs["dim"], tir.as_expr(0)
+def _concat(b: Rewriter, op: TileOp) -> None:
+    dim, offset = op.attrs["dim"], tile_ir.as_expr(0)
     for source in op.sources:
         out = op.outs[0]
         b.op(
@@ -42,7 +42,7 @@ def _concat(b: Builder, op: TileOp) -> None:
         offset = offset + source.shape[dim]
 
 
-def _pad(b: Builder, op: TileOp) -> None:
+def _pad(b: Rewriter, op: TileOp) -> None:
     source, inside = op.regions
     b.op("brc", op.ins[1], out=inside)
     for dim in _spanned(inside):
@@ -50,7 +50,7 @@ def _pad(b: Builder, op: TileOp) -> None:
     b.op("copy", source, out=inside)
 
 
-def _flip(b: Builder, op: TileOp) -> None:
+def _flip(b: Rewriter, op: TileOp) -> None:
     op = squeezed(op)
     (source, out), axis = op.regions, op.attrs["axis"]
     if axis == out.rank - 1 and out.static_shape[axis] != 1:
@@ -60,7 +60,7 @@ def _flip(b: Builder, op: TileOp) -> None:
         b.op("copy", source.at(axis, out.shape[axis] - 1 - index), out=out.at(axis, index))
 
 
-def _transpose(b: Builder, op: TileOp) -> None:
+def _transpose(b: Rewriter, op: TileOp) -> None:
     """The library turns a matrix. Loop over the other axes, and copy where the last axis stays last."""
     (source, out), order = op.regions, op.attrs["permutation"]
     dims = _spanned(out) or [out.rank - 1]
@@ -82,7 +82,7 @@ def _transpose(b: Builder, op: TileOp) -> None:
             b.keep(replace(op, ins=(source,), outs=(out,), attrs={"permutation": (1, 0)}))
 
 
-def _reshape(b: Builder, op: TileOp) -> None:
+def _reshape(b: Rewriter, op: TileOp) -> None:
     source, out = (region.squeezed() for region in op.regions)
     if source.rank == out.rank and all(map(b.facts.equal, source.shape, out.shape)):
         b.op("copy", source, out=out)
@@ -98,7 +98,7 @@ def _reshape(b: Builder, op: TileOp) -> None:
         b.op("copy", _run_at(source, index * run, run), out=_run_at(out, index * run, run))
 
 
-def _is_unpadded(b: Builder, region: Region) -> bool:
+def _is_unpadded(b: Rewriter, region: Region) -> bool:
     """Whether a region will be one aligned run of elements, whatever `lay_out_buffers` decides."""
     has_whole_rows = layout.padded_strides(region.buffer) == layout.strides(region.buffer)
     return (
@@ -112,14 +112,14 @@ def _is_unpadded(b: Builder, region: Region) -> bool:
 def _run_at(region: Region, flat_index: ir.Expr, length: int) -> Region:
     shape = [int(extent) for extent in region.shape]
     for dim, extent in enumerate(shape):
-        index = tir.simplify(flat_index // math.prod(shape[dim + 1 :]) % extent)
+        index = tile_ir.simplify(flat_index // math.prod(shape[dim + 1 :]) % extent)
         region = region.narrowed(dim, index, length if dim == len(shape) - 1 else 1)
     return region.seen_as([len(shape) - 1])
 
 
-def _arange(b: Builder, op: TileOp) -> None:
+def _arange(b: Rewriter, op: TileOp) -> None:
     out = op.outs[0]
-    offset, *steps = map(tir.as_expr, op.params)
+    offset, *steps = map(tile_ir.as_expr, op.params)
     dims = _spanned(out) or [out.rank - 1]
     out, steps = out.seen_as(dims), [steps[dim] for dim in dims]
     is_scalar = vector_dtype(op) is None
@@ -128,7 +128,7 @@ def _arange(b: Builder, op: TileOp) -> None:
     looped = out.rank if is_scalar else max(out.rank - 3, 0)
     with b.loops(out.shape[:looped]) as position:
         for dim, index in enumerate(position):
-            out, offset = out.at(dim, index), offset + converted(index, tir.dtype_of(offset)) * steps[dim]
+            out, offset = out.at(dim, index), offset + converted(index, tile_ir.dtype_of(offset)) * steps[dim]
         if is_scalar:
             b.store(out, [0] * looped, converted(offset, out.dtype))
         else:
@@ -136,7 +136,7 @@ def _arange(b: Builder, op: TileOp) -> None:
             b.keep(replace(op, outs=(rest,), params=(offset, *steps[looped:])))
 
 
-def _gather(b: Builder, op: TileOp) -> None:
+def _gather(b: Rewriter, op: TileOp) -> None:
     op = squeezed(op)
     source, indices, out = op.regions
     if _has_library_function(b, op):
@@ -150,7 +150,7 @@ def _gather(b: Builder, op: TileOp) -> None:
         b.store(out, position, source.load([*position[:-1], pick]))
 
 
-def _interleave(b: Builder, op: TileOp) -> None:
+def _interleave(b: Rewriter, op: TileOp) -> None:
     op = squeezed(op)
     out, count = op.outs[0], len(op.ins)
     if _has_library_function(b, op, count == 2 and out.static_shape[-1] is not None):
@@ -161,7 +161,7 @@ def _interleave(b: Builder, op: TileOp) -> None:
             b.store(out, [*position[:-1], position[-1] * count + channel], source.load(position))
 
 
-def _deinterleave(b: Builder, op: TileOp) -> None:
+def _deinterleave(b: Rewriter, op: TileOp) -> None:
     """The library takes out one channel at a time."""
     op = squeezed(op)
     source, count = op.sources[0], op.attrs["channels"]
@@ -174,7 +174,7 @@ def _deinterleave(b: Builder, op: TileOp) -> None:
             b.store(out, position, source.load([*position[:-1], position[-1] * count + channel]))
 
 
-def _sort(b: Builder, op: TileOp) -> None:
+def _sort(b: Rewriter, op: TileOp) -> None:
     if None in op.sources[0].static_shape:
         raise CompileError("a sort needs a shape that is known at compile time", op)
     b.keep(squeezed(op))

@@ -8,9 +8,8 @@ from dataclasses import replace
 from tvm import ir, tirx
 
 from tilelang_ascend.errors import CompileError
-from tilelang_ascend.legalize.builder import Builder, Rule
-from tilelang_ascend.legalize.dtypes import vector_dtype
-from tilelang_ascend.legalize.pieces import (
+from tilelang_ascend.rewrite.dtypes import vector_dtype
+from tilelang_ascend.rewrite.pieces import (
     each_slice,
     in_dtype,
     in_strips,
@@ -18,8 +17,9 @@ from tilelang_ascend.legalize.pieces import (
     squeezed,
     warn_scalar,
 )
-from tilelang_ascend.tir import Region, TileOp, layout, simplify
-from tilelang_ascend.tir.numbers import is_float
+from tilelang_ascend.rewrite.rewriter import Rewriter, Rule
+from tilelang_ascend.tile_ir import Region, TileOp, layout, simplify
+from tilelang_ascend.tile_ir.numbers import is_float
 
 # The elementwise op that joins two partial results.
 _JOINS = {
@@ -37,7 +37,7 @@ _ON_BOOLS = {
 }
 
 
-def _reduce(b: Builder, op: TileOp) -> None:
+def _reduce(b: Rewriter, op: TileOp) -> None:
     source, mode = op.sources[0], op.attrs["mode"]
     if "with_index" in mode:
         if len(op.outs) == 1:
@@ -57,7 +57,7 @@ def _with(op: TileOp, source: Region | None = None, out: Region | None = None, *
     return replace(op, ins=(source or op.ins[0],), outs=(out or op.outs[0],), attrs={**op.attrs, **attrs})
 
 
-def _reduce_strip(b: Builder, op: TileOp) -> None:
+def _reduce_strip(b: Rewriter, op: TileOp) -> None:
     (source, out), mode, dims = op.regions, op.attrs["mode"], op.attrs["dims"]
     has_steps = len(dims) > 1 or op.attrs.get("accumulate") or mode.startswith("abs")
     if op.attrs.get("accumulate"):
@@ -88,7 +88,7 @@ def _reduce_strip(b: Builder, op: TileOp) -> None:
         b.keep(op)
 
 
-def _folding(b: Builder, op: TileOp) -> Rule | None:
+def _folding(b: Rewriter, op: TileOp) -> Rule | None:
     """Where UB is short, a recipe that joins one chunk of the axis after another into a small tile.
 
     The library does the same, but in scratch that is half the size of the whole source, or more.
@@ -104,7 +104,7 @@ def _folding(b: Builder, op: TileOp) -> Rule | None:
         fitting = b.limit // (8 * math.prod(sizes[:-1]))
         width = max(1 << fitting.bit_length() >> 1, layout.REPEAT_BYTES // 4)
 
-    def fold(b: Builder, op: TileOp) -> None:
+    def fold(b: Rewriter, op: TileOp) -> None:
         (source, out), mode = op.regions, op.attrs["mode"]
         dtype, length = "float32" if is_float(source.dtype) else source.dtype, source.shape[dim]
 
@@ -128,7 +128,7 @@ def _folding(b: Builder, op: TileOp) -> Rule | None:
     return fold
 
 
-def _reduce_with_index(b: Builder, op: TileOp) -> None:
+def _reduce_with_index(b: Rewriter, op: TileOp) -> None:
     """The extreme, then the first or last place that holds it. A NaN is the extreme, as in NumPy."""
     (source, values, places), mode, dims = op.regions, op.attrs["mode"], op.attrs["dims"]
     if len(dims) != 1 or op.attrs.get("accumulate"):
@@ -151,7 +151,7 @@ def _reduce_with_index(b: Builder, op: TileOp) -> None:
     b.op("copy", found, out=places)
 
 
-def _scan(b: Builder, op: TileOp) -> None:
+def _scan(b: Rewriter, op: TileOp) -> None:
     source, out = op.regions
     if source.static_shape[op.attrs["dim"]] == 1:
         b.op("copy", source, out=out)
@@ -159,7 +159,7 @@ def _scan(b: Builder, op: TileOp) -> None:
         in_strips(b, squeezed(op), _scan_strip)
 
 
-def _scan_strip(b: Builder, op: TileOp) -> None:
+def _scan_strip(b: Rewriter, op: TileOp) -> None:
     """The library runs down the rows of a matrix."""
     (source, out), dim, join = op.regions, op.attrs["dim"], _JOINS[op.name]
     others = [axis for axis in range(out.rank) if axis != dim]

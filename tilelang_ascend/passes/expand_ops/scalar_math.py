@@ -11,15 +11,15 @@ import numpy as np
 import tvm_ffi
 from tvm import ir, tirx
 
-from tilelang_ascend import tir
+from tilelang_ascend import tile_ir
 from tilelang_ascend.errors import CompileError
-from tilelang_ascend.legalize.builder import Builder, map_regions
-from tilelang_ascend.legalize.facts import Facts
-from tilelang_ascend.legalize.pieces import variable
-from tilelang_ascend.tir import Core, Region, TileOp
-from tilelang_ascend.tir.exprs import loads, operands, with_operands
-from tilelang_ascend.tir.numbers import constant, is_float, value_of
-from tilelang_ascend.tir.walk import Piece
+from tilelang_ascend.rewrite.pieces import variable
+from tilelang_ascend.rewrite.rewriter import Rewriter, map_regions
+from tilelang_ascend.rewrite.value_ranges import ValueRanges
+from tilelang_ascend.tile_ir import Core, Region, TileOp
+from tilelang_ascend.tile_ir.exprs import loads, operands, with_operands
+from tilelang_ascend.tile_ir.numbers import constant, is_float, value_of
+from tilelang_ascend.tile_ir.walk import Piece
 
 # TVM's name for each function, with the tile op for it and its value on constants.
 _FUNCTIONS: dict[str, tuple[str, Callable[..., Any]]] = {
@@ -51,13 +51,13 @@ _FLOAT_DIVISIONS: dict[type, tuple[str, Callable[..., Any]]] = {
 def move_math_to_vector_unit(func: tirx.PrimFunc) -> tirx.PrimFunc:
     if not _has_math(func.body):
         return func
-    facts, launch = Facts(func), tir.Launch.of(func)
+    facts, launch = ValueRanges(func), tile_ir.Launch.of(func)
 
     def section(stmt: Any) -> tirx.Stmt:
-        core = tir.core_of(stmt)
-        return tir.rewrite(stmt, lambda inner: _Hoister(facts, core, inner.span).statement(inner))
+        core = tile_ir.core_of(stmt)
+        return tile_ir.rewrite(stmt, lambda inner: _Hoister(facts, core, inner.span).statement(inner))
 
-    body = tir.seq(map(section, tir.statements(launch.body)))
+    body = tile_ir.seq(map(section, tile_ir.statements(launch.body)))
     return func.with_body(replace(launch, body=body).to_stmt(), func.span)
 
 
@@ -65,7 +65,7 @@ def _function_of(expr: ir.Expr) -> tuple[str, Callable[..., Any]] | None:
     if isinstance(expr, ir.Call):
         scope, _, name = str(expr.op.name).rpartition(".")
         return _FUNCTIONS.get(name) if scope in ("tirx", "prim") else None
-    return _FLOAT_DIVISIONS.get(type(expr)) if is_float(tir.dtype_of(expr)) else None
+    return _FLOAT_DIVISIONS.get(type(expr)) if is_float(tile_ir.dtype_of(expr)) else None
 
 
 def _has_math(node: Any) -> bool:
@@ -77,15 +77,15 @@ def _has_math(node: Any) -> bool:
 class _Hoister:
     """Computes the math in one statement's expressions just before it."""
 
-    def __init__(self, facts: Facts, core: Core | None, span: ir.Span | None) -> None:
-        self.b = Builder(Builder.keep, facts, "scalar", span, math.inf)
+    def __init__(self, facts: ValueRanges, core: Core | None, span: ir.Span | None) -> None:
+        self.b = Rewriter(Rewriter.keep, facts, "scalar", span, math.inf)
         self.core = core
 
     def statement(self, stmt: Any) -> list[Piece] | None:
         changed: Piece
         if isinstance(stmt, tirx.IfThenElse):
             changed = tirx.IfThenElse(self.value(stmt.condition), stmt.then_case, stmt.else_case, stmt.span)
-        elif tir.children(stmt) or not _has_math(stmt):
+        elif tile_ir.children(stmt) or not _has_math(stmt):
             return None
         elif isinstance(stmt, tirx.Bind):
             changed = tirx.Bind(stmt.var, self.value(stmt.value), stmt.span)
@@ -107,7 +107,11 @@ class _Hoister:
             return expr
         parts = operands(expr)
         if isinstance(expr, tirx.And | tirx.Or) and loads(expr.b):
-            arms = (expr.b, tir.as_expr(False)) if isinstance(expr, tirx.And) else (tir.as_expr(True), expr.b)
+            arms = (
+                (expr.b, tile_ir.as_expr(False))
+                if isinstance(expr, tirx.And)
+                else (tile_ir.as_expr(True), expr.b)
+            )
             return self._choice(expr.a, *arms)
         if isinstance(expr, ir.Call) and str(expr.op.name).endswith("if_then_else"):
             return self._choice(*parts)
@@ -120,7 +124,7 @@ class _Hoister:
         b, test = self.b, self.value(condition)
         if (known := value_of(test)) is not None:
             return self.value(yes if known else no)
-        result = variable(b, constant(0, tir.dtype_of(yes)))
+        result = variable(b, constant(0, tile_ir.dtype_of(yes)))
         with b.when(test):
             b.store(result, [0], self.value(yes))
         with b.otherwise():
@@ -128,7 +132,7 @@ class _Hoister:
         return b.bind(result.load([0]))
 
     def _computed(self, name: str, fold: Callable[..., Any], arguments: list[ir.Expr]) -> ir.Expr:
-        b, dtype = self.b, tir.dtype_of(arguments[0])
+        b, dtype = self.b, tile_ir.dtype_of(arguments[0])
         known = [value_of(argument) for argument in arguments]
         if None not in known:
             with np.errstate(all="ignore"):

@@ -7,12 +7,12 @@ import math
 from collections.abc import Callable, Sequence
 from fractions import Fraction
 
-from tilelang_ascend.legalize.builder import Builder, Operand, Rule
-from tilelang_ascend.legalize.dtypes import working_dtype
-from tilelang_ascend.legalize.pieces import in_dtype, in_strips
 from tilelang_ascend.passes.expand_ops.arithmetic import integer_power, whole_power
-from tilelang_ascend.tir import Region, TileOp
-from tilelang_ascend.tir.numbers import is_float, value_of
+from tilelang_ascend.rewrite.dtypes import working_dtype
+from tilelang_ascend.rewrite.pieces import in_dtype, in_strips
+from tilelang_ascend.rewrite.rewriter import Operand, Rewriter, Rule
+from tilelang_ascend.tile_ir import Region, TileOp
+from tilelang_ascend.tile_ir.numbers import is_float, value_of
 
 # Polynomials are in x squared, lowest power first. These two are minimax fits of the relative error.
 # erf(x) = x P / Q up to the x where it rounds to 1.
@@ -29,13 +29,13 @@ _TURNS_PER_RADIAN = Fraction(0x28BE60DB9391054A7F09D5F47D4D377036D8A5664F10E410,
 def _in_float32(function: Callable[..., object]) -> Rule:
     """A recipe from `function(b, *inputs, out)`, which sees only f32."""
 
-    def compute(b: Builder, op: TileOp) -> None:
+    def compute(b: Rewriter, op: TileOp) -> None:
         function(b, *op.ins, op.outs[0])
 
     return lambda b, op: in_strips(b, op, lambda b, strip: in_dtype(b, strip, "float32", compute))
 
 
-def _polynomial(b: Builder, x: Region, coefficients: Sequence[float], out: Region) -> Region:
+def _polynomial(b: Rewriter, x: Region, coefficients: Sequence[float], out: Region) -> Region:
     """Horner's rule. `out` must not be `x`."""
     *lower, highest = coefficients
     b.op("mul", x, highest, out=out)
@@ -44,33 +44,33 @@ def _polynomial(b: Builder, x: Region, coefficients: Sequence[float], out: Regio
     return b.op("add", out, lower[0], out=out)
 
 
-def _clamp(b: Builder, x: Region, limit: float, out: Region) -> Region:
+def _clamp(b: Rewriter, x: Region, limit: float, out: Region) -> Region:
     return b.op("max", b.op("min", x, limit, out=out), -limit, out=out)
 
 
-def _exp2(b: Builder, x: Region, out: Region) -> None:
+def _exp2(b: Rewriter, x: Region, out: Region) -> None:
     b.op("exp", b.op("mul", x, math.log(2), out=out), out=out)
 
 
-def _log2(b: Builder, x: Region, out: Region) -> None:
+def _log2(b: Rewriter, x: Region, out: Region) -> None:
     b.op("mul", b.op("ln", x, out=out), 1 / math.log(2), out=out)
 
 
-def _rec(b: Builder, op: TileOp) -> None:
+def _rec(b: Rewriter, op: TileOp) -> None:
     """The instructions for 1/x and 1/sqrt(x) are only estimates, good to about 3e-3."""
     b.op("div", 1, op.ins[0], out=op.outs[0])
 
 
-def _rsqrt(b: Builder, x: Region, out: Region) -> None:
+def _rsqrt(b: Rewriter, x: Region, out: Region) -> None:
     b.op("div", 1, b.op("sqrt", x, out=out), out=out)
 
 
-def _sigmoid(b: Builder, x: Region, out: Region) -> None:
+def _sigmoid(b: Rewriter, x: Region, out: Region) -> None:
     b.op("exp", b.op("mul", x, -1, out=out), out=out)
     b.op("div", 1, b.op("add", out, 1, out=out), out=out)
 
 
-def _tanh(b: Builder, x: Region, out: Region) -> None:
+def _tanh(b: Rewriter, x: Region, out: Region) -> None:
     """1 - 2 / (exp(2x) + 1), or the series near 0, where that cancels."""
     square = b.op("mul", x, x, out=b.temp(out))
     series = _polynomial(b, square, _TANH, b.temp(out))
@@ -81,7 +81,7 @@ def _tanh(b: Builder, x: Region, out: Region) -> None:
     b.op("select", is_far, b.op("add", far, 1, out=far), series, out=out)
 
 
-def _erf(b: Builder, x: Region, out: Region) -> None:
+def _erf(b: Rewriter, x: Region, out: Region) -> None:
     _clamp(b, x, _ERF_LIMIT, out)
     square, part = b.op("mul", out, out, out=b.temp(out)), b.temp(out)
     b.op("mul", out, _polynomial(b, square, _ERF_P, part), out=out)
@@ -99,7 +99,7 @@ def _digits_of_a_turn(width: int, count: int) -> list[Fraction]:
     return terms
 
 
-def _turns(b: Builder, x: Region, given_as: str, out: Region) -> Region:
+def _turns(b: Rewriter, x: Region, given_as: str, out: Region) -> Region:
     """x / 2pi less the nearest whole number, for any finite x.
 
     There is no fused multiply-add and no wider type. So x and 1 / 2pi are cut into digits whose products
@@ -130,7 +130,7 @@ def _turns(b: Builder, x: Region, given_as: str, out: Region) -> Region:
     return out
 
 
-def _sine(b: Builder, x: Region, out: Region, name: str, given_as: str) -> None:
+def _sine(b: Rewriter, x: Region, out: Region, name: str, given_as: str) -> None:
     # The reduction would lose the sign of a zero, so x must outlive it.
     turns, other = _turns(b, x, given_as, out if name == "cos" else b.temp(out)), b.temp(out)
     if name == "cos":
@@ -144,18 +144,18 @@ def _sine(b: Builder, x: Region, out: Region, name: str, given_as: str) -> None:
         b.op("select", b.op("cmp", x, 0, out=b.temp(out, "bool"), mode="eq"), x, turns, out=out)
 
 
-def _sin_or_cos(b: Builder, op: TileOp) -> None:
+def _sin_or_cos(b: Rewriter, op: TileOp) -> None:
     _in_float32(functools.partial(_sine, name=op.name, given_as=working_dtype(op)))(b, op)
 
 
-def _pow(b: Builder, op: TileOp) -> None:
+def _pow(b: Rewriter, op: TileOp) -> None:
     if is_float(working_dtype(op)):
         _in_float32(_float_power)(b, op)
     else:
         in_strips(b, op, integer_power)
 
 
-def _float_power(b: Builder, x: Operand, y: Operand, out: Region) -> None:
+def _float_power(b: Rewriter, x: Operand, y: Operand, out: Region) -> None:
     base, exponent = value_of(x), value_of(y)
     if exponent is not None and abs(exponent) <= 32 and exponent == int(exponent):
         whole_power(b, b.op("div", 1, x, out=out) if exponent < 0 else x, abs(int(exponent)), out)
@@ -167,7 +167,7 @@ def _float_power(b: Builder, x: Operand, y: Operand, out: Region) -> None:
         )
 
 
-def _general_power(b: Builder, x: Region, y: Region, *, out: Region) -> None:
+def _general_power(b: Rewriter, x: Region, y: Region, *, out: Region) -> None:
     """exp(y ln|x|), with the special cases of C's pow."""
     result, work, sign = (b.temp(out) for _ in range(3))
     mask, is_whole = b.temp(out, "bool"), b.temp(out, "bool")

@@ -9,18 +9,18 @@ from collections import Counter
 
 from tvm import ir, tirx
 
-from tilelang_ascend import tir
-from tilelang_ascend.legalize.builder import apply_rule
-from tilelang_ascend.legalize.facts import Facts
+from tilelang_ascend import tile_ir
 from tilelang_ascend.options import Options
 from tilelang_ascend.passes.form_vector_functions.barriers import with_barriers
 from tilelang_ascend.passes.form_vector_functions.chains import Chain, touched_buffers
 from tilelang_ascend.passes.form_vector_functions.shuffles import lower_alone
-from tilelang_ascend.tir import Region, Space, TileOp, layout
-from tilelang_ascend.tir.exprs import loads
-from tilelang_ascend.tir.restructure import rewrite_sequences
-from tilelang_ascend.tir.vector_function import has_vector_registers
-from tilelang_ascend.tir.walk import Piece
+from tilelang_ascend.rewrite.rewriter import apply_rule
+from tilelang_ascend.rewrite.value_ranges import ValueRanges
+from tilelang_ascend.tile_ir import Region, Space, TileOp, layout
+from tilelang_ascend.tile_ir.exprs import loads
+from tilelang_ascend.tile_ir.restructure import rewrite_sequences
+from tilelang_ascend.tile_ir.vector_function import has_vector_registers
+from tilelang_ascend.tile_ir.walk import Piece
 
 
 def form_vector_functions(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
@@ -28,15 +28,15 @@ def form_vector_functions(func: tirx.PrimFunc, options: Options) -> tirx.PrimFun
         return func
     func = apply_rule(func, options, lower_alone)
     uses = _uses(func.body)
-    facts = Facts(func)
+    facts = ValueRanges(func)
     body = rewrite_sequences(func.body, lambda stmts: _fuse(stmts, uses, facts, options.optimize))
-    return tir.rewrite_ops(func.with_body(_settle_buffers(body), func.span), with_barriers)
+    return tile_ir.rewrite_ops(func.with_body(_settle_buffers(body), func.span), with_barriers)
 
 
 def _uses(body: tirx.Stmt) -> Counter[ir.Var]:
     """How many statements touch each buffer. One that the other core sees counts as used elsewhere."""
     uses = Counter(load.source for load in loads(body))
-    for stmt in tir.walk(body):
+    for stmt in tile_ir.walk(body):
         if (op := TileOp.of(stmt)) is not None:
             uses.update(touched_buffers(op))
         elif isinstance(stmt, tirx.BufferStore) or (
@@ -46,7 +46,7 @@ def _uses(body: tirx.Stmt) -> Counter[ir.Var]:
     return uses
 
 
-def _fuse(stmts: list[tirx.Stmt], uses: Counter[ir.Var], facts: Facts, optimize: bool) -> list[Piece]:
+def _fuse(stmts: list[tirx.Stmt], uses: Counter[ir.Var], facts: ValueRanges, optimize: bool) -> list[Piece]:
     done: list[tirx.Stmt | Chain] = []
     chain: Chain | None = None
     for stmt in stmts:
@@ -64,7 +64,7 @@ def _fuse(stmts: list[tirx.Stmt], uses: Counter[ir.Var], facts: Facts, optimize:
     return _lowered(done, _live_at_end(stmts, uses), facts)
 
 
-def _lowered(items: list[tirx.Stmt | Chain], live: set[ir.Var], facts: Facts) -> list[Piece]:
+def _lowered(items: list[tirx.Stmt | Chain], live: set[ir.Var], facts: ValueRanges) -> list[Piece]:
     """Go backwards, so that each chain knows which of its results are read later."""
     pieces: list[Piece] = []
     for item in reversed(items):
@@ -91,7 +91,7 @@ def _step_back(piece: Piece, live: set[ir.Var]) -> None:
 
 def _live_at_end(stmts: list[tirx.Stmt], uses: Counter[ir.Var]) -> set[ir.Var]:
     """The buffers that something may read after these statements: other code, or their next iteration."""
-    own_uses, live_at_start = _uses(tir.seq(stmts)), set[ir.Var]()
+    own_uses, live_at_start = _uses(tile_ir.seq(stmts)), set[ir.Var]()
     for stmt in reversed(stmts):
         _step_back(TileOp.of(stmt) or stmt, live_at_start)
     local = {s.buffer for s in stmts if isinstance(s, tirx.AllocBuffer) and "coupled" not in s.annotations}
@@ -115,15 +115,15 @@ def _settle_buffers(body: tirx.Stmt) -> tirx.Stmt:
     used, in_bytes = _uses(body), {}
 
     def change(stmt: tirx.Stmt) -> list[Piece] | None:
-        if not isinstance(stmt, tirx.AllocBuffer) or tir.space_of(buffer := stmt.buffer) is not Space.UB:
+        if not isinstance(stmt, tirx.AllocBuffer) or tile_ir.space_of(buffer := stmt.buffer) is not Space.UB:
             return None
-        if tir.dtype_of(buffer) == "bool":
-            dense = tir.new_buffer(str(buffer.name), buffer.ty.shape, "int8", Space.UB, buffer.span)
+        if tile_ir.dtype_of(buffer) == "bool":
+            dense = tile_ir.new_buffer(str(buffer.name), buffer.ty.shape, "int8", Space.UB, buffer.span)
             strides = layout.padded_strides(dense) if len(buffer.ty.strides) else None
-            in_bytes[buffer] = tir.new_buffer(
+            in_bytes[buffer] = tile_ir.new_buffer(
                 str(buffer.name), buffer.ty.shape, "int8", Space.UB, buffer.span, strides
             )
         return None if used[buffer] else []
 
-    kept = tir.rewrite(body, change)
-    return tir.substitute(kept, in_bytes)
+    kept = tile_ir.rewrite(body, change)
+    return tile_ir.substitute(kept, in_bytes)

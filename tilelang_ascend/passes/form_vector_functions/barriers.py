@@ -12,16 +12,16 @@ from typing import NamedTuple
 import tvm_ffi
 from tvm import ir, tirx
 
-from tilelang_ascend import tir
+from tilelang_ascend import tile_ir
 from tilelang_ascend.analysis.uses import loaded_elements, uses, variables_in
-from tilelang_ascend.legalize.facts import Facts
-from tilelang_ascend.legalize.pieces import is_same
-from tilelang_ascend.ops import Family
-from tilelang_ascend.tir import Region, TileOp, layout
-from tilelang_ascend.tir.exprs import loads
-from tilelang_ascend.tir.restructure import with_children
-from tilelang_ascend.tir.vector_function import arguments_of, function_of, with_function
-from tilelang_ascend.tir.walk import Piece
+from tilelang_ascend.rewrite.pieces import is_same
+from tilelang_ascend.rewrite.value_ranges import ValueRanges
+from tilelang_ascend.tile_ir import Region, TileOp, layout
+from tilelang_ascend.tile_ir.exprs import loads
+from tilelang_ascend.tile_ir.ops import Family
+from tilelang_ascend.tile_ir.restructure import with_children
+from tilelang_ascend.tile_ir.vector_function import arguments_of, function_of, with_function
+from tilelang_ascend.tile_ir.walk import Piece
 
 
 class _Access(NamedTuple):
@@ -48,7 +48,7 @@ def with_barriers(op: TileOp) -> list[TileOp] | None:
 
 class _Placer:
     def __init__(self, function: tirx.PrimFunc, memories: dict[ir.Var, int], lanes: int) -> None:
-        self.memories, self.lanes, self.facts = memories, lanes, Facts(function)
+        self.memories, self.lanes, self.facts = memories, lanes, ValueRanges(function)
         self.loads_scalars = any(load.source in memories for load in loads(function.body))
         self.has_added = False
 
@@ -56,7 +56,7 @@ class _Placer:
         pieces: list[Piece] = []
         pending: list[_Access] = []
         feeders: dict[ir.Var, set[tirx.Stmt]] = defaultdict(set)
-        for stmt in tir.statements(body):
+        for stmt in tile_ir.statements(body):
             op, accesses = TileOp.of(stmt), self._accesses(stmt)
             fed_by = {stmt}.union(*(feeders[source.buffer] for source in op.sources)) if op else set()
             for buffer in uses(stmt).writes - self.memories.keys():
@@ -72,15 +72,15 @@ class _Placer:
                 pieces += self._barrier(clashes, stmt)
                 pending = []
             pending += accesses
-            inner = [self.ordered(child) for child in tir.children(stmt)]
+            inner = [self.ordered(child) for child in tile_ir.children(stmt)]
             if isinstance(stmt, tirx.For) and (carried := self._carried(stmt, accesses)):
-                inner = [tir.seq([*inner, *self._barrier(carried, stmt)])]
+                inner = [tile_ir.seq([*inner, *self._barrier(carried, stmt)])]
             pieces.append(with_children(stmt, inner))
-        return tir.seq(pieces)
+        return tile_ir.seq(pieces)
 
     def _accesses(self, stmt: tirx.Stmt) -> list[_Access]:
         found = []
-        for inner in tir.walk(stmt):
+        for inner in tile_ir.walk(stmt):
             op = TileOp.of(inner)
             reads = [*loaded_elements(inner), *(op.sources if op else ())]
             for regions, writes in ((reads, False), (op.outs if op else (), True)):
@@ -105,7 +105,9 @@ class _Placer:
         var, inner = loop.loop_var, uses(loop.body).writes
         for x, n, y, m in zip(a.mins, a.extents, b.mins, b.extents, strict=False):
             if tvm_ffi.structural_equal(x, y) and not variables_in(x) & inner:
-                step = abs(tir.const_int(tir.simplify(tir.substitute(x, {var: var + 1}) - x)) or 0)
+                step = abs(
+                    tile_ir.const_int(tile_ir.simplify(tile_ir.substitute(x, {var: var + 1}) - x)) or 0
+                )
                 if (
                     step
                     and min(max(self.facts.range_of(n)[1], self.facts.range_of(m)[1]), self.lanes) <= step

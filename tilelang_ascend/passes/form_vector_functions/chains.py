@@ -9,15 +9,15 @@ from dataclasses import replace
 import tvm_ffi
 from tvm import ir
 
-from tilelang_ascend import tir
-from tilelang_ascend.legalize.builder import Operand, dtype_of
-from tilelang_ascend.legalize.facts import Facts
-from tilelang_ascend.legalize.pieces import is_same
-from tilelang_ascend.ops import Family
-from tilelang_ascend.passes.form_vector_functions.function import JOINS, Function, strip_of
-from tilelang_ascend.tir import Region, Space, TileOp, layout
-from tilelang_ascend.tir.exprs import loads
-from tilelang_ascend.tir.numbers import identity
+from tilelang_ascend import tile_ir
+from tilelang_ascend.passes.form_vector_functions.function import JOINS, FunctionDraft, strip_of
+from tilelang_ascend.rewrite.pieces import is_same
+from tilelang_ascend.rewrite.rewriter import Operand, dtype_of
+from tilelang_ascend.rewrite.value_ranges import ValueRanges
+from tilelang_ascend.tile_ir import Region, Space, TileOp, layout
+from tilelang_ascend.tile_ir.exprs import loads
+from tilelang_ascend.tile_ir.numbers import identity
+from tilelang_ascend.tile_ir.ops import Family
 
 
 def touched_buffers(op: TileOp) -> set[ir.Var]:
@@ -92,7 +92,7 @@ class Chain:
         self.written.add(op.outs[0].buffer)
         return True
 
-    def lowered(self, live: Collection[ir.Var], facts: Facts) -> list[TileOp]:
+    def lowered(self, live: Collection[ir.Var], facts: ValueRanges) -> list[TileOp]:
         """The vector function. It stores only to the buffers that are `live` after it."""
         needed, kept = set(live), []
         for op in reversed(self.ops):
@@ -106,14 +106,14 @@ class Chain:
 
 
 class _Lowering:
-    def __init__(self, ops: list[TileOp], live: Collection[ir.Var], facts: Facts) -> None:
+    def __init__(self, ops: list[TileOp], live: Collection[ir.Var], facts: ValueRanges) -> None:
         self.ops = ops
         self.reductions = [op for op in ops if op.name == "reduce"]
         dtypes = [dtype_of(x) for op in ops for x in (*op.ins, *op.outs)] + list(
             map(_sum_dtype, self.reductions)
         )
         dtypes += ["int32"] * any(op.name == "arange" for op in ops)
-        self.f = Function(dtypes, facts, ops[0].span)
+        self.f = FunctionDraft(dtypes, facts, ops[0].span)
         self.loaded = self._read_from_memory()
         last_writes = {op.outs[0].buffer: op.outs[0] for op in ops if op.name != "reduce"}
         self.stored = [out for buffer, out in last_writes.items() if buffer in live]
@@ -141,7 +141,7 @@ class _Lowering:
 
     def call(self) -> TileOp:
         f, b, shape = self.f, self.f.b, _tile(self.ops[0]).shape
-        *outer, length = map(f.scalar, [tir.as_expr(math.prod(shape))] if self.is_flat else shape)
+        *outer, length = map(f.scalar, [tile_ir.as_expr(math.prod(shape))] if self.is_flat else shape)
         sources = [f.memory(region, is_flat=self.is_flat) for region in self.loaded]
         stores = [f.memory(region, True, self.is_flat) for region in self.stored]
         with b.loops(outer) as rows:

@@ -7,25 +7,25 @@ from dataclasses import replace
 from tvm import ir
 
 from tilelang_ascend.errors import CompileError
-from tilelang_ascend.legalize.builder import Builder, Rule
-from tilelang_ascend.legalize.pieces import scan_by_element, warn_scalar
-from tilelang_ascend.passes.form_vector_functions.function import JOINS, Function, strip_of
-from tilelang_ascend.tir import Region, Space, TileOp, layout
-from tilelang_ascend.tir.numbers import identity
+from tilelang_ascend.passes.form_vector_functions.function import JOINS, FunctionDraft, strip_of
+from tilelang_ascend.rewrite.pieces import scan_by_element, warn_scalar
+from tilelang_ascend.rewrite.rewriter import Rewriter, Rule
+from tilelang_ascend.tile_ir import Region, Space, TileOp, layout
+from tilelang_ascend.tile_ir.numbers import identity
 
 
-def lower_alone(b: Builder, op: TileOp) -> None:
+def lower_alone(b: Rewriter, op: TileOp) -> None:
     """Lower an op that cannot join a chain, and mark the copies that can."""
     if op.name == "copy" and all(region.space is Space.UB for region in op.regions):
         b.keep(replace(op, attrs={**op.attrs, "on_blocks": all(map(b.facts.starts_on_block, op.regions))}))
     else:
-        _RECIPES.get(op.name, Builder.keep)(b, op)
+        _RECIPES.get(op.name, Rewriter.keep)(b, op)
 
 
-def _reduce(b: Builder, op: TileOp) -> None:
+def _reduce(b: Rewriter, op: TileOp) -> None:
     (source, out), (dim,), mode = op.regions, op.attrs["dims"], op.attrs["mode"]
     if dim < source.rank - 1:
-        f = Function([out.dtype], b.facts, op.span)
+        f = FunctionDraft([out.dtype], b.facts, op.span)
         matrix, result = f.memory(source), f.memory(out, True)
         with f.strips(f.scalar(source.shape[1])) as (start, count):
             total = f.b.op("brc", identity(mode, out.dtype), out=f.register(out.dtype))
@@ -40,15 +40,15 @@ def _reduce(b: Builder, op: TileOp) -> None:
         scan_by_element(b, op, dim, JOINS[mode], keep_all=False)
 
 
-def _counting(f: Function, first: ir.Expr | int, step: ir.Expr | int) -> Region:
+def _counting(f: FunctionDraft, first: ir.Expr | int, step: ir.Expr | int) -> Region:
     indices = f.register("int32")
     f.b.keep(TileOp("arange", (), (indices,), (first, step), span=f.b.span))
     return indices
 
 
-def _gather_with_steps(b: Builder, source: Region, out: Region, first: int, steps: list[int]) -> None:
+def _gather_with_steps(b: Rewriter, source: Region, out: Region, first: int, steps: list[int]) -> None:
     """out[i, j] is the element `first + i * steps[0] + j * steps[1]` after the first one of `source`."""
-    f = Function([out.dtype, "int32"], b.facts, b.span)
+    f = FunctionDraft([out.dtype, "int32"], b.facts, b.span)
     flat, result = f.memory(source, is_flat=True), f.memory(out, True)
     *outer, length = map(f.scalar, out.shape)
     with f.b.loops(outer) as rows, f.strips(length) as (start, count):
@@ -62,7 +62,7 @@ def _steps(region: Region) -> list[int]:
     return [0 if axis is None else strides[axis] for axis in region.axes]
 
 
-def _transpose(b: Builder, op: TileOp) -> None:
+def _transpose(b: Rewriter, op: TileOp) -> None:
     source, out = op.regions
     if layout.bits(out.dtype) in (16, 32):
         _gather_with_steps(b, source, out, 0, _steps(source)[::-1])
@@ -72,7 +72,7 @@ def _transpose(b: Builder, op: TileOp) -> None:
         b.store(out, position, source.load(position[::-1]))
 
 
-def _deinterleave(b: Builder, op: TileOp) -> None:
+def _deinterleave(b: Rewriter, op: TileOp) -> None:
     source, out = op.regions
     *steps, _ = _steps(source)
     if out.rank > 1 and out.static_shape[-1] == 1:
@@ -82,9 +82,9 @@ def _deinterleave(b: Builder, op: TileOp) -> None:
     _gather_with_steps(b, source, out, int(op.attrs["index_mode"] == "CHANNEL_1"), steps)
 
 
-def _gather(b: Builder, op: TileOp) -> None:
+def _gather(b: Rewriter, op: TileOp) -> None:
     source, indices, out = op.regions
-    f = Function([out.dtype, "int32"], b.facts, op.span)
+    f = FunctionDraft([out.dtype, "int32"], b.facts, op.span)
     table, picks, result = f.memory(source), f.memory(indices), f.memory(out, True)
     *outer, length = map(f.scalar, out.shape)
     with f.b.loops(outer) as rows, f.strips(length) as (start, count):
@@ -95,9 +95,9 @@ def _gather(b: Builder, op: TileOp) -> None:
     b.keep(f.call())
 
 
-def _interleave(b: Builder, op: TileOp) -> None:
+def _interleave(b: Rewriter, op: TileOp) -> None:
     out = op.outs[0]
-    f = Function([out.dtype, "int32"], b.facts, op.span)
+    f = FunctionDraft([out.dtype, "int32"], b.facts, op.span)
     channels, result = [f.memory(source) for source in op.sources], f.memory(out, True)
     *outer, length = map(f.scalar, out.shape)
     with f.b.loops(outer) as rows, f.strips(length) as (start, count):
@@ -119,7 +119,7 @@ def _interleave(b: Builder, op: TileOp) -> None:
     b.keep(f.call())
 
 
-def _sort(b: Builder, op: TileOp) -> None:
+def _sort(b: Rewriter, op: TileOp) -> None:
     if len(op.outs) > 1:
         raise CompileError("the vendor's library for this chip sorts values, but gives no indices", op)
     b.keep(op)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from tvm import tirx
 
-from tilelang_ascend.analysis.program import programs, with_sections
+from tilelang_ascend.analysis.core_flow import programs, with_sections
 from tilelang_ascend.options import Options
 from tilelang_ascend.passes.insert_sync.event_ids import EventIds
 from tilelang_ascend.passes.insert_sync.hazards import Hazards

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from tilelang_ascend.analysis.affine import Term
-from tilelang_ascend.analysis.program import Block
+from tilelang_ascend.analysis.core_flow import Body
 
 ALL_PIPES = "PIPE_ALL"
 
@@ -25,7 +25,7 @@ class Gap(NamedTuple):
 class Edge:
     """What `dst` does after `wait` follows what `src` did before `signal`. Within one pipe, a barrier."""
 
-    block: Block
+    block: Body
     src: str
     dst: str
     signal: Gap
@@ -39,7 +39,7 @@ class Edge:
     """A slot number. Each slot has its own flag, so the wait pairs with the last run in the same slot."""
     event: int = 0
     """The id, or the first of a ring's."""
-    scope: tuple[Block, int, int] | None = None
+    scope: tuple[Body, int, int] | None = None
     """For a carried edge, a block and the nodes before which the first set and the last wait stand."""
 
     @property

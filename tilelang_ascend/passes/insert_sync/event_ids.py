@@ -11,19 +11,19 @@ import heapq
 import itertools
 from collections import defaultdict
 
-from tilelang_ascend.analysis.program import Block, Program, blocks_in
+from tilelang_ascend.analysis.core_flow import Body, CoreFlow, blocks_in
 from tilelang_ascend.passes.insert_sync.edges import ALL_PIPES, Edge, Gap
-from tilelang_ascend.tir import Core
-from tilelang_ascend.tir.instructions import EVENT_IDS, LIBRARY_ID
+from tilelang_ascend.tile_ir import Core
+from tilelang_ascend.tile_ir.instructions import EVENT_IDS, LIBRARY_ID
 
 Busy = dict[int, int]
 """For each id that we may use, a bit set of the times at which it is taken."""
 
 
 class EventIds:
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: CoreFlow) -> None:
         self._program = program
-        self._times: dict[Block, list[int]] = {}
+        self._times: dict[Body, list[int]] = {}
         self._number(program.body, itertools.count(1, 3))
         self._authors: dict[tuple[str, str], set[int]] = defaultdict(set)
         for step in program.steps:
@@ -32,7 +32,7 @@ class EventIds:
                 possible = range(max(event.low, 0), min(event.high + 1, EVENT_IDS))
                 self._authors[op.attrs["src"], op.attrs["dst"]].update(possible)
 
-    def _number(self, block: Block, clock: itertools.count[int]) -> None:
+    def _number(self, block: Body, clock: itertools.count[int]) -> None:
         """Time each gap's sets. A carried edge's last wait is one tick before, and other waits one after."""
         times = self._times[block] = [next(clock)]
         for node in block.nodes:

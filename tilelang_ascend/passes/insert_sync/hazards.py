@@ -5,16 +5,16 @@ from __future__ import annotations
 from collections import defaultdict
 from collections.abc import Collection
 
+from tilelang_ascend.analysis.core_flow import SCALAR_PIPE, Access, CoreFlow, Loop, Step
 from tilelang_ascend.analysis.dependence import Clash, Dependences
-from tilelang_ascend.analysis.program import SCALAR_PIPE, Access, Loop, Program, Step
 from tilelang_ascend.analysis.provenance import is_temporary, source_of
 from tilelang_ascend.errors import Location
 from tilelang_ascend.options import Options
-from tilelang_ascend.tir import Space, instructions
+from tilelang_ascend.tile_ir import Space, instructions
 
 
 class Hazards:
-    def __init__(self, program: Program, unit_flagged: Collection[Step], options: Options) -> None:
+    def __init__(self, program: CoreFlow, unit_flagged: Collection[Step], options: Options) -> None:
         self._dependences = dependences = Dependences(program)
         # The cube's library puts its own barrier between accumulations that need one.
         in_order = {SCALAR_PIPE, "PIPE_M", *(["PIPE_V"] if options.chip.family == "950" else [])}
@@ -57,7 +57,7 @@ class Hazards:
         return bool(self._scratch and self._scratch >> a.index & self._scratch >> b.index & 1)
 
 
-def _hidden_from_author(program: Program) -> list[int]:
+def _hidden_from_author(program: CoreFlow) -> list[int]:
     """For each access, a bit set of those that hand-written flags cannot be expected to order it with.
 
     One statement can become several ops. The author can put no flag between them, does not know of their

@@ -19,22 +19,22 @@ from dataclasses import dataclass, field
 from tvm import tirx
 
 from tilelang_ascend.analysis.affine import Term
-from tilelang_ascend.analysis.liveness import is_tail_fill
-from tilelang_ascend.analysis.program import (
+from tilelang_ascend.analysis.core_flow import (
     Access,
-    Block,
+    Body,
     Branch,
+    CoreFlow,
     Loop,
-    Program,
     Step,
     blocks_in,
 )
+from tilelang_ascend.analysis.liveness import is_tail_fill
 from tilelang_ascend.passes.insert_sync.edges import Edge, Gap
 from tilelang_ascend.passes.insert_sync.hazards import Hazards
-from tilelang_ascend.passes.insert_sync.replay import Known, Replay, Timeline
+from tilelang_ascend.passes.insert_sync.replay import BlockItems, Known, Replay
 
 
-def find_edges(program: Program, hazards: Hazards) -> list[Edge]:
+def find_edges(program: CoreFlow, hazards: Hazards) -> list[Edge]:
     solver = _Solver(program, hazards)
     solver.solve(program.body)
     return [edge for line in solver.replay.timelines.values() for edges in line.waits for edge in edges]
@@ -44,7 +44,7 @@ def find_edges(program: Program, hazards: Hazards) -> list[Edge]:
 class _Sweep:
     """One replay of the block that is being solved."""
 
-    block: Block
+    block: Body
     loop: Loop | None = None
     """Set if the bits stand for an earlier iteration of this loop."""
     ring: Term | None = None
@@ -57,7 +57,7 @@ class _Sweep:
 
 
 class _Solver:
-    def __init__(self, program: Program, hazards: Hazards) -> None:
+    def __init__(self, program: CoreFlow, hazards: Hazards) -> None:
         self.accesses = program.accesses
         self.homes = {
             storage.alloc.block
@@ -69,7 +69,7 @@ class _Solver:
         # For each access and ring (None for any), those whose earlier runs an inner block has ordered.
         self.settled: dict[tuple[int, Term | None], int] = defaultdict(int)
 
-    def solve(self, block: Block) -> None:
+    def solve(self, block: Body) -> None:
         for node in block.nodes:
             for inner in blocks_in(node):
                 self.solve(inner)
@@ -82,7 +82,7 @@ class _Solver:
             if sweep.met_distant:
                 self._sweep(_Sweep(block, block.loops[-1], None, next_run, distant=True))
 
-    def _is_pipeline(self, block: Block) -> bool:
+    def _is_pipeline(self, block: Body) -> bool:
         """Whether a block in a loop orders its own runs. The loop's body answers for lesser arms."""
         body = block.loops[-1].body
         share = (block.end_access - block.first_access) / max(body.end_access - body.first_access, 1)
@@ -158,7 +158,7 @@ class _Solver:
         return ring is sweep.ring
 
     def _add_edge(
-        self, sweep: _Sweep, line: Timeline, gap: int, known: Known, misses: list[tuple[Access, Access]]
+        self, sweep: _Sweep, line: BlockItems, gap: int, known: Known, misses: list[tuple[Access, Access]]
     ) -> None:
         # The first access that lacks an edge, and the last source: that edge may cover the others.
         pipe = misses[0][1].pipe
@@ -197,7 +197,7 @@ class _Solver:
         else:
             line.add(Edge(block, src, dst, line.gaps[after], line.gaps[gap], True, sweep.ring))
 
-    def _only_arm(self, item: object, pipe: str) -> Block | None:
+    def _only_arm(self, item: object, pipe: str) -> Body | None:
         """The arm of a branch that uses `pipe`, if the other does not."""
         if not isinstance(item, Branch):
             return None
@@ -211,7 +211,7 @@ def _bits(first: int, end: int) -> int:
     return (1 << end) - (1 << first)
 
 
-def _is_rare(arm: Block) -> bool:
+def _is_rare(arm: Body) -> bool:
     """Whether few iterations are likely to take the arm, as with `if k == 0`."""
     branch = arm.owner
     assert isinstance(branch, Branch)
@@ -220,7 +220,7 @@ def _is_rare(arm: Block) -> bool:
     )
 
 
-def _fills_l1(arm: Block) -> bool:
+def _fills_l1(arm: Body) -> bool:
     """A fill of L1 runs on the pipe of the load after it, so one edge before the branch serves both."""
     owner = arm.owner
     on_mte2 = any(

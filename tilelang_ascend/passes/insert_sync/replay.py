@@ -8,13 +8,13 @@ from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from tilelang_ascend.analysis.affine import Term
-from tilelang_ascend.analysis.program import (
+from tilelang_ascend.analysis.core_flow import (
     SCALAR_PIPE,
     Access,
-    Block,
+    Body,
     Branch,
+    CoreFlow,
     Loop,
-    Program,
     Step,
     blocks_in,
 )
@@ -34,10 +34,10 @@ class Issue(NamedTuple):
 Item = Issue | Loop | Branch
 
 
-class Timeline:
+class BlockItems:
     """A block's items, and the edges that end in the gap before each. Gaps count from 0 here."""
 
-    def __init__(self, block: Block) -> None:
+    def __init__(self, block: Body) -> None:
         self.items: list[Item] = []
         self.gaps: list[Gap] = []
         self.firsts: list[int] = []
@@ -82,16 +82,16 @@ class Timeline:
 class Replay:
     """Replays items. With `later`, the bits stand for an earlier run, so all of them have been issued."""
 
-    def __init__(self, program: Program) -> None:
-        self.timelines: dict[Block, Timeline] = {}
+    def __init__(self, program: CoreFlow) -> None:
+        self.timelines: dict[Body, BlockItems] = {}
         self._add_timelines(program.body)
         self.on_pipe: dict[str, int] = defaultdict(int)
         for access in program.accesses:
             self.on_pipe[access.pipe] |= 1 << access.index
         self._pipes = list(self.on_pipe)
 
-    def _add_timelines(self, block: Block) -> None:
-        self.timelines[block] = Timeline(block)
+    def _add_timelines(self, block: Body) -> None:
+        self.timelines[block] = BlockItems(block)
         for node in block.nodes:
             for inner in blocks_in(node):
                 self._add_timelines(inner)
@@ -110,7 +110,7 @@ class Replay:
 
     def cross(
         self,
-        line: Timeline,
+        line: BlockItems,
         gap: int,
         history: list[Known],
         known: Known,

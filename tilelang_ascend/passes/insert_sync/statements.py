@@ -8,14 +8,14 @@ from dataclasses import replace
 
 from tvm import ir, tirx
 
-from tilelang_ascend.analysis.program import Block, Node, Program, Step, iteration_count
+from tilelang_ascend.analysis.core_flow import Body, CoreFlow, Node, Step, iteration_count
 from tilelang_ascend.options import Options
 from tilelang_ascend.passes.insert_sync.edges import ALL_PIPES, Edge
 from tilelang_ascend.passes.insert_sync.event_ids import EventIds
 from tilelang_ascend.passes.insert_sync.unit_flags import UnitFlag
-from tilelang_ascend.tir import TileOp, as_expr, instructions
-from tilelang_ascend.tir.instructions import L0_FREE
-from tilelang_ascend.tir.walk import Piece
+from tilelang_ascend.tile_ir import TileOp, as_expr, instructions
+from tilelang_ascend.tile_ir.instructions import L0_FREE
+from tilelang_ascend.tile_ir.walk import Piece
 
 _LOADED = ("PIPE_MTE2", "PIPE_MTE1")
 _RELEASED = ("PIPE_MTE1", "PIPE_MTE2")
@@ -26,7 +26,7 @@ _LAST_WAIT, _SET, _WAIT, _BARRIER = range(4)
 
 
 def with_sync(
-    program: Program, edges: list[Edge], unit_flags: dict[Step, UnitFlag], ids: EventIds, options: Options
+    program: CoreFlow, edges: list[Edge], unit_flags: dict[Step, UnitFlag], ids: EventIds, options: Options
 ) -> tirx.Stmt:
     writer = _Writer(program, unit_flags)
     for edge in edges:
@@ -37,15 +37,15 @@ def with_sync(
 
 
 class _Writer:
-    def __init__(self, program: Program, unit_flags: dict[Step, UnitFlag]) -> None:
+    def __init__(self, program: CoreFlow, unit_flags: dict[Step, UnitFlag]) -> None:
         self._program, self._unit_flags = program, unit_flags
-        self._gaps: dict[tuple[Block, int], list[tuple[int, TileOp]]] = defaultdict(list)
+        self._gaps: dict[tuple[Body, int], list[tuple[int, TileOp]]] = defaultdict(list)
         self._gemms: dict[Node, list[ir.Expr | None]] = {
             step: [None] * 7 for step in program.steps if step.is_gemm and step.op and len(step.op.ins) == 2
         }
         """Each gemm's sync_related_args: waits for A and B, sets for A and B, a counter, and two ids."""
 
-    def put(self, block: Block, node: int, rank: int, name: str, event: ir.Expr | None, **attrs: str) -> None:
+    def put(self, block: Body, node: int, rank: int, name: str, event: ir.Expr | None, **attrs: str) -> None:
         # A set belongs to the statement before it, and anything else to the one after.
         near = min(max(node - (rank == _SET), 0), len(block.nodes) - 1)
         span = block.nodes[near].stmt.span if block.nodes else self._program.section.span
@@ -67,13 +67,13 @@ class _Writer:
             self._balance(*edge.scope, range(edge.event, edge.event + edge.width), pipes)
 
     def _balance(
-        self, block: Block, first: int, last: int, events: Iterable[int], pipes: dict[str, str]
+        self, block: Body, first: int, last: int, events: Iterable[int], pipes: dict[str, str]
     ) -> None:
         for event in events:
             self.put(block, first, _SET, "set_flag", as_expr(event), **pipes)
             self.put(block, last, _LAST_WAIT, "wait_flag", as_expr(event), **pipes)
 
-    def _fold(self, block: Block, node: int, argument: int, event: ir.Expr) -> bool:
+    def _fold(self, block: Body, node: int, argument: int, event: ir.Expr) -> bool:
         """Hand a flag to the gemm at `node`, which sets or waits for it right at its operand."""
         arguments = self._gemms.get(block.nodes[node]) if node < len(block.nodes) else None
         if arguments is None or arguments[argument] is not None:
@@ -117,5 +117,5 @@ class _Writer:
             params += [] if flag.condition is None else [flag.condition]
         return [replace(op, params=tuple(params))]
 
-    def gap(self, block: Block, node: int) -> Iterable[Piece]:
+    def gap(self, block: Body, node: int) -> Iterable[Piece]:
         return [op for _, op in sorted(self._gaps.get((block, node), ()), key=lambda entry: entry[0])]

@@ -14,11 +14,11 @@ from typing import NamedTuple
 from tvm import ir, tirx
 
 from tilelang_ascend.analysis.affine import VOLATILE
-from tilelang_ascend.analysis.program import Loop, Program, Step, Storage
-from tilelang_ascend.ops import Family
+from tilelang_ascend.analysis.core_flow import CoreFlow, Loop, Step, Storage
 from tilelang_ascend.options import Options
-from tilelang_ascend.tir import Space, const_int, layout, static_shape
-from tilelang_ascend.tir.vector_function import has_vector_registers
+from tilelang_ascend.tile_ir import Space, const_int, layout, static_shape
+from tilelang_ascend.tile_ir.ops import Family
+from tilelang_ascend.tile_ir.vector_function import has_vector_registers
 
 
 class UnitFlag(NamedTuple):
@@ -27,7 +27,7 @@ class UnitFlag(NamedTuple):
     condition: ir.Expr | None = None
 
 
-def unit_flags(program: Program, options: Options) -> dict[Step, UnitFlag]:
+def unit_flags(program: CoreFlow, options: Options) -> dict[Step, UnitFlag]:
     flags: dict[Step, UnitFlag] = {}
     if options.optimize and options.auto_sync:
         for storage in program.on_chip():
@@ -39,7 +39,7 @@ def unit_flags(program: Program, options: Options) -> dict[Step, UnitFlag]:
     return flags
 
 
-def _for_tile(program: Program, tile: Storage) -> dict[Step, UnitFlag]:
+def _for_tile(program: CoreFlow, tile: Storage) -> dict[Step, UnitFlag]:
     *gemms, drain = (access.step for access in tile.accesses)
     shape = static_shape(tile.buffer)
     assert tile.alloc is not None
@@ -69,7 +69,7 @@ def _for_tile(program: Program, tile: Storage) -> dict[Step, UnitFlag]:
     return {**dict.fromkeys(gemms, UnitFlag("keep")), gemms[-1]: last, drain: UnitFlag("update")}
 
 
-def _fills(program: Program, step: Step, shape: tuple[int, ...]) -> bool:
+def _fills(program: CoreFlow, step: Step, shape: tuple[int, ...]) -> bool:
     if step.op is None or not step.is_gemm or len(step.op.ins) != 2:
         return False
     m, k, n = step.op.params[1:4]

@@ -8,15 +8,15 @@ from dataclasses import replace
 from tvm import ir, tirx
 
 from tilelang_ascend.errors import CompileError
-from tilelang_ascend.legalize.builder import Builder, apply_rule
-from tilelang_ascend.legalize.dtypes import check_dtypes, vector_dtype, working_dtype
-from tilelang_ascend.legalize.pieces import by_element, in_dtype, in_strips, squeezed, warn_scalar
-from tilelang_ascend.ops import Family
 from tilelang_ascend.options import Options
 from tilelang_ascend.passes.legalize_dtypes.casts import convert
 from tilelang_ascend.passes.legalize_dtypes.masks import store_in_bytes, unpackable_masks
-from tilelang_ascend.tir import Region, Space, TileOp, layout
-from tilelang_ascend.tir.numbers import constant
+from tilelang_ascend.rewrite.dtypes import check_dtypes, vector_dtype, working_dtype
+from tilelang_ascend.rewrite.pieces import by_element, in_dtype, in_strips, squeezed, warn_scalar
+from tilelang_ascend.rewrite.rewriter import Rewriter, apply_rule
+from tilelang_ascend.tile_ir import Region, Space, TileOp, layout
+from tilelang_ascend.tile_ir.numbers import constant
+from tilelang_ascend.tile_ir.ops import Family
 
 _COMPARISONS = {"eq": tirx.EQ, "ne": tirx.NE, "lt": tirx.LT, "le": tirx.LE, "gt": tirx.GT, "ge": tirx.GE}
 _FROM_L0C = {"float32": ("float32", "float16", "bfloat16"), "int32": ("int32",)}
@@ -28,7 +28,7 @@ def legalize_dtypes(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
     )
 
 
-def _legalize(b: Builder, op: TileOp) -> None:
+def _legalize(b: Rewriter, op: TileOp) -> None:
     if op.family in (Family.CUBE, Family.DEBUG):
         b.keep(op)
         return
@@ -56,7 +56,7 @@ def _legalize(b: Builder, op: TileOp) -> None:
         in_strips(b, op, functools.partial(in_dtype, dtype=dtype))
 
 
-def _copy(b: Builder, op: TileOp) -> None:
+def _copy(b: Rewriter, op: TileOp) -> None:
     source, out = op.regions
     stored = tuple(layout.stored_dtype(region.buffer) for region in op.regions)
     if source.space is Space.UB and out.space is Space.L1:
@@ -89,7 +89,7 @@ def _check_cube_copy(op: TileOp) -> None:
         )
 
 
-def _convert_beside_gm(b: Builder, op: TileOp) -> None:
+def _convert_beside_gm(b: Rewriter, op: TileOp) -> None:
     source, out = op.regions
     if source.space.is_global:
         loaded = b.temp(out, layout.stored_dtype(source.buffer))
@@ -104,7 +104,7 @@ def _cannot_broadcast(source: Region, out: Region) -> bool:
     return layout.bits(source.dtype) <= 8 and bool(source.broadcast_dims(out))
 
 
-def _broadcast_in_float16(b: Builder, op: TileOp) -> None:
+def _broadcast_in_float16(b: Rewriter, op: TileOp) -> None:
     out = op.outs[0]
 
     def spread(source: Region, target: Region) -> Region:
@@ -118,7 +118,7 @@ def _broadcast_in_float16(b: Builder, op: TileOp) -> None:
     b.emit(replace(op, ins=tuple(narrow.get(id(x), x) for x in op.ins)))
 
 
-def _shift_by_tile(b: Builder, op: TileOp) -> None:
+def _shift_by_tile(b: Rewriter, op: TileOp) -> None:
     """The instruction shifts by one amount. Shift by each power of two, keeping it where its bit is set."""
     out = op.outs[0]
     value, amount = (b.op("brc", x, out=b.temp(out)) for x in op.ins)
@@ -132,7 +132,7 @@ def _shift_by_tile(b: Builder, op: TileOp) -> None:
     b.op("copy", value, out=out)
 
 
-def _by_element(b: Builder, op: TileOp) -> None:
+def _by_element(b: Rewriter, op: TileOp) -> None:
     """Scalar code cannot reach the bits of a mask, so it works on bytes."""
     if op.name == "cmp":
         flags = b.temp(op.outs[0], "int8")

@@ -8,12 +8,12 @@ from dataclasses import replace
 from tvm import ir, tirx
 
 from tilelang_ascend.errors import CompileError
-from tilelang_ascend.legalize.builder import Builder
-from tilelang_ascend.legalize.pieces import by_element, warn_scalar
-from tilelang_ascend.ops import EIGHT_BIT_FLOATS
-from tilelang_ascend.tir import Region, TileOp, dtype_of
-from tilelang_ascend.tir.layout import bits
-from tilelang_ascend.tir.numbers import constant, is_float, is_unsigned
+from tilelang_ascend.rewrite.pieces import by_element, warn_scalar
+from tilelang_ascend.rewrite.rewriter import Rewriter
+from tilelang_ascend.tile_ir import Region, TileOp, dtype_of
+from tilelang_ascend.tile_ir.layout import bits
+from tilelang_ascend.tile_ir.numbers import constant, is_float, is_unsigned
+from tilelang_ascend.tile_ir.ops import EIGHT_BIT_FLOATS
 
 # The conversions that the library has. The first kind is exact, and takes only the mode "rint".
 _EXACT = {
@@ -37,7 +37,7 @@ _ROUNDING = {
 _WRAPPING = {"int64": "int32", "int32": "int16"}
 
 
-def convert(b: Builder, op: TileOp) -> None:
+def convert(b: Rewriter, op: TileOp) -> None:
     (source, out), mode = op.regions, op.attrs.get("round_mode", "rint")
     start, end = source.dtype, out.dtype
     if mode == "odd" and (start, end) != ("float32", "float16") and end in _ROUNDING.get(start, ()):
@@ -87,7 +87,7 @@ def _next_step(start: str, end: str) -> str | None:
     return "float16" if bits(start) <= 8 else "float32"
 
 
-def _narrow_integer(b: Builder, op: TileOp) -> None:
+def _narrow_integer(b: Rewriter, op: TileOp) -> None:
     """Keep the low bits."""
     source, out = op.regions
     signed = source.dtype.removeprefix("u")
@@ -103,7 +103,7 @@ def _narrow_integer(b: Builder, op: TileOp) -> None:
         _low_byte(b, source, out)
 
 
-def _low_byte(b: Builder, source: Region, out: Region) -> None:
+def _low_byte(b: Rewriter, source: Region, out: Region) -> None:
     """The library's own wrapping to a byte needs large scratch. Bring the value into range instead."""
     low = b.temp(source)
     if is_unsigned(out.dtype):

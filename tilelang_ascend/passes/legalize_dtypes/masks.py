@@ -13,31 +13,33 @@ from dataclasses import replace
 import tvm_ffi
 from tvm import ir, tirx
 
-from tilelang_ascend import tir
-from tilelang_ascend.legalize.builder import Builder, apply_rule, dtype_of, map_regions
-from tilelang_ascend.legalize.facts import Facts, rewrite_with_facts
-from tilelang_ascend.legalize.pieces import in_strips, squeezed
-from tilelang_ascend.ops import Family
+from tilelang_ascend import tile_ir
 from tilelang_ascend.options import Options
-from tilelang_ascend.tir import Region, Space, TileOp, layout
-from tilelang_ascend.tir.exprs import loads
-from tilelang_ascend.tir.numbers import constant, converted
+from tilelang_ascend.rewrite.pieces import in_strips, squeezed
+from tilelang_ascend.rewrite.rewriter import Rewriter, apply_rule, dtype_of, map_regions
+from tilelang_ascend.rewrite.value_ranges import ValueRanges, rewrite_with_facts
+from tilelang_ascend.tile_ir import Region, Space, TileOp, layout
+from tilelang_ascend.tile_ir.exprs import loads
+from tilelang_ascend.tile_ir.numbers import constant, converted
+from tilelang_ascend.tile_ir.ops import Family
 
 
 def _is_mask(buffer: ir.Var) -> bool:
-    return tir.dtype_of(buffer) == "bool" and tir.space_of(buffer) is Space.UB
+    return tile_ir.dtype_of(buffer) == "bool" and tile_ir.space_of(buffer) is Space.UB
 
 
 def unpackable_masks(func: tirx.PrimFunc) -> set[ir.Var]:
     """The bool tiles that cannot be bits."""
-    if not any(isinstance(stmt, tirx.AllocBuffer) and _is_mask(stmt.buffer) for stmt in tir.walk(func.body)):
+    if not any(
+        isinstance(stmt, tirx.AllocBuffer) and _is_mask(stmt.buffer) for stmt in tile_ir.walk(func.body)
+    ):
         return set()
     found = {load.source for load in loads(func.body)}
     # A write runs on to the end of a block. That is harmless if nothing reads further than it wrote.
     short_writes: dict[ir.Var, list[ir.Expr]] = defaultdict(list)
     reads: dict[ir.Var, list[ir.Expr]] = defaultdict(list)
 
-    def visit(stmt: tirx.Stmt, facts: Facts) -> None:
+    def visit(stmt: tirx.Stmt, facts: ValueRanges) -> None:
         if isinstance(stmt, tirx.BufferStore):
             found.add(stmt.buffer)
         op = TileOp.of(stmt)
@@ -69,7 +71,7 @@ def store_in_bytes(func: tirx.PrimFunc, options: Options, masks: Collection[ir.V
     """`func` with each of `masks` as an int8 buffer."""
     if not masks:
         return func
-    twins = {m: tir.new_buffer(str(m.name), m.ty.shape, "int8", Space.UB, m.span) for m in masks}
+    twins = {m: tile_ir.new_buffer(str(m.name), m.ty.shape, "int8", Space.UB, m.span) for m in masks}
 
     def load(old: ir.TensorLoad) -> ir.Expr:
         if old.source not in twins:
@@ -88,7 +90,7 @@ def store_in_bytes(func: tirx.PrimFunc, options: Options, masks: Collection[ir.V
     def as_bytes(region: Region) -> Region:
         return replace(region, buffer=twins.get(region.buffer, region.buffer))
 
-    def through_masks(b: Builder, op: TileOp) -> None:
+    def through_masks(b: Rewriter, op: TileOp) -> None:
         def to_mask(x: Region) -> Region:
             return b.op("cast", as_bytes(x), out=b.temp(x), round_mode="rint") if x.buffer in twins else x
 
@@ -99,7 +101,7 @@ def store_in_bytes(func: tirx.PrimFunc, options: Options, masks: Collection[ir.V
         if result is not out:
             b.op("cast", result, out=as_bytes(out), round_mode="rint")
 
-    def rule(b: Builder, op: TileOp) -> None:
+    def rule(b: Rewriter, op: TileOp) -> None:
         bools = [region for region in op.regions if region.dtype == "bool"]
         all_bytes = all(region.buffer in twins or region.space.is_global for region in bools)
         keeps_values = op.family is not Family.ELEMENTWISE or op.name in ("brc", "and", "or", "cast")
@@ -113,5 +115,5 @@ def store_in_bytes(func: tirx.PrimFunc, options: Options, masks: Collection[ir.V
         else:
             in_strips(b, op, through_masks)
 
-    body = tir.rewrite(tvm_ffi.structural_map(func.body, (ir.TensorLoad, load)), statement)
+    body = tile_ir.rewrite(tvm_ffi.structural_map(func.body, (ir.TensorLoad, load)), statement)
     return apply_rule(func.with_body(body, func.span), options, rule)

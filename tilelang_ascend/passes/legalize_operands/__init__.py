@@ -5,12 +5,12 @@ from __future__ import annotations
 from tvm import tirx
 
 from tilelang_ascend.analysis.cores import written_tensors
-from tilelang_ascend.legalize.builder import Builder, apply_rule
-from tilelang_ascend.ops import Family
 from tilelang_ascend.options import Options
 from tilelang_ascend.passes.legalize_operands import copies, cube, gemm_sizes, one_byte, vector
-from tilelang_ascend.tir import TileOp, layout
-from tilelang_ascend.tir.vector_function import has_vector_registers
+from tilelang_ascend.rewrite.rewriter import Rewriter, apply_rule
+from tilelang_ascend.tile_ir import TileOp, layout
+from tilelang_ascend.tile_ir.ops import Family
+from tilelang_ascend.tile_ir.vector_function import has_vector_registers
 
 
 def legalize_operands(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
@@ -18,7 +18,7 @@ def legalize_operands(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
     reloaded, scales = copies.reloaded_buffers(func), cube.scale_buffers(func)
     written = written_tensors(func.body)
 
-    def rule(b: Builder, op: TileOp) -> None:
+    def rule(b: Rewriter, op: TileOp) -> None:
         if any(layout.is_fractal(region.buffer) for region in op.regions):
             cube.legalize(b, op, options.chip, scales)
         elif op.family is Family.COPY:

@@ -13,24 +13,24 @@ from dataclasses import replace
 import tvm_ffi
 from tvm import ir, tirx
 
-from tilelang_ascend import tir
-from tilelang_ascend.legalize.builder import Builder, map_regions
-from tilelang_ascend.legalize.pieces import by_element, each_slice, in_strips, is_same, squeezed
-from tilelang_ascend.ops import OPS, Family
-from tilelang_ascend.tir import Region, Space, TileOp, layout
+from tilelang_ascend import tile_ir
+from tilelang_ascend.rewrite.pieces import by_element, each_slice, in_strips, is_same, squeezed
+from tilelang_ascend.rewrite.rewriter import Rewriter, map_regions
+from tilelang_ascend.tile_ir import Region, Space, TileOp, layout
+from tilelang_ascend.tile_ir.ops import OPS, Family
 
 
 def reloaded_buffers(func: tirx.PrimFunc) -> set[ir.Var]:
     """The buffers in which a load may stop just before something that was written earlier."""
     row_ends: dict[ir.Var, ir.Expr | None] = {}
     found = set()
-    for stmt in tir.walk(func.body):
+    for stmt in tile_ir.walk(func.body):
         if isinstance(stmt, tirx.BufferStore):
             row_ends[stmt.buffer] = None
         elif (op := TileOp.of(stmt)) is not None:
             for out in op.outs:
                 axis = layout.inner_axis(out.buffer)
-                end = out.extents[axis] if tir.const_int(out.mins[axis]) == 0 else None
+                end = out.extents[axis] if tile_ir.const_int(out.mins[axis]) == 0 else None
                 earlier = row_ends.setdefault(out.buffer, end)
                 if end is None or earlier is None or not tvm_ffi.structural_equal(earlier, end):
                     row_ends[out.buffer] = None
@@ -39,7 +39,7 @@ def reloaded_buffers(func: tirx.PrimFunc) -> set[ir.Var]:
     return found
 
 
-def legalize(b: Builder, op: TileOp, reloaded: Collection[ir.Var], written: Collection[ir.Var]) -> None:
+def legalize(b: Rewriter, op: TileOp, reloaded: Collection[ir.Var], written: Collection[ir.Var]) -> None:
     op = squeezed(op)
     source, out = op.regions
     if out.rank > 3:
@@ -66,7 +66,7 @@ def legalize(b: Builder, op: TileOp, reloaded: Collection[ir.Var], written: Coll
         in_strips(b, op, _through_temporary)
 
 
-def _within_ub(b: Builder, op: TileOp) -> None:
+def _within_ub(b: Rewriter, op: TileOp) -> None:
     source, out = op.regions
     if is_same(source, out):
         return
@@ -77,7 +77,7 @@ def _within_ub(b: Builder, op: TileOp) -> None:
         b.keep(op)
 
 
-def _through_temporary(b: Builder, op: TileOp) -> None:
+def _through_temporary(b: Rewriter, op: TileOp) -> None:
     source, out = op.regions
     if out.space is Space.UB:
         loaded = b.temp(out)
@@ -87,7 +87,7 @@ def _through_temporary(b: Builder, op: TileOp) -> None:
         b.emit(replace(op, ins=(b.op("copy", source, out=b.temp(source)),)))
 
 
-def _store_from_mid_block(b: Builder, op: TileOp) -> None:
+def _store_from_mid_block(b: Rewriter, op: TileOp) -> None:
     """Store each row up to the next block through a temporary, and the rest directly."""
     source, dim = op.sources[0], op.sources[0].rank - 1
     length, block = source.shape[dim], layout.block_elements(source.dtype)
@@ -95,19 +95,19 @@ def _store_from_mid_block(b: Builder, op: TileOp) -> None:
         _through_temporary(b, op)
         return
     start = source.mins[layout.inner_axis(source.buffer)]
-    head = b.bind(tir.simplify(tirx.min((block - start % block) % block, length)), "head")
+    head = b.bind(tile_ir.simplify(tirx.min((block - start % block) % block, length)), "head")
     with b.when(head > 0):
         _through_temporary(b, map_regions(op, lambda region: region.narrowed(dim, 0, head)))
     b.keep(map_regions(op, lambda region: region.narrowed(dim, head, region.shape[dim] - head)))
 
 
-def _block_for_each(b: Builder, row: Region) -> Region:
+def _block_for_each(b: Rewriter, row: Region) -> Region:
     """A temporary in which each element of `row` has a block, as a strided copy gives it."""
     block = layout.block_elements(row.dtype)
     return Region.of(b.alloc([*b.facts.largest_shape(row), block], row.dtype), extents=[*row.shape, block])
 
 
-def _load_column(b: Builder, op: TileOp) -> None:
+def _load_column(b: Rewriter, op: TileOp) -> None:
     out = op.outs[0]
     spread = _block_for_each(b, out)
     firsts = spread.at(1, 0).seen_as([0])
@@ -124,7 +124,7 @@ def _load_column(b: Builder, op: TileOp) -> None:
         b.op("copy", firsts, out=out)
 
 
-def _store_column(b: Builder, op: TileOp) -> None:
+def _store_column(b: Rewriter, op: TileOp) -> None:
     source = op.sources[0]
     spread = _block_for_each(b, source)
     firsts = spread.at(1, 0).seen_as([0])
@@ -135,15 +135,16 @@ def _store_column(b: Builder, op: TileOp) -> None:
     b.keep(replace(op, ins=(firsts,)))
 
 
-def _load_exactly(b: Builder, op: TileOp) -> None:
+def _load_exactly(b: Rewriter, op: TileOp) -> None:
     """Load whole blocks directly, and the rest of each row through a temporary."""
     out, dim = op.outs[0], op.outs[0].rank - 1
     axis, length, block = layout.inner_axis(out.buffer), out.shape[-1], layout.block_elements(out.dtype)
-    reaches_end = tir.as_expr(out.mins[axis] + length == out.buffer.ty.shape[axis])
+    reaches_end = tile_ir.as_expr(out.mins[axis] + length == out.buffer.ty.shape[axis])
     rest = b.bind(
-        tir.simplify(tirx.Select(reaches_end, tirx.IntImm(tir.dtype_of(length), 0), length % block)), "rest"
+        tile_ir.simplify(tirx.Select(reaches_end, tirx.IntImm(tile_ir.dtype_of(length), 0), length % block)),
+        "rest",
     )
-    if tir.const_int(length - rest) != 0:
+    if tile_ir.const_int(length - rest) != 0:
         b.keep(map_regions(op, lambda region: region.narrowed(dim, 0, region.shape[dim] - rest)))
     with b.when(rest > 0):
         tail = map_regions(op, lambda region: region.narrowed(dim, length // block * block, rest))

@@ -8,26 +8,28 @@ from dataclasses import replace
 
 from tvm import ir, tirx
 
-from ascend_sim.chips import Chip
-from tilelang_ascend import tir
+from ascend_target.chips import Chip
+from tilelang_ascend import tile_ir
 from tilelang_ascend.errors import CompileError
-from tilelang_ascend.legalize.builder import Builder, apply_rule, map_regions
-from tilelang_ascend.legalize.facts import Facts, rewrite_with_facts
-from tilelang_ascend.legalize.pieces import each_slice, squeezed
-from tilelang_ascend.ops import EIGHT_BIT_FLOATS, FLOATS, Family
 from tilelang_ascend.options import Options
 from tilelang_ascend.passes.legalize_operands import gemm_sizes
-from tilelang_ascend.tir import Region, Space, TileOp, layout
-from tilelang_ascend.tir.vector_function import has_vector_registers
+from tilelang_ascend.rewrite.pieces import each_slice, squeezed
+from tilelang_ascend.rewrite.rewriter import Rewriter, apply_rule, map_regions
+from tilelang_ascend.rewrite.value_ranges import ValueRanges, rewrite_with_facts
+from tilelang_ascend.tile_ir import Region, Space, TileOp, layout
+from tilelang_ascend.tile_ir.ops import EIGHT_BIT_FLOATS, FLOATS, Family
+from tilelang_ascend.tile_ir.vector_function import has_vector_registers
 
 _ACCUMULATORS = {**dict.fromkeys(FLOATS | EIGHT_BIT_FLOATS, "float32"), "int8": "int32"}
 
 
 def scale_buffers(func: tirx.PrimFunc) -> set[ir.Var]:
-    return {x.buffer for op in tir.tile_ops(func.body) if op.family is Family.CUBE for x in op.sources[2:]}
+    return {
+        x.buffer for op in tile_ir.tile_ops(func.body) if op.family is Family.CUBE for x in op.sources[2:]
+    }
 
 
-def legalize(b: Builder, op: TileOp, chip: Chip, scales: Collection[ir.Var]) -> None:
+def legalize(b: Rewriter, op: TileOp, chip: Chip, scales: Collection[ir.Var]) -> None:
     if op.family is Family.DEBUG:
         b.keep(op)
         return
@@ -66,16 +68,16 @@ def legalize(b: Builder, op: TileOp, chip: Chip, scales: Collection[ir.Var]) -> 
 
 def _check_whole_matrix(op: TileOp, tile: Region, columns_only: bool = False) -> None:
     """Scales have a layout of their own, which cannot be sliced."""
-    sizes = tir.static_shape(tile.buffer)[-2:]
-    extents = [tir.const_int(extent) for extent in tile.extents[-2:]]
-    is_at_origin = all(tir.const_int(start) == 0 for start in tile.mins[-2:])
+    sizes = tile_ir.static_shape(tile.buffer)[-2:]
+    extents = [tile_ir.const_int(extent) for extent in tile.extents[-2:]]
+    is_at_origin = all(tile_ir.const_int(start) == 0 for start in tile.mins[-2:])
     if not is_at_origin or extents[-1] != sizes[-1] or not (columns_only or extents[0] == sizes[0]):
         raise CompileError(
             f"{tile.name} holds scales, which are loaded and used whole", op, hint="let the tiles divide K"
         )
 
 
-def _check_columns(b: Builder, tile: Region) -> None:
+def _check_columns(b: Rewriter, tile: Region) -> None:
     width = layout.fractal_shape(tile.buffer)[3]
     if not b.facts.is_multiple(tile.mins[-1], width):
         raise CompileError(
@@ -86,7 +88,7 @@ def _check_columns(b: Builder, tile: Region) -> None:
         )
 
 
-def _fill(b: Builder, op: TileOp) -> None:
+def _fill(b: Rewriter, op: TileOp) -> None:
     """A fill covers adjacent bytes: whole columns of fractals, or rows of one such column."""
     out = op.outs[0]
     if out.dtype not in (*_ACCUMULATORS, "uint8"):
@@ -94,11 +96,11 @@ def _fill(b: Builder, op: TileOp) -> None:
     width = layout.fractal_shape(out.buffer)[3]
     if out.axes[0] is None and len(out.mins) > 1:
         out = replace(out, axes=(len(out.mins) - 2, out.axes[1]))
-    has_all_rows = out.static_shape[0] == (1, *tir.static_shape(out.buffer))[-2]
+    has_all_rows = out.static_shape[0] == (1, *tile_ir.static_shape(out.buffer))[-2]
     if has_all_rows or out.axes[1] is None:
         b.keep(op)
         return
-    with b.loop(tir.simplify((out.shape[1] + (width - 1)) // width)) as column:
+    with b.loop(tile_ir.simplify((out.shape[1] + (width - 1)) // width)) as column:
         b.keep(
             replace(
                 op, outs=(out.narrowed(1, column * width, width),), attrs={**op.attrs, "tail_fill": False}
@@ -106,7 +108,7 @@ def _fill(b: Builder, op: TileOp) -> None:
         )
 
 
-def _gemm(b: Builder, op: TileOp, chip: Chip) -> None:
+def _gemm(b: Rewriter, op: TileOp, chip: Chip) -> None:
     left, right, *scales, out = op.regions
     for region in scales:
         _check_whole_matrix(op, region)
@@ -126,7 +128,7 @@ def _gemm(b: Builder, op: TileOp, chip: Chip) -> None:
     if has_vector_registers(chip):  # its library goes by the product, and has only halves of L0A and L0B
         across, limit = [(out, True), (out, False)], limit // 2
     for region, is_rows in across:
-        size = (1, *tir.static_shape(region.buffer))[-2] if is_rows else b.facts.largest_shape(region)[1]
+        size = (1, *tile_ir.static_shape(region.buffer))[-2] if is_rows else b.facts.largest_shape(region)[1]
         if size > limit:
             raise CompileError(
                 f"{region.name} has {size} {'rows' if is_rows else 'columns'}, "
@@ -141,39 +143,42 @@ def split_accumulators(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
     """A gemm writes every row of its matrix. So each band of rows that one writes becomes a matrix."""
     heights: dict[ir.Var, int] = {}
 
-    def measure(stmt: tirx.Stmt, facts: Facts) -> None:
+    def measure(stmt: tirx.Stmt, facts: ValueRanges) -> None:
         op = TileOp.of(stmt)
         if (
             op
             and op.family is Family.CUBE
             and len(op.outs[0].mins) > 1
-            and tir.const_int(op.outs[0].mins[-2]) != 0
+            and tile_ir.const_int(op.outs[0].mins[-2]) != 0
         ):
             out = op.outs[0]
             heights[out.buffer] = max(heights.get(out.buffer, 1), facts.largest_shape(out)[0])
 
     if any(
-        isinstance(s, tirx.AllocBuffer) and tir.space_of(s.buffer) is Space.L0C for s in tir.walk(func.body)
+        isinstance(s, tirx.AllocBuffer) and tile_ir.space_of(s.buffer) is Space.L0C
+        for s in tile_ir.walk(func.body)
     ):
         rewrite_with_facts(func, measure)
     if not heights:
         return func
     banded = {}
     for buffer, height in heights.items():
-        *slots, rows, columns = tir.static_shape(buffer)
+        *slots, rows, columns = tile_ir.static_shape(buffer)
         shape = [*slots, math.ceil(rows / height), height, columns]
-        banded[buffer] = tir.new_buffer(str(buffer.name), shape, tir.dtype_of(buffer), Space.L0C, buffer.span)
+        banded[buffer] = tile_ir.new_buffer(
+            str(buffer.name), shape, tile_ir.dtype_of(buffer), Space.L0C, buffer.span
+        )
 
     def in_band(region: Region) -> Region:
         if region.buffer not in banded:
             return region
         *slots, row, column = region.mins
-        band, rank = tir.simplify(row // heights[region.buffer]), len(region.mins)
+        band, rank = tile_ir.simplify(row // heights[region.buffer]), len(region.mins)
         axes = [axis if axis is None or axis < rank - 2 else axis + 1 for axis in region.axes]
         extents = [*region.extents[:-2], 1, *region.extents[-2:]]
         return Region.of(banded[region.buffer], [*slots, band, 0, column], extents, axes)
 
-    def rule(b: Builder, op: TileOp) -> None:
+    def rule(b: Rewriter, op: TileOp) -> None:
         tile = next((region for region in op.regions if region.buffer in banded), None)
         if tile is None:
             b.keep(op)
@@ -190,7 +195,7 @@ def split_accumulators(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
             b.keep(map_regions(op, in_band))
             return
         dim = tile.axes.index(len(tile.mins) - 2)
-        with b.loop(tir.simplify((rows + (height - 1)) // height)) as band:
+        with b.loop(tile_ir.simplify((rows + (height - 1)) // height)) as band:
             count = height if b.facts.is_multiple(rows, height) else tirx.min(rows - band * height, height)
             b.keep(map_regions(op, lambda region: in_band(region.narrowed(dim, band * height, count))))
 
@@ -199,4 +204,4 @@ def split_accumulators(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
             return [tirx.AllocBuffer(banded[stmt.buffer], annotations=stmt.annotations, span=stmt.span)]
         return None
 
-    return apply_rule(func.with_body(tir.rewrite(func.body, allocation), func.span), options, rule)
+    return apply_rule(func.with_body(tile_ir.rewrite(func.body, allocation), func.span), options, rule)

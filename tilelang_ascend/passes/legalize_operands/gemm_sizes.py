@@ -11,32 +11,32 @@ from dataclasses import replace
 
 from tvm import ir, tirx
 
-from ascend_sim.chips import Chip
-from tilelang_ascend import tir
+from ascend_target.chips import Chip
+from tilelang_ascend import tile_ir
 from tilelang_ascend.analysis.checks import Check
-from tilelang_ascend.legalize.builder import Builder
-from tilelang_ascend.legalize.facts import Facts, rewrite_with_facts
-from tilelang_ascend.ops import Family
-from tilelang_ascend.tir import Region, TileOp, layout
-from tilelang_ascend.tir.instructions import k_step
-from tilelang_ascend.tir.restructure import buffer_like
-from tilelang_ascend.tir.vector_function import has_vector_registers
+from tilelang_ascend.rewrite.rewriter import Rewriter
+from tilelang_ascend.rewrite.value_ranges import ValueRanges, rewrite_with_facts
+from tilelang_ascend.tile_ir import Region, TileOp, layout
+from tilelang_ascend.tile_ir.instructions import k_step
+from tilelang_ascend.tile_ir.ops import Family
+from tilelang_ascend.tile_ir.restructure import buffer_like
+from tilelang_ascend.tile_ir.vector_function import has_vector_registers
 
 
 def span_accumulator_rows(func: tirx.PrimFunc) -> tirx.PrimFunc:
     """Widen each gemm's regions to all the rows that it computes, and the buffers that are then too small."""
-    if not any(op.family is Family.CUBE for op in tir.tile_ops(func.body)):
+    if not any(op.family is Family.CUBE for op in tile_ir.tile_ops(func.body)):
         return func
     func = _with_equal_heights(func)
     shapes: dict[ir.Var, list[int]] = {}
 
-    def make_room(region: Region, dim: int, length: int, facts: Facts) -> None:
+    def make_room(region: Region, dim: int, length: int, facts: ValueRanges) -> None:
         if (axis := region.axes[dim]) is not None:
-            shape = shapes.setdefault(region.buffer, list(tir.static_shape(region.buffer)))
-            latest = tir.static_shape(region.buffer)[axis] - (region.static_shape[dim] or 1)
+            shape = shapes.setdefault(region.buffer, list(tile_ir.static_shape(region.buffer)))
+            latest = tile_ir.static_shape(region.buffer)[axis] - (region.static_shape[dim] or 1)
             shape[axis] = max(shape[axis], min(facts.range_of(region.mins[axis])[1], latest) + length)
 
-    def change(stmt: tirx.Stmt, facts: Facts) -> list[TileOp] | None:
+    def change(stmt: tirx.Stmt, facts: ValueRanges) -> list[TileOp] | None:
         op = TileOp.of(stmt)
         if op is None or op.family is not Family.CUBE:
             return None
@@ -59,28 +59,28 @@ def span_accumulator_rows(func: tirx.PrimFunc) -> tirx.PrimFunc:
 
 def _with_equal_heights(func: tirx.PrimFunc) -> tirx.PrimFunc:
     """An MX gemm takes `m` from the height of A's buffer, so its scales and accumulator need that too."""
-    groups = [(*op.sources[0:3:2], op.outs[0]) for op in tir.tile_ops(func.body) if op.name == "gemm_mx"]
+    groups = [(*op.sources[0:3:2], op.outs[0]) for op in tile_ir.tile_ops(func.body) if op.name == "gemm_mx"]
     heights: dict[ir.Var, int] = {}
     for group in groups * len(groups):  # gemms may share buffers
         tallest = max(heights.get(x.buffer, _rows(x.buffer)) for x in group)
         height = layout.round_up(tallest, layout.block_elements(group[0].dtype))
         heights |= {x.buffer: height for x in group}
-    shapes = {buffer: tir.static_shape(buffer) for buffer in heights}
+    shapes = {buffer: tile_ir.static_shape(buffer) for buffer in heights}
     return _reshaped(func, {x: [*shape[:-2], heights[x], shape[-1]] for x, shape in shapes.items()})
 
 
 def _reshaped(func: tirx.PrimFunc, shapes: dict[ir.Var, list[int]]) -> tirx.PrimFunc:
     grown = {
-        x: buffer_like(x, shape=shape) for x, shape in shapes.items() if (*shape,) != tir.static_shape(x)
+        x: buffer_like(x, shape=shape) for x, shape in shapes.items() if (*shape,) != tile_ir.static_shape(x)
     }
-    return func.with_body(tir.substitute(func.body, grown), func.span)
+    return func.with_body(tile_ir.substitute(func.body, grown), func.span)
 
 
 def _is_short(region: Region, dim: int, rows: int) -> bool:
     return region.axes[dim] is not None and _fractals(region.static_shape[dim] or 0) < _fractals(rows)
 
 
-def legalize(b: Builder, op: TileOp, chip: Chip) -> None:
+def legalize(b: Rewriter, op: TileOp, chip: Chip) -> None:
     _check_start(b, op)
     if has_vector_registers(chip):
         # Unlike the A2's library, it divides by an n of 0, and drops its flags with a k of 0.
@@ -93,10 +93,10 @@ def legalize(b: Builder, op: TileOp, chip: Chip) -> None:
         b.keep(op)
 
 
-def _check_start(b: Builder, op: TileOp) -> None:
+def _check_start(b: Rewriter, op: TileOp) -> None:
     """With a `k` of 0 the library does nothing, so an accumulator that should start afresh would not."""
     init, m, k, n = op.params
-    if b.facts.proves(k > 0) or tir.const_int(init) == 0:
+    if b.facts.proves(k > 0) or tile_ir.const_int(init) == 0:
         return
     message = "with a k of 0, a gemm cannot start its accumulator afresh; T.clear it, and skip the gemm"
     is_empty = tirx.all(init, k <= 0, m > 0, n > 0)
@@ -106,12 +106,12 @@ def _check_start(b: Builder, op: TileOp) -> None:
 def with_pitch_of_accumulator(op: TileOp) -> TileOp:
     """The 950 puts columns of fractals `m` rows apart, and a copy out expects the buffer's rows."""
     rows = _rows(op.outs[0].buffer)
-    if _fractals(tir.const_int(op.params[1]) or 0) == _fractals(rows):
+    if _fractals(tile_ir.const_int(op.params[1]) or 0) == _fractals(rows):
         return op
     return replace(op, attrs={**op.attrs, "rows": rows})
 
 
-def overruns_l0b(facts: Facts, op: TileOp, chip: Chip) -> bool:
+def overruns_l0b(facts: ValueRanges, op: TileOp, chip: Chip) -> bool:
     """Whether the A2 may load all of a transposed B's columns at each step along K, in place of that step's.
 
     It does if `n` leaves out a row of B's fractals, and B is no more fractals wide than `n` is long.
@@ -123,10 +123,10 @@ def overruns_l0b(facts: Facts, op: TileOp, chip: Chip) -> bool:
     columns = right.static_shape[1]
     if columns and columns > _fractals(min(facts.range_of(n)[1], short)) * layout.block_elements(right.dtype):
         return False
-    return 0 < k_step(op, chip) < (columns or tir.static_shape(right.buffer)[-1])
+    return 0 < k_step(op, chip) < (columns or tile_ir.static_shape(right.buffer)[-1])
 
 
-def _in_steps_of_k(b: Builder, op: TileOp, step: int) -> None:
+def _in_steps_of_k(b: Rewriter, op: TileOp, step: int) -> None:
     """Take the library's own steps in a call each, so that B has no columns beyond the step's."""
     (left, right), (init, m, k, n) = op.sources, op.params
     left_dim = int(not op.attrs.get("a_transpose"))
@@ -134,10 +134,10 @@ def _in_steps_of_k(b: Builder, op: TileOp, step: int) -> None:
         b.facts.range_of(k)[1], b.facts.largest_shape(left)[left_dim], b.facts.largest_shape(right)[1]
     )
     for start in range(0, depth, step):
-        count = tir.simplify(tirx.min(k - start, step))
+        count = tile_ir.simplify(tirx.min(k - start, step))
         parts = _part(left, left_dim, start, step, count), _part(right, 1, start, step, count)
         with b.when(start == 0 or b.facts.proves(k > start) or k > start):
-            b.keep(replace(op, ins=parts, params=(tir.as_expr(False) if start else init, m, count, n)))
+            b.keep(replace(op, ins=parts, params=(tile_ir.as_expr(False) if start else init, m, count, n)))
 
 
 def _part(region: Region, dim: int, start: int, step: int, count: ir.Expr) -> Region:
@@ -145,13 +145,13 @@ def _part(region: Region, dim: int, start: int, step: int, count: ir.Expr) -> Re
     axis = region.axes[dim]
     if axis is None:
         return region
-    first = tir.const_int(region.mins[axis])
-    room = region.static_shape[dim] if first is None else tir.static_shape(region.buffer)[axis] - first
+    first = tile_ir.const_int(region.mins[axis])
+    room = region.static_shape[dim] if first is None else tile_ir.static_shape(region.buffer)[axis] - first
     return region.narrowed(dim, start, count if room is None else min(step, room - start))
 
 
 def _rows(buffer: ir.Var) -> int:
-    return (1, *tir.static_shape(buffer))[-2]
+    return (1, *tile_ir.static_shape(buffer))[-2]
 
 
 def _fractals(rows: int) -> int:

@@ -6,20 +6,20 @@ from dataclasses import replace
 
 from tvm import ir, tirx
 
-from tilelang_ascend import tir
-from tilelang_ascend.legalize.builder import Builder, apply_rule, map_regions, with_bound_scalars
-from tilelang_ascend.legalize.facts import Facts
-from tilelang_ascend.legalize.pieces import by_element, each_slice
+from tilelang_ascend import tile_ir
 from tilelang_ascend.options import Options
-from tilelang_ascend.tir import Region, Space, TileOp, layout
-from tilelang_ascend.tir.numbers import converted
+from tilelang_ascend.rewrite.pieces import by_element, each_slice
+from tilelang_ascend.rewrite.rewriter import Rewriter, apply_rule, map_regions, with_bound_scalars
+from tilelang_ascend.rewrite.value_ranges import ValueRanges
+from tilelang_ascend.tile_ir import Region, Space, TileOp, layout
+from tilelang_ascend.tile_ir.numbers import converted
 
 _PAIRED = ("copy", "bitcast", "and", "or", "not", "brc")
 
 
 def keep_inside_slices(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
     """The ops are otherwise legal by now."""
-    return apply_rule(func, options, _rule) if any(map(_is_paired, tir.tile_ops(func.body))) else func
+    return apply_rule(func, options, _rule) if any(map(_is_paired, tile_ir.tile_ops(func.body))) else func
 
 
 def _is_paired(op: TileOp) -> bool:
@@ -27,7 +27,7 @@ def _is_paired(op: TileOp) -> bool:
     return op.name in _PAIRED and is_in_ub and layout.bits(op.outs[0].dtype) == 8
 
 
-def _rule(b: Builder, op: TileOp) -> None:
+def _rule(b: Rewriter, op: TileOp) -> None:
     if not _is_paired(op):
         b.keep(op)
     elif op.name == "brc":
@@ -38,7 +38,7 @@ def _rule(b: Builder, op: TileOp) -> None:
         _with_last_byte_apart(b, op)
 
 
-def _fill(b: Builder, op: TileOp) -> None:
+def _fill(b: Rewriter, op: TileOp) -> None:
     """The library fills rows as one run, and an odd last byte without waiting for any pipe."""
     out = op.outs[0]
     if _is_even_run(b.facts, out):
@@ -50,7 +50,7 @@ def _fill(b: Builder, op: TileOp) -> None:
         _with_last_byte_apart(b, row)
 
 
-def _is_even_run(facts: Facts, out: Region) -> bool:
+def _is_even_run(facts: ValueRanges, out: Region) -> bool:
     return out.is_contiguous() and any(facts.is_multiple(extent, 2) for extent in out.shape)
 
 
@@ -59,7 +59,7 @@ def _end(region: Region) -> ir.Expr:
     return region.mins[axis] + region.extents[axis]
 
 
-def _with_last_byte_apart(b: Builder, op: TileOp) -> None:
+def _with_last_byte_apart(b: Rewriter, op: TileOp) -> None:
     out, dim = op.outs[0], op.outs[0].rank - 1
     length = out.shape[dim]
     if b.facts.is_multiple(_end(out), 2):
@@ -71,10 +71,10 @@ def _with_last_byte_apart(b: Builder, op: TileOp) -> None:
             return tirx.BitwiseXor(values[0], converted(-1 if out.dtype == "int8" else 255, out.dtype))
         return op.info.element(*values) if op.info.element else converted(values[0], out.dtype)
 
-    if tir.const_int(length) == 1:
+    if tile_ir.const_int(length) == 1:
         by_element(b, op, element)
         return
-    odd = b.bind(tir.simplify(tirx.min(_end(out) % 2, length)), "odd")
-    b.keep(map_regions(op, lambda region: region.narrowed(dim, 0, tir.simplify(region.shape[dim] - odd))))
+    odd = b.bind(tile_ir.simplify(tirx.min(_end(out) % 2, length)), "odd")
+    b.keep(map_regions(op, lambda region: region.narrowed(dim, 0, tile_ir.simplify(region.shape[dim] - odd))))
     with b.when(odd > 0):
         by_element(b, map_regions(op, lambda region: region.narrowed(dim, length - 1, 1)), element)

@@ -6,17 +6,17 @@ from dataclasses import replace
 
 from tvm import ir, tirx
 
-from tilelang_ascend.legalize.builder import Builder, Operand, dtype_of
-from tilelang_ascend.legalize.pieces import coupled_dims, each_slice, in_strips, is_same, squeezed
-from tilelang_ascend.ops import Family
-from tilelang_ascend.tir import Region, TileOp, as_expr, const_int, layout, simplify, static_shape
-from tilelang_ascend.tir.numbers import converted
+from tilelang_ascend.rewrite.pieces import coupled_dims, each_slice, in_strips, is_same, squeezed
+from tilelang_ascend.rewrite.rewriter import Operand, Rewriter, dtype_of
+from tilelang_ascend.tile_ir import Region, TileOp, as_expr, const_int, layout, simplify, static_shape
+from tilelang_ascend.tile_ir.numbers import converted
+from tilelang_ascend.tile_ir.ops import Family
 
 _MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
 _SORT_RUN = 32
 
 
-def legalize(b: Builder, op: TileOp) -> None:
+def legalize(b: Rewriter, op: TileOp) -> None:
     if op.name == "transpose":
         _transpose(b, op)
     elif op.name == "reshape":
@@ -27,7 +27,7 @@ def legalize(b: Builder, op: TileOp) -> None:
         in_strips(b, squeezed(op), _sort if op.name == "sort" else _on_blocks)
 
 
-def arange_on_one_axis(b: Builder, op: TileOp) -> None:
+def arange_on_one_axis(b: Rewriter, op: TileOp) -> None:
     """On more, the A2's library divides by the last step, writes between rows, and waits for no pipe."""
     out, (offset, *steps) = op.outs[0], map(as_expr, op.params)
     level = next((dim for dim, step in enumerate(steps) if const_int(step) == 0), None)
@@ -46,18 +46,18 @@ def arange_on_one_axis(b: Builder, op: TileOp) -> None:
         count(out.at(dim, index), offset + converted(index, dtype_of(offset)) * steps[dim])
 
 
-def _is_on_blocks(b: Builder, region: Region) -> bool:
+def _is_on_blocks(b: Rewriter, region: Region) -> bool:
     return b.facts.starts_on_block(region) and not layout.is_strided(region)
 
 
-def _scalar_if_stray(b: Builder, operand: Operand) -> Operand:
+def _scalar_if_stray(b: Rewriter, operand: Operand) -> Operand:
     """One element in the middle of a block is cheaper to read as a scalar than to move."""
     if isinstance(operand, Region) and set(operand.static_shape) == {1} and not _is_on_blocks(b, operand):
         return b.bind(operand.load([0] * operand.rank))
     return operand
 
 
-def _elementwise(b: Builder, op: TileOp) -> None:
+def _elementwise(b: Rewriter, op: TileOp) -> None:
     out, info = op.outs[0], op.info
     ins = [_scalar_if_stray(b, x) if isinstance(x, Region) and x.broadcast_dims(out) else x for x in op.ins]
     attrs = op.attrs
@@ -75,7 +75,7 @@ def _elementwise(b: Builder, op: TileOp) -> None:
     _on_blocks(b, op if is_unchanged else replace(op, ins=tuple(ins), attrs=attrs))
 
 
-def _broadcast(b: Builder, op: TileOp) -> None:
+def _broadcast(b: Rewriter, op: TileOp) -> None:
     """The library broadcasts along one axis at a time."""
     source, out = _scalar_if_stray(b, op.ins[0]), op.outs[0]
     if not isinstance(source, Region):
@@ -90,7 +90,7 @@ def _broadcast(b: Builder, op: TileOp) -> None:
         _on_blocks(b, op)
 
 
-def _on_blocks(b: Builder, op: TileOp) -> None:
+def _on_blocks(b: Rewriter, op: TileOp) -> None:
     """Move stray operands through temporaries, and loop over the axes that the library cannot."""
     if outer := _outer_dims(op):
         with each_slice(b, op, outer) as part:
@@ -128,7 +128,7 @@ def _outer_dims(op: TileOp) -> list[int]:
     return free if has_shared_rows else free[:-1]
 
 
-def _transpose(b: Builder, op: TileOp) -> None:
+def _transpose(b: Rewriter, op: TileOp) -> None:
     """The instruction turns whole squares, so a ragged matrix is turned inside a larger one."""
     source, out = op.regions
     side = max(16, layout.block_elements(out.dtype))
@@ -159,7 +159,7 @@ def _transpose(b: Builder, op: TileOp) -> None:
     b.op("copy", Region.of(turned, extents=out.shape), out=out)
 
 
-def _sort(b: Builder, op: TileOp) -> None:
+def _sort(b: Rewriter, op: TileOp) -> None:
     """The instruction sorts runs of 32, and may use all of the last one."""
     if outer := _outer_dims(op):
         with each_slice(b, op, outer) as part:

@@ -13,9 +13,9 @@ from dataclasses import dataclass, field, replace
 
 from tvm import ir, tirx
 
-from tilelang_ascend import tir
+from tilelang_ascend import tile_ir
 from tilelang_ascend.analysis import indices
-from tilelang_ascend.analysis.indices import Facts
+from tilelang_ascend.analysis.indices import IndexFacts
 from tilelang_ascend.analysis.uses import uses
 from tilelang_ascend.errors import CompileError
 from tilelang_ascend.options import Options
@@ -23,9 +23,9 @@ from tilelang_ascend.passes.lower_channels import faults
 from tilelang_ascend.passes.lower_channels.between_cores import add_channel_flags
 from tilelang_ascend.passes.lower_channels.counting import NoClosedForm, resolved, runs_before, runs_in, total
 from tilelang_ascend.passes.lower_channels.deadlocks import refuse_deadlocks
-from tilelang_ascend.tir import Launch, Region, Space, TileOp
-from tilelang_ascend.tir.restructure import with_children
-from tilelang_ascend.tir.walk import Piece
+from tilelang_ascend.tile_ir import Launch, Region, Space, TileOp
+from tilelang_ascend.tile_ir.restructure import with_children
+from tilelang_ascend.tile_ir.walk import Piece
 
 _ROLES = ("produce", "consume")
 
@@ -38,16 +38,18 @@ def lower_channels(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
         return func
     launch = Launch.of(func)
     body = launch.body
-    facts = Facts(tir.size_symbols(func)).in_loop(launch.block, 0, launch.blocks)
+    facts = IndexFacts(tile_ir.size_symbols(func)).in_loop(launch.block, 0, launch.blocks)
     rings: dict[tirx.AllocBuffer, bool] = {}
-    for ring in [s for s in tir.walk(body) if isinstance(s, tirx.AllocBuffer) and "channel" in s.annotations]:
+    for ring in [
+        s for s in tile_ir.walk(body) if isinstance(s, tirx.AllocBuffer) and "channel" in s.annotations
+    ]:
         body, rings[ring] = add_channel_flags(body, ring)
     refuse_deadlocks(replace(launch, body=body))
     for ring, between_cores in rings.items():
         try:
             body = _Lowering(ring, between_cores).block(body, {}, facts)
         except NoClosedForm:
-            counters = {role: tir.new_buffer(f"{role}d", [1], "int32", Space.SCALAR) for role in _ROLES}
+            counters = {role: tile_ir.new_buffer(f"{role}d", [1], "int32", Space.SCALAR) for role in _ROLES}
             body = _Lowering(ring, between_cores, counters).block(body, {}, facts)
     return func.with_body(replace(launch, body=body).to_stmt(), func.span)
 
@@ -64,24 +66,24 @@ class _Lowering:
 
     @property
     def depth(self) -> int:
-        return tir.static_shape(self.ring.buffer)[0]
+        return tile_ir.static_shape(self.ring.buffer)[0]
 
     def role_of(self, stmt: tirx.Stmt) -> str | None:
         notes = stmt.annotations if isinstance(stmt, tirx.AllocBuffer) else {}
         return str(notes["role"]) if notes.get("slot_of") == self.ring.annotations["channel"] else None
 
-    def block(self, body: tirx.Stmt, counts: Counts, facts: Facts) -> tirx.Stmt:
+    def block(self, body: tirx.Stmt, counts: Counts, facts: IndexFacts) -> tirx.Stmt:
         """`counts` is empty outside the channel's scope."""
-        stmts = tir.statements(body)
+        stmts = tile_ir.statements(body)
         pieces: list[Piece] = []
         held: dict[int, list[ir.Expr]] = {}  # at each slot's last use, the slot's number
         ends: list[int] = []  # between cores, the places of the statements that take slots
         for place, stmt in enumerate(stmts):
             if isinstance(stmt, tirx.AllocBuffer) and stmt.buffer.same_as(self.ring.buffer):
                 if self.between_cores:
-                    ends = [i for i, later in enumerate(stmts) if any(map(self.role_of, tir.walk(later)))]
+                    ends = [i for i, later in enumerate(stmts) if any(map(self.role_of, tile_ir.walk(later)))]
                     self.totals = self._unequal_totals(stmts[ends[0] : ends[-1] + 1], facts)
-                counts = dict.fromkeys(_ROLES, tir.as_expr(0))
+                counts = dict.fromkeys(_ROLES, tile_ir.as_expr(0))
                 pieces.append(stmt)
                 for name, counter in self.counters.items():
                     pieces += [tirx.AllocBuffer(counter, span=stmt.span), self._store(name, 0, stmt)]
@@ -108,12 +110,12 @@ class _Lowering:
                 pieces += self._require(is_drained, faults.LEFT_OVER, self.ring, facts)
             if not self.counters:
                 counts = {r: n + total(runs_in(stmt, self._is(r))) for r, n in counts.items()}
-        return tir.seq(pieces)
+        return tile_ir.seq(pieces)
 
-    def _unequal_totals(self, stmts: list[tirx.Stmt], facts: Facts) -> Counts:
+    def _unequal_totals(self, stmts: list[tirx.Stmt], facts: IndexFacts) -> Counts:
         try:
             totals = {
-                role: resolved(total(runs_in(tir.seq(stmts), self._is(role))), facts) for role in _ROLES
+                role: resolved(total(runs_in(tile_ir.seq(stmts), self._is(role))), facts) for role in _ROLES
             }
         except NoClosedForm:
             return {}
@@ -123,9 +125,11 @@ class _Lowering:
         return lambda stmt: self.role_of(stmt) == role
 
     def _store(self, role: str, value: ir.Expr | int, at: tirx.Stmt) -> tirx.Stmt:
-        return tirx.BufferStore(self.counters[role], tir.as_expr(value), [tir.as_expr(0)], at.span)
+        return tirx.BufferStore(self.counters[role], tile_ir.as_expr(value), [tile_ir.as_expr(0)], at.span)
 
-    def _take(self, stmt: tirx.Stmt, role: str, counts: Counts, facts: Facts, pieces: list[Piece]) -> ir.Expr:
+    def _take(
+        self, stmt: tirx.Stmt, role: str, counts: Counts, facts: IndexFacts, pieces: list[Piece]
+    ) -> ir.Expr:
         """Check that there is a slot to take, and give its number in the order of production."""
         # Another core gets as far as it ever will while this one waits.
         other = self.totals if self.between_cores else counts
@@ -140,7 +144,7 @@ class _Lowering:
         pieces += [tirx.Bind(number, counts[role], stmt.span), self._store(role, number + 1, stmt)]
         return number
 
-    def _nested(self, stmt: tirx.Stmt, counts: Counts, facts: Facts) -> tirx.Stmt:
+    def _nested(self, stmt: tirx.Stmt, counts: Counts, facts: IndexFacts) -> tirx.Stmt:
         if isinstance(stmt, tirx.For):
             if not self.counters:
                 counts = {
@@ -151,10 +155,10 @@ class _Lowering:
             inner = [facts.given(stmt.condition), facts.given(facts.simplify(tirx.Not(stmt.condition)))]
         else:
             inner = [facts]
-        bodies = zip(tir.children(stmt), inner, strict=False)
+        bodies = zip(tile_ir.children(stmt), inner, strict=False)
         return with_children(stmt, [self.block(body, counts, known) for body, known in bodies])
 
-    def _require(self, condition: ir.Expr, fault: str, at: tirx.Stmt, facts: Facts) -> list[Piece]:
+    def _require(self, condition: ir.Expr, fault: str, at: tirx.Stmt, facts: IndexFacts) -> list[Piece]:
         """An error now if some iteration is sure to break the rule, else a check when the kernel runs."""
         condition = resolved(condition, facts)
         if _holds(condition, facts):
@@ -168,10 +172,10 @@ class _Lowering:
 
 
 def _inside(stmts: list[tirx.Stmt]) -> Iterator[tirx.Stmt]:
-    return (inner for stmt in stmts for inner in tir.walk(stmt))
+    return (inner for stmt in stmts for inner in tile_ir.walk(stmt))
 
 
-def _holds(condition: ir.Expr, facts: Facts) -> bool:
+def _holds(condition: ir.Expr, facts: IndexFacts) -> bool:
     """Whether `condition` is always true, taking the two ways of a conditional count in turn."""
     choice = next(filter(indices.is_choice, indices.subexpressions(condition)), None)
     tests = [] if choice is None else [choice.condition, facts.simplify(tirx.Not(choice.condition))]
@@ -179,7 +183,7 @@ def _holds(condition: ir.Expr, facts: Facts) -> bool:
     return all(case.proves(resolved(condition, case)) for case in cases)
 
 
-def _is_broken(condition: ir.Expr, facts: Facts) -> bool:
+def _is_broken(condition: ir.Expr, facts: IndexFacts) -> bool:
     """Whether `condition` is false at the start or the end of the loops, where counts are extreme."""
     ranges = list(facts.ranges.items())[-3:]
     ends = [(low, low + 1, low + extent - 2, low + extent - 1) for _, (low, extent) in ranges]
@@ -188,8 +192,8 @@ def _is_broken(condition: ir.Expr, facts: Facts) -> bool:
     for values in itertools.product(*ends):
         case = broken
         for (var, _), value in zip(reversed(ranges), reversed(values), strict=True):
-            case = tir.substitute(case, {var: value})
-        if tir.const_int(Facts(facts.sizes).simplify(case)):
+            case = tile_ir.substitute(case, {var: value})
+        if tile_ir.const_int(IndexFacts(facts.sizes).simplify(case)):
             return True
     return facts.proves(tirx.Not(condition))
 
@@ -214,4 +218,4 @@ def _in_slot(stmt: tirx.Stmt, tile: ir.Var, ring: ir.Var, slot: ir.Expr) -> tirx
     stmt = indices.map_accesses(
         stmt, lambda buffer, at: (ring, [slot, *at]) if buffer.same_as(tile) else None
     )
-    return tir.rewrite(stmt, change)
+    return tile_ir.rewrite(stmt, change)

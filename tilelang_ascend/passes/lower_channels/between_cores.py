@@ -7,13 +7,13 @@ from collections.abc import Iterator
 
 from tvm import tirx
 
-from tilelang_ascend import tir
+from tilelang_ascend import tile_ir
 from tilelang_ascend.analysis.uses import uses
 from tilelang_ascend.errors import CompileError
 from tilelang_ascend.passes.lower_channels.faults import CONSUMED_EARLY, LEFT_OVER, OVERFILLED
-from tilelang_ascend.tir import Core, Space, TileOp
-from tilelang_ascend.tir.restructure import rewrite_sequences
-from tilelang_ascend.tir.walk import Piece
+from tilelang_ascend.tile_ir import Core, Space, TileOp
+from tilelang_ascend.tile_ir.restructure import rewrite_sequences
+from tilelang_ascend.tile_ir.walk import Piece
 
 _IDS = 14  # the vendor keeps the last two for barriers on all cores
 _MOST_PENDING = 15  # what a cross-core counter holds
@@ -36,7 +36,7 @@ def add_channel_flags(body: tirx.Stmt, ring: tirx.AllocBuffer) -> tuple[tirx.Stm
     # Each slot waits for one flag before its first use, and sets the other after its last.
     protocol = {slot.buffer: (free, full, _STORE_PIPES[producer]) for slot in producers[producer]}
     protocol |= {slot.buffer: (full, free, _LOAD_PIPE) for slot in consumers[consumer]}
-    depth = tir.static_shape(ring.buffer)[0]
+    depth = tile_ir.static_shape(ring.buffer)[0]
     faults = {free: OVERFILLED.format(depth), full: CONSUMED_EARLY}
 
     def bracket(stmts: list[tirx.Stmt]) -> list[Piece]:
@@ -53,9 +53,11 @@ def add_channel_flags(body: tirx.Stmt, ring: tirx.AllocBuffer) -> tuple[tirx.Stm
             elif stmt.same_as(ring):
                 credits = [_flag("set", free, _LOAD_PIPE, ring)] * depth
                 debts = [_flag("wait", free, _STORE_PIPES[producer], ring, fault=LEFT_OVER)] * depth
-                before[place + 1].append(tir.core_section(consumer, tir.seq(credits), ring.span))
-                stmts = [*stmts, tir.core_section(producer, tir.seq(debts), ring.span)]
-        return [piece for place, stmt in enumerate([*stmts, tir.seq([])]) for piece in (*before[place], stmt)]
+                before[place + 1].append(tile_ir.core_section(consumer, tile_ir.seq(credits), ring.span))
+                stmts = [*stmts, tile_ir.core_section(producer, tile_ir.seq(debts), ring.span)]
+        return [
+            piece for place, stmt in enumerate([*stmts, tile_ir.seq([])]) for piece in (*before[place], stmt)
+        ]
 
     return rewrite_sequences(body, bracket), True
 
@@ -63,8 +65,8 @@ def add_channel_flags(body: tirx.Stmt, ring: tirx.AllocBuffer) -> tuple[tirx.Stm
 def _slots(stmt: tirx.Stmt, number: int, core: Core | None) -> Iterator[tuple[tirx.Stmt, Core | None]]:
     if isinstance(stmt, tirx.AllocBuffer) and stmt.annotations.get("slot_of") == number:
         yield stmt, core
-    for child in tir.children(stmt):
-        yield from _slots(child, number, tir.core_of(stmt) or core)
+    for child in tile_ir.children(stmt):
+        yield from _slots(child, number, tile_ir.core_of(stmt) or core)
 
 
 def _check(ring: tirx.AllocBuffer, *ends: dict[Core | None, list[tirx.Stmt]]) -> None:
@@ -75,18 +77,20 @@ def _check(ring: tirx.AllocBuffer, *ends: dict[Core | None, list[tirx.Stmt]]) ->
             ring,
             "put all its produce() calls under one kind of T.Scope, and all its consume() calls under one",
         )
-    if tir.space_of(ring.buffer) is not Space.WORKSPACE:
+    if tile_ir.space_of(ring.buffer) is not Space.WORKSPACE:
         raise CompileError(
             f"the channel {name} passes between the cube and the vector cores, which share only GM",
             ring,
             'give it scope="workspace", and copy into and out of its slots',
         )
-    if tir.static_shape(ring.buffer)[0] > _MOST_PENDING:
+    if tile_ir.static_shape(ring.buffer)[0] > _MOST_PENDING:
         raise CompileError(f"a channel between cores has a depth of at most {_MOST_PENDING}", ring)
 
 
 def _unused_ids(body: tirx.Stmt, ring: tirx.AllocBuffer) -> list[int]:
-    taken = {tir.const_int(op.params[0]) for op in tir.tile_ops(body) if op.name.startswith("sync_block")}
+    taken = {
+        tile_ir.const_int(op.params[0]) for op in tile_ir.tile_ops(body) if op.name.startswith("sync_block")
+    }
     free = [] if None in taken else [flag for flag in range(_IDS) if flag not in taken]
     if len(free) < 2:
         raise CompileError(
@@ -100,4 +104,4 @@ def _unused_ids(body: tirx.Stmt, ring: tirx.AllocBuffer) -> list[int]:
 def _flag(action: str, flag: int, pipe: str, at: tirx.AllocBuffer, **notes: str) -> TileOp:
     """A wait's `fault` says what has gone wrong if it never ends."""
     attrs = {"pipe": pipe, "mode": "intra_block", "channel": str(at.buffer.name), **notes}
-    return TileOp(f"sync_block_{action}", params=(tir.as_expr(flag),), attrs=attrs, span=at.span)
+    return TileOp(f"sync_block_{action}", params=(tile_ir.as_expr(flag),), attrs=attrs, span=at.span)

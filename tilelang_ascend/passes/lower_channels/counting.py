@@ -12,7 +12,7 @@ from typing import NamedTuple
 import tvm_ffi
 from tvm import ir, tirx
 
-from tilelang_ascend import tir
+from tilelang_ascend import tile_ir
 from tilelang_ascend.analysis import indices
 
 
@@ -28,13 +28,13 @@ class Part(NamedTuple):
 
 
 def total(parts: Sequence[Part]) -> ir.Expr:
-    count = zero = tir.as_expr(0)
+    count = zero = tile_ir.as_expr(0)
     for conditions, times in parts:
         count = count + (tirx.Select(indices.all_of(conditions), times, zero) if conditions else times)
     return count
 
 
-def resolved(count: ir.Expr, facts: indices.Facts) -> ir.Expr:
+def resolved(count: ir.Expr, facts: indices.IndexFacts) -> ir.Expr:
     """`count` without each min and max whose outcome is known. TVM's simplifier misses many."""
 
     def choose(node: tirx.Min | tirx.Max) -> ir.Expr:
@@ -49,15 +49,15 @@ def resolved(count: ir.Expr, facts: indices.Facts) -> ir.Expr:
 def runs_in(stmt: tirx.Stmt | None, counts: Callable[[tirx.Stmt], bool]) -> list[Part]:
     """How often one run of `stmt` runs statements that `counts`."""
     parts: list[Part] = []
-    inner = tir.statements(stmt)
+    inner = tile_ir.statements(stmt)
     for each in inner:
         if counts(each):
-            parts.append(Part((), tir.as_expr(1)))
+            parts.append(Part((), tile_ir.as_expr(1)))
         elif isinstance(each, tirx.For):
             parts += runs_before(each, each.min + each.extent, counts)
         elif isinstance(each, tirx.IfThenElse):
             for arm, test in ((each.then_case, each.condition), (each.else_case, tirx.Not(each.condition))):
-                tests = tuple(indices.conjuncts(indices.Facts().simplify(test)))
+                tests = tuple(indices.conjuncts(indices.IndexFacts().simplify(test)))
                 parts += [Part(tests + part.conditions, part.times) for part in runs_in(arm, counts)]
         elif isinstance(each, tirx.AttrStmt):
             parts += runs_in(each.body, counts)

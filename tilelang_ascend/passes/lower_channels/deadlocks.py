@@ -12,13 +12,13 @@ from typing import Any
 
 from tvm import ir, tirx
 
-from tilelang_ascend import tir
+from tilelang_ascend import tile_ir
 from tilelang_ascend.analysis.evaluation import Unknown, evaluate
 from tilelang_ascend.analysis.uses import is_scalar_definition, own_uses, slice_for, uses
 from tilelang_ascend.errors import CompileError, Location
 from tilelang_ascend.passes.lower_channels.faults import CONSUMED_EARLY, HINT, LEFT_OVER
-from tilelang_ascend.tir import Core, Launch, TileOp
-from tilelang_ascend.tir.restructure import keep_only
+from tilelang_ascend.tile_ir import Core, Launch, TileOp
+from tilelang_ascend.tile_ir.restructure import keep_only
 
 _MOST_STEPS = 5000  # for the whole kernel, to keep compiling quick
 _CORES = ((Core.CUBE, 0), (Core.VECTOR, 0), (Core.VECTOR, 1))
@@ -27,7 +27,7 @@ _PEERS = ((1, 2), (0,), (0,))
 
 def refuse_deadlocks(launch: Launch) -> None:
     body = keep_only(launch.body, slice_for(launch.body, lambda stmt: _flag_of(stmt) is not None))
-    blocks = (tir.const_int(launch.blocks) or 1) if launch.block in uses(body).reads else 1
+    blocks = (tile_ir.const_int(launch.blocks) or 1) if launch.block in uses(body).reads else 1
     steps = iter(range(_MOST_STEPS))
     # The last block is the likeliest to differ from the first.
     for block in dict.fromkeys([0, blocks - 1, *range(min(blocks, _MOST_STEPS))]):
@@ -46,7 +46,7 @@ def _flag_of(stmt: tirx.Stmt) -> TileOp | None:
 
 def _flags(body: tirx.Stmt, core: Core, values: dict[ir.Var, Any], steps: Iterator[int]) -> Iterator[TileOp]:
     """The sets and waits of one core, in order. It raises Unknown where they depend on the arguments."""
-    for stmt in tir.statements(body):
+    for stmt in tile_ir.statements(body):
         if next(steps, None) is None:
             raise Unknown
         if isinstance(stmt, tirx.For):
@@ -56,7 +56,7 @@ def _flags(body: tirx.Stmt, core: Core, values: dict[ir.Var, Any], steps: Iterat
         elif isinstance(stmt, tirx.IfThenElse):
             arm = stmt.then_case if evaluate(stmt.condition, values) else stmt.else_case
             yield from _flags(arm, core, values, steps)
-        elif isinstance(stmt, tirx.AttrStmt) and tir.core_of(stmt) in (None, core):
+        elif isinstance(stmt, tirx.AttrStmt) and tile_ir.core_of(stmt) in (None, core):
             yield from _flags(stmt.body, core, values, steps)
         elif is_scalar_definition(stmt):
             (var,) = own_uses(stmt).writes
@@ -78,7 +78,7 @@ def _play(programs: list[Iterator[TileOp]]) -> list[TileOp]:
         for core, op in enumerate(at):
             if op is None:
                 continue
-            flag = tir.const_int(op.params[0])
+            flag = tile_ir.const_int(op.params[0])
             if op.name == "sync_block_set":
                 pending.update((core, peer, flag) for peer in _PEERS[core])
             elif all(pending[peer, core, flag] for peer in _PEERS[core]):

@@ -12,19 +12,19 @@ from dataclasses import replace
 
 from tvm import ir, tirx
 
-from tilelang_ascend import tir
+from tilelang_ascend import tile_ir
 from tilelang_ascend.analysis.cores import is_split_by_hand
 from tilelang_ascend.analysis.prints import PRINTS_FROM_GM
 from tilelang_ascend.errors import CompileError
-from tilelang_ascend.ops import Family
 from tilelang_ascend.options import Options
 from tilelang_ascend.passes.place_buffers.accumulators import clear_on_the_cube, isolate_accumulators
 from tilelang_ascend.passes.place_buffers.corners import clobbered_accumulators
-from tilelang_ascend.passes.place_buffers.homes import assign_homes, mirror_for_cube_scalars
+from tilelang_ascend.passes.place_buffers.memories import choose_memories, mirror_for_cube_scalars
 from tilelang_ascend.passes.place_buffers.prints import hide_prints, reveal_prints
 from tilelang_ascend.passes.place_buffers.routes import check_spaces, route_copies
-from tilelang_ascend.tir import Launch, Space
-from tilelang_ascend.tir.restructure import buffer_like
+from tilelang_ascend.tile_ir import Launch, Space
+from tilelang_ascend.tile_ir.ops import Family
+from tilelang_ascend.tile_ir.restructure import buffer_like
 
 
 def place_buffers(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
@@ -36,7 +36,7 @@ def place_buffers(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
     body, clobbered = _without_lost_lanes(func, by_hand)
     if not by_hand:
         body = _freed(body, _copied_out_of_l1(body))[0]
-    body = assign_homes(hide_prints(isolate_accumulators(body, movable, clobbered)), movable)
+    body = choose_memories(hide_prints(isolate_accumulators(body, movable, clobbered)), movable)
     body = reveal_prints(body, launch.vector_core, PRINTS_FROM_GM in func.attrs)
     body = route_copies(clear_on_the_cube(body), launch.vector_core, by_hand)
     check_spaces(body)
@@ -63,27 +63,27 @@ def _without_lost_lanes(func: tirx.PrimFunc, by_hand: bool) -> tuple[tirx.Stmt, 
 def _with_lost_lanes_marked(body: tirx.Stmt, buffers: Collection[ir.Var]) -> tirx.Stmt:
     """A tail may read the lanes that it overwrote, and mask them. The simulator sees if it does not."""
 
-    def change(stmt: tirx.Stmt) -> list[tir.TileOp] | None:
-        op = tir.TileOp.of(stmt)
+    def change(stmt: tirx.Stmt) -> list[tile_ir.TileOp] | None:
+        op = tile_ir.TileOp.of(stmt)
         if op is None or op.family is not Family.CUBE or op.outs[0].buffer not in buffers:
             return None
         return [replace(op, attrs={**op.attrs, "loses_lanes": True})]
 
-    return tir.rewrite(body, change) if buffers else body
+    return tile_ir.rewrite(body, change) if buffers else body
 
 
 def _copied_out_of_l1(body: tirx.Stmt) -> set[ir.Var]:
     """The library cannot do that safely, so these tiles need a home in UB."""
-    copies = (op for op in tir.tile_ops(body) if op.family is Family.COPY and op.outs[0].space.is_global)
+    copies = (op for op in tile_ir.tile_ops(body) if op.family is Family.COPY and op.outs[0].space.is_global)
     return {op.sources[0].buffer for op in copies if op.sources[0].space is Space.L1}
 
 
 def _freed(body: tirx.Stmt, buffers: Collection[ir.Var]) -> tuple[tirx.Stmt, dict[ir.Var, ir.Var]]:
     """Let the compiler place `buffers`, apart from those with an address or in a channel."""
-    allocs = (stmt for stmt in tir.walk(body) if isinstance(stmt, tirx.AllocBuffer)) if buffers else ()
+    allocs = (stmt for stmt in tile_ir.walk(body) if isinstance(stmt, tirx.AllocBuffer)) if buffers else ()
     free = {
         alloc.buffer: buffer_like(alloc.buffer, Space.SHARED)
         for alloc in allocs
         if alloc.buffer in buffers and not any(key in alloc.annotations for key in ("address", "channel"))
     }
-    return tir.substitute(body, free), free
+    return tile_ir.substitute(body, free), free

@@ -7,19 +7,19 @@ from dataclasses import replace
 
 from tvm import ir, tirx
 
-from tilelang_ascend import tir
+from tilelang_ascend import tile_ir
 from tilelang_ascend.analysis.uses import own_uses, rewrite_uses, uses, variables_in
-from tilelang_ascend.ops import Family
 from tilelang_ascend.passes.place_buffers.corners import product_region
-from tilelang_ascend.tir import Region, Space, TileOp
-from tilelang_ascend.tir.restructure import (
+from tilelang_ascend.tile_ir import Region, Space, TileOp
+from tilelang_ascend.tile_ir.ops import Family
+from tilelang_ascend.tile_ir.restructure import (
     bounding_shape,
     for_each_matrix,
     rewrite_sequences,
     same_place,
     with_children,
 )
-from tilelang_ascend.tir.walk import Piece
+from tilelang_ascend.tile_ir.walk import Piece
 
 _FRACTAL = 16
 
@@ -32,15 +32,15 @@ def isolate_accumulators(
     The same keeps the other lanes of the `clobbered` accumulators.
     """
     body = _fold_clears(body)
-    gemms = [op for op in tir.tile_ops(body) if op.family is Family.CUBE]
+    gemms = [op for op in tile_ir.tile_ops(body) if op.family is Family.CUBE]
     shared = {op.outs[0].buffer for op in gemms if op.outs[0].dtype != _accumulator_dtype(op)}
     shared.update(clobbered)
-    for stmt in tir.walk(body):
+    for stmt in tile_ir.walk(body):
         op = TileOp.of(stmt)
         if op is None or not (op.family is Family.CUBE or _is_clear(op)):
             shared |= own_uses(stmt).writes
     outputs = dict.fromkeys(op.outs[0].buffer for op in gemms)
-    isolated = [buffer for buffer in outputs if buffer in shared and tir.space_of(buffer) in movable]
+    isolated = [buffer for buffer in outputs if buffer in shared and tile_ir.space_of(buffer) in movable]
     return _fold_clears(rewrite_uses(body, isolated, _isolate))
 
 
@@ -52,10 +52,10 @@ def clear_on_the_cube(body: tirx.Stmt) -> tirx.Stmt:
         if op is None or not _is_clear(op) or op.outs[0].space is not Space.L0C:
             return None
         out = op.outs[0]
-        rows, columns = tir.static_shape(out.buffer)[-2:]
+        rows, columns = tile_ir.static_shape(out.buffer)[-2:]
         dtype, depth = ("int8", 2 * _FRACTAL) if out.dtype == "int32" else ("float16", _FRACTAL)
         zeros = [
-            Region.of(tir.new_buffer(f"{out.name}_zeros", shape, dtype, Space.L1, op.span))
+            Region.of(tile_ir.new_buffer(f"{out.name}_zeros", shape, dtype, Space.L1, op.span))
             for shape in ((rows, depth), (depth, columns))
         ]
         pieces: list[Piece] = [tirx.AllocBuffer(zero.buffer, span=op.span) for zero in zeros]
@@ -63,12 +63,12 @@ def clear_on_the_cube(body: tirx.Stmt) -> tirx.Stmt:
         attrs = {"a_transpose": False, "b_transpose": False}
 
         def multiply(matrix: Region) -> TileOp:
-            sizes = (tir.as_expr(True), matrix.shape[0], tir.as_expr(depth), matrix.shape[1])
+            sizes = (tile_ir.as_expr(True), matrix.shape[0], tile_ir.as_expr(depth), matrix.shape[1])
             return TileOp("gemm", tuple(zeros), (matrix,), sizes, attrs, op.span)
 
         return [*pieces, for_each_matrix(out, multiply, op.span)]
 
-    return tir.rewrite(body, change)
+    return tile_ir.rewrite(body, change)
 
 
 def _accumulator_dtype(gemm: TileOp) -> str:
@@ -90,8 +90,8 @@ def _fold_clears(body: tirx.Stmt) -> tirx.Stmt:
         for i, stmt in enumerate(stmts):
             for buffer in uses(stmt).touched & clears.keys():
                 position, region = clears.pop(buffer)
-                if (started := _starting_afresh(stmts[i], region, tir.as_expr(True))) is not None:
-                    stmts[position], stmts[i] = tir.seq([]), started
+                if (started := _starting_afresh(stmts[i], region, tile_ir.as_expr(True))) is not None:
+                    stmts[position], stmts[i] = tile_ir.seq([]), started
             if (op := TileOp.of(stmt)) is not None and _is_clear(op):
                 clears[op.outs[0].buffer] = (i, op.outs[0])
         return stmts
@@ -106,20 +106,20 @@ def _starting_afresh(stmt: tirx.Stmt, region: Region, first: ir.Expr) -> tirx.St
             return None
         if not same_place(product_region(op), region):
             return None
-        return replace(op, params=(tir.simplify(tirx.Or(op.params[0], first)), *op.params[1:])).to_stmt()
-    if not isinstance(stmt, tirx.For) or (tir.const_int(tir.simplify(stmt.extent)) or 0) < 1:
+        return replace(op, params=(tile_ir.simplify(tirx.Or(op.params[0], first)), *op.params[1:])).to_stmt()
+    if not isinstance(stmt, tirx.For) or (tile_ir.const_int(tile_ir.simplify(stmt.extent)) or 0) < 1:
         return None
-    inner = tir.statements(stmt.body)
+    inner = tile_ir.statements(stmt.body)
     i = next((i for i, s in enumerate(inner) if region.buffer in uses(s).touched), None)
     first = tirx.And(first, tirx.EQ(stmt.loop_var, stmt.min))
     if i is None or (started := _starting_afresh(inner[i], region, first)) is None:
         return None
-    return tir.with_body(stmt, tir.seq([*inner[:i], started, *inner[i + 1 :]]))
+    return tile_ir.with_body(stmt, tile_ir.seq([*inner[:i], started, *inner[i + 1 :]]))
 
 
 def _isolate(body: tirx.Stmt, buffer: ir.Var) -> tirx.Stmt:
     """Replace the longest runs of gemms on `buffer`, outermost first, so that few tiles cross cores."""
-    stmts = tir.statements(body)
+    stmts = tile_ir.statements(body)
     pieces: list[Piece] = []
     done = 0
     for start, stmt in enumerate(stmts):
@@ -130,22 +130,22 @@ def _isolate(body: tirx.Stmt, buffer: ir.Var) -> tirx.Stmt:
             pieces.append(stmt)
             continue
         for end in _possible_ends(stmts, start, buffer):
-            if (replacement := _isolate_run(tir.seq(stmts[start:end]), buffer)) is not None:
+            if (replacement := _isolate_run(tile_ir.seq(stmts[start:end]), buffer)) is not None:
                 pieces += replacement
                 done = end
                 break
         else:
-            pieces.append(with_children(stmt, [_isolate(child, buffer) for child in tir.children(stmt)]))
-    return tir.seq(pieces)
+            pieces.append(with_children(stmt, [_isolate(child, buffer) for child in tile_ir.children(stmt)]))
+    return tile_ir.seq(pieces)
 
 
 def _gemms(stmt: tirx.Stmt, buffer: ir.Var) -> list[TileOp]:
-    ops = tir.tile_ops(stmt) if buffer in uses(stmt).writes else ()
+    ops = tile_ir.tile_ops(stmt) if buffer in uses(stmt).writes else ()
     return [op for op in ops if op.family is Family.CUBE and op.outs[0].buffer.same_as(buffer)]
 
 
 def _only_multiplies_into(stmt: tirx.Stmt, buffer: ir.Var) -> bool:
-    writers = sum(buffer in own_uses(inner).writes for inner in tir.walk(stmt))
+    writers = sum(buffer in own_uses(inner).writes for inner in tile_ir.walk(stmt))
     return buffer not in uses(stmt).reads and writers == len(_gemms(stmt, buffer))
 
 
@@ -172,14 +172,14 @@ def _isolate_run(run: tirx.Stmt, buffer: ir.Var) -> list[Piece] | None:
     shape = bounding_shape(gemms[0].outs[0])
 
     def new_tile(suffix: str, dtype: str, space: Space) -> Region:
-        tile = tir.new_buffer(f"{buffer.name}_{suffix}", shape, dtype, space, span)
+        tile = tile_ir.new_buffer(f"{buffer.name}_{suffix}", shape, dtype, space, span)
         return Region.of(tile, extents=region.shape)
 
     product = new_tile("product", _accumulator_dtype(gemms[0]), Space.L0C)
     part = new_tile("part", region.dtype, Space.UB)
     alloc = tirx.AllocBuffer(product.buffer, span=span)
     overwrite = TileOp("copy", (product,), (region,), span=span)
-    add = tir.seq(
+    add = tile_ir.seq(
         [
             tirx.AllocBuffer(part.buffer, span=span),
             TileOp("copy", (product,), (part,), span=span),
@@ -192,16 +192,16 @@ def _isolate_run(run: tirx.Stmt, buffer: ir.Var) -> list[Piece] | None:
             return None
         return [replace(found[0], outs=(Region.of(product.buffer),))]
 
-    multiply = tir.rewrite(run, redirected)
+    multiply = tile_ir.rewrite(run, redirected)
     if (runs := _overwrites_if(run, buffer, {})) is not None:
-        if tir.const_int(runs) == 1:
+        if tile_ir.const_int(runs) == 1:
             return [alloc, multiply, overwrite]
-        if len(tir.statements(run)) == 1:
+        if len(tile_ir.statements(run)) == 1:
             return [alloc, multiply, tirx.IfThenElse(runs, overwrite.to_stmt(), None, span)]
-    if all(tir.const_int(tir.simplify(op.params[0])) == 0 for op in gemms):
+    if all(tile_ir.const_int(tile_ir.simplify(op.params[0])) == 0 for op in gemms):
         return [alloc, TileOp("brc", (tirx.const(0, product.dtype),), (product,), span=span), multiply, add]
     if (op := TileOp.of(multiply)) is not None:
-        always = replace(op, params=(tir.as_expr(True), *op.params[1:]))
+        always = replace(op, params=(tile_ir.as_expr(True), *op.params[1:]))
         return [alloc, always, tirx.IfThenElse(op.params[0], overwrite.to_stmt(), add, span)]
     return None
 
@@ -210,26 +210,26 @@ def _overwrites_if(stmt: tirx.Stmt, buffer: ir.Var, firsts: dict[ir.Var, ir.Expr
     """If `stmt` runs a gemm on `buffer` only after one that overwrites: the condition for running any."""
 
     def in_first_iteration(condition: ir.Expr) -> int | None:
-        return tir.const_int(tir.simplify(tir.substitute(condition, firsts)))
+        return tile_ir.const_int(tile_ir.simplify(tile_ir.substitute(condition, firsts)))
 
     if (op := TileOp.of(stmt)) is not None:
-        return tir.as_expr(True) if in_first_iteration(op.params[0]) == 1 else None
+        return tile_ir.as_expr(True) if in_first_iteration(op.params[0]) == 1 else None
     if isinstance(stmt, tirx.IfThenElse):
         taken = in_first_iteration(stmt.condition)
         inner = None if taken is None else stmt.then_case if taken else stmt.else_case
     elif isinstance(stmt, tirx.For):
-        inner, firsts = stmt.body, {**firsts, stmt.loop_var: tir.substitute(stmt.min, firsts)}
+        inner, firsts = stmt.body, {**firsts, stmt.loop_var: tile_ir.substitute(stmt.min, firsts)}
     else:
-        users = [child for child in tir.children(stmt) if buffer in uses(child).touched]
+        users = [child for child in tile_ir.children(stmt) if buffer in uses(child).touched]
         if len(users) == 1:
             return _overwrites_if(users[0], buffer, firsts)
         inner = users[0] if users else None
     if inner is None or buffer not in uses(inner).touched:
         return None
     runs = _overwrites_if(inner, buffer, firsts)
-    if runs is None or tir.const_int(runs) != 1:
+    if runs is None or tile_ir.const_int(runs) != 1:
         return None
     if not isinstance(stmt, tirx.For):
         return runs
     # The caller tests this after the loop, when an element that the bound loaded may have changed.
-    return None if own_uses(stmt).reads & uses(stmt).writes else tir.simplify(stmt.extent > 0)
+    return None if own_uses(stmt).reads & uses(stmt).writes else tile_ir.simplify(stmt.extent > 0)

@@ -12,11 +12,11 @@ from typing import NamedTuple
 
 from tvm import ir, tirx
 
-from tilelang_ascend import tir
+from tilelang_ascend import tile_ir
 from tilelang_ascend.analysis.uses import loaded_elements, uses, variables_in
-from tilelang_ascend.legalize.facts import Facts
-from tilelang_ascend.ops import Family
-from tilelang_ascend.tir import Region, Space, TileOp, layout
+from tilelang_ascend.rewrite.value_ranges import ValueRanges
+from tilelang_ascend.tile_ir import Region, Space, TileOp, layout
+from tilelang_ascend.tile_ir.ops import Family
 
 Box = list[tuple[ir.Expr, ir.Expr]]
 """For each axis of a buffer, the first index and the one after the last."""
@@ -42,18 +42,18 @@ def product_region(gemm: TileOp) -> Region:
 
 
 def clobbered_accumulators(func: tirx.PrimFunc) -> dict[ir.Var, Clobber]:
-    gemms = [op for op in tir.tile_ops(func.body) if op.family is Family.CUBE]
+    gemms = [op for op in tile_ir.tile_ops(func.body) if op.family is Family.CUBE]
     partial = {op.outs[0].buffer for op in gemms if not product_region(op).is_whole()}
     if not partial:
         return {}
-    facts, found = Facts(func), {}
+    facts, found = ValueRanges(func), {}
     for buffer, history in _uses_of(func.body, partial, facts).items():
         if clobbers := list(_History(history, facts).clobbers()):
             found[buffer] = min(clobbers, key=lambda clobber: clobber.is_leftover)
     return found
 
 
-def _uses_of(body: tirx.Stmt, buffers: set[ir.Var], facts: Facts) -> dict[ir.Var, list[_Use]]:
+def _uses_of(body: tirx.Stmt, buffers: set[ir.Var], facts: ValueRanges) -> dict[ir.Var, list[_Use]]:
     found: dict[ir.Var, list[_Use]] = defaultdict(list)
     depths: dict[ir.Var, int] = {}
 
@@ -74,7 +74,7 @@ def _uses_of(body: tirx.Stmt, buffers: set[ir.Var], facts: Facts) -> dict[ir.Var
         elif isinstance(stmt, tirx.For):
             facts.add_loop(stmt.loop_var, stmt.min, stmt.extent)
             loops = (*loops, stmt)
-        for child in tir.children(stmt):
+        for child in tile_ir.children(stmt):
             visit(child, loops)
 
     visit(body, ())
@@ -94,13 +94,13 @@ def _part_read(op: TileOp, source: Region) -> Region:
 class _History:
     """The uses of one accumulator, in program order."""
 
-    def __init__(self, history: list[_Use], facts: Facts) -> None:
+    def __init__(self, history: list[_Use], facts: ValueRanges) -> None:
         self.history, self.facts = history, facts
         self.gemms = {
             id(use): use.op for use in history if use.op and use.op.family is Family.CUBE and use.writes
         }
         outs = [gemm.outs[0] for gemm in self.gemms.values() if len(gemm.outs[0].mins) > 1]
-        lower = [facts.largest_shape(out)[0] for out in outs if tir.const_int(out.mins[-2]) != 0]
+        lower = [facts.largest_shape(out)[0] for out in outs if tile_ir.const_int(out.mins[-2]) != 0]
         self.band = max(lower, default=None)
         """The rows of the matrices that `legalize_operands` will cut the buffer into, if it does."""
 
@@ -137,7 +137,7 @@ class _History:
     def _renews(self, use: _Use, read: _Use) -> bool:
         """Whether all that `read` takes was started afresh by `use`."""
         gemm = self.gemms.get(id(use))
-        if not use.writes or (gemm is not None and tir.const_int(gemm.params[0]) == 0):
+        if not use.writes or (gemm is not None and tile_ir.const_int(gemm.params[0]) == 0):
             return False
         if gemm is not None and any(_varies(use.box, x) and _accumulates_over(gemm, x) for x in use.loops):
             return False
@@ -151,7 +151,7 @@ class _History:
         buffer = gemm.outs[0].buffer
         *slot, (top, bottom), (left, right) = use.box
         unit = layout.FRACTAL_ROWS if gemm.attrs.get("b_transpose") else layout.fractal_columns(buffer)
-        last_row = top + (self.band or tir.static_shape(buffer)[-2])
+        last_row = top + (self.band or tile_ir.static_shape(buffer)[-2])
         last_column = left + (gemm.params[3] + (unit - 1)) // unit * unit
         boxes = [
             [*slot, (bottom, last_row), (left, last_column)],
@@ -166,7 +166,7 @@ class _History:
     def _hull(self, box: Box) -> Box:
         """What `box` may cover in any iteration."""
         bounds = ((self.facts.range_of(start)[0], self.facts.range_of(end)[1]) for start, end in box)
-        return [(tir.as_expr(max(low, 0)), tir.as_expr(min(high, 2**30))) for low, high in bounds]
+        return [(tile_ir.as_expr(max(low, 0)), tile_ir.as_expr(min(high, 2**30))) for low, high in bounds]
 
 
 def _varies(box: Box, loop: tirx.For) -> bool:
@@ -175,4 +175,4 @@ def _varies(box: Box, loop: tirx.For) -> bool:
 
 def _accumulates_over(gemm: TileOp, loop: tirx.For) -> bool:
     init = gemm.params[0]
-    return tir.const_int(init) == 0 or loop.loop_var in variables_in(init)
+    return tile_ir.const_int(init) == 0 or loop.loop_var in variables_in(init)

@@ -11,22 +11,22 @@ from dataclasses import replace
 
 from tvm import ir, tirx
 
-from tilelang_ascend import tir
+from tilelang_ascend import tile_ir
 from tilelang_ascend.analysis.cores import cores_needed, is_split_by_hand, is_work
 from tilelang_ascend.analysis.prints import FOR_PRINT, is_print, needed_without
 from tilelang_ascend.analysis.uses import own_uses, slice_for, uses
 from tilelang_ascend.errors import Location
-from tilelang_ascend.tir import Region, Space, TileOp
-from tilelang_ascend.tir.restructure import buffer_like, for_each_matrix, keep_only, with_children
-from tilelang_ascend.tir.walk import Piece
+from tilelang_ascend.tile_ir import Region, Space, TileOp
+from tilelang_ascend.tile_ir.restructure import buffer_like, for_each_matrix, keep_only, with_children
+from tilelang_ascend.tile_ir.walk import Piece
 
 
 def hide_prints(body: tirx.Stmt) -> tirx.Stmt:
     """Each twin is allocated just before its tile."""
-    if not any(map(is_print, tir.walk(body))):
+    if not any(map(is_print, tile_ir.walk(body))):
         return body
     needed = needed_without(body)
-    printed = {var for stmt in tir.walk(body) if stmt not in needed for var in own_uses(stmt).reads}
+    printed = {var for stmt in tile_ir.walk(body) if stmt not in needed for var in own_uses(stmt).reads}
     twins = {
         stmt.buffer: buffer_like(stmt.buffer, Space.WORKSPACE)
         for stmt in needed
@@ -35,22 +35,22 @@ def hide_prints(body: tirx.Stmt) -> tirx.Stmt:
 
     def rebuild(stmt: tirx.Stmt) -> tirx.Stmt:
         if stmt not in needed:
-            return tir.substitute(stmt, twins)
+            return tile_ir.substitute(stmt, twins)
         if isinstance(stmt, tirx.AllocBuffer) and stmt.buffer in twins:
             twin = tirx.AllocBuffer(twins[stmt.buffer], annotations={FOR_PRINT: 1}, span=stmt.span)
-            return tir.seq([twin, stmt])
-        return with_children(stmt, [rebuild(child) for child in tir.children(stmt)])
+            return tile_ir.seq([twin, stmt])
+        return with_children(stmt, [rebuild(child) for child in tile_ir.children(stmt)])
 
     return rebuild(body)
 
 
 def _is_tile(buffer: ir.Var) -> bool:
-    return not (tir.space_of(buffer).is_global or tir.space_of(buffer) is Space.SCALAR)
+    return not (tile_ir.space_of(buffer).is_global or tile_ir.space_of(buffer) is Space.SCALAR)
 
 
 def reveal_prints(body: tirx.Stmt, vector_core: ir.Var, at_writes: bool) -> tirx.Stmt:
     """With `at_writes`, a twin is updated as its tile is written, so that prints keep no tile alive."""
-    allocs = (stmt for stmt in tir.walk(body) if isinstance(stmt, tirx.AllocBuffer))
+    allocs = (stmt for stmt in tile_ir.walk(body) if isinstance(stmt, tirx.AllocBuffer))
     tiles = {a.buffer: b.buffer for a, b in itertools.pairwise(allocs) if FOR_PRINT in a.annotations}
     if not tiles:
         return body
@@ -59,12 +59,14 @@ def reveal_prints(body: tirx.Stmt, vector_core: ir.Var, at_writes: bool) -> tirx
     is_shared = not is_split_by_hand(body) and not any(vector_core in own_uses(s).reads for s in needed)
     is_mixed = len(cores_needed(keep_only(body, needed))) > 1
     kept = {Space.L0C, Space.UB} if is_shared and (is_mixed or at_writes) else {Space.L0C}
-    direct = {twin: tile for twin, tile in tiles.items() if tir.space_of(tile) not in kept}
-    body = tir.rewrite(body, lambda s: [] if isinstance(s, tirx.AllocBuffer) and s.buffer in direct else None)
+    direct = {twin: tile for twin, tile in tiles.items() if tile_ir.space_of(tile) not in kept}
+    body = tile_ir.rewrite(
+        body, lambda s: [] if isinstance(s, tirx.AllocBuffer) and s.buffer in direct else None
+    )
     for twin, tile in tiles.items():
         if twin not in direct:
             body = _updating(body, twin, tile, at_writes)
-    return _with_l1_elements_as_regions(tir.substitute(body, direct))
+    return _with_l1_elements_as_regions(tile_ir.substitute(body, direct))
 
 
 def _updating(body: tirx.Stmt, twin: ir.Var, tile: ir.Var, at_writes: bool) -> tirx.Stmt:
@@ -77,29 +79,29 @@ def _updating(body: tirx.Stmt, twin: ir.Var, tile: ir.Var, at_writes: bool) -> t
 
     pieces: list[Piece] = []
     is_stale = True
-    for stmt in tir.statements(body):
-        reads, writes, inner = twin in uses(stmt).reads, tile in uses(stmt).writes, tir.children(stmt)
+    for stmt in tile_ir.statements(body):
+        reads, writes, inner = twin in uses(stmt).reads, tile in uses(stmt).writes, tile_ir.children(stmt)
         if reads and (writes or isinstance(stmt, tirx.AttrStmt)):
             pieces.append(with_children(stmt, [_updating(each, twin, tile, at_writes) for each in inner]))
         elif at_writes:
             pieces += [stmt, update(stmt.span)] if writes else [stmt]
         elif reads and is_stale:
-            pieces += [update(next(s for s in tir.walk(stmt) if twin in own_uses(s).reads).span), stmt]
+            pieces += [update(next(s for s in tile_ir.walk(stmt) if twin in own_uses(s).reads).span), stmt]
             is_stale = False
         else:
             pieces.append(stmt)
         is_stale |= writes
-    return tir.seq(pieces)
+    return tile_ir.seq(pieces)
 
 
 def _with_l1_elements_as_regions(body: tirx.Stmt) -> tirx.Stmt:
     """Scalar code cannot load from L1, but a print can show a part of it."""
     binds = {
         stmt.var: stmt
-        for stmt in tir.walk(body)
+        for stmt in tile_ir.walk(body)
         if isinstance(stmt, tirx.Bind)
         and isinstance(stmt.value, ir.TensorLoad)
-        and tir.space_of(stmt.value.source) is Space.L1
+        and tile_ir.space_of(stmt.value.source) is Space.L1
     }
 
     def region(value: Region | ir.Expr, op: TileOp) -> Region | ir.Expr:
@@ -114,5 +116,5 @@ def _with_l1_elements_as_regions(body: tirx.Stmt) -> tirx.Stmt:
 
     if not binds:
         return body
-    body = tir.rewrite(body, change)
+    body = tile_ir.rewrite(body, change)
     return keep_only(body, slice_for(body, is_work))

@@ -6,13 +6,13 @@ from dataclasses import replace
 
 from tvm import ir, tirx
 
-from tilelang_ascend import tir
+from tilelang_ascend import tile_ir
 from tilelang_ascend.analysis.uses import loaded_elements, variables_in
 from tilelang_ascend.errors import CompileError
-from tilelang_ascend.ops import Family
-from tilelang_ascend.tir import Region, Space, TileOp
-from tilelang_ascend.tir.restructure import bounding_shape
-from tilelang_ascend.tir.walk import Piece
+from tilelang_ascend.tile_ir import Region, Space, TileOp
+from tilelang_ascend.tile_ir.ops import Family
+from tilelang_ascend.tile_ir.restructure import bounding_shape
+from tilelang_ascend.tile_ir.walk import Piece
 
 _DIRECT = {("GM", "UB"), ("UB", "GM"), ("UB", "UB"), ("GM", "L1"), ("L0C", "GM")}
 _THROUGH_GM = {("L0C", "UB"), ("L0C", "L1"), ("UB", "L1")}
@@ -48,7 +48,7 @@ def route_copies(body: tirx.Stmt, vector_core: ir.Var, by_hand: bool) -> tirx.St
             hint = _OUT_OF_L1 if ends == ("L1", "GM") else hint
             raise CompileError(f"nothing can copy from {_describe(source)} to {_describe(target)}", op, hint)
         if op.attrs.get("relu") and source.space is Space.UB:  # an accumulator that was moved there
-            tile = tir.new_buffer(source.name, bounding_shape(source), source.dtype, Space.UB, op.span)
+            tile = tile_ir.new_buffer(source.name, bounding_shape(source), source.dtype, Space.UB, op.span)
             rectified = Region.of(tile, extents=source.shape)
             first = TileOp("relu", (source,), (rectified,), span=op.span)
             return [
@@ -65,7 +65,9 @@ def route_copies(body: tirx.Stmt, vector_core: ir.Var, by_hand: bool) -> tirx.St
             action = f"convert {source.dtype} to {target.dtype}"
             problem = f"a copy from {_describe(source)} to {_describe(target)} cannot {action}"
             on_chip = target if source.space.is_global else source
-            staging = tir.new_buffer(on_chip.name, bounding_shape(on_chip), source.dtype, Space.UB, op.span)
+            staging = tile_ir.new_buffer(
+                on_chip.name, bounding_shape(on_chip), source.dtype, Space.UB, op.span
+            )
             stop = Region.of(staging, extents=on_chip.shape)
         if by_hand:
             hint = (
@@ -90,7 +92,7 @@ def route_copies(body: tirx.Stmt, vector_core: ir.Var, by_hand: bool) -> tirx.St
         op = TileOp.of(stmt)
         return route(op) if op is not None and op.family is Family.COPY else None
 
-    return tir.rewrite(body, change)
+    return tile_ir.rewrite(body, change)
 
 
 def _for_both(region: Region, vector_core: ir.Var) -> Region:
@@ -98,7 +100,7 @@ def _for_both(region: Region, vector_core: ir.Var) -> Region:
     for dim, axis in enumerate(region.axes):
         if axis is not None and vector_core in variables_in(region.mins[axis], region.extents[axis]):
             region = region.narrowed(dim, -region.mins[axis], region.buffer.ty.shape[axis])
-    return replace(region, mins=tuple(map(tir.simplify, region.mins)))
+    return replace(region, mins=tuple(map(tile_ir.simplify, region.mins)))
 
 
 def _needs_vector_core(op: TileOp, source: Region, target: Region) -> bool:
@@ -117,15 +119,17 @@ def _workspace_between(source: Region, target: Region, vector_core: ir.Var, span
     on_cube = source if source.space is Space.L0C else target
     if vector_core in variables_in(*on_cube.mins):
         # Each vector core has its own part of the tile, so each needs its own part of the workspace.
-        whole = tir.new_buffer(on_cube.name, on_cube.buffer.ty.shape, dtype, Space.WORKSPACE, span)
+        whole = tile_ir.new_buffer(on_cube.name, on_cube.buffer.ty.shape, dtype, Space.WORKSPACE, span)
         return replace(on_cube, buffer=whole)
     shape = tuple(map(min, bounding_shape(source), bounding_shape(target)))
-    return Region.of(tir.new_buffer(on_cube.name, shape, dtype, Space.WORKSPACE, span), extents=on_cube.shape)
+    return Region.of(
+        tile_ir.new_buffer(on_cube.name, shape, dtype, Space.WORKSPACE, span), extents=on_cube.shape
+    )
 
 
 def check_spaces(body: tirx.Stmt) -> None:
     free = "allocate it with T.alloc_shared or T.alloc_fragment, and the compiler places it"
-    for stmt in tir.walk(body):
+    for stmt in tile_ir.walk(body):
         elements = loaded_elements(stmt)
         if isinstance(stmt, tirx.BufferStore):
             elements.append(Region.of(stmt.buffer))

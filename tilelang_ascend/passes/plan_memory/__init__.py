@@ -11,12 +11,12 @@ from collections.abc import Iterable
 
 from tvm import tirx
 
-from tilelang_ascend.analysis.program import Program, Step, iteration_count, programs, with_sections
+from tilelang_ascend.analysis.core_flow import CoreFlow, Step, iteration_count, programs, with_sections
 from tilelang_ascend.errors import CapacityError
 from tilelang_ascend.options import Options
 from tilelang_ascend.passes.plan_memory.arena import Arena, Place
 from tilelang_ascend.passes.plan_memory.search import need_of, plan_arena
-from tilelang_ascend.tir import Space, instructions
+from tilelang_ascend.tile_ir import Space, instructions
 
 
 def plan_memory(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
@@ -57,12 +57,12 @@ def ub_without_sharing(func: tirx.PrimFunc) -> int:
     )
 
 
-def _largest_scratch(program: Program) -> tuple[int, Step | None]:
+def _largest_scratch(program: CoreFlow) -> tuple[int, Step | None]:
     needs = ((instructions.scratch_bytes(step.op), step) for step in program.steps if step.op is not None)
     return max(needs, key=lambda need: need[0], default=(0, None))
 
 
-def _with_offsets(program: Program, places: dict[Step | None, Place]) -> tirx.Stmt:
+def _with_offsets(program: CoreFlow, places: dict[Step | None, Place]) -> tirx.Stmt:
     def annotate(step: Step) -> Iterable[tirx.Stmt]:
         place = places.get(step)
         if place is None:

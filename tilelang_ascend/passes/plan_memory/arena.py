@@ -10,8 +10,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tilelang_ascend.analysis.program import SCALAR_PIPE, Block, Step, Storage
-from tilelang_ascend.tir import Space, instructions, layout
+from tilelang_ascend.analysis.core_flow import SCALAR_PIPE, Body, Step, Storage
+from tilelang_ascend.tile_ir import Space, instructions, layout
 
 BANK_CYCLE = 512
 """UB addresses this far apart lie in the same bank group."""
@@ -58,7 +58,7 @@ class Place(NamedTuple):
 
 
 @dataclass(eq=False)
-class Group:
+class AddressGroup:
     """Buffers at one address, each taking over from the one before."""
 
     members: list[Storage]
@@ -69,7 +69,7 @@ class Group:
     """The pipes that touch it, besides the vector and scalar units."""
 
     @property
-    def block(self) -> Block:
+    def block(self) -> Body:
         assert self.members[0].alloc is not None
         return self.members[0].alloc.block
 
@@ -79,7 +79,7 @@ class Group:
         address = self.members[0].notes.get("address")
         return None if address is None else int(address)
 
-    def absorb(self, other: Group) -> None:
+    def absorb(self, other: AddressGroup) -> None:
         self.members += other.members
         self.start, self.end = min(self.start, other.start), max(self.end, other.end)
         self.size, self.copies = max(self.size, other.size), self.copies | other.copies
@@ -88,7 +88,7 @@ class Group:
 class Claim(NamedTuple):
     """Bytes that a group needs from one position to another."""
 
-    group: Group
+    group: AddressGroup
     start: int
     end: int
     slots: int
@@ -121,14 +121,14 @@ class Arena:
         self.space, self.capacity, self.storages, self.length = space, capacity, storages, length
         self.scratch, self.scratch_user = scratch, user
         self.room = capacity - scratch
-        self._groups: dict[InPlace, list[Group]] = {}
+        self._groups: dict[InPlace, list[AddressGroup]] = {}
         copied = (s for s in storages if any(access.pipe not in _COMPUTE_PIPES for access in s.accesses))
         self._outer_loops = {loop for s in copied if s.alloc for loop in s.alloc.block.loops[:-1]}
         self._donors = {storage: _donors(storage, narrowing) for storage in storages}
 
-    def groups(self, in_place: InPlace) -> list[Group]:
+    def groups(self, in_place: InPlace) -> list[AddressGroup]:
         if in_place not in self._groups:
-            group_of: dict[Storage, Group] = {}
+            group_of: dict[Storage, AddressGroup] = {}
             for storage in self.storages:
                 group = group_of[storage] = self._alone(storage)
                 for donor in self._donors[storage]:
@@ -149,7 +149,7 @@ class Arena:
 
     def claims_as_written(self) -> list[Claim]:
         """One claim for each of the author's buffers, whatever lifetimes it was split into."""
-        groups: dict[object, Group] = {}
+        groups: dict[object, AddressGroup] = {}
         for storage in self.storages:
             group = self._alone(storage)
             if (host := groups.setdefault(storage.notes.get("origin", storage), group)) is not group:
@@ -197,12 +197,12 @@ class Arena:
             lows[count], highs[count] = offset, offset + claim.size
         return dict(zip(claims, lows.tolist(), strict=True))
 
-    def _alone(self, storage: Storage) -> Group:
+    def _alone(self, storage: Storage) -> AddressGroup:
         start, end = (0, self.length) if storage.notes.get("exclusive") else storage.span
         copies = frozenset(access.pipe for access in storage.accesses) - _COMPUTE_PIPES
-        return Group([storage], start, end, storage.size, copies)
+        return AddressGroup([storage], start, end, storage.size, copies)
 
-    def _held(self, group: Group, sharing: Sharing, slots: int) -> tuple[int, int]:
+    def _held(self, group: AddressGroup, sharing: Sharing, slots: int) -> tuple[int, int]:
         loops = group.block.loops
         # On bytes of its own, a read of lanes that nothing wrote is still reported as one.
         undefined = any(member.notes.get("undefined") for member in group.members)
@@ -255,7 +255,7 @@ def _is_free_at(storage: Storage, step: Step) -> bool:
     return storage.alloc is not None and storage.alloc.block is step.block and not chosen
 
 
-def _may_join(host: Group, group: Group, in_place: InPlace) -> bool:
+def _may_join(host: AddressGroup, group: AddressGroup, in_place: InPlace) -> bool:
     if in_place is InPlace.TEMPORARIES:
         return not (host.copies or group.copies)
     if in_place is InPlace.ONE_COPY:

@@ -10,19 +10,19 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 
-from tilelang_ascend.ops import Family
-from tilelang_ascend.passes.plan_memory.arena import BANK_CYCLE, Group
+from tilelang_ascend.passes.plan_memory.arena import BANK_CYCLE, AddressGroup
+from tilelang_ascend.tile_ir.ops import Family
 
 # Below this an instruction's start-up hides its conflicts, and padding would cost more than it saves.
 _SMALLEST = 4 * BANK_CYCLE
 _GUESSED_TRIPS = 64
 
 
-def bank_phases(groups: list[Group]) -> dict[Group, int]:
+def bank_phases(groups: list[AddressGroup]) -> dict[AddressGroup, int]:
     """Each large group's offset modulo BANK_CYCLE. Pairs that are often read together get opposite ones."""
     large = [group for group in groups if group.size >= _SMALLEST]
     group_of = {member: group for group in large for member in group.members}
-    weights: dict[tuple[Group, Group], int] = defaultdict(int)
+    weights: dict[tuple[AddressGroup, AddressGroup], int] = defaultdict(int)
     for step in dict.fromkeys(access.step for member in group_of for access in member.accesses):
         if step.op is not None and step.op.family is Family.ELEMENTWISE:
             sources = [group_of[a.storage] for a in step.accesses if not a.writes and a.storage in group_of]

@@ -6,12 +6,12 @@ import itertools
 import os
 from collections import defaultdict
 
-from tilelang_ascend.analysis.program import Loop, Storage
+from tilelang_ascend.analysis.core_flow import Loop, Storage
 from tilelang_ascend.analysis.provenance import is_temporary, source_of
 from tilelang_ascend.errors import CapacityError, CompileError, Location, warn
 from tilelang_ascend.options import Options
-from tilelang_ascend.passes.plan_memory.arena import Arena, Claim, Group, InPlace, Place
-from tilelang_ascend.tir import dtype_of, layout, static_shape
+from tilelang_ascend.passes.plan_memory.arena import AddressGroup, Arena, Claim, InPlace, Place
+from tilelang_ascend.tile_ir import dtype_of, layout, static_shape
 
 _MOST_ROWS = 24
 
@@ -46,7 +46,7 @@ def overflow(arena: Arena, claims: list[Claim], options: Options) -> CapacityErr
     return CapacityError(f"{headline}\n{table}", largest.alloc and source_of(largest.alloc), hint)
 
 
-def _member_at(group: Group, position: int) -> Storage:
+def _member_at(group: AddressGroup, position: int) -> Storage:
     born = [member for member in group.members if member.span[0] <= position]
     return born[-1] if born else group.members[0]
 

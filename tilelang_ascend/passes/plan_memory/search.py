@@ -7,12 +7,12 @@ import itertools
 from collections import defaultdict
 from collections.abc import Iterator
 
-from tilelang_ascend.analysis.program import Storage
+from tilelang_ascend.analysis.core_flow import Storage
 from tilelang_ascend.options import Options
 from tilelang_ascend.passes.plan_memory import diagnostics
 from tilelang_ascend.passes.plan_memory.arena import Arena, Claim, Hold, InPlace, Place, Sharing
 from tilelang_ascend.passes.plan_memory.banks import bank_phases
-from tilelang_ascend.tir import Space
+from tilelang_ascend.tile_ir import Space
 
 # From the fastest to the smallest. In all of these, no pipe waits in a loop for another buffer's bytes.
 _OVERLAPPING = (

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from tvm import ir, tirx
 
-from tilelang_ascend import tir
+from tilelang_ascend import tile_ir
 from tilelang_ascend.analysis.cores import cores_needed, is_scalar_store_to_gm, is_split_by_hand
 from tilelang_ascend.options import Options
 from tilelang_ascend.passes.split_cores.coupling import couple
@@ -19,8 +19,8 @@ from tilelang_ascend.passes.split_cores.flags import FlagIds, add_cross_core_fla
 from tilelang_ascend.passes.split_cores.project import for_both_vector_cores, project, stores_on_vector_core
 from tilelang_ascend.passes.split_cores.share_rows import share_rows
 from tilelang_ascend.passes.split_cores.workspace import with_workspace
-from tilelang_ascend.tir import Core, Launch
-from tilelang_ascend.tir.vector_function import has_vector_registers
+from tilelang_ascend.tile_ir import Core, Launch
+from tilelang_ascend.tile_ir.vector_function import has_vector_registers
 
 
 def split_cores(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
@@ -29,7 +29,7 @@ def split_cores(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
     if is_split_by_hand(body):
         body = stores_on_vector_core(body, vid)
     needed = cores_needed(body) or {Core.VECTOR}
-    if not is_split_by_hand(body) and any(map(is_scalar_store_to_gm, tir.walk(body))):
+    if not is_split_by_hand(body) and any(map(is_scalar_store_to_gm, tile_ir.walk(body))):
         needed.add(Core.VECTOR)  # only it can store an element without the rest of its cache line
     if is_split_by_hand(body) and (Core.VECTOR in needed or _signals_other_cores(body)):
         programs = {
@@ -48,13 +48,15 @@ def split_cores(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
         }
         if has_vector_registers(options.chip) and options.planned and options.optimize:
             programs = couple(programs, rings, vid)
-    sections = tir.seq(tir.core_section(core, program, launch.span) for core, program in programs.items())
+    sections = tile_ir.seq(
+        tile_ir.core_section(core, program, launch.span) for core, program in programs.items()
+    )
     return with_workspace(func, replace(launch, body=sections))
 
 
 def _as_core_zero(program: tirx.Stmt, vector_core: ir.Var) -> tirx.Stmt:
-    return tir.substitute(program, {vector_core: tirx.IntImm(tir.dtype_of(vector_core), 0)})
+    return tile_ir.substitute(program, {vector_core: tirx.IntImm(tile_ir.dtype_of(vector_core), 0)})
 
 
 def _signals_other_cores(body: tirx.Stmt) -> bool:
-    return any(op.attrs.get("mode") == "intra_block" for op in tir.tile_ops(body))
+    return any(op.attrs.get("mode") == "intra_block" for op in tile_ir.tile_ops(body))

@@ -14,15 +14,15 @@ from dataclasses import dataclass, replace
 import tvm_ffi
 from tvm import ir, tirx
 
-from tilelang_ascend import tir
+from tilelang_ascend import tile_ir
 from tilelang_ascend.analysis.cores import is_work
 from tilelang_ascend.analysis.uses import loaded_elements, own_uses, slice_for, uses, variables_in
-from tilelang_ascend.ops import Family
 from tilelang_ascend.passes.split_cores.flags import Link
-from tilelang_ascend.tir import Core, Region, Space, TileOp, layout
-from tilelang_ascend.tir.instructions import pipes
-from tilelang_ascend.tir.restructure import in_slot, keep_only, rewrite_sequences, same_place
-from tilelang_ascend.tir.walk import Piece
+from tilelang_ascend.tile_ir import Core, Region, Space, TileOp, layout
+from tilelang_ascend.tile_ir.instructions import pipes
+from tilelang_ascend.tile_ir.ops import Family
+from tilelang_ascend.tile_ir.restructure import in_slot, keep_only, rewrite_sequences, same_place
+from tilelang_ascend.tile_ir.walk import Piece
 
 _FRACTAL_ROWS = 16
 _BLOCK_BITS = 256
@@ -53,15 +53,15 @@ def couple(
         if plan is None or (receiving := _receiving(programs[receiver], receive, link, plan)) is None:
             continue
         programs[sender], programs[receiver] = _sending(programs[sender], workspace, plan), receiving
-        space = tir.space_of(plan.ring)
+        space = tile_ir.space_of(plan.ring)
         annotations = {"coupled": 1, "address": used[space]}
         allocs.append(tirx.AllocBuffer(plan.ring, annotations=annotations, span=send.span))
         used[space] += layout.round_up(layout.size_bytes(plan.ring), _ALIGNMENT)
-    return {core: tir.seq([*allocs, keep_only(p, slice_for(p, is_work))]) for core, p in programs.items()}
+    return {core: tile_ir.seq([*allocs, keep_only(p, slice_for(p, is_work))]) for core, p in programs.items()}
 
 
 def _copy_of(workspace: ir.Var, program: tirx.Stmt) -> TileOp:
-    return next(tir.tile_ops(next(s for s in tir.walk(program) if workspace in own_uses(s).touched)))
+    return next(tile_ir.tile_ops(next(s for s in tile_ir.walk(program) if workspace in own_uses(s).touched)))
 
 
 def _fills_blocks(columns: int, dtype: str) -> bool:
@@ -69,23 +69,23 @@ def _fills_blocks(columns: int, dtype: str) -> bool:
 
 
 def _is_at_origin(region: Region) -> bool:
-    return all(tir.const_int(tir.simplify(low)) == 0 for low in region.mins[-2:])
+    return all(tile_ir.const_int(tile_ir.simplify(low)) == 0 for low in region.mins[-2:])
 
 
 def _to_ub(send: TileOp, receive: TileOp, vid: ir.Var) -> _Coupling | None:
     (source,), (target,), (part,) = send.sources, send.outs, receive.sources
-    slots, rows, columns = tir.static_shape(target.buffer)
+    slots, rows, columns = tile_ir.static_shape(target.buffer)
     if not (_is_at_origin(source) and _is_at_origin(target) and _fills_blocks(columns, source.dtype)):
         return None
     half = rows // 2
-    local_start = tir.simplify(part.mins[1] - vid * half)
+    local_start = tile_ir.simplify(part.mins[1] - vid * half)
     fits_half = tvm_ffi.structural_equal(
-        tir.simplify(tirx.min(part.extents[1], half)), tir.simplify(part.extents[1])
+        tile_ir.simplify(tirx.min(part.extents[1], half)), tile_ir.simplify(part.extents[1])
     )
     # The vendor's fixpipe can give each vector core half of the rows, but cannot pick a core.
-    if rows % 2 or tir.const_int(local_start) != 0 or not fits_half:
+    if rows % 2 or tile_ir.const_int(local_start) != 0 or not fits_half:
         return None
-    ring = tir.new_buffer(target.name, (slots, half, columns), source.dtype, Space.UB, send.span)
+    ring = tile_ir.new_buffer(target.name, (slots, half, columns), source.dtype, Space.UB, send.span)
     slot = Region.of(ring, (target.mins[0], 0, 0), (1, half, columns), (1, 2))
     whole = source.narrowed(0, 0, rows).narrowed(1, 0, columns)
     split = TileOp("copy", (whole,), (slot,), attrs={"split_rows": True}, span=send.span)
@@ -94,8 +94,8 @@ def _to_ub(send: TileOp, receive: TileOp, vid: ir.Var) -> _Coupling | None:
 
 def _to_l1(send: TileOp, receive: TileOp, vid: ir.Var) -> _Coupling | None:
     (target,), (part,) = send.outs, receive.sources
-    shape = tir.static_shape(target.buffer)
-    rows, columns = (tir.const_int(extent) for extent in target.extents[1:])
+    shape = tile_ir.static_shape(target.buffer)
+    rows, columns = (tile_ir.const_int(extent) for extent in target.extents[1:])
     if (
         rows is None
         or rows % _FRACTAL_ROWS
@@ -103,24 +103,27 @@ def _to_l1(send: TileOp, receive: TileOp, vid: ir.Var) -> _Coupling | None:
         or not _fills_blocks(shape[2], target.dtype)
     ):
         return None
-    if variables_in(*target.mins[1:]) - {vid} or tir.const_int(tir.simplify(target.mins[1] % rows)) != 0:
+    if (
+        variables_in(*target.mins[1:]) - {vid}
+        or tile_ir.const_int(tile_ir.simplify(target.mins[1] % rows)) != 0
+    ):
         return None
-    ring = tir.new_buffer(target.name, shape, target.dtype, Space.L1, send.span)
+    ring = tile_ir.new_buffer(target.name, shape, target.dtype, Space.L1, send.span)
     return _Coupling(ring, replace(send, outs=(replace(target, buffer=ring),)), replace(part, buffer=ring))
 
 
 def _sending(program: tirx.Stmt, workspace: ir.Var, plan: _Coupling) -> tirx.Stmt:
     """The flags around the send stay as they are, since it is still on the same pipe."""
-    return tir.rewrite(program, lambda stmt: [plan.send] if workspace in own_uses(stmt).writes else None)
+    return tile_ir.rewrite(program, lambda stmt: [plan.send] if workspace in own_uses(stmt).writes else None)
 
 
 def _receiving(program: tirx.Stmt, receive: TileOp, link: Link, plan: _Coupling) -> tirx.Stmt | None:
     workspace, tile = receive.sources[0].buffer, receive.outs[0].buffer
-    pipe = "PIPE_V" if tir.space_of(plan.ring) is Space.UB else "PIPE_MTE1"
+    pipe = "PIPE_V" if tile_ir.space_of(plan.ring) is Space.UB else "PIPE_MTE1"
     done = False
 
     def users(stmts: list[tirx.Stmt]) -> list[tirx.Stmt]:
-        return [inner for stmt in stmts for inner in tir.walk(stmt) if tile in own_uses(inner).touched]
+        return [inner for stmt in stmts for inner in tile_ir.walk(stmt) if tile in own_uses(inner).touched]
 
     def change(stmts: list[tirx.Stmt]) -> list[tirx.Stmt]:
         nonlocal done
@@ -132,12 +135,12 @@ def _receiving(program: tirx.Stmt, receive: TileOp, link: Link, plan: _Coupling)
         if is_only_source and _can_use_slot(receive, plan, later, pipe):
             last = max(i for i, stmt in enumerate(stmts) if tile in uses(stmt).touched)
             stmts[here:] = [
-                tir.seq([]),
+                tile_ir.seq([]),
                 *(in_slot(s, tile, plan.ring, plan.received.mins[0]) for s in stmts[here + 1 :]),
             ]
-        elif tir.space_of(plan.ring) is Space.UB:
+        elif tile_ir.space_of(plan.ring) is Space.UB:
             moved = [replace(receive, ins=(plan.received,))]
-            stmts[here] = tir.rewrite(
+            stmts[here] = tile_ir.rewrite(
                 stmts[here], lambda s: moved if workspace in own_uses(s).reads else None
             )
         else:  # nothing copies within L1
@@ -145,7 +148,7 @@ def _receiving(program: tirx.Stmt, receive: TileOp, link: Link, plan: _Coupling)
         done = True
         stmts[wait] = _on_pipe(stmts[wait], pipe)
         if free is not None:
-            release, stmts[free] = _on_pipe(stmts[free], pipe), tir.seq([])
+            release, stmts[free] = _on_pipe(stmts[free], pipe), tile_ir.seq([])
             stmts.insert(max(last, free) + 1, release)
         return stmts
 
@@ -156,7 +159,10 @@ def _receiving(program: tirx.Stmt, receive: TileOp, link: Link, plan: _Coupling)
 def _can_use_slot(receive: TileOp, plan: _Coupling, users: list[tirx.Stmt], pipe: str) -> bool:
     """Whether the tile is the slot's twin, and the one pipe that frees the slot makes all its uses."""
     (target,), slot = receive.outs, plan.received
-    if target.dtype != slot.dtype or tir.static_shape(target.buffer) != tir.static_shape(plan.ring)[1:]:
+    if (
+        target.dtype != slot.dtype
+        or tile_ir.static_shape(target.buffer) != tile_ir.static_shape(plan.ring)[1:]
+    ):
         return False
     if not (_is_at_origin(slot) and same_place(target, Region.of(target.buffer))):
         return False
@@ -176,25 +182,25 @@ def _can_use_slot(receive: TileOp, plan: _Coupling, users: list[tirx.Stmt], pipe
 
 def _is_short_left_operand(gemm: TileOp, buffer: ir.Var) -> bool:
     """Such a buffer is lengthened to its accumulator's rows later, which a ring of both cores cannot be."""
-    left, rows = gemm.sources[0], (1, *tir.static_shape(gemm.outs[0].buffer))[-2]
+    left, rows = gemm.sources[0], (1, *tile_ir.static_shape(gemm.outs[0].buffer))[-2]
     dim = int(bool(gemm.attrs.get("a_transpose")))
     if len(gemm.sources) > 2:
-        height = tir.static_shape(buffer)[-2]
+        height = tile_ir.static_shape(buffer)[-2]
         is_level = height == rows and height % layout.block_elements(left.dtype) == 0
         return not is_level and any(x.buffer.same_as(buffer) for x in gemm.sources[::2])
     if not left.buffer.same_as(buffer) or left.static_shape[dim] == rows:
         return False
-    return not _is_at_origin(left) or tir.static_shape(buffer)[dim - 2] < rows
+    return not _is_at_origin(left) or tile_ir.static_shape(buffer)[dim - 2] < rows
 
 
 def _find_flag(stmts: list[tirx.Stmt], action: str, flag: int | None, start: int) -> int | None:
     for i in range(start, len(stmts)):
         op = TileOp.of(stmts[i])
-        if op is not None and op.name == f"sync_block_{action}" and tir.const_int(op.params[0]) == flag:
+        if op is not None and op.name == f"sync_block_{action}" and tile_ir.const_int(op.params[0]) == flag:
             return i
     return None
 
 
 def _on_pipe(stmt: tirx.Stmt, pipe: str) -> tirx.Stmt:
-    op = next(tir.tile_ops(stmt))
+    op = next(tile_ir.tile_ops(stmt))
     return replace(op, attrs={**op.attrs, "pipe": pipe}).to_stmt()

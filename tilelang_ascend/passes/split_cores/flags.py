@@ -12,15 +12,15 @@ from dataclasses import dataclass
 
 from tvm import ir, tirx
 
-from tilelang_ascend import tir
+from tilelang_ascend import tile_ir
 from tilelang_ascend.analysis.cores import Transfer, core_needed, is_work, transfers
 from tilelang_ascend.analysis.uses import loaded_elements, own_uses, slice_for, uses
 from tilelang_ascend.errors import CompileError
 from tilelang_ascend.passes.split_cores.project import runs_on
-from tilelang_ascend.tir import Core, Space, TileOp
-from tilelang_ascend.tir.instructions import pipes
-from tilelang_ascend.tir.restructure import buffer_like, in_slot, with_children
-from tilelang_ascend.tir.walk import Piece
+from tilelang_ascend.tile_ir import Core, Space, TileOp
+from tilelang_ascend.tile_ir.instructions import pipes
+from tilelang_ascend.tile_ir.restructure import buffer_like, in_slot, with_children
+from tilelang_ascend.tile_ir.walk import Piece
 
 _IDS = 14  # of 16: the vendor's compiler keeps the last two for its all-core barriers
 _LOAD_PIPE = "PIPE_MTE2"
@@ -32,8 +32,8 @@ class FlagIds:
     """The cross-core flag ids that the author has not used."""
 
     def __init__(self, body: tirx.Stmt) -> None:
-        self._authors = [op for op in tir.tile_ops(body) if op.name.startswith("sync_block")]
-        taken = {tir.const_int(tir.simplify(op.params[0])) for op in self._authors}
+        self._authors = [op for op in tile_ir.tile_ops(body) if op.name.startswith("sync_block")]
+        taken = {tile_ir.const_int(tile_ir.simplify(op.params[0])) for op in self._authors}
         self._free = [] if None in taken else [i for i in range(_IDS) if i not in taken]
 
     def __len__(self) -> int:
@@ -57,7 +57,7 @@ def flag_ops(
         pieces.append(TileOp("pipe_barrier", attrs={"pipe": "PIPE_ALL"}, span=span))
         pipe = _LOAD_PIPE
     attrs = {"pipe": pipe, "mode": mode}
-    return [*pieces, TileOp(f"sync_block_{action}", params=(tir.as_expr(flag),), attrs=attrs, span=span)]
+    return [*pieces, TileOp(f"sync_block_{action}", params=(tile_ir.as_expr(flag),), attrs=attrs, span=span)]
 
 
 def pipe_of(stmt: tirx.Stmt) -> str:
@@ -84,8 +84,8 @@ class Link:
 
     def _on(self, core: Core, action: str, flag: int | None, pipe: str, span: ir.Span | None) -> tirx.Stmt:
         if flag is None:
-            return tir.seq([])
-        return tir.core_section(core, tir.seq(flag_ops(action, flag, pipe, span)), span)
+            return tile_ir.seq([])
+        return tile_ir.core_section(core, tile_ir.seq(flag_ops(action, flag, pipe, span)), span)
 
     def send(self, write: list[Piece], pipe: str, span: ir.Span | None) -> list[Piece]:
         core = self.sender
@@ -148,16 +148,16 @@ def add_cross_core_flags(body: tirx.Stmt, ids: FlagIds) -> tuple[tirx.Stmt, dict
     prologue: list[Piece] = []
     replacements: dict[tirx.Stmt, list[Piece]] = {}
     in_loops = frozenset().union(
-        *(uses(stmt).writes for stmt in tir.walk(body) if isinstance(stmt, tirx.For))
+        *(uses(stmt).writes for stmt in tile_ir.walk(body) if isinstance(stmt, tirx.For))
     )
-    siblings = {child: stmt for stmt in tir.walk(body) for child in tir.children(stmt)}
+    siblings = {child: stmt for stmt in tile_ir.walk(body) for child in tile_ir.children(stmt)}
     # A receive that lags an iteration behind its send needs two slots, so those choose first.
     for buffer, transfer in sorted(
         found.items(), key=lambda t: siblings[t[1].send] == siblings[t[1].receive]
     ):
         sender = core_needed(transfer.send) or Core.VECTOR
         link = links.private(sender, pipe_of(transfer.send), buffer in in_loops)
-        ring = buffer_like(buffer, shape=(link.credits, *tir.static_shape(buffer)))
+        ring = buffer_like(buffer, shape=(link.credits, *tile_ir.static_shape(buffer)))
         prologue += _add_transfer(buffer, ring, transfer, link, replacements)
         if not links.is_shared(link):
             rings[ring] = link
@@ -165,21 +165,21 @@ def add_cross_core_flags(body: tirx.Stmt, ids: FlagIds) -> tuple[tirx.Stmt, dict
 
     def rebuild(stmt: tirx.Stmt, covered: bool) -> tirx.Stmt:
         if isinstance(stmt, tirx.AllocBuffer) and stmt.buffer in found:
-            return tir.seq([])
+            return tile_ir.seq([])
         accesses = {} if covered else contested.accesses(stmt)
-        inner = tir.children(stmt)
+        inner = tile_ir.children(stmt)
         signals = bool(accesses) and (not inner or len({core for core, _ in accesses}) == 1)
         rebuilt = with_children(stmt, [rebuild(child, signals or not accesses) for child in inner])
         pieces = list(replacements.get(stmt, [rebuilt]))
         for (core, pipe), span in accesses.items() if signals else ():
             pieces += links.shared(core).send([], pipe, span) + links.shared(core).receive([], span)
-        return tir.seq(pieces)
+        return tile_ir.seq(pieces)
 
     body = rebuild(body, False)
-    span = next(op.span for op in tir.tile_ops(body))
+    span = next(op.span for op in tile_ir.tile_ops(body))
     opening = [piece for link in links.all for piece in link.open(span)]
     closing = [piece for link in links.all for piece in link.close(span)]
-    return tir.seq([*prologue, *opening, body, *closing]), rings
+    return tile_ir.seq([*prologue, *opening, body, *closing]), rings
 
 
 def _add_transfer(
@@ -191,9 +191,9 @@ def _add_transfer(
 
     def in_turn(copy: tirx.Stmt) -> list[Piece]:
         if link.credits == 1:
-            return [in_slot(copy, buffer, ring, tir.as_expr(0))]
-        zero, slot = tir.as_expr(0), ir.Var("slot", "int32")
-        turn = tir.new_buffer(f"{buffer.name}_turn", [1], "int32", Space.SCALAR, span)
+            return [in_slot(copy, buffer, ring, tile_ir.as_expr(0))]
+        zero, slot = tile_ir.as_expr(0), ir.Var("slot", "int32")
+        turn = tile_ir.new_buffer(f"{buffer.name}_turn", [1], "int32", Space.SCALAR, span)
         prologue.extend([tirx.AllocBuffer(turn, span=span), tirx.BufferStore(turn, zero, [zero], span)])
         return [
             tirx.Bind(slot, tirx.BufferLoad(turn, [zero]), span),
@@ -207,7 +207,7 @@ def _add_transfer(
 
 
 def _global_buffers(variables: Collection[ir.Var]) -> set[ir.Var]:
-    return {var for var in variables if tirx.is_buffer_var(var) and tir.space_of(var).is_global}
+    return {var for var in variables if tirx.is_buffer_var(var) and tile_ir.space_of(var).is_global}
 
 
 class _Contested:
@@ -230,7 +230,7 @@ class _Contested:
         """The cores and pipes that use these buffers in `stmt`, each with the last line that does."""
         return {
             (core, pipe_of(inner)): inner.span
-            for inner in (tir.walk(stmt) if uses(stmt).touched & self._buffers else ())
+            for inner in (tile_ir.walk(stmt) if uses(stmt).touched & self._buffers else ())
             for core, program in self._programs.items()
             if inner in program and own_uses(inner).touched & self._buffers
         }
@@ -241,7 +241,7 @@ def _bind_loaded_conditions(body: tirx.Stmt) -> tirx.Stmt:
     written = _global_buffers(uses(body).writes)
 
     def change(stmt: tirx.Stmt) -> list[Piece] | None:
-        if not tir.children(stmt) or not own_uses(stmt).reads & written:
+        if not tile_ir.children(stmt) or not own_uses(stmt).reads & written:
             return None
         values = [stmt.min, stmt.extent] if isinstance(stmt, tirx.For) else [stmt.condition]
         binds = [tirx.Bind(ir.Var("loaded", value.ty), value, stmt.span) for value in values]
@@ -254,4 +254,4 @@ def _bind_loaded_conditions(body: tirx.Stmt) -> tirx.Stmt:
             stmt = tirx.IfThenElse(binds[0].var, stmt.then_case, stmt.else_case, stmt.span)
         return [*binds, stmt]
 
-    return tir.rewrite(body, change)
+    return tile_ir.rewrite(body, change)

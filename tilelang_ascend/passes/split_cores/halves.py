@@ -14,10 +14,10 @@ from dataclasses import dataclass
 import tvm_ffi
 from tvm import ir, tirx
 
-from tilelang_ascend import tir
+from tilelang_ascend import tile_ir
 from tilelang_ascend.analysis.uses import loaded_elements
-from tilelang_ascend.ops import Family
-from tilelang_ascend.tir import Region, Space, TileOp
+from tilelang_ascend.tile_ir import Region, Space, TileOp
+from tilelang_ascend.tile_ir.ops import Family
 
 Halved = Mapping[ir.Var, int]
 """The halved axis of each halved buffer."""
@@ -40,7 +40,7 @@ class Cut:
         return self.row is None or bool(tvm_ffi.structural_equal(self.row, other.row))
 
 
-class Step:
+class SplitStatement:
     """A statement, with the regions and single elements that it uses."""
 
     def __init__(self, stmt: tirx.Stmt, by_author: bool) -> None:
@@ -76,11 +76,11 @@ class Step:
 
     def _cut_of(self, region: Region, halved: Halved) -> Cut | None:
         axis = halved[region.buffer]
-        half = tir.static_shape(region.buffer)[axis] // 2
-        if tir.const_int(region.extents[axis]) == 1:
-            return Cut(half, row=tir.simplify(region.mins[axis]))
+        half = tile_ir.static_shape(region.buffer)[axis] // 2
+        if tile_ir.const_int(region.extents[axis]) == 1:
+            return Cut(half, row=tile_ir.simplify(region.mins[axis]))
         dim = region.axes.index(axis)
-        return Cut(half, dim) if dim in self.dims and tir.const_int(region.mins[axis]) == 0 else None
+        return Cut(half, dim) if dim in self.dims and tile_ir.const_int(region.mins[axis]) == 0 else None
 
 
 def _independent_dims(op: TileOp) -> set[int]:
@@ -98,8 +98,8 @@ def _independent_dims(op: TileOp) -> set[int]:
     return set()
 
 
-def choose_halves(steps: list[Step]) -> Halved:
-    users: dict[ir.Var, list[Step]] = defaultdict(list)
+def choose_halves(steps: list[SplitStatement]) -> Halved:
+    users: dict[ir.Var, list[SplitStatement]] = defaultdict(list)
     for step in steps:
         for region in step.regions:
             users[region.buffer].append(step)
@@ -122,10 +122,10 @@ def choose_halves(steps: list[Step]) -> Halved:
 
 
 def _elements(buffer: ir.Var) -> int:
-    return math.prod(tir.static_shape(buffer))
+    return math.prod(tile_ir.static_shape(buffer))
 
 
-def _linked_axes(steps: list[Step]) -> list[list[tuple[ir.Var, int]]]:
+def _linked_axes(steps: list[SplitStatement]) -> list[list[tuple[ir.Var, int]]]:
     """Groups of (buffer, axis) that ops run along together. Rows come first: they keep copies long."""
     group_of: dict[tuple[ir.Var, int], list[tuple[ir.Var, int]]] = {}
     for step in steps:
@@ -135,7 +135,7 @@ def _linked_axes(steps: list[Step]) -> list[list[tuple[ir.Var, int]]]:
                 axis = region.axes[dim]
                 if axis is None or region.space is not Space.UB or region.static_shape[dim] == 1:
                     continue
-                if tir.static_shape(region.buffer)[axis] % 2:
+                if tile_ir.static_shape(region.buffer)[axis] % 2:
                     continue
                 other = group_of.setdefault((region.buffer, axis), [(region.buffer, axis)])
                 if group is not None and other is not group:

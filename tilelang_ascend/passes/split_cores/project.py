@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from tvm import ir, tirx
 
-from tilelang_ascend import tir
+from tilelang_ascend import tile_ir
 from tilelang_ascend.analysis.cores import (
     core_needed,
     cores_needed,
@@ -16,10 +16,16 @@ from tilelang_ascend.analysis.cores import (
 )
 from tilelang_ascend.analysis.uses import loaded_elements, own_uses, slice_for, uses, variables_in
 from tilelang_ascend.errors import CompileError
-from tilelang_ascend.ops import Family
-from tilelang_ascend.tir import Core, Region, Space, TileOp
-from tilelang_ascend.tir.restructure import keep_only, same_place, when, with_children, with_fresh_variables
-from tilelang_ascend.tir.walk import Piece
+from tilelang_ascend.tile_ir import Core, Region, Space, TileOp
+from tilelang_ascend.tile_ir.ops import Family
+from tilelang_ascend.tile_ir.restructure import (
+    keep_only,
+    same_place,
+    when,
+    with_children,
+    with_fresh_variables,
+)
+from tilelang_ascend.tile_ir.walk import Piece
 
 
 def runs_on(stmt: tirx.Stmt, core: Core) -> bool:
@@ -34,22 +40,22 @@ def project(body: tirx.Stmt, core: Core, alone: bool = False) -> tirx.Stmt:
     """`body` as `core` runs it. `alone` says that there is no other core to take scalar work."""
 
     def own_part(stmt: tirx.Stmt, in_section: bool) -> tirx.Stmt:
-        if (section := tir.core_of(stmt)) is not None:
-            return own_part(stmt.body, True) if section is core else tir.seq([])
+        if (section := tile_ir.core_of(stmt)) is not None:
+            return own_part(stmt.body, True) if section is core else tile_ir.seq([])
         if not is_work(stmt):
-            return with_children(stmt, [own_part(child, in_section) for child in tir.children(stmt)])
+            return with_children(stmt, [own_part(child, in_section) for child in tile_ir.children(stmt)])
         if in_section and (needed := core_needed(stmt)) not in (None, core):
             raise CompileError(
                 f"this needs a {needed} core, but stands in the {core.title()} scope",
                 stmt,
                 hint="a cube core has L1, L0C and the pipes M, MTE1 and FIX; a vector core has UB and pipe V",
             )
-        return stmt if in_section or alone or runs_on(stmt, core) else tir.seq([])
+        return stmt if in_section or alone or runs_on(stmt, core) else tile_ir.seq([])
 
     part = own_part(body, False)
     part = keep_only(part, slice_for(part, is_work))
     if core is Core.CUBE:
-        for stmt in tir.walk(part):
+        for stmt in tile_ir.walk(part):
             for load in loaded_elements(stmt):
                 if load.space is Space.UB:
                     hint = "read the element from a GM tensor instead"
@@ -62,21 +68,21 @@ def stores_on_vector_core(body: tirx.Stmt, vector_core: ir.Var) -> tirx.Stmt:
 
     The cube can only store whole cache lines, which other blocks may share.
     """
-    if not any(map(is_scalar_store_to_gm, tir.walk(body))):
+    if not any(map(is_scalar_store_to_gm, tile_ir.walk(body))):
         return body
     has_vector_work = Core.VECTOR in cores_needed(body)
     cube = project(body, Core.CUBE, alone=not has_vector_work)
-    stores = set(filter(is_scalar_store_to_gm, tir.walk(cube)))
+    stores = set(filter(is_scalar_store_to_gm, tile_ir.walk(cube)))
     targets = {store.buffer for store in stores}
-    others = (stmt for stmt in tir.walk(body) if stmt not in stores)
+    others = (stmt for stmt in tile_ir.walk(body) if stmt not in stores)
     targets -= frozenset().union(*(own_uses(stmt).touched for stmt in others))
     stores = {store for store in stores if store.buffer in targets}
     moved = keep_only(cube, slice_for(cube, stores.__contains__))
     if not stores or uses(moved).reads & written_tensors(body):
         return body
     moved = when(vector_core == 0, [with_fresh_variables(moved)], None)
-    rest = tir.rewrite(body, lambda stmt: [] if stmt in stores else None)
-    return tir.seq([rest, tir.core_section(Core.VECTOR, moved)])
+    rest = tile_ir.rewrite(body, lambda stmt: [] if stmt in stores else None)
+    return tile_ir.seq([rest, tile_ir.core_section(Core.VECTOR, moved)])
 
 
 def for_both_vector_cores(cube: tirx.Stmt, vector_core: ir.Var) -> tirx.Stmt:
@@ -92,9 +98,9 @@ def for_both_vector_cores(cube: tirx.Stmt, vector_core: ir.Var) -> tirx.Stmt:
                 stmt,
                 hint="leave it unused, and the compiler shares the vector work between them",
             )
-        dtype = tir.dtype_of(vector_core)
-        first, second = tir.tile_ops(
-            tir.seq(tir.substitute(stmt, {vector_core: tirx.IntImm(dtype, i)}) for i in (0, 1))
+        dtype = tile_ir.dtype_of(vector_core)
+        first, second = tile_ir.tile_ops(
+            tile_ir.seq(tile_ir.substitute(stmt, {vector_core: tirx.IntImm(dtype, i)}) for i in (0, 1))
         )
         for dim in range(len(op.outs[0].axes)):
             source, target = (_joined(a, b, dim) for a, b in zip(first.regions, second.regions, strict=True))
@@ -102,7 +108,7 @@ def for_both_vector_cores(cube: tirx.Stmt, vector_core: ir.Var) -> tirx.Stmt:
                 return [replace(first, ins=(source,), outs=(target,))]
         return [first, second]
 
-    return tir.rewrite(cube, change)
+    return tile_ir.rewrite(cube, change)
 
 
 def _joined(first: Region, second: Region, dim: int) -> Region | None:

@@ -7,21 +7,21 @@ from dataclasses import replace
 
 from tvm import ir, tirx
 
-from tilelang_ascend import tir
+from tilelang_ascend import tile_ir
 from tilelang_ascend.analysis.cores import PERSISTENT
 from tilelang_ascend.analysis.indices import map_loads
 from tilelang_ascend.analysis.prints import FOR_PRINT
 from tilelang_ascend.analysis.uses import own_uses, uses, variables_in
 from tilelang_ascend.passes.split_cores.flags import WHOLE_CORE, FlagIds, flag_ops, pipe_of
-from tilelang_ascend.passes.split_cores.halves import Cut, Halved, Step, choose_halves
-from tilelang_ascend.tir import Region, Space, TileOp
-from tilelang_ascend.tir.restructure import buffer_like, when, with_children
-from tilelang_ascend.tir.walk import Piece
+from tilelang_ascend.passes.split_cores.halves import Cut, Halved, SplitStatement, choose_halves
+from tilelang_ascend.tile_ir import Region, Space, TileOp
+from tilelang_ascend.tile_ir.restructure import buffer_like, when, with_children
+from tilelang_ascend.tile_ir.walk import Piece
 
 
 def share_rows(program: tirx.Stmt, vid: ir.Var, ids: FlagIds) -> tirx.Stmt:
     by_author = _dependent_on(program, vid)
-    steps = {stmt: Step(stmt, stmt in by_author) for stmt in tir.walk(program)}
+    steps = {stmt: SplitStatement(stmt, stmt in by_author) for stmt in tile_ir.walk(program)}
     updates = {s: step.outs[0].buffer for s, step in steps.items() if step.op and FOR_PRINT in step.op.attrs}
     halved = choose_halves([step for stmt, step in steps.items() if stmt not in updates])
     halves = {buffer: buffer_like(buffer, shape=_half_shape(buffer, axis)) for buffer, axis in halved.items()}
@@ -33,7 +33,7 @@ def share_rows(program: tirx.Stmt, vid: ir.Var, ids: FlagIds) -> tirx.Stmt:
         return [x for action, on in steps for x in flag_ops(action, barrier, on, span, "inter_subblock")]
 
     def rebuild(stmt: tirx.Stmt) -> tirx.Stmt:
-        if inner := tir.children(stmt):
+        if inner := tile_ir.children(stmt):
             return with_children(stmt, [rebuild(child) for child in inner])
         step = steps[stmt]
         if (cut := step.cut(halved)) is not None:
@@ -48,15 +48,15 @@ def share_rows(program: tirx.Stmt, vid: ir.Var, ids: FlagIds) -> tirx.Stmt:
         pieces = [*meet(WHOLE_CORE, stmt.span), shared] if stmt in updates else [shared]
         if stmt in updates or own_uses(stmt).touched & contested:
             pieces += meet(pipe_of(stmt), stmt.span)
-        return tir.seq(pieces)
+        return tile_ir.seq(pieces)
 
-    return tir.substitute(rebuild(program), halves)
+    return tile_ir.substitute(rebuild(program), halves)
 
 
 def _dependent_on(program: tirx.Stmt, vid: ir.Var) -> set[tirx.Stmt]:
     """The statements whose values, addresses or running at all may follow from `vid`."""
     readers: dict[ir.Var, list[tirx.Stmt]] = defaultdict(list)
-    for stmt in tir.walk(program):
+    for stmt in tile_ir.walk(program):
         for var in own_uses(stmt).reads:
             readers[var].append(stmt)
     dependent: set[tirx.Stmt] = set()
@@ -64,28 +64,28 @@ def _dependent_on(program: tirx.Stmt, vid: ir.Var) -> set[tirx.Stmt]:
     while pending:
         if (stmt := pending.pop()) not in dependent:
             dependent.add(stmt)
-            pending += tir.children(stmt)
+            pending += tile_ir.children(stmt)
             for var in own_uses(stmt).writes:
-                if not (tirx.is_buffer_var(var) and tir.space_of(var).is_global):
+                if not (tirx.is_buffer_var(var) and tile_ir.space_of(var).is_global):
                     pending += readers.pop(var, [])
     return dependent
 
 
 def _half_shape(buffer: ir.Var, axis: int) -> list[int]:
-    return [extent // 2 if i == axis else extent for i, extent in enumerate(tir.static_shape(buffer))]
+    return [extent // 2 if i == axis else extent for i, extent in enumerate(tile_ir.static_shape(buffer))]
 
 
-def _is_done_once(step: Step) -> bool:
+def _is_done_once(step: SplitStatement) -> bool:
     """Whether a statement that both cores could run has an effect outside them."""
     return any(out.space.is_global for out in step.outs) or (step.op is not None and step.op.name == "print")
 
 
-def _own_half(step: Step, cut: Cut, halved: Halved, vid: ir.Var) -> tirx.Stmt:
+def _own_half(step: SplitStatement, cut: Cut, halved: Halved, vid: ir.Var) -> tirx.Stmt:
     op, dim, start = step.op, cut.dim, vid * cut.half
     assert op is not None and dim is not None
     whole = next(region for region in op.regions if region.buffer in halved).shape[dim]
-    is_full = tir.const_int(whole) == 2 * cut.half
-    extent = tir.as_expr(cut.half) if is_full else tirx.min(whole - start, cut.half)
+    is_full = tile_ir.const_int(whole) == 2 * cut.half
+    extent = tile_ir.as_expr(cut.half) if is_full else tirx.min(whole - start, cut.half)
 
     def narrowed(region: Region) -> Region:
         if region.static_shape[dim] == 1:  # broadcast
@@ -95,7 +95,7 @@ def _own_half(step: Step, cut: Cut, halved: Halved, vid: ir.Var) -> tirx.Stmt:
     params = op.params
     if op.name == "arange":
         stride = params[1 + dim]
-        params = (params[0] + tirx.Cast(tir.dtype_of(stride), start) * stride, *params[1:])
+        params = (params[0] + tirx.Cast(tile_ir.dtype_of(stride), start) * stride, *params[1:])
     ins = tuple(narrowed(x) if isinstance(x, Region) else x for x in op.ins)
     half = replace(op, ins=ins, outs=tuple(map(narrowed, op.outs)), params=params)
     return half.to_stmt() if is_full else when(extent > 0, [half], op.span)
@@ -122,13 +122,15 @@ def _own_row(stmt: tirx.Stmt, cut: Cut, halved: Halved, vid: ir.Var) -> tirx.Stm
     else:
         stmt = tirx.BufferStore(stmt.buffer, stmt.value, local(stmt.buffer, stmt.indices), span)
     # A row outside the buffer still has an owner, so that the simulator reports it.
-    owner = tirx.Cast(tir.dtype_of(vid), tirx.GE(cut.row, tirx.const(cut.half, tir.dtype_of(cut.row))))
+    owner = tirx.Cast(
+        tile_ir.dtype_of(vid), tirx.GE(cut.row, tirx.const(cut.half, tile_ir.dtype_of(cut.row)))
+    )
     return when(owner == vid, [stmt], span)
 
 
-def _contested(program: tirx.Stmt, steps: dict[tirx.Stmt, Step], halved: Halved) -> set[ir.Var]:
+def _contested(program: tirx.Stmt, steps: dict[tirx.Stmt, SplitStatement], halved: Halved) -> set[ir.Var]:
     """The written GM buffers in which one vector core may use an element that the other one does."""
-    accesses: dict[ir.Var, list[tuple[Step, Region]]] = defaultdict(list)
+    accesses: dict[ir.Var, list[tuple[SplitStatement, Region]]] = defaultdict(list)
     written = uses(program).writes
     for step in steps.values():
         for region in step.regions:
@@ -140,7 +142,7 @@ def _contested(program: tirx.Stmt, steps: dict[tirx.Stmt, Step], halved: Halved)
         buffer
         for buffer, found in accesses.items()
         # A lone write to the workspace is a transfer's, and waits for the cube to read the last one.
-        if not (tir.space_of(buffer) is Space.WORKSPACE and len(found) == 1)
+        if not (tile_ir.space_of(buffer) is Space.WORKSPACE and len(found) == 1)
         and not any(step.by_author for step, _ in found)
         and not all(step.op is not None and step.op.name == "atomic" for step, _ in found)
         and not all(step.cut(halved) is None and _is_done_once(step) for step, _ in found)
@@ -152,7 +154,7 @@ _Stripes = tuple[int, int, ir.Expr]
 """(axis, width, origin): along that axis of GM, the cores own alternate stripes, from core 0's at origin."""
 
 
-def _stripes(step: Step, region: Region, halved: Halved) -> _Stripes | None:
+def _stripes(step: SplitStatement, region: Region, halved: Halved) -> _Stripes | None:
     cut = step.cut(halved)
     if cut is None or region in step.elements:
         return None
@@ -160,7 +162,7 @@ def _stripes(step: Step, region: Region, halved: Halved) -> _Stripes | None:
         axis = region.axes[cut.dim]
         return None if axis is None else (axis, cut.half, region.mins[axis])
     for axis, (low, extent) in enumerate(zip(region.mins, region.extents, strict=True)):
-        if tir.const_int(extent) == 1 and variables_in(low) & variables_in(cut.row):
+        if tile_ir.const_int(extent) == 1 and variables_in(low) & variables_in(cut.row):
             return (axis, cut.half, low - cut.row)
     return None
 
@@ -169,15 +171,15 @@ def _same_owners(patterns: list[_Stripes | None], varying: frozenset[ir.Var]) ->
     if patterns[0] is None:
         return False
     axis, width, origin = patterns[0]
-    origin = tir.simplify(origin)
+    origin = tile_ir.simplify(origin)
     if any(map(tirx.is_buffer_var, variables_in(origin))):
         return False
-    elsewhen = tir.substitute(
+    elsewhen = tile_ir.substitute(
         origin, {var: ir.Var(var.name, var.ty) for var in variables_in(origin) & varying}
     )
     return all(
         pattern is not None
         and pattern[:2] == (axis, width)
-        and tir.const_int(tir.simplify((pattern[2] - elsewhen) % (2 * width))) == 0
+        and tile_ir.const_int(tile_ir.simplify((pattern[2] - elsewhen) % (2 * width))) == 0
         for pattern in patterns
     )

@@ -7,10 +7,10 @@ from dataclasses import replace
 
 from tvm import ir, sym, tirx
 
-from tilelang_ascend import tir
-from tilelang_ascend.tir import Launch, Space, layout
-from tilelang_ascend.tir.restructure import with_fresh_variables
-from tilelang_ascend.tir.walk import Piece
+from tilelang_ascend import tile_ir
+from tilelang_ascend.tile_ir import Launch, Space, layout
+from tilelang_ascend.tile_ir.restructure import with_fresh_variables
+from tilelang_ascend.tile_ir.walk import Piece
 
 _ALIGNMENT = 512  # GM reaches its full bandwidth only at such addresses
 
@@ -18,11 +18,11 @@ _ALIGNMENT = 512  # GM reaches its full bandwidth only at such addresses
 def with_workspace(func: tirx.PrimFunc, launch: Launch) -> tirx.PrimFunc:
     offsets: dict[ir.Var, int] = {}
     per_block = 0
-    for stmt in tir.walk(launch.body):
+    for stmt in tile_ir.walk(launch.body):
         if _is_workspace(stmt) and stmt.buffer not in offsets:
             offsets[stmt.buffer] = per_block
-            size = math.prod(tir.static_shape(stmt.buffer)) * max(
-                layout.bits(tir.dtype_of(stmt.buffer)) // 8, 1
+            size = math.prod(tile_ir.static_shape(stmt.buffer)) * max(
+                layout.bits(tile_ir.dtype_of(stmt.buffer)) // 8, 1
             )
             per_block += -(-size // _ALIGNMENT) * _ALIGNMENT
 
@@ -32,8 +32,8 @@ def with_workspace(func: tirx.PrimFunc, launch: Launch) -> tirx.PrimFunc:
         offset = tirx.Cast("int64", launch.block) * per_block + offsets[stmt.buffer]
         return [tirx.AllocBuffer(stmt.buffer, annotations={"offset": offset}, span=stmt.span)]
 
-    first, *others = tir.statements(tir.rewrite(launch.body, place))
-    body = tir.seq([first, *map(with_fresh_variables, others)])
+    first, *others = tile_ir.statements(tile_ir.rewrite(launch.body, place))
+    body = tile_ir.seq([first, *map(with_fresh_variables, others)])
     func = func.with_body(replace(launch, body=body).to_stmt(), func.span)
     if not offsets:
         return func
@@ -42,4 +42,4 @@ def with_workspace(func: tirx.PrimFunc, launch: Launch) -> tirx.PrimFunc:
 
 
 def _is_workspace(stmt: tirx.Stmt) -> bool:
-    return isinstance(stmt, tirx.AllocBuffer) and tir.space_of(stmt.buffer) is Space.WORKSPACE
+    return isinstance(stmt, tirx.AllocBuffer) and tile_ir.space_of(stmt.buffer) is Space.WORKSPACE

@@ -21,12 +21,12 @@ from collections.abc import Mapping
 
 from tvm import ir, tirx
 
-from tilelang_ascend.analysis.indices import Facts
+from tilelang_ascend.analysis.indices import IndexFacts
 from tilelang_ascend.options import Options
 from tilelang_ascend.passes.vectorize.initial import fold_initial_fills
 from tilelang_ascend.passes.vectorize.nest import lower_nest
-from tilelang_ascend.passes.vectorize.room import Room, survey
-from tilelang_ascend.tir import (
+from tilelang_ascend.passes.vectorize.surroundings import Surroundings, survey
+from tilelang_ascend.tile_ir import (
     seq,
     size_symbols,
     statements,
@@ -38,7 +38,7 @@ from tilelang_ascend.tir import (
 def vectorize(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
     if not any(map(_is_parallel, walk(func.body))):
         return func
-    body = _lower(func.body, Facts(size_symbols(func)), survey(func, options))
+    body = _lower(func.body, IndexFacts(size_symbols(func)), survey(func, options))
     return func.with_body(fold_initial_fills(body), func.span)
 
 
@@ -46,7 +46,7 @@ def _is_parallel(stmt: tirx.Stmt) -> bool:
     return isinstance(stmt, tirx.For) and stmt.kind == tirx.ForKind.PARALLEL
 
 
-def _lower(body: tirx.Stmt, facts: Facts, rooms: Mapping[ir.Var, Room]) -> tirx.Stmt:
+def _lower(body: tirx.Stmt, facts: IndexFacts, rooms: Mapping[ir.Var, Surroundings]) -> tirx.Stmt:
     pieces = []
     for stmt in statements(body):
         if _is_parallel(stmt):

@@ -15,15 +15,15 @@ from tilelang_ascend.analysis.checks import Check
 from tilelang_ascend.analysis.elimination import NotLinear, first_turn
 from tilelang_ascend.analysis.indices import all_of, conjuncts, constant, linear, load_at, own_expressions
 from tilelang_ascend.analysis.overruns import Overrun, guarded_loads, overruns
-from tilelang_ascend.passes.vectorize.lanes import Scope
+from tilelang_ascend.passes.vectorize.lanes import NestPosition
 from tilelang_ascend.passes.vectorize.positions import unwrapped_positions
 from tilelang_ascend.passes.vectorize.stores import lower_store
 from tilelang_ascend.passes.vectorize.values import harmless
-from tilelang_ascend.tir import Space, as_expr, const_int, new_buffer, space_of, substitute
-from tilelang_ascend.tir.exprs import loads
+from tilelang_ascend.tile_ir import Space, as_expr, const_int, new_buffer, space_of, substitute
+from tilelang_ascend.tile_ir.exprs import loads
 
 
-def check_indices(stmt: tirx.Stmt, scope: Scope) -> tuple[list[tirx.Stmt], Scope]:
+def check_indices(stmt: tirx.Stmt, scope: NestPosition) -> tuple[list[tirx.Stmt], NestPosition]:
     """The checks to put before `stmt`, and the scope in which to lower it."""
     checks: list[tirx.Stmt] = []
     masks = [] if scope.mask is None else [scope.mask]
@@ -59,7 +59,7 @@ def check_indices(stmt: tirx.Stmt, scope: Scope) -> tuple[list[tirx.Stmt], Scope
 
 
 def _wrapping_gathers(
-    stmt: tirx.Stmt, masks: list[ir.Expr], scope: Scope
+    stmt: tirx.Stmt, masks: list[ir.Expr], scope: NestPosition
 ) -> Iterator[tuple[ir.TensorLoad, ir.Expr]]:
     """A guard that wraps with its index does not keep it inside, although that seems proven."""
     for expr in own_expressions(stmt):
@@ -71,7 +71,7 @@ def _wrapping_gathers(
                 yield load, all_of(guards)
 
 
-def _in_any_lane(overrun: Overrun, scope: Scope, span: ir.Span | None) -> Check | None:
+def _in_any_lane(overrun: Overrun, scope: NestPosition, span: ir.Span | None) -> Check | None:
     check = overrun.check(span)
     fault, shown = check.fault, {label: harmless(x, scope.facts) for label, x in check.shown.items()}
     if any(scope.lanes_in(load) for load in loads(fault)):
@@ -87,7 +87,7 @@ def _in_any_lane(overrun: Overrun, scope: Scope, span: ir.Span | None) -> Check 
     return replace(check, fault=fault, shown=shown)
 
 
-def _counted(overrun: Overrun, scope: Scope, span: ir.Span | None) -> tuple[list[tirx.Stmt], Check]:
+def _counted(overrun: Overrun, scope: NestPosition, span: ir.Span | None) -> tuple[list[tirx.Stmt], Check]:
     """Vector code that finds how far outside any lane is, and the check of its result."""
     zero, one, index = constant(0, "float32"), constant(1, "float32"), overrun.index.astype("float32")
     found = tirx.Sub(zero, index) if overrun.is_before else tirx.Add(index, one)

@@ -8,11 +8,11 @@ from tvm import ir, tirx
 
 from tilelang_ascend.analysis.updates import Update, as_drained
 from tilelang_ascend.errors import CompileError
-from tilelang_ascend.passes.vectorize.lanes import Access, Lane, NotALane, Scope
-from tilelang_ascend.tir import Region, Space, TileOp, as_expr, space_of, static_shape
+from tilelang_ascend.passes.vectorize.lanes import Lane, LaneAccess, NestPosition, NotALane
+from tilelang_ascend.tile_ir import Region, Space, TileOp, as_expr, space_of, static_shape
 
 
-def multiply(store: tirx.BufferStore, update: Update, target: Access, scope: Scope) -> tirx.Stmt:
+def multiply(store: tirx.BufferStore, update: Update, target: LaneAccess, scope: NestPosition) -> tirx.Stmt:
     """`C[i, j] += A[i, k] * B[k, j]` on the last two axes of each buffer. A and B may be transposed."""
     factors = [update.term.a, update.term.b] if isinstance(update.term, tirx.Mul) else []
     factors = [x.value if isinstance(x, tirx.Cast) else x for x in factors]
@@ -23,7 +23,7 @@ def multiply(store: tirx.BufferStore, update: Update, target: Access, scope: Sco
     )
     if update.mode != "sum" or not factors or not all(isinstance(x, ir.TensorLoad) for x in factors):
         raise refusal
-    a, b = (Access.of(x.source, x.indices, scope) for x in factors)
+    a, b = (LaneAccess.of(x.source, x.indices, scope) for x in factors)
     if scope.mask is not None or min(len(x.along) for x in (a, b, target)) < 2:
         raise refusal
     for access in (target, a, b):
@@ -48,7 +48,7 @@ def _extent(lane: Lane | None) -> ir.Expr:
     return as_expr(1) if lane is None else lane.extent
 
 
-def _matrix(access: Access) -> Region:
+def _matrix(access: LaneAccess) -> Region:
     """The whole static tile: a gemm takes its real sizes as parameters."""
     rank = len(access.along)
     extents = [1 if lane is None else lane.bound for lane in access.along]

@@ -7,15 +7,15 @@ from collections.abc import Sequence
 
 from tvm import ir, tirx
 
-from tilelang_ascend.analysis.indices import Facts, linear, own_expressions, variables
+from tilelang_ascend.analysis.indices import IndexFacts, linear, own_expressions, variables
 from tilelang_ascend.analysis.updates import Update
-from tilelang_ascend.tir import dtype_of, substitute, walk
-from tilelang_ascend.tir.exprs import loads
+from tilelang_ascend.tile_ir import dtype_of, substitute, walk
+from tilelang_ascend.tile_ir.exprs import loads
 
 HOLDS_TILE_OPS = "its body holds a tile op"
 
 
-def why_ordered(loop: tirx.For, facts: Facts) -> str | None:
+def why_ordered(loop: tirx.For, facts: IndexFacts) -> str | None:
     """Why `loop` must run in order, or None if its iterations only meet in reductions."""
     inside = list(walk(loop.body))
     if any(isinstance(stmt, tirx.Evaluate | tirx.AttrStmt) for stmt in inside):
@@ -43,7 +43,7 @@ def why_ordered(loop: tirx.For, facts: Facts) -> str | None:
 class _TwoIterations:
     """Two different iterations of a loop. The second has its own copy of each inner variable."""
 
-    def __init__(self, loop: tirx.For, inside: list[tirx.Stmt], facts: Facts) -> None:
+    def __init__(self, loop: tirx.For, inside: list[tirx.Stmt], facts: IndexFacts) -> None:
         self.var = loop.loop_var
         self.second: dict[ir.Var, ir.Var] = {}
         for stmt in (loop, *inside):

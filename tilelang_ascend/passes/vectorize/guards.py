@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from tvm import ir, tirx
 
 from tilelang_ascend.analysis.indices import linear
-from tilelang_ascend.passes.vectorize.lanes import Lane, Scope
-from tilelang_ascend.tir import dtype_of
-from tilelang_ascend.tir.exprs import loads
+from tilelang_ascend.passes.vectorize.lanes import Lane, NestPosition
+from tilelang_ascend.tile_ir import dtype_of
+from tilelang_ascend.tile_ir.exprs import loads
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +24,7 @@ class Limit:
         return Limit(self.lane, self.at, not self.upper)
 
 
-def limits_of(condition: ir.Expr, scope: Scope) -> list[Limit] | None:
+def limits_of(condition: ir.Expr, scope: NestPosition) -> list[Limit] | None:
     """The limits that together mean `condition`, if there are such."""
     if scope.mask is not None and loads(condition):  # no lane may be allowed to load it
         return None

@@ -8,9 +8,9 @@ from tvm import ir, tirx
 
 from tilelang_ascend.analysis.indices import all_of, same, variables
 from tilelang_ascend.analysis.updates import identity
-from tilelang_ascend.tir import Region, TileOp, as_expr, const_int, rewrite, seq, statements, with_body
-from tilelang_ascend.tir.exprs import loads
-from tilelang_ascend.tir.numbers import is_float
+from tilelang_ascend.tile_ir import Region, TileOp, as_expr, const_int, rewrite, seq, statements, with_body
+from tilelang_ascend.tile_ir.exprs import loads
+from tilelang_ascend.tile_ir.numbers import is_float
 
 
 def fold_initial_fills(body: tirx.Stmt) -> tirx.Stmt:

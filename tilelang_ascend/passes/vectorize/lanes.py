@@ -8,9 +8,9 @@ from typing import Any
 
 from tvm import ir
 
-from tilelang_ascend.analysis.indices import Facts, linear, variables
-from tilelang_ascend.passes.vectorize.room import Room
-from tilelang_ascend.tir import Region, as_expr
+from tilelang_ascend.analysis.indices import IndexFacts, linear, variables
+from tilelang_ascend.passes.vectorize.surroundings import Surroundings
+from tilelang_ascend.tile_ir import Region, as_expr
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,11 +23,11 @@ class Lane:
 
 
 @dataclass(frozen=True, eq=False)
-class Scope:
+class NestPosition:
     """Where a statement of a nest stands."""
 
-    room: Room
-    facts: Facts
+    room: Surroundings
+    facts: IndexFacts
     lanes: tuple[Lane, ...] = ()
     mask: ir.Expr | None = None
     """Which lanes run the statement, if not all."""
@@ -66,7 +66,7 @@ class TooWide(Exception):
 
 
 @dataclass(frozen=True, eq=False)
-class Access:
+class LaneAccess:
     """An element access that covers a rectangle: each axis of the buffer follows one lane, or none."""
 
     buffer: ir.Var
@@ -74,7 +74,7 @@ class Access:
     along: tuple[Lane | None, ...]
 
     @staticmethod
-    def of(buffer: ir.Var, indices: Sequence[ir.Expr], scope: Scope) -> Access:
+    def of(buffer: ir.Var, indices: Sequence[ir.Expr], scope: NestPosition) -> LaneAccess:
         mins: list[ir.Expr] = []
         along: list[Lane | None] = []
         for index in indices:
@@ -90,7 +90,7 @@ class Access:
                 raise NotALane(moving[0], f"{moving[0].var.name} indexes two axes of {buffer.name}")
             mins.append(scope.facts.simplify(form.base))
             along.append(moving[0] if moving else None)
-        return Access(buffer, tuple(mins), tuple(along))
+        return LaneAccess(buffer, tuple(mins), tuple(along))
 
     @property
     def lanes(self) -> tuple[Lane, ...]:
@@ -111,7 +111,7 @@ class Access:
             axes[-1] = len(self.along) - 1
         return Region(self.buffer, self.mins, self.extents, tuple(axes))
 
-    def in_bounds(self, facts: Facts) -> bool:
+    def in_bounds(self, facts: IndexFacts) -> bool:
         return all(
             facts.proves(start >= 0) and facts.proves(start + extent <= size)
             for start, extent, size in zip(self.mins, self.extents, self.buffer.ty.shape, strict=True)

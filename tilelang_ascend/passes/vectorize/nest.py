@@ -12,7 +12,7 @@ from dataclasses import replace
 from tvm import ir, tirx
 
 from tilelang_ascend.analysis.indices import (
-    Facts,
+    IndexFacts,
     accesses,
     all_of,
     conjuncts,
@@ -26,12 +26,12 @@ from tilelang_ascend.errors import warn
 from tilelang_ascend.passes.vectorize.bounds import check_indices
 from tilelang_ascend.passes.vectorize.dependence import HOLDS_TILE_OPS, why_ordered
 from tilelang_ascend.passes.vectorize.guards import Limit, limits_of
-from tilelang_ascend.passes.vectorize.lanes import Lane, NotALane, Scope, TooWide
+from tilelang_ascend.passes.vectorize.lanes import Lane, NestPosition, NotALane, TooWide
 from tilelang_ascend.passes.vectorize.prepare import prepare
-from tilelang_ascend.passes.vectorize.room import VECTOR_SPACES, Room, bytes_of
 from tilelang_ascend.passes.vectorize.stores import lower_store
+from tilelang_ascend.passes.vectorize.surroundings import VECTOR_SPACES, Surroundings, bytes_of
 from tilelang_ascend.passes.vectorize.values import harmless, unconditional_loads
-from tilelang_ascend.tir import (
+from tilelang_ascend.tile_ir import (
     Space,
     const_int,
     dtype_of,
@@ -43,7 +43,7 @@ from tilelang_ascend.tir import (
     substitute,
     walk,
 )
-from tilelang_ascend.tir.exprs import loads
+from tilelang_ascend.tile_ir.exprs import loads
 
 # The width of a strip of a loop with no known bound, before it is narrowed to fit.
 _WIDEST = 2**14
@@ -51,14 +51,14 @@ _WIDEST = 2**14
 _LONGEST_STEP = 8
 
 
-def lower_nest(loop: tirx.For, facts: Facts, room: Room) -> tirx.Stmt:
+def lower_nest(loop: tirx.For, facts: IndexFacts, room: Surroundings) -> tirx.Stmt:
     body = prepare(loop)
     nest = _Nest()
     unchecked = frozenset(map(str, loop.annotations.get(UNCHECKED, ())))
     axes = {str(name): bool(flag) for name, flag in loop.annotations.get(CHECKED_AXES, {}).items()}
     while True:
         try:
-            lowered = nest.lower(body, Scope(room, facts, unchecked=unchecked, checked_axes=axes))
+            lowered = nest.lower(body, NestPosition(room, facts, unchecked=unchecked, checked_axes=axes))
         except NotALane as refusal:
             nest.serial[refusal.var] = refusal.reason
         except TooWide as refusal:
@@ -80,7 +80,7 @@ class _Nest:
         """The parallel loops around the current statement that run serially."""
         self.warnings: list[tuple[str, ir.Span | None]] = []
 
-    def lower(self, body: tirx.Stmt | None, scope: Scope) -> tirx.Stmt:
+    def lower(self, body: tirx.Stmt | None, scope: NestPosition) -> tirx.Stmt:
         pieces: list[tirx.Stmt] = []
         rest = statements(body)
         while rest:
@@ -113,7 +113,7 @@ class _Nest:
                 pieces.append(stmt)
         return seq(pieces)
 
-    def _note_slow(self, store: tirx.BufferStore, scope: Scope) -> None:
+    def _note_slow(self, store: tirx.BufferStore, scope: NestPosition) -> None:
         rows = variables([indices[-1] for _, indices in accesses(store)])
         slow = [var for var in self.around if not scope.lanes or var in rows]
         if not slow or not rows.isdisjoint(scope.vars) or self.serial[slow[-1]] == HOLDS_TILE_OPS:
@@ -122,7 +122,7 @@ class _Nest:
         message = f"the loop that writes {store.buffer.name} runs {how}: {self.serial[slow[-1]]}"
         self.warnings.append((message, store.span))
 
-    def _loop(self, loop: tirx.For, scope: Scope) -> tirx.Stmt:
+    def _loop(self, loop: tirx.For, scope: NestPosition) -> tirx.Stmt:
         var = loop.loop_var
         if varying := scope.lanes_in([loop.min, loop.extent]):
             raise NotALane(varying[0], f"the range of {var.name} depends on {varying[0].var.name}")
@@ -139,7 +139,7 @@ class _Nest:
         kind = tirx.ForKind.SERIAL if parallel else loop.kind
         return tirx.For(var, loop.min, loop.extent, kind, body, None, loop.annotations, span=loop.span)
 
-    def _lane(self, loop: tirx.For, scope: Scope) -> tirx.Stmt:
+    def _lane(self, loop: tirx.For, scope: NestPosition) -> tirx.Stmt:
         var = loop.loop_var
         bindings, (start, extent), scope = _loaded_once([loop.min, loop.extent], scope, loop.span)
         bound = scope.facts.bounds(extent)[1]
@@ -163,7 +163,7 @@ class _Nest:
         extent: ir.Expr,
         bound: int,
         body: tirx.Stmt,
-        scope: Scope,
+        scope: NestPosition,
         span: ir.Span | None,
         empty: bool = True,
     ) -> tirx.Stmt:
@@ -184,7 +184,7 @@ class _Nest:
             return lowered
         return tirx.IfThenElse(scope.facts.simplify(extent > 0), lowered, None, span)
 
-    def _branch(self, branch: tirx.IfThenElse, scope: Scope) -> tirx.Stmt:
+    def _branch(self, branch: tirx.IfThenElse, scope: NestPosition) -> tirx.Stmt:
         parts = conjuncts(branch.condition)
         then, otherwise, span = branch.then_case, branch.else_case, branch.span
         if not scope.lanes_in(branch.condition) and (scope.mask is None or not loads(branch.condition)):
@@ -210,7 +210,7 @@ class _Nest:
         if obstacle:
             raise NotALane((scope.lanes_in(branch.condition) or scope.lanes)[0], obstacle)
 
-        def under(condition: ir.Expr) -> Scope:
+        def under(condition: ir.Expr) -> NestPosition:
             return replace(scope, mask=condition if scope.mask is None else tirx.And(scope.mask, condition))
 
         if otherwise is None and isinstance(then, tirx.BufferStore):
@@ -218,7 +218,9 @@ class _Nest:
         code, mask, scope = _hold("mask", branch.condition, scope, span)
         return seq([code, self.lower(then, under(mask)), self.lower(otherwise, under(tirx.Not(mask)))])
 
-    def _within(self, limits: list[Limit], body: tirx.Stmt, scope: Scope, span: ir.Span | None) -> tirx.Stmt:
+    def _within(
+        self, limits: list[Limit], body: tirx.Stmt, scope: NestPosition, span: ir.Span | None
+    ) -> tirx.Stmt:
         lane = limits[0].lane
         start, stop = tirx.IntImm(dtype_of(lane.var), 0), lane.extent
         for limit in limits:
@@ -230,7 +232,7 @@ class _Nest:
         return self._run(lane.var, start, extent, bound, body, scope, span)
 
 
-def _why_no_mask(branch: tirx.IfThenElse, scope: Scope) -> str | None:
+def _why_no_mask(branch: tirx.IfThenElse, scope: NestPosition) -> str | None:
     """A masked store rewrites the other lanes with what they held, which not every store may do."""
     inside = list(walk(branch))
     private = {stmt.buffer for stmt in inside if isinstance(stmt, tirx.AllocBuffer)}
@@ -249,7 +251,9 @@ def _why_no_mask(branch: tirx.IfThenElse, scope: Scope) -> str | None:
     return None
 
 
-def _hold(name: str, value: ir.Expr, scope: Scope, span: ir.Span | None) -> tuple[tirx.Stmt, ir.Expr, Scope]:
+def _hold(
+    name: str, value: ir.Expr, scope: NestPosition, span: ir.Span | None
+) -> tuple[tirx.Stmt, ir.Expr, NestPosition]:
     """Compute `value` into a tile. Gives the code, an element of the tile, and the scope after it."""
     lanes = scope.lanes_in(value)
     if not lanes:
@@ -263,7 +267,7 @@ def _hold(name: str, value: ir.Expr, scope: Scope, span: ir.Span | None) -> tupl
     return seq([tirx.AllocBuffer(tile, span=span), code]), tirx.BufferLoad(tile, indices), scope
 
 
-def _spread(store: tirx.BufferStore, scope: Scope) -> tirx.Stmt | None:
+def _spread(store: tirx.BufferStore, scope: NestPosition) -> tirx.Stmt | None:
     """A store to every second element of a row, or third and so on, as a masked store to all of them."""
     *leading, index = store.indices
     form = linear(index, scope.vars)
@@ -295,7 +299,9 @@ def _spread(store: tirx.BufferStore, scope: Scope) -> tirx.Stmt | None:
     return seq([code, whole])
 
 
-def _one_per_lane(buffer: ir.Var, body: list[tirx.Stmt], scope: Scope) -> tuple[ir.Var, list[tirx.Stmt]]:
+def _one_per_lane(
+    buffer: ir.Var, body: list[tirx.Stmt], scope: NestPosition
+) -> tuple[ir.Var, list[tirx.Stmt]]:
     """Give each lane its own copy of a buffer that is allocated inside the nest."""
     own = [axis for axis, size in enumerate(static_shape(buffer)) if size > 1]
     shape = [static_shape(buffer)[axis] for axis in own] + [lane.bound for lane in scope.lanes]
@@ -308,8 +314,8 @@ def _one_per_lane(buffer: ir.Var, body: list[tirx.Stmt], scope: Scope) -> tuple[
 
 
 def _loaded_once(
-    values: Sequence[ir.Expr], scope: Scope, span: ir.Span | None
-) -> tuple[list[tirx.Stmt], list[ir.Expr], Scope]:
+    values: Sequence[ir.Expr], scope: NestPosition, span: ir.Span | None
+) -> tuple[list[tirx.Stmt], list[ir.Expr], NestPosition]:
     """Bind the values that read memory, which the body may go on to change."""
     bindings, results, facts = [], [], scope.facts
     for value in values:

@@ -11,18 +11,18 @@ from typing import Any
 
 from tvm import ir, tirx
 
-from tilelang_ascend.analysis.indices import Facts, is_choice, is_integer
+from tilelang_ascend.analysis.indices import IndexFacts, is_choice, is_integer
 from tilelang_ascend.analysis.widths import RING, Range, Ranges, exact_operands, fits, limits
-from tilelang_ascend.tir import dtype_of
-from tilelang_ascend.tir.exprs import operands
-from tilelang_ascend.tir.layout import bits
-from tilelang_ascend.tir.numbers import constant
+from tilelang_ascend.tile_ir import dtype_of
+from tilelang_ascend.tile_ir.exprs import operands
+from tilelang_ascend.tile_ir.layout import bits
+from tilelang_ascend.tile_ir.numbers import constant
 
 # No row on the chip is longer, and float32 holds every integer up to it.
 _LONGEST_ROW = 2**24
 
 
-def unwrapped_positions(index: ir.Expr, facts: Facts) -> ir.Expr:
+def unwrapped_positions(index: ir.Expr, facts: IndexFacts) -> ir.Expr:
     """`index` as an int32. It is the very same expression if that cannot wrap."""
     ranges = Ranges(facts.bounds)
     wide = index.value if isinstance(index, tirx.Cast) and bits(dtype_of(index.value)) == 64 else index

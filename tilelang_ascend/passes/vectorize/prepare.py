@@ -7,7 +7,7 @@ from tvm import ir, tirx
 
 from tilelang_ascend.analysis.expression_size import is_large
 from tilelang_ascend.analysis.indices import (
-    Facts,
+    IndexFacts,
     accesses,
     is_integer,
     linear,
@@ -19,7 +19,7 @@ from tilelang_ascend.analysis.indices import (
 )
 from tilelang_ascend.analysis.widths import exact_steps, huge_constant, widened
 from tilelang_ascend.errors import CompileError
-from tilelang_ascend.tir import (
+from tilelang_ascend.tile_ir import (
     TileOp,
     const_int,
     dtype_of,
@@ -30,7 +30,7 @@ from tilelang_ascend.tir import (
     walk,
     with_body,
 )
-from tilelang_ascend.tir.exprs import loads, operands
+from tilelang_ascend.tile_ir.exprs import loads, operands
 
 
 def prepare(nest: tirx.Stmt) -> tirx.Stmt:
@@ -159,7 +159,7 @@ def _unfused(loop: tirx.For) -> tirx.For | None:
     if width is None:
         return None
     high, low = (tirx.Var(f"{var.name}_{part}", dtype_of(var)) for part in ("high", "low"))
-    facts = Facts().in_loop(high, 0, extent // width).in_loop(low, 0, width)
+    facts = IndexFacts().in_loop(high, 0, extent // width).in_loop(low, 0, width)
     body = substitute(loop.body, {var: high * width + low})
     body = map_accesses(body, lambda buffer, indices: (buffer, [facts.simplify(x) for x in indices]))
     if not all(linear(index, [low]) for _, indices in accesses(body) for index in indices):

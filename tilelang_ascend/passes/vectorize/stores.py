@@ -12,14 +12,14 @@ from tvm import ir, tirx
 from tilelang_ascend.analysis.indices import is_choice, same, subexpressions
 from tilelang_ascend.analysis.updates import Update
 from tilelang_ascend.passes.vectorize.cube import drain, multiply
-from tilelang_ascend.passes.vectorize.lanes import Access, Lane, NotALane, Scope, TooWide
-from tilelang_ascend.passes.vectorize.room import VECTOR_SPACES, bytes_of
-from tilelang_ascend.passes.vectorize.temporaries import Code
-from tilelang_ascend.passes.vectorize.values import Evaluator, Tile, unconditional_loads
-from tilelang_ascend.tir import Region, Space, as_expr, dtype_of, new_buffer, seq, space_of
-from tilelang_ascend.tir.exprs import loads, operands
-from tilelang_ascend.tir.layout import BLOCK_BYTES
-from tilelang_ascend.tir.numbers import may_divide_by_zero
+from tilelang_ascend.passes.vectorize.lanes import Lane, LaneAccess, NestPosition, NotALane, TooWide
+from tilelang_ascend.passes.vectorize.surroundings import VECTOR_SPACES, bytes_of
+from tilelang_ascend.passes.vectorize.temporaries import OpSequence
+from tilelang_ascend.passes.vectorize.values import Evaluator, LaneValues, unconditional_loads
+from tilelang_ascend.tile_ir import Region, Space, as_expr, dtype_of, new_buffer, seq, space_of
+from tilelang_ascend.tile_ir.exprs import loads, operands
+from tilelang_ascend.tile_ir.layout import BLOCK_BYTES
+from tilelang_ascend.tile_ir.numbers import may_divide_by_zero
 
 # Each branch doubles the code, so further conditions become masks.
 _MOST_BRANCHES = 3
@@ -28,7 +28,7 @@ _MOST_KEPT_ROWS = 512
 
 
 def lower_store(
-    store: tirx.BufferStore, scope: Scope, speculative: bool = False, depth: int = 0
+    store: tirx.BufferStore, scope: NestPosition, speculative: bool = False, depth: int = 0
 ) -> tirx.Stmt:
     """`speculative` says that the value is wanted only in some lanes, and may fault in the others."""
     condition = _common_condition(store.value, scope) if depth < _MOST_BRANCHES else None
@@ -41,7 +41,7 @@ def lower_store(
             arms.append(lower_store(arm, inside, speculative, depth + 1))
         return tirx.IfThenElse(condition, arms[0], arms[1], store.span)
 
-    target = Access.of(store.buffer, store.indices, scope)
+    target = LaneAccess.of(store.buffer, store.indices, scope)
     update = Update.of(store)
     if update and space_of(store.buffer) == Space.L0C:
         return multiply(store, update, target, scope)
@@ -53,7 +53,7 @@ def lower_store(
     return _reduce(store, update, target, scope)
 
 
-def _common_condition(value: ir.Expr, scope: Scope) -> ir.Expr | None:
+def _common_condition(value: ir.Expr, scope: NestPosition) -> ir.Expr | None:
     """The condition of a choice between tiles, if it is the same in all lanes and safe to test first."""
     for expr in subexpressions(value):
         if is_choice(expr) and scope.lanes_in(expr) and not scope.lanes_in(condition := operands(expr)[0]):
@@ -73,9 +73,9 @@ def _assuming(value: ir.Expr, condition: ir.Expr, outcome: bool) -> ir.Expr:
 
 
 def _elementwise(
-    store: tirx.BufferStore, order: Sequence[Lane], scope: Scope, speculative: bool
+    store: tirx.BufferStore, order: Sequence[Lane], scope: NestPosition, speculative: bool
 ) -> tirx.Stmt:
-    value, code = store.value, Code(store.span)
+    value, code = store.value, OpSequence(store.span)
     if scope.mask is not None:
         value = tirx.Select(scope.mask, value, tirx.BufferLoad(store.buffer, store.indices))
     safe = [] if speculative else [tirx.BufferLoad(store.buffer, store.indices), *unconditional_loads(value)]
@@ -83,7 +83,7 @@ def _elementwise(
     target = evaluator.access(store.buffer, store.indices, False).region(order)
     if speculative or not _transfer(value, target, evaluator):
         result = evaluator.value(value, speculative)
-        if isinstance(result, Tile) or target.space not in (Space.L1, Space.L0C):
+        if isinstance(result, LaneValues) or target.space not in (Space.L1, Space.L0C):
             code.deliver(evaluator.tile(result, frozenset(order)).region, target)
         else:
             code.add("brc", [result], target)
@@ -96,7 +96,7 @@ def _transfer(value: ir.Expr, target: Region, evaluator: Evaluator) -> bool:
     if not isinstance(load, ir.TensorLoad) or (space_of(load.source).is_global and target.space.is_global):
         return False
     try:
-        source = Access.of(load.source, load.indices, evaluator.scope)
+        source = LaneAccess.of(load.source, load.indices, evaluator.scope)
     except NotALane:
         return False
     if source.lanes != evaluator.order or load.source.same_as(target.buffer):
@@ -106,9 +106,9 @@ def _transfer(value: ir.Expr, target: Region, evaluator: Evaluator) -> bool:
     return True
 
 
-def _reduce(store: tirx.BufferStore, update: Update, target: Access, scope: Scope) -> tirx.Stmt:
+def _reduce(store: tirx.BufferStore, update: Update, target: LaneAccess, scope: NestPosition) -> tirx.Stmt:
     term = update.term if scope.mask is None else tirx.Select(scope.mask, update.term, update.identity)
-    order, code = _order_of(term, scope), Code(store.span)
+    order, code = _order_of(term, scope), OpSequence(store.span)
     evaluator = Evaluator(order, scope, code, list(unconditional_loads(term)))
     terms = evaluator.tile(evaluator.value(term, False), frozenset(order)).region
     dims = tuple(at for at, lane in enumerate(order) if lane not in target.lanes)
@@ -137,7 +137,7 @@ def _reduce(store: tirx.BufferStore, update: Update, target: Access, scope: Scop
     return seq([tirx.AllocBuffer(partial, span=store.span), _fitted(code, order, scope), combine])
 
 
-def _order_of(term: ir.Expr, scope: Scope) -> tuple[Lane, ...]:
+def _order_of(term: ir.Expr, scope: NestPosition) -> tuple[Lane, ...]:
     """The lanes in the order of a load that has them all, so that it needs no transposing."""
     for load in loads(term):
         order = tuple(dict.fromkeys(lane for index in load.indices for lane in scope.lanes_in(index)))
@@ -146,7 +146,7 @@ def _order_of(term: ir.Expr, scope: Scope) -> tuple[Lane, ...]:
     return scope.lanes
 
 
-def _fitted(code: Code, order: Sequence[Lane], scope: Scope) -> tirx.Stmt:
+def _fitted(code: OpSequence, order: Sequence[Lane], scope: NestPosition) -> tirx.Stmt:
     stmt, size = code.finish()
     size += scope.held_bytes
     if size <= scope.room.spare_bytes:

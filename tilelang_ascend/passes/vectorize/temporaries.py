@@ -11,10 +11,9 @@ from tvm import ir, tirx
 
 from tilelang_ascend.analysis.indices import same
 from tilelang_ascend.analysis.scratch import hidden_tiles
-from tilelang_ascend.ops import Family
 from tilelang_ascend.passes.vectorize.lanes import Lane
-from tilelang_ascend.passes.vectorize.room import VECTOR_SPACES, bytes_of
-from tilelang_ascend.tir import (
+from tilelang_ascend.passes.vectorize.surroundings import VECTOR_SPACES, bytes_of
+from tilelang_ascend.tile_ir import (
     Region,
     Space,
     TileOp,
@@ -25,7 +24,8 @@ from tilelang_ascend.tir import (
     seq,
     static_shape,
 )
-from tilelang_ascend.tir.restructure import bounding_shape
+from tilelang_ascend.tile_ir.ops import Family
+from tilelang_ascend.tile_ir.restructure import bounding_shape
 
 
 @dataclass
@@ -34,7 +34,7 @@ class _Step:
     when: ir.Expr | None
 
 
-class Code:
+class OpSequence:
     """Straight-line ops. Each result starts with a buffer of its own, and `finish` shares them out."""
 
     def __init__(self, span: ir.Span | None) -> None:

@@ -11,7 +11,7 @@ import tvm_ffi
 from tvm import ir, tirx
 
 from tilelang_ascend.analysis.indices import (
-    Facts,
+    IndexFacts,
     all_of,
     call_name,
     constant,
@@ -21,14 +21,14 @@ from tilelang_ascend.analysis.indices import (
     same,
 )
 from tilelang_ascend.analysis.widths import Ranges
-from tilelang_ascend.ops import OPS, Family
-from tilelang_ascend.passes.vectorize.lanes import Access, Lane, NotALane, Scope
+from tilelang_ascend.passes.vectorize.lanes import Lane, LaneAccess, NestPosition, NotALane
 from tilelang_ascend.passes.vectorize.positions import unwrapped_positions
-from tilelang_ascend.passes.vectorize.room import VECTOR_SPACES
-from tilelang_ascend.passes.vectorize.temporaries import Code
-from tilelang_ascend.tir import Region, as_expr, const_int, dtype_of, space_of, substitute
-from tilelang_ascend.tir.exprs import loads, operands
-from tilelang_ascend.tir.numbers import DIVISIONS, never_by_zero
+from tilelang_ascend.passes.vectorize.surroundings import VECTOR_SPACES
+from tilelang_ascend.passes.vectorize.temporaries import OpSequence
+from tilelang_ascend.tile_ir import Region, as_expr, const_int, dtype_of, space_of, substitute
+from tilelang_ascend.tile_ir.exprs import loads, operands
+from tilelang_ascend.tile_ir.numbers import DIVISIONS, never_by_zero
+from tilelang_ascend.tile_ir.ops import OPS, Family
 
 _OPERATORS = {
     tirx.Add: "add",
@@ -67,14 +67,14 @@ _GATHER_SPAN = 8192
 
 
 @dataclass(frozen=True, eq=False)
-class Tile:
+class LaneValues:
     """A value for each combination of `lanes`. The region has unit axes for the other lanes."""
 
     region: Region
     lanes: frozenset[Lane]
 
 
-Value: TypeAlias = Tile | ir.Expr
+Value: TypeAlias = LaneValues | ir.Expr
 
 
 def unconditional_loads(expr: ir.Expr) -> Iterator[ir.TensorLoad]:
@@ -86,7 +86,7 @@ def unconditional_loads(expr: ir.Expr) -> Iterator[ir.TensorLoad]:
         yield from unconditional_loads(operand)
 
 
-def harmless(scalar: ir.Expr, facts: Facts) -> ir.Expr:
+def harmless(scalar: ir.Expr, facts: IndexFacts) -> ir.Expr:
     """A scalar that may be computed even if no lane wants it: it stays in bounds and never divides by 0."""
 
     def clamp(load: ir.TensorLoad) -> ir.Expr:
@@ -105,7 +105,7 @@ class Evaluator:
     """
 
     def __init__(
-        self, order: Sequence[Lane], scope: Scope, code: Code, safe: Sequence[ir.TensorLoad]
+        self, order: Sequence[Lane], scope: NestPosition, code: OpSequence, safe: Sequence[ir.TensorLoad]
     ) -> None:
         self.order, self.scope, self.code = tuple(order), scope, code
         self._safe = safe
@@ -120,11 +120,11 @@ class Evaluator:
         bucket.append((expr, value))
         return value
 
-    def tile(self, value: Value, lanes: frozenset[Lane]) -> Tile:
+    def tile(self, value: Value, lanes: frozenset[Lane]) -> LaneValues:
         """`value`, broadcast to `lanes`."""
-        if isinstance(value, Tile) and value.lanes == lanes:
+        if isinstance(value, LaneValues) and value.lanes == lanes:
             return value
-        dtype = value.region.dtype if isinstance(value, Tile) else dtype_of(value)
+        dtype = value.region.dtype if isinstance(value, LaneValues) else dtype_of(value)
         return self.emit("brc", [value], dtype, lanes)
 
     def scalar(self, expr: ir.Expr, guarded: bool) -> ir.Expr:
@@ -133,18 +133,18 @@ class Evaluator:
 
     def emit(
         self, name: str, ins: Sequence[Value], dtype: str, lanes: frozenset[Lane] = frozenset(), **attrs: Any
-    ) -> Tile:
-        lanes = lanes.union(*(value.lanes for value in ins if isinstance(value, Tile)))
+    ) -> LaneValues:
+        lanes = lanes.union(*(value.lanes for value in ins if isinstance(value, LaneValues)))
         out = self.temporary(name, dtype, lanes)
-        self.code.add(name, [x.region if isinstance(x, Tile) else x for x in ins], out.region, **attrs)
+        self.code.add(name, [x.region if isinstance(x, LaneValues) else x for x in ins], out.region, **attrs)
         return out
 
-    def temporary(self, name: str, dtype: str, lanes: frozenset[Lane]) -> Tile:
+    def temporary(self, name: str, dtype: str, lanes: frozenset[Lane]) -> LaneValues:
         axes = [lane if lane in lanes else None for lane in self.order]
-        return Tile(self.code.temporary(name, dtype, axes), lanes)
+        return LaneValues(self.code.temporary(name, dtype, axes), lanes)
 
-    def access(self, buffer: ir.Var, indices: Sequence[ir.Expr], guarded: bool) -> Access:
-        access = Access.of(buffer, indices, self.scope)
+    def access(self, buffer: ir.Var, indices: Sequence[ir.Expr], guarded: bool) -> LaneAccess:
+        access = LaneAccess.of(buffer, indices, self.scope)
         mins = [self.value(start, guarded) if loads(start) else start for start in access.mins]
         return replace(access, mins=tuple(mins))
 
@@ -178,7 +178,7 @@ class Evaluator:
         attrs: dict[str, Any] = {"round": False} if name == "shr" else {}
         return self.emit(name, ins, dtype, **attrs)
 
-    def _count(self, expr: ir.Expr, guarded: bool) -> Tile | None:
+    def _count(self, expr: ir.Expr, guarded: bool) -> LaneValues | None:
         """A linear function of one lane is one op. A sum of several is cheaper by broadcasting."""
         dtype = dtype_of(expr)
         integer = expr.value if isinstance(expr, tirx.Cast) and dtype == "float32" else expr
@@ -212,8 +212,8 @@ class Evaluator:
         mask = self._mask(self.value(condition, guarded))
         return self.emit("select", [mask, self.value(a, True), self.value(b, True)], dtype_of(a))
 
-    def _mask(self, condition: Value) -> Tile:
-        if isinstance(condition, Tile):
+    def _mask(self, condition: Value) -> LaneValues:
+        if isinstance(condition, LaneValues):
             return condition
         one, zero = constant(1, "float32"), constant(0, "float32")
         row = self.tile(tirx.Select(condition, one, zero), frozenset(self.order[-1:]))
@@ -259,13 +259,13 @@ class Evaluator:
         layout = [next(stored) if lane in lanes else None for lane in self.order]
         region = self._in_ub(access, layout, guarded)
         if access.follows(self.order):
-            return Tile(region, lanes)
+            return LaneValues(region, lanes)
         out = self.temporary(f"{access.buffer.name}_transposed", region.dtype, lanes)
         permutation = [layout.index(lane) if lane in lanes else at for at, lane in enumerate(self.order)]
         self.code.add("transpose", [region], out.region, permutation=tuple(permutation))
         return out
 
-    def _in_ub(self, access: Access, layout: Sequence[Lane | None], guarded: bool) -> Region:
+    def _in_ub(self, access: LaneAccess, layout: Sequence[Lane | None], guarded: bool) -> Region:
         facts, source = self.scope.facts, access.region(layout)
         clip = guarded and not access.in_bounds(facts)
         if not clip and source.space in VECTOR_SPACES:
@@ -289,7 +289,7 @@ class Evaluator:
         self.code.add("copy", [source], part, when=facts.simplify(all_of(exists)))
         return tile
 
-    def _gather(self, load: ir.TensorLoad, guarded: bool) -> Tile | None:
+    def _gather(self, load: ir.TensorLoad, guarded: bool) -> LaneValues | None:
         """A load whose last index alone is irregular picks from whole rows."""
         buffer, facts, last = load.source, self.scope.facts, self.order[-1]
         *leading, index = load.indices
@@ -318,7 +318,7 @@ class Evaluator:
         assert bound is not None
         span = Lane(tirx.Var("span", "int32"), facts.simplify(count), bound)
         layout = [*(lane if lane in lanes else None for lane in self.order[:-1]), span]
-        source = self._in_ub(Access(buffer, (*rows.mins, start), (*rows.along, span)), layout, guarded)
+        source = self._in_ub(LaneAccess(buffer, (*rows.mins, start), (*rows.along, span)), layout, guarded)
         index = unwrapped_positions(index, facts)
         wanted = [test for other, test in self.scope.gathers if same(other, load)]
         if guarded and wanted:  # a clamp would hide a wrong index from the simulator

@@ -23,11 +23,11 @@ from tvm import ir, s_tir, tirx
 from tilelang_ascend.errors import CompileError, caller
 from tilelang_ascend.options import make_options
 from tilelang_ascend.schedule.auto.graph import Unschedulable
-from tilelang_ascend.schedule.auto.plans import CubePlan, Plan, plan
 from tilelang_ascend.schedule.auto.primitives import apply_cube_plan, apply_vector_plan
 from tilelang_ascend.schedule.auto.read import read_graph
+from tilelang_ascend.schedule.auto.tiling import CubeTiling, Tiling, choose_tiling
 from tilelang_ascend.schedule.auto.write import write_graph
-from tilelang_ascend.tir import const_int
+from tilelang_ascend.tile_ir import const_int
 
 
 def auto_schedule(func: tirx.PrimFunc | tvm.IRModule, chip: Any = None) -> s_tir.Schedule:
@@ -35,7 +35,7 @@ def auto_schedule(func: tirx.PrimFunc | tvm.IRModule, chip: Any = None) -> s_tir
     chosen = _plan(func, chip)
     sch = s_tir.Schedule(write_graph(chosen.graph))
     for part in chosen.parts:
-        if isinstance(part, CubePlan):
+        if isinstance(part, CubeTiling):
             apply_cube_plan(sch, part, chosen.graph)
         else:
             apply_vector_plan(sch, part, chosen.graph)
@@ -79,9 +79,9 @@ def wants_a_schedule(func: tirx.PrimFunc) -> bool:
     )
 
 
-def _plan(func: tirx.PrimFunc | tvm.IRModule, chip: Any) -> Plan:
+def _plan(func: tirx.PrimFunc | tvm.IRModule, chip: Any) -> Tiling:
     if isinstance(func, tvm.IRModule) and len(func.functions) == 1:
         (func,) = func.functions.values()
     if not isinstance(func, tirx.PrimFunc):
         raise CompileError(f"expected a PrimFunc or a module with one, not {type(func).__name__}", caller())
-    return plan(read_graph(func), make_options(chip).chip)
+    return choose_tiling(read_graph(func), make_options(chip).chip)

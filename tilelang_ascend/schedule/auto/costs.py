@@ -10,11 +10,11 @@ from tvm import ir, tirx
 
 from tilelang_ascend.analysis.indices import accesses, call_name, variables
 from tilelang_ascend.analysis.scratch import hidden_tiles
-from tilelang_ascend.schedule.auto.graph import Axis, Graph, Stage
-from tilelang_ascend.schedule.auto.groups import Group
-from tilelang_ascend.tir import const_int, dtype_of
-from tilelang_ascend.tir.exprs import operands
-from tilelang_ascend.tir.layout import BLOCK_BYTES, bits, round_up
+from tilelang_ascend.schedule.auto.graph import Axis, Stage, StageGraph
+from tilelang_ascend.schedule.auto.groups import StageGroup
+from tilelang_ascend.tile_ir import const_int, dtype_of
+from tilelang_ascend.tile_ir.exprs import operands
+from tilelang_ascend.tile_ir.layout import BLOCK_BYTES, bits, round_up
 
 Tiles = Mapping[Axis, int]
 """The tile size on each axis that is cut. The others are whole."""
@@ -43,10 +43,10 @@ class Array:
         return math.prod(rows) * round_up(last * self.width, BLOCK_BYTES) * self.copies
 
 
-class Footprint:
+class UbEstimate:
     """An estimate of the UB that some stages need, with their copies double-buffered."""
 
-    def __init__(self, stages: Sequence[Stage], graph: Graph) -> None:
+    def __init__(self, stages: Sequence[Stage], graph: StageGraph) -> None:
         self.transfers: list[Array] = []
         self.moments: list[list[Array]] = []
         """For each stage, what is alive while it runs, apart from the transfers."""
@@ -75,7 +75,7 @@ class Footprint:
             self.ops.append(replace(work, copies=count))
             self.moments.append([*alive.values(), *dying[in_place:], work])
 
-    def _work(self, stage: Stage, graph: Graph) -> Array:
+    def _work(self, stage: Stage, graph: StageGraph) -> Array:
         """The temporaries of a stage. Notes its loads on the way."""
         order, is_turned = stage.domain, False
         is_copy = isinstance(stage.value, ir.TensorLoad) and stage.combine is None
@@ -130,7 +130,9 @@ def _temporaries(value: ir.Expr, rank: int, stage: Stage) -> int:
     return need(value.value) if isinstance(value, tirx.Cast) and not stage.reduced else need(value)
 
 
-def cycles(group: Group, footprint: Footprint, tiles: Tiles, cores: int, double_buffered: bool) -> float:
+def cycles(
+    group: StageGroup, footprint: UbEstimate, tiles: Tiles, cores: int, double_buffered: bool
+) -> float:
     """About how long the busiest core takes."""
     cut = {axis for axes in group.shared for axis in axes.values()}
     blocks = math.prod(-(-axis.size // tiles[axis]) for axis in group.shared_in(group.main))

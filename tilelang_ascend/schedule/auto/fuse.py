@@ -20,17 +20,17 @@ from tilelang_ascend.analysis.indices import (
     variables,
 )
 from tilelang_ascend.analysis.updates import Update, identity
-from tilelang_ascend.schedule.auto.graph import Axis, Graph, Stage
+from tilelang_ascend.schedule.auto.graph import Axis, Stage, StageGraph
 from tilelang_ascend.schedule.blocks import is_span_of_block
 from tilelang_ascend.schedule.views import reshaped
-from tilelang_ascend.tir import as_expr, const_int, dtype_of, substitute
-from tilelang_ascend.tir.exprs import loads, operands
+from tilelang_ascend.tile_ir import as_expr, const_int, dtype_of, substitute
+from tilelang_ascend.tile_ir.exprs import loads, operands
 
 # An expression is a tree, so inlining a result that is used twice doubles it. Past this it keeps its buffer.
 _LARGEST_REPEAT = 200
 
 
-def drop_empty_work(graph: Graph) -> Graph:
+def drop_empty_work(graph: StageGraph) -> StageGraph:
     """Remove the stages with no elements. A reduction over none is its initial value."""
     stages = []
     for stage in (stage for stage in graph.stages if not _is_empty(stage.buffer)):
@@ -48,7 +48,7 @@ def _is_empty(buffer: ir.Var) -> bool:
     return any(const_int(size) == 0 for size in buffer.ty.shape)
 
 
-def separate_results(graph: Graph) -> Graph:
+def separate_results(graph: StageGraph) -> StageGraph:
     """Give every reduction, and every output that is read again, a buffer of its own to stay on chip."""
     for stage in graph.stages:
         stage = next(x for x in graph.stages if x.buffer.same_as(stage.buffer))
@@ -64,7 +64,7 @@ def separate_results(graph: Graph) -> Graph:
             inner = replace(stage, buffer=_like(stage.buffer, "value"), name=f"{stage.name}_value")
             params = graph.params
             graph = _replaced(graph, stage, [inner]).redirected(stage.buffer, inner.buffer, list)
-            graph = Graph(graph.source, params, (*graph.stages, _reading(stage, inner.buffer)))
+            graph = StageGraph(graph.source, params, (*graph.stages, _reading(stage, inner.buffer)))
     return graph
 
 
@@ -72,7 +72,7 @@ def _like(buffer: ir.Var, suffix: str, dtype: str | None = None) -> ir.Var:
     return reshaped(buffer, buffer.ty.shape, dtype, f"{buffer.name}_{suffix}")
 
 
-def _replaced(graph: Graph, old: Stage, new: Sequence[Stage]) -> Graph:
+def _replaced(graph: StageGraph, old: Stage, new: Sequence[Stage]) -> StageGraph:
     return graph.with_stages([x for stage in graph.stages for x in (new if stage is old else [stage])])
 
 
@@ -102,7 +102,7 @@ def _accumulated(stage: Stage) -> list[Stage]:
     return [total, replace(finish, value=value.astype(dtype))]
 
 
-def inline(graph: Graph, keep_shared: bool) -> Graph:
+def inline(graph: StageGraph, keep_shared: bool) -> StageGraph:
     """Inline the elementwise stages. With `keep_shared`, not the large ones that several others use."""
     largest, sizes = max(stage.size for stage in graph.stages), graph.sizes
     stages: list[Stage] = []
@@ -154,7 +154,7 @@ def _is_plain(load: ir.TensorLoad) -> bool:
     return all(isinstance(index, ir.Var | tirx.IntImm) for index in load.indices)
 
 
-def load_inputs_once(graph: Graph) -> Graph:
+def load_inputs_once(graph: StageGraph) -> StageGraph:
     """Add a stage that brings on chip each large input that several stages read."""
     largest = max(stage.size for stage in graph.stages)
     written = {stage.buffer for stage in graph.stages}
@@ -191,7 +191,7 @@ def _from_tile(stage: Stage, param: ir.Var, tile: ir.Var) -> Stage:
     return replace(stage, value=value)
 
 
-def split_concatenations(graph: Graph) -> Graph:
+def split_concatenations(graph: StageGraph) -> StageGraph:
     """Write each piece of a concatenated output by itself, with no masks and no unaligned tiles."""
     own = {stage.buffer for stage in graph.stages}
 

@@ -12,7 +12,7 @@ import tvm_ffi
 from tvm import ir, tirx
 
 from tilelang_ascend.analysis.indices import (
-    Facts,
+    IndexFacts,
     accesses,
     is_choice,
     map_accesses,
@@ -20,13 +20,13 @@ from tilelang_ascend.analysis.indices import (
     variables,
 )
 from tilelang_ascend.errors import CompileError
-from tilelang_ascend.tir import (
+from tilelang_ascend.tile_ir import (
     const_int,
     dtype_of,
     simplify,
     substitute,
 )
-from tilelang_ascend.tir.exprs import loads
+from tilelang_ascend.tile_ir.exprs import loads
 
 # What a symbolic size counts as when tiles are chosen.
 TYPICAL_SIZE = 4096
@@ -116,8 +116,8 @@ class Stage:
     def picks(self, sizes: Sequence[ir.Var]) -> bool:
         return any(self.is_data(index, sizes) for _, at in accesses(self.value) for index in at)
 
-    def facts(self, sizes: Sequence[ir.Var]) -> Facts:
-        facts = Facts(sizes)
+    def facts(self, sizes: Sequence[ir.Var]) -> IndexFacts:
+        facts = IndexFacts(sizes)
         for axis in self.domain:
             facts = facts.in_loop(axis.var, 0, axis.extent)
         return facts
@@ -127,7 +127,7 @@ class Stage:
 
 
 @dataclass(frozen=True, eq=False)
-class Graph:
+class StageGraph:
     source: tirx.PrimFunc
     """The function as its caller sees it."""
     params: tuple[ir.Var, ...]
@@ -160,12 +160,12 @@ class Graph:
             if stage.is_data(index, sizes) and may_miss(stage, index, buffer.ty.shape[dim])
         }
 
-    def with_stages(self, stages: Sequence[Stage]) -> Graph:
+    def with_stages(self, stages: Sequence[Stage]) -> StageGraph:
         return replace(self, stages=tuple(stages))
 
     def redirected(
         self, old: ir.Var, new: ir.Var, indices: Callable[[Sequence[ir.Expr]], Sequence[Any]]
-    ) -> Graph:
+    ) -> StageGraph:
         """With the loads of `old` made on `new`, and `new` as the parameter if `old` is one."""
 
         def change(buffer: ir.Var, at: Sequence[ir.Expr]) -> tuple[ir.Var, Sequence[Any]] | None:
@@ -175,7 +175,9 @@ class Graph:
         stages = [
             x.with_value(map_accesses(x.value, change), sizes) if old in x.inputs else x for x in self.stages
         ]
-        return Graph(self.source, tuple(new if x.same_as(old) else x for x in self.params), tuple(stages))
+        return StageGraph(
+            self.source, tuple(new if x.same_as(old) else x for x in self.params), tuple(stages)
+        )
 
 
 def typical(extent: ir.Expr) -> int:

@@ -9,13 +9,13 @@ from typing import Generic, TypeVar
 from tvm import ir
 
 from tilelang_ascend.analysis.indices import accesses, same
-from tilelang_ascend.schedule.auto.graph import Axis, Graph, Stage
+from tilelang_ascend.schedule.auto.graph import Axis, Stage, StageGraph
 
 Item = TypeVar("Item", bound=Hashable)
 
 
 @dataclass(frozen=True, eq=False)
-class Group:
+class StageGroup:
     """Stages that pass tiles to each other."""
 
     stages: tuple[Stage, ...]
@@ -50,7 +50,7 @@ class _Partition(Generic[Item]):
         return list({id(part): part for part in self.part.values()}.values())
 
 
-def find_groups(graph: Graph) -> list[Group]:
+def find_groups(graph: StageGraph) -> list[StageGroup]:
     producers = {stage.buffer: stage for stage in graph.stages if not graph.is_param(stage.buffer)}
     stages = _Partition(graph.stages)
     axes = _Partition((stage, axis) for stage in graph.stages for axis in stage.axes)
@@ -79,6 +79,6 @@ def find_groups(graph: Graph) -> list[Group]:
             for found in axes.parts()
             if crossed.isdisjoint(found) and len(found) == len(members) and set(dict(found)) == set(members)
         ]
-        main = Group(members, ()).main
-        groups.append(Group(members, tuple(sorted(shared, key=lambda x: main.axes.index(x[main])))))
+        main = StageGroup(members, ()).main
+        groups.append(StageGroup(members, tuple(sorted(shared, key=lambda x: main.axes.index(x[main])))))
     return groups

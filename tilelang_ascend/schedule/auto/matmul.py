@@ -10,14 +10,14 @@ from operator import itemgetter
 import tvm_ffi
 from tvm import ir, tirx
 
-from ascend_sim.chips import Chip
+from ascend_target.chips import Chip
 from tilelang_ascend.analysis.indices import constant, linear, load_at, same, variables
-from tilelang_ascend.schedule.auto.graph import Axis, Graph, Stage
+from tilelang_ascend.schedule.auto.graph import Axis, Stage, StageGraph
 from tilelang_ascend.schedule.intrinsics import ACCUMULATORS
 from tilelang_ascend.schedule.views import reshaped
-from tilelang_ascend.tir import const_int, dtype_of, substitute
-from tilelang_ascend.tir.exprs import loads, operands
-from tilelang_ascend.tir.layout import FRACTAL_ROWS, bits, round_up
+from tilelang_ascend.tile_ir import const_int, dtype_of, substitute
+from tilelang_ascend.tile_ir.exprs import loads, operands
+from tilelang_ascend.tile_ir.layout import FRACTAL_ROWS, bits, round_up
 
 # Only the ratios of these matter. Multiply-adds per cycle by operand width, and bytes per cycle.
 _MACS = {8: 8192, 16: 4096, 32: 1024}
@@ -60,7 +60,7 @@ class Matmul:
     def contiguous(self) -> set[ir.Var]:
         return _last_indices(self.a, self.b)
 
-    def is_stored(self, operand: ir.Expr, graph: Graph) -> bool:
+    def is_stored(self, operand: ir.Expr, graph: StageGraph) -> bool:
         """Whether `operand` is a matrix in a parameter, so that one copy brings a tile of it into L1."""
         if not isinstance(operand, ir.TensorLoad) or not graph.is_param(operand.source):
             return False
@@ -82,7 +82,7 @@ def _pick(axes: list[Axis], *operands: ir.Expr) -> Axis | None:
     )
 
 
-def matrices_last(graph: Graph) -> Graph:
+def matrices_last(graph: StageGraph) -> StageGraph:
     """Order the axes of each product as L0C has them: the matrix comes last."""
     for at in range(len(graph.stages)):
         stage = graph.stages[at]
@@ -166,7 +166,7 @@ def cube_tiles(product: Matmul, chip: Chip, whole: set[Axis], most_elements: int
     return {m: rows, n: columns, k: step}
 
 
-def with_plain_relu(graph: Graph, product: Matmul) -> Graph:
+def with_plain_relu(graph: StageGraph, product: Matmul) -> StageGraph:
     """With max(x, 0) for `0 if x < 0 else x` on the product. They differ only at -0.0, which no sum is."""
 
     def is_sum(x: ir.Expr) -> bool:

@@ -9,12 +9,12 @@ from typing import Any
 from tvm import s_tir
 
 from tilelang_ascend.schedule.auto.costs import Tiles
-from tilelang_ascend.schedule.auto.graph import Axis, Graph, Stage
-from tilelang_ascend.schedule.auto.plans import CubePlan, VectorPlan
+from tilelang_ascend.schedule.auto.graph import Axis, Stage, StageGraph
+from tilelang_ascend.schedule.auto.tiling import CubeTiling, VectorTiling
 from tilelang_ascend.schedule.auto.write import block_names
 from tilelang_ascend.schedule.grid import BLOCK, VECTOR_CORE
 from tilelang_ascend.schedule.stagger import STAGGER
-from tilelang_ascend.tir import Space, const_int
+from tilelang_ascend.tile_ir import Space, const_int
 
 
 @dataclass
@@ -31,7 +31,7 @@ class _Nest:
 
 def _tile(
     sch: s_tir.Schedule,
-    graph: Graph,
+    graph: StageGraph,
     stage: Stage,
     shared: Sequence[Axis],
     tiles: Tiles,
@@ -74,7 +74,7 @@ def _merged(sch: s_tir.Schedule, loops: Sequence[Any]) -> Any:
     return sch.merge(*loops) if len(loops) > 1 else loops[0]
 
 
-def apply_vector_plan(sch: s_tir.Schedule, plan: VectorPlan, graph: Graph) -> None:
+def apply_vector_plan(sch: s_tir.Schedule, plan: VectorTiling, graph: StageGraph) -> None:
     nests = [_tile(sch, graph, stage, plan.group.shared_in(stage), plan.tiles) for stage in plan.stages]
     for stage, nest in zip(plan.stages, nests, strict=True):
         if not graph.is_param(stage.buffer):
@@ -87,7 +87,7 @@ def apply_vector_plan(sch: s_tir.Schedule, plan: VectorPlan, graph: Graph) -> No
     sch.bind(grid, BLOCK)
 
 
-def apply_cube_plan(sch: s_tir.Schedule, plan: CubePlan, graph: Graph) -> None:
+def apply_cube_plan(sch: s_tir.Schedule, plan: CubeTiling, graph: StageGraph) -> None:
     def tile(stage: Stage, levels: Sequence[int] = ()) -> _Nest:
         rows = plan.rows[stage] if plan.rows and levels else None
         return _tile(sch, graph, stage, [axes[stage] for axes in plan.shared], plan.tiles, rows, levels)

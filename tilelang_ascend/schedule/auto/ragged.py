@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from tvm import ir, s_tir, tirx
 
-from tilelang_ascend.analysis.indices import Facts
-from tilelang_ascend.tir import const_int, dtype_of, substitute
+from tilelang_ascend.analysis.indices import IndexFacts
+from tilelang_ascend.tile_ir import const_int, dtype_of, substitute
 
 _LONGEST = 2**24
 
@@ -24,7 +24,7 @@ def over_longest_ranges(
         inner = inner.body
     if not ranges or not isinstance(inner, s_tir.SBlockRealize) or not (inner.block.init or block.init):
         return [], outer, []
-    facts = Facts()
+    facts = IndexFacts()
     for axis in block.iter_vars:
         facts = facts.in_loop(axis.var, axis.dom.min, axis.dom.extent)
     loops, axes, tests = [], [], []

@@ -9,12 +9,12 @@ from tvm import ir, s_tir, tirx
 
 from tilelang_ascend.analysis.indices import all_of, same
 from tilelang_ascend.analysis.updates import Update, identity
-from tilelang_ascend.schedule.auto.graph import Axis, Graph, Stage, Unschedulable
+from tilelang_ascend.schedule.auto.graph import Axis, Stage, StageGraph, Unschedulable
 from tilelang_ascend.schedule.auto.ragged import over_longest_ranges
 from tilelang_ascend.schedule.blocks import span_of_block
 from tilelang_ascend.schedule.functions import call, expanded
 from tilelang_ascend.schedule.int32 import narrow_expressions, narrow_index, narrow_signature
-from tilelang_ascend.tir import (
+from tilelang_ascend.tile_ir import (
     as_expr,
     const_int,
     dtype_of,
@@ -23,19 +23,19 @@ from tilelang_ascend.tir import (
     statements,
     substitute,
 )
-from tilelang_ascend.tir.exprs import loads
-from tilelang_ascend.tir.numbers import is_float
+from tilelang_ascend.tile_ir.exprs import loads
+from tilelang_ascend.tile_ir.numbers import is_float
 
 SOURCE_LINE = "ascend.source_line"
 """A block's annotation with a file and a line. Unlike a span, it keeps equal functions from being merged."""
 
 
-def read_graph(func: tirx.PrimFunc) -> Graph:
+def read_graph(func: tirx.PrimFunc) -> StageGraph:
     if not isinstance(func.body, s_tir.SBlockRealize):
         raise Unschedulable("root", "the function has no blocks", func)
     root = func.body.block
     func, body, _ = narrow_signature(func, root.body, root.alloc_buffers)
-    graph = Graph(func, tuple(func.params), ())
+    graph = StageGraph(func, tuple(func.params), ())
     counters = set(size_symbols(func))
     stages = [stage for nest in statements(body) for stage in _read_nest(nest, counters, func.span)]
     written: set[ir.Var] = set()

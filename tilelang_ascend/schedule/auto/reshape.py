@@ -13,12 +13,12 @@ from dataclasses import replace
 from tvm import ir, tirx
 
 from tilelang_ascend.analysis.indices import accesses, linear, same, subexpressions, variables
-from tilelang_ascend.schedule.auto.graph import Axis, Graph, Stage, typical
+from tilelang_ascend.schedule.auto.graph import Axis, Stage, StageGraph, typical
 from tilelang_ascend.schedule.views import flat_index, reshaped
-from tilelang_ascend.tir import as_expr, const_int, simplify, substitute
+from tilelang_ascend.tile_ir import as_expr, const_int, simplify, substitute
 
 
-def simplify_shapes(graph: Graph) -> Graph:
+def simplify_shapes(graph: StageGraph) -> StageGraph:
     graph = _flatten_reshaped_inputs(_drop_unit_axes(graph))
     while (finer := _split_once(graph)) is not None:
         graph = finer
@@ -27,12 +27,14 @@ def simplify_shapes(graph: Graph) -> Graph:
     return graph
 
 
-def _buffers(graph: Graph) -> list[ir.Var]:
+def _buffers(graph: StageGraph) -> list[ir.Var]:
     found = [buffer for stage in graph.stages for buffer, _ in accesses(stage.value)]
     return list(dict.fromkeys([*found, *(stage.buffer for stage in graph.stages)]))
 
 
-def _regrouped(graph: Graph, buffer: ir.Var, dim: int, count: int, sizes: Sequence[ir.Expr]) -> Graph:
+def _regrouped(
+    graph: StageGraph, buffer: ir.Var, dim: int, count: int, sizes: Sequence[ir.Expr]
+) -> StageGraph:
     """With `count` axes of `buffer` from `dim` on seen as axes of `sizes`."""
     shape = list(buffer.ty.shape)
     old_sizes = shape[dim : dim + count]
@@ -84,13 +86,15 @@ def _unflattened(flat: ir.Expr, sizes: Sequence[ir.Expr]) -> list[ir.Expr]:
     return [flat, *low] if sizes else []
 
 
-def _with_reduced(graph: Graph, stage: Stage, dim: int, count: int, sizes: Sequence[ir.Expr]) -> Graph:
+def _with_reduced(
+    graph: StageGraph, stage: Stage, dim: int, count: int, sizes: Sequence[ir.Expr]
+) -> StageGraph:
     reduced, value = _regrouped_axes(stage.reduced, stage.value, dim, count, sizes)
     new = replace(stage, reduced=reduced).with_value(value, graph.sizes)
     return graph.with_stages([new if x is stage else x for x in graph.stages])
 
 
-def _drop_unit_axes(graph: Graph) -> Graph:
+def _drop_unit_axes(graph: StageGraph) -> StageGraph:
     for at in range(len(graph.stages)):
         for dim in reversed(range(len(graph.stages[at].reduced))):
             if const_int(graph.stages[at].reduced[dim].extent) == 1:
@@ -103,7 +107,7 @@ def _drop_unit_axes(graph: Graph) -> Graph:
         graph = _regrouped(graph, *unit, 1, [])
 
 
-def _flatten_reshaped_inputs(graph: Graph) -> Graph:
+def _flatten_reshaped_inputs(graph: StageGraph) -> StageGraph:
     """An input may be split at other places than its own axes, if it is flattened first."""
     written = {stage.buffer for stage in graph.stages}
     for buffer in _buffers(graph):
@@ -121,7 +125,7 @@ def _flatten_reshaped_inputs(graph: Graph) -> Graph:
     return graph
 
 
-def _split_once(graph: Graph) -> Graph | None:
+def _split_once(graph: StageGraph) -> StageGraph | None:
     for stage in graph.stages:
         if finer := _split_axis(graph, stage):
             return finer
@@ -138,7 +142,7 @@ def _split_once(graph: Graph) -> Graph | None:
     return None
 
 
-def _split_axis(graph: Graph, stage: Stage) -> Graph | None:
+def _split_axis(graph: StageGraph, stage: Stage) -> StageGraph | None:
     for part in subexpressions(stage.value):
         divisor = const_int(part.b) if isinstance(part, tirx.FloorDiv | tirx.FloorMod) else None
         form = linear(part.a, [axis.var for axis in stage.domain]) if divisor else None
@@ -156,7 +160,7 @@ def _split_axis(graph: Graph, stage: Stage) -> Graph | None:
     return None
 
 
-def _merge_once(graph: Graph) -> Graph | None:
+def _merge_once(graph: StageGraph) -> StageGraph | None:
     for stage in graph.stages:
         for dim in range(len(stage.domain) - 1):
             if (pairs := _neighbours(graph, stage, dim)) is None:
@@ -172,7 +176,7 @@ def _merge_once(graph: Graph) -> Graph | None:
     return None
 
 
-def _neighbours(graph: Graph, start: Stage, dim: int) -> tuple[dict[ir.Var, int], dict[int, int]] | None:
+def _neighbours(graph: StageGraph, start: Stage, dim: int) -> tuple[dict[ir.Var, int], dict[int, int]] | None:
     """All that must merge along with axes `dim` and `dim + 1` of `start`, if all of it can.
 
     Gives the first of the two axes for each buffer, and for each stage that reduces over them.

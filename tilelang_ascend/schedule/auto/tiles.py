@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tilelang_ascend.analysis.indices import accesses, variables
-from tilelang_ascend.schedule.auto.costs import Footprint, Tiles, cycles
-from tilelang_ascend.schedule.auto.graph import Axis, Graph, Stage
-from tilelang_ascend.schedule.auto.groups import Group
-from tilelang_ascend.tir import const_int
+from tilelang_ascend.schedule.auto.costs import Tiles, UbEstimate, cycles
+from tilelang_ascend.schedule.auto.graph import Axis, Stage, StageGraph
+from tilelang_ascend.schedule.auto.groups import StageGroup
+from tilelang_ascend.tile_ir import const_int
 
 # A copy reaches its full rate with rows of this many elements, and an unknown size may well be no more.
 _LONG_ROW = 1024
@@ -20,7 +20,9 @@ _WIDEST_WINDOW = 16
 _Choice = tuple[Axis, ...]
 
 
-def vector_tiles(group: Group, graph: Graph, budget: int, cores: int, whole_rows: bool) -> Tiles | None:
+def vector_tiles(
+    group: StageGroup, graph: StageGraph, budget: int, cores: int, whole_rows: bool
+) -> Tiles | None:
     """Tiles within `budget` bytes, or None. With `whole_rows`, only the shared axes are cut."""
     shared = [tuple(axes.values()) for axes in group.shared]
     taken = {axis for axes in shared for axis in axes}
@@ -32,7 +34,7 @@ def vector_tiles(group: Group, graph: Graph, budget: int, cores: int, whole_rows
     ]
     windows = [axis for stage in group.stages for axis in _windows(stage)]
     private = [axes for axes in private if axes[0] not in windows]
-    search = _Search(Footprint(group.stages, graph), budget, shared, private)
+    search = _Search(UbEstimate(group.stages, graph), budget, shared, private)
     tiles: Tiles = {axis: 1 for axes in (*shared, *private, windows) for axis in axes}
     whole = [axis for stage in group.stages for axis in stage.domain if axis not in tiles]
     if not all(map(_is_static, whole)) or not search.fits(tiles):
@@ -64,7 +66,7 @@ def _is_static(axis: Axis) -> bool:
 
 class _Search:
     def __init__(
-        self, footprint: Footprint, budget: int, shared: list[_Choice], private: list[_Choice]
+        self, footprint: UbEstimate, budget: int, shared: list[_Choice], private: list[_Choice]
     ) -> None:
         self.footprint, self.budget, self.shared, self.private = footprint, budget, shared, private
         largest = max((array.elements for array in footprint.transfers), default=0)

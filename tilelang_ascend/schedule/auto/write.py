@@ -9,19 +9,19 @@ from collections.abc import Sequence
 from tvm import ir, s_tir, tirx
 
 from tilelang_ascend.analysis.indices import accesses, same
-from tilelang_ascend.schedule.auto.graph import Graph, Stage
+from tilelang_ascend.schedule.auto.graph import Stage, StageGraph
 from tilelang_ascend.schedule.grid import DISJOINT
 from tilelang_ascend.schedule.views import with_params
-from tilelang_ascend.tir import (
+from tilelang_ascend.tile_ir import (
     Region,
     as_expr,
     seq,
     substitute,
 )
-from tilelang_ascend.tir.exprs import loads
+from tilelang_ascend.tile_ir.exprs import loads
 
 
-def block_names(graph: Graph) -> dict[Stage, str]:
+def block_names(graph: StageGraph) -> dict[Stage, str]:
     """A name for each stage's block. A schedule finds blocks by name, so no two are alike."""
     names: dict[Stage, str] = {}
     for stage in graph.stages:
@@ -31,7 +31,7 @@ def block_names(graph: Graph) -> dict[Stage, str]:
     return names
 
 
-def write_graph(graph: Graph) -> tirx.PrimFunc:
+def write_graph(graph: StageGraph) -> tirx.PrimFunc:
     """The function with one block for each stage."""
     nests = seq(_write_nest(stage, name) for stage, name in block_names(graph).items())
     own = [stage.buffer for stage in graph.stages if not graph.is_param(stage.buffer)]

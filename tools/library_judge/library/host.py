@@ -11,7 +11,7 @@ from pathlib import Path
 
 import llvmlite.binding as llvm
 
-from ascend_sim import vendor
+from ascend_target import vendor
 from tools.library_judge.library import rewrite
 from tools.library_judge.library.index import Index, digest
 from tools.library_judge.verdict import NotJudged

@@ -12,7 +12,7 @@ from tvm import relax, tirx
 from tilelang_ascend.frontends.pytorch.aten.site import (
     RULES,
     Rule,
-    Site,
+    RuleContext,
     UnsupportedOpError,
     aten,
     number,
@@ -22,7 +22,7 @@ from tilelang_ascend.frontends.pytorch.aten.site import (
     widened,
 )
 from tilelang_ascend.schedule.functions import call, like, magnitude
-from tilelang_ascend.tir import dtype_of
+from tilelang_ascend.tile_ir import dtype_of
 
 
 def _arithmetic(formula: Callable[..., Any]) -> Rule:
@@ -74,7 +74,7 @@ def _logical(formula: Callable[..., Any]) -> Rule:
 
 
 def _bitwise(on_bool: Callable[..., Any], on_integers: Callable[..., Any]) -> Rule:
-    def build(site: Site, *operands: Any) -> relax.Expr:
+    def build(site: RuleContext, *operands: Any) -> relax.Expr:
         return site.map(
             on_bool if site.dtype == "bool" else on_integers, *((x, site.dtype) for x in operands)
         )
@@ -145,31 +145,31 @@ rule(aten.bitwise_or.Tensor, aten.bitwise_or.Scalar)(_bitwise(tirx.Or, tirx.bitw
 
 
 @rule(aten.mul.Tensor, aten.mul.Scalar)
-def _mul(site: Site, a: Any, b: Any) -> relax.Expr:
+def _mul(site: RuleContext, a: Any, b: Any) -> relax.Expr:
     return _logical(tirx.And)(site, a, b) if site.dtype == "bool" else site.arithmetic(tirx.Mul, a, b)
 
 
 @rule(aten.div.Tensor_mode, aten.div.Scalar_mode)
-def _whole_quotient(site: Site, a: Any, b: Any, rounding_mode: str | None = None) -> relax.Expr:
+def _whole_quotient(site: RuleContext, a: Any, b: Any, rounding_mode: str | None = None) -> relax.Expr:
     if rounding_mode == "trunc" and "float" in site.dtype:
         return site.arithmetic(lambda a, b: tirx.trunc(tirx.Div(a, b)), a, b)
     return site.arithmetic(_floored_quotient if rounding_mode == "floor" else tirx.Div, a, b)
 
 
 @rule(aten.add.Tensor, aten.add.Scalar)
-def _add(site: Site, a: Any, b: Any, alpha: float = 1) -> relax.Expr:
+def _add(site: RuleContext, a: Any, b: Any, alpha: float = 1) -> relax.Expr:
     if site.dtype == "bool" and alpha == 1:
         return _logical(tirx.Or)(site, a, b)
     return site.arithmetic(lambda a, b: tirx.Add(a, scaled(b, alpha)), a, b)
 
 
 @rule(aten.sub.Tensor, aten.sub.Scalar)
-def _sub(site: Site, a: Any, b: Any, alpha: float = 1) -> relax.Expr:
+def _sub(site: RuleContext, a: Any, b: Any, alpha: float = 1) -> relax.Expr:
     return site.arithmetic(lambda a, b: tirx.Sub(a, scaled(b, alpha)), a, b)
 
 
 @rule(aten.pow.Tensor_Scalar, aten.pow.Tensor_Tensor, aten.pow.Scalar)
-def _pow(site: Site, base: Any, exponent: Any) -> relax.Expr:
+def _pow(site: RuleContext, base: Any, exponent: Any) -> relax.Expr:
     if not isinstance(exponent, relax.Expr) and exponent in range(2, 9):
         return site.arithmetic(lambda x: math.prod([x] * (int(exponent) - 1), start=x), base)
     if "float" not in site.dtype:
@@ -180,7 +180,7 @@ def _pow(site: Site, base: Any, exponent: Any) -> relax.Expr:
 
 
 @rule(aten.clamp.default, aten.clamp.Tensor)
-def _clamp(site: Site, x: Any, min: Any = None, max: Any = None) -> relax.Expr:
+def _clamp(site: RuleContext, x: Any, min: Any = None, max: Any = None) -> relax.Expr:
     def limited(x: Any, limit: Any, extreme: type, beyond: type) -> Any:
         if "float" not in site.dtype or isinstance(limit, relax.Expr) or limit != 0:
             return site.arithmetic(extreme, x, limit)
@@ -192,7 +192,7 @@ def _clamp(site: Site, x: Any, min: Any = None, max: Any = None) -> relax.Expr:
 
 
 @rule(aten.where.self)
-def _where(site: Site, condition: Any, a: Any, b: Any) -> relax.Expr:
+def _where(site: RuleContext, condition: Any, a: Any, b: Any) -> relax.Expr:
     return site.map(tirx.Select, (condition, "bool"), (a, site.dtype), (b, site.dtype))
 
 
@@ -202,12 +202,12 @@ def _where(site: Site, condition: Any, a: Any, b: Any) -> relax.Expr:
     aten.lift_fresh_copy.default,
     prims.convert_element_type.default,
 )
-def _convert(site: Site, x: relax.Expr, dtype: Any = None) -> relax.Expr:
+def _convert(site: RuleContext, x: relax.Expr, dtype: Any = None) -> relax.Expr:
     return site.cast(x, site.dtype)
 
 
 @rule(aten.full.default, aten.full_like.default)
-def _full(site: Site, model: Any, value: float) -> relax.Expr:
+def _full(site: RuleContext, model: Any, value: float) -> relax.Expr:
     return site.map(lambda value: value, (value, site.dtype))
 
 
@@ -215,12 +215,12 @@ rule(aten.scalar_tensor.default)(lambda site, value: _full(site, None, value))
 
 
 @rule(aten.arange.start_step)
-def _arange(site: Site, start: float, end: float, step: float = 1) -> relax.Expr:
+def _arange(site: RuleContext, start: float, end: float, step: float = 1) -> relax.Expr:
     dtype = widened(site.dtype)
     first, stride = number(start, dtype), number(step, dtype)
     return site.compute(lambda at: tirx.Add(tirx.Mul(at[0].astype(dtype), stride), first).astype(site.dtype))
 
 
 @rule(aten.copy.default)
-def _copy(site: Site, old: Any, new: Any, non_blocking: bool = False) -> relax.Expr:
+def _copy(site: RuleContext, old: Any, new: Any, non_blocking: bool = False) -> relax.Expr:
     return site.map(lambda x: x, (site.cast(new, site.dtype), site.dtype))

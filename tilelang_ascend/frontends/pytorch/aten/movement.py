@@ -9,7 +9,7 @@ from typing import Any
 from tvm import relax, te, tirx
 
 from tilelang_ascend.frontends.pytorch.aten.site import (
-    Site,
+    RuleContext,
     UnsupportedOpError,
     aten,
     number,
@@ -29,25 +29,25 @@ from tilelang_ascend.schedule.functions import like
     aten.alias.default,
     aten.detach.default,
 )
-def _reshape(site: Site, x: relax.Expr, _: Any = None) -> relax.Expr:
+def _reshape(site: RuleContext, x: relax.Expr, _: Any = None) -> relax.Expr:
     return site.view(x, site.shape)
 
 
 @rule(aten.expand.default)
-def _expand(site: Site, x: relax.Expr, size: Any, implicit: bool = False) -> relax.Expr:
+def _expand(site: RuleContext, x: relax.Expr, size: Any, implicit: bool = False) -> relax.Expr:
     is_reshape = math.prod(shape_of(x)) == math.prod(site.shape)
     return _reshape(site, x) if is_reshape else site.map(lambda x: x, (x, site.dtype))
 
 
 @rule(aten.permute.default)
-def _permute(site: Site, x: relax.Expr, dims: Sequence[int]) -> relax.Expr:
+def _permute(site: RuleContext, x: relax.Expr, dims: Sequence[int]) -> relax.Expr:
     moved = [dim % len(dims) for dim in dims if shape_of(x)[dim] != 1]
     return _reshape(site, x) if moved == sorted(moved) else relax.op.permute_dims(x, dims)
 
 
 @rule(aten.slice.Tensor)
 def _slice(
-    site: Site, x: relax.Expr, dim: int = 0, start: Any = None, end: Any = None, step: int = 1
+    site: RuleContext, x: relax.Expr, dim: int = 0, start: Any = None, end: Any = None, step: int = 1
 ) -> relax.Expr:
     if shape_of(x) == site.shape:
         return x
@@ -56,14 +56,14 @@ def _slice(
 
 
 @rule(aten.select.int)
-def _select(site: Site, x: relax.Expr, dim: int, index: int) -> relax.Expr:
+def _select(site: RuleContext, x: relax.Expr, dim: int, index: int) -> relax.Expr:
     first = index % shape_of(x)[dim]
     row = relax.op.strided_slice(x, [dim % len(shape_of(x))], [first], [first + 1], assume_inbound=True)
     return _reshape(site, site.builder.emit(row))
 
 
 @rule(aten.diagonal.default)
-def _diagonal(site: Site, x: relax.Expr, offset: int = 0, dim1: int = 0, dim2: int = 1) -> relax.Expr:
+def _diagonal(site: RuleContext, x: relax.Expr, offset: int = 0, dim1: int = 0, dim2: int = 1) -> relax.Expr:
     rank = len(shape_of(x))
     starts = {dim1 % rank: max(-offset, 0), dim2 % rank: max(offset, 0)}
 
@@ -75,7 +75,7 @@ def _diagonal(site: Site, x: relax.Expr, offset: int = 0, dim1: int = 0, dim2: i
 
 
 @rule(aten.unfold.default)
-def _unfold(site: Site, x: relax.Expr, dimension: int, size: int, step: int) -> relax.Expr:
+def _unfold(site: RuleContext, x: relax.Expr, dimension: int, size: int, step: int) -> relax.Expr:
     if not shape_of(x):
         return _reshape(site, x)
     dim = dimension % len(shape_of(x))
@@ -83,13 +83,13 @@ def _unfold(site: Site, x: relax.Expr, dimension: int, size: int, step: int) -> 
 
 
 @rule(aten.cat.default)
-def _cat(site: Site, tensors: Sequence[relax.Expr], dim: int = 0) -> relax.Expr:
+def _cat(site: RuleContext, tensors: Sequence[relax.Expr], dim: int = 0) -> relax.Expr:
     parts = [site.cast(x, site.dtype) for x in tensors]
     return parts[0] if len(parts) == 1 else relax.op.concat(parts, dim)
 
 
 @rule(aten.flip.default)
-def _flip(site: Site, x: relax.Expr, dims: Sequence[int]) -> relax.Expr:
+def _flip(site: RuleContext, x: relax.Expr, dims: Sequence[int]) -> relax.Expr:
     flipped = {dim % max(len(site.shape), 1) for dim in dims}
     return site.compute(
         lambda at, x: x(*(site.shape[dim] - 1 - i if dim in flipped else i for dim, i in enumerate(at))), x
@@ -97,19 +97,21 @@ def _flip(site: Site, x: relax.Expr, dims: Sequence[int]) -> relax.Expr:
 
 
 @rule(aten.repeat.default)
-def _repeat(site: Site, x: relax.Expr, repeats: Sequence[int]) -> relax.Expr:
+def _repeat(site: RuleContext, x: relax.Expr, repeats: Sequence[int]) -> relax.Expr:
     sizes = (1,) * (len(repeats) - len(shape_of(x))) + shape_of(x)
     pairs = [size for pair in zip(repeats, sizes, strict=True) for size in pair]
     return _reshape(site, site.compute(lambda at, x: x(*at[1::2]), site.view(x, sizes), shape=pairs))
 
 
 @rule(aten.constant_pad_nd.default)
-def _pad(site: Site, x: relax.Expr, pad: Sequence[int], value: float = 0) -> relax.Expr:
+def _pad(site: RuleContext, x: relax.Expr, pad: Sequence[int], value: float = 0) -> relax.Expr:
     before = [0] * (len(site.shape) - len(pad) // 2) + list(pad[::2])[::-1]
     return padded(site, x, before, site.shape, number(value, site.dtype))
 
 
-def padded(site: Site, x: relax.Expr, before: Sequence[int], shape: Sequence[int], value: Any) -> relax.Expr:
+def padded(
+    site: RuleContext, x: relax.Expr, before: Sequence[int], shape: Sequence[int], value: Any
+) -> relax.Expr:
     """`x` at the offsets `before` in a tensor of `shape`."""
 
     def element(at: list[Any], source: te.Tensor) -> Any:
@@ -123,7 +125,7 @@ def padded(site: Site, x: relax.Expr, before: Sequence[int], shape: Sequence[int
 
 @rule(aten.slice_scatter.default)
 def _slice_scatter(
-    site: Site, x: Any, part: Any, dim: int = 0, start: Any = None, end: Any = None, step: int = 1
+    site: RuleContext, x: Any, part: Any, dim: int = 0, start: Any = None, end: Any = None, step: int = 1
 ) -> relax.Expr:
     dim %= len(site.shape)
     first, last, _ = slice(start, end).indices(site.shape[dim])
@@ -137,7 +139,7 @@ def _slice_scatter(
 
 
 @rule(aten.select_scatter.default)
-def _select_scatter(site: Site, x: Any, part: Any, dim: int, index: int) -> relax.Expr:
+def _select_scatter(site: RuleContext, x: Any, part: Any, dim: int, index: int) -> relax.Expr:
     dim %= len(site.shape)
 
     def element(at: list[Any], old: te.Tensor, new: te.Tensor) -> Any:
@@ -149,13 +151,13 @@ def _select_scatter(site: Site, x: Any, part: Any, dim: int, index: int) -> rela
 
 @rule(aten.embedding.default)
 def _embedding(
-    site: Site, weight: Any, indices: Any, padding_idx: int = -1, *for_gradients: bool
+    site: RuleContext, weight: Any, indices: Any, padding_idx: int = -1, *for_gradients: bool
 ) -> relax.Expr:
     return site.pick(lambda at, table, rows: table(rows(*at[:-1]), at[-1]), weight, indices)
 
 
 @rule(aten.index_select.default)
-def _index_select(site: Site, x: Any, dim: int, index: Any) -> relax.Expr:
+def _index_select(site: RuleContext, x: Any, dim: int, index: Any) -> relax.Expr:
     if not site.shape:
         raise UnsupportedOpError("a tensor with no axes")
     dim %= len(site.shape)
@@ -164,7 +166,7 @@ def _index_select(site: Site, x: Any, dim: int, index: Any) -> relax.Expr:
 
 
 @rule(aten.gather.default)
-def _gather(site: Site, x: Any, dim: int, index: Any, sparse_grad: bool = False) -> relax.Expr:
+def _gather(site: RuleContext, x: Any, dim: int, index: Any, sparse_grad: bool = False) -> relax.Expr:
     if not site.shape or len(shape_of(x)) != len(site.shape):
         raise UnsupportedOpError("a tensor with no axes")
     dim %= len(site.shape)
@@ -172,7 +174,7 @@ def _gather(site: Site, x: Any, dim: int, index: Any, sparse_grad: bool = False)
 
 
 @rule(aten.index.Tensor, aten._unsafe_index.Tensor)
-def _index(site: Site, x: Any, indices: Sequence[Any]) -> relax.Expr:
+def _index(site: RuleContext, x: Any, indices: Sequence[Any]) -> relax.Expr:
     """The indices broadcast together. Their axes come first, unless they index neighbouring axes."""
     dims = [dim for dim, each in enumerate(indices) if each is not None]
     if any(str(indices[dim].ty.dtype) not in ("int32", "int64") for dim in dims):

@@ -11,7 +11,7 @@ from tvm import relax, te, tirx
 from tilelang_ascend.analysis.updates import identity
 from tilelang_ascend.frontends.pytorch.aten.site import (
     Rule,
-    Site,
+    RuleContext,
     aten,
     reduced_axis,
     reducer,
@@ -21,7 +21,7 @@ from tilelang_ascend.frontends.pytorch.aten.site import (
     widened,
 )
 from tilelang_ascend.schedule.functions import call
-from tilelang_ascend.tir import dtype_of
+from tilelang_ascend.tile_ir import dtype_of
 
 # Less work than this is over before a second kernel could start.
 _LONG = 2**17
@@ -29,7 +29,7 @@ _FEW_RESULTS = 12
 _PARTS = (48, 96, 64, 40, 32, 50, 24, 25, 20, 16)
 
 
-def _at_once(site: Site, mode: str, x: relax.Expr, axes: Sequence[int]) -> relax.Expr:
+def _at_once(site: RuleContext, mode: str, x: relax.Expr, axes: Sequence[int]) -> relax.Expr:
     sizes = shape_of(x)
 
     def element(at: list[Any], source: te.Tensor) -> Any:
@@ -40,7 +40,7 @@ def _at_once(site: Site, mode: str, x: relax.Expr, axes: Sequence[int]) -> relax
     return site.compute(element, x, shape=[size for axis, size in enumerate(sizes) if axis not in axes])
 
 
-def _reduced(site: Site, mode: str, x: relax.Expr, dims: Sequence[int]) -> relax.Expr:
+def _reduced(site: RuleContext, mode: str, x: relax.Expr, dims: Sequence[int]) -> relax.Expr:
     """A kernel cannot share a reduced axis between cores, so a long reduction with few results takes two."""
     shape = shape_of(x)
     axes = sorted(dim % len(shape) for dim in dims)
@@ -55,7 +55,7 @@ def _reduced(site: Site, mode: str, x: relax.Expr, dims: Sequence[int]) -> relax
 
 
 def _reduction(mode: str, average: bool = False) -> Rule:
-    def build(site: Site, x: relax.Expr, dim: Any = None, keepdim: bool = False) -> relax.Expr:
+    def build(site: RuleContext, x: relax.Expr, dim: Any = None, keepdim: bool = False) -> relax.Expr:
         axes = [dim] if isinstance(dim, int) else list(dim or range(len(shape_of(x))))
         count = math.prod(shape_of(x)) // math.prod(site.shape)
         x = site.cast(
@@ -76,7 +76,7 @@ rule(aten.amin.default, aten.min.default)(_reduction("min"))
 
 
 @rule(aten.any.dim, aten.any.dims, aten.any.default)
-def _any(site: Site, x: relax.Expr, dim: Any = None, keepdim: bool = False) -> relax.Expr:
+def _any(site: RuleContext, x: relax.Expr, dim: Any = None, keepdim: bool = False) -> relax.Expr:
     """For uint8 the result is uint8 too, but still 0 or 1."""
     flags = site.cast(x, "bool")
     if dim is not None and not isinstance(dim, int) and not dim:  # unlike a sum, over no axes means over none
@@ -87,7 +87,7 @@ def _any(site: Site, x: relax.Expr, dim: Any = None, keepdim: bool = False) -> r
 def _position(mode: str) -> Rule:
     """The first place that has the best value. A NaN is better than any other."""
 
-    def build(site: Site, x: relax.Expr, dim: int | None = None, keepdim: bool = False) -> relax.Expr:
+    def build(site: RuleContext, x: relax.Expr, dim: int | None = None, keepdim: bool = False) -> relax.Expr:
         if dim is None or not shape_of(x):
             x, dim = site.view(x, [math.prod(shape_of(x))]), 0
         x, axis = site.cast(x, widened(str(x.ty.dtype))), dim % len(shape_of(x))
@@ -110,12 +110,12 @@ rule(aten.argmin.default)(_position("min"))
 
 
 @rule(aten.mm.default, aten.bmm.default)
-def _matmul(site: Site, a: relax.Expr, b: relax.Expr) -> relax.Expr:
+def _matmul(site: RuleContext, a: relax.Expr, b: relax.Expr) -> relax.Expr:
     return site.cast(site.builder.emit(relax.op.matmul(a, b, out_dtype=widened(site.dtype))), site.dtype)
 
 
 @rule(aten.addmm.default)
-def _addmm(site: Site, bias: Any, a: Any, b: Any, beta: float = 1, alpha: float = 1) -> relax.Expr:
+def _addmm(site: RuleContext, bias: Any, a: Any, b: Any, beta: float = 1, alpha: float = 1) -> relax.Expr:
     product = site.builder.emit(relax.op.matmul(a, b, out_dtype=widened(site.dtype)))
     if beta == 0:  # PyTorch then ignores the bias, even a NaN
         return site.arithmetic(lambda p: scaled(p, alpha), product)

@@ -12,8 +12,8 @@ from tvm import relax, te, tirx
 from tilelang_ascend.analysis.updates import identity
 from tilelang_ascend.errors import Location
 from tilelang_ascend.frontends.relax.exact import at_broadcast, call_exact
-from tilelang_ascend.tir import dtype_of
-from tilelang_ascend.tir.numbers import constant
+from tilelang_ascend.tile_ir import dtype_of
+from tilelang_ascend.tile_ir.numbers import constant
 
 aten, prims = torch.ops.aten, torch.ops.prims
 DTYPES = ("float32", "float16", "bfloat16", "int64", "int32", "int16", "int8", "uint8", "bool")
@@ -33,7 +33,7 @@ def widened(dtype: str) -> str:
 
 
 @dataclass(frozen=True)
-class Site:
+class RuleContext:
     """Where a rule builds, and the shape and dtype that PyTorch gives the op's result."""
 
     builder: relax.BlockBuilder

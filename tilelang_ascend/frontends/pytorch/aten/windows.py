@@ -11,7 +11,7 @@ from tvm import relax, te, tirx
 
 from tilelang_ascend.frontends.pytorch.aten.movement import padded
 from tilelang_ascend.frontends.pytorch.aten.site import (
-    Site,
+    RuleContext,
     UnsupportedOpError,
     aten,
     number,
@@ -38,7 +38,7 @@ class _Window:
         )
         return _Window(*(x * rank if len(x) == 1 else x for x in lists))
 
-    def padded(self, site: Site, x: relax.Expr, value: Any) -> relax.Expr:
+    def padded(self, site: RuleContext, x: relax.Expr, value: Any) -> relax.Expr:
         """`x` with all that the windows reach."""
         rank, shape = len(self.sizes), shape_of(x)
         last = self.places([size - 1 for size in site.shape[-rank:]], [size - 1 for size in self.sizes])
@@ -53,7 +53,9 @@ class _Window:
         steps = zip(positions, self.strides, offsets, self.dilations, strict=True)
         return [position * stride + offset * dilation for position, stride, offset, dilation in steps]
 
-    def reduced(self, site: Site, mode: str, term: Callable[..., Any], *tensors: relax.Expr) -> relax.Expr:
+    def reduced(
+        self, site: RuleContext, mode: str, term: Callable[..., Any], *tensors: relax.Expr
+    ) -> relax.Expr:
         """`term` takes the index of the other axes, the place, the offsets in the window, and the tensors."""
 
         def element(at: list[Any], *given: te.Tensor) -> Any:
@@ -66,7 +68,7 @@ class _Window:
 
 @rule(aten.convolution.default)
 def _convolution(
-    site: Site,
+    site: RuleContext,
     x: relax.Expr,
     weight: relax.Expr,
     bias: Any,
@@ -109,7 +111,7 @@ def _element(at: list[Any], place: list[Any], offsets: list[Any], x: te.Tensor) 
 
 @rule(aten.max_pool2d.default)
 def _max_pool(
-    site: Site,
+    site: RuleContext,
     x: Any,
     size: Any,
     stride: Any = (),
@@ -126,7 +128,7 @@ def _max_pool(
 
 @rule(aten.avg_pool2d.default)
 def _average_pool(
-    site: Site,
+    site: RuleContext,
     x: Any,
     size: Any,
     stride: Any = (),

@@ -1,0 +1,52 @@
+"""The loops of `linalg`'s convolutions and poolings."""
+
+from __future__ import annotations
+
+from ascend_target.mlir.affine import AffineExpr, AffineMap, Binary, Dim
+from ascend_target.mlir.attributes import DenseAttr
+from ascend_target.mlir.ir import Op
+
+#: The input, the window and the output, with a letter for each loop, and what combines the terms if they
+#: are no products. An axis in capitals is that of the output, plus the window's offset.
+WINDOWS: dict[str, tuple[str, str | None]] = {
+    "linalg.conv_1d": ("W s w", None),
+    "linalg.conv_1d_ncw_fcw": ("ncW fcs nfw", None),
+    "linalg.conv_1d_nwc_wcf": ("nWc scf nwf", None),
+    "linalg.conv_2d": ("HW rs hw", None),
+    "linalg.conv_2d_nchw_fchw": ("ncHW fcrs nfhw", None),
+    "linalg.conv_2d_nhwc_fhwc": ("nHWc frsc nhwf", None),
+    "linalg.conv_2d_nhwc_hwcf": ("nHWc rscf nhwf", None),
+    "linalg.depthwise_conv_2d_nchw_chw": ("ncHW crs nchw", None),
+    "linalg.depthwise_conv_2d_nhwc_hwc": ("nHWc rsc nhwc", None),
+    "linalg.pooling_nchw_max": ("ncHW rs nchw", "max"),
+    "linalg.pooling_nchw_sum": ("ncHW rs nchw", "add"),
+    "linalg.pooling_nhwc_max": ("nHWc rs nhwc", "max"),
+    "linalg.pooling_nhwc_min": ("nHWc rs nhwc", "min"),
+    "linalg.pooling_nhwc_sum": ("nHWc rs nhwc", "add"),
+}
+_OFFSETS = {"H": "r", "W": "s"}
+
+
+def window_maps(op: Op) -> list[AffineMap]:
+    """The output's loops come first, and the others are reduced."""
+    source, window, output = WINDOWS[op.name][0].split()
+    loops = list(dict.fromkeys(output + window))
+    sliding = [letter for letter in source if letter in _OFFSETS]
+    strides, dilations = (_steps(op, name, len(sliding)) for name in ("strides", "dilations"))
+
+    def index(letter: str) -> AffineExpr:
+        if letter not in sliding:
+            return Dim(loops.index(letter))
+        at = sliding.index(letter)
+        position, offset = index(letter.lower()), index(_OFFSETS[letter])
+        return Binary("+", Binary("*", position, strides[at]), Binary("*", offset, dilations[at]))
+
+    return [AffineMap(len(loops), 0, tuple(map(index, spec))) for spec in (source, window, output)]
+
+
+def _steps(op: Op, name: str, count: int) -> list[int]:
+    given = op.attrs.get(name)
+    values = [1] if given is None else list(given.values) if isinstance(given, DenseAttr) else []
+    if len(values) not in (1, count) or not all(isinstance(value, int) and value > 0 for value in values):
+        raise op.invalid(f"'{name}' must be a dense list of {count} positive integers")
+    return [int(value) for value in values] * (count // len(values))

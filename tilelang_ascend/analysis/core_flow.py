@@ -1,0 +1,373 @@
+"""A core section as a tree of plain Python objects, with the memory that each step touches.
+
+The planning passes walk a section many times. Reading TIR once into this form keeps that cheap.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property, lru_cache
+from typing import Any
+
+from tvm import ir, tirx
+
+from tilelang_ascend.analysis.affine import ZERO, Linear, Linearizer, Term, variables_of
+from tilelang_ascend.errors import Location
+from tilelang_ascend.tile_ir import (
+    Core,
+    Launch,
+    Region,
+    Space,
+    TileOp,
+    children,
+    core_of,
+    dtype_of,
+    instructions,
+    layout,
+    seq,
+    space_of,
+    statements,
+    with_body,
+)
+from tilelang_ascend.tile_ir.exprs import loads
+from tilelang_ascend.tile_ir.ops import Family
+from tilelang_ascend.tile_ir.walk import Piece
+
+SCALAR_PIPE = "PIPE_S"
+
+Box = tuple[tuple[Linear, Linear], ...]
+"""Part of a buffer: for each axis, the first index and the one after the last."""
+
+
+@dataclass(eq=False)
+class Storage:
+    """A buffer, and every access that the section makes to it."""
+
+    buffer: ir.Var
+    space: Space
+    whole: Box
+    alloc: Step | None = None
+    notes: dict[str, Any] = field(default_factory=dict)
+    """The annotations of its AllocBuffer."""
+    offset: Linear = ZERO
+    accesses: list[Access] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        return str(self.buffer.name)
+
+    @property
+    def is_controlled(self) -> bool:
+        """Whether the author chose its address or its slots."""
+        return any(key in self.notes for key in ("address", "multi_buffer", "channel"))
+
+    @property
+    def is_coupled(self) -> bool:
+        """Whether another core reads or writes it too, which this section does not show."""
+        return "coupled" in self.notes
+
+    @cached_property
+    def size(self) -> int:
+        return layout.size_bytes(self.buffer)
+
+    @cached_property
+    def span(self) -> tuple[int, int]:
+        """The positions from its first use to its last, taking in whole the loops inside its scope."""
+        assert self.alloc is not None
+        if self.is_coupled:
+            return self.alloc.block.nodes[0].start, self.alloc.block.nodes[-1].end
+        first, last = (self.alloc.block.child_holding(self.accesses[i].step) for i in (0, -1))
+        return first.start, last.end
+
+
+@dataclass(eq=False)
+class Access:
+    storage: Storage
+    box: Box
+    pipe: str
+    reads: bool
+    writes: bool
+    step: Step
+    index: int
+    """Its place among the section's accesses, in program order."""
+    region: Region | None = None
+    """None for a scalar load or store."""
+
+
+@dataclass(eq=False)
+class Node:
+    stmt: tirx.Stmt
+    block: Body
+    index: int
+    """Its place in `block`."""
+    start: int = 0
+    end: int = 0
+    """The first and the last position that it covers, numbering all of the section's nodes."""
+    first_access: int = 0
+    end_access: int = 0
+
+
+@dataclass(eq=False)
+class Step(Node):
+    """A statement with none inside it."""
+
+    op: TileOp | None = None
+    accesses: list[Access] = field(default_factory=list)
+
+    @cached_property
+    def is_gemm(self) -> bool:
+        """Whether it multiplies from L1 into L0C. Its first params are then init, m, k and n."""
+        return self.op is not None and self.op.family is Family.CUBE and self.op.outs[0].space is Space.L0C
+
+
+@dataclass(eq=False)
+class Loop(Node):
+    body: Body = field(init=False)
+    counter: Term = field(init=False)
+    first: Linear = ZERO
+    trips: Linear = ZERO
+    block_numbers: tuple[Term, ...] = ()
+    """In the persistent loop, terms that no two iterations share."""
+
+    @property
+    def persistent(self) -> bool:
+        return "persistent" in self.stmt.annotations
+
+
+@dataclass(eq=False)
+class Branch(Node):
+    arms: list[Body] = field(default_factory=list)
+
+
+@dataclass(eq=False)
+class Body:
+    """A sequence: the section's body, a loop's body or an arm of a branch."""
+
+    owner: Loop | Branch | None
+    loops: tuple[Loop, ...]
+    """The loops around it, outermost first."""
+    nodes: list[Node] = field(default_factory=list)
+    first_access: int = 0
+    end_access: int = 0
+
+    def child_holding(self, node: Node) -> Node:
+        while node.block is not self:
+            assert node.block.owner is not None
+            node = node.block.owner
+        return node
+
+
+def blocks_in(node: Node) -> list[Body]:
+    if isinstance(node, Loop):
+        return [node.body]
+    return node.arms if isinstance(node, Branch) else []
+
+
+class CoreFlow:
+    """One core section. Loads in an op's scalars, a condition or a loop's bounds get steps of their own."""
+
+    def __init__(self, section: tirx.AttrStmt, launch: Launch) -> None:
+        self.section = section
+        self.core: Core | None = core_of(section)
+        self.storages: dict[ir.Var, Storage] = {}
+        self.accesses: list[Access] = []
+        self.steps: list[Step] = []
+        self.length = 0
+        self._indices = Linearizer()
+        self.linear = self._indices.linear
+        self._indices.define_range(launch.block, 0, max(self.linear(launch.blocks).high, 1) - 1)
+        self._indices.define_range(launch.vector_core, 0, 1)
+        self.body = self._read_block(section.body, None, ())
+
+    def on_chip(self) -> Iterator[Storage]:
+        return (s for s in self.storages.values() if s.alloc is not None and not s.space.is_global)
+
+    def is_known_before(self, expr: ir.Expr, loop: Loop) -> bool:
+        """Whether `expr`, from inside the loop, can be evaluated before it with the same result."""
+        inner = (self._indices.is_defined_since(var, loop.stmt.loop_var) for var in variables_of(expr))
+        return not loads(expr) and not any(inner)
+
+    def rebuild(
+        self,
+        step: Callable[[Step], Iterable[Piece]],
+        gap: Callable[[Body, int], Iterable[Piece]] = lambda block, index: (),
+    ) -> tirx.Stmt:
+        """The section with each step replaced, and `gap(block, i)` put before node i or at the end."""
+
+        def build(block: Body) -> tirx.Stmt:
+            pieces: list[Piece] = []
+            for node in block.nodes:
+                pieces += gap(block, node.index)
+                if isinstance(node, Step):
+                    pieces += step(node)
+                elif isinstance(node, Loop):
+                    pieces.append(with_body(node.stmt, build(node.body)))
+                else:
+                    then, otherwise = [*map(build, blocks_in(node)), None][:2]
+                    pieces.append(tirx.IfThenElse(node.stmt.condition, then, otherwise, node.stmt.span))
+            return seq([*pieces, *gap(block, len(block.nodes))])
+
+        return with_body(self.section, build(self.body))
+
+    def _read_block(self, body: tirx.Stmt, owner: Loop | Branch | None, loops: tuple[Loop, ...]) -> Body:
+        block = Body(owner, loops, first_access=len(self.accesses))
+        for stmt in statements(body):
+            if isinstance(stmt, tirx.For):
+                self._read_loop(stmt, block)
+            elif isinstance(stmt, tirx.IfThenElse):
+                self._read_branch(stmt, block)
+            else:
+                self._read_step(stmt, block)
+        block.end_access = len(self.accesses)
+        return block
+
+    def _open(self, node: Node) -> None:
+        node.block.nodes.append(node)
+        node.start, node.first_access = self.length, len(self.accesses)
+        self.length += 1
+
+    def _close(self, node: Node) -> None:
+        node.end, node.end_access = self.length - 1, len(self.accesses)
+
+    def _read_loop(self, stmt: tirx.For, block: Body) -> None:
+        if _memory_loads(stmt.min) or _memory_loads(stmt.extent):
+            first, trips = (self._hoist(bound, stmt, block) for bound in (stmt.min, stmt.extent))
+            stmt = tirx.For(
+                stmt.loop_var, first, trips, stmt.kind, stmt.body, None, stmt.annotations, span=stmt.span
+            )
+        loop = Loop(
+            stmt, block, len(block.nodes), first=self.linear(stmt.min), trips=self.linear(stmt.extent)
+        )
+        self._open(loop)
+        loop.counter = self._indices.define_loop(stmt, len(block.loops) + 1)
+        loop.body = self._read_block(stmt.body, loop, (*block.loops, loop))
+        self._close(loop)
+        if loop.persistent:
+            loop.block_numbers = tuple(self._block_numbers(loop))
+
+    def _block_numbers(self, loop: Loop) -> Iterator[Term]:
+        """`order_blocks` starts the body by binding the block's number, and again if it reorders them."""
+        for node in loop.body.nodes[:2]:
+            if isinstance(node.stmt, tirx.Bind) and Location.of(node.stmt) == Location.of(loop.stmt):
+                terms = self.linear(node.stmt.var).terms
+                if len(terms) == 1:
+                    yield terms[0][0]
+
+    def _read_branch(self, stmt: tirx.IfThenElse, block: Body) -> None:
+        if _memory_loads(stmt.condition):
+            condition = self._hoist(stmt.condition, stmt, block)
+            stmt = tirx.IfThenElse(condition, stmt.then_case, stmt.else_case, stmt.span)
+        branch = Branch(stmt, block, len(block.nodes))
+        self._open(branch)
+        for arm in (stmt.then_case, stmt.else_case):
+            if arm is not None:
+                branch.arms.append(self._read_block(arm, branch, block.loops))
+        self._close(branch)
+
+    def _hoist(self, value: Any, user: tirx.Stmt, block: Body) -> Any:
+        """Bind `value` first if it loads from memory: a flag may have to precede its user."""
+        if isinstance(value, Region) or not _memory_loads(value):
+            return value
+        var = tirx.Var("loaded", dtype_of(value))
+        self._read_step(tirx.Bind(var, value, user.span), block)
+        return var
+
+    def _read_step(self, stmt: tirx.Stmt, block: Body) -> None:
+        assert not children(stmt), f"planning would miss the accesses inside a {type(stmt).__name__}"
+        op = TileOp.of(stmt)
+        elements = [] if isinstance(stmt, tirx.AllocBuffer) else _memory_loads(stmt)
+        if op is not None and elements:
+            ins, params = (tuple(self._hoist(x, stmt, block) for x in xs) for xs in (op.ins, op.params))
+            op = replace(op, ins=ins, params=params)
+            stmt = op.to_stmt()
+            elements = _memory_loads(stmt)
+        step = Step(stmt, block, len(block.nodes), op=op)
+        self._open(step)
+        self.steps.append(step)
+        for load in elements:
+            self._touch_element(step, load.source, load.indices, writes=False)
+        if op is not None:
+            self._touch_regions(step, op)
+        elif isinstance(stmt, tirx.BufferStore) and space_of(stmt.buffer) is not Space.SCALAR:
+            self._touch_element(step, stmt.buffer, stmt.indices, writes=True)
+        elif isinstance(stmt, tirx.Bind):
+            self._indices.define_binding(stmt, len(block.loops))
+        elif isinstance(stmt, tirx.AllocBuffer) and space_of(stmt.buffer) is not Space.SCALAR:
+            storage = self._storage(stmt.buffer)
+            storage.alloc, storage.notes = step, {str(k): v for k, v in stmt.annotations.items()}
+            storage.offset = self.linear(storage.notes.get("offset", 0))
+        self._close(step)
+
+    def _touch_regions(self, step: Step, op: TileOp) -> None:
+        pipes = instructions.pipes(op)
+        if pipes is None:
+            return
+        updates = op.name == "atomic" or op.family is Family.CUBE or bool(op.attrs.get("accumulate"))
+        sources = op.sources
+        for place, region in enumerate(sources + op.outs):
+            if region.space is Space.SCALAR:
+                continue
+            firsts = map(self.linear, region.mins)
+            box = tuple((at, at.plus(self.linear(n))) for at, n in zip(firsts, region.extents, strict=True))
+            if place < len(sources):
+                self._touch(step, region.buffer, box, pipes.reads, True, False, region)
+            else:
+                self._touch(step, region.buffer, box, pipes.writes, updates, True, region)
+
+    def _touch_element(self, step: Step, buffer: ir.Var, indices: Iterable[ir.Expr], writes: bool) -> None:
+        box = tuple((at, at.plus(Linear(1))) for at in map(self.linear, indices))
+        self._touch(step, buffer, box, SCALAR_PIPE, not writes, writes, None)
+
+    def _touch(
+        self,
+        step: Step,
+        buffer: ir.Var,
+        box: Box,
+        pipe: str,
+        reads: bool,
+        writes: bool,
+        region: Region | None,
+    ) -> None:
+        access = Access(self._storage(buffer), box, pipe, reads, writes, step, len(self.accesses), region)
+        for accesses in (self.accesses, step.accesses, access.storage.accesses):
+            accesses.append(access)
+
+    def _storage(self, buffer: ir.Var) -> Storage:
+        if (storage := self.storages.get(buffer)) is None:
+            whole = tuple((ZERO, self.linear(extent)) for extent in buffer.ty.shape)
+            storage = self.storages[buffer] = Storage(buffer, space_of(buffer), whole)
+        return storage
+
+
+def _memory_loads(node: ir.Expr | tirx.Stmt) -> list[ir.TensorLoad]:
+    return [load for load in loads(node) if space_of(load.source) is not Space.SCALAR]
+
+
+@lru_cache(maxsize=1)  # a pass that changes nothing hands the same function to the next
+def programs(func: tirx.PrimFunc) -> tuple[CoreFlow, ...]:
+    """The sections of a function whose cores are split."""
+    launch = Launch.of(func)
+    return tuple(CoreFlow(section, launch) for section in statements(launch.body))
+
+
+def with_sections(func: tirx.PrimFunc, sections: Iterable[tirx.Stmt]) -> tirx.PrimFunc:
+    return func.with_body(replace(Launch.of(func), body=seq(sections)).to_stmt(), func.span)
+
+
+def iteration_count(block: Body, modulus: int = 0) -> ir.Expr:
+    """An int32 that goes up by one from each iteration of the loops around `block` to the next.
+
+    It starts afresh with a loop whose length varies. With `modulus`, only its remainder has to be right.
+    """
+    count, weight = tirx.IntImm("int32", 0), tirx.IntImm("int32", 1)
+    for loop in reversed(block.loops):
+        stmt = loop.stmt
+        if loop.first.depth > len(block.loops):  # it starts from a mutable scalar, which may have moved on
+            return count + stmt.loop_var.astype("int32") * weight
+        count = count + (stmt.loop_var - stmt.min).astype("int32") * weight
+        whole_turns = modulus and not loop.trips.terms and loop.trips.const % modulus == 0
+        if whole_turns or loop.trips.depth:
+            break
+        weight = weight * stmt.extent.astype("int32")
+    return count

@@ -1,0 +1,5 @@
+import sys
+
+from tilelang_ascend.cli import main
+
+sys.exit(main())

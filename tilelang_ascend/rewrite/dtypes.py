@@ -1,0 +1,68 @@
+"""Which dtype an op is computed in."""
+
+from __future__ import annotations
+
+from tvm import tirx
+
+from ascend_target.chips import Chip
+from tilelang_ascend import tile_ir
+from tilelang_ascend.errors import CompileError
+from tilelang_ascend.rewrite.rewriter import Rewriter, dtype_of
+from tilelang_ascend.tile_ir import TileOp
+from tilelang_ascend.tile_ir.ops import DTYPES, EIGHT_BIT_FLOATS, FLOATS, INTEGERS, NUMBERS
+from tilelang_ascend.tile_ir.vector_function import has_vector_registers
+
+# Dtypes that hold every value of another, cheapest first.
+_WIDER = {
+    "bool": ("float16",),
+    "int8": ("float16", "int16"),
+    "uint8": ("float16", "int16"),
+    "int16": ("float32", "int32"),
+    "bfloat16": ("float32",),
+}
+_NEWER_OPS = {"vf": "vector registers, which T.vf needs", "gemm_mx": "MXFP8 or MXFP4 matmul"}
+_KINDS = {FLOATS: "floats", INTEGERS: "integers", NUMBERS: "numbers"}
+
+
+def working_dtype(op: TileOp) -> str:
+    """The dtype that an op computes on, which is not that of a mask or of indices."""
+    if op.name == "atomic":
+        return op.outs[0].dtype
+    return dtype_of(op.ins[1] if op.name == "select" else (*op.ins, *op.outs)[0])
+
+
+def vector_dtype(op: TileOp) -> str | None:
+    """The dtype in which the vector unit can do `op`. None means that it takes scalar code."""
+    dtype, native = working_dtype(op), op.info.native
+    if dtype in native or dtype in EIGHT_BIT_FLOATS:
+        return dtype
+    # An integer result that is not one of the inputs may overflow, and must then wrap.
+    wraps = dtype in INTEGERS and not (op.info.selects or op.attrs.get("mode") in ("max", "min"))
+    fitting = (
+        wider for wider in _WIDER.get(dtype, ()) if wider in native and not (wraps and wider in FLOATS)
+    )
+    return next(fitting, None)
+
+
+def check_chip_has(func: tirx.PrimFunc, chip: Chip) -> None:
+    """Refuse, by name, what only a chip with vector registers has."""
+    if has_vector_registers(chip):
+        return
+    for op in tile_ir.tile_ops(func.body):
+        missing = next((r.dtype for r in op.regions if r.dtype in EIGHT_BIT_FLOATS), _NEWER_OPS.get(op.name))
+        if missing:
+            raise CompileError(
+                f"{chip.name} has no {missing}", op, hint='compile for chip="Ascend950PR_9589"'
+            )
+
+
+def check_dtypes(b: Rewriter, op: TileOp) -> None:
+    is_move = op.name in ("copy", "cast", "brc", "bitcast")
+    for region in op.regions:
+        if region.dtype not in DTYPES | EIGHT_BIT_FLOATS:
+            raise CompileError(f"{region.name} is {region.dtype}, which this chip has no {b.label} for", op)
+    dtype, allowed = working_dtype(op), op.info.dtypes
+    if dtype not in allowed and not (is_move and dtype in EIGHT_BIT_FLOATS):
+        kinds = _KINDS.get(allowed) or ", ".join(sorted(allowed))
+        kinds = "16- and 32-bit floats" if dtype in EIGHT_BIT_FLOATS else kinds
+        raise CompileError(f"{op.name} takes {kinds}, not {dtype}", op, hint="convert the tile with T.vcast")

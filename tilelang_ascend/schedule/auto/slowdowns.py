@@ -1,0 +1,97 @@
+"""Why a plan would be much slower than several kernels. The front ends cut their graphs where one is."""
+
+from __future__ import annotations
+
+import math
+
+from tvm import ir
+
+from ascend_target.chips import Chip
+from tilelang_ascend.analysis.indices import accesses, call_name, linear, subexpressions, variables
+from tilelang_ascend.analysis.scratch import hidden_tiles
+from tilelang_ascend.schedule.auto.costs import Tiles
+from tilelang_ascend.schedule.auto.graph import Stage, StageGraph
+from tilelang_ascend.schedule.auto.groups import StageGroup, find_groups
+from tilelang_ascend.schedule.auto.matmul import Matmul, cube_cycles, cube_tiles
+from tilelang_ascend.tile_ir.exprs import loads
+
+# Work of fewer elements is not worth a second kernel, however few cores it keeps busy.
+_SMALL = 2**16
+_KERNEL_CYCLES = 6000  # about what one more small kernel costs
+# Rough cycles for an element: of a product's epilogue, and of a function that is a series of ops.
+_EPILOGUE_CYCLES, _SERIES_CYCLES = 0.5, 3
+
+
+def idle_cores(graph: StageGraph, chip: Chip) -> str | None:
+    for group in find_groups(graph):
+        for stage in group.stages:
+            alone = StageGroup((stage,), tuple({stage: axis} for axis in stage.axes)).independent_parts
+            if stage.size > _SMALL and group.independent_parts * 4 < min(alone, chip.vector_cores):
+                return stage.refusal(
+                    f"beside the other blocks it has only {group.independent_parts} independent parts"
+                ).reason
+    return None
+
+
+def scattered_reads(graph: StageGraph) -> str | None:
+    """A reshape that no split of the axes resolves, such as one across a transpose, is scalar work."""
+    for stage in graph.stages:
+        if stage.size > _SMALL // 16 and (padded := _window_over_padding(stage)) is not None:
+            return stage.refusal(f"it would pad {padded.name} again for each part of a window").reason
+        last = [axis.var for axis in stage.domain[-1:]]
+        for buffer, indices in accesses(stage.value):
+            if stage.size > _SMALL // 16 and any(
+                not linear(x, last) and not loads(x) for x in list(indices)[:-1]
+            ):
+                return stage.refusal(f"it would read {buffer.name} one element at a time").reason
+    return None
+
+
+def _window_over_padding(stage: Stage) -> ir.Var | None:
+    """A padded tensor that is read in windows or in steps. Padded first, it would need no masks."""
+    axes = [axis.var for axis in stage.domain]
+    for choice in (x for x in subexpressions(stage.value) if call_name(x) == "if_then_else"):
+        for load in (x for x in loads(list(choice.args)[1:]) if len(x.indices)):
+            form = linear(load.indices[-1], axes)
+            steps = form.steps if form else {}
+            if sum(map(abs, steps.values())) > 1 and not variables(choice.args[0]).isdisjoint(steps):
+                return load.source
+    return None
+
+
+def _series_in(stage: Stage) -> list[ir.Expr]:
+    """The calls of functions that take dozens of vector ops."""
+    return [x for x in subexpressions(stage.value) if hidden_tiles(call_name(x) or "") > 2]
+
+
+def repeated_math(graph: StageGraph, tiles: Tiles, chip: Chip) -> str | None:
+    """A function of a broadcast operand is computed again in each tile, as a sine is for every head."""
+    wasted = 0
+    for stage in graph.stages:
+        for expr in _series_in(stage):
+            used = variables(expr)
+            size = math.prod(axis.size for axis in stage.domain if axis.var in used)
+            repeats = math.prod(-(-x.size // tiles.get(x, x.size)) for x in stage.domain if x.var not in used)
+            wasted += size * (repeats - 1)
+            if wasted * _SERIES_CYCLES > _KERNEL_CYCLES * chip.vector_cores:
+                return stage.refusal(f"it would compute the same {call_name(expr)} in many tiles").reason
+    return None
+
+
+def slow_product(
+    product: Matmul, tiles: Tiles, has_epilogue: bool, graph: StageGraph, chip: Chip
+) -> str | None:
+    stage = product.stage
+    if not all(product.is_stored(x, graph) for x in (product.a, product.b)):
+        if stage.size > _SMALL * 128 or _series_in(stage):
+            return stage.refusal("its operand would be computed again for every tile of the product").reason
+        if len(stage.reduced) > 1:
+            return stage.refusal("its operand would pass between the cores in many small pieces").reason
+    free = cube_tiles(product, chip, set(), chip.l0c_bytes) or tiles
+    fused, alone = (cube_cycles(product, x[product.m], x[product.n], chip) for x in (tiles, free))
+    if has_epilogue:
+        fused += tiles[product.m] * tiles[product.n] / 2 * _EPILOGUE_CYCLES
+        alone += free[product.m] * free[product.n] / 2 * _EPILOGUE_CYCLES
+    if fused > 1.3 * alone + _KERNEL_CYCLES:
+        return stage.refusal("the blocks after it need whole rows, which makes its tiles slow").reason
+    return None

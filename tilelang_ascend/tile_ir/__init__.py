@@ -1,0 +1,53 @@
+"""Tile-level TIR: the one form that front ends build, passes rewrite and the emitter prints.
+
+A kernel is a stock PrimFunc. Its parameters are GM buffers and scalars, and its body is a `Launch`.
+Inside are only AllocBuffer, Bind, For, IfThenElse, BufferStore, core sections and tile ops. An
+AllocBuffer or a Bind holds to the end of its sequence, and each variable is bound once. Every
+statement has the span of the user's line, with lines and columns counted from 1.
+
+The classes here are typed views: read one from a node, change it, and turn it back into a node.
+"""
+
+from tilelang_ascend.tile_ir.buffers import Space, dtype_of, new_buffer, space_of, static_shape
+from tilelang_ascend.tile_ir.exprs import as_expr, const_int, simplify, substitute
+from tilelang_ascend.tile_ir.launch import Core, Launch, core_of, core_section, declared_params, size_symbols
+from tilelang_ascend.tile_ir.region import Region
+from tilelang_ascend.tile_ir.tile_op import TileOp
+from tilelang_ascend.tile_ir.walk import (
+    children,
+    rewrite,
+    rewrite_ops,
+    seq,
+    statements,
+    tile_ops,
+    walk,
+    with_body,
+)
+
+__all__ = [
+    "Core",
+    "Launch",
+    "Region",
+    "Space",
+    "TileOp",
+    "as_expr",
+    "children",
+    "const_int",
+    "core_of",
+    "core_section",
+    "declared_params",
+    "dtype_of",
+    "new_buffer",
+    "rewrite",
+    "rewrite_ops",
+    "seq",
+    "simplify",
+    "size_symbols",
+    "space_of",
+    "statements",
+    "static_shape",
+    "substitute",
+    "tile_ops",
+    "walk",
+    "with_body",
+]

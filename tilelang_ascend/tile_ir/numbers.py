@@ -1,0 +1,93 @@
+"""Dtypes, and scalar constants of them."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+from tvm import ir, tirx
+
+from tilelang_ascend.tile_ir.buffers import dtype_of
+from tilelang_ascend.tile_ir.exprs import const_int
+from tilelang_ascend.tile_ir.layout import bits
+
+DIVISIONS = (tirx.Div, tirx.Mod, tirx.FloorDiv, tirx.FloorMod)
+
+_NONZERO = "tirx.ascend.nonzero"
+ir.register_op_attr(_NONZERO, "TCallEffectKind", 1)  # pure
+
+
+def is_float(dtype: str) -> bool:
+    return "float" in dtype
+
+
+def is_unsigned(dtype: str) -> bool:
+    return dtype.startswith("uint") or dtype == "bool"
+
+
+def numpy_type(dtype: str) -> np.dtype[Any]:
+    return np.dtype(getattr(ml_dtypes, dtype, dtype))
+
+
+def wrapped(value: int, width: int, unsigned: bool) -> int:
+    """The low `width` bits of `value`."""
+    low = value % 2**width
+    return low if unsigned or low < 2 ** (width - 1) else low - 2**width
+
+
+def constant(value: float, dtype: str) -> ir.Expr:
+    """`value` as `dtype` holds it: rounded, or wrapped."""
+    if is_float(dtype):
+        with np.errstate(over="ignore"):
+            return tirx.FloatImm(dtype, float(np.float64(value).astype(numpy_type(dtype))))
+    if dtype == "bool":
+        return tirx.IntImm(dtype, bool(value))
+    number = wrapped(int(value), bits(dtype), is_unsigned(dtype))
+    if number >= 2**63:  # TVM's literals are signed 64-bit
+        return tirx.Cast(dtype, tirx.IntImm("int64", number - 2**64))
+    return tirx.IntImm(dtype, number)
+
+
+def value_of(operand: Any) -> float | None:
+    """The value of a literal, else None."""
+    if isinstance(operand, tirx.FloatImm):
+        return constant(operand.value, dtype_of(operand)).value
+    return operand.value if isinstance(operand, tirx.IntImm) else None
+
+
+def converted(value: ir.Expr | float, dtype: str) -> ir.Expr:
+    """A scalar in another dtype. Unlike TVM's cast, it rounds a literal to its own dtype first."""
+    if not isinstance(value, ir.Expr):
+        return constant(value, dtype)
+    if dtype_of(value) == dtype:
+        return value
+    known = value_of(value)
+    if known is not None and (is_float(dtype) or not is_float(dtype_of(value))):
+        return constant(known, dtype)
+    return tirx.Cast(dtype, value)
+
+
+def may_divide_by_zero(expr: ir.Expr) -> bool:
+    """Whether `expr` itself is an integer division by anything but a constant other than 0."""
+    return isinstance(expr, DIVISIONS) and not is_float(dtype_of(expr)) and not const_int(expr.b)
+
+
+def never_by_zero(expr: ir.Expr) -> ir.Expr:
+    """`expr`, with 1 for a divisor of 0 if it is an integer division.
+
+    The simulator knows such a 1, and reports the result if it reaches an output.
+    """
+    if not may_divide_by_zero(expr):
+        return expr
+    return type(expr)(expr.a, ir.Call(_NONZERO, [expr.b], ret_ty=dtype_of(expr.b)))
+
+
+def identity(mode: str, dtype: str) -> float:
+    """The value that leaves a reduction as it is."""
+    if mode not in ("max", "min"):
+        return int(mode == "prod")
+    if is_float(dtype):
+        return -math.inf if mode == "max" else math.inf
+    return int(np.iinfo(dtype).min if mode == "max" else np.iinfo(dtype).max)

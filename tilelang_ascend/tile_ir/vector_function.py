@@ -1,0 +1,66 @@
+"""Vector functions: the form that vector work takes on a chip with vector registers.
+
+A function's body is tile-level TIR too. Each buffer that it allocates is a register, and its parameters
+are memory and scalars. Every operand has one axis, of at most the lane count, and a shorter one is
+masked. A register of one element holds that element in every lane.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tvm import ir, tirx
+
+from ascend_target.chips import Chip
+from tilelang_ascend.tile_ir.region import Region
+from tilelang_ascend.tile_ir.tile_op import TileOp
+
+REGISTER_BITS = 2048
+
+
+def has_vector_registers(chip: Chip) -> bool:
+    return chip.family == "950"
+
+
+def call(
+    body: tirx.Stmt,
+    lanes: int,
+    ins: Sequence[tuple[ir.Var | None, Region | ir.Expr]],
+    outs: Sequence[tuple[ir.Var, Region]],
+    span: ir.Span | None,
+) -> TileOp:
+    """A `vf` op. Each operand comes with what `body` calls it, or None if that is the name of an out.
+
+    A parameter of one axis for a region of more sees it flat, from its first element to its last.
+    """
+    named = [(position, var) for position, (var, _) in enumerate([*ins, *outs]) if var is not None]
+    positions, params = zip(*named, strict=True)
+    op = TileOp(
+        "vf",
+        tuple(operand for _, operand in ins),
+        tuple(region for _, region in outs),
+        attrs={"lanes": lanes, "arguments": positions},
+        span=span,
+    )
+    return with_function(op, tirx.PrimFunc(list(params), body))
+
+
+def with_function(op: TileOp, function: tirx.PrimFunc) -> TileOp:
+    # As text, so that a pass which walks the kernel does not take the function's insides for its own.
+    return replace(op, attrs={**op.attrs, "function": ir.save_json(function)})
+
+
+def function_of(op: TileOp) -> tirx.PrimFunc:
+    return _loaded(op.attrs["function"])
+
+
+def arguments_of(op: TileOp) -> list[Region | ir.Expr]:
+    operands = (*op.ins, *op.outs)
+    return [operands[position] for position in op.attrs["arguments"]]
+
+
+@functools.lru_cache(maxsize=256)
+def _loaded(text: str) -> tirx.PrimFunc:
+    return ir.load_json(text)

@@ -1,0 +1,88 @@
+"""Walking and rewriting statements.
+
+Plain Python recursion, so that a CompileError keeps its class, which it would lose crossing the FFI.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeAlias
+
+from tvm import tirx
+
+from tilelang_ascend.tile_ir.exprs import as_expr
+from tilelang_ascend.tile_ir.tile_op import TileOp
+
+Piece: TypeAlias = tirx.Stmt | TileOp
+
+
+def statements(stmt: tirx.Stmt | None) -> list[tirx.Stmt]:
+    """`stmt` as a flat list. An empty body gives an empty list."""
+    if isinstance(stmt, tirx.SeqStmt):
+        return [inner for item in stmt.seq for inner in statements(item)]
+    if stmt is None or (isinstance(stmt, tirx.Evaluate) and isinstance(stmt.value, tirx.IntImm)):
+        return []
+    return [stmt]
+
+
+def seq(pieces: Iterable[Piece]) -> tirx.Stmt:
+    """Any number of statements and tile ops as one flat statement."""
+    flat = [s for p in pieces for s in statements(p.to_stmt() if isinstance(p, TileOp) else p)]
+    if len(flat) > 1:
+        return tirx.SeqStmt(flat)
+    return flat[0] if flat else tirx.Evaluate(as_expr(0))
+
+
+def children(stmt: tirx.Stmt) -> list[tirx.Stmt]:
+    """The statements directly inside `stmt`."""
+    if isinstance(stmt, tirx.SeqStmt):
+        return list(stmt.seq)
+    if isinstance(stmt, tirx.IfThenElse):
+        return [arm for arm in (stmt.then_case, stmt.else_case) if arm is not None]
+    return [stmt.body] if isinstance(stmt, tirx.For | tirx.AttrStmt) else []
+
+
+def walk(stmt: tirx.Stmt) -> Iterator[tirx.Stmt]:
+    """`stmt` and every statement in it, in program order."""
+    yield stmt
+    for child in children(stmt):
+        yield from walk(child)
+
+
+def tile_ops(stmt: tirx.Stmt) -> Iterator[TileOp]:
+    return (op for inner in walk(stmt) if (op := TileOp.of(inner)) is not None)
+
+
+def with_body(stmt: tirx.For | tirx.AttrStmt, body: tirx.Stmt) -> tirx.Stmt:
+    """The same loop or section around another body."""
+    if isinstance(stmt, tirx.AttrStmt):
+        return tirx.AttrStmt(stmt.node, stmt.attr_key, stmt.value, body, stmt.span)
+    return tirx.For(
+        stmt.loop_var,
+        stmt.min,
+        stmt.extent,
+        stmt.kind,
+        body,
+        stmt.thread_binding,
+        stmt.annotations,
+        span=stmt.span,
+    )
+
+
+def rewrite(stmt: tirx.Stmt, change: Callable[[tirx.Stmt], Iterable[Piece] | None]) -> tirx.Stmt:
+    """Replace statements, innermost first. `change` returns what takes one's place, or None to keep it."""
+    if isinstance(stmt, tirx.SeqStmt):
+        return seq(rewrite(item, change) for item in stmt.seq)
+    if isinstance(stmt, tirx.IfThenElse):
+        otherwise = None if stmt.else_case is None else rewrite(stmt.else_case, change)
+        stmt = tirx.IfThenElse(stmt.condition, rewrite(stmt.then_case, change), otherwise, stmt.span)
+    elif isinstance(stmt, tirx.For | tirx.AttrStmt):
+        stmt = with_body(stmt, rewrite(stmt.body, change))
+    pieces = change(stmt)
+    return stmt if pieces is None else seq(pieces)
+
+
+def rewrite_ops(func: tirx.PrimFunc, change: Callable[[TileOp], Iterable[Piece] | None]) -> tirx.PrimFunc:
+    """`rewrite` for the tile ops of a function."""
+    body = rewrite(func.body, lambda stmt: None if (op := TileOp.of(stmt)) is None else change(op))
+    return func.with_body(body, func.span)
