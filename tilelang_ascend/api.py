@@ -10,9 +10,9 @@ from tvm import tirx
 
 from tilelang_ascend.build import as_prim_func, as_written, build, cache_key
 from tilelang_ascend.errors import user_facing
-from tilelang_ascend.language import imported
 from tilelang_ascend.options import Options, make_options
 from tilelang_ascend.runtime.kernel import Kernel
+from tilelang_ascend.tracing import imported
 
 K = TypeVar("K", bound=Kernel)
 OutIdx = int | Sequence[int] | None

@@ -10,7 +10,7 @@ import pytest
 import tilelang_ascend as tla
 import tilelang_ascend.language as T
 from ascend_sim import UnsupportedError
-from tilelang_ascend.language import unrolling
+from tilelang_ascend.tracing import unrolling
 
 ROW = T.Tensor((8,), "float32")
 

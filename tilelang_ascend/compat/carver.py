@@ -8,8 +8,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-from tilelang_ascend.language.dtypes import BITS, dtype_name
 from tilelang_ascend.options import get_chip
+from tilelang_ascend.tracing.dtypes import BITS, dtype_name
 
 
 @dataclass(frozen=True)

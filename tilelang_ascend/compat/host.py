@@ -89,7 +89,7 @@ class _Factory(api.JitFactory):
 
 def _check(target: Any, others: dict[str, Any]) -> None:
     if "workspace_idx" in others or target in ("ascendc", "pto"):
-        from tilelang_ascend.language.control import OTHER_BRANCH
+        from tilelang_ascend.tracing.control import OTHER_BRANCH
 
         raise CompileError(OTHER_BRANCH[0], hint=OTHER_BRANCH[1])
     if unknown := others.keys() - _IGNORED:

@@ -19,11 +19,11 @@ import tilelang_ascend
 from tilelang_ascend import language
 from tilelang_ascend.compat import carver, host, profiler
 from tilelang_ascend.errors import CompileError
-from tilelang_ascend.language.control import OTHER_BRANCH
-from tilelang_ascend.language.dtypes import dtype_name
-from tilelang_ascend.language.scalars import Scalar
 from tilelang_ascend.options import PassConfigKey, get_chip
 from tilelang_ascend.runtime import cache
+from tilelang_ascend.tracing.control import OTHER_BRANCH
+from tilelang_ascend.tracing.dtypes import dtype_name
+from tilelang_ascend.tracing.scalars import Scalar
 
 
 class NPUUtils:

@@ -5,40 +5,9 @@ import difflib as _difflib
 import operator as _operator
 from typing import Any as _Any
 
-from tilelang_ascend.language import builder as _builder
-from tilelang_ascend.language import control as _control
-from tilelang_ascend.language import debug as _debug
-from tilelang_ascend.language import scalar_math as _math
-from tilelang_ascend.language import scalars as _scalars
-from tilelang_ascend.language.buffers import (
-    Tensor,
-    alloc_fragment,
-    alloc_L0A,
-    alloc_L0C,
-    alloc_L1,
-    alloc_local,
-    alloc_shared,
-    alloc_ub,
-    alloc_var,
-)
-from tilelang_ascend.language.channels import channel
-from tilelang_ascend.language.control import (
-    GemmWarpPolicy,
-    Kernel,
-    Parallel,
-    Pipelined,
-    Scope,
-    annotate_layout,
-    evaluate,
-    func_attr,
-    grid,
-    meta_var,
-    serial,
-    unroll,
-    use_swizzle,
-    vectorized,
-)
-from tilelang_ascend.language.copies import (
+from tilelang_ascend.statements import debug as _debug
+from tilelang_ascend.statements.channels import channel
+from tilelang_ascend.statements.copies import (
     atomic_add,
     atomic_max,
     atomic_min,
@@ -47,8 +16,8 @@ from tilelang_ascend.language.copies import (
     store_fixpipe,
     store_nz2nd,
 )
-from tilelang_ascend.language.debug import assert_
-from tilelang_ascend.language.elementwise import (
+from tilelang_ascend.statements.debug import assert_
+from tilelang_ascend.statements.elementwise import (
     clear,
     fill,
     vabs,
@@ -90,10 +59,9 @@ from tilelang_ascend.language.elementwise import (
     vtanh,
     vxor,
 )
-from tilelang_ascend.language.function import macro, prim_func
-from tilelang_ascend.language.matmul import gemm
-from tilelang_ascend.language.placement import annotate_address, annotate_multi_buffer
-from tilelang_ascend.language.reductions import (
+from tilelang_ascend.statements.matmul import gemm
+from tilelang_ascend.statements.placement import annotate_address, annotate_multi_buffer
+from tilelang_ascend.statements.reductions import (
     cumprod,
     cumsum,
     reduce,
@@ -105,8 +73,62 @@ from tilelang_ascend.language.reductions import (
     reduce_sum,
     sort,
 )
-from tilelang_ascend.language.registers import alloc_reg, vf, vload, vmask, vstore
-from tilelang_ascend.language.scalar_math import (
+from tilelang_ascend.statements.registers import alloc_reg, vf, vload, vmask, vstore
+from tilelang_ascend.statements.scaled_matmul import gemm_mx
+from tilelang_ascend.statements.shapes import (
+    arange,
+    concat,
+    deinterleave,
+    flip,
+    gather,
+    interleave,
+    pad,
+    reshape,
+    transpose,
+)
+from tilelang_ascend.statements.sync import (
+    block_barrier,
+    pipe_barrier,
+    rs,
+    set_flag,
+    subblock_barrier,
+    sync_block_set,
+    sync_block_wait,
+    wait_flag,
+)
+from tilelang_ascend.tracing import builder as _builder
+from tilelang_ascend.tracing import control as _control
+from tilelang_ascend.tracing import scalar_math as _math
+from tilelang_ascend.tracing import scalars as _scalars
+from tilelang_ascend.tracing.buffers import (
+    Tensor,
+    alloc_fragment,
+    alloc_L0A,
+    alloc_L0C,
+    alloc_L1,
+    alloc_local,
+    alloc_shared,
+    alloc_ub,
+    alloc_var,
+)
+from tilelang_ascend.tracing.control import (
+    GemmWarpPolicy,
+    Kernel,
+    Parallel,
+    Pipelined,
+    Scope,
+    annotate_layout,
+    evaluate,
+    func_attr,
+    grid,
+    meta_var,
+    serial,
+    unroll,
+    use_swizzle,
+    vectorized,
+)
+from tilelang_ascend.tracing.function import macro, prim_func
+from tilelang_ascend.tracing.scalar_math import (
     Cast,
     cast,
     ceil,
@@ -142,28 +164,6 @@ from tilelang_ascend.language.scalar_math import (
     trunc,
     truncdiv,
     truncmod,
-)
-from tilelang_ascend.language.scaled_matmul import gemm_mx
-from tilelang_ascend.language.shapes import (
-    arange,
-    concat,
-    deinterleave,
-    flip,
-    gather,
-    interleave,
-    pad,
-    reshape,
-    transpose,
-)
-from tilelang_ascend.language.sync import (
-    block_barrier,
-    pipe_barrier,
-    rs,
-    set_flag,
-    subblock_barrier,
-    sync_block_set,
-    sync_block_wait,
-    wait_flag,
 )
 
 bool, float16, bfloat16, float32 = map(_scalars.TypeName, ["bool", "float16", "bfloat16", "float32"])

@@ -14,9 +14,9 @@ import cloudpickle
 from ascend_sim import KernelFault, UnsupportedError
 from tilelang_ascend.build import as_prim_func, build, cache_key
 from tilelang_ascend.errors import ArgumentError, UserError, held_warnings
-from tilelang_ascend.language import imported
 from tilelang_ascend.options import Options
 from tilelang_ascend.runtime.kernel import Kernel
+from tilelang_ascend.tracing import imported
 
 
 @dataclass(frozen=True)

@@ -5,13 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from tilelang_ascend.language.buffers import Tile, describe, temporary
-from tilelang_ascend.language.builder import current, error, one_of, warn
-from tilelang_ascend.language.dtypes import BITS, dtype_name
-from tilelang_ascend.language.operands import broadcast, extents_of, is_point, on_chip, same_dtype
-from tilelang_ascend.language.scalars import binary, convert, is_scalar, select
+from tilelang_ascend.statements.operands import broadcast, extents_of, is_point, on_chip, same_dtype
 from tilelang_ascend.tile_ir import Region
 from tilelang_ascend.tile_ir.ops import OPS
+from tilelang_ascend.tracing.buffers import Tile, describe, temporary
+from tilelang_ascend.tracing.builder import current, error, one_of, warn
+from tilelang_ascend.tracing.dtypes import BITS, dtype_name
+from tilelang_ascend.tracing.scalars import binary, convert, is_scalar, select
 
 
 def _operands(sources: Sequence[Any], out: Any, size: Any = None) -> tuple[list[Any], Region]:

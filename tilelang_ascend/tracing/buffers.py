@@ -9,13 +9,13 @@ from typing import Any
 import tvm_ffi
 from tvm import ir, tirx
 
-from tilelang_ascend.language.builder import current, error
-from tilelang_ascend.language.dtypes import BITS, dtype_name
-from tilelang_ascend.language.messages import quote
-from tilelang_ascend.language.scalar_math import symbolic
-from tilelang_ascend.language.scalars import Scalar, TypeName, convert, index, is_scalar, show, wrap
 from tilelang_ascend.tile_ir import Region, Space, const_int, dtype_of, new_buffer
 from tilelang_ascend.tile_ir.exprs import loads
+from tilelang_ascend.tracing.builder import current, error
+from tilelang_ascend.tracing.dtypes import BITS, dtype_name
+from tilelang_ascend.tracing.messages import quote
+from tilelang_ascend.tracing.scalar_math import symbolic
+from tilelang_ascend.tracing.scalars import Scalar, TypeName, convert, index, is_scalar, show, wrap
 
 
 class FromEnd(int):

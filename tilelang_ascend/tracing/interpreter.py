@@ -11,15 +11,16 @@ from typing import Any
 from tvm import tirx
 
 from tilelang_ascend.errors import CompileError
-from tilelang_ascend.language import control, copies, debug, elementwise
-from tilelang_ascend.language.buffers import Element, Tile, Variable, alloc_var
-from tilelang_ascend.language.builder import current, error
-from tilelang_ascend.language.control import GridIndices, LoopRanges, Scope
-from tilelang_ascend.language.liveness import always_assigned
-from tilelang_ascend.language.names import Names, snapshot
-from tilelang_ascend.language.scalars import Scalar, TypeName, is_scalar, truth
-from tilelang_ascend.language.source import HELPERS, FunctionSource
+from tilelang_ascend.statements import copies, debug, elementwise
 from tilelang_ascend.tile_ir import seq
+from tilelang_ascend.tracing import control
+from tilelang_ascend.tracing.buffers import Element, Tile, Variable, alloc_var
+from tilelang_ascend.tracing.builder import current, error
+from tilelang_ascend.tracing.control import GridIndices, LoopRanges, Scope
+from tilelang_ascend.tracing.liveness import always_assigned
+from tilelang_ascend.tracing.names import Names, snapshot
+from tilelang_ascend.tracing.scalars import Scalar, TypeName, is_scalar, truth
+from tilelang_ascend.tracing.source import HELPERS, FunctionSource
 
 _UPDATES = {
     ast.Add: operator.add,

@@ -13,9 +13,9 @@ from tvm import ir, sym, tirx
 
 from tilelang_ascend import errors
 from tilelang_ascend.errors import CompileError
-from tilelang_ascend.language.unrolling import Unrolling
 from tilelang_ascend.tile_ir import Core, Launch, TileOp, as_expr, dtype_of
 from tilelang_ascend.tile_ir.exprs import loads
+from tilelang_ascend.tracing.unrolling import Unrolling
 
 
 @dataclass

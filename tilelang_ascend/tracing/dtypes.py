@@ -8,7 +8,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from tilelang_ascend.language.builder import error
+from tilelang_ascend.tracing.builder import error
 
 BITS = {
     "bool": 1,

@@ -13,11 +13,11 @@ from typing import Any
 from tvm import ir
 
 from tilelang_ascend.analysis.expression_size import is_large
-from tilelang_ascend.language.buffers import Element, Variable
-from tilelang_ascend.language.builder import current, error
-from tilelang_ascend.language.dtypes import common_dtype, is_float
-from tilelang_ascend.language.scalars import Scalar, folded, is_scalar, scalar, type_of
 from tilelang_ascend.tile_ir.exprs import loads
+from tilelang_ascend.tracing.buffers import Element, Variable
+from tilelang_ascend.tracing.builder import current, error
+from tilelang_ascend.tracing.dtypes import common_dtype, is_float
+from tilelang_ascend.tracing.scalars import Scalar, folded, is_scalar, scalar, type_of
 
 _UNBOUND = object()
 

@@ -9,10 +9,10 @@ from typing import Any
 
 from tvm import ir
 
-from tilelang_ascend.language.buffers import Element, Tile, Variable, describe, shape_text
-from tilelang_ascend.language.builder import current, error, warn
-from tilelang_ascend.language.scalars import index, show
 from tilelang_ascend.tile_ir import Region, as_expr, const_int
+from tilelang_ascend.tracing.buffers import Element, Tile, Variable, describe, shape_text
+from tilelang_ascend.tracing.builder import current, error, warn
+from tilelang_ascend.tracing.scalars import index, show
 
 
 def is_point(operand: Any) -> bool:

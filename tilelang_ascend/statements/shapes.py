@@ -8,10 +8,8 @@ from typing import Any
 
 from tvm import ir
 
-from tilelang_ascend.language.buffers import describe, shape_text, temporary
-from tilelang_ascend.language.builder import current, error, one_of
-from tilelang_ascend.language.dtypes import BITS, is_float
-from tilelang_ascend.language.operands import (
+from tilelang_ascend.options import mode_from_environment
+from tilelang_ascend.statements.operands import (
     axis_of,
     conformed,
     extents_of,
@@ -21,9 +19,11 @@ from tilelang_ascend.language.operands import (
     on_chip,
     same_dtype,
 )
-from tilelang_ascend.language.scalars import convert, index, is_scalar, scalar, type_of, wrap
-from tilelang_ascend.options import mode_from_environment
 from tilelang_ascend.tile_ir import Region, Space, const_int
+from tilelang_ascend.tracing.buffers import describe, shape_text, temporary
+from tilelang_ascend.tracing.builder import current, error, one_of
+from tilelang_ascend.tracing.dtypes import BITS, is_float
+from tilelang_ascend.tracing.scalars import convert, index, is_scalar, scalar, type_of, wrap
 
 
 def _result(name: str, sources: Sequence[Any], regions: Sequence[Region], dst: Any, shape: Any) -> Region:

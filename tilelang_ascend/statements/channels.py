@@ -6,11 +6,11 @@ from typing import Any
 
 from tvm import ir, tirx
 
-from tilelang_ascend.language.buffers import Tile, checked_shape, shape_text
-from tilelang_ascend.language.builder import current, error, one_of
-from tilelang_ascend.language.dtypes import dtype_name
-from tilelang_ascend.language.scalars import index
 from tilelang_ascend.tile_ir import Region, Space, const_int, dtype_of, new_buffer, space_of, static_shape
+from tilelang_ascend.tracing.buffers import Tile, checked_shape, shape_text
+from tilelang_ascend.tracing.builder import current, error, one_of
+from tilelang_ascend.tracing.dtypes import dtype_name
+from tilelang_ascend.tracing.scalars import index
 
 _SCOPES = {"ub": Space.UB, "l1": Space.L1, "l0c": Space.L0C, "workspace": Space.WORKSPACE}
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from tilelang_ascend.language.buffers import describe
-from tilelang_ascend.language.builder import current, error
-from tilelang_ascend.language.operands import checked, region_of
+from tilelang_ascend.statements.operands import checked, region_of
 from tilelang_ascend.tile_ir.ops import EIGHT_BIT_FLOATS, MX_GROUP
+from tilelang_ascend.tracing.buffers import describe
+from tilelang_ascend.tracing.builder import current, error
 
 
 def gemm_mx(A: Any, B: Any, C: Any, scale_a: Any, scale_b: Any) -> None:

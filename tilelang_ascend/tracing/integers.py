@@ -12,11 +12,11 @@ from tvm import ir, tirx
 
 from tilelang_ascend.analysis.indices import variables
 from tilelang_ascend.analysis.widths import LARGEST_SIZE, Ranges
-from tilelang_ascend.language.builder import active, error
-from tilelang_ascend.language.dtypes import BITS, limits
 from tilelang_ascend.tile_ir import dtype_of
 from tilelang_ascend.tile_ir.exprs import loads
 from tilelang_ascend.tile_ir.numbers import constant, is_unsigned
+from tilelang_ascend.tracing.builder import active, error
+from tilelang_ascend.tracing.dtypes import BITS, limits
 
 DIVISIONS = ("floordiv", "mod", "truncdiv", "truncmod")
 _BUILDERS = {"min": tirx.min, "max": tirx.max, "truncdiv": tirx.truncdiv, "truncmod": tirx.truncmod}

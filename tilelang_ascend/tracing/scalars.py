@@ -23,9 +23,12 @@ from tilelang_ascend.analysis.widths import (
     huge_constant,
     widened,
 )
-from tilelang_ascend.language import integers
-from tilelang_ascend.language.builder import active, error
-from tilelang_ascend.language.dtypes import (
+from tilelang_ascend.tile_ir import dtype_of
+from tilelang_ascend.tile_ir.exprs import loads
+from tilelang_ascend.tile_ir.numbers import constant
+from tilelang_ascend.tracing import integers
+from tilelang_ascend.tracing.builder import active, error
+from tilelang_ascend.tracing.dtypes import (
     BITS,
     common_dtype,
     dtype_name,
@@ -34,11 +37,8 @@ from tilelang_ascend.language.dtypes import (
     literal_dtype,
     rounded,
 )
-from tilelang_ascend.language.integers import has_data, number_in, ranges
-from tilelang_ascend.language.messages import quote
-from tilelang_ascend.tile_ir import dtype_of
-from tilelang_ascend.tile_ir.exprs import loads
-from tilelang_ascend.tile_ir.numbers import constant
+from tilelang_ascend.tracing.integers import has_data, number_in, ranges
+from tilelang_ascend.tracing.messages import quote
 
 Number = bool | int | float
 

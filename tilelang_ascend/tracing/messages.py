@@ -10,7 +10,7 @@ import re
 import sys
 from typing import Any
 
-from tilelang_ascend.language.builder import active, current
+from tilelang_ascend.tracing.builder import active, current
 
 _OPEN, _CLOSE, _DIGIT_ZERO = "\u2063", "\U000e007f", 0xE0030
 _QUOTE = re.compile(f"({_OPEN}[^{_OPEN}{_CLOSE}]*{_CLOSE})")

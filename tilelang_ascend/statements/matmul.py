@@ -7,13 +7,13 @@ from typing import Any
 
 from tvm import ir
 
-from tilelang_ascend.language.buffers import describe, shape_text
-from tilelang_ascend.language.builder import current, error
-from tilelang_ascend.language.dtypes import is_float
-from tilelang_ascend.language.operands import checked, extents_of, is_point, is_whole, region_of, views
-from tilelang_ascend.language.scalar_math import logical_or
-from tilelang_ascend.language.scalars import convert, show
+from tilelang_ascend.statements.operands import checked, extents_of, is_point, is_whole, region_of, views
 from tilelang_ascend.tile_ir import Region, const_int
+from tilelang_ascend.tracing.buffers import describe, shape_text
+from tilelang_ascend.tracing.builder import current, error
+from tilelang_ascend.tracing.dtypes import is_float
+from tilelang_ascend.tracing.scalar_math import logical_or
+from tilelang_ascend.tracing.scalars import convert, show
 
 
 def gemm(

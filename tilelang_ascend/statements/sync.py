@@ -8,10 +8,10 @@ from typing import Any
 
 from tvm import ir
 
-from tilelang_ascend.language.builder import current, error, one_of
-from tilelang_ascend.language.control import OTHER_BRANCH
-from tilelang_ascend.language.scalars import index
 from tilelang_ascend.tile_ir import const_int
+from tilelang_ascend.tracing.builder import current, error, one_of
+from tilelang_ascend.tracing.control import OTHER_BRANCH
+from tilelang_ascend.tracing.scalars import index
 
 _PIPES = ("PIPE_S", "PIPE_V", "PIPE_M", "PIPE_MTE1", "PIPE_MTE2", "PIPE_MTE3", "PIPE_FIX", "PIPE_ALL")
 _EVENT_IDS = 8

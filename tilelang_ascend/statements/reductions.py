@@ -4,10 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from tilelang_ascend.language.buffers import Tile, describe, temporary
-from tilelang_ascend.language.builder import current, error, one_of
-from tilelang_ascend.language.dtypes import common_dtype, is_float
-from tilelang_ascend.language.operands import (
+from tilelang_ascend.statements.operands import (
     axis_of,
     conformed,
     extents_of,
@@ -17,6 +14,9 @@ from tilelang_ascend.language.operands import (
     same_dtype,
 )
 from tilelang_ascend.tile_ir import Region, as_expr
+from tilelang_ascend.tracing.buffers import Tile, describe, temporary
+from tilelang_ascend.tracing.builder import current, error, one_of
+from tilelang_ascend.tracing.dtypes import common_dtype, is_float
 
 _WITH_INDEX = tuple(f"{kind}_with_index_{side}" for kind in ("max", "min") for side in ("left", "right"))
 _MODES = ("sum", "prod", "max", "min", "abssum", "absmax", "any", "all", "xori", "ori", *_WITH_INDEX)

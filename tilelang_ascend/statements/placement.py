@@ -7,10 +7,10 @@ from typing import Any
 
 from tvm import ir, tirx
 
-from tilelang_ascend.language.buffers import Tile
-from tilelang_ascend.language.builder import current, error
-from tilelang_ascend.language.scalars import index
 from tilelang_ascend.tile_ir import Space, const_int
+from tilelang_ascend.tracing.buffers import Tile
+from tilelang_ascend.tracing.builder import current, error
+from tilelang_ascend.tracing.scalars import index
 
 
 def annotate_address(offsets: Mapping[Tile, int]) -> None:

@@ -11,10 +11,11 @@ from typing import Any
 import numpy as np
 from tvm import ir, tirx
 
-from tilelang_ascend.language.builder import active, current, error
-from tilelang_ascend.language.dtypes import BITS, dtype_name, is_float, limits
-from tilelang_ascend.language.integers import has_data, ranges
-from tilelang_ascend.language.scalars import (
+from tilelang_ascend.tile_ir.exprs import loads
+from tilelang_ascend.tracing.builder import active, current, error
+from tilelang_ascend.tracing.dtypes import BITS, dtype_name, is_float, limits
+from tilelang_ascend.tracing.integers import has_data, ranges
+from tilelang_ascend.tracing.scalars import (
     Scalar,
     TypeName,
     binary,
@@ -27,7 +28,6 @@ from tilelang_ascend.language.scalars import (
     type_of,
     wrap,
 )
-from tilelang_ascend.tile_ir.exprs import loads
 
 
 def symbolic(name: str, dtype: Any = "int32") -> Any:

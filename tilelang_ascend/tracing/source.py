@@ -11,10 +11,10 @@ from typing import Any
 
 from tvm import ir
 
-from tilelang_ascend.language import imported, scalar_math
-from tilelang_ascend.language.buffers import FromEnd
-from tilelang_ascend.language.liveness import NameLiveness
-from tilelang_ascend.language.scalars import Scalar, is_scalar, select, truth
+from tilelang_ascend.tracing import imported, scalar_math
+from tilelang_ascend.tracing.buffers import FromEnd
+from tilelang_ascend.tracing.liveness import NameLiveness
+from tilelang_ascend.tracing.scalars import Scalar, is_scalar, select, truth
 
 
 class FunctionSource:

@@ -8,14 +8,14 @@ from typing import Any
 from tvm import ir, tirx
 
 from tilelang_ascend.analysis.checks import Check
-from tilelang_ascend.language import messages
-from tilelang_ascend.language.buffers import Tile
-from tilelang_ascend.language.builder import current, error, warn
-from tilelang_ascend.language.operands import checked
-from tilelang_ascend.language.registers import in_vector_function
-from tilelang_ascend.language.scalars import Scalar, convert, expr_of, truth
+from tilelang_ascend.statements.operands import checked
+from tilelang_ascend.statements.registers import in_vector_function
 from tilelang_ascend.tile_ir import Region, dtype_of
 from tilelang_ascend.tile_ir.numbers import is_float
+from tilelang_ascend.tracing import messages
+from tilelang_ascend.tracing.buffers import Tile
+from tilelang_ascend.tracing.builder import current, error, warn
+from tilelang_ascend.tracing.scalars import Scalar, convert, expr_of, truth
 
 
 def print_(obj: Any, msg: Any = "", hex: bool = False) -> None:

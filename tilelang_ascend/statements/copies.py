@@ -5,10 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import Any
 
-from tilelang_ascend.language.buffers import Tile, allocate, describe, shape_text
-from tilelang_ascend.language.builder import current, error, one_of, warn
-from tilelang_ascend.language.control import OTHER_BRANCH
-from tilelang_ascend.language.operands import (
+from tilelang_ascend.statements.operands import (
     checked,
     extents_of,
     is_point,
@@ -17,8 +14,11 @@ from tilelang_ascend.language.operands import (
     region_of,
     views,
 )
-from tilelang_ascend.language.scalars import convert, index, is_scalar, wrap
 from tilelang_ascend.tile_ir import Region, Space, const_int
+from tilelang_ascend.tracing.buffers import Tile, allocate, describe, shape_text
+from tilelang_ascend.tracing.builder import current, error, one_of, warn
+from tilelang_ascend.tracing.control import OTHER_BRANCH
+from tilelang_ascend.tracing.scalars import convert, index, is_scalar, wrap
 
 
 def copy(src: Any, dst: Any, coalesced_width: Any = None, size: Any = None, **others: Any) -> None:

@@ -10,12 +10,12 @@ from typing import Any
 
 from tvm import ir, tirx
 
-from tilelang_ascend.language.aliases import with_aliases_honoured
-from tilelang_ascend.language.builder import current, error, warn
-from tilelang_ascend.language.scalar_math import ceildiv
-from tilelang_ascend.language.scalars import Scalar, index, wrap
 from tilelang_ascend.tile_ir import Core, Launch, const_int, core_section, seq, substitute, walk
 from tilelang_ascend.tile_ir.exprs import loads
+from tilelang_ascend.tracing.aliases import with_aliases_honoured
+from tilelang_ascend.tracing.builder import current, error, warn
+from tilelang_ascend.tracing.scalar_math import ceildiv
+from tilelang_ascend.tracing.scalars import Scalar, index, wrap
 
 OTHER_BRANCH = (
     "this kernel is written for the ascendc_pto branch of TileLang-Ascend, a different language",

@@ -13,16 +13,16 @@ from typing import Any
 from tvm import ir, tirx
 
 from tilelang_ascend.errors import CompileError, Location
-from tilelang_ascend.language import imported
-from tilelang_ascend.language.bounds import with_bounds_checks
-from tilelang_ascend.language.buffers import TensorAnnotation, Tile
-from tilelang_ascend.language.builder import KernelBuilder, current, error
-from tilelang_ascend.language.dtypes import dtype_name
-from tilelang_ascend.language.interpreter import Interpreter
-from tilelang_ascend.language.scalars import Scalar, TypeName
-from tilelang_ascend.language.source import source_of
-from tilelang_ascend.language.symbols import with_symbols_resolved
 from tilelang_ascend.tile_ir import Region, Space, new_buffer
+from tilelang_ascend.tracing import imported
+from tilelang_ascend.tracing.bounds import with_bounds_checks
+from tilelang_ascend.tracing.buffers import TensorAnnotation, Tile
+from tilelang_ascend.tracing.builder import KernelBuilder, current, error
+from tilelang_ascend.tracing.dtypes import dtype_name
+from tilelang_ascend.tracing.interpreter import Interpreter
+from tilelang_ascend.tracing.scalars import Scalar, TypeName
+from tilelang_ascend.tracing.source import source_of
+from tilelang_ascend.tracing.symbols import with_symbols_resolved
 
 
 def prim_func(function: Callable[..., Any] | None = None, **_: Any) -> Any:

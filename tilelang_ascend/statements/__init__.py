@@ -1,0 +1,1 @@
+"""The checked builders of tile statements, which the dialects share."""

@@ -1,0 +1,1 @@
+"""Runs a Python function and records a kernel. It knows no dialect."""
