@@ -14,7 +14,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-DEFAULT_CHIP = "Ascend910B1"
+from ascend_target.chips import DEFAULT_CHIP, chip_names, get_chip
+from ascend_target.chips.capabilities import Toolchain
+
 TIMEOUT_SECONDS = 120.0
 
 _DUMP_OPTIONS = ("--mlir-disable-threading", "--mlir-print-ir-before=convert-hivm-to-std")
@@ -97,9 +99,9 @@ def lower_hivm(
     With `locations`, each op keeps a `loc`: the input's own, or else its line in `filename`.
     """
     debug = ["--mlir-print-debuginfo"] if locations else []
-    spec = f"--hacc-append-device-spec=target={_checked(chip)}"
+    spec = f"--hacc-append-device-spec=target={chip}"
     with _Workspace(text, filename) as work:
-        if _is_950(chip):
+        if not _toolchain(chip).stock_hivm_pipeline:
             align, sync = ((), ()) if planned else (_A5_ALIGN, _A5_SYNC)
             passes = [spec, *_A5_PREPARE, *align, *_A5_PLAN, *sync, *_A5_VECTORIZE]
             hivm = work.opt(chip, [*passes, *debug])[0]
@@ -143,7 +145,7 @@ def lower_tensor(
     The input is HFusion and linalg, the Torch dialect (`torch`), or the output of Triton's adapter
     (`triton`). `block_dim` is how many blocks HFusion tiles for. `options` go to the driver as they are.
     """
-    if torch and _is_950(chip):  # Its driver has no Torch front end.
+    if torch and not _toolchain(chip).torch_front_end:
         text, torch = convert_torch(text, filename=filename), False
     switches = {
         "enable-hfusion-compile": hfusion,
@@ -155,7 +157,7 @@ def lower_tensor(
     arguments = [f"--{name}={str(value).lower()}" for name, value in switches.items() if value is not None]
     arguments += [*options, *_DUMP_OPTIONS, *(["--mlir-print-debuginfo"] if locations else [])]
     with _Workspace(text, filename) as work:
-        std, log = work.compile(_checked(chip), arguments)
+        std, log = work.compile(chip, arguments)
     return Lowered(_last_dump(log), std, chip)
 
 
@@ -192,7 +194,7 @@ def library_bitcode(chip: str = DEFAULT_CHIP) -> tuple[Path, ...]:
     The wheel's `*.c220.bc` are another revision of the A2's library. Only the 950's driver names them, for
     an A2 target, which we never give it.
     """
-    suffix = ".c310" if _is_950(_checked(chip)) else ""
+    suffix = _toolchain(chip).library_suffix
     parts = ("aic", "aiv", "mix.aic", "mix.aiv")
     return tuple(_package() / "lib" / f"meta_op.{part}{suffix}.bc" for part in parts)
 
@@ -247,7 +249,7 @@ class _Workspace:
         return results[-1].read_text(encoding="utf-8"), done.stderr
 
     def _run(self, tool: str, chip: str, arguments: Sequence[str]) -> subprocess.CompletedProcess[str]:
-        program = _package() / "bin" / (f"{tool}-a5" if _is_950(chip) else tool)
+        program = _package() / "bin" / f"{tool}{_toolchain(chip).program_suffix}"
         try:
             done = subprocess.run(
                 [str(program), self._input, *arguments],
@@ -278,14 +280,10 @@ def _package() -> Path:
     return Path(spec.origin).parent
 
 
-def _is_950(chip: str) -> bool:
-    return chip.startswith("Ascend950")
-
-
-def _checked(chip: str) -> str:
-    if not re.fullmatch(r"Ascend[\w-]+", chip):
+def _toolchain(chip: str) -> Toolchain:
+    if chip not in chip_names():
         raise VendorError(f"{chip!r} is not one of the vendor's target names, such as {DEFAULT_CHIP!r}")
-    return chip
+    return get_chip(chip).toolchain
 
 
 def _errors(log: str) -> list[str]:

@@ -107,7 +107,8 @@ def main() -> None:
     sections.append(f"### {MX}\n\nNot fitted, and not counted above.\n\n{report.by_row(beside)}")
     text = "\n\n".join(sections)
     checked, checked_text = check(kept_out, fitted["A2 and A3"])
-    accuracy["not fitted"] = {
+    accuracy["950PR"]["kernels"] = "copies, adds and matmuls"
+    accuracy["A2 and A3"]["not fitted"] = {
         "rows": len(checked),
         "median_error": round(report.median_error(checked), 3),
     }

@@ -89,8 +89,7 @@ class CrossCore:
         is_linked = np.isin(launch.form_table[:, events.F_KIND], (*CROSS_CORE_KINDS, events.END))
         indices = np.flatnonzero(is_linked[rows[:, events.FORM]])
         columns = rows[indices][:, (events.CORE, events.FORM, events.ADDRESS)].tolist()
-        # On A2 and A3 a wait stops the core from issuing; on the 950 it holds only its pipe.
-        holds_one_pipe = launch.synced and launch.chip.family == "950"
+        holds_one_pipe = launch.synced and launch.chip.has.per_pipe_cross_core_waits
         numbers: dict[_Signal, int] = {}
         entries = []
         for index, (core, form, address) in zip(indices.tolist(), columns, strict=True):
@@ -185,7 +184,7 @@ class CrossCore:
         ]
         message = (
             f"nothing orders two waits for cross-core flag {waits[0].flag}, so {pipes[1]} can take the "
-            f"signal that is meant for {pipes[0]}: on the 950 a wait holds up only its own pipe"
+            f"signal that is meant for {pipes[0]}: on this chip a wait holds up only its own pipe"
         )
         fix = "put both waits on one pipe, or the first on PIPE_S, or give each pipe a flag of its own"
         self._add("flag-misuse", message, sites, core, second, fix)
@@ -244,7 +243,7 @@ class CrossCore:
         return _Route(cubes, vectors, flag) if unit == AIC else _Route(vectors, cubes, flag)
 
     def _flag_ids(self, core: int) -> int:
-        return FLAG_IDS * (2 if self._launch.chip.family == "950" and core % UNITS == AIC else 1)
+        return FLAG_IDS * (2 if self._launch.chip.has.pairwise_flags and core % UNITS == AIC else 1)
 
     def _check_id(self, core: int, form: int) -> None:
         flag, limit = self._launch.forms[form].flag, self._flag_ids(core)

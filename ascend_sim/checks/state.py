@@ -94,8 +94,8 @@ def initial_state(launch: LaunchRecord) -> State:
     scalars[FIRST_UNIT] = launch.units[0]
     scalars[UNIT_COUNT] = len(launch.units)
     scalars[SYNCED] = launch.synced
-    # The cube library puts its own barrier between mmads that need one, and the 950 orders vector work.
-    in_order = [events.PIPE_S, events.PIPE_M] + [events.PIPE_V] * (launch.chip.family == "950")
+    # The cube library puts its own barrier between mmads that need one.
+    in_order = [events.PIPE_S, events.PIPE_M] + [events.PIPE_V] * launch.chip.has.in_order_vector_pipe
     scalars[IN_ORDER_PIPES] = sum(1 << pipe for pipe in in_order)
     scalars[USED_RECORDS] = 1
     slots = max(1, min(launch.block_dim, launch.resident_blocks))

@@ -67,8 +67,8 @@ def stuck(launch: LaunchRecord, core: int, form: int, filler: int) -> Finding:
         message = "M waits for ever for the unit flag of L0C, which is full and which no fixpipe has drained"
         sites = [site_of(launch, form, "waits on M"), site_of(launch, filler, "filled it")]
         fix = "update the unit flag in a fixpipe that reads the whole tile, and only in the tile's last mmad"
-        if launch.chip.family == "950":
-            fix += ". The 950's library updates it in every flagged mmadL1"
+        if launch.chip.has.update_only_unit_flags:
+            fix += ". This chip's library updates it in every flagged mmadL1"
     else:
         message = "FIX waits for ever for the unit flag of L0C, which no mmad has marked as full"
         sites = [site_of(launch, form, "waits on FIX")]

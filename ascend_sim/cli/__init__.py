@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ascend_sim.errors import KernelFault
+from ascend_target.chips import DEFAULT_CHIP
 from ascend_target.errors import ParseError, UnsupportedError
 from ascend_target.vendor import VendorError
 
@@ -99,7 +100,7 @@ def _command(choices: Any, name: str, summary: str, saves: str) -> argparse.Argu
     add("-o", "--out", metavar="DIR", help=f"save {saves} here")
     add("--random", action="store_true", help="fill the arrays that have no file with random values")
     add("--seed", type=int, default=0, help="for --random (default 0)")
-    add("--chip", help="a chip's name or a chip file (default: the module's, or Ascend910B1)")
+    add("--chip", help=f"a chip's name or a chip file (default: the module's, or {DEFAULT_CHIP})")
     add("--block-dim", type=_grid, metavar="N", help="the number of blocks, or a grid such as 4x2")
     add("--entry", metavar="NAME", help="the function to run, if there are several")
     add("--lower", action="store_true", help="have Huawei's compiler plan and synchronise the text first")

@@ -69,7 +69,7 @@ class CoreState:
     def take(self, flag: int) -> bool:
         """Try a `sync_block_wait`."""
         if self.flags[flag] <= 0:
-            flag %= FLAG_IDS if not self.scheduler.pairwise else 2 * FLAG_IDS
+            flag %= 2 * FLAG_IDS if self.scheduler.launch.chip.has.pairwise_flags else FLAG_IDS
         if self.flags[flag] > 0:
             self.flags[flag] -= 1
         elif self.gathered[flag] < self.scheduler.rounds[self.unit == AIC, flag]:
@@ -88,7 +88,6 @@ class Scheduler:
     ) -> None:
         self.context = context
         self.launch = context.launch
-        self.pairwise = self.launch.chip.family == "950"
         self.moved = False
         self.current: CoreState | None = None
         self.result: Any = None

@@ -81,7 +81,7 @@ class Call:
         self.op = op
         self.attrs = op.attrs
         self.state = state
-        self.is_950 = context.launch.chip.family == "950"
+        self.chip = context.launch.chip
         self._known = known
         self._memrefs = memref_operands(op)
 

@@ -44,8 +44,8 @@ def cube_events(
     *flags, ping_pong, first, second = call.state[:7]
     params.update(ping_pong=ping_pong, l0_flags=int(first != -1 != second))
     hidden, mode = library_cube.l0_flags(call, slices), unit_flag(call)
-    if mode and call.is_950:
-        mode = events.UNIT_FLAG_UPDATE  # Its library only asks whether there is a unit flag.
+    if mode and call.chip.has.update_only_unit_flags:
+        mode = events.UNIT_FLAG_UPDATE
     steps = [Event(events.WAIT_FLAG, PIPE_MTE2, (), PIPE_MTE1, flag) for flag in flags[:2] if flag != -1]
     sets = [Event(events.SET_FLAG, PIPE_MTE1, (), PIPE_MTE2, flag) for flag in flags[2:] if flag != -1]
     for index, (sources, result) in enumerate(work):
@@ -147,20 +147,20 @@ class _Product:
         self.reads = [stored(a, self.flip_a, m, k), stored(b, self.flip_b, k, n)]
         c = library_cube.accumulator(call, c, m, n)
         self.slices = library_cube.slices_of_k(call, a, b, c, m, k, n)
-        is_a2 = not call.is_950 and library_cube.is_fractal(a, b, c)
-        is_a2_bytes = is_a2 and a.layout.bits == 8
-        if not is_a2_bytes or self.flip_a or self.slices > 1:  # That one load does follow A's strides.
+        by_operands = not call.chip.has.gemm_sized_by_product and library_cube.is_fractal(a, b, c)
+        in_bytes = by_operands and a.layout.bits == 8
+        if not in_bytes or self.flip_a or self.slices > 1:  # That one load does follow A's strides.
             library_cube.require_dense(a, m if self.flip_a else k)
         library_cube.require_dense(b, k if self.flip_b else n)
         rows, columns = fractal.extent(call, c)
         self.k = k
         self.m = min(rows, fractal.extent(call, a)[self.flip_a])
         self.n = min(round_up(n, 16), columns, fractal.extent(call, b)[not self.flip_b])
-        if is_a2_bytes and not self.flip_b:
+        if in_bytes and not self.flip_b:
             self.n = library_cube.columns_of_bytes(call, c, n, *call.state[7])
         self.c = fractal.blocks(call, c, self.m, self.n)
         self.spills: list[Spill] = []
-        if is_a2 and self.m < rows:
+        if by_operands and self.m < rows:
             spare = fractal.blocks(call, c, rows - self.m, self.n)
             spare = spare.viewed(spare.layout, self.m * c.layout.strides[2])
             self.spills.append(Spill(self.c, fractal.blocks(call, c, rows, self.n), spare))

@@ -128,8 +128,10 @@ def _block_padding(call: Call, phase: int, left: int, src: Use, dst: Use) -> int
     if layout.space != UB or layout.bits < 8 or not by_dma or any(p * layout.bits % 256 for p in pitches):
         return 0
     end = phase + (left + layout.shape[-1]) * layout.bits // 8
-    # Scalar code, which pads nothing, takes the head of a misaligned row, and on the 950 all of it.
-    return 0 if phase and (end <= BLOCK_BYTES or call.is_950) else -end % BLOCK_BYTES * 8 // layout.bits
+    # Scalar code, which pads nothing, takes the head of a misaligned row, or all of it.
+    if phase and (end <= BLOCK_BYTES or call.chip.has.whole_scalar_copies):
+        return 0
+    return -end % BLOCK_BYTES * 8 // layout.bits
 
 
 def store_plan(call: Call, pipe: int, src: Use, dst: Use, kind: str) -> Plan:
@@ -154,12 +156,10 @@ def _store(call: Call) -> Plan:
     return _with_work(call, plan, src, plan.uses[-1], call.state[1])
 
 
-def require_950(call: Call, path: str) -> None:
+def require_direct_path(call: Call, path: str) -> None:
     """Text that awaits the vendor may still name a path that its passes will route through GM."""
-    launch = call.context.launch
-    if launch.planned and not call.is_950:
-        message = f"{launch.chip.name} has no path {path}: only the Ascend 950 has"
-        raise Fault("wrong-space", message, "go through a workspace in GM")
+    if call.context.launch.planned and not call.chip.has.direct_core_paths:
+        raise Fault("wrong-space", f"{call.chip.name} has no path {path}", "go through a workspace in GM")
 
 
 @instruction("hivm.hir.copy", "hivm.hir.l12ub", state=narrow_phases)
@@ -167,7 +167,7 @@ def _copy(call: Call) -> Plan:
     from_l1 = call.op.name.endswith("l12ub")
     src, dst = call.read("src", L1 if from_l1 else UB), call.write("dst", UB, L1)
     if src.layout.space != dst.layout.space and {src.layout.space, dst.layout.space} == {UB, L1}:
-        require_950(call, "between UB and L1")
+        require_direct_path(call, "between UB and L1")
     if "collapse_reassociation" in call.attrs and src.layout.shape != dst.layout.shape:
         call.require(dst.layout.is_dense and src.layout.count == dst.layout.count, "its shapes do not match")
         dst = dst.viewed(dst.layout.reshaped(src.layout.shape, row_major(src.layout.shape)))

@@ -19,7 +19,7 @@ from ascend_sim.numerics import casts, native, native_cube
 from ascend_sim.numerics.native_cube import WIDTH
 from ascend_sim.ops import fractal
 from ascend_sim.ops.atomics import atomic_write
-from ascend_sim.ops.dma import destination_state, require_950, with_initial_fill
+from ascend_sim.ops.dma import destination_state, require_direct_path, with_initial_fill
 from ascend_sim.ops.library_paths import Spill, with_spills
 from ascend_sim.ops.system import atomic_state
 from ascend_target.dtypes import Array, DType, dtype_of
@@ -137,7 +137,7 @@ def _by_scalar_code(call: Call, plan: Plan, pairs: Sequence[tuple[Use, Use]]) ->
     """The library's nz2nd is meant for printing. It passes each run through the start of `dst`'s buffer."""
     src, dst = pairs[-1]
     width, layout = src.layout.shape[2], dst.layout
-    if call.is_950 or width > 16 or call.state[0] or not layout.is_dense:
+    if not call.chip.has.nz2nd or width > 16 or call.state[0] or not layout.is_dense:
         raise Fault(
             "layout",
             "only the A2's and A3's library has nz2nd, for 16 or 32 bits, and into a dense matrix at the "
@@ -174,11 +174,11 @@ def _converter(call: Call, source: DType, target: DType, on_chip: bool) -> Calla
     is_scaled = (source.name, target.bits) == ("i32", 8) or (
         bool(call.op.group("quant_scale")) and call.context.launch.planned
     )
-    if is_scaled and on_chip and not call.is_950:
+    if is_scaled and on_chip and not call.chip.has.fixpipe_scale:
         raise Fault(
             "uninitialized",
             f"the conversion from {source.name} to {target.name} multiplies by a register that the library "
-            f"of the {call.context.launch.chip.family} never sets",
+            f"of the {call.chip.family} never sets",
             f"copy the result out as {source.name}, and convert it on a vector core",
         )
 
@@ -199,7 +199,7 @@ def _converter(call: Call, source: DType, target: DType, on_chip: bool) -> Calla
 def _fixpipe(call: Call) -> Plan:
     src, dst = call.read("src", L0C), call.write("dst", GM, L1, UB)
     if dst.layout.space == UB:
-        require_950(call, "from L0C to UB")
+        require_direct_path(call, "from L0C to UB")
         dst = dataclasses.replace(dst, twin=call.attrs.get("sub_block_idx") == "sub_block_1")
     target, mode = dst.layout.dtype, call.attrs["dma_mode"]
     on_chip = src.layout.space != ANYWHERE  # On tensors, the op means what its definition says.

@@ -43,7 +43,7 @@ def accumulator(call: Call, c: Use, m: int, n: int) -> Use:
     fractal.blocks(call, c, m, n)
     if not is_fractal(c):
         return c
-    if not call.is_950:
+    if not call.chip.has.gemm_sized_by_product:
         require_dense(c, n)
         return c
     blocks, _, height, width = c.layout.shape
@@ -72,21 +72,22 @@ def slices_of_k(call: Call, a: Use, b: Use, c: Use, m: int, k: int, n: int) -> i
     """In how many slices the library takes k. It is a fault if one does not fit its part of L0A or L0B."""
     if not is_fractal(a, b, c):
         return 1
-    chip, flip_a, flip_b = call.context.launch.chip, "a_transpose" in call.attrs, "b_transpose" in call.attrs
+    chip, flip_a, flip_b = call.chip, "a_transpose" in call.attrs, "b_transpose" in call.attrs
     size, per_block = a.layout.bits // 8, a.layout.shape[3]
     unit, room = max(per_block, FRACTAL_ROWS), chip.l0a_bytes // 2
     b_columns = fractal.extent(call, b)[not flip_b]
-    widest = max(m, n) if call.is_950 else max(fractal.extent(call, a)[flip_a], b_columns)
-    if not call.is_950 and round_up(widest, unit) * unit * size > room:
+    by_product = chip.has.gemm_sized_by_product
+    widest = max(m, n) if by_product else max(fractal.extent(call, a)[flip_a], b_columns)
+    if not by_product and round_up(widest, unit) * unit * size > room:
         room *= 2  # The A2's library gives up double buffering.
     part = room // size // round_up(widest, unit) // unit * unit
     if not part:
         message = f"the library cannot fit {widest} rows or columns, {unit} deep, into {room} bytes of L0"
         raise Fault("out-of-bounds", message, f"use tiles of at most {room // size // unit} along m and n")
     count = -(-k // part)
-    bias_bytes = 4 * (n if call.is_950 else b_columns) * bool(call.op.group("per_channel_bias"))
+    bias_bytes = 4 * (n if by_product else b_columns) * bool(call.op.group("per_channel_bias"))
     _require_room("the bias table", bias_bytes, chip.bias_bytes, "use a tile with fewer columns")
-    if call.is_950:
+    if by_product:
         return count
     # The slice is chosen from A and B, but A is loaded with the rows of C.
     a_bytes = fractal.extent(call, c)[0] * min(part, round_up(k, per_block)) * size
@@ -107,7 +108,7 @@ def _require_room(memory: str, nbytes: int, room: int, fix: str) -> None:
 
 def l0_flags(call: Call, slices: int) -> Hidden:
     """The flags between M and MTE1 that guard the two halves of L0A and L0B."""
-    if call.is_950:
+    if call.chip.has.preset_l0_flags:
         takes = ((PIPE_MTE1, PIPE_M, 0),)
         if call.op.name == "hivm.hir.mmadmxL1":
             return Hidden(takes=(*takes, (PIPE_M, PIPE_MTE1, 6), (PIPE_M, PIPE_MTE1, 7)))

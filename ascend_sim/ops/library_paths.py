@@ -61,7 +61,7 @@ def _scalar_part(call: Call, gm: Layout, ub: Layout, phase: int, is_load: bool) 
     """What the library's scalar code moves of `gm`, if anything. Both are flattened."""
     is_transposed = any(len(one.shape) > 1 and one.strides[-2] < one.strides[-1] for one in (gm, ub))
     fits = on_blocks(ub, [stride for stride in ub.strides if stride != 1])
-    if call.is_950:
+    if call.chip.has.whole_scalar_copies:
         by_dma = is_load and ub.bits < 64 if is_transposed else fits
         return None if by_dma and not phase else gm
     rows_are_runs = gm.strides[-1] == ub.strides[-1] == 1
@@ -108,8 +108,8 @@ def copy_work(call: Call, src: Use, dst: Use, phase: int) -> Hidden:
         )
     pipe = PIPE_MTE2 if is_load else PIPE_MTE3
     takes += [(pipe, PIPE_S, LIBRARY_EVENT_ID), (PIPE_S, pipe, LIBRARY_EVENT_ID)]
-    # The 950's library stores past the cache.
-    return Hidden(takes=tuple(takes), cached=part.footprint if is_load or not call.is_950 else None)
+    is_cached = is_load or not call.chip.has.uncached_scalar_stores
+    return Hidden(takes=tuple(takes), cached=part.footprint if is_cached else None)
 
 
 # Ops on elements of a byte or less
@@ -117,7 +117,7 @@ def copy_work(call: Call, src: Use, dst: Use, phase: int) -> Hidden:
 
 def _is_narrow(call: Call, dst: Use) -> bool:
     layout = dst.layout
-    return not call.is_950 and layout.space == UB and layout.bits in (1, 8) and layout.count > 0
+    return not call.chip.has.byte_lanes and layout.space == UB and layout.bits in (1, 8) and layout.count > 0
 
 
 def in_whole_lanes(call: Call, uses: Sequence[Use]) -> Sequence[Use]:

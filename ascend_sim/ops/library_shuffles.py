@@ -17,7 +17,7 @@ _SORT_RUN = 32
 
 
 def _calls_library(call: Call) -> bool:
-    return call.context.launch.planned and not call.is_950
+    return call.context.launch.planned and not call.chip.has.vector_registers
 
 
 def arange_steps(t: Translator, op: Op) -> list[str]:

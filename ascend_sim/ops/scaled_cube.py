@@ -122,8 +122,8 @@ class _Side:
 def _scaled_mmad(call: Call) -> Plan:
     init = bool(call.number("init_condition"))
     m, k, n = (call.number(f"real_{name}") for name in "mkn")
-    if not call.is_950:
-        raise call.refuse(f"on {call.context.launch.chip.name}, which is no Ascend 950, this op")
+    if not call.chip.has.mx_matmul:
+        raise call.refuse(f"on {call.chip.name}, which has no MX matmul, this op")
     # The vendor's release has neither for this op, and its later branch lays them out otherwise.
     if call.op.group("per_channel_bias") or call.op.group("sync_related_args"):
         raise call.refuse("a bias or sync_related_args")

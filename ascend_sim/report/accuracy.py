@@ -19,15 +19,13 @@ def _results() -> dict[str, Any]:
 
 def accuracy_note(chip: Chip) -> str:
     start = "Predicted by a model; nothing ran on a device."
-    if chip != get_chip(chip.target) or "950DT" in chip.target:
+    if chip != get_chip(chip.target) or not chip.calibration:
         return f"{start} No published timing validates it for this chip."
-    chips = "950PR" if chip.family == "950" else "A2 and A3"
-    result = _results()[chips]
-    note = f"{start} Its mean error is {result['mean_error']:.0%} on the {result['rows']} published {chips}"
-    note += " timings that it was fitted to."
-    if chip.family == "950":
-        return f"{note} They are all of copies, adds and matmuls."
-    others = _results()["not fitted"]
+    result = _results()[chip.calibration]
+    note = f"{start} Its mean error is {result['mean_error']:.0%} on the {result['rows']} published"
+    note += f" {chip.calibration} timings that it was fitted to."
+    if (others := result.get("not fitted")) is None:
+        return f"{note} They are all of {result['kernels']}."
     return (
         f"{note} On {others['rows']} others, mostly of attention and norms whose structure we had to"
         f" guess, the median is {others['median_error']:.0%}."

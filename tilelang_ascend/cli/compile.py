@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from ascend_target import files, vendor
+from ascend_target.chips import DEFAULT_CHIP
 from ascend_target.errors import ParseError, UnsupportedError
 from tilelang_ascend.errors import KernelWarning
 
@@ -37,7 +38,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-o", dest="output", default="-", metavar="OUT", help="the output file (default: standard output)"
     )
-    flag("target", metavar="CHIP", help="a chip such as Ascend910B1 (the default), or llvm for the CPU")
+    flag("target", metavar="CHIP", help=f"a chip such as {DEFAULT_CHIP} (the default), or llvm for the CPU")
     flag("block-dim", type=_count, metavar="N", help="how many vector cores to use (default: 1)")
     for name, (default, meaning) in _SWITCHES.items():
         dest = name.replace("-", "_")

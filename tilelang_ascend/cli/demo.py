@@ -13,6 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 import tilelang_ascend as tla
+from ascend_target.chips import DEFAULT_CHIP
 from tilelang_ascend.options import get_chip
 
 _EXAMPLES = ("gemm", "flash_attention", "softmax", "vector_add_schedule")
@@ -20,7 +21,7 @@ _EXAMPLES = ("gemm", "flash_attention", "softmax", "vector_add_schedule")
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--out", metavar="DIR", type=Path, default=Path("demo_out"), help="default: demo_out")
-    parser.add_argument("--chip", help="default: Ascend910B1")
+    parser.add_argument("--chip", help=f"default: {DEFAULT_CHIP}")
 
 
 def run(args: argparse.Namespace) -> int:

@@ -17,7 +17,6 @@ from tilelang_ascend.options import Options
 from tilelang_ascend.tile_ir import Core, Region, Space, TileOp, instructions, layout
 from tilelang_ascend.tile_ir.numbers import is_unsigned
 from tilelang_ascend.tile_ir.ops import Family
-from tilelang_ascend.tile_ir.vector_function import has_vector_registers
 
 _FIXPIPE_CONVERSIONS = {"float16": "F322F16", "bfloat16": "F322BF16"}
 _PACKED_FP4 = 3
@@ -39,7 +38,7 @@ class TileOps:
         self.w = memrefs.w
         self.core = core
         self.planned = options.planned
-        self.has_registers = has_vector_registers(options.chip)
+        self.has = options.chip.has
         self.functions = functions
 
     def write(self, op: TileOp) -> None:
@@ -71,7 +70,7 @@ class TileOps:
             return self.scalars.of(operand)
         if layout.is_fractal(operand.buffer):
             return self.memrefs.fractals(operand)
-        if not self.has_registers and needs_opaque_view(op, operand):
+        if not self.has.vector_registers and needs_opaque_view(op, operand):
             return self.memrefs.disguised(operand, hide_size=is_single_point(op))
         return self.memrefs.of(operand)
 
@@ -129,8 +128,8 @@ class TileOps:
             return f"matmul {self._operands(op)}{transposes}"
         (init, m, k, n), events = op.params[:4], op.params[4:11]
         sizes = op.attrs.get("rows", m), k, n
-        # On the 950 a one-byte operand with K down its rows has fractals of 32 rows. The bytes are the same.
-        is_tall = self.has_registers and layout.bits(op.sources[0].dtype) == 8
+        # Fractals of 32 rows change only an operand's type. Its bytes are the same.
+        is_tall = self.has.tall_byte_fractals and layout.bits(op.sources[0].dtype) == 8
         k_down = op.attrs.get("a_transpose"), not op.attrs.get("b_transpose")
         ins = [
             self.memrefs.fractals(x, 32 if is_tall and down else 16)

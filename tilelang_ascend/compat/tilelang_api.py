@@ -25,6 +25,9 @@ from tilelang_ascend.tracing.control import OTHER_BRANCH
 from tilelang_ascend.tracing.dtypes import dtype_name
 from tilelang_ascend.tracing.scalars import Scalar
 
+# What upstream's scripts pass when they mean whichever chip they run on.
+_SERIES = ("Ascend910B", "Ascend950")
+
 
 class NPUUtils:
     """The simulated chip, as the driver would describe it."""
@@ -56,8 +59,7 @@ class AscendArch:
     supports_native_bf16 = False
 
     def __init__(self, chip_name: str | None = None) -> None:
-        is_family = chip_name in ("Ascend910B", "Ascend950")  # these name no single chip
-        self.chip = chip = get_chip(None if is_family else chip_name)
+        self.chip = chip = get_chip(None if chip_name in _SERIES else chip_name)
         self.name = self.chip_name = chip.target
         self.compute_max_core = self.aicube_core_num = chip.cube_cores
         self.aivector_core_num = chip.vector_cores

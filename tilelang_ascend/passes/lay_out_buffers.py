@@ -16,7 +16,6 @@ from tilelang_ascend.options import Options
 from tilelang_ascend.rewrite.value_ranges import ValueRanges, rewrite_with_facts
 from tilelang_ascend.tile_ir import Region, Space, TileOp, layout
 from tilelang_ascend.tile_ir.ops import Family
-from tilelang_ascend.tile_ir.vector_function import has_vector_registers
 
 
 def lay_out_buffers(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
@@ -27,7 +26,7 @@ def lay_out_buffers(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
         if tile_ir.space_of(buffer) is Space.UB and layout.padded_strides(buffer) != layout.strides(buffer)
     }
     # Given the choice, the vendor pads every row for vector functions, and not always in the views of it.
-    to_pad = list(ragged) if has_vector_registers(options.chip) and not options.planned else []
+    to_pad = list(ragged) if options.chip.has.vector_registers and not options.planned else []
     run_mates: dict[ir.Var, set[ir.Var]] = defaultdict(set)
     laid_out = {}
 

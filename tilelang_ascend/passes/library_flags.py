@@ -19,7 +19,6 @@ from tilelang_ascend.rewrite.value_ranges import ValueRanges, rewrite_with_facts
 from tilelang_ascend.tile_ir import Space, TileOp, layout
 from tilelang_ascend.tile_ir.instructions import EVENT_IDS, L0_FREE, LIBRARY_ID
 from tilelang_ascend.tile_ir.ops import Family
-from tilelang_ascend.tile_ir.vector_function import has_vector_registers
 
 
 class Flag(NamedTuple):
@@ -41,7 +40,7 @@ def avoid_library_flags(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
     rewrite_with_facts(func, visit)
     for section in tile_ir.statements(tile_ir.Launch.of(func).body):
         _refuse_held_flags(section, {}, flags)
-    return _off_ids_of_gemms(func, flags) if has_vector_registers(options.chip) else func
+    return _off_ids_of_gemms(func, flags) if options.chip.has.preset_l0_flags else func
 
 
 def _is_flag(op: TileOp) -> bool:
@@ -59,7 +58,7 @@ def _both_ways(first: str, second: str, *ids: int) -> set[Flag]:
 
 def _library_flags(op: TileOp, facts: ValueRanges, chip: Chip) -> set[Flag]:
     """The flags that the function for a legal op may set."""
-    if op.family is Family.CUBE and not has_vector_registers(chip):
+    if op.family is Family.CUBE and not chip.has.preset_l0_flags:
         return _both_ways(*L0_FREE, 0, 1)
     if op.family is Family.CUBE:
         ids = (0, 1, 6, 7) if op.name == "gemm_mx" else (0, 1)
@@ -73,7 +72,7 @@ def _library_flags(op: TileOp, facts: ValueRanges, chip: Chip) -> set[Flag]:
         return found | {Flag("PIPE_MTE2", "PIPE_V", LIBRARY_ID)} if pads_apart else found
     if op.family is Family.COPY:
         has_scalar_code = not all(facts.starts_on_block(x) for x in op.regions if x.space is Space.UB)
-    elif has_vector_registers(chip):
+    elif chip.has.vector_registers:
         has_scalar_code = op.name == "sort"  # the rest become vector functions
     else:
         broadcasts = any(source.broadcast_dims(out) for source in op.sources)

@@ -16,7 +16,6 @@ from tilelang_ascend.errors import warn
 from tilelang_ascend.options import Options
 from tilelang_ascend.tile_ir import Launch, Region, Space
 from tilelang_ascend.tile_ir.restructure import same_place
-from tilelang_ascend.tile_ir.vector_function import has_vector_registers
 
 _THERE = "with tilelang-ascend's npuir branch on a 910B"
 
@@ -25,7 +24,7 @@ Found = Iterator[tuple[str, ir.Span | None]]
 
 def warn_of_portability(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
     # Only a kernel in the language can be taken there, and only for the chips that it supports.
-    if "ascend.from_language" in func.attrs and not has_vector_registers(options.chip):
+    if "ascend.from_language" in func.attrs and not options.chip.has.vector_registers:
         for find in (_rsqrt, _select_into_itself, _persistent_gemm, _no_inputs, _strided_point):
             if found := next(find(func, options), None):
                 warn(*found)

@@ -10,7 +10,6 @@ from tilelang_ascend.errors import CompileError
 from tilelang_ascend.rewrite.rewriter import Rewriter, dtype_of
 from tilelang_ascend.tile_ir import TileOp
 from tilelang_ascend.tile_ir.ops import DTYPES, EIGHT_BIT_FLOATS, FLOATS, INTEGERS, NUMBERS
-from tilelang_ascend.tile_ir.vector_function import has_vector_registers
 
 # Dtypes that hold every value of another, cheapest first.
 _WIDER = {
@@ -20,7 +19,6 @@ _WIDER = {
     "int16": ("float32", "int32"),
     "bfloat16": ("float32",),
 }
-_NEWER_OPS = {"vf": "vector registers, which T.vf needs", "gemm_mx": "MXFP8 or MXFP4 matmul"}
 _KINDS = {FLOATS: "floats", INTEGERS: "integers", NUMBERS: "numbers"}
 
 
@@ -45,12 +43,12 @@ def vector_dtype(op: TileOp) -> str | None:
 
 
 def check_chip_has(func: tirx.PrimFunc, chip: Chip) -> None:
-    """Refuse, by name, what only a chip with vector registers has."""
-    if has_vector_registers(chip):
-        return
-    for op in tile_ir.tile_ops(func.body):
-        missing = next((r.dtype for r in op.regions if r.dtype in EIGHT_BIT_FLOATS), _NEWER_OPS.get(op.name))
-        if missing:
+    """Refuse, by name, the dtypes and ops that the chip lacks."""
+    dtypes = frozenset() if chip.has.fp8 else EIGHT_BIT_FLOATS
+    ops = {} if chip.has.vector_registers else {"vf": "vector registers, which T.vf needs"}
+    ops |= {} if chip.has.mx_matmul else {"gemm_mx": "MXFP8 or MXFP4 matmul"}
+    for op in tile_ir.tile_ops(func.body) if dtypes or ops else ():
+        if missing := next((r.dtype for r in op.regions if r.dtype in dtypes), ops.get(op.name)):
             raise CompileError(
                 f"{chip.name} has no {missing}", op, hint='compile for chip="Ascend950PR_9589"'
             )

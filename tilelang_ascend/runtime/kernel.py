@@ -164,7 +164,7 @@ class Kernel:
 
 @user_facing
 def load(path: str | os.PathLike[str], chip: Any = None) -> Kernel:
-    """A kernel that `Kernel.save` wrote, for its own chip, or for another `chip` of that generation."""
+    """A kernel that `Kernel.save` wrote, for its own chip, or for a `chip` with the same capabilities."""
     saved = archive.read(path)
     own = saved.chip
     if isinstance(own, str) and own in chip_names():
@@ -175,7 +175,7 @@ def load(path: str | os.PathLike[str], chip: Any = None) -> Kernel:
         )
         raise ArgumentError(problem, hint='pass chip="that_file.toml"')
     wanted = get_chip(chip or own)
-    if isinstance(own, Chip) and (own.family == "950") != (wanted.family == "950"):
+    if isinstance(own, Chip) and own.has != wanted.has:
         problem = f"{os.fspath(path)} was compiled for {own.name}, and cannot run on {wanted.name}"
         raise ArgumentError(problem, hint="compile it again for that chip")
     return Kernel(saved.program, wanted, saved.out_idx, saved.as_written)

@@ -13,15 +13,10 @@ from dataclasses import replace
 
 from tvm import ir, tirx
 
-from ascend_target.chips import Chip
 from tilelang_ascend.tile_ir.region import Region
 from tilelang_ascend.tile_ir.tile_op import TileOp
 
 REGISTER_BITS = 2048
-
-
-def has_vector_registers(chip: Chip) -> bool:
-    return chip.family == "950"
 
 
 def call(

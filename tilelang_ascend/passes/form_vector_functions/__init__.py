@@ -19,12 +19,11 @@ from tilelang_ascend.rewrite.value_ranges import ValueRanges
 from tilelang_ascend.tile_ir import Region, Space, TileOp, layout
 from tilelang_ascend.tile_ir.exprs import loads
 from tilelang_ascend.tile_ir.restructure import rewrite_sequences
-from tilelang_ascend.tile_ir.vector_function import has_vector_registers
 from tilelang_ascend.tile_ir.walk import Piece
 
 
 def form_vector_functions(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
-    if not has_vector_registers(options.chip):
+    if not options.chip.has.vector_registers:
         return func
     func = apply_rule(func, options, lower_alone)
     uses = _uses(func.body)

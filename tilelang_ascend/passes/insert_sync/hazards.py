@@ -17,7 +17,7 @@ class Hazards:
     def __init__(self, program: CoreFlow, unit_flagged: Collection[Step], options: Options) -> None:
         self._dependences = dependences = Dependences(program)
         # The cube's library puts its own barrier between accumulations that need one.
-        in_order = {SCALAR_PIPE, "PIPE_M", *(["PIPE_V"] if options.chip.family == "950" else [])}
+        in_order = {SCALAR_PIPE, "PIPE_M", *(["PIPE_V"] if options.chip.has.in_order_vector_pipe else [])}
         on_pipe: dict[str, int] = defaultdict(int)
         for access in program.accesses:
             on_pipe[access.pipe] |= 1 << access.index

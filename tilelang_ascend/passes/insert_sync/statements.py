@@ -89,7 +89,7 @@ class _Writer:
         """
         gemms = [step for step in self._gemms if isinstance(step, Step)]
         free = [event for event in ids.free(*L0_FREE) if event in ids.free(*L0_FREE[::-1])]
-        if options.chip.family == "950":
+        if options.chip.has.preset_l0_flags:
             free, wanted = [0, 1], any(step.is_gemm for step in self._program.steps)
         else:
             repeated = len(gemms) > 1 or any(step.block.loops for step in gemms)

@@ -18,7 +18,6 @@ from tilelang_ascend.analysis.core_flow import CoreFlow, Loop, Step, Storage
 from tilelang_ascend.options import Options
 from tilelang_ascend.tile_ir import Space, const_int, layout, static_shape
 from tilelang_ascend.tile_ir.ops import Family
-from tilelang_ascend.tile_ir.vector_function import has_vector_registers
 
 
 class UnitFlag(NamedTuple):
@@ -33,8 +32,9 @@ def unit_flags(program: CoreFlow, options: Options) -> dict[Step, UnitFlag]:
         for storage in program.on_chip():
             if storage.space is Space.L0C:
                 found = _for_tile(program, storage)
-                # The 950's library takes every mode for an update, so only one gemm may fill a tile.
-                if not has_vector_registers(options.chip) or all(x.mode == "update" for x in found.values()):
+                # If the library takes every mode for an update, only one gemm may fill a tile.
+                all_update = all(x.mode == "update" for x in found.values())
+                if all_update or not options.chip.has.update_only_unit_flags:
                     flags |= found
     return flags
 

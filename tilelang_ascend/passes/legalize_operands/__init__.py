@@ -10,7 +10,6 @@ from tilelang_ascend.passes.legalize_operands import copies, cube, gemm_sizes, o
 from tilelang_ascend.rewrite.rewriter import Rewriter, apply_rule
 from tilelang_ascend.tile_ir import TileOp, layout
 from tilelang_ascend.tile_ir.ops import Family
-from tilelang_ascend.tile_ir.vector_function import has_vector_registers
 
 
 def legalize_operands(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
@@ -25,10 +24,10 @@ def legalize_operands(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
             copies.legalize(b, op, reloaded, written)
         elif op.family is Family.DEBUG:
             b.keep(op)
-        elif op.name == "arange" and op.outs[0].rank > 1 and not has_vector_registers(options.chip):
+        elif op.name == "arange" and op.outs[0].rank > 1 and not options.chip.has.vector_registers:
             vector.arange_on_one_axis(b, op)
         else:
             vector.legalize(b, op)
 
     func = apply_rule(func, options, rule)
-    return func if has_vector_registers(options.chip) else one_byte.keep_inside_slices(func, options)
+    return func if options.chip.has.byte_lanes else one_byte.keep_inside_slices(func, options)

@@ -18,7 +18,6 @@ from tilelang_ascend.rewrite.rewriter import Rewriter, apply_rule, map_regions
 from tilelang_ascend.rewrite.value_ranges import ValueRanges, rewrite_with_facts
 from tilelang_ascend.tile_ir import Region, Space, TileOp, layout
 from tilelang_ascend.tile_ir.ops import EIGHT_BIT_FLOATS, FLOATS, Family
-from tilelang_ascend.tile_ir.vector_function import has_vector_registers
 
 _ACCUMULATORS = {**dict.fromkeys(FLOATS | EIGHT_BIT_FLOATS, "float32"), "int8": "int32"}
 
@@ -125,7 +124,7 @@ def _gemm(b: Rewriter, op: TileOp, chip: Chip) -> None:
     # The library sizes its steps along K by the operands' whole height or width, and traps if none fits.
     across = [(left, not op.attrs.get("a_transpose")), (right, bool(op.attrs.get("b_transpose")))]
     limit = chip.l0a_bytes * 8 // layout.bits(left.dtype) // layout.fractal_columns(left.buffer)
-    if has_vector_registers(chip):  # its library goes by the product, and has only halves of L0A and L0B
+    if chip.has.gemm_sized_by_product:  # that library has only halves of L0A and L0B
         across, limit = [(out, True), (out, False)], limit // 2
     for region, is_rows in across:
         size = (1, *tile_ir.static_shape(region.buffer))[-2] if is_rows else b.facts.largest_shape(region)[1]

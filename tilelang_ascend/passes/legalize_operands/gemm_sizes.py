@@ -20,7 +20,6 @@ from tilelang_ascend.tile_ir import Region, TileOp, layout
 from tilelang_ascend.tile_ir.instructions import k_step
 from tilelang_ascend.tile_ir.ops import Family
 from tilelang_ascend.tile_ir.restructure import buffer_like
-from tilelang_ascend.tile_ir.vector_function import has_vector_registers
 
 
 def span_accumulator_rows(func: tirx.PrimFunc) -> tirx.PrimFunc:
@@ -82,7 +81,7 @@ def _is_short(region: Region, dim: int, rows: int) -> bool:
 
 def legalize(b: Rewriter, op: TileOp, chip: Chip) -> None:
     _check_start(b, op)
-    if has_vector_registers(chip):
+    if chip.has.gemm_sized_by_product:
         # Unlike the A2's library, it divides by an n of 0, and drops its flags with a k of 0.
         tests = [size > 0 for size in op.params[2:4] if not b.facts.proves(size > 0)]
         with b.when(tirx.all(*tests) if tests else True):

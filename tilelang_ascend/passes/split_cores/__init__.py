@@ -20,7 +20,6 @@ from tilelang_ascend.passes.split_cores.project import for_both_vector_cores, pr
 from tilelang_ascend.passes.split_cores.share_rows import share_rows
 from tilelang_ascend.passes.split_cores.workspace import with_workspace
 from tilelang_ascend.tile_ir import Core, Launch
-from tilelang_ascend.tile_ir.vector_function import has_vector_registers
 
 
 def split_cores(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
@@ -46,7 +45,7 @@ def split_cores(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
             Core.CUBE: for_both_vector_cores(project(body, Core.CUBE), vid),
             Core.VECTOR: share_rows(project(body, Core.VECTOR), vid, ids),
         }
-        if has_vector_registers(options.chip) and options.planned and options.optimize:
+        if options.chip.has.direct_core_paths and options.planned and options.optimize:
             programs = couple(programs, rings, vid)
     sections = tile_ir.seq(
         tile_ir.core_section(core, program, launch.span) for core, program in programs.items()
