@@ -12,8 +12,8 @@ from ascend_target import vendor
 from tilelang_ascend import tile_ir
 from tilelang_ascend.codegen_hivm import emit
 from tilelang_ascend.errors import KernelWarning
+from tilelang_ascend.fitting import fit
 from tilelang_ascend.options import make_options
-from tilelang_ascend.pipeline import run_passes
 from tilelang_ascend.tile_ir import Region, Space, TileOp, instructions
 from tilelang_ascend.tile_ir.numbers import constant, numpy_type
 
@@ -108,7 +108,7 @@ class Bench:
             options = make_options(self.chip, planned=planned)
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", KernelWarning)
-                func = run_passes(self.function(), options)
+                func = fit(self.function(), options).func
             text = emit(func, options)
             lowered = vendor.lower_hivm(text, planned=planned, chip=self.chip)
             assert vendor.missing_library_calls(lowered) == []

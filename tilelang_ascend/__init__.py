@@ -11,13 +11,14 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tilelang_ascend.api import compile, jit, lower
-    from tilelang_ascend.errors import ArgumentError, CompileError, KernelWarning
+    from tilelang_ascend.errors import ArgumentError, CapacityError, CompileError, KernelWarning
     from tilelang_ascend.options import PassConfigKey, get_chip
     from tilelang_ascend.runtime.kernel import Kernel, load
     from tilelang_ascend.tuning.tuner import autotune
 
 __all__ = [
     "ArgumentError",
+    "CapacityError",
     "CompileError",
     "Kernel",
     "KernelWarning",
@@ -30,8 +31,9 @@ __all__ = [
     "lower",
 ]
 
-_HOMES = {
+_MODULES = {
     "ArgumentError": "errors",
+    "CapacityError": "errors",
     "CompileError": "errors",
     "Kernel": "runtime.kernel",
     "KernelWarning": "errors",
@@ -46,9 +48,9 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(importlib.import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return getattr(importlib.import_module(f"{__name__}.{_MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:

@@ -14,11 +14,12 @@ from tilelang_ascend.analysis.cores import is_split_by_hand
 from tilelang_ascend.analysis.uses import own_uses, uses
 from tilelang_ascend.codegen_hivm import emit
 from tilelang_ascend.errors import CompileError, Location, held_warnings, warn
+from tilelang_ascend.fitting import fit
 from tilelang_ascend.host_sizes import host_size
 from tilelang_ascend.options import Options
-from tilelang_ascend.pipeline import run_passes
 from tilelang_ascend.runtime import cache
 from tilelang_ascend.runtime.program import Parameter, Program
+from tilelang_ascend.schedule.to_tile_level import to_tile_level
 from tilelang_ascend.tile_ir.memo import memo_scope
 
 if not tvm_ffi.__version__.startswith("0.1.14"):
@@ -77,7 +78,7 @@ def as_written(func: tirx.PrimFunc, options: Options) -> Program:
 def _compile(func: tirx.PrimFunc, options: Options) -> Program:
     if "global_symbol" not in func.attrs:
         func = func.with_attr("global_symbol", "main")
-    lowered = run_passes(func, options)
+    lowered = fit(to_tile_level(func, options), options).func
     symbols = tile_ir.size_symbols(lowered)
     names = _distinct_names([*lowered.params, *symbols])
     read, written = uses(lowered.body)

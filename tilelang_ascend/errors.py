@@ -89,7 +89,15 @@ class CompileError(UserError):
 
 
 class CapacityError(CompileError):
-    """The kernel's buffers do not fit an on-chip memory."""
+    """The kernel needs `need` bytes of an on-chip `memory` (UB, L1 or L0C), which has `capacity`.
+
+    `need` is the smaller of the two if the bytes are there, but no gap between the buffers is large enough.
+    """
+
+    def __init__(self, message: str, where: Any, hint: str, memory: str, need: int, capacity: int) -> None:
+        super().__init__(message, where, hint)
+        self.memory, self.need, self.capacity = memory, need, capacity
+        self.args += (memory, need, capacity)  # for pickle
 
 
 class ArgumentError(UserError, TypeError, ValueError):

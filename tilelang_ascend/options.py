@@ -36,10 +36,22 @@ class Options:
     """False leaves every flag inside a core to the author."""
     optimize: bool = True
     """False skips the passes that only buy time. They never change a result bit."""
-    temporary_bytes: int | None = None
-    """Set for a kernel that leaves little UB free: about the most that one op's temporaries may take."""
     mode: Literal["expert", "developer"] | None = None
     """TILELANG_ASCEND_MODE, if it is set."""
+
+    # Only `fitting.py` sets the rest, for a kernel that does not fit without them.
+    temporary_bytes: int | None = None
+    """About the most that one op's temporaries may take."""
+    prints_from_gm: bool = False
+    """Keep no tile in UB until it is printed: print a copy in GM."""
+    narrow_in_place: bool = False
+    """Let a cast or a comparison write its narrower result over its source."""
+    reserved_ub: int = 0
+    """The bytes at the end of UB that another phase of the kernel needs."""
+
+    @property
+    def ub_bytes(self) -> int:
+        return self.chip.ub_bytes - self.reserved_ub
 
 
 def make_options(

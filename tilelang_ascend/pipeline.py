@@ -1,15 +1,14 @@
-"""The order of the passes. Each takes a PrimFunc and the options, and returns a PrimFunc."""
+"""The order of the passes. Each takes a function in tile IR and the options, and returns a function."""
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Callable, Collection
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, cast
 
 from tvm import tirx
 
-from tilelang_ascend.analysis.prints import PRINTS_FROM_GM, is_print, needed_without
-from tilelang_ascend.errors import CapacityError, CompileError, Location, held_warnings, warn
+from tilelang_ascend.errors import Note, held_warnings, warn
 from tilelang_ascend.options import Options
 from tilelang_ascend.passes.clip_copies import clip_copies
 from tilelang_ascend.passes.expand_ops import expand_ops
@@ -36,9 +35,6 @@ from tilelang_ascend.passes.split_cores import split_cores
 from tilelang_ascend.passes.split_prints import split_prints
 from tilelang_ascend.passes.vectorize import vectorize
 from tilelang_ascend.passes.warn_of_portability import warn_of_portability
-from tilelang_ascend.schedule.to_tile_level import to_tile_level
-from tilelang_ascend.tile_ir import Launch, Space, walk
-from tilelang_ascend.tile_ir.restructure import keep_only
 
 Pass = Callable[[tirx.PrimFunc, Options], tirx.PrimFunc]
 
@@ -46,7 +42,6 @@ Pass = Callable[[tirx.PrimFunc, Options], tirx.PrimFunc]
 # kernel as it is written: the optimisations among them run only when we plan it.
 LEGALIZE: tuple[Pass, ...] = (
     warn_of_portability,
-    to_tile_level,
     lower_channels,
     peel_prints,
     vectorize,
@@ -80,81 +75,62 @@ PLAN: tuple[Pass, ...] = (
 LEAVE_TO_VENDOR: tuple[Pass, ...] = (form_vector_functions, sink_buffers, refresh_cache)
 
 
-# Values of `Options.temporary_bytes` to try, from the fastest code to the smallest.
-_TEMPORARY_LIMITS = (8192, 1024)
+def compile_once(
+    func: tirx.PrimFunc, options: Options, history: PassHistory | None = None, must_fit: bool = True
+) -> tirx.PrimFunc:
+    """The passes' result and their warnings, or an error and no warning. `fitting.py` decides what to retry.
 
-
-def run_passes(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
-    """A kernel that compiles without its prints compiles with them. One that cannot be had is left out."""
-    prints = [Location.of(stmt) for stmt in walk(func.body) if is_print(stmt)]
-    if not prints:
-        return _within_capacity(func, options)
-    with contextlib.suppress(CompileError):
-        return _printing(func, options)
-    with held_warnings():
-        _within_capacity(_without_prints(func, prints), options)
-    left_out = set(prints)
-    for place in dict.fromkeys(prints):
-        try:
-            with held_warnings():
-                _printing(_without_prints(func, left_out - {place}), options)
-            left_out.remove(place)
-        except CompileError as error:
-            warn(f"this print is left out, since with it {error.message.splitlines()[0]}", place)
-    return _printing(_without_prints(func, left_out), options)
-
-
-def _printing(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
-    """Printing from GM frees UB, and changes less than giving up an optimisation does."""
-    from_gm = func.with_attr(PRINTS_FROM_GM, True)
-    for each in (func, from_gm):
-        with contextlib.suppress(CapacityError):
-            return _fitting(each, options)
-    with contextlib.suppress(CapacityError):
-        return _within_capacity(func, options)
-    return _within_capacity(from_gm, options)
-
-
-def _without_prints(func: tirx.PrimFunc, places: Collection[Location | None]) -> tirx.PrimFunc:
-    launch = Launch.of(func)
-    needed = needed_without(launch.body, lambda stmt: is_print(stmt) and Location.of(stmt) in places)
-    return func.with_body(replace(launch, body=keep_only(launch.body, needed)).to_stmt(), func.span)
-
-
-def _within_capacity(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
-    """Optimisations and temporaries spend memory. Only a kernel too large without them is an error."""
-    plain = replace(options, optimize=False) if options.planned else options
-    for attempt in dict.fromkeys((options, plain)):
-        try:
-            return _fitting(func, attempt)
-        except CapacityError as error:
-            overflow = error
-    for limit in _TEMPORARY_LIMITS if overflow.message.startswith(Space.UB.name) else ():
-        with contextlib.suppress(CapacityError):
-            lowered = _fitting(func, replace(plain, temporary_bytes=limit))
-            message = (
-                "UB is too full for whole temporaries, so ops run in strips; smaller tiles would be faster"
-            )
-            warn(message, overflow.location)
-            return lowered
-    if options.planned:
-        raise overflow
-    return _run(func, options)  # for the vendor to judge
-
-
-def _fitting(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
-    """The passes' result, or a CapacityError and no warning."""
-    with held_warnings() as notes:
-        lowered = _run(func, options)
-    if not options.planned and ub_without_sharing(lowered) > options.chip.ub_bytes:
-        with held_warnings():  # our plan stands in for the vendor's
-            plan_memory(multi_buffer(lowered, options), options)
+    Raises CapacityError if a memory is too small. For unplanned text our plan stands in for the vendor's,
+    unless `must_fit` is off.
+    """
+    history = history or PassHistory()
+    func, notes = history.run(LEGALIZE + (PLAN if options.planned else LEAVE_TO_VENDOR), func, options)
+    if must_fit and not options.planned and ub_without_sharing(func) > options.ub_bytes:
+        history.run((multi_buffer, plan_memory), func, options)
     for note in notes:
         warn(*note)
-    return lowered
-
-
-def _run(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
-    for run in LEGALIZE + (PLAN if options.planned else LEAVE_TO_VENDOR):
-        func = run(func, options)
     return func
+
+
+class PassHistory:
+    """The latest run of each pass, so that a retry skips those whose function and options are the same."""
+
+    def __init__(self) -> None:
+        self._latest: dict[Pass, _PassRun] = {}
+
+    def run(
+        self, passes: Sequence[Pass], func: tirx.PrimFunc, options: Options
+    ) -> tuple[tirx.PrimFunc, list[Note]]:
+        notes: list[Note] = []
+        for each in passes:
+            if each not in self._latest or not self._latest[each].holds_for(func, options):
+                watched = _WatchedOptions(options)
+                with held_warnings() as own_notes:
+                    result = each(func, cast(Options, watched))
+                self._latest[each] = _PassRun(func, watched.read, result, own_notes)
+            func = self._latest[each].result
+            notes += self._latest[each].notes
+        return func, list(dict.fromkeys(notes))
+
+
+@dataclass(frozen=True)
+class _PassRun:
+    given: tirx.PrimFunc
+    options_read: dict[str, Any]
+    result: tirx.PrimFunc
+    notes: list[Note]
+
+    def holds_for(self, func: tirx.PrimFunc, options: Options) -> bool:
+        same_options = all(getattr(options, name) == value for name, value in self.options_read.items())
+        return same_options and func.same_as(self.given)
+
+
+class _WatchedOptions:
+    """Notes which options a pass reads. A list kept by hand would go stale, and then give old results."""
+
+    def __init__(self, options: Options) -> None:
+        self._options = options
+        self.read: dict[str, Any] = {}
+
+    def __getattr__(self, name: str) -> Any:
+        return self.read.setdefault(name, getattr(self._options, name))

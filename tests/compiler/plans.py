@@ -6,8 +6,9 @@ from tvm import tirx
 import tilelang_ascend as tla
 from tilelang_ascend import tile_ir
 from tilelang_ascend.analysis.core_flow import programs
+from tilelang_ascend.fitting import fit
 from tilelang_ascend.options import make_options
-from tilelang_ascend.pipeline import run_passes
+from tilelang_ascend.schedule.to_tile_level import to_tile_level
 
 NO_OPTIMIZER = {"ascend.enable_optimizer": False}
 NO_AUTO_BUFFERS = {"npuir.enable_auto_multi_buffer": False}
@@ -16,7 +17,8 @@ MANUAL_SYNC = {"npuir.disable_hivm_auto_inject_sync": True}
 
 class Plan:
     def __init__(self, func, configs=None, chip=None):
-        self.func = run_passes(func, make_options(chip, configs))
+        options = make_options(chip, configs)
+        self.func = fit(to_tile_level(func, options), options).func
         self.ops = list(tile_ir.tile_ops(self.func.body))
         self.storages = [storage for program in programs(self.func) for storage in program.on_chip()]
 

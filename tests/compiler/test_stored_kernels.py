@@ -37,8 +37,8 @@ def compilations(monkeypatch, tmp_path):
     """Turns the cache on, and lists each time that the passes really run."""
     monkeypatch.setenv("TILELANG_CACHE_DIR", str(tmp_path))
     monkeypatch.delenv("TILELANG_DISABLE_CACHE")
-    runs, run_passes = [], build.run_passes
-    monkeypatch.setattr(build, "run_passes", lambda *args: runs.append(args) or run_passes(*args))
+    runs, fit = [], build.fit
+    monkeypatch.setattr(build, "fit", lambda *args: runs.append(args) or fit(*args))
     return runs
 
 

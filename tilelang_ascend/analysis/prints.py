@@ -10,8 +10,6 @@ from tilelang_ascend.analysis.cores import is_work
 from tilelang_ascend.analysis.uses import slice_for
 from tilelang_ascend.tile_ir import TileOp
 
-PRINTS_FROM_GM = "ascend.prints_from_gm"
-"""The attribute of a kernel whose UB is too full to keep a tile until it is printed."""
 FOR_PRINT = "for_print"
 """Marks the workspace twin that prints read in place of a tile, and the copies that bring it up to date."""
 

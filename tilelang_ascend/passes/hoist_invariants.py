@@ -37,7 +37,7 @@ class _Hoister:
         """For a buffer whose one write has moved, how many loops are still around that."""
         self._changed: dict[Loop, set[Storage]] = {}
         # A hoisted tile stays live for longer, so allow it only where that cannot cause an overflow.
-        self._room = {Space.UB: options.chip.ub_bytes, Space.L1: options.chip.l1_bytes}
+        self._room = {Space.UB: options.ub_bytes, Space.L1: options.chip.l1_bytes}
         self._room[Space.UB] -= max(
             (instructions.scratch_bytes(s.op) for s in program.steps if s.op), default=0
         )

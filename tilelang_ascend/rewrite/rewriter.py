@@ -181,7 +181,7 @@ def apply_rule(
     func: tirx.PrimFunc, options: Options, rule: Rule, in_functions: bool = False
 ) -> tirx.PrimFunc:
     """Put every tile op of `func` through `rule`. With `in_functions`, those of its vector functions too."""
-    budget = options.temporary_bytes or _temporary_budget(func, options.chip.ub_bytes)
+    budget = options.temporary_bytes or _temporary_budget(func, options.ub_bytes)
 
     def change(stmt: tirx.Stmt, facts: ValueRanges) -> list[Piece] | None:
         op = TileOp.of(stmt)

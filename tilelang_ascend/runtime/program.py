@@ -31,6 +31,14 @@ class Parameter:
 
 
 @dataclass(frozen=True)
+class Concession:
+    """Something that the compiler gave up to make a kernel fit. `fitting.py` has the values of `what`."""
+
+    what: str
+    detail: str
+
+
+@dataclass(frozen=True)
 class Program:
     name: str
     hivm: str

@@ -201,7 +201,6 @@ def _tile(
         space = Space.SCALAR
     size = math.prod(shape) * tvm.DataType(dtype_of(buffer)).bits // 8
     if scope == "global" and size > chip.l1_bytes:
-        raise CapacityError(
-            f"{name} needs {size} bytes on chip, for a tile of shape {tuple(shape)}", span, hint
-        )
+        message = f"{name} needs {size} bytes on chip, for a tile of shape {tuple(shape)}"
+        raise CapacityError(message, span, hint, Space.L1.name, size, chip.l1_bytes)  # the largest memory
     return new_buffer(name, shape, dtype_of(buffer), space, span), starts

@@ -7,6 +7,7 @@ values, and leave buffers with run-time sizes where a split does not divide.
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from tvm import ir, tirx
 
@@ -24,10 +25,11 @@ from tilelang_ascend.tile_ir import rewrite, size_symbols, statements, static_sh
 
 
 def to_tile_level(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
+    """What the pipeline takes. Nothing that `fitting.fit` retries bears on it, so it runs once."""
     if "ascend.tile_level" in func.attrs:
         return func
     if wants_a_schedule(func):
-        func = auto_schedule(func, options.chip).mod["main"]
+        func = auto_schedule(func, replace(options.chip, ub_bytes=options.ub_bytes)).mod["main"]
     body, buffers = remove_blocks(func.body, func.span)
     func, body, buffers = narrow_signature(func, expanded(body), buffers)
     facts = IndexFacts(size_symbols(func))

@@ -2,29 +2,30 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from tvm import ir, tirx
 
-from ascend_target.chips import Chip
 from ascend_target.mlir import Op
 from tilelang_ascend import tile_ir
 from tilelang_ascend.analysis.indices import same
 from tilelang_ascend.codegen_hivm import core_type, emit_functions, module_text
 from tilelang_ascend.errors import warn
+from tilelang_ascend.fitting import Fitted, fit, fit_together
 from tilelang_ascend.frontends.hfusion import hfusion_ops, nests, shapes  # noqa: F401 (they register the ops)
 from tilelang_ascend.frontends.hfusion.graph import StandaloneOp, TensorGraph, outputs_of
 from tilelang_ascend.frontends.hfusion.host import host_function
 from tilelang_ascend.frontends.hfusion.importer import import_function
 from tilelang_ascend.frontends.hfusion.partition import Partition, Piece
-from tilelang_ascend.frontends.hfusion.phases import KernelPhase, cores_of, joined, overfull
+from tilelang_ascend.frontends.hfusion.phases import KernelPhase, cores_of, joined
 from tilelang_ascend.frontends.hfusion.requirements import Interface
 from tilelang_ascend.frontends.hfusion.split_reductions import split_reductions
 from tilelang_ascend.options import Options
-from tilelang_ascend.pipeline import run_passes
 from tilelang_ascend.schedule.auto.graph import Stage
 from tilelang_ascend.schedule.auto.matmul import Matmul
+from tilelang_ascend.schedule.to_tile_level import to_tile_level
 from tilelang_ascend.tile_ir import Core, Launch, Region, TileOp
 
 
@@ -78,19 +79,17 @@ def _kernels(graph: TensorGraph, settings: Settings) -> list[tirx.PrimFunc]:
         graph.name if len(pieces) == 1 and not graph.is_host else f"{graph.name}_{n}"
         for n in range(len(pieces))
     ]
-    phases = [
-        _phase(partition, piece, name, settings, chip) for piece, name in zip(pieces, names, strict=True)
+    arguments = [partition.used_by(piece) for piece in pieces]
+    compilers = [
+        functools.partial(_phase, partition, settings, *each)
+        for each in zip(pieces, names, arguments, strict=True)
     ]
-
-    if settings.options.planned and not graph.is_host:
-        # The vendor puts all scratch after the one arena, so each phase must leave room for the largest.
-        room = [chip.ub_bytes] * len(phases)
-        while (number := overfull(phases, chip.ub_bytes)) is not None:
-            needed = phases[number].ub_bytes + max(phase.scratch_bytes for phase in phases)
-            used = phases[number].ub_bytes + phases[number].scratch_bytes
-            room[number] = min(room[number], used) - (needed - chip.ub_bytes)
-            smaller = replace(chip, ub_bytes=room[number])
-            phases[number] = _phase(partition, pieces[number], names[number], settings, smaller)
+    options = replace(settings.options, chip=chip)
+    if options.planned and not graph.is_host:
+        fitted = fit_together(compilers, options)
+    else:
+        fitted = [compile(options) for compile in compilers]
+    phases = [KernelPhase(each.func, params) for each, params in zip(fitted, arguments, strict=True)]
 
     def kernel(
         name: str, params: Sequence[ir.Var], interface: Interface, own: Sequence[KernelPhase]
@@ -111,19 +110,20 @@ def _kernels(graph: TensorGraph, settings: Settings) -> list[tirx.PrimFunc]:
     return [kernel(graph.name, graph.params, graph.interface, phases)]
 
 
-def _phase(partition: Partition, piece: Piece, name: str, settings: Settings, chip: Chip) -> KernelPhase:
-    params = partition.used_by(piece)
+def _phase(
+    partition: Partition, settings: Settings, piece: Piece, name: str, params: list[ir.Var], options: Options
+) -> Fitted:
     func = partition.function(piece, name, params)
     if isinstance(piece[0], StandaloneOp) and piece[0].tiled is None:
         warn("this op has no vector form, so it runs as scalar code on one core", piece[0].span)
     if settings.dump:
         settings.dump(f"{name}.tensorir", func)
-    if settings.global_matmul and (whole := _global_matmul(piece, params, chip.cube_cores)) is not None:
-        return KernelPhase(func.with_body(whole.to_stmt(), func.span), params)
-    lowered = run_passes(func, replace(settings.options, chip=chip))
+    if settings.global_matmul and (whole := _global_matmul(piece, params, options.chip.cube_cores)):
+        return Fitted(func.with_body(whole.to_stmt(), func.span))
+    fitted = fit(to_tile_level(func, options), options)
     if settings.dump:
-        settings.dump(f"{name}.tiles", lowered)
-    return KernelPhase(lowered, params)
+        settings.dump(f"{name}.tiles", fitted.func)
+    return fitted
 
 
 def _global_matmul(piece: Piece, params: Sequence[ir.Var], blocks: int) -> Launch | None:

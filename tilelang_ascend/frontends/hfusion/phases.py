@@ -9,13 +9,12 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 
 from tvm import ir, tirx
 
 from tilelang_ascend import tile_ir
 from tilelang_ascend.frontends.hfusion.requirements import Interface
-from tilelang_ascend.tile_ir import Core, Launch, Space, TileOp, as_expr, instructions, layout
+from tilelang_ascend.tile_ir import Core, Launch, Space, TileOp, as_expr, layout
 
 _ALIGNMENT = 512
 # Phases number their own flags from 0, and one core may be at the barrier while another still uses those.
@@ -33,24 +32,6 @@ class KernelPhase:
     def sections(self) -> dict[Core, tirx.Stmt]:
         body = Launch.of(self.func).body
         return {core: stmt.body for stmt in tile_ir.statements(body) if (core := tile_ir.core_of(stmt))}
-
-    @property
-    def ub_bytes(self) -> int:
-        return int(dict(self.func.attrs.get("ascend.arenas", {})).get(Space.UB.value, 0))
-
-    @cached_property
-    def scratch_bytes(self) -> int:
-        ops = tile_ir.tile_ops(self.sections[Core.VECTOR]) if Core.VECTOR in self.sections else ()
-        return max(map(instructions.scratch_bytes, ops), default=0)
-
-
-def overfull(phases: Sequence[KernelPhase], capacity: int) -> int | None:
-    """The first phase whose buffers leave no room in UB for the scratch of another."""
-    scratch = max((phase.scratch_bytes for phase in phases), default=0)
-    crowded = (
-        n for n, x in enumerate(phases) if x.scratch_bytes < scratch and x.ub_bytes + scratch > capacity
-    )
-    return next(crowded, None)
 
 
 def cores_of(phases: Sequence[KernelPhase]) -> list[Core]:

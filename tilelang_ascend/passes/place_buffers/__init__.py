@@ -14,7 +14,6 @@ from tvm import ir, tirx
 
 from tilelang_ascend import tile_ir
 from tilelang_ascend.analysis.cores import is_split_by_hand
-from tilelang_ascend.analysis.prints import PRINTS_FROM_GM
 from tilelang_ascend.errors import CompileError
 from tilelang_ascend.options import Options
 from tilelang_ascend.passes.place_buffers.accumulators import clear_on_the_cube, isolate_accumulators
@@ -37,7 +36,7 @@ def place_buffers(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
     if not by_hand:
         body = _freed(body, _copied_out_of_l1(body))[0]
     body = choose_memories(hide_prints(isolate_accumulators(body, movable, clobbered)), movable)
-    body = reveal_prints(body, launch.vector_core, PRINTS_FROM_GM in func.attrs)
+    body = reveal_prints(body, launch.vector_core, options.prints_from_gm)
     body = route_copies(clear_on_the_cube(body), launch.vector_core, by_hand)
     check_spaces(body)
     if not by_hand:

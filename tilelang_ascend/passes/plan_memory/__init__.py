@@ -6,13 +6,11 @@ Sharing can make one pipe wait for another, though, so buffers share only as muc
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Iterable
 
 from tvm import tirx
 
 from tilelang_ascend.analysis.core_flow import CoreFlow, Step, iteration_count, programs, with_sections
-from tilelang_ascend.errors import CapacityError
 from tilelang_ascend.options import Options
 from tilelang_ascend.passes.plan_memory.arena import Arena, Place
 from tilelang_ascend.passes.plan_memory.search import need_of, plan_arena
@@ -21,9 +19,10 @@ from tilelang_ascend.tile_ir import Space, instructions
 
 def plan_memory(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
     chip = options.chip
-    capacities = {Space.UB: chip.ub_bytes, Space.L1: chip.l1_bytes, Space.L0C: chip.l0c_bytes}
+    capacities = {Space.UB: options.ub_bytes, Space.L1: chip.l1_bytes, Space.L0C: chip.l0c_bytes}
     sizes: dict[str, int] = {}
     ub_need: tuple[int, ...] = ()
+    short_of_slots: dict[str, None] = {}
     sections = []
     for program in programs(func):
         places: dict[Step | None, Place] = {}
@@ -32,18 +31,18 @@ def plan_memory(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
             if not storages:
                 continue
             scratch, user = _largest_scratch(program) if space is Space.UB else (0, None)
-            make = functools.partial(Arena, space, capacity, storages, program.length, scratch, user)
-            try:
-                plan = plan_arena(arena := make(), options)
-            except CapacityError:
-                plan = plan_arena(arena := make(narrowing=True), options)
+            arena = Arena(space, capacity, storages, program.length, scratch, user, options.narrow_in_place)
+            plan = plan_arena(arena, options)
             if space is Space.UB:
                 ub_need = need_of(arena)
             for storage, place in plan.items():
                 places[storage.alloc] = place
                 sizes[space.value] = max(sizes.get(space.value, 0), place.end)
+                if place.slots < (wanted := int(storage.notes.get("stages", 1))):
+                    short_of_slots[f"{place.slots} of {wanted} for {storage.name}"] = None
         sections.append(_with_offsets(program, places))
-    return with_sections(func, sections).with_attr({"ascend.arenas": sizes, "ascend.ub_need": ub_need})
+    attrs = {"ascend.arenas": sizes, "ascend.ub_need": ub_need, "ascend.short_of_slots": list(short_of_slots)}
+    return with_sections(func, sections).with_attr(attrs)
 
 
 def ub_without_sharing(func: tirx.PrimFunc) -> int:

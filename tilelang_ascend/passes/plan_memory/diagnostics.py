@@ -11,7 +11,7 @@ from tilelang_ascend.analysis.provenance import is_temporary, source_of
 from tilelang_ascend.errors import CapacityError, CompileError, Location, warn
 from tilelang_ascend.options import Options
 from tilelang_ascend.passes.plan_memory.arena import AddressGroup, Arena, Claim, InPlace, Place
-from tilelang_ascend.tile_ir import dtype_of, layout, static_shape
+from tilelang_ascend.tile_ir import Space, dtype_of, layout, static_shape
 
 _MOST_ROWS = 24
 
@@ -36,6 +36,8 @@ def overflow(arena: Arena, claims: list[Claim], options: Options) -> CapacityErr
             f"{name} overflow: {need} of {arena.capacity} bytes are live at once, "
             "but no gap between the buffers is large enough"
         )
+    if arena.space is Space.UB and options.reserved_ub:
+        headline += f", beside {options.reserved_ub} that another phase of the kernel needs"
     largest = _member_at(live[0], position)
     factor = 1 << max(-(-need // arena.capacity) - 1, 1).bit_length()
     hint = f"make the tiles {factor} times smaller{_smaller(largest, factor)}"
@@ -43,7 +45,8 @@ def overflow(arena: Arena, claims: list[Claim], options: Options) -> CapacityErr
     if not options.auto_sync:
         hint += "; with automatic sync off, no two of your buffers share memory"
     table = _table([("buffer", "tile", "bytes", "line", ""), *rows])
-    return CapacityError(f"{headline}\n{table}", largest.alloc and source_of(largest.alloc), hint)
+    where = largest.alloc and source_of(largest.alloc)
+    return CapacityError(f"{headline}\n{table}", where, hint, name, need, arena.capacity)
 
 
 def _member_at(group: AddressGroup, position: int) -> Storage:
@@ -125,6 +128,9 @@ def check_addresses(arena: Arena) -> None:
                 f"but {space} has {arena.room}{scratch}",
                 where,
                 "place it lower, or make it smaller",
+                space,
+                address + group.size + arena.scratch,
+                arena.capacity,
             )
     for (low, a), (high, b) in itertools.combinations(sorted(pinned, key=lambda pair: pair[0]), 2):
         (a_start, a_end), (b_start, b_end) = a.members[0].span, b.members[0].span

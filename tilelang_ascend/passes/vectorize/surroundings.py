@@ -63,7 +63,7 @@ def survey(func: tirx.PrimFunc, options: Options) -> dict[ir.Var, Surroundings]:
     def spare(start: int, end: int) -> int:
         if options.temporary_bytes:
             return options.temporary_bytes
-        capacity = options.chip.ub_bytes
+        capacity = options.ub_bytes
         # Beside a gemm, the two vector cores may each take half of every tile, and it is not yet
         # known which buffers are in UB.
         if has_gemm:

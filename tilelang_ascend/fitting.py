@@ -1,0 +1,141 @@
+"""The one retry policy: what a kernel gives up, and in which order, until it fits on the chip."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from tvm import tirx
+
+from tilelang_ascend.analysis.prints import is_print, needed_without
+from tilelang_ascend.errors import CapacityError, CompileError, Location, Note, held_warnings, warn
+from tilelang_ascend.options import Options
+from tilelang_ascend.pipeline import PassHistory, compile_once
+from tilelang_ascend.runtime.program import Concession
+from tilelang_ascend.tile_ir import Launch, Space, instructions, tile_ops, walk
+from tilelang_ascend.tile_ir.restructure import keep_only
+
+# Values of `Options.temporary_bytes` to try, from the fastest code to the smallest.
+_TEMPORARY_LIMITS = (8192, 1024)
+_IN_STRIPS = "UB is too full for whole temporaries, so ops run in strips; smaller tiles would be faster"
+
+
+@dataclass(frozen=True)
+class Fitted:
+    func: tirx.PrimFunc
+    """Has been through the passes."""
+    given_up: tuple[Concession, ...] = ()
+
+
+def fit(func: tirx.PrimFunc, options: Options) -> Fitted:
+    """Compile tile IR. A kernel that compiles without its prints compiles with those that can be had."""
+    prints = [Location.of(stmt) for stmt in walk(func.body) if is_print(stmt)]
+    if not prints:
+        return _first_that_fits(func, options, has_prints=False)
+    with contextlib.suppress(CompileError):
+        return _first_that_fits(func, options, has_prints=True)
+    left_out, lost = set(prints), []
+    with held_warnings() as notes:
+        fitted = _first_that_fits(_without_prints(func, left_out), options, has_prints=False)
+    for place in dict.fromkeys(prints):
+        try:
+            with held_warnings() as new_notes:
+                fitted = _first_that_fits(_without_prints(func, left_out - {place}), options, has_prints=True)
+            left_out.remove(place)
+            notes = new_notes
+        except CompileError as error:
+            reason = f"is left out, since with it {error.message.splitlines()[0]}"
+            warn(f"this print {reason}", place)
+            lost.append(Concession("print", f"the print at {place} {reason}"))
+    for note in notes:
+        warn(*note)
+    return Fitted(fitted.func, (*lost, *fitted.given_up))
+
+
+def fit_together(phases: Sequence[Callable[[Options], Fitted]], options: Options) -> list[Fitted]:
+    """Compile the phases of one planned kernel, so that they can take turns in one UB.
+
+    The vendor puts all scratch after the one arena, so each phase must leave room for the largest.
+    """
+    capacity = options.chip.ub_bytes
+    reserved = [0] * len(phases)
+
+    def attempt(number: int) -> tuple[Fitted, list[Note]]:
+        with held_warnings() as notes:
+            return phases[number](replace(options, reserved_ub=reserved[number])), notes
+
+    results = [attempt(number) for number in range(len(phases))]
+    while True:
+        needs = [_arena_and_scratch(fitted.func) for fitted, _ in results]
+        most = max((scratch for _, scratch in needs), default=0)
+        crowded = [n for n, (arena, own) in enumerate(needs) if own < most and arena + most > capacity]
+        if not crowded:
+            break
+        arena, scratch = needs[number := crowded[0]]
+        # Below what the phase takes now, by the bytes that are missing.
+        reserved[number] = max(reserved[number], capacity - arena - scratch) + arena + most - capacity
+        results[number] = attempt(number)
+    for note in (note for _, notes in results for note in notes):
+        warn(*note)
+    return [fitted for fitted, _ in results]
+
+
+def _first_that_fits(func: tirx.PrimFunc, options: Options, has_prints: bool) -> Fitted:
+    history = PassHistory()
+    overflow: CapacityError | None = None
+    for attempt in _attempts(options, has_prints):
+        frees_only_ub = attempt.narrow_in_place or attempt.temporary_bytes
+        if overflow and overflow.memory != Space.UB.name and frees_only_ub:
+            continue
+        try:
+            lowered = compile_once(func, attempt, history)
+        except CapacityError as error:
+            # The author is shown the kernel with whole temporaries, which is the one that they wrote.
+            overflow = overflow if overflow and attempt.temporary_bytes else error
+            continue
+        if overflow and attempt.temporary_bytes:
+            warn(_IN_STRIPS, overflow.location)
+        return Fitted(lowered, tuple(_concessions(options, attempt, lowered)))
+    assert overflow is not None
+    if options.planned:
+        raise overflow
+    return Fitted(compile_once(func, options, history, must_fit=False))  # for the vendor to judge
+
+
+def _attempts(options: Options, has_prints: bool) -> Iterator[Options]:
+    """From the fastest code to the smallest. Printing from GM changes less than losing the optimiser does."""
+    ways_to_print = [options, replace(options, prints_from_gm=True)] if has_prints else [options]
+    ladder = list(ways_to_print)
+    for each in ways_to_print:
+        plain = replace(each, optimize=False) if each.planned else each
+        ladder += [plain, *(replace(plain, temporary_bytes=limit) for limit in _TEMPORARY_LIMITS)]
+    for each in dict.fromkeys(ladder):
+        yield each
+        yield replace(each, narrow_in_place=True)
+
+
+def _concessions(asked: Options, used: Options, lowered: tirx.PrimFunc) -> Iterator[Concession]:
+    if used.reserved_ub:
+        yield Concession("part of UB", f"{used.reserved_ub} bytes stay free for another phase's scratch")
+    if used.prints_from_gm:
+        yield Concession("printing from UB", "prints read a copy of each tile in GM")
+    if asked.optimize and not used.optimize:
+        yield Concession("optimizer", "the passes that only buy time are skipped")
+    if used.temporary_bytes:
+        yield Concession("whole temporaries", f"ops run in strips, of about {used.temporary_bytes} bytes")
+    if used.narrow_in_place and used.planned:
+        yield Concession("separate casts", "a narrower result may overwrite its source")
+    if short := ", ".join(map(str, lowered.attrs.get("ascend.short_of_slots", ()))):
+        yield Concession("multi-buffering", f"fewer slots than wanted: {short}")
+
+
+def _without_prints(func: tirx.PrimFunc, places: Collection[Location | None]) -> tirx.PrimFunc:
+    launch = Launch.of(func)
+    needed = needed_without(launch.body, lambda stmt: is_print(stmt) and Location.of(stmt) in places)
+    return func.with_body(replace(launch, body=keep_only(launch.body, needed)).to_stmt(), func.span)
+
+
+def _arena_and_scratch(func: tirx.PrimFunc) -> tuple[int, int]:
+    arena = int(dict(func.attrs.get("ascend.arenas", {})).get(Space.UB.value, 0))
+    return arena, max(map(instructions.scratch_bytes, tile_ops(func.body)), default=0)
