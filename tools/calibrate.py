@@ -57,15 +57,16 @@ def calibrate(group: str, rows: list[Row], fit: bool) -> tuple[dict[str, float],
     parts = [f"### {group}", report.by_family(results, left_out), report.ratios_and_sweeps(results)]
     if len({row.chip for row in rows}) > 1:
         parts.append(report.by_chip(results))
-    return constants, results, "\n\n".join([*parts, "The worst rows:", report.by_row(worst)])
+    parts += ["These timings have the largest errors:", report.by_row(worst)]
+    return constants, results, "\n\n".join(parts)
 
 
 def check(rows: list[Row], constants: dict[str, float]) -> tuple[list[Result], str]:
     """The same for the rows that are kept out of the fit."""
     results = evaluate(Model(rows, unfitted.stand_in, progress), constants)
-    twice = [row for row in rows if row.series in unfitted.GUESSED_TWICE]
+    twice = [row for row in rows if row.series in unfitted.ALSO_PLANNED_BY_US]
     return results, report.by_series(
-        results, evaluate(Model(twice, unfitted.second_guess, progress), constants)
+        results, evaluate(Model(twice, unfitted.planned_by_us, progress), constants)
     )
 
 
@@ -104,7 +105,8 @@ def main() -> None:
     beside = evaluate(
         Model([row for row in rows if group_of(row) == MX], kernel_for, progress), fitted["950PR"]
     )
-    sections.append(f"### {MX}\n\nNot fitted, and not counted above.\n\n{report.by_row(beside)}")
+    note = "These timings are not fitted, and the tables above do not count them."
+    sections += [f"### {MX}", note, report.by_row(beside)]
     text = "\n\n".join(sections)
     checked, checked_text = check(kept_out, fitted["A2 and A3"])
     accuracy["950PR"]["kernels"] = "copies, adds and matmuls"

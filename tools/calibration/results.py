@@ -46,7 +46,7 @@ def by_family(results: list[Result], left_out: dict[str, list[Result]]) -> str:
     }
     left_out = left_out | {"all": [r for group in left_out.values() for r in group]}
     return table(
-        ("family", "rows", "mean error", "bias", "mean error when left out of the fit"),
+        ("kind of kernel", "timings", "mean error", "bias", "mean error when left out of the fit"),
         (
             (*_errors(name, group), f"{mean_error(left_out[name]):.1%}" if left_out[name] else "not refitted")
             for name, group in groups.items()
@@ -57,7 +57,7 @@ def by_family(results: list[Result], left_out: dict[str, list[Result]]) -> str:
 def by_chip(results: list[Result]) -> str:
     chips = sorted({result.row.chip for result in results})
     rows = (_errors(chip, [r for r in results if r.row.chip == chip]) for chip in chips)
-    return table(("chip", "rows", "mean error", "bias"), rows)
+    return table(("chip", "timings", "mean error", "bias"), rows)
 
 
 def _errors(name: str, group: list[Result]) -> tuple[object, ...]:
@@ -66,7 +66,7 @@ def _errors(name: str, group: list[Result]) -> tuple[object, ...]:
 
 def by_row(results: Iterable[Result]) -> str:
     return table(
-        ("row", "kernel", "measured µs", "predicted µs", "error"),
+        ("id", "kernel", "measured µs", "predicted µs", "error"),
         (
             (
                 r.row.id,
@@ -85,8 +85,8 @@ def _describe(row: Row) -> str:
     return f"{row.op}, {row.dtype.split()[0]}, {row.shape}; {'; '.join(notes[:2])}"
 
 
-def by_series(results: Sequence[Result], second: Sequence[Result]) -> str:
-    """The errors of the unfitted rows: at first, now, and with the second guess at the kernel."""
+def by_series(results: Sequence[Result], planned_by_us: Sequence[Result]) -> str:
+    """The errors of the unfitted rows, and those of the same kernels as our compiler plans them."""
 
     def spread(errors: Sequence[float]) -> str:
         if len(errors) < 2:
@@ -94,16 +94,15 @@ def by_series(results: Sequence[Result], second: Sequence[Result]) -> str:
         return f"{mean(map(abs, errors)):.0%} ({min(errors):+.0%} to {max(errors):+.0%})"
 
     def line(name: str, group: Sequence[Result], again: Sequence[Result]) -> tuple[object, ...]:
-        first = [r.row.first_predicted_us / r.row.time_us - 1 for r in group if r.row.first_predicted_us]
-        return name, len(group), spread(first), *(spread([r.error for r in g]) for g in (group, again))
+        return name, len(group), *(spread([r.error for r in g]) for g in (group, again))
 
     lines = [
-        line(name, *([r for r in group if r.row.series == name] for group in (results, second)))
+        line(name, *([r for r in group if r.row.series == name] for group in (results, planned_by_us)))
         for name in dict.fromkeys(result.row.series for result in results)
     ]
-    header = ("series", "rows", "first prediction", "now", "second guess")
+    header = ("series", "timings", "error", "error when our compiler plans the kernel")
     errors = table(header, [*lines, line("all", results, ())])
-    return f"{errors}\n\nThe median error is now {median_error(results):.0%}."
+    return f"{errors}\n\nThe median error is {median_error(results):.0%}."
 
 
 def ratios_and_sweeps(results: list[Result]) -> str:

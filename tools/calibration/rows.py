@@ -39,9 +39,6 @@ class Row:
     shape: str
     notes: str
     time_us: float
-    first_predicted_us: float | None = (
-        None  # by the model as it stood before anyone had compared it with this row
-    )
 
     @property
     def series(self) -> str:
@@ -86,7 +83,7 @@ def read_rows(name: str = "measurements.csv") -> list[Row]:
         return [
             Row(
                 *(r[name] for name in ("id", "chip", "family", "op", "dtype", "shape", "notes")),
-                *(float(r[name]) for name in ("time_us", "first_predicted_us") if name in r),
+                float(r["time_us"]),
             )
             for r in csv.DictReader(file)
         ]

@@ -12,7 +12,7 @@ from . import hand_attention
 from . import hand_kernels as hand
 from .rows import DTYPES, Row, StandIn
 
-GUESSED_TWICE = ("mha", "adaln", "lse")
+ALSO_PLANNED_BY_US = ("mha", "adaln", "lse")
 _TILE = 8192  # elements of a tile of rows: the largest power of two with which all these kernels fit UB
 
 
@@ -21,7 +21,7 @@ def stand_in(row: Row) -> StandIn:
     return builders.get(row.series, _tile_kernel)(row)
 
 
-def second_guess(row: Row) -> StandIn:
+def planned_by_us(row: Row) -> StandIn:
     """The same kernel as our own compiler plans it, with a block for each core and pipelined loops."""
     return _tile_kernel(row, by_vendor=False)
 
