@@ -20,10 +20,12 @@ from ascend_sim.engine.convention import UserArgument
 from ascend_sim.engine.faults import Undefined
 from ascend_sim.engine.memory import MemrefView
 from ascend_sim.engine.session import MAX_BLOCKS, Session
-from ascend_sim.engine.translated import TranslatedModule, load
+from ascend_sim.engine.shared import SharedState
+from ascend_sim.engine.translated import TranslatedModule
 from ascend_sim.errors import KernelFault
 from ascend_sim.events import Consumer
 from ascend_sim.findings import Finding, FindingLog
+from ascend_sim.loading import load
 from ascend_target.chips import Chip, get_chip
 from ascend_target.errors import UnsupportedError
 
@@ -124,11 +126,11 @@ def record() -> Iterator[Launches]:
 
 def signature(text: str, entry: str | None = None, filename: str = "<string>") -> list[UserArgument]:
     """The arguments that `run` expects for this text: all but the hidden ones."""
-    function = _program(text, filename).entries(entry)[0]
+    function = _load(text, filename).entries(entry)[0]
     return [convention.parameter(value) for value in convention.user_arguments(function)]
 
 
-def _program(text: str, filename: str) -> TranslatedModule:
+def _load(text: str, filename: str) -> TranslatedModule:
     if not isinstance(text, str):
         raise TypeError(f"the first argument is MLIR text, not {type(text).__name__}")
     return load(text, str(filename))
@@ -147,8 +149,8 @@ def _simulate(
     timed: bool,
     filled: Collection[int] = (),
 ) -> tuple[Result, list[Profile]]:
-    program = _program(text, filename)
-    candidates = program.entries(entry)
+    module = _load(text, filename)
+    candidates = module.entries(entry)
     function = candidates[0]
     timers: list[Timer] = []
 
@@ -166,20 +168,26 @@ def _simulate(
         return found
 
     budget = Budget(max_instructions, timed)
-    target = program.chip(function) if chip is None else get_chip(chip)
-    session = Session(program, target, has_data, consumers, budget, progress)
+    target = module.chip(function) if chip is None else get_chip(chip)
+    shared = SharedState(target, has_data, consumers, budget, progress)
     # Overflow and NaN are values here, and most arise in lanes that nobody reads.
     with np.errstate(all="ignore"):
-        arguments = Arguments(session, function, convention.user_arguments(function), args)
-        returned = session.call(candidates, arguments.values, _grid(block_dim))
+        arguments = Arguments(shared, function, convention.user_arguments(function), args)
+        returned = Session(module, shared).call(candidates, arguments.values, _grid(block_dim))
         outputs = tuple(_output(value) for value in returned) if has_data else ()
     arguments.warn_of_unwritten(filled)
-    result = Result(outputs, session.log.warnings, arguments.write_back())
-    profiles = [timer.profile() for timer in timers]
+    result = Result(outputs, shared.log.warnings, arguments.write_back())
+    profiles = list(map(_profile, timers))
     if has_data:
         for launches in _recordings.get():
             launches.extend(profiles)
     return result, profiles
+
+
+def _profile(timer: Timer) -> Profile:
+    from ascend_sim.report import Profile
+
+    return Profile(timer.timeline())
 
 
 def _grid(block_dim: BlockDim) -> tuple[int, ...] | None:

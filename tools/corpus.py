@@ -28,7 +28,8 @@ import numpy as np
 import ascend_sim
 from ascend_sim.cli.inputs import Argument, declared_shape
 from ascend_sim.engine import convention
-from ascend_sim.engine.translated import is_host, is_kernel, load
+from ascend_sim.engine.translated import is_host, is_kernel
+from ascend_sim.loading import load
 from ascend_target import vendor
 from ascend_target.mlir import Op, TensorType
 

@@ -17,7 +17,8 @@ from ascend_sim import api
 from ascend_sim.cli import inputs
 from ascend_sim.cli.lowering import lower
 from ascend_sim.cli.outputs import OutputFolder, file_stem
-from ascend_sim.engine.translated import kernel_name, load
+from ascend_sim.engine.translated import kernel_name
+from ascend_sim.loading import load
 from ascend_target import files
 from ascend_target.errors import ParseError, UnsupportedError
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 
 from ascend_sim.engine import convention
-from ascend_sim.engine.translated import load
+from ascend_sim.loading import load
 from ascend_target import vendor
 from ascend_target.chips import Chip, get_chip
 from ascend_target.mlir import TensorType

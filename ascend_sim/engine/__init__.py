@@ -1,10 +1,11 @@
 """The executor: translates a module to Python once, and runs it as a generator per core.
 
-program      what is known of a module before it runs; cached by text
-translate    IR -> Python source, through the translators that `ascend_sim.ops` registers
+translated   what is known of a module before it runs
+translate    IR -> Python source, through the translators that `ascend_sim.loading` hands it
 placement    an address for each alloc
 convention   which arguments are the user's, and which the launcher supplies
 arguments    the user's arrays -> GM
+shared       what a call's launches share: GM, findings and the budget
 session      one call: host functions, hidden arguments and launches
 launcher     one launch, and its errors
 cores        blocks, cross-core flags and the order in which cores run

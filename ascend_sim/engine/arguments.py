@@ -13,22 +13,20 @@ import numbers
 import sys
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ascend_sim.engine.convention import argument_name
 from ascend_sim.engine.layout import UNKNOWN_SIZE, Ints, Layout, layout_of, row_major
 from ascend_sim.engine.memory import Buffer, Memory, MemrefView
+from ascend_sim.engine.shared import SharedState
 from ascend_sim.events import GM, GM_SHIFT
 from ascend_sim.findings import Finding
 from ascend_sim.numerics import scalars
 from ascend_target import arrays
 from ascend_target.dtypes import Array, DType, dtype_of
 from ascend_target.mlir import MemRefType, Op, ScalarType, ShapedType, Value
-
-if TYPE_CHECKING:
-    from ascend_sim.engine.session import Session
 
 _TORCH_TYPES = {"torch.bfloat16": "bf16", "torch.float8_e4m3fn": "f8E4M3FN", "torch.float8_e5m2": "f8E5M2"}
 
@@ -51,8 +49,10 @@ class _Array:
 class Arguments:
     """`values` are the run-time values of `params`. When estimating, arrays may be shapes, or left out."""
 
-    def __init__(self, session: Session, function: Op, params: Sequence[Value], args: Sequence[Any]) -> None:
-        self.session = session
+    def __init__(
+        self, shared: SharedState, function: Op, params: Sequence[Value], args: Sequence[Any]
+    ) -> None:
+        self.shared = shared
         self.function = function
         self._arrays: list[_Array] = []
         args = self._complete(params, args)
@@ -68,12 +68,12 @@ class Arguments:
         numbers = [param for param in params if not isinstance(param.type, ShapedType)]
         if len(args) == len(params):
             return args
-        if not self.session.has_data and len(args) == len(numbers):
+        if not self.shared.has_data and len(args) == len(numbers):
             given = iter(args)
             return [next(given) if param in numbers else None for param in params]
-        wanted = params if self.session.has_data else numbers
+        wanted = params if self.shared.has_data else numbers
         listed = ", ".join(f"{argument_name(param)}: {_spelling(param)}" for param in wanted)
-        kind = "arguments" if self.session.has_data else "scalars"
+        kind = "arguments" if self.shared.has_data else "scalars"
         name = self.function.attrs["sym_name"]
         raise TypeError(f"@{name} takes {len(wanted)} {kind} ({listed}), but {len(args)} were given")
 
@@ -87,7 +87,7 @@ class Arguments:
         if isinstance(param.type, ScalarType):
             return _scalar(label, dtype, arg)
         assert isinstance(param.type, ShapedType)
-        if not self.session.has_data:
+        if not self.shared.has_data:
             if not isinstance(param.type, MemRefType):
                 raise self.function.unsupported(
                     "tensor-level text has no timing. Lower it to HIVM memrefs first"
@@ -118,7 +118,7 @@ class Arguments:
                 raise ValueError(f"{label} was given shape {given}, whose rows would be scrambled as {shape}")
             if len(wanted) > 1 and [s for s in shape if s != 1] != [s for s in given if s != 1]:
                 message = f"{label} was given shape {given}, and is viewed as {shape}"
-                self.session.log.add(Finding("shape", message, is_fault=False))
+                self.shared.log.add(Finding("shape", message, is_fault=False))
             return shape
         raise ValueError(f"{label} cannot take an array of shape {given}")
 
@@ -137,8 +137,8 @@ class Arguments:
         known = UNKNOWN_SIZE not in shape
         offset = param.type.offset or 0
         nbytes = layout.high + offset * dtype.bits // 8 if known else 1 << GM_SHIFT
-        memory = self.session.new_memory(layout.name, None, nbytes if known else None, visible=True)
-        return self.session.register(MemrefView(Buffer(memory, 0, nbytes), layout, offset))
+        memory = self.shared.new_memory(layout.name, None, nbytes if known else None, visible=True)
+        return self.shared.register(MemrefView(Buffer(memory, 0, nbytes), layout, offset))
 
     def _map_arrays(self) -> None:
         groups: list[list[_Array]] = []
@@ -153,7 +153,7 @@ class Arguments:
             nbytes = max(array.start + array.given.nbytes for array in group) - first
             data = np.frombuffer(memoryview((ctypes.c_uint8 * nbytes).from_address(first)), np.uint8)
             name = " and ".join(array.layout.name for array in group)
-            memory = self.session.new_memory(name, data, nbytes, visible=True)
+            memory = self.shared.new_memory(name, data, nbytes, visible=True)
             for array in group:
                 self._attach(array, memory, array.start - first, array.given.nbytes)
         copies: dict[Any, Memory] = {}
@@ -162,7 +162,7 @@ class Arguments:
             nbytes = layout.high + array.offset * layout.bits // 8
             key = (array.start, given.shape, given.strides, layout.bits, layout.strides, array.offset)
             if key not in copies:
-                copies[key] = self.session.new_memory(
+                copies[key] = self.shared.new_memory(
                     layout.name, np.zeros(nbytes, np.uint8), nbytes, visible=True
                 )
                 if layout.count:
@@ -172,7 +172,7 @@ class Arguments:
 
     def _attach(self, array: _Array, memory: Memory, start: int, nbytes: int) -> None:
         buffer = Buffer(memory, start, start + nbytes, array.given.flags.writeable)
-        self.values[array.index] = array.tile = self.session.register(
+        self.values[array.index] = array.tile = self.shared.register(
             MemrefView(buffer, array.layout, array.offset)
         )
         if array.mask is not None:
@@ -208,7 +208,7 @@ class Arguments:
                     )
                     fix = "check the block count and the tails, or give the array its starting values"
                     finding = Finding("uninitialized", message, buffer=f"GM {name}", fix=fix, is_fault=False)
-                    self.session.log.add(finding)
+                    self.shared.log.add(finding)
 
     def write_back(self) -> tuple[int, ...]:
         """Finish the call. Returns the indices of the arguments that the kernel wrote."""

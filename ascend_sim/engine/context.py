@@ -2,30 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from ascend_sim.engine.stream import Stream
+from ascend_sim.engine.shared import SharedState
+from ascend_sim.engine.stream import EventStream
 from ascend_sim.events import LaunchRecord
-
-if TYPE_CHECKING:
-    from ascend_sim.engine.cores import CoreState
-    from ascend_sim.engine.session import Session
+from ascend_target.mlir import Op
 
 _MAX_CACHED = 1 << 12
+
+#: Runs a kernel on its arguments.
+Launch = Callable[[Op, Sequence[Any]], tuple[Any, ...]]
 
 
 @dataclass
 class Context:
-    session: Session
+    shared: SharedState
     launch: LaunchRecord
-    stream: Stream
+    stream: EventStream
     has_data: bool  # False in `estimate`.
     one_core_does_all: bool  # A function not yet split into its cube and vector halves.
-    lines: dict[CoreState, str] = field(
-        default_factory=dict
-    )  # The start of a message that is printed in parts.
+    launch_from_host: Launch
+    lines: dict[int, str] = field(default_factory=dict)  # By core: a message that is printed in parts.
 
 
 class Memo(dict[Hashable, Any]):

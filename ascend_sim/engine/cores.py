@@ -44,7 +44,7 @@ class CoreState:
     def enter_call(self) -> None:
         self._calls = self._calls + 1 if self.call_depth else 0
         self.call_depth += 1
-        self.scheduler.context.session.budget.check_call(self.call_depth, self._calls)
+        self.scheduler.context.shared.budget.check_call(self.call_depth, self._calls)
 
     def signal(self, mode: int, flag: int) -> None:
         """A `sync_block_set`."""

@@ -1,4 +1,4 @@
-"""Errors raised while a kernel runs. They carry no place: the session finds the op in the traceback."""
+"""Errors raised while a kernel runs. They carry no place: the launcher finds the op in the traceback."""
 
 from __future__ import annotations
 

@@ -50,7 +50,7 @@ class Use:
 
 
 @dataclass(frozen=True)
-class Event:
+class PlannedEvent:
     kind: int
     pipe: int
     uses: Sequence[Use] = ()
@@ -68,7 +68,7 @@ class Plan:
     If it writes to GM, which must be its last event, it returns what `Tile.put` did: that event's notes.
     """
 
-    events: Sequence[Event]
+    events: Sequence[PlannedEvent]
     uses: Sequence[Use] = ()
     compute: Callable[..., Any] | None = None
 
@@ -153,7 +153,7 @@ class Call:
     def single(self, pipe: int, uses: Sequence[Use], compute: Callable[..., Any], **params: int) -> Plan:
         """The usual plan: one instruction, which computes on the operands that it touches."""
         empty = not any(use.layout.count for use in uses if use.mode != READ)
-        event = Event(events.INSTRUCTION, pipe, uses, params=params)
+        event = PlannedEvent(events.INSTRUCTION, pipe, uses, params=params)
         return Plan([event], uses, None if empty else compute)
 
     def vector(
@@ -165,7 +165,7 @@ class Call:
         """
         temps = [self.use(value, "temp", WRITE) for value in self.op.group("temp_buffer")]
         temps = [use for use in temps if use.layout.count]
-        event = Event(events.INSTRUCTION, events.PIPE_V, [*uses, *temps], params=params)
+        event = PlannedEvent(events.INSTRUCTION, events.PIPE_V, [*uses, *temps], params=params)
         if not any(use.layout.count for use in uses if use.mode != READ):
             return Plan([event])
         if not temps:
@@ -288,7 +288,7 @@ class Prepared:
 
         return execute
 
-    def _intern(self, event: Event, is_first: bool) -> tuple[int, list[Use]]:
+    def _intern(self, event: PlannedEvent, is_first: bool) -> tuple[int, list[Use]]:
         site = self.site
         if self.context.launch.planned:
             foreign = _VECTOR_PIPES if site.unit == events.AIC else _CUBE_PIPES

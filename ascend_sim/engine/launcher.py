@@ -6,23 +6,21 @@ import inspect
 import traceback
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from types import FrameType
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ascend_sim import events
 from ascend_sim.engine.budget import Forecast, OverLimit, WatchedLoop
-from ascend_sim.engine.context import Context
+from ascend_sim.engine.context import Context, Launch
 from ascend_sim.engine.cores import CoreState, Scheduler, Thread
 from ascend_sim.engine.faults import Fault, ReadOnlyWrite, Refusal, site_of
-from ascend_sim.engine.stream import Stream
+from ascend_sim.engine.shared import SharedState
+from ascend_sim.engine.stream import EventStream
 from ascend_sim.engine.translated import TranslatedKernel
 from ascend_sim.errors import KernelFault
 from ascend_sim.events import AIV0, Form, LaunchRecord, Stall
 from ascend_sim.findings import Finding, Site
 from ascend_target.errors import UnsupportedError
 from ascend_target.mlir import Op
-
-if TYPE_CHECKING:
-    from ascend_sim.engine.session import Session
 
 
 class _Stop(Exception):
@@ -36,14 +34,14 @@ def refused(op: Op, refusal: Refusal) -> UnsupportedError:
 
 
 class Launcher:
-    def __init__(self, session: Session, kernel: TranslatedKernel, block_dim: int) -> None:
-        self.session, self.kernel = session, kernel
-        program, chip, placement = session.program, session.chip, kernel.placement
-        units = tuple(kernel.entries)
+    def __init__(self, shared: SharedState, kernel: TranslatedKernel, block_dim: int) -> None:
+        self.shared, self.kernel = shared, kernel
+        chip, placement, units = shared.chip, kernel.placement, tuple(kernel.entries)
+        source = kernel.entries[units[0]].source
         self.launch = LaunchRecord(
             name=kernel.name,
-            text=program.text,
-            filename=program.filename,
+            text=source.text,
+            filename=source.filename,
             chip=chip,
             block_dim=block_dim,
             units=units,
@@ -52,22 +50,24 @@ class Launcher:
             planned=placement.planned,
             extents=tuple(placement.extents),
             sites=kernel.code.sites,
-            buffers=session.buffers,
+            buffers=shared.buffers,
         )
         self.on_device = not kernel.is_host and (placement.has_hivm or placement.planned)
-        self.consumers = session.consumers(session.log) if self.on_device else ()
-        self.stream = Stream(self.launch, self.consumers, self._after_chunk)
+        self.consumers = shared.consumers(shared.log) if self.on_device else ()
+        self.stream = EventStream(self.launch, self.consumers, self._after_chunk)
         self.scheduler: Scheduler | None = None
-        self._forecast = Forecast(session.budget, block_dim, self.launch.resident_blocks)
+        self._forecast = Forecast(shared.budget, block_dim, self.launch.resident_blocks)
         self._scope: dict[str, Any] = {}
         self._ending = False
 
-    def run(self, arguments: Callable[[int], Sequence[Any]]) -> tuple[Any, ...]:
+    def run(self, arguments: Callable[[int], Sequence[Any]], launch_from_host: Launch) -> tuple[Any, ...]:
         """Run every block on `arguments(block)`. Returns what the last core returned."""
-        session, stream, code = self.session, self.stream, self.kernel.code
-        for memory in session.memories:
+        shared, stream, code = self.shared, self.stream, self.kernel.code
+        for memory in shared.memories:
             memory.begin_launch()
-        context = Context(session, self.launch, stream, session.has_data, self.kernel.one_core_does_all)
+        context = Context(
+            shared, self.launch, stream, shared.has_data, self.kernel.one_core_does_all, launch_from_host
+        )
         self._scope = code.link(context)
         begins, ends = (
             {unit: stream.row(Form(kind, code.site_of[entry])) for unit, entry in self.kernel.entries.items()}
@@ -82,9 +82,11 @@ class Launcher:
         self.scheduler = scheduler = Scheduler(context, start, ends)
         for consumer in self.consumers:
             consumer.begin(self.launch)
+        outer, shared.report = shared.report, self._report
         try:
             self._finish(*scheduler.run())
-            session.taint.report()
+            for observer in shared.observers.values():
+                observer.report()
         except _Stop:
             pass
         except (Fault, ZeroDivisionError) as error:
@@ -107,9 +109,10 @@ class Launcher:
                 f"{at}: the kernel writes {error}, which was passed as a read-only array"
             ) from None
         finally:
+            shared.report = outer
             self._scope.clear()  # It is full of cycles, which would keep the memories alive.
-        if session.log.faults:
-            raise KernelFault(session.log.faults)
+        if shared.log.faults:
+            raise KernelFault(shared.log.faults)
         return scheduler.result or ()
 
     def _finish(self, stalls: Sequence[Stall], unstarted: int) -> None:
@@ -120,20 +123,20 @@ class Launcher:
                 consumer.stalled(stalls, unstarted)
             else:
                 consumer.finish()
-        log = self.session.log
+        log = self.shared.log
         if stalls and not any(finding.kind == "deadlock" for finding in log.faults):
             site = self.launch.sites[self.launch.forms[stalls[0].form].site]
             place = Site(site.op, site.mlir_line, site.filename, site.line, "waits for ever")
             log.add(Finding("deadlock", "no core can go on", (place,), events.core_name(stalls[0].core)))
 
     def _after_chunk(self, count: int) -> None:
-        session = self.session
-        session.budget.used += count
-        if session.progress is not None and self.on_device and self.scheduler is not None:
-            session.progress(self.scheduler.finished, self.launch.block_dim)
+        shared = self.shared
+        shared.budget.used += count
+        if shared.progress is not None and self.on_device and self.scheduler is not None:
+            shared.progress(self.scheduler.finished, self.launch.block_dim)
         if self._ending:
             return
-        if session.log.faults:
+        if shared.log.faults:
             raise _Stop
         if self.scheduler is not None:
             self._forecast.check(self.scheduler.current, list(self._open_loops()), self.scheduler.started)
@@ -146,7 +149,7 @@ class Launcher:
                 yield loop, frame
                 loop = loop.outer
 
-    def report(self, fault: Fault) -> None:
+    def _report(self, fault: Fault) -> None:
         """Log a fault of the running op and go on: its cause may be a race that is yet to be seen."""
         frames = list(traceback.walk_stack(inspect.currentframe()))
         self._log(fault, self._op_in(reversed(frames)))
@@ -154,7 +157,7 @@ class Launcher:
     def _log(self, fault: Fault, op: Op) -> None:
         core = self.scheduler.current if self.scheduler else None
         where = events.core_name(core.id) if core and self.on_device else ""
-        self.session.log.add(
+        self.shared.log.add(
             Finding(fault.kind, fault.message, (site_of(op),), where, (), fault.buffer, fault.span, fault.fix)
         )
 

@@ -1,32 +1,23 @@
-"""One call of the simulator: its GM, its host functions and hidden arguments, and its launches."""
+"""One call of the simulator: its host functions and hidden arguments, and its launches."""
 
 from __future__ import annotations
 
 import math
-import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
-
-from ascend_sim import events
 from ascend_sim.engine import convention
-from ascend_sim.engine.budget import Budget
 from ascend_sim.engine.convention import GRID, USER
 from ascend_sim.engine.faults import Refusal, Undefined
 from ascend_sim.engine.launcher import Launcher, refused
-from ascend_sim.engine.layout import UNKNOWN_SIZE, Layout, layout_of, row_major
-from ascend_sim.engine.memory import Buffer, Memory, MemrefView
+from ascend_sim.engine.layout import UNKNOWN_SIZE, layout_of, row_major
+from ascend_sim.engine.memory import MemrefView
+from ascend_sim.engine.shared import SharedState
 from ascend_sim.engine.translated import TranslatedModule, is_host, kernel_name, name_of
-from ascend_sim.events import GM, GM_SHIFT, Consumer
-from ascend_sim.findings import FindingLog
-from ascend_sim.taint.tags import Taint
-from ascend_target.chips import Chip
-from ascend_target.dtypes import Array, dtype_of
+from ascend_sim.events import GM
+from ascend_target.dtypes import dtype_of
 from ascend_target.mlir import MemRefType, Op, Value
 
-#: The most GM that a call may allocate for itself, in one workspace or host buffer.
-MAX_SCRATCH_BYTES = 1 << 32
 #: The workspace of a kernel that uses one but has no function to say how much.
 DEFAULT_WORKSPACE_BYTES = 1 << 24
 MAX_BLOCKS = (1 << 31) - 1
@@ -36,60 +27,9 @@ Grid = tuple[int, ...]
 
 
 class Session:
-    def __init__(
-        self,
-        program: TranslatedModule,
-        chip: Chip,
-        has_data: bool,
-        consumers: Callable[[FindingLog], Sequence[Consumer]],
-        budget: Budget,
-        progress: Callable[[int, int], None] | None,
-    ) -> None:
-        self.program, self.chip, self.has_data = program, chip, has_data
-        self.consumers = consumers  # Makes those of one launch.
-        self.budget = budget
-        self.progress = progress
-        self.log = FindingLog()
-        self.taint = Taint(self.log)
-        self.buffers: list[events.GlobalBuffer] = []
-        self.allocations: list[MemrefView] = []  # Those that an address may point into.
-        self.memories: weakref.WeakSet[Memory] = weakref.WeakSet()
-        self.launcher: Launcher | None = None
+    def __init__(self, module: TranslatedModule, shared: SharedState) -> None:
+        self.module, self.shared = module, shared
         self.grid: Grid | None = None
-        self._globals: dict[Op, MemrefView] = {}
-
-    # GM
-
-    def new_memory(self, name: str, data: Array | None, nbytes: int | None, visible: bool) -> Memory:
-        base = len(self.buffers) << GM_SHIFT
-        self.buffers.append(events.GlobalBuffer(name, nbytes, visible))
-        memory = Memory(GM, data, not visible, base)
-        memory.on_leak = lambda fault: self.launcher.report(fault) if self.launcher else None
-        self.memories.add(memory)
-        return memory
-
-    def register(self, tile: MemrefView) -> MemrefView:
-        self.allocations.append(tile)
-        return tile
-
-    def scratch(self, layout: Layout, offset: int, has_data: bool = False) -> MemrefView:
-        """Undefined GM that the caller does not see."""
-        nbytes = layout.high + offset * layout.bits // 8
-        if nbytes > MAX_SCRATCH_BYTES:
-            raise Refusal(f"{layout.name} needs {nbytes} bytes, past the limit of {MAX_SCRATCH_BYTES}")
-        data = np.empty(nbytes, np.uint8) if self.has_data or has_data else None
-        return MemrefView(
-            Buffer(self.new_memory(layout.name, data, nbytes, False), 0, nbytes), layout, offset
-        )
-
-    def global_buffer(self, declaration: Op, layout: Layout, values: Array | None) -> MemrefView:
-        if declaration not in self._globals:
-            tile = self._globals[declaration] = self.scratch(layout, 0, has_data=True)
-            if values is not None and layout.count:
-                tile.initialize(values)
-        return self._globals[declaration]
-
-    # Calls
 
     def call(self, candidates: Sequence[Op], user: Sequence[Any], grid: Grid | None) -> tuple[Any, ...]:
         """Run an entry function on the values of the user's arguments."""
@@ -105,7 +45,7 @@ class Session:
         except Refusal as refusal:
             raise refused(function, refusal) from None
 
-    def launch_from_host(self, function: Op, values: Sequence[Any]) -> tuple[Any, ...]:
+    def _launch_from_host(self, function: Op, values: Sequence[Any]) -> tuple[Any, ...]:
         return self._launch(function, values, self._grid(function))
 
     def _launch(self, function: Op, values: Sequence[Any], grid: Grid) -> tuple[Any, ...]:
@@ -116,19 +56,15 @@ class Session:
             given = dict(zip(GRID, (*grid, *ids), strict=True))
             return [given.get(role, value) for role, value in zip(roles, values, strict=True)]
 
-        launcher = Launcher(self, self.program.kernel(function, self.chip), math.prod(grid))
-        outer, self.launcher = self.launcher, launcher
-        try:
-            return launcher.run(arguments if GRID[0] in roles else lambda _: values)
-        finally:
-            self.launcher = outer
+        launcher = Launcher(self.shared, self.module.kernel(function, self.shared.chip), math.prod(grid))
+        return launcher.run(arguments if GRID[0] in roles else lambda _: values, self._launch_from_host)
 
     def _grid(self, function: Op) -> Grid:
         if is_host(function):
             return 1, 1, 1
         if self.grid is not None:
             return self.grid
-        blocks = self.program.attribute(function, "hacc.block_dim")
+        blocks = self.module.attribute(function, "hacc.block_dim")
         if blocks is not None and not (isinstance(blocks, int) and 0 <= blocks <= MAX_BLOCKS):
             raise function.invalid(f"hacc.block_dim must be a count of blocks, not {blocks}")
         return 1 if blocks is None else int(blocks), 1, 1
@@ -157,7 +93,7 @@ class Session:
     def _tiling(self, function: Op, user: Sequence[Any]) -> dict[str, Any]:
         """Run the tiling function. It fills hidden buffers, or returns the hidden scalars."""
         hidden: dict[str, Any] = {}
-        tiling = self.program.helper(function, "tiling_function")
+        tiling = self.module.helper(function, "tiling_function")
         if tiling is not None:
             results = self._run_helper(tiling, function, user, hidden)
             marks = tiling.attrs.get("res_attrs") or [{}] * len(results)
@@ -205,10 +141,10 @@ class Session:
         return values
 
     def _hidden(self, kernel: Op, arg: Value, role: str) -> Any:
-        if role in ("tiling_key", "tiling_struct") and not self.program.helper(kernel, "tiling_function"):
+        if role in ("tiling_key", "tiling_struct") and not self.module.helper(kernel, "tiling_function"):
             raise Refusal(f"the module has no tiling function that gives this kernel's {role}")
         if role == "tiling_struct":
-            sizer = self.program.helper(kernel, "get_tiling_struct_size_function")
+            sizer = self.module.helper(kernel, "get_tiling_struct_size_function")
             return self._buffer(arg, role, self._launch(sizer, [], (1, 1, 1))[0] if sizer else 512, True)
         if isinstance(arg.type, MemRefType) or role == "tiling_key":
             tile = self._buffer(arg, role, _LOCK_BYTES, True)
@@ -219,12 +155,12 @@ class Session:
     def _workspace_size(
         self, function: Op, arg: Value, user: Sequence[Any], hidden: dict[str, Any], blocks: int
     ) -> int:
-        sizer = self.program.helper(function, "infer_workspace_shape_function")
+        sizer = self.module.helper(function, "infer_workspace_shape_function")
         if sizer is not None:
             size = self._run_helper(sizer, function, user, hidden)[0]
             return size * blocks if convention.follows_triton(function) else size
-        twins = [half.body.args[arg.index] for half in self.program.halves(function)]
-        ops = (op for half in self.program.halves(function) for op in half.walk())
+        twins = [half.body.args[arg.index] for half in self.module.halves(function)]
+        ops = (op for half in self.module.halves(function) for op in half.walk())
         return DEFAULT_WORKSPACE_BYTES if any(value in twins for op in ops for value in op.operands) else 0
 
     def _buffer(self, arg: Value, role: str, count: int, has_data: bool = False) -> MemrefView:
@@ -237,4 +173,4 @@ class Session:
             shape = tuple(count if size is None else size for size in arg.type.shape)
             element = arg.type.element.name
         layout = layout_of(role.replace("_", " "), GM, dtype_of(element), shape, row_major(shape))
-        return self.register(self.scratch(layout, 0, has_data))
+        return self.shared.register(self.shared.scratch(layout, 0, has_data))

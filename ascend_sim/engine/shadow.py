@@ -8,14 +8,12 @@ until somebody looks at it. In most kernels nobody does.
 from __future__ import annotations
 
 from bisect import bisect_left, bisect_right
-from typing import TYPE_CHECKING
+from typing import Protocol
 
 import numpy as np
 
+from ascend_sim.engine.layout import Layout
 from ascend_target.dtypes import Array
-
-if TYPE_CHECKING:
-    from ascend_sim.engine.memory import MemrefView
 
 #: What fresh memory holds, and its shadow: a NaN in every float type, and -1 in every integer type.
 POISON = 0xFF
@@ -23,16 +21,27 @@ _MAX_NOTES = 64
 _MAX_EDGES = 4096
 
 
+class ShadowedTile(Protocol):
+    """What a shadow needs of a `MemrefView`."""
+
+    layout: Layout
+    clean: bool
+
+    def span(self) -> tuple[int, int]: ...
+
+    def clear_in(self, bits: Array, /) -> None: ...
+
+
 class Shadow:
     def __init__(self, nbytes: int) -> None:
         self._nbytes = nbytes
         self._bits: Array | None = None
-        self._written: list[MemrefView] = []  # On-chip tiles that are clean, and not yet in what follows.
+        self._written: list[ShadowedTile] = []  # On-chip tiles that are clean, and not yet in what follows.
         # Byte ranges that are yet to be marked: a tile's as defined, or else all as undefined.
-        self._deferred: list[tuple[int, int, MemrefView | None]] = []
+        self._deferred: list[tuple[int, int, ShadowedTile | None]] = []
         # The summary. It may lack what is true, but never says what is false.
         self._edges: list[int] = []  # Sorted starts and ends of ranges that are defined.
-        self._clean: list[tuple[int, int, MemrefView]] = []  # The tiles whose `clean` is set.
+        self._clean: list[tuple[int, int, ShadowedTile]] = []  # The tiles whose `clean` is set.
         self._blank: list[tuple[int, int]] = []  # Ranges that are undefined.
 
     @property
@@ -58,7 +67,7 @@ class Shadow:
         at = bisect_right(self._edges, start)
         return at & 1 == 1 and end <= self._edges[at]
 
-    def note_written(self, tile: MemrefView) -> None:
+    def note_written(self, tile: ShadowedTile) -> None:
         """`define` and `remember`, put off: a short block often ends before anybody asks."""
         tile.clean = True
         self._written.append(tile)
@@ -72,7 +81,7 @@ class Shadow:
             self.define(tile, *span)
             self.remember(tile, *span)
 
-    def define(self, tile: MemrefView, start: int, end: int) -> None:
+    def define(self, tile: ShadowedTile, start: int, end: int) -> None:
         """`tile`, which spans these bytes, has been written."""
         if not self.covers(start, end):
             self._defer(start, end, tile)
@@ -80,7 +89,7 @@ class Shadow:
             if tile.layout.is_solid:
                 self._set_edges(start, end, True)
 
-    def remember(self, tile: MemrefView, start: int, end: int) -> None:
+    def remember(self, tile: ShadowedTile, start: int, end: int) -> None:
         """Set the `clean` of a tile that is defined, until any of these bytes may not be."""
         if len(self._clean) > _MAX_NOTES:
             self._clean.pop(0)[2].clean = False
@@ -121,7 +130,7 @@ class Shadow:
         self._written = []
         self._edges, self._clean, self._blank, self._deferred = [], [], [], [(0, end, None)]
 
-    def _defer(self, start: int, end: int, tile: MemrefView | None) -> None:
+    def _defer(self, start: int, end: int, tile: ShadowedTile | None) -> None:
         if len(self._deferred) > _MAX_NOTES:
             self.bits  # noqa: B018  Applies them.
         self._deferred.append((start, end, tile))

@@ -23,7 +23,7 @@ PACKERS = [
 ]
 
 
-class Stream:
+class EventStream:
     """Rows are appended to `pending` as bytes, without their core, which `flush` fills in."""
 
     def __init__(

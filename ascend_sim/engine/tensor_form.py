@@ -17,6 +17,21 @@ from ascend_target.mlir import ShapedType, TensorType
 _RESULT_GROUPS = ("dst", "c", "init")
 
 
+class Partial(np.ndarray):
+    """A tensor with undefined lanes, which hold poison. Plain arrays are wholly defined."""
+
+    undefined: Array | None = None
+    origin = "a tensor.empty"
+
+
+def partial(values: Array, undefined: Array | None) -> Array:
+    if undefined is None or not (undefined.any() and values.size):
+        return values
+    marked = values.view(Partial)
+    marked.undefined = np.broadcast_to(undefined, values.shape)
+    return marked
+
+
 class OnTensors:
     def __init__(self, context: Context, site: InstructionSite) -> None:
         self.context = context
@@ -45,8 +60,6 @@ class OnTensors:
 
 
 def _tensor(tile: MemrefView) -> Array:
-    from ascend_sim.tensor.values import partial
-
     if not tile.layout.count:
         return np.zeros(tile.layout.shape, tile.layout.dtype.storage)
     return partial(tile.array, tile.undefined())

@@ -1,7 +1,7 @@
 """Translates the functions of a kernel to Python source, once.
 
 Each op has a translator, registered by name, that appends lines. SSA values become local variables:
-ints and floats for scalars, a `Tile` for a memref and a NumPy array for a tensor. Nothing from the
+ints and floats for scalars, a `MemrefView` for a memref and a NumPy array for a tensor. Nothing from the
 input enters the source but integers; all else is bound to a generated name.
 
     @translates("arith.maxsi")
@@ -11,12 +11,11 @@ input enters the source but integers; all else is bound to a generated name.
 
 from __future__ import annotations
 
-import importlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from types import CodeType
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 from ascend_sim import events
 from ascend_sim.engine.budget import WatchedLoop
@@ -35,7 +34,7 @@ from ascend_sim.engine.stream import CHUNK_BYTES
 from ascend_sim.engine.tensor_form import OnTensors
 from ascend_sim.events import Form, OpSite
 from ascend_target.dtypes import DType, dtype_of
-from ascend_target.mlir import Block, MemRefType, Op, ScalarType, ShapedType, TensorType, Value, VectorType
+from ascend_target.mlir import Block, MemRefType, Op, ScalarType, ShapedType, Value
 
 FILENAME = "<ascend_sim kernel>"
 MAX_NESTED_LOOPS = 18  # Python compiles at most 20 nested blocks.
@@ -78,6 +77,13 @@ def instruction(
     return register
 
 
+class OpTable(NamedTuple):
+    """The meanings of ops, which the engine is given and does not import. See `ascend_sim.loading`."""
+
+    find: Callable[[Op], Translate | None]
+    vector_call: Callable[[Translator, Op, Op], None]  # Translates a call, given its vector function.
+
+
 @dataclass(frozen=True)
 class Code:
     """Translated functions. `link` makes them runnable for one launch."""
@@ -105,8 +111,9 @@ class Translator:
     """Generated functions are generators `f(core, *args)`, and may use `context` too."""
 
     def __init__(
-        self, functions: Mapping[str, Op], placement: Placement, is_host: bool, is_mixed: bool
+        self, table: OpTable, functions: Mapping[str, Op], placement: Placement, is_host: bool, is_mixed: bool
     ) -> None:
+        self.table = table
         self.functions = functions
         self.placement = placement
         self.is_host = is_host
@@ -198,13 +205,7 @@ class Translator:
         self._ops.pop()
 
     def _op(self, op: Op) -> None:
-        translate = TRANSLATORS.get(op.name)
-        values = (*op.operands, *op.results)
-        if translate is None or any(isinstance(value.type, TensorType | VectorType) for value in values):
-            importlib.import_module("ascend_sim.tensor")
-            if op.name.startswith(("arith.", "math.")):
-                translate = None
-            translate = ARRAY_TRANSLATORS.get(op.name, translate)
+        translate = self.table.find(op)
         if translate is None:
             raise op.unsupported(f"the simulator does not know {op.name} on these types")
         with self.at(op):

@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import lru_cache
 
 from ascend_sim.engine.placement import Placement, capacities
 from ascend_sim.engine.translate import Code, Translator
@@ -67,12 +66,14 @@ class TranslatedKernel:
 
 
 class TranslatedModule:
-    def __init__(self, text: str, filename: str) -> None:
+    def __init__(
+        self, text: str, filename: str, translator_for: Callable[[Op], Callable[..., Translator]]
+    ) -> None:
+        self._translator_for = translator_for
         self.module = parse(text, filename)
-        self.text, self.filename = self.module.source.text, filename
         self.functions = {name_of(function): function for function in _functions(self.module)}
         self._kernels: dict[tuple[Op, tuple[int, ...]], TranslatedKernel] = {}
-        if "memref<*" in self.text:
+        if "memref<*" in self.module.source.text:
             _flatten_unranked(self.module)
         calls = (
             (name, op.attrs.get("callee")) for name, caller in self.functions.items() for op in caller.walk()
@@ -151,9 +152,6 @@ class TranslatedModule:
         return self._kernels[key]
 
     def _translate(self, function: Op, chip: Chip) -> TranslatedKernel:
-        import ascend_sim.ops  # noqa: F401  Registers the translators.
-        from ascend_sim.taint.translator import TaintTranslator, has_marks
-
         halves, host = self.halves(function), is_host(function)
         reached = [self._reached(half, host) for half in halves]
         declared = function.attrs.get("hivm.func_core_type")
@@ -165,7 +163,7 @@ class TranslatedModule:
             entries = {AIC if is_cube else AIV0: function}
         placement = Placement(reached, chip)
         units = {callee: unit for unit, callees in zip(entries, reached, strict=False) for callee in callees}
-        kind = TaintTranslator if has_marks(self.module.walk()) else Translator
+        kind = self._translator_for(self.module)
         try:
             code = kind(self.functions, placement, host, len(halves) == 2).translate(units)
         except (RecursionError, MemoryError, SyntaxError):
@@ -200,8 +198,3 @@ def _functions(module: Op) -> Iterator[Op]:
             yield from _functions(op)
         elif op.name in ("func.func", "llvm.func") and op.regions and op.regions[0]:
             yield op
-
-
-@lru_cache(maxsize=32)
-def load(text: str, filename: str) -> TranslatedModule:
-    return TranslatedModule(text, filename)

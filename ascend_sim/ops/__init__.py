@@ -1,6 +1,6 @@
 """What each op means. Importing this registers a translator for every op on scalars and memrefs."""
 
-from ascend_sim.ops import (
+from ascend_sim.ops import (  # noqa: F401
     arith,
     atomics,
     control,
@@ -21,25 +21,3 @@ from ascend_sim.ops import (
     sync,
     system,
 )
-
-__all__ = [
-    "arith",
-    "atomics",
-    "control",
-    "conv",
-    "cube",
-    "data_cache",
-    "debug",
-    "dma",
-    "elementwise",
-    "fixpipe",
-    "indirect",
-    "matmul",
-    "memref",
-    "reductions",
-    "scalar_access",
-    "scaled_cube",
-    "shuffles",
-    "sync",
-    "system",
-]

@@ -101,7 +101,7 @@ def _report(report: Op, prints: Sequence[Op], context: Context, failed: Any, val
     message = ": ".join(filter(None, [str(report.attrs.get("prefix", "")), ", and ".join(details)]))
     if "tile.warning" not in report.attrs:
         raise Fault(kind, message, fix)
-    context.session.log.add(Finding(kind, message, (site_of(report),), fix=fix, is_fault=False))
+    context.shared.log.add(Finding(kind, message, (site_of(report),), fix=fix, is_fault=False))
 
 
 def _filled_in(template: str, prints: Sequence[Op], values: Sequence[Any]) -> str:

@@ -94,16 +94,14 @@ def _call(t: Translator, op: Op) -> None:
     if [value.type for value in op.operands] != [value.type for value in callee.body.args]:
         raise op.invalid(f"the arguments do not match those of @{op.attrs['callee']}")
     if is_vector_function(callee):
-        from ascend_sim.registers.call import translate_call  # Only the 950 pays for the import.
-
-        translate_call(t, op, callee)
+        t.table.vector_call(t, op, callee)
         return
     results = f"{t.join(op.results)} = " if op.results else ""
     t.doubt(*op.results)
     t.scalar_ops += 1
     t.end_scalar_work()
     if t.is_host and is_kernel(callee):
-        t.line(f"{results}context.session.launch_from_host({t.constant(callee)}, [{t.join(op.operands)}])")
+        t.line(f"{results}context.launch_from_host({t.constant(callee)}, [{t.join(op.operands)}])")
     else:
         t.line("core.enter_call()")
         t.line(f"{results}yield from {t.function_name(callee)}(core, {t.join(op.operands)})")

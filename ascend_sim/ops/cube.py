@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from ascend_sim import events
-from ascend_sim.engine.instruction import Call, Event, Plan, Use
+from ascend_sim.engine.instruction import Call, Plan, PlannedEvent, Use
 from ascend_sim.engine.layout import Layout, round_up
 from ascend_sim.engine.memory import MemrefView, any_of
 from ascend_sim.engine.translate import Translator, instruction
@@ -39,21 +39,23 @@ def sync_state(t: Translator, op: Op) -> list[str]:
 
 def cube_events(
     call: Call, work: Sequence[tuple[Sequence[Use], Use]], slices: int = 1, **params: int
-) -> list[Event]:
+) -> list[PlannedEvent]:
     """The events of a cube op that, for each of `work`, reads the former from L1 and writes the latter."""
     *flags, ping_pong, first, second = call.state[:7]
     params.update(ping_pong=ping_pong, l0_flags=int(first != -1 != second))
     hidden, mode = library_cube.l0_flags(call, slices), unit_flag(call)
     if mode and call.chip.has.update_only_unit_flags:
         mode = events.UNIT_FLAG_UPDATE
-    steps = [Event(events.WAIT_FLAG, PIPE_MTE2, (), PIPE_MTE1, flag) for flag in flags[:2] if flag != -1]
-    sets = [Event(events.SET_FLAG, PIPE_MTE1, (), PIPE_MTE2, flag) for flag in flags[2:] if flag != -1]
+    steps = [
+        PlannedEvent(events.WAIT_FLAG, PIPE_MTE2, (), PIPE_MTE1, flag) for flag in flags[:2] if flag != -1
+    ]
+    sets = [PlannedEvent(events.SET_FLAG, PIPE_MTE1, (), PIPE_MTE2, flag) for flag in flags[2:] if flag != -1]
     for index, (sources, result) in enumerate(work):
-        steps.append(Event(events.CUBE_LOAD, PIPE_MTE1, sources, params=params, hidden=hidden))
+        steps.append(PlannedEvent(events.CUBE_LOAD, PIPE_MTE1, sources, params=params, hidden=hidden))
         if index == len(work) - 1:
             steps += sets
-        steps.append(Event(events.CUBE_COMPUTE, PIPE_M, [result], mode=mode, params=params))
-    return (steps if work else steps + sets) or [Event(events.SCALAR, events.PIPE_S)]
+        steps.append(PlannedEvent(events.CUBE_COMPUTE, PIPE_M, [result], mode=mode, params=params))
+    return (steps if work else steps + sets) or [PlannedEvent(events.SCALAR, events.PIPE_S)]
 
 
 def _mmad_state(t: Translator, op: Op) -> list[str]:

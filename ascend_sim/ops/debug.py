@@ -42,12 +42,12 @@ def _text(op: Op, dtype: DType, values: Array, undefined: Array) -> str:
 
 
 def _print(context: Context, core: CoreState, op: Op, dtype: DType, values: Array, undefined: Array) -> None:
-    part, line = op.attrs.get("tile.part"), context.lines.pop(core, "")
+    part, line = op.attrs.get("tile.part"), context.lines.pop(core.id, "")
     # The prefix comes from the input, and must not drive the terminal.
     line += _printable(str(op.attrs.get("prefix", "")))
     text = "" if part == "text" else _printable(_text(op, dtype, values, undefined))
     if part == "value":
-        context.lines[core] = line + text
+        context.lines[core.id] = line + text
         return
     gap = "" if part else "\n" if values.ndim > 1 else " "
     print(f"[{events.core_name(core.id)}] {line if part else line.strip()}".rstrip() + gap + text)

@@ -7,7 +7,7 @@ from typing import Any
 
 from ascend_sim import events
 from ascend_sim.engine.faults import Fault
-from ascend_sim.engine.instruction import Call, Event, Plan, Use
+from ascend_sim.engine.instruction import Call, Plan, PlannedEvent, Use
 from ascend_sim.engine.layout import ANYWHERE, BLOCK_BYTES, row_major
 from ascend_sim.engine.memory import MemrefView, copier, copy, fill
 from ascend_sim.engine.translate import Translator, instruction
@@ -57,7 +57,7 @@ def with_initial_fill(call: Call, dst: Use, plan: Plan) -> Plan:
         raise call.refuse("init_out_buffer in planned text, where the vendor would fill the whole arena,")
     _, offset, nbytes = call.state
     whole = Use(dst.index, "dst", WRITE, dst.layout.reshaped([nbytes * 8 // dst.layout.bits], [1]), -offset)
-    first = Event(INSTRUCTION, PIPE_V if dst.layout.space == UB else PIPE_MTE2, [whole])
+    first = PlannedEvent(INSTRUCTION, PIPE_V if dst.layout.space == UB else PIPE_MTE2, [whole])
     then, count = plan.compute, len(plan.uses)
 
     def compute(everything: MemrefView, *operands: Any) -> None:
@@ -66,7 +66,7 @@ def with_initial_fill(call: Call, dst: Use, plan: Plan) -> Plan:
             then(*operands)
 
     # The vendor orders the two, whatever the author's own flags are.
-    barrier = Event(events.BARRIER, events.PIPE_ALL)
+    barrier = PlannedEvent(events.BARRIER, events.PIPE_ALL)
     return Plan([first, barrier, *plan.events], [whole, *plan.uses], compute)
 
 
@@ -116,7 +116,7 @@ def _padded_load(call: Call, src: Use, dst: Use) -> Plan:
             fill(padded, value if mode == "PadValue" else 0)
         copy(src, dst)
 
-    plan = Plan([Event(INSTRUCTION, PIPE_MTE2, [src, padded])], [src, dst, padded], compute)
+    plan = Plan([PlannedEvent(INSTRUCTION, PIPE_MTE2, [src, padded])], [src, dst, padded], compute)
     return _with_work(call, plan, src, dst, phase)
 
 
@@ -189,7 +189,7 @@ def _copy(call: Call) -> Plan:
             dst.mark(None if undefined is None else undefined[..., :1], src)
         copy(src, inner)
 
-    return Plan([Event(INSTRUCTION, pipe, [src, dst])], [src, dst, inner], compute)
+    return Plan([PlannedEvent(INSTRUCTION, pipe, [src, dst])], [src, dst, inner], compute)
 
 
 @instruction("memref.copy", state=atomic_state)

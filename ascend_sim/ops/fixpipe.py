@@ -10,7 +10,7 @@ import numpy as np
 
 from ascend_sim import events
 from ascend_sim.engine.faults import Fault, Undefined
-from ascend_sim.engine.instruction import Call, Event, Plan, Use
+from ascend_sim.engine.instruction import Call, Plan, PlannedEvent, Use
 from ascend_sim.engine.layout import ANYWHERE, Layout, row_major
 from ascend_sim.engine.memory import MemrefView, any_of
 from ascend_sim.engine.translate import Translator, instruction
@@ -62,10 +62,10 @@ def _matrices(call: Call, plain: Use, other: Use) -> list[tuple[Use, Use]]:
 
 def _each(pipe: int, pairs: Sequence[tuple[Use, Use]], move: Callable[..., Any], mode: int = 0) -> Plan:
     """One instruction for each (source, destination)."""
-    steps = [Event(INSTRUCTION, pipe, pair, mode=mode) for pair in pairs]
+    steps = [PlannedEvent(INSTRUCTION, pipe, pair, mode=mode) for pair in pairs]
     uses = [use for pair in pairs for use in pair]
     if not any(use.layout.count for use in uses):
-        return Plan(steps or [Event(events.SCALAR, events.PIPE_S)], uses)
+        return Plan(steps or [PlannedEvent(events.SCALAR, events.PIPE_S)], uses)
     if len(pairs) == 1:
         return Plan(steps, uses, move)
 

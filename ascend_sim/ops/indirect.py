@@ -12,7 +12,7 @@ import numpy as np
 
 from ascend_sim import events
 from ascend_sim.engine.faults import Undefined
-from ascend_sim.engine.instruction import Call, Event, Plan, Use, describe, out_of_bounds
+from ascend_sim.engine.instruction import Call, Plan, PlannedEvent, Use, describe, out_of_bounds
 from ascend_sim.engine.memory import MemrefView, any_of, scalar_as
 from ascend_sim.engine.stream import PACKERS
 from ascend_sim.engine.translate import Translator, translates
@@ -80,7 +80,9 @@ def _plan(form: Form, unit: int, call: Call) -> Plan:
         values.mark(undefined, base)
 
     on_chip = [*inputs.values(), values]
-    return Plan([Event(events.INSTRUCTION, PIPE_V, on_chip)], [element, values, *inputs.values()], compute)
+    return Plan(
+        [PlannedEvent(events.INSTRUCTION, PIPE_V, on_chip)], [element, values, *inputs.values()], compute
+    )
 
 
 def _addresses(offsets: MemrefView, mask: MemrefView | None) -> tuple[Array, Array]:

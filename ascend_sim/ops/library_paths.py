@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from ascend_sim import events
 from ascend_sim.engine.faults import Fault, Undefined
-from ascend_sim.engine.instruction import Call, Event, Plan, Use, memref_operands
+from ascend_sim.engine.instruction import Call, Plan, PlannedEvent, Use, memref_operands
 from ascend_sim.engine.layout import BLOCK_BYTES, Layout
 from ascend_sim.engine.memory import fill
 from ascend_sim.engine.translate import Translator
@@ -160,16 +160,16 @@ def fill_plan(call: Call, dst: Use) -> Plan:
         dst.viewed(layout.reshaped([1]), layout.count - 1),
         dst.viewed(layout.reshaped([layout.count - 1])),
     )
-    rest = Event(events.INSTRUCTION, PIPE_V, [lanes], params={"scalar_operands": 1})
+    rest = PlannedEvent(events.INSTRUCTION, PIPE_V, [lanes], params={"scalar_operands": 1})
     return Plan(after_scalar_write(last, rest), [dst], fill)
 
 
-def after_scalar_write(written: Use, rest: Event) -> list[Event]:
+def after_scalar_write(written: Use, rest: PlannedEvent) -> list[PlannedEvent]:
     """A vector op whose call starts with stores by the scalar unit, before which it waits for nothing."""
     flag = (PIPE_S, (), PIPE_V, LIBRARY_EVENT_ID)
     # `rest` has the time of the stores.
-    first = Event(events.INSTRUCTION, PIPE_S, [written], params={"elements": 1})
-    return [first, Event(events.SET_FLAG, *flag), Event(events.WAIT_FLAG, *flag), rest]
+    first = PlannedEvent(events.INSTRUCTION, PIPE_S, [written], params={"elements": 1})
+    return [first, PlannedEvent(events.SET_FLAG, *flag), PlannedEvent(events.WAIT_FLAG, *flag), rest]
 
 
 # Results that the library makes larger than the op says

@@ -12,7 +12,7 @@ import numpy as np
 
 from ascend_sim import events
 from ascend_sim.engine.faults import Fault, Undefined
-from ascend_sim.engine.instruction import Call, Event, Plan, Use
+from ascend_sim.engine.instruction import Call, Plan, PlannedEvent, Use
 from ascend_sim.engine.memory import MemrefView, any_of
 from ascend_sim.engine.translate import Translator, instruction
 from ascend_sim.events import GM, PIPE_ALL, READ
@@ -113,7 +113,7 @@ def _plan(
     if any(not use.layout.dtype.is_float for use in scale):
         raise call.refuse("a descale packed into integers")
     if not call.state[0] or not result.layout.count:
-        return Plan([Event(events.BARRIER, PIPE_ALL)])
+        return Plan([PlannedEvent(events.BARRIER, PIPE_ALL)])
 
     def compute(*tiles: MemrefView) -> None:
         *sources, result = tiles
@@ -126,5 +126,5 @@ def _plan(
         result.put(values if result.layout.dtype.is_float else np.rint(values).astype(np.int64))
 
     params = {"m": m, "k": k, "n": n, "batch": 1, "init": 1}
-    event = Event(events.INSTRUCTION, PIPE_ALL, [*inputs[:2], *bias, *scale, result], params=params)
+    event = PlannedEvent(events.INSTRUCTION, PIPE_ALL, [*inputs[:2], *bias, *scale, result], params=params)
     return Plan([event], [*inputs, *bias, *scale, result], compute)

@@ -101,7 +101,7 @@ def _alloc(t: Translator, op: Op) -> None:
     space, offset = placement.space[op], memref.offset or 0
     make, sizes = _new_layout(t, op, space), _dynamic(t, op.group("dynamicSizes"))
     if space == GM:
-        t.line(f"{t[op.result]} = context.session.scratch({t.constant(make)}(({sizes})), {t[offset]})")
+        t.line(f"{t[op.result]} = context.shared.scratch({t.constant(make)}(({sizes})), {t[offset]})")
         return
     address, capacity = placement.address[op], placement.capacity[space]
     if memref.space is None and memref.is_static:
@@ -183,7 +183,7 @@ def _alloc_workspace(t: Translator, op: Op) -> None:
         return
     # Not planned yet: each block gets its own, which its cores share.
     make = _new_layout(t, op, GM)
-    blocks = t.linked(lambda context: Memo(lambda key: context.session.scratch(make(key[1:]), 0)))
+    blocks = t.linked(lambda context: Memo(lambda key: context.shared.scratch(make(key[1:]), 0)))
     t.line(f"{t[op.result]} = {blocks}[core.block, {sizes}]")
 
 
@@ -383,7 +383,7 @@ def _global(t: Translator, op: Op) -> None:
         values = np.array(initial.values).astype(layout.dtype.storage)
         values = values.reshape(layout.shape if values.size > 1 else ())
     operands = ", ".join(map(t.constant, (found, layout, values)))
-    t.line(f"{t[op.result]} = context.session.global_buffer({operands})")
+    t.line(f"{t[op.result]} = context.shared.global_buffer({operands})")
 
 
 @translates("memref.global", "memref.dealloc", "memref.assume_alignment")

@@ -190,7 +190,7 @@ def _atomic_update(t: Translator, op: Op) -> None:
 
 
 def pointer_at(context: Context, address: int) -> MemrefView:
-    for tile in context.session.allocations:
+    for tile in context.shared.allocations:
         start = address - tile.memory.base
         if tile.buffer.start <= start < tile.buffer.end:
             layout = layout_of(tile.layout.name, GM, dtype_of("i8"), (), ())

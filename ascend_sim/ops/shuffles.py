@@ -9,7 +9,7 @@ import numpy as np
 
 from ascend_sim import events
 from ascend_sim.engine.faults import Fault
-from ascend_sim.engine.instruction import Call, Event, Plan, Use
+from ascend_sim.engine.instruction import Call, Plan, PlannedEvent, Use
 from ascend_sim.engine.memory import MemrefView, any_of, copy, fill
 from ascend_sim.engine.translate import instruction
 from ascend_sim.events import READ, WRITE
@@ -47,7 +47,7 @@ def _moves(call: Call, touched: Sequence[Use], pairs: Sequence[tuple[Use, Use]])
 
     parts = [use for pair in pairs for use in pair]
     if len(touched) >= events.MAX_OPERANDS:
-        return Plan([Event(events.INSTRUCTION, events.PIPE_V, pair) for pair in pairs], parts, compute)
+        return Plan([PlannedEvent(events.INSTRUCTION, events.PIPE_V, pair) for pair in pairs], parts, compute)
     return call.vector(touched, compute, parts)
 
 

@@ -105,7 +105,7 @@ def _block_barrier(t: Translator, op: Op) -> None:
 @translates("hivm.hir.create_sync_block_lock")
 def _create_lock(t: Translator, op: Op) -> None:
     layout = layout_of(op.loc.name or op.result.name, events.GM, dtype_of("i64"), (1,), (1,))
-    t.line(f"{t[op.result]} = {t.linked(lambda context: context.session.scratch(layout, 0))}")
+    t.line(f"{t[op.result]} = {t.linked(lambda context: context.shared.scratch(layout, 0))}")
 
 
 class _Lock:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 from ascend_sim import events
 from ascend_sim.engine.context import Context
 from ascend_sim.engine.faults import Undefined
-from ascend_sim.engine.instruction import Call, Event, Plan, Use
+from ascend_sim.engine.instruction import Call, Plan, PlannedEvent, Use
 from ascend_sim.engine.layout import Layout
 from ascend_sim.engine.memory import Buffer, Memory, MemrefView
 from ascend_sim.engine.translate import Translator
@@ -44,7 +44,7 @@ def translate_call(t: Translator, op: Op, function: Op) -> None:
     if op.results:
         raise op.unsupported("a vector function that returns values is not supported")
     steering = steering_values(function)
-    code = Tracer(t.functions, t.placement, False, False).trace_code(function, steering)
+    code = Tracer(t.table, t.functions, t.placement, False, False).trace_code(function, steering)
     pairs = list(zip(op.operands, function.body.args, strict=True))
     memrefs = [operand for operand in op.operands if isinstance(operand.type, MemRefType)]
     keys = list(dict.fromkeys(operand for operand, arg in pairs if arg in steering))
@@ -115,7 +115,7 @@ def _plan(
     touched, most = [*uses("reads", READ), *writes], events.MAX_OPERANDS
     # Operands that do not fit one event follow in events that do no work.
     steps = [
-        Event(
+        PlannedEvent(
             events.INSTRUCTION,
             events.PIPE_V,
             touched[at : at + most],

@@ -5,7 +5,7 @@ A long kernel is drawn twice: whole, as the busy share of each moment, and magni
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -13,9 +13,7 @@ from matplotlib.figure import Figure
 from ascend_sim import events as ev
 from ascend_sim.report.figures import FAINT, INK, add_axes, new_figure
 from ascend_sim.report.lanes import Bars, PipeRow, core_bars, lanes_in_use
-
-if TYPE_CHECKING:
-    from ascend_sim.report.profile import Profile
+from ascend_sim.report.summary import Summary
 
 _MOST_BARS = 150  # in a lane, for each to be seen
 _ZOOM_BARS = 60
@@ -24,7 +22,7 @@ _LEFT, _WIDTH = 1.75, 5.55  # inches
 _TRACK = "#F2F2F2"
 
 
-def draw(profile: Profile) -> Figure:
+def draw(profile: Summary) -> Figure:
     timeline = profile._timeline
     cores = {unit: core_bars(timeline, timeline.last_slot, unit) for unit in (ev.AIC, ev.AIV0)}
     lanes = [(lane, cores[ev.AIC if lane.cube else ev.AIV0][lane.pipe]) for lane in lanes_in_use(timeline)]

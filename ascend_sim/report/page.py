@@ -7,7 +7,7 @@ import json
 from html import escape
 from pathlib import Path
 from string import Template
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -17,16 +17,14 @@ from ascend_sim.report.figures import png
 from ascend_sim.report.hotspots import op_name, place
 from ascend_sim.report.lanes import Bars, core_bars, lanes_in_use
 from ascend_sim.report.listing import listings
+from ascend_sim.report.summary import Summary
 from ascend_sim.timing.timeline import Timeline
-
-if TYPE_CHECKING:
-    from ascend_sim.report.profile import Profile
 
 MOST_BARS = 80_000  # about 2 MB. Past them the timeline has only busy shares.
 _COLUMNS = 1500
 
 
-def render(profile: Profile, roofline_png: bytes) -> str:
+def render(profile: Summary, roofline_png: bytes) -> str:
     here = Path(__file__).parent
     timeline = profile._timeline
     # Inside a script element, only "<" can end the data early.
@@ -51,13 +49,13 @@ def render(profile: Profile, roofline_png: bytes) -> str:
     )
 
 
-def render_for_notebook(profile: Profile) -> str:
+def render_for_notebook(profile: Summary) -> str:
     pictures = _image(png(roofline.draw([(profile.name, profile)])), "Roofline")
     pictures += _image(png(occupancy.draw(profile)), "Pipe occupancy")
     return f"<div><h4>{escape(profile._title())}</h4>{_verdict(profile)}{pictures}</div>"
 
 
-def _verdict(profile: Profile) -> str:
+def _verdict(profile: Summary) -> str:
     problems = "".join(f"<li>{escape(problem.message)}</li>" for problem in profile.problems)
     return f"<p>{escape(profile._verdict.headline)}</p><ul>{problems}</ul>"
 

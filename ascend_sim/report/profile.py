@@ -3,24 +3,13 @@
 from __future__ import annotations
 
 import os
-import textwrap
 from collections.abc import Mapping
-from functools import cached_property
 from pathlib import Path
 
-from ascend_sim import events as ev
-from ascend_sim.report.accuracy import accuracy_note
-from ascend_sim.report.hotspots import Spot, hotspots
-from ascend_sim.report.lanes import LANES, lanes_in_use
-from ascend_sim.report.problems import Problem, find_problems
-from ascend_sim.report.units import amount, duration
-from ascend_sim.report.verdict import Verdict, judge
-from ascend_sim.timing.timeline import Timeline
-
-_WIDTH = 100
+from ascend_sim.report.summary import Summary
 
 
-class Profile:
+class Profile(Summary):
     """What the timing model predicts for one launch. Print it, or `save` its pictures and files.
 
     name, chip, block_dim   the kernel, its `Chip` and its number of blocks
@@ -30,45 +19,6 @@ class Profile:
     hbm_bytes               what moved between L2 and HBM
     utilization             each pipe's busy share of its cores' time, by msprof's ratio names
     """
-
-    def __init__(self, timeline: Timeline) -> None:
-        self._timeline = timeline
-        launch, counts = timeline.launch, timeline.form_counts
-        self.name, self.chip, self.block_dim = launch.name, timeline.chip, launch.block_dim
-        self.time_us: float = timeline.us(timeline.cycles)
-        self.flops = int(counts @ (timeline.costs.cube_flops + timeline.costs.vector_flops))
-        self.gm_bytes = sum(
-            count * operand.nbytes
-            for count, form in zip(counts.tolist(), launch.forms, strict=True)
-            for operand in form.operands
-            if operand.space == ev.GM
-        )
-        self.hbm_bytes = int(timeline.memory["hbm_read"] + timeline.memory["hbm_written"])
-        self.utilization = {lane.key: timeline.busy_share(lane.cube, lane.pipe) for lane in LANES}
-
-    @cached_property
-    def _spots(self) -> list[Spot]:
-        return hotspots(self._timeline)
-
-    @cached_property
-    def _verdict(self) -> Verdict:
-        return judge(self._timeline, self._spots)
-
-    @property
-    def bound(self) -> str:
-        """What is busy 80% of the time ("memory", "cube" or "vector"), or else where most of the critical
-        path lies: "cube", "vector", "scalar", "MTE1", "MTE2", "MTE3", "fixpipe", "sync" or "launch"."""
-        return self._verdict.bound
-
-    @cached_property
-    def problems(self) -> list[Problem]:
-        """What is worth fixing, costliest first. Each has a `kind`, `message`, `share` and `line`."""
-        return find_problems(self._timeline, self._spots)
-
-    @property
-    def verdict(self) -> str:
-        """The bound and the problems, in plain sentences."""
-        return " ".join([self._verdict.headline, *(problem.message for problem in self.problems)])
 
     def save(self, folder: str | os.PathLike[str], *, beside: Mapping[str, Profile] | None = None) -> Path:
         """Write roofline.png, occupancy.png, report.html, trace.json and msprof's two CSV files.
@@ -87,43 +37,6 @@ class Profile:
         (folder / "trace.json").write_text(trace.render(self._timeline), encoding="utf-8")
         msprof.write(self._timeline, folder)
         return folder
-
-    def _title(self) -> str:
-        return f"{self.name} on {self.chip.name}: {duration(self.time_us)} predicted"
-
-    def _facts(self) -> list[tuple[str, str]]:
-        def with_rate(value: float, unit: str) -> str:
-            return f"{amount(value, unit)} at {amount(value / self.time_us * 1e6, unit + '/s')}"
-
-        launch = self._timeline.launch
-        kind = "cube" if ev.AIC in launch.units else "vector"
-        used = min(self.block_dim, launch.resident_blocks)
-        return [
-            ("blocks", f"{self.block_dim} on {used} of {launch.resident_blocks} {kind} cores"),
-            ("arithmetic", with_rate(self.flops, "FLOP")),
-            ("GM traffic", with_rate(self.gm_bytes, "B")),
-            ("HBM traffic", with_rate(self.hbm_bytes, "B")),
-        ]
-
-    def _notes(self) -> list[str]:
-        notes = [accuracy_note(self.chip)]
-        if not self._timeline.launch.synced:
-            notes.append("The text has no flags yet, so each op is taken to wait for exactly what it needs.")
-        return notes
-
-    def __str__(self) -> str:
-        lines = [self._title(), *(f"  {name:<12} {value}" for name, value in self._facts()), ""]
-        for lane in lanes_in_use(self._timeline):
-            share = self.utilization[lane.key]
-            bar = "#" * round(share * 30)
-            lines.append(f"  {lane.key:<12} {lane.job:<11} {bar:.<30} {share:4.0%}")
-        lines += ["", textwrap.fill(self._verdict.headline, _WIDTH)]
-        for problem in self.problems:
-            lines.append(textwrap.fill(problem.message, _WIDTH, initial_indent="- ", subsequent_indent="  "))
-        return "\n".join([*lines, textwrap.fill(" ".join(self._notes()), _WIDTH)])
-
-    def __repr__(self) -> str:
-        return f"<Profile of {self._title()}, {self.bound}-bound>"
 
     def _repr_html_(self) -> str:
         from ascend_sim.report import page

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -11,10 +11,8 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import FuncFormatter, NullFormatter
 
 from ascend_sim.report.figures import FAINT, GRID, INK, add_axes, new_figure
+from ascend_sim.report.summary import Summary
 from ascend_sim.report.units import amount, duration
-
-if TYPE_CHECKING:
-    from ascend_sim.report.profile import Profile
 
 _CUBE, _VECTOR, _HBM, _L2 = "#D55E00", "#B87F00", "#0072B2", "#3C9BD0"
 _POINTS = ("#222222", "#009E73", "#CC79A7", "#7B52AB", "#8C564B", "#7F7F7F")
@@ -22,7 +20,7 @@ _MOST_LABELS = 12
 _WIDTH, _HEIGHT = 7.0, 3.75  # of the axes, in inches
 
 
-def compute_peaks(profile: Profile) -> tuple[float, float]:
+def compute_peaks(profile: Summary) -> tuple[float, float]:
     """The cube's and the vector units' TFLOP/s at the kernel's mix of types, else at f16 and f32."""
     chip, costs, counts = profile.chip, profile._timeline.costs, profile._timeline.form_counts
 
@@ -36,7 +34,7 @@ def compute_peaks(profile: Profile) -> tuple[float, float]:
     )
 
 
-def draw(profiles: Sequence[tuple[str, Profile]]) -> Figure:
+def draw(profiles: Sequence[tuple[str, Summary]]) -> Figure:
     """The roofs are those of the last profile's chip."""
     last = profiles[-1][1]
     cube, vector = compute_peaks(last)
@@ -106,7 +104,7 @@ def _label(axes: Any, text: str, x: float, y: float, middle: float) -> None:
     axes.annotate(text, (x, y), xytext=offset, textcoords="offset points", **style)
 
 
-def _subtitle(profiles: Sequence[tuple[str, Profile]]) -> str:
+def _subtitle(profiles: Sequence[tuple[str, Summary]]) -> str:
     label, last = profiles[-1]
     notes = [
         f"{name} does no arithmetic, and moves {amount(p.gm_bytes / p.time_us * 1e6, 'B/s')}."

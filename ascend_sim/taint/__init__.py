@@ -5,6 +5,7 @@ They begin at ops that our compiler marks: the zeros that stand in for what a cl
 
     tags          what a lane can be, where the tags are kept, and the findings
     rules         the tags of a result, from the tags and values of its operands
+    execution     one run of an instruction, as a rule sees it
     instructions  the rules for each tile instruction
     registers     the same inside a vector function
     scalars       the same for scalar code

@@ -3,55 +3,29 @@
 from __future__ import annotations
 
 import dataclasses
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ascend_sim.engine.instruction import Call, Plan, Planner
 from ascend_sim.engine.memory import Buffer, Memory, MemrefView, scalar_as
-from ascend_sim.events import ATOMIC, READ
+from ascend_sim.events import ATOMIC
 from ascend_sim.ops import fractal
 from ascend_sim.ops.elementwise import FUNCTIONS
 from ascend_sim.ops.reductions import REDUCERS, SCANS
 from ascend_sim.taint import rules
+from ascend_sim.taint.execution import Execution
 from ascend_sim.taint.rules import RULES, Lanes, Rule
 from ascend_sim.taint.scalars import tag_of
-from ascend_sim.taint.tags import FILLER, QUOTIENT, REAL, SPREAD, WRONG, lone
+from ascend_sim.taint.tags import FILLER, QUOTIENT, REAL, SPREAD, WRONG, Taint, lone
 from ascend_target.dtypes import Array, dtype_of
 from ascend_target.mlir import ShapedType
 
 
-class Execution:
-    """One run of an instruction. A follower reads what it needs, calls `run`, and writes the tags."""
-
-    def __init__(self, call: Call, plan: Plan, operands: Sequence[Any]) -> None:
-        assert plan.compute is not None
-        self.call, self.plan, self.op, self.taint = call, plan, call.op, call.context.session.taint
-        self.tiles: Sequence[MemrefView] = operands[: len(plan.uses)]
-        self.scalars = operands[len(plan.uses) :]
-        pairs = [(use, tile) for use, tile in zip(plan.uses, self.tiles, strict=True) if use.role != "temp"]
-        self.sources = [tile for use, tile in pairs if use.mode == READ]
-        self.results = [tile for use, tile in pairs if use.mode != READ]
-        self.blame = partial(self.taint.blame, call.op)
-        self.notes: Any = None
-        self._compute = partial(plan.compute, *operands)
-
-    def run(self) -> None:
-        self.notes = self._compute()
-
-    def lanes(self, tile: MemrefView) -> Lanes:
-        return Lanes(tile.read().copy(), self.taint.read(tile))
-
-    def write(self, tags: Any, *tiles: MemrefView) -> None:
-        for tile in tiles or self.results:
-            self.taint.write(self.op, tile, tags)
-
-
 def followed(planner: Planner, is_marked: bool) -> Planner:
     def plan_of(call: Call) -> Plan:
-        plan, taint = planner(call), call.context.session.taint
+        plan, taint = planner(call), call.context.shared.observer(Taint)
         follow, count, plain = _follower(call), len(plan.uses), plan.compute
         if plain is None:
             return plan
@@ -71,7 +45,7 @@ def followed(planner: Planner, is_marked: bool) -> Planner:
 
 def _follower(call: Call) -> Callable[[Execution], None]:
     if call.op.name == "func.call":
-        from ascend_sim.taint.registers import follow_call  # Only the 950 pays for the import.
+        from ascend_sim.taint.registers import follow_call  # Only a vector function pays for the import.
 
         return follow_call
     return _FOLLOWERS.get(call.op.name.removeprefix("hivm.hir."), _unknown)

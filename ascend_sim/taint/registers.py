@@ -6,7 +6,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Hashable, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -17,15 +17,12 @@ from ascend_sim.registers.machine import Batch, RegisterFile, move, rows
 from ascend_sim.registers.trace import NUMPY, REPEAT, SPLICE, Register, RegisterOp, Trace
 from ascend_sim.registers.vector import REDUCERS
 from ascend_sim.taint import rules
+from ascend_sim.taint.execution import Execution
 from ascend_sim.taint.rules import RULES, Lanes, Rule
 from ascend_sim.taint.scalars import tag_of
-from ascend_sim.taint.tags import FILLER, QUOTIENT, REAL, SPREAD, Taint, in_every_byte
-from ascend_sim.taint.translator import has_marks
+from ascend_sim.taint.tags import FILLER, QUOTIENT, REAL, SPREAD, Taint, has_marks, in_every_byte
 from ascend_target.dtypes import Array, DType
 from ascend_target.mlir import Op
-
-if TYPE_CHECKING:
-    from ascend_sim.taint.instructions import Execution
 
 
 class _Trace(Trace):

@@ -155,6 +155,10 @@ class Taint:
         self._log.add(Finding(kind, f"{message} {what}", sites, fix=fix))
 
 
+def has_marks(ops: Iterable[Op]) -> bool:
+    return any(name in op.attrs for op in ops for name in ("tile.filler", "tile.divisor"))
+
+
 def is_filler(tags: Any) -> Any:
     return (tags >= FILLER) & (tags < HIGH)
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ascend_sim.engine import convention
@@ -14,16 +14,11 @@ from ascend_sim.engine.translate import Code, State, Translator
 from ascend_sim.taint import scalars
 from ascend_sim.taint.instructions import followed
 from ascend_sim.taint.rules import RULES, Rule
-from ascend_sim.taint.tags import Taint
+from ascend_sim.taint.tags import Taint, has_marks
 from ascend_target.mlir import Block, Op, ScalarType, Value
 
-_SOURCES = ("tile.filler", "tile.divisor")
 _COPIES = ("hivm.hir.load", "hivm.hir.store", "hivm.hir.copy", "hivm.hir.nd2nz")
 _VIEWS = ("memref.subview", "memref.reinterpret_cast", "memref.cast")
-
-
-def has_marks(ops: Iterable[Op]) -> bool:
-    return any(name in op.attrs for op in ops for name in _SOURCES)
 
 
 def _begin(taint: Taint, core: CoreState, *workspaces: MemrefView) -> None:
@@ -88,7 +83,7 @@ def _steering(memref: Value) -> list[Value]:
 
 class TaintTranslator(Translator):
     def translate(self, functions: Mapping[Op, int]) -> Code:
-        self._taint = self.linked(lambda context: context.session.taint)
+        self._taint = self.linked(lambda context: context.shared.observer(Taint))
         self._bodies = functools.cache(_Body)
         return super().translate(functions)
 

@@ -11,8 +11,9 @@ from ascend_sim.engine.context import Context
 from ascend_sim.engine.faults import Refusal
 from ascend_sim.engine.instruction import ByLayout, Call, InstructionSite, Plan
 from ascend_sim.engine.memory import MemrefView
+from ascend_sim.engine.tensor_form import Partial, partial
 from ascend_sim.engine.translate import Translator
-from ascend_sim.tensor.values import Partial, mismatch, partial, undefined_lanes
+from ascend_sim.tensor.values import mismatch, undefined_lanes
 from ascend_target.dtypes import Array
 from ascend_target.mlir import Op, Value
 

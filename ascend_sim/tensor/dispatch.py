@@ -12,6 +12,7 @@ from typing import Any
 
 import numpy as np
 
+from ascend_sim.engine.tensor_form import partial
 from ascend_sim.engine.translate import Translator, translates
 from ascend_sim.tensor.buffers import access
 from ascend_sim.tensor.values import (
@@ -20,7 +21,6 @@ from ascend_sim.tensor.values import (
     either,
     element_type,
     empty,
-    partial,
     require_defined,
     require_same_shape,
     undefined_lanes,

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ascend_sim.engine.memory import MemrefView
+from ascend_sim.engine.tensor_form import partial
 from ascend_sim.engine.translate import TRANSLATORS, Translator, translates
 from ascend_sim.tensor.buffers import BufferOperand, access
 from ascend_sim.tensor.dispatch import computes, moves, widened
@@ -19,7 +20,6 @@ from ascend_sim.tensor.values import (
     element_type,
     index_grid,
     mismatch,
-    partial,
     require_same_shape,
     undefined_lanes,
 )

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from ascend_sim.engine.faults import Fault, Refusal
+from ascend_sim.engine.tensor_form import partial
 from ascend_sim.engine.translate import Translator, translates
 from ascend_sim.tensor import scalars
 from ascend_sim.tensor.dispatch import emit
@@ -27,7 +28,6 @@ from ascend_sim.tensor.values import (
     from_numbers,
     index_grid,
     mismatch,
-    partial,
     require_defined,
     shape_of,
     undefined_lanes,

@@ -11,6 +11,7 @@ import numpy as np
 
 from ascend_sim.engine.faults import Fault
 from ascend_sim.engine.memory import MemrefView
+from ascend_sim.engine.tensor_form import partial
 from ascend_sim.engine.translate import Translator, translates
 from ascend_sim.tensor.dispatch import computes, emit, mixed, moves
 from ascend_sim.tensor.loops import Lanes, captured, lanes_of, run_body
@@ -21,7 +22,6 @@ from ascend_sim.tensor.values import (
     empty,
     index_grid,
     mismatch,
-    partial,
     require_defined,
     shape_of,
     undefined_lanes,

@@ -10,6 +10,7 @@ import numpy as np
 
 from ascend_sim.engine.faults import Fault, Refusal, Undefined
 from ascend_sim.engine.memory import POISON
+from ascend_sim.engine.tensor_form import Partial, partial
 from ascend_target.dtypes import Array, DType, dtype_of
 from ascend_target.mlir import ScalarType, ShapedType, Type
 
@@ -18,21 +19,6 @@ MAX_ELEMENTS = 1 << 28
 
 #: Which lanes of an array are undefined: None for none, or a mask that broadcasts to the array.
 Mask = Array | None
-
-
-class Partial(np.ndarray):
-    """A tensor with undefined lanes, which hold poison. Plain arrays are wholly defined."""
-
-    undefined: Mask = None
-    origin = "a tensor.empty"
-
-
-def partial(values: Array, undefined: Mask) -> Array:
-    if undefined is None or not (undefined.any() and values.size):
-        return values
-    marked = values.view(Partial)
-    marked.undefined = np.broadcast_to(undefined, values.shape)
-    return marked
 
 
 def undefined_lanes(value: Any) -> Mask:

@@ -10,6 +10,7 @@ import numpy as np
 
 from ascend_sim.engine.faults import Fault
 from ascend_sim.engine.memory import MemrefView
+from ascend_sim.engine.tensor_form import partial
 from ascend_sim.engine.translate import ARRAY_TRANSLATORS, Translator, translates
 from ascend_sim.tensor import loops, scalars
 from ascend_sim.tensor.buffers import BufferOperand, access
@@ -21,7 +22,6 @@ from ascend_sim.tensor.values import (
     either,
     element_type,
     index_grid,
-    partial,
     require_defined,
     shape_of,
     undefined_lanes,

@@ -1,15 +1,14 @@
 """The timing model: events in, predicted cycles out. docs/timing.md describes it.
 
-costs     each form's steps and cycles (with `cube`, and `vector`, `reductions` and `instructions`)
-program   the steps of every core, linked to what they wait for (with `ordering`)
-replay    their start and end on the chip (with `memory`)
-timeline  the result, with its totals and its critical path
+costs       each form's steps and cycles (with `cube`, and `vector`, `reductions` and `instructions`)
+step_table  the steps of every core, linked to what they wait for (with `ordering`)
+replay      their start and end on the chip (with `memory`)
+timeline    the result, with its totals and its critical path
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,9 +21,6 @@ from ascend_sim.timing.replay import Machine, replay
 from ascend_sim.timing.step_table import expand
 from ascend_sim.timing.timeline import Timeline
 from ascend_target.chips import Chip
-
-if TYPE_CHECKING:
-    from ascend_sim.report import Profile
 
 __all__ = ["Timeline", "Timer", "predict"]
 
@@ -47,10 +43,8 @@ class Timer:
     def finish(self) -> None:
         self._chunks = [np.concatenate(self._chunks)]
 
-    def profile(self) -> Profile:
-        from ascend_sim.report import Profile
-
-        return Profile(predict(self.launch, self._chunks[0], self.launch.chip))
+    def timeline(self) -> Timeline:
+        return predict(self.launch, self._chunks[0], self.launch.chip)
 
 
 def predict(launch: LaunchRecord, rows: NDArray[np.int64], chip: Chip) -> Timeline:

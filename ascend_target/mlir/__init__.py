@@ -11,7 +11,7 @@ from ascend_target.mlir.attributes import (
     SymbolRef,
 )
 from ascend_target.mlir.ir import Block, Loc, Op, Position, Region, Value
-from ascend_target.mlir.parser import parse
+from ascend_target.mlir.reading import parse
 from ascend_target.mlir.types import (
     DYNAMIC,
     FunctionType,

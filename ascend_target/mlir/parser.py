@@ -4,20 +4,16 @@ from __future__ import annotations
 
 import difflib
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Protocol
 
-from ascend_target.errors import ParseError
-from ascend_target.files import MAX_TEXT_SIZE
-from ascend_target.mlir import dialects
 from ascend_target.mlir.attribute_parser import AttributeParser
 from ascend_target.mlir.ir import Block, Loc, Op, Region, Source, Value
-from ascend_target.mlir.syntax import DEFINITIONS, Use
 from ascend_target.mlir.types import Type
-from ascend_target.mlir.verify import verify
 
-#: The longest text that is read, in characters.
+#: An operand as written: its name and its offset in the text.
+Use = tuple[str, int]
 
 #: Ops whose regions cannot use the values around them.
 _ISOLATED = ("builtin.module", "func.func", "llvm.func")
@@ -26,25 +22,12 @@ _SHORT_NAMES["unrealized_conversion_cast"] = "builtin.unrealized_conversion_cast
 _LOCATION_ALIAS = re.compile(r"loc\((#[\w$-]+)\)")
 
 
-def parse(text: str, filename: str = "<input>") -> Op:
-    """The module in `text`, verified. Ops outside any module get one around them.
+class OpSyntax(Protocol):
+    """What the parser asks of an op's definition. See `syntax`."""
 
-    Raises `ParseError` for text that is malformed, ill-typed or past a limit, and
-    `UnsupportedError` for custom syntax of an op that is not known.
-    """
-    if len(text) > MAX_TEXT_SIZE:
-        raise ParseError(f"the text is larger than the limit of {MAX_TEXT_SIZE >> 20} MiB", filename, 1, 1)
-    text = text.removeprefix("\ufeff")
-    if "\x1b" in text:  # A dump that was captured from a terminal.
-        text = re.sub(r"\x1b\[[0-9;]*[mK]", "", text)
-    if "\r" in text:
-        text = text.replace("\r\n", "\n").replace("\r", "\n")
-    parser = Parser(Source(text, filename))
-    if text.startswith(("ML\xefR", "ML\ufffdR")):
-        raise parser.unsupported("this is MLIR bytecode; print it as text with bishengir-opt first")
-    module = parser.module()
-    verify(module)
-    return module
+    def read(self, parser: Parser, op: Op) -> list[Type]: ...
+
+    def complete(self, op: Op) -> None: ...
 
 
 @dataclass
@@ -58,8 +41,11 @@ class _Scope:
 
 
 class Parser(AttributeParser):
-    def __init__(self, source: Source) -> None:
+    def __init__(
+        self, source: Source, definitions: Mapping[str, OpSyntax], normalize_generic: Callable[[Op], None]
+    ) -> None:
         super().__init__(source)
+        self._definitions, self._normalize_generic = definitions, normalize_generic
         self._values: dict[str, Value] = {}
         #: Values used above their definition, which is legal across blocks.
         self._early: dict[str, tuple[Value, int]] = {}
@@ -118,12 +104,12 @@ class Parser(AttributeParser):
             types = self._generic(op)
         else:
             op.name = _SHORT_NAMES.get(op.name, op.name)
-            if op.name not in DEFINITIONS:
+            if op.name not in self._definitions:
                 raise self._unknown_op()
             self.advance()
-            types = DEFINITIONS[op.name].read(self, op)
-        if op.name in DEFINITIONS:
-            DEFINITIONS[op.name].complete(op)
+            types = self._definitions[op.name].read(self, op)
+        if op.name in self._definitions:
+            self._definitions[op.name].complete(op)
         self.optional_location(op)
         block.ops.append(op)
         if names and sum(count for _, count, _ in names) != len(types):
@@ -152,7 +138,7 @@ class Parser(AttributeParser):
             return self.expected("an op")
         if not self.text[self.end :].strip():
             return self.error("the text ends in the middle of an op")
-        close = difflib.get_close_matches(name[:100], DEFINITIONS, n=1, cutoff=0.92)
+        close = difflib.get_close_matches(name[:100], self._definitions, n=1, cutoff=0.92)
         hint = f"; did you mean {close[0]}?" if close else ""
         return self.unsupported(f"the op {name[:100]} is not supported{hint}")
 
@@ -171,7 +157,7 @@ class Parser(AttributeParser):
         self.expect(":")
         signature = self.function_type()
         op.operands = self.resolve(uses, signature.inputs, op)
-        dialects.normalize_generic(op)
+        self._normalize_generic(op)
         return list(signature.results)
 
     def optional_location(self, holder: Op | Value) -> None:

@@ -22,17 +22,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ascend_target.mlir.attributes import DialectAttr, IntAttr, SymbolRef
 from ascend_target.mlir.ir import OPERAND_GROUPS, Op
+from ascend_target.mlir.parser import Parser, Use
 from ascend_target.mlir.types import DYNAMIC, I32, ScalarType, Type
-
-if TYPE_CHECKING:
-    from ascend_target.mlir.parser import Parser
-
-#: An operand as written: its name and its offset in the text.
-Use = tuple[str, int]
 
 
 class Draft:
@@ -53,7 +48,7 @@ class Draft:
         return types[0]
 
 
-Step = Callable[["Parser", Draft], None]
+Step = Callable[[Parser, Draft], None]
 
 
 @dataclass(frozen=True)

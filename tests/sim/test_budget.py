@@ -7,7 +7,7 @@ from sim.engine_kernels import BLOCK, kernel, line_of
 import ascend_sim
 from ascend_sim import UnsupportedError
 from ascend_sim.engine import budget
-from ascend_sim.engine.stream import Stream
+from ascend_sim.engine.stream import EventStream
 
 WORK = "hivm.hir.pipe_barrier[<PIPE_V>]"
 FIRST_BLOCK = f"{BLOCK}%first = arith.cmpi eq, %block, %c0 : index\n"
@@ -42,8 +42,8 @@ JUMPS = """cf.br ^top(%c0 : index)
 def executed(monkeypatch):
     """The instructions so far, with a lower limit on loops that show no end."""
     monkeypatch.setattr(budget, "MAX_OPEN_ENDED", 20_000)
-    counts, flush = [0], Stream.flush
-    monkeypatch.setattr(Stream, "flush", lambda self: (counts.append(self.count()), flush(self)))
+    counts, flush = [0], EventStream.flush
+    monkeypatch.setattr(EventStream, "flush", lambda self: (counts.append(self.count()), flush(self)))
     return lambda: max(counts)
 
 

@@ -8,9 +8,9 @@ import pytest
 
 from ascend_target import vendor
 from ascend_target.errors import ParseError, UnsupportedError
+from ascend_target.files import MAX_TEXT_SIZE
 from ascend_target.mlir import AffineMap, DialectAttr, Loc, Position, parse
 from ascend_target.mlir.lexer import MAX_NESTING
-from ascend_target.mlir.parser import MAX_TEXT_SIZE
 
 SAMPLES = {path.stem: path.read_text() for path in (Path(__file__).parent / "syntax").glob("*.mlir")}
 

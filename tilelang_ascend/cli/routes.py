@@ -18,7 +18,8 @@ from typing import Any
 import tvm
 from tvm import tirx
 
-from ascend_sim.engine.translated import is_kernel, load
+from ascend_sim.engine.translated import is_kernel
+from ascend_sim.loading import load
 from ascend_target import files, vendor
 from ascend_target.errors import ParseError, UnsupportedError
 from ascend_target.mlir import Op, parse

@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ascend_target.mlir.affine import AffineExpr, AffineMap, Dim, Symbol
 from ascend_target.mlir.affine_parser import ExpressionReader
 from ascend_target.mlir.attributes import DialectAttr
 from ascend_target.mlir.ir import Block, Value
-from ascend_target.mlir.syntax import Draft, Step, Use, attribute_dict, define, read_mixed
+from ascend_target.mlir.parser import Parser, Use
+from ascend_target.mlir.syntax import Draft, Step, attribute_dict, define, read_mixed
 from ascend_target.mlir.types import DYNAMIC, INDEX, FunctionType, OpaqueType, ShapedType, Type, join
-
-if TYPE_CHECKING:
-    from ascend_target.mlir.parser import Parser
 
 _LINKAGES = ("private", "internal", "external", "weak", "linkonce", "linkonce_odr", "weak_odr")
 

@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from ascend_target.mlir.attributes import IntAttr
+from ascend_target.mlir.parser import Parser
 from ascend_target.mlir.syntax import Draft, define, enum
-
-if TYPE_CHECKING:
-    from ascend_target.mlir.parser import Parser
 
 #: The ops with `src*`, `dst*`, and inline `broadcast` and `transpose`.
 ELEMENTWISE: set[str] = set()

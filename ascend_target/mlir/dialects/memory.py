@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from ascend_target.mlir import affine_parser
 from ascend_target.mlir.dialects.control import element_of, region, signature
 from ascend_target.mlir.dialects.scalar import numbered
+from ascend_target.mlir.parser import Parser
 from ascend_target.mlir.syntax import Draft, Step, define
 from ascend_target.mlir.types import DYNAMIC, MemRefType, ShapedType, TensorType
-
-if TYPE_CHECKING:
-    from ascend_target.mlir.parser import Parser
 
 ATOMIC_KINDS = (
     *("addf", "addi", "assign", "maximumf", "maxs", "maxu", "minimumf", "mins", "minu"),

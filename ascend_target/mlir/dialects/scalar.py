@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from ascend_target.mlir.attributes import (
     CMPF_PREDICATES,
@@ -13,11 +12,9 @@ from ascend_target.mlir.attributes import (
     FloatAttr,
     IntAttr,
 )
+from ascend_target.mlir.parser import Parser
 from ascend_target.mlir.syntax import Draft, Step, define, enum
 from ascend_target.mlir.types import I1, I32, I64, ShapedType, Type
-
-if TYPE_CHECKING:
-    from ascend_target.mlir.parser import Parser
 
 ROUNDING_MODES = ("to_nearest_even", "downward", "upward", "toward_zero", "to_nearest_away")
 

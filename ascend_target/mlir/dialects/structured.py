@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from ascend_target.mlir.attributes import DialectAttr, IntAttr
 from ascend_target.mlir.dialects.control import region
 from ascend_target.mlir.ir import Block, Op, Value
+from ascend_target.mlir.parser import Parser
 from ascend_target.mlir.syntax import DEFINITIONS, Draft, define
 from ascend_target.mlir.types import ShapedType, TensorType
 from ascend_target.mlir.windows import WINDOWS
-
-if TYPE_CHECKING:
-    from ascend_target.mlir.parser import Parser
 
 _NAMED_LINALG = (
     "copy fill elemwise_unary elemwise_binary exp log abs ceil floor negf reciprocal round sqrt rsqrt square "

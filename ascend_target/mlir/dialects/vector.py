@@ -2,16 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from ascend_target.mlir.affine import AffineMap
 from ascend_target.mlir.dialects.control import element_of
 from ascend_target.mlir.dialects.structured import read_trait
+from ascend_target.mlir.parser import Parser
 from ascend_target.mlir.syntax import Draft, define, enum
 from ascend_target.mlir.types import ShapedType, TensorType, VectorType
-
-if TYPE_CHECKING:
-    from ascend_target.mlir.parser import Parser
 
 
 def _transfer(parser: Parser, draft: Draft) -> None:

@@ -1,0 +1,42 @@
+"""Joins the engine to the packages that give ops their meanings.
+
+Each of them is imported when a module first needs it, so a kernel pays only for what it uses.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from functools import lru_cache, partial
+
+from ascend_sim.engine.translate import ARRAY_TRANSLATORS, TRANSLATORS, OpTable, Translate, Translator
+from ascend_sim.engine.translated import TranslatedModule
+from ascend_sim.taint.tags import has_marks
+from ascend_target.mlir import Op, TensorType, VectorType
+
+
+@lru_cache(maxsize=32)
+def load(text: str, filename: str) -> TranslatedModule:
+    return TranslatedModule(text, filename, _translator_for)
+
+
+def _translator_for(module: Op) -> Callable[..., Translator]:
+    import ascend_sim.ops  # noqa: F401  Fills TRANSLATORS.
+    from ascend_sim.taint.translator import TaintTranslator
+
+    return partial(TaintTranslator if has_marks(module.walk()) else Translator, OpTable(_find, _vector_call))
+
+
+def _find(op: Op) -> Translate | None:
+    on_arrays = any(isinstance(value.type, TensorType | VectorType) for value in (*op.operands, *op.results))
+    if op.name in TRANSLATORS and not on_arrays:
+        return TRANSLATORS[op.name]
+    import ascend_sim.tensor  # noqa: F401  Fills ARRAY_TRANSLATORS.
+
+    is_for_scalars = op.name.startswith(("arith.", "math."))
+    return ARRAY_TRANSLATORS.get(op.name, None if is_for_scalars else TRANSLATORS.get(op.name))
+
+
+def _vector_call(t: Translator, op: Op, function: Op) -> None:
+    from ascend_sim.registers.call import translate_call
+
+    translate_call(t, op, function)
