@@ -9,6 +9,8 @@ import numpy as np
 
 from ascend_target.dtypes import Array, DType, as_unsigned
 
+TRUNCF_MODES = ("rint", "floor", "ceil", "trunc", "round")  # By the numbers of `arith.truncf`.
+
 
 def round_half_away(values: Array) -> Array:
     whole = np.trunc(values)

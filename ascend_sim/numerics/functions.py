@@ -1,22 +1,42 @@
-"""Elementwise functions that NumPy lacks, or defines otherwise than the hardware does."""
+"""Elementwise functions. A new function of floats is a row of `FLOAT_FUNCTIONS`, at the end.
+
+The rest are those that NumPy lacks, or defines otherwise than the hardware does.
+"""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
+from ascend_sim.numerics.casts import round_half_away
 from ascend_target.dtypes import Array, as_unsigned
 
-_erf = np.frompyfunc(math.erf, 1, 1)
+COMPARISONS = {
+    "eq": np.equal,
+    "ne": np.not_equal,
+    "lt": np.less,
+    "le": np.less_equal,
+    "gt": np.greater,
+    "ge": np.greater_equal,
+}
 
 
-def erf(x: Array) -> Array:
-    return np.asarray(_erf(x)).astype(x.dtype)
+def unsigned(function: Callable[..., Any]) -> Callable[..., Any]:
+    return lambda *operands: function(*map(as_unsigned, operands))
 
 
-def rsqrt(x: Array) -> Array:
-    return 1 / np.sqrt(x)
+def _erf(x: Array) -> Array:
+    return np.asarray(np.frompyfunc(math.erf, 1, 1)(x)).astype(x.dtype)
+
+
+def _lgamma(x: float) -> float:
+    try:
+        return math.lgamma(x)
+    except (ValueError, OverflowError):
+        return math.inf
 
 
 def relu(x: Array) -> Array:
@@ -63,11 +83,37 @@ def to_hf32(values: Array) -> Array:
     return np.where(np.isfinite(values), rounded.view(np.float32), values)
 
 
-def exponent(x: Array) -> Array:
+def _exponent(x: Array) -> Array:
     """floor(log2(|x|)), as a float."""
     special = ~np.isfinite(x) | (x == 0)
     return np.where(special, np.log2(np.abs(x)), np.frexp(x)[1] - 1).astype(x.dtype)
 
 
-def scale_by_power_of_two(x: Array, power: Array) -> Array:
-    return np.ldexp(x, np.clip(np.nan_to_num(power), -(1 << 14), 1 << 14).astype(np.int32))
+def _ldexp(x: Array, power: Array) -> Array:
+    """x * 2**power. The whole part of the power is applied exactly, and cannot overflow by itself."""
+    power = np.clip(np.asarray(power, np.float64), -(1 << 14), 1 << 14)
+    whole = np.trunc(np.nan_to_num(power))
+    return np.ldexp(x * np.exp2(power - whole), whole.astype(np.int32))
+
+
+_ALIKE = "cbrt ceil copysign cos cosh exp exp2 expm1 floor log log10 log1p log2 sin sinh sqrt tan tanh trunc"
+_INVERSES = "sin cos tan sinh cosh tanh tan2"
+
+#: Op -> its function. Scalars, tensors, vector functions and the HIVM ops all take theirs from here.
+FLOAT_FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **{f"math.{name}": getattr(np, name) for name in _ALIKE.split()},
+    **{f"math.a{name}": getattr(np, f"arc{name}") for name in _INVERSES.split()},
+    "arith.maxnumf": np.fmax,
+    "arith.minnumf": np.fmin,
+    "arith.remf": np.fmod,
+    "llvm.frem": np.fmod,
+    "math.erf": _erf,
+    "math.fpowi": np.float_power,
+    "math.powf": np.power,
+    "math.round": round_half_away,
+    "math.roundeven": np.rint,
+    "math.rsqrt": lambda x: 1 / np.sqrt(x),
+    "mathExt.ilogb": _exponent,
+    "mathExt.ldexp": _ldexp,
+    "mathExt.lgamma": np.vectorize(_lgamma, otypes=[np.float64]),
+}

@@ -144,24 +144,8 @@ _FLOAT_OPS: dict[str, str | Callable[..., float]] = {
     "arith.minimumf": scalars.minimum,
     "math.absf": "abs({0})",
     "math.fma": "{0} * {1} + {2}",
+    **{name: _through_numpy(function) for name, function in functions.FLOAT_FUNCTIONS.items()},
 }
-_NUMPY_OPS: dict[str, Callable[..., Any]] = {
-    "arith.remf llvm.frem": np.fmod,
-    "arith.maxnumf": np.fmax,
-    "arith.minnumf": np.fmin,
-    "math.powf math.fpowi": np.power,
-    "math.erf": functions.erf,
-    "math.rsqrt": functions.rsqrt,
-    "math.round": casts.round_half_away,
-    "math.roundeven": np.rint,
-    "mathExt.ilogb": functions.exponent,
-    "mathExt.ldexp": functions.scale_by_power_of_two,
-}
-for _name in ("acos", "acosh", "asin", "asinh", "atan", "atan2", "atanh", "cbrt", "ceil", "copysign", "cos"):
-    _NUMPY_OPS[f"math.{_name}"] = getattr(np, _name.replace("a", "arc", 1) if _name[0] == "a" else _name)
-for _name in "cosh exp exp2 expm1 floor log log10 log1p log2 sin sinh sqrt tan tanh trunc".split():  # noqa: SIM905
-    _NUMPY_OPS[f"math.{_name}"] = getattr(np, _name)
-_FLOAT_OPS.update({names: _through_numpy(function) for names, function in _NUMPY_OPS.items()})
 
 
 def _float_op(meaning: str | Callable[..., float]) -> Callable[[Translator, Op], None]:
@@ -212,17 +196,13 @@ def _select(t: Translator, op: Op) -> None:
     t.scalar_ops += 1
 
 
-# By `arith.truncf`'s own numbering.
-_ROUNDING_MODES = ("rint", "floor", "ceil", "trunc", "round")
-
-
 @translates(
     *(f"arith.{name}" for name in ("extf", "truncf", "sitofp", "uitofp", "fptosi", "fptoui")),
     *(f"llvm.{name}" for name in ("fpext", "fptrunc", "sitofp", "uitofp", "fptosi", "fptoui")),
 )
 def _convert(t: Translator, op: Op) -> None:
     source, target = t.dtype(op.operands[0]), t.dtype(op.result)
-    mode = op.attrs.get("round_mode") or _ROUNDING_MODES[op.attrs.get("roundingmode", 0)]
+    mode = op.attrs.get("round_mode") or casts.TRUNCF_MODES[op.attrs.get("roundingmode", 0)]
     mode = str(mode) if target.is_float else "trunc"
     unsigned = "ui" in op.name
     operand = "{0}" if source.is_float or unsigned else _signed(t, op, 0)

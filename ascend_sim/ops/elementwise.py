@@ -15,9 +15,10 @@ from ascend_sim.engine.memory import any_of, copy, fill, scalar_as
 from ascend_sim.engine.translate import instruction
 from ascend_sim.events import L1, READ, UB
 from ascend_sim.numerics import casts, functions, native_vector
+from ascend_sim.numerics.functions import COMPARISONS, FLOAT_FUNCTIONS, unsigned
 from ascend_sim.ops.fast_paths import natively
 from ascend_sim.ops.library_paths import fill_plan, in_whole_lanes, narrow_phases
-from ascend_target.dtypes import Array, DType, as_unsigned, dtype_of
+from ascend_target.dtypes import Array, DType, dtype_of
 from ascend_target.mlir import ShapedType
 
 FLOAT, INTEGER, ANY, BITS = "floats", "integers", "numbers", "bits"
@@ -30,20 +31,17 @@ class ElementFunction(NamedTuple):
     native: int | None = None  # The operation of `native_vector` that gives the same values faster.
 
 
-def unsigned(function: Callable[..., Array]) -> Callable[..., Array]:
-    return lambda *operands: function(*map(as_unsigned, operands))
-
+# Named "v" and the name in `math`. The 950's tools add those from exp2 on.
+_OF_MATH = "sqrt rsqrt tanh sin cos erf exp2 expm1 log2 log10 log1p tan atan"
 
 FUNCTIONS = {
-    "vexp": ElementFunction(1, FLOAT, native_vector.exp, native_vector.EXP),
-    "vln": ElementFunction(1, FLOAT, np.log),
-    "vsqrt": ElementFunction(1, FLOAT, np.sqrt),
-    "vrsqrt": ElementFunction(1, FLOAT, functions.rsqrt),
+    **{f"v{name}": ElementFunction(1, FLOAT, FLOAT_FUNCTIONS[f"math.{name}"]) for name in _OF_MATH.split()},
+    "vln": ElementFunction(1, FLOAT, FLOAT_FUNCTIONS["math.log"]),
+    "vilogb": ElementFunction(1, FLOAT, FLOAT_FUNCTIONS["mathExt.ilogb"]),
+    # The library takes the power as an integer.
+    "vldexp": ElementFunction(2, FLOAT, lambda x, n: FLOAT_FUNCTIONS["mathExt.ldexp"](x, np.trunc(n))),
     "vrec": ElementFunction(1, FLOAT, np.reciprocal),
-    "vtanh": ElementFunction(1, FLOAT, np.tanh),
-    "vsin": ElementFunction(1, FLOAT, np.sin),
-    "vcos": ElementFunction(1, FLOAT, np.cos),
-    "verf": ElementFunction(1, FLOAT, functions.erf),
+    "vexp": ElementFunction(1, FLOAT, native_vector.exp, native_vector.EXP),
     "vabs": ElementFunction(1, ANY, np.abs),
     "vrelu": ElementFunction(1, ANY, functions.relu),
     "vnot": ElementFunction(1, BITS, partial(functions.bitwise, np.invert)),
@@ -61,26 +59,7 @@ FUNCTIONS = {
     "vshl": ElementFunction(2, INTEGER, np.left_shift),
     # The library passes round = 0 whatever the op's `round` says.
     "vshr": ElementFunction(2, INTEGER, np.right_shift),
-    # The 950's tools add these.
-    "vexp2": ElementFunction(1, FLOAT, np.exp2),
-    "vexpm1": ElementFunction(1, FLOAT, np.expm1),
-    "vlog2": ElementFunction(1, FLOAT, np.log2),
-    "vlog10": ElementFunction(1, FLOAT, np.log10),
-    "vlog1p": ElementFunction(1, FLOAT, np.log1p),
-    "vtan": ElementFunction(1, FLOAT, np.tan),
-    "vatan": ElementFunction(1, FLOAT, np.arctan),
-    "vilogb": ElementFunction(1, FLOAT, functions.exponent),
-    "vldexp": ElementFunction(2, FLOAT, functions.scale_by_power_of_two),
     "vmodui": ElementFunction(2, INTEGER, unsigned(np.fmod)),
-}
-
-COMPARISONS = {
-    "eq": np.equal,
-    "ne": np.not_equal,
-    "lt": np.less,
-    "le": np.less_equal,
-    "gt": np.greater,
-    "ge": np.greater_equal,
 }
 
 

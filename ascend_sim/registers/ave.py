@@ -9,7 +9,8 @@ import numpy as np
 
 from ascend_sim.engine.memory import MemrefView
 from ascend_sim.numerics import casts, functions, native_vector
-from ascend_sim.ops.elementwise import COMPARISONS, FUNCTIONS, unsigned
+from ascend_sim.numerics.functions import COMPARISONS, unsigned
+from ascend_sim.ops.elementwise import FUNCTIONS
 from ascend_sim.registers import barriers
 from ascend_sim.registers.trace import BOOL, CONSTANT, Register, Trace
 from ascend_sim.registers.tracer import handles, register_of, shape_of

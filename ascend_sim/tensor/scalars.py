@@ -2,31 +2,17 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
 from ascend_sim.numerics import functions
-from ascend_sim.numerics.casts import cast, round_half_away
+from ascend_sim.numerics.casts import TRUNCF_MODES, cast
+from ascend_sim.numerics.functions import COMPARISONS
 from ascend_sim.tensor.values import element_type, from_numbers
 from ascend_target.dtypes import Array, as_unsigned
 from ascend_target.mlir import CMPF_PREDICATES, CMPI_PREDICATES, Op
-
-_ROUNDING_MODES = ("rint", "floor", "ceil", "trunc", "round")  # By `arith.truncf`'s number.
-_RELATIONS = {
-    "eq": np.equal,
-    "ne": np.not_equal,
-    "lt": np.less,
-    "le": np.less_equal,
-    "gt": np.greater,
-    "ge": np.greater_equal,
-}
-
-
-def _unsigned(function: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda *operands: function(*map(as_unsigned, operands))
 
 
 def _ceil_divide(a: Array, b: Array) -> Array:
@@ -39,13 +25,6 @@ def _multiply_extended(a: Array, b: Array) -> tuple[Array, Array]:
     return a * b, np.array((a.astype(object) * b.astype(object)) >> 64, a.dtype)
 
 
-def _lgamma(x: float) -> float:
-    try:
-        return math.lgamma(x)
-    except (ValueError, OverflowError):
-        return math.inf
-
-
 def _leading_zeros(a: Array) -> Array:
     for shift in (1, 2, 4, 8, 16, 32):
         a = a | a >> shift
@@ -54,11 +33,11 @@ def _leading_zeros(a: Array) -> Array:
 
 #: Op -> its function of arrays in their compute type. An i1 computes as an int8 that is 0 or -1.
 FUNCTIONS: dict[str, Callable[..., Any]] = {
+    **functions.FLOAT_FUNCTIONS,
     **dict.fromkeys(("arith.addf", "arith.addi"), np.add),
     **dict.fromkeys(("arith.subf", "arith.subi"), np.subtract),
     **dict.fromkeys(("arith.mulf", "arith.muli"), np.multiply),
     **dict.fromkeys(("arith.divf", "arith.divsi", "mathExt.divfhp"), functions.divide),
-    **dict.fromkeys(("arith.remf", "arith.remsi"), np.fmod),
     **dict.fromkeys(("arith.maximumf", "arith.maxsi", "arith.maxui"), np.maximum),
     **dict.fromkeys(("arith.minimumf", "arith.minsi", "arith.minui"), np.minimum),
     **dict.fromkeys(("arith.floordivsi", "arith.divui"), np.floor_divide),
@@ -67,57 +46,20 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     **dict.fromkeys(("arith.mulsi_extended", "arith.mului_extended"), _multiply_extended),
     **dict.fromkeys(("hfusion.mulext", "hfusion.mulextui"), _multiply_extended),
     **dict.fromkeys(("math.absf", "math.absi"), np.abs),
-    **dict.fromkeys(("math.powf", "math.ipowi"), functions.power),
-    **{
-        f"math.{name}": getattr(np, name)
-        for name in [
-            "cbrt",
-            "ceil",
-            "copysign",
-            "cos",
-            "cosh",
-            "exp",
-            "exp2",
-            "expm1",
-            "floor",
-            "log",
-            "log10",
-            "log1p",
-            "log2",
-            "sin",
-            "sinh",
-            "sqrt",
-            "tan",
-            "tanh",
-            "trunc",
-        ]
-    },
-    **{
-        f"math.a{name}": getattr(np, f"arc{name}")
-        for name in ["sin", "cos", "tan", "sinh", "cosh", "tanh", "tan2"]
-    },
     **{f"scalar.{name}": getattr(np, name) for name in ("isnan", "isinf", "isfinite")},
     "arith.addui_extended": lambda a, b: (a + b, a + b < a),
     "arith.andi": np.bitwise_and,
     "arith.ori": np.bitwise_or,
     "arith.xori": np.bitwise_xor,
-    "arith.maxnumf": np.fmax,
-    "arith.minnumf": np.fmin,
     "arith.negf": np.negative,
+    "arith.remsi": np.fmod,
     "arith.remui": np.remainder,
     "arith.shli": np.left_shift,
-    "math.ctlz": _unsigned(_leading_zeros),
-    "math.ctpop": _unsigned(np.bitwise_count),
-    "math.cttz": _unsigned(lambda a: np.bitwise_count(~a & a - 1)),
-    "math.erf": functions.erf,
+    "math.ctlz": functions.unsigned(_leading_zeros),
+    "math.ctpop": functions.unsigned(np.bitwise_count),
+    "math.cttz": functions.unsigned(lambda a: np.bitwise_count(~a & a - 1)),
     "math.fma": lambda a, b, c: a.astype(np.float64) * b + c,
-    "math.fpowi": np.float_power,
-    "math.round": round_half_away,
-    "math.roundeven": np.rint,
-    "math.rsqrt": functions.rsqrt,
-    "mathExt.ilogb": lambda x: np.floor(np.log2(np.abs(x.astype(np.float64)))),
-    "mathExt.ldexp": lambda x, power: x * np.exp2(power.astype(np.float64)),
-    "mathExt.lgamma": np.vectorize(_lgamma, otypes=[np.float64]),
+    "math.ipowi": functions.power,
     "scalar.not": np.invert,
     "scalar.reciprocal": lambda x: functions.divide(np.ones_like(x), x),
     "scalar.relu": functions.relu,
@@ -172,12 +114,12 @@ def evaluate(op: Op, operands: Sequence[Array]) -> list[Array]:
 def _compare(op: Op, a: Array, b: Array) -> Any:
     if op.name == "arith.cmpi":
         word = CMPI_PREDICATES[op.attrs["predicate"]]
-        return _RELATIONS[word[-2:]](*((as_unsigned(a), as_unsigned(b)) if word[0] == "u" else (a, b)))
+        return COMPARISONS[word[-2:]](*((as_unsigned(a), as_unsigned(b)) if word[0] == "u" else (a, b)))
     word = CMPF_PREDICATES[op.attrs["predicate"]]
     unordered = np.isnan(a) | np.isnan(b)
     if word in ("true", "false", "ord", "uno"):
         return np.where(unordered, word in ("true", "uno"), word in ("true", "ord"))
-    return np.where(unordered, word[0] == "u", _RELATIONS[word[1:]](a, b))
+    return np.where(unordered, word[0] == "u", COMPARISONS[word[1:]](a, b))
 
 
 def _convert(op: Op, values: Array) -> Array:
@@ -186,7 +128,7 @@ def _convert(op: Op, values: Array) -> Array:
         mode, unsigned, wrap = op.attrs["mode"], op.attrs["unsigned"], op.attrs["wrap"]
     else:
         unsigned, wrap = _CONVERSIONS[op.name.removeprefix("arith.")], not source.is_float
-        mode = _ROUNDING_MODES[op.attrs.get("roundingmode", 0)] if target.is_float else "trunc"
+        mode = TRUNCF_MODES[op.attrs.get("roundingmode", 0)] if target.is_float else "trunc"
         if source.name == "i1" and not unsigned:
             values = np.asarray(-values.astype(np.int8))
         if target.name == "i1" and not source.is_float:
