@@ -10,6 +10,7 @@ from op_bench import Bench, exact, values
 
 from tilelang_ascend.errors import CompileError
 from tilelang_ascend.tile_ir.layout import bits
+from tilelang_ascend.tile_ir.math_functions import MATH_FUNCTIONS
 from tilelang_ascend.tile_ir.numbers import numpy_type
 from tilelang_ascend.tile_ir.ops import DTYPES, FLOATS, OPS, Family
 
@@ -115,6 +116,7 @@ def reference(name, *arrays):
 
 def test_the_table_has_every_elementwise_op():
     tested = {*ELEMENTWISE, *BITWISE, "brc", "cast", "bitcast", "cmp", "select"}
+    tested |= {row.op for row in MATH_FUNCTIONS.values() if row.formula}  # in test_math_functions.py
     assert tested == {name for name, info in OPS.items() if info.family is Family.ELEMENTWISE}
 
 

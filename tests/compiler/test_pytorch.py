@@ -162,8 +162,8 @@ def test_half_precision_keeps_its_dtype():
 
 
 def test_op_with_no_kernel_runs_eagerly_and_is_named():
-    launches, eager = compare(lambda x: (x.t() + 1).lgamma().t().view(-1) * 2, torch.rand(5, 8))
-    assert eager == {"aten.lgamma.default"} and len(launches) == 2
+    launches, eager = compare(lambda x: (x.t() + 1).digamma().t().view(-1) * 2, torch.rand(5, 8))
+    assert eager == {"aten.digamma.default"} and len(launches) == 2
 
 
 def test_new_shapes_and_updates_in_place_are_right():

@@ -8,18 +8,18 @@ from tvm import ir, tirx
 
 from tilelang_ascend import tile_ir
 from tilelang_ascend.codegen_hivm.memrefs import UNKNOWN, memref_type
-from tilelang_ascend.codegen_hivm.scalars import ARITHMETIC, COMPARISONS, Scalars, kind_of
+from tilelang_ascend.codegen_hivm.scalars import ARITHMETIC, PREDICATES, Scalars, kind_of
 from tilelang_ascend.codegen_hivm.writer import SsaValue, mark
 from tilelang_ascend.errors import CompileError
 from tilelang_ascend.tile_ir import Region, Space, TileOp
 from tilelang_ascend.tile_ir.layout import bits, is_strided
+from tilelang_ascend.tile_ir.math_functions import MATH_FUNCTIONS
 from tilelang_ascend.tile_ir.numbers import identity, is_float, is_unsigned, value_of
-from tilelang_ascend.tile_ir.ops import Family
+from tilelang_ascend.tile_ir.ops import COMPARISONS, Family
 from tilelang_ascend.tile_ir.vector_function import REGISTER_BITS
 
-_MATH = {"exp": "exp", "ln": "log", "sqrt": "sqrt", "abs": "absf"}
+_MATH = {row.op: row.mlir for row in MATH_FUNCTIONS.values() if row.native and row.mlir}
 _BITWISE = {"and": "andi", "or": "ori", "xor": "xori", "not": "xori"}
-_MODES = {"eq": tirx.EQ, "ne": tirx.NE, "lt": tirx.LT, "le": tirx.LE, "gt": tirx.GT, "ge": tirx.GE}
 _REDUCTIONS = {"sum": tirx.Add, "max": tirx.Max, "min": tirx.Min}
 
 
@@ -94,7 +94,7 @@ class Registers:
         )
 
     def _compare(self, mode: str, left: SsaValue, right: SsaValue, dtype: str) -> SsaValue:
-        op = f"arith.cmp{'f' if is_float(dtype) else 'i'} {COMPARISONS[_MODES[mode]][kind_of(dtype)]}"
+        op = f"arith.cmp{'f' if is_float(dtype) else 'i'} {PREDICATES[COMPARISONS[mode]][kind_of(dtype)]}"
         return self.w.pure(f"{op}, {left.name}, {right.name} : {left.type}", self._type("bool"))
 
     def _mask(self, region: Region) -> SsaValue | None:
@@ -166,7 +166,7 @@ class Registers:
         if name == "select":
             return self._select(*values)
         if name in _MATH:
-            return self._apply(f"math.{_MATH[name]}", *values)
+            return self._apply(_MATH[name], *values)
         if name in _BITWISE:
             words = f"int{bits(dtype)}" if is_float(dtype) else dtype
             values = [self._convert("arith.bitcast", value, self._type(words)) for value in values]

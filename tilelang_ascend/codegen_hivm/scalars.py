@@ -14,6 +14,7 @@ from tilelang_ascend.errors import CompileError
 from tilelang_ascend.tile_ir import Space
 from tilelang_ascend.tile_ir.exprs import loads, operands
 from tilelang_ascend.tile_ir.layout import bits, stored_dtype
+from tilelang_ascend.tile_ir.math_functions import MATH_FUNCTIONS
 from tilelang_ascend.tile_ir.numbers import is_float, is_unsigned, may_divide_by_zero
 
 # For signed integers, unsigned integers and floats.
@@ -34,7 +35,7 @@ ARITHMETIC: dict[Any, tuple[str, str, str | None]] = {
     tirx.LShift: ("shli", "shli", None),
     tirx.RShift: ("shrsi", "shrui", None),
 }
-COMPARISONS: dict[type, tuple[str, str, str]] = {
+PREDICATES: dict[type, tuple[str, str, str]] = {
     tirx.EQ: ("eq", "eq", "oeq"),
     tirx.NE: ("ne", "ne", "une"),
     tirx.LT: ("slt", "ult", "olt"),
@@ -42,7 +43,7 @@ COMPARISONS: dict[type, tuple[str, str, str]] = {
     tirx.GT: ("sgt", "ugt", "ogt"),
     tirx.GE: ("sge", "uge", "oge"),
 }
-_MATH = {"fabs": "math.absf", "sqrt": "math.sqrt"}
+_MATH = {name: row.mlir for name, row in MATH_FUNCTIONS.items() if row.on_scalar_unit}
 
 
 def kind_of(dtype: str) -> int:
@@ -89,7 +90,7 @@ class Scalars:
         if node in (tirx.And, tirx.Or) and loads(expr.b):
             arms = (expr.b, tile_ir.as_expr(False)) if node is tirx.And else (tile_ir.as_expr(True), expr.b)
             return self._choose(expr.a, *arms)
-        if node in COMPARISONS:
+        if node in PREDICATES:
             return self._compare(node, self.of(expr.a), self.of(expr.b), tile_ir.dtype_of(expr.a))
         if node in ARITHMETIC or node is tirx.FloorMod:
             return self._arithmetic(expr, dtype)
@@ -197,7 +198,7 @@ class Scalars:
     def _compare(self, node: type, left: SsaValue, right: SsaValue, dtype: str) -> SsaValue:
         if dtype == "bfloat16":
             left, right = self._widen_bfloat(left), self._widen_bfloat(right)
-        op = f"arith.cmp{'f' if is_float(dtype) else 'i'} {COMPARISONS[node][kind_of(dtype)]}"
+        op = f"arith.cmp{'f' if is_float(dtype) else 'i'} {PREDICATES[node][kind_of(dtype)]}"
         return self.w.pure(f"{op}, {left.name}, {right.name} : {left.type}", "i1")
 
     def _arithmetic(self, expr: Any, dtype: str) -> SsaValue:

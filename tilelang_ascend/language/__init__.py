@@ -6,6 +6,7 @@ import operator as _operator
 from typing import Any as _Any
 
 from tilelang_ascend.statements import debug as _debug
+from tilelang_ascend.statements import elementwise as _elementwise
 from tilelang_ascend.statements.channels import channel
 from tilelang_ascend.statements.copies import (
     atomic_add,
@@ -20,43 +21,29 @@ from tilelang_ascend.statements.debug import assert_
 from tilelang_ascend.statements.elementwise import (
     clear,
     fill,
-    vabs,
     vadd,
     vand,
     vbitcast,
     vbrc,
     vcast,
-    vceil,
     vclamp,
     vcmp,
-    vcos,
     vdiv,
-    verf,
-    vexp,
     vexp2,
-    vfloor,
     vfloordiv,
-    vln,
     vlog2,
     vmax,
     vmin,
-    vmod,
     vmul,
     vneg,
     vnot,
     vor,
-    vpow,
     vrec,
     vrelu,
-    vrsqrt,
     vselect,
     vshl,
     vshr,
-    vsigmoid,
-    vsin,
-    vsqrt,
     vsub,
-    vtanh,
     vxor,
 )
 from tilelang_ascend.statements.matmul import gemm
@@ -96,6 +83,7 @@ from tilelang_ascend.statements.sync import (
     sync_block_wait,
     wait_flag,
 )
+from tilelang_ascend.tile_ir.math_functions import MATH_FUNCTIONS as _MATH_FUNCTIONS
 from tilelang_ascend.tracing import builder as _builder
 from tilelang_ascend.tracing import control as _control
 from tilelang_ascend.tracing import scalar_math as _math
@@ -131,37 +119,19 @@ from tilelang_ascend.tracing.function import macro, prim_func
 from tilelang_ascend.tracing.scalar_math import (
     Cast,
     cast,
-    ceil,
     ceildiv,
     clamp,
-    cos,
-    erf,
-    exp,
-    exp2,
-    exp10,
-    floor,
     floordiv,
     floormod,
     infinity,
     isfinite,
     isinf,
     isnan,
-    log,
-    log1p,
-    log2,
-    log10,
     max_value,
     min_value,
     nearbyint,
     reinterpret,
-    rsqrt,
-    sigmoid,
-    sin,
-    sqrt,
     symbolic,
-    tan,
-    tanh,
-    trunc,
     truncdiv,
     truncmod,
 )
@@ -191,6 +161,11 @@ shift_left, shift_right = _operator.lshift, _operator.rshift
 alloc_L0B, atomic_addx2, atomic_addx4, device_assert = alloc_L0A, atomic_add, atomic_add, assert_
 Min, Max, FloorDiv, FloorMod, likely = min, max, floordiv, floormod, meta_var
 const, IntImm, FloatImm, npuir_dot, vsort = cast, Cast, Cast, gemm, sort
+
+# T.exp and T.vexp, T.atan and T.vatan, and so on, unless the name has a meaning of its own above.
+for _row in _MATH_FUNCTIONS.values():
+    globals().setdefault(_row.name, _math.on_scalars(_row))
+    globals().setdefault(f"v{_row.op}", _elementwise.on_tiles(_row))
 
 _OTHER_BRANCH_NAMES = {
     "tile",

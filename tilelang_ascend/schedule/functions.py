@@ -1,189 +1,35 @@
-"""Functions that the op table lacks, written with those that it has. They work in float32."""
+"""Writes out the maths functions that have formulas, so that the scheduler sees what they cost."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Sequence
 from typing import Any
 
 import tvm_ffi
-from tvm import ir, tirx
-from tvm.ir import Expr
+from tvm import ir
 
 from tilelang_ascend.analysis.indices import call_name
 from tilelang_ascend.tile_ir import dtype_of
-from tilelang_ascend.tile_ir.numbers import constant, converted, is_float
+from tilelang_ascend.tile_ir.formulas import call
+from tilelang_ascend.tile_ir.math_functions import MATH_FUNCTIONS, math_function_of
+from tilelang_ascend.tile_ir.numbers import converted
+from tilelang_ascend.tile_ir.ops import FLOATS
 
-Add, Sub, Mul, Div, Select = tirx.Add, tirx.Sub, tirx.Mul, tirx.Div, tirx.Select
-# These two are registered under another prefix.
-_OPS = {name: getattr(tirx, name)(ir.Var("x", "float32")).op for name in ("ceil", "log2")}
-
-
-def like(value: float, other: Expr) -> Expr:
-    return constant(value, dtype_of(other))
-
-
-def call(name: str, *operands: Expr, dtype: str | None = None) -> Expr:
-    return ir.Call(_OPS.get(name) or f"tirx.{name}", list(operands), ret_ty=dtype or dtype_of(operands[0]))
-
-
-def widened(x: Expr) -> Expr:
-    """Narrow floats compute in f32."""
-    return converted(x, "float32") if dtype_of(x) in ("float16", "bfloat16") else x
-
-
-def magnitude(x: Expr) -> Expr:
-    return call("fabs", x) if is_float(dtype_of(x)) else tirx.Max(x, tirx.Sub(like(0, x), x))
-
-
-def _number(value: float) -> Expr:
-    return constant(value, "float32")
-
-
-def _below(x: Expr, limit: float) -> Expr:
-    return tirx.LT(x, _number(limit))
-
-
-def _polynomial(x: Expr, coefficients: Sequence[float]) -> Expr:
-    """The coefficients start with the constant term."""
-    total = _number(coefficients[-1])
-    for coefficient in reversed(coefficients[:-1]):
-        total = Add(Mul(total, x), _number(coefficient))
-    return total
-
-
-def _bits(x: Expr) -> Expr:
-    return call("reinterpret", x, dtype="int32")
-
-
-def _copysign(size: Expr, sign: Expr) -> Expr:
-    top = tirx.BitwiseAnd(_bits(sign), constant(-(2**31), "int32"))
-    return call("reinterpret", tirx.BitwiseOr(_bits(magnitude(size)), top), dtype="float32")
-
-
-def _log1p(x: Expr) -> Expr:
-    """Near 0, 1 + x would lose the digits of x, so use the series of 2 atanh(x / (2 + x))."""
-    s = Div(x, Add(x, _number(2)))
-    series = Mul(s, _polynomial(Mul(s, s), [2 / n for n in (1, 3, 5, 7, 9)]))
-    return Select(_below(magnitude(x), 0.3), series, call("log", Add(x, _number(1))))
-
-
-def _expm1(x: Expr) -> Expr:
-    series = Mul(x, _polynomial(x, [1 / math.factorial(n) for n in range(1, 9)]))
-    return Select(_below(magnitude(x), 0.5), series, Sub(call("exp", x), _number(1)))
-
-
-def _half_exp(x: Expr) -> Expr:
-    """exp(x) / 2, which stays finite a little longer than exp(x)."""
-    root = call("exp", Mul(x, _number(0.5)))
-    return Mul(Mul(root, _number(0.5)), root)
-
-
-def _sinh(x: Expr) -> Expr:
-    series = Mul(x, _polynomial(Mul(x, x), [1 / math.factorial(n) for n in (1, 3, 5, 7, 9)]))
-    return Select(_below(magnitude(x), 0.8), series, Sub(_half_exp(x), _half_exp(Mul(x, _number(-1)))))
-
-
-def _angle(opposite: Expr, adjacent: Expr) -> Expr:
-    """atan(opposite / adjacent) for sides that are not negative (Abramowitz and Stegun 4.4.49)."""
-    longer = tirx.Max(tirx.Max(opposite, adjacent), _number(2.0**-149))
-    ratio = Div(tirx.Min(opposite, adjacent), longer)
-    terms = [1, -0.3333314528, 0.1999355085, -0.1420889944, 0.1065626393, -0.0752896400, 0.0429096138]
-    small = Mul(ratio, _polynomial(Mul(ratio, ratio), [*terms, -0.0161657367, 0.0028662257]))
-    is_steep = tirx.GT(opposite, adjacent)
-    return Add(
-        Mul(small, Select(is_steep, _number(-1), _number(1))),
-        Select(is_steep, _number(math.pi / 2), _number(0)),
-    )
-
-
-def _atan2(y: Expr, x: Expr) -> Expr:
-    largest = _number(3.4028234e38)  # So that two infinities make a ratio of 1.
-    angle = _angle(tirx.Min(magnitude(y), largest), tirx.Min(magnitude(x), largest))
-    turn = Select(_below(_copysign(_number(1), x), 0), _number(math.pi), _number(0))
-    return _copysign(Sub(turn, angle), y)
-
-
-def _cosine_of_asin(x: Expr) -> Expr:
-    return call("sqrt", Mul(Sub(_number(1), x), Add(_number(1), x)))
-
-
-def _asinh(x: Expr) -> Expr:
-    size, square = magnitude(x), Mul(x, x)
-    series = Mul(x, _polynomial(square, [1, -1 / 6, 3 / 40, -15 / 336, 105 / 3456, -945 / 42240]))
-    middle = call("log", Add(size, call("sqrt", Add(square, _number(1)))))
-    large = Add(call("log", size), _number(math.log(2)))
-    return Select(_below(size, 0.3), series, _copysign(Select(_below(size, 1e6), middle, large), x))
-
-
-def _acosh(x: Expr) -> Expr:
-    excess = Sub(x, _number(1))
-    near = _log1p(Add(excess, Mul(call("sqrt", excess), call("sqrt", Add(x, _number(1))))))
-    return Select(_below(x, 1e6), near, Add(call("log", x), _number(math.log(2))))
-
-
-def _logb(x: Expr) -> Expr:
-    """From the exponent's bits, since log2 of a number just under a power of two rounds up to it."""
-    size = magnitude(x)
-    is_subnormal = _below(size, 2.0**-126)
-    scaled = Mul(size, Select(is_subnormal, _number(2.0**24), _number(1)))
-    field = tirx.Cast("float32", tirx.RShift(_bits(scaled), constant(23, "int32")))
-    exponent = Sub(field, Select(is_subnormal, _number(127 + 24), _number(127)))
-    is_regular = tirx.And(tirx.GT(size, like(0, x)), _below(size, math.inf))
-    return Select(is_regular, exponent, call("log", size))
-
-
-def _lgamma(x: Expr) -> Expr:
-    """Stirling's series four steps further up, and for x < 0 the reflection formula."""
-    size = magnitude(x)
-    z = Add(size, _number(4))
-    inverse = Div(_number(1), z)
-    series = Mul(inverse, _polynomial(Mul(inverse, inverse), [1 / 12, -1 / 360, 1 / 1260]))
-    steps = Mul(size, inverse)
-    for step in (1, 2, 3):
-        steps = Mul(steps, Mul(Add(size, _number(step)), inverse))
-    main = Mul(Sub(size, _number(0.5)), Sub(call("log", z), _number(1)))
-    positive = Add(main, Sub(Add(series, _number(math.log(2 * math.pi) / 2 - 4.5)), call("log", steps)))
-    sine = call("sin", Mul(Sub(x, call("nearbyint", x)), _number(math.pi)))
-    is_negative = _below(x, 0)
-    reflection = Select(is_negative, call("log", Div(_number(math.pi), magnitude(Mul(x, sine)))), _number(0))
-    value = Add(Mul(positive, Select(is_negative, _number(-1), _number(1))), reflection)
-    return Select(tirx.EQ(size, _number(math.inf)), size, value)
-
-
-_EXPANSIONS: dict[str, Callable[..., Expr]] = {
-    "acos": lambda x: _atan2(_cosine_of_asin(x), x),
-    "acosh": _acosh,
-    "asin": lambda x: _copysign(_angle(magnitude(x), _cosine_of_asin(x)), x),
-    "asinh": _asinh,
-    "atan": lambda x: _copysign(_angle(magnitude(x), _number(1)), x),
-    "atan2": _atan2,
-    "atanh": lambda x: _copysign(
-        Mul(_log1p(Div(Mul(magnitude(x), _number(2)), Sub(_number(1), magnitude(x)))), _number(0.5)), x
-    ),
-    "cbrtf": lambda x: _copysign(call("pow", magnitude(x), _number(1 / 3)), x),
-    "copysign": _copysign,
-    "cosh": lambda x: Add(_half_exp(x), _half_exp(Mul(x, _number(-1)))),
-    "expm1f": _expm1,
-    "exp10": lambda x: call("pow", _number(10), x),
-    "lgammaf": _lgamma,
-    "log10": lambda x: Mul(call("log", x), _number(1 / math.log(10))),
-    "log1p": _log1p,
-    "logbf": _logb,
-    "sinh": _sinh,
-    "tan": lambda x: Div(call("sin", x), call("cos", x)),
-}
+# `tirx.call_pure_extern` with one of these is how TensorIR calls a function that TVM lacks.
+_C_NAMES = {name + suffix: function for name, function in MATH_FUNCTIONS.items() for suffix in ("", "f")}
 
 
 def expanded(node: Any) -> Any:
     """An expression or statement, with these functions written out."""
+    return tvm_ffi.structural_map(node, (ir.Call, _expand))
 
-    def expand(expr: ir.Call) -> Expr:
-        name, operands = call_name(expr), list(expr.args)
-        if name == "call_pure_extern":
-            name = str(operands.pop(0).value)
-        if name not in _EXPANSIONS or dtype_of(expr) not in ("float16", "bfloat16", "float32"):
-            return expr
-        return converted(_EXPANSIONS[name](*map(widened, operands)), dtype_of(expr))
 
-    return tvm_ffi.structural_map(node, (ir.Call, expand))
+def _expand(expr: ir.Call) -> ir.Expr:
+    is_extern, operands = call_name(expr) == "call_pure_extern", list(expr.args)
+    function = _C_NAMES.get(str(operands.pop(0).value)) if is_extern else math_function_of(expr)
+    if function is None or not (is_extern or function.formula):
+        return expr
+    if len(operands) != function.arity or dtype_of(expr) not in FLOATS:
+        return expr
+    wide = [converted(operand, "float32") for operand in operands]
+    value = function.formula(*wide) if function.formula else call(function.name, *wide)
+    return converted(value, dtype_of(expr))

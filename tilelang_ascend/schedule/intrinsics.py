@@ -8,22 +8,23 @@ at scheduling time, that the nest is that instruction on those memories.
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
+from typing import Any
 
 from tvm import ir, s_tir, tirx
 
 from tilelang_ascend.errors import CompileError, caller
 from tilelang_ascend.tile_ir import Region, Space, as_expr
+from tilelang_ascend.tile_ir.formulas import call
+from tilelang_ascend.tile_ir.math_functions import MATH_FUNCTIONS
+from tilelang_ascend.tile_ir.ops import OPS
 
-_BINARY = {
-    "add": tirx.Add,
-    "sub": tirx.Sub,
-    "mul": tirx.Mul,
-    "div": tirx.Div,
-    "max": tirx.Max,
-    "min": tirx.Min,
+# By tile op: how many operands it has, and what builds one element from them.
+_ELEMENTS: dict[str, tuple[int, Any]] = {
+    **{op: (2, OPS[op].element) for op in ("add", "sub", "mul", "div", "max", "min")},
+    **{row.op: (row.arity, partial(call, row.name)) for row in MATH_FUNCTIONS.values()},
+    "abs": (1, tirx.abs),  # which is a choice on integers
 }
-_UNARY = {"exp": tirx.exp, "ln": tirx.log, "sqrt": tirx.sqrt, "rsqrt": tirx.rsqrt, "abs": tirx.abs}
 ACCUMULATORS = {"float16": "float32", "bfloat16": "float32", "float32": "float32", "int8": "int32"}
 
 # An operand: its name, dtype and memory, and the letters of the axes that index it.
@@ -50,15 +51,14 @@ def gemm_intrin(
 
 @cache
 def vector_intrin(op: str, *shape: int, dtype: str = "float16") -> str:
-    """An elementwise op on UB tiles: add, sub, mul, div, max, min, exp, ln, sqrt, rsqrt or abs."""
-    if op not in _BINARY | _UNARY:
-        raise CompileError(
-            f"there is no vector intrinsic {op!r}; there are {', '.join(_BINARY | _UNARY)}", caller()
-        )
+    """An elementwise op on UB tiles: add, sub, mul, div, max, min, or a maths function such as exp or ln."""
+    if op not in _ELEMENTS:
+        raise CompileError(f"there is no vector intrinsic {op!r}; there are {', '.join(_ELEMENTS)}", caller())
+    arity, element = _ELEMENTS[op]
     sizes = dict(zip("ijklmnop", shape, strict=False))
-    operands = [(name, dtype, Space.UB, "".join(sizes)) for name in ("ABC" if op in _BINARY else "AC")]
+    operands = [(name, dtype, Space.UB, "".join(sizes)) for name in "AB"[:arity] + "C"]
     name = f"{op}_{'x'.join(map(str, shape))}_{dtype}"
-    return _register(name, sizes, operands, lambda *values: (_BINARY | _UNARY)[op](*values[:-1]))
+    return _register(name, sizes, operands, lambda *values: element(*values[:-1]))
 
 
 def _register(

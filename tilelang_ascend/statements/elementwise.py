@@ -7,6 +7,7 @@ from typing import Any
 
 from tilelang_ascend.statements.operands import broadcast, extents_of, is_point, on_chip, same_dtype
 from tilelang_ascend.tile_ir import Region
+from tilelang_ascend.tile_ir.math_functions import MathFunction
 from tilelang_ascend.tile_ir.ops import OPS
 from tilelang_ascend.tracing.buffers import Tile, describe, temporary
 from tilelang_ascend.tracing.builder import current, error, one_of, warn
@@ -80,11 +81,14 @@ def _unary(op: str) -> Callable[..., None]:
     return _named(function, op)
 
 
-vadd, vsub, vmul, vdiv, vmod, vfloordiv = map(_binary, ["add", "sub", "mul", "div", "mod", "floordiv"])
-vmax, vmin, vpow, vand, vor, vxor, vshl = map(_binary, ["max", "min", "pow", "and", "or", "xor", "shl"])
-vexp, vln, vsqrt, vrsqrt, vrec, vsigmoid = map(_unary, ["exp", "ln", "sqrt", "rsqrt", "rec", "sigmoid"])
-vabs, vneg, vrelu, vnot, vfloor, vceil = map(_unary, ["abs", "neg", "relu", "not", "floor", "ceil"])
-vsin, vcos, verf, vtanh = map(_unary, ["sin", "cos", "erf", "tanh"])
+def on_tiles(row: MathFunction) -> Callable[..., None]:
+    """`T.v<op>`."""
+    return (_unary if row.arity == 1 else _binary)(row.op)
+
+
+vadd, vsub, vmul, vdiv, vfloordiv = map(_binary, ["add", "sub", "mul", "div", "floordiv"])
+vmax, vmin, vand, vor, vxor, vshl = map(_binary, ["max", "min", "and", "or", "xor", "shl"])
+vneg, vrelu, vnot, vrec = map(_unary, ["neg", "relu", "not", "rec"])
 
 
 def vshr(A: Any, B: Any, C: Any, round: bool = False) -> None:

@@ -69,6 +69,15 @@ def converted(value: ir.Expr | float, dtype: str) -> ir.Expr:
     return tirx.Cast(dtype, value)
 
 
+def like(value: float, other: ir.Expr) -> ir.Expr:
+    return constant(value, dtype_of(other))
+
+
+def widened(x: ir.Expr) -> ir.Expr:
+    """Narrow floats compute in f32."""
+    return converted(x, "float32") if dtype_of(x) in ("float16", "bfloat16") else x
+
+
 def may_divide_by_zero(expr: ir.Expr) -> bool:
     """Whether `expr` itself is an integer division by anything but a constant other than 0."""
     return isinstance(expr, DIVISIONS) and not is_float(dtype_of(expr)) and not const_int(expr.b)

@@ -13,6 +13,8 @@ from typing import Any
 
 from tvm import ir, tirx
 
+from tilelang_ascend.tile_ir.math_functions import MATH_FUNCTIONS, math_function_of
+
 
 class Family(enum.Enum):
     COPY = "copy"
@@ -61,6 +63,11 @@ class OpInfo:
     """Results are inputs or comparisons of them, so any dtype that holds the inputs will do."""
     element: Callable[..., ir.Expr] | None = None
     """One result as a scalar expression, for the dtypes that only scalar code can handle."""
+    scratch: int = 0
+    """About how many float32 tiles of its own size it keeps alive once it is legalised.
+
+    For those who choose tile sizes before that. An op that needs more than 4 runs in strips.
+    """
 
 
 PREFIX = "tirx.ascend."
@@ -75,6 +82,8 @@ def _add(family: Family, names: str, *types: Any, **properties: Any) -> None:
 
 
 def _elementwise(names: str, *types: frozenset[str], **properties: Any) -> None:
+    is_native = len(types) > 1 and types[1]
+    assert is_native or "scratch" in properties, f"{names} needs a recipe, and so a figure for its scratch"
     _add(Family.ELEMENTWISE, names, *types, **properties)
 
 
@@ -107,21 +116,25 @@ _elementwise("max", NUMBERS, _ORDERED, element=tirx.Max, selects=True, **_SYMMET
 _elementwise("min", NUMBERS, _ORDERED, element=tirx.Min, selects=True, **_SYMMETRIC)
 _elementwise("sub", NUMBERS, _WRAPPING, element=tirx.Sub, **_ASYMMETRIC)
 _elementwise("div", NUMBERS, _REAL, element=tirx.Div, **_ASYMMETRIC)
-_elementwise("mod", NUMBERS, element=tirx.Mod)
-_elementwise("floordiv", NUMBERS, element=tirx.FloorDiv)
-_elementwise("floormod", NUMBERS, element=tirx.FloorMod)
-_elementwise("pow neg", NUMBERS)
-_elementwise("abs", NUMBERS, _REAL)
+_elementwise("mod", NUMBERS, element=tirx.Mod, scratch=4)
+_elementwise("floordiv", NUMBERS, element=tirx.FloorDiv, scratch=4)
+_elementwise("floormod", NUMBERS, element=tirx.FloorMod, scratch=4)
+_elementwise("neg", NUMBERS, scratch=0)
 _elementwise("relu", NUMBERS, _REAL | {"int32"})
-_elementwise("exp ln sqrt", FLOATS, _REAL)
-_elementwise("exp2 log2 rsqrt rec sigmoid sin cos erf tanh", FLOATS)
+_elementwise("rec", FLOATS, scratch=0)
 # round takes ties away from zero, and rint to even.
-_elementwise("floor ceil round trunc rint", NUMBERS)
+_elementwise("round", NUMBERS, scratch=2)
+for _function in MATH_FUNCTIONS.values():
+    if _function.op not in OPS:  # fmod is the mod above
+        _dtypes = NUMBERS if _function.on_integers else FLOATS
+        _elementwise(
+            _function.op, _dtypes, _REAL if _function.native else frozenset(), scratch=_function.scratch
+        )
 # These work on the bits. shr has attrs: round (to nearest, ties upwards).
 _elementwise("and", DTYPES, DTYPES, commutative=True, element=tirx.BitwiseAnd)
 _elementwise("or", DTYPES, DTYPES, commutative=True, element=tirx.BitwiseOr)
 _elementwise("not", DTYPES, DTYPES)
-_elementwise("xor", element=tirx.BitwiseXor)
+_elementwise("xor", element=tirx.BitwiseXor, scratch=0)
 _elementwise("shl", INTEGERS, _WRAPPING - _REAL, scalar_inputs=(1,), element=tirx.LShift)
 _elementwise("shr", INTEGERS, _SIGNED, scalar_inputs=(1,), element=tirx.RShift)
 # brc fills from a scalar or broadcasts a tile. A fill with attrs: tail_fill stands alone in an `if`, and
@@ -132,13 +145,13 @@ _elementwise("brc", DTYPES, DTYPES, scalar_inputs=(0,))
 _elementwise("bitcast", NUMBERS, NUMBERS)
 _elementwise("cast", DTYPES, DTYPES)
 # cmp: ins (a, b), a bool out, attrs: mode = eq | ne | lt | le | gt | ge. select: ins (mask, a, b).
-_elementwise("cmp", DTYPES, _REAL | {"int32"}, scalar_inputs=(1,), selects=True)
-_elementwise("select", DTYPES, _WORDS, scalar_inputs=(1, 2), selects=True)
+_elementwise("cmp", DTYPES, _REAL | {"int32"}, scalar_inputs=(1,), selects=True, scratch=1)
+_elementwise("select", DTYPES, _WORDS, scalar_inputs=(1, 2), selects=True, scratch=1)
 
 # ins (src), outs (dst[, index]) of the same rank with reduced axes of extent 1. attrs: dims, mode
 # (sum | max | min | prod | any | all | xori | ori | abssum | absmax | max_with_index_left | ...),
 # accumulate (combine with what dst holds).
-_add(Family.VECTOR, "reduce", DTYPES, _ORDERED)
+_add(Family.VECTOR, "reduce", DTYPES, _ORDERED, scratch=1)
 # outs (dst), params (offset, *strides): dst[i, j] = offset + i * s0 + j * s1.
 _add(Family.VECTOR, "arange", NUMBERS, _ORDERED)
 # ins (src), outs (dst). attrs: dim, reverse.
@@ -146,9 +159,10 @@ _add(Family.VECTOR, "cumsum cumprod", NUMBERS, _ORDERED)
 # ins (src), outs (values[, indices]), along the last axis. attrs: descending.
 _add(Family.VECTOR, "sort", FLOATS | {"int8", "uint8", "int16"}, _REAL, selects=True)
 # ins (src, indices), outs (dst), along the last axis.
-_add(Family.VECTOR, "gather", DTYPES, _WORDS, selects=True)
+_add(Family.VECTOR, "gather", DTYPES, _WORDS, selects=True, scratch=1)
 # ins (src), outs (dst). transpose has attrs: permutation; flip: axis. reshape copies in row-major order.
-_add(Family.VECTOR, "transpose flip reshape", DTYPES, DTYPES)
+_add(Family.VECTOR, "transpose", DTYPES, DTYPES, scratch=1)
+_add(Family.VECTOR, "flip reshape", DTYPES, DTYPES)
 # ins (*sources), outs (dst). attrs: dim.
 _add(Family.VECTOR, "concat")
 # ins (src, value), outs (dst), params (*low, *high).
@@ -174,3 +188,25 @@ _add(Family.SYNC, "sync_block_set sync_block_wait")
 # print: ins (a region or a scalar), attrs: message, hex. assert: params (condition, *values),
 # attrs: message, and those of analysis.checks.Check.
 _add(Family.DEBUG, "print assert")
+
+COMPARISONS = {"eq": tirx.EQ, "ne": tirx.NE, "lt": tirx.LT, "le": tirx.LE, "gt": tirx.GT, "ge": tirx.GE}
+COMPARISON_MODES = {node: mode for mode, node in COMPARISONS.items()}
+_OPERATORS: dict[Any, str] = {info.element: name for name, info in OPS.items() if info.element}
+_OPERATORS |= {tirx.And: "and", tirx.Or: "or", tirx.Not: "not", tirx.BitwiseNot: "not", tirx.Select: "select"}
+
+
+def op_for(expr: ir.Expr) -> OpInfo | None:
+    """The elementwise op that does to tiles what a call or an operator does to its operands.
+
+    Comparisons and casts have none here, since theirs need attributes.
+    """
+    if not isinstance(expr, ir.Call):
+        return OPS.get(_OPERATORS.get(type(expr), ""))
+    if function := math_function_of(expr):
+        return OPS[function.op]
+    return OPS["bitcast"] if expr.op.name == "tirx.reinterpret" else None
+
+
+def scratch_for(expr: ir.Expr) -> int:
+    """The `scratch` of `op_for(expr)`. A load, a variable or a constant needs none."""
+    return info.scratch if (info := op_for(expr)) else 0

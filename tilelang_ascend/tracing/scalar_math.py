@@ -8,10 +8,10 @@ import re
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 from tvm import ir, tirx
 
 from tilelang_ascend.tile_ir.exprs import loads
+from tilelang_ascend.tile_ir.math_functions import MATH_FUNCTIONS, MathFunction
 from tilelang_ascend.tracing.builder import active, current, error
 from tilelang_ascend.tracing.dtypes import BITS, dtype_name, is_float, limits
 from tilelang_ascend.tracing.integers import has_data, ranges
@@ -179,54 +179,17 @@ def _connect(a: Any, b: Any, stop: bool) -> Any:
     return a | b if stop else a & b
 
 
-def _float_function(name: str, on_host: Callable[[float], Any]) -> Callable[[Any], Any]:
-    def function(x: Any) -> Any:
-        if not _known(x):
-            return intrinsic(name, x)
-        with np.errstate(all="ignore"):
-            return float(on_host(float(x)))
+def on_scalars(row: MathFunction) -> Callable[..., Any]:
+    """`T.<name>`. Rounding leaves an integer as it is, and the other functions take it as a float."""
 
-    function.__name__ = function.__qualname__ = name
+    def apply(*values: Any) -> Any:
+        if row.on_integers and not is_float(type_of(scalar(values[0]))):
+            return values[0]
+        return row.value(*map(scalar, values)) if _known(*values) else intrinsic(row.name, *values)
+
+    function: Any = (lambda x: apply(x)) if row.arity == 1 else (lambda x1, x2: apply(x1, x2))
+    function.__name__ = function.__qualname__ = f"T.{row.name}"
     return function
 
 
-def _rounding(name: str, on_host: Callable[[float], Any]) -> Callable[[Any], Any]:
-    function = _float_function(name, on_host)
-    return lambda x: function(x) if is_float(type_of(scalar(x))) else x
-
-
-exp = _float_function("exp", np.exp)
-exp2 = _float_function("exp2", np.exp2)
-log = _float_function("log", np.log)
-log2 = _float_function("log2", np.log2)
-sqrt = _float_function("sqrt", np.sqrt)
-rsqrt = _float_function("rsqrt", lambda x: 1 / np.sqrt(x))
-sigmoid = _float_function("sigmoid", lambda x: 1 / (1 + np.exp(-x)))
-sin = _float_function("sin", np.sin)
-cos = _float_function("cos", np.cos)
-tanh = _float_function("tanh", np.tanh)
-erf = _float_function("erf", math.erf)
-floor = _rounding("floor", np.floor)
-ceil = _rounding("ceil", np.ceil)
-trunc = _rounding("trunc", np.trunc)
-nearbyint = _rounding("nearbyint", np.rint)
-
-
-def exp10(x: Any) -> Any:
-    return exp(scalar(x) * math.log(10))
-
-
-def log10(x: Any) -> Any:
-    return log(x) * (1 / math.log(10))
-
-
-def log1p(x: Any) -> Any:
-    # The quotient makes up for the digits of a small x that the sum loses.
-    total = 1 + scalar(x)
-    if _known(x):
-        return math.log1p(x)
-    return select(total == 1, x, select(total == math.inf, x, log(total) * (x / (total - 1))))
-
-
-def tan(x: Any) -> Any:
-    return sin(x) / cos(x)
+nearbyint = on_scalars(MATH_FUNCTIONS["nearbyint"])

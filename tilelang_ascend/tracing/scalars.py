@@ -25,7 +25,9 @@ from tilelang_ascend.analysis.widths import (
 )
 from tilelang_ascend.tile_ir import dtype_of
 from tilelang_ascend.tile_ir.exprs import loads
+from tilelang_ascend.tile_ir.formulas import call
 from tilelang_ascend.tile_ir.numbers import constant
+from tilelang_ascend.tile_ir.ops import COMPARISONS
 from tilelang_ascend.tracing import integers
 from tilelang_ascend.tracing.builder import active, error
 from tilelang_ascend.tracing.dtypes import (
@@ -263,7 +265,6 @@ _FLOAT_NODES = {
     "min": tirx.Min,
     "max": tirx.Max,
 }
-_COMPARISONS = {"eq": tirx.EQ, "ne": tirx.NE, "lt": tirx.LT, "le": tirx.LE, "gt": tirx.GT, "ge": tirx.GE}
 _LOGIC = {"and": tirx.And, "or": tirx.Or, "xor": tirx.NE}
 _ON_LOW_BITS = ("add", "sub", "mul", "lshift", "and", "or", "xor")
 _ON_CONSTANTS = {"add": np.add, "sub": np.subtract, "mul": np.multiply, "truediv": np.divide}
@@ -274,10 +275,10 @@ def binary(name: str, a: Any, b: Any) -> Any:
     if all(type(side) is int for side in (a, b)) and name in integers.DIVISIONS and b:
         return integers.OPERATORS[name](a, b)
     x, y, dtype = promoted(a, b, keeps_signs=name not in _ON_LOW_BITS)
-    if name in _COMPARISONS:
+    if name in COMPARISONS:
         if None not in (known := [number_in(x), number_in(y)]):
             return getattr(operator, name)(*known)
-        return Scalar(_COMPARISONS[name](x, y))
+        return Scalar(COMPARISONS[name](x, y))
     if dtype == "bool" and name in _LOGIC:
         return Scalar(_LOGIC[name](x, y))
     if dtype == "bool" or (name == "truediv" and not is_float(dtype)):
@@ -303,8 +304,7 @@ def intrinsic(name: str, *values: Any) -> Scalar:
     """One of TIR's float functions. Integers are converted to float32."""
     args = promoted(*values)[:2] if len(values) == 2 else [expr_of(values[0])]
     dtype = dtype_of(args[0]) if is_float(dtype_of(args[0])) else "float32"
-    op = f"prim.{name}" if name in ("log2", "ceil") else f"tirx.{name}"  # as TVM registers them
-    return Scalar(tirx.call_intrin(dtype, op, *(convert(arg, dtype) for arg in args)))
+    return Scalar(call(name, *(convert(arg, dtype) for arg in args)))
 
 
 def power(base: Any, exponent: Any) -> Any:

@@ -11,14 +11,15 @@ import tvm_ffi
 from tvm import ir, tirx
 from tvm.tirx import compilation_pipeline
 
-from tilelang_ascend.analysis.indices import call_name, variables
+from tilelang_ascend.analysis.indices import variables
 from tilelang_ascend.errors import ArgumentError
 from tilelang_ascend.frontends.hfusion.graph import TensorGraph, in_loops, index_of
 from tilelang_ascend.frontends.hfusion.scalars import is_nan
 from tilelang_ascend.schedule.auto.graph import Stage
-from tilelang_ascend.schedule.functions import call, like, widened
 from tilelang_ascend.tile_ir import Space, as_expr, const_int, dtype_of, new_buffer, seq, simplify, substitute
-from tilelang_ascend.tile_ir.numbers import constant, converted, is_float, numpy_type
+from tilelang_ascend.tile_ir.formulas import call
+from tilelang_ascend.tile_ir.math_functions import MATH_FUNCTIONS, math_function_of
+from tilelang_ascend.tile_ir.numbers import constant, converted, is_float, like, numpy_type, widened
 
 
 def stage_loops(stage: Stage) -> tirx.Stmt:
@@ -81,52 +82,29 @@ def _division(expr: ir.Expr) -> ir.Expr:
 
 def _call(expr: ir.Call) -> ir.Expr:
     """The C library's functions in float64: TVM's own expansions of several are rough."""
-    name, dtype = call_name(expr), dtype_of(expr)
-    if name == "rsqrt":
-        return converted(
-            tirx.Div(constant(1, "float32"), call("sqrt", converted(expr.args[0], "float32"))), dtype
-        )
-    if name not in _LIBM:
+    row, dtype = math_function_of(expr), dtype_of(expr)
+    if row is None:
         return expr
+    if row.name == "rsqrt":  # which is common, and a call back into Python is slow
+        root = call("sqrt", converted(expr.args[0], "float32"))
+        return converted(tirx.Div(constant(1, "float32"), root), dtype)
     operands = [converted(widened(operand), "float64") for operand in expr.args]
-    value = tirx.call_pure_extern("float64", name, *operands)
+    if row.in_libm:
+        value = tirx.call_pure_extern("float64", row.name, *operands)
+    else:
+        value = ir.Call(
+            "tirx.tvm_call_packed",
+            [ir.StringImm(_ON_HOST), ir.StringImm(row.name), *operands],
+            ret_ty="float64",
+        )
     if not is_float(dtype):
         return converted(tirx.Cast("int64", value), dtype)
     return converted(converted(value, "float32") if dtype != "float64" else value, dtype)
 
 
-_LIBM = frozenset(
-    [
-        "acos",
-        "acosh",
-        "asin",
-        "asinh",
-        "atan",
-        "atan2",
-        "atanh",
-        "ceil",
-        "copysign",
-        "cos",
-        "cosh",
-        "erf",
-        "exp",
-        "exp2",
-        "fabs",
-        "floor",
-        "fmod",
-        "log",
-        "log10",
-        "log1p",
-        "log2",
-        "nearbyint",
-        "pow",
-        "sin",
-        "sinh",
-        "sqrt",
-        "tan",
-        "tanh",
-        "trunc",
-    ]
+_ON_HOST = "ascend.math_on_host"
+tvm.register_global_func(
+    _ON_HOST, lambda name, *operands: MATH_FUNCTIONS[name].value(*operands), override=True
 )
 
 

@@ -23,11 +23,11 @@ from tilelang_ascend.frontends.hfusion.graph import (
 from tilelang_ascend.frontends.hfusion.importer import Importer, imports, span_of
 from tilelang_ascend.frontends.hfusion.nests import add_check, import_nest, reduce_over
 from tilelang_ascend.schedule.auto.graph import Axis, Stage
-from tilelang_ascend.schedule.functions import call, widened
 from tilelang_ascend.tile_ir import Space, as_expr, const_int, dtype_of, new_buffer, seq
 from tilelang_ascend.tile_ir.exprs import loads
+from tilelang_ascend.tile_ir.formulas import call
 from tilelang_ascend.tile_ir.layout import bits
-from tilelang_ascend.tile_ir.numbers import converted, is_float
+from tilelang_ascend.tile_ir.numbers import converted, is_float, widened
 
 _SCANS = {
     "cumsum": ("sum", tirx.Add),

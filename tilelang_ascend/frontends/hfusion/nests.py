@@ -20,11 +20,10 @@ from tilelang_ascend.frontends.hfusion.graph import Index, StandaloneOp, Tensor,
 from tilelang_ascend.frontends.hfusion.importer import Importer, imports, span_of
 from tilelang_ascend.frontends.hfusion.requirements import Requirement
 from tilelang_ascend.schedule.auto.graph import Axis, Stage
-from tilelang_ascend.schedule.functions import widened
 from tilelang_ascend.schedule.int32 import narrow_index
 from tilelang_ascend.tile_ir import Space, as_expr, const_int, dtype_of, new_buffer, seq, substitute
 from tilelang_ascend.tile_ir.exprs import loads
-from tilelang_ascend.tile_ir.numbers import constant, converted, is_float, value_of
+from tilelang_ascend.tile_ir.numbers import constant, converted, is_float, value_of, widened
 
 # An expression with more nodes than this gets a buffer before it is repeated, or it could grow exponentially.
 _LARGEST_REPEAT = 16

@@ -7,7 +7,7 @@ have no sign, so they are held as signed ones, and the unsigned ops convert on t
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import reduce
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -16,10 +16,12 @@ from tvm.ir import Expr
 
 from ascend_target.mlir import CMPF_PREDICATES, CMPI_PREDICATES, Op, ScalarType, ShapedType, Type
 from tilelang_ascend.analysis.indices import same
-from tilelang_ascend.schedule.functions import call, like, magnitude, widened
 from tilelang_ascend.tile_ir import dtype_of
+from tilelang_ascend.tile_ir.formulas import call, magnitude
 from tilelang_ascend.tile_ir.layout import bits
-from tilelang_ascend.tile_ir.numbers import constant, converted, is_float, value_of
+from tilelang_ascend.tile_ir.math_functions import MATH_FUNCTIONS
+from tilelang_ascend.tile_ir.numbers import constant, converted, is_float, like, value_of, widened
+from tilelang_ascend.tile_ir.ops import COMPARISONS
 
 _DTYPES = {
     **{f"{sign}i{width}": f"int{width}" for sign in ("", "s") for width in (8, 16, 32, 64)},
@@ -28,7 +30,6 @@ _DTYPES = {
     **{"i1": "bool", "index": "int64", "bf16": "bfloat16"},
 }
 _FRACTION_BITS = {"bfloat16": 8, "float16": 11, "float32": 24, "float64": 53}
-_RELATIONS = {"eq": tirx.EQ, "ne": tirx.NE, "lt": tirx.LT, "le": tirx.LE, "gt": tirx.GT, "ge": tirx.GE}
 _ROUNDING_MODES = ("rint", "floor", "ceil", "trunc", "round")  # By `arith.truncf`'s number.
 
 
@@ -132,7 +133,7 @@ def _compare(op: Op, a: Expr, b: Expr) -> Expr:
     if op.name == "arith.cmpi":
         word = CMPI_PREDICATES[op.attrs["predicate"]]
         a, b = (_signed_bit(x, "int16") if dtype_of(x) == "bool" else x for x in (a, b))
-        return _RELATIONS[word[-2:]](*((unsigned(a), unsigned(b)) if word[0] == "u" else (a, b)))
+        return COMPARISONS[word[-2:]](*((unsigned(a), unsigned(b)) if word[0] == "u" else (a, b)))
     word = CMPF_PREDICATES[op.attrs["predicate"]]
 
     def ordered(word: str) -> Expr:
@@ -140,7 +141,7 @@ def _compare(op: Op, a: Expr, b: Expr) -> Expr:
             return constant(False, "bool")
         if word == "ord":
             return tirx.Not(tirx.Or(is_nan(a), is_nan(b)))
-        return tirx.Or(tirx.LT(a, b), tirx.GT(a, b)) if word == "one" else _RELATIONS[word[1:]](a, b)
+        return tirx.Or(tirx.LT(a, b), tirx.GT(a, b)) if word == "one" else COMPARISONS[word[1:]](a, b)
 
     if word == "false" or word[0] == "o":
         return ordered(word)
@@ -198,11 +199,8 @@ def _in_float32(function: Callable[..., Expr]) -> Callable[..., Expr]:
     return lambda *operands: converted(function(*map(widened, operands)), dtype_of(operands[0]))
 
 
-def _intrinsic(name: str) -> Callable[..., Expr]:
-    return lambda *operands: call(name, *operands)
-
-
 FUNCTIONS: dict[str, Callable[..., Expr]] = {
+    **{row.mlir: partial(call, name) for name, row in MATH_FUNCTIONS.items() if row.mlir},
     **dict.fromkeys(("arith.addf", "arith.addi"), _either(_exclusive_or, tirx.Add)),
     **dict.fromkeys(("arith.subf", "arith.subi"), _either(_exclusive_or, tirx.Sub)),
     **dict.fromkeys(("arith.mulf", "arith.muli"), _either(tirx.And, tirx.Mul)),
@@ -214,51 +212,6 @@ FUNCTIONS: dict[str, Callable[..., Expr]] = {
     **dict.fromkeys(("arith.shrsi", "arith.shrui"), tirx.RShift),
     **dict.fromkeys(("math.absf", "math.absi"), magnitude),
     **dict.fromkeys(("math.powf", "math.fpowi", "math.ipowi"), _power),
-    **{
-        f"math.{name}": _intrinsic(name)
-        for name in [
-            "ceil",
-            "cos",
-            "erf",
-            "exp",
-            "exp2",
-            "floor",
-            "log",
-            "log2",
-            "rsqrt",
-            "sin",
-            "sqrt",
-            "tanh",
-            "trunc",
-        ]
-    },
-    **{
-        f"math.{name}": _in_float32(_intrinsic(name))
-        for name in [
-            "acos",
-            "acosh",
-            "asin",
-            "asinh",
-            "atan",
-            "atan2",
-            "atanh",
-            "copysign",
-            "cosh",
-            "log10",
-            "log1p",
-            "sinh",
-            "tan",
-        ]
-    },
-    **{
-        name: _in_float32(lambda x, symbol=symbol: tirx.call_pure_extern(dtype_of(x), symbol, x))
-        for name, symbol in {
-            "math.expm1": "expm1f",
-            "math.cbrt": "cbrtf",
-            "mathExt.ilogb": "logbf",
-            "mathExt.lgamma": "lgammaf",
-        }.items()
-    },
     "arith.andi": _either(tirx.And, tirx.BitwiseAnd),
     "arith.ori": _either(tirx.Or, tirx.BitwiseOr),
     "arith.xori": _either(_exclusive_or, tirx.BitwiseXor),
@@ -268,12 +221,11 @@ FUNCTIONS: dict[str, Callable[..., Expr]] = {
     "arith.maxnumf": _skipping_nan(tirx.Max),
     "arith.minnumf": _skipping_nan(tirx.Min),
     "arith.negf": lambda x: tirx.Mul(x, like(-1, x)),
-    "arith.remf": _in_float32(_intrinsic("fmod")),
+    "arith.remf": _in_float32(partial(call, "fmod")),
     "arith.select": _select,
     "arith.shli": tirx.LShift,
     "math.fma": _in_float32(lambda a, b, c: tirx.Add(tirx.Mul(a, b), c)),
     "math.round": _in_float32(lambda x: _whole(x, "round")),
-    "math.roundeven": _intrinsic("nearbyint"),
     "mathExt.ldexp": _in_float32(lambda x, power: tirx.Mul(x, call("exp2", power))),
     "scalar.isfinite": lambda x: tirx.LT(magnitude(widened(x)), like(float("inf"), widened(x))),
     "scalar.isinf": lambda x: tirx.EQ(magnitude(widened(x)), like(float("inf"), widened(x))),

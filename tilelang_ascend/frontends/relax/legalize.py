@@ -14,9 +14,9 @@ from tvm import ir, relax, s_tir, te, tirx
 
 from tilelang_ascend.analysis.indices import IndexFacts, variables
 from tilelang_ascend.frontends.relax.exact import at_broadcast, call_exact
-from tilelang_ascend.schedule.functions import call, like, magnitude, widened
 from tilelang_ascend.tile_ir import const_int, dtype_of
-from tilelang_ascend.tile_ir.numbers import constant, converted, is_float, numpy_type
+from tilelang_ascend.tile_ir.formulas import call, magnitude
+from tilelang_ascend.tile_ir.numbers import constant, converted, is_float, like, numpy_type, widened
 
 _LARGEST_SIZE = 2**31 - 1
 

@@ -7,7 +7,14 @@ from dataclasses import replace
 from tvm import tirx
 
 from tilelang_ascend.options import Options
-from tilelang_ascend.passes.expand_ops import arithmetic, division, movement, reductions, transcendental
+from tilelang_ascend.passes.expand_ops import (
+    arithmetic,
+    division,
+    formulas,
+    movement,
+    reductions,
+    transcendental,
+)
 from tilelang_ascend.passes.expand_ops.scalar_math import move_math_to_vector_unit
 from tilelang_ascend.rewrite.dtypes import check_chip_has, check_dtypes
 from tilelang_ascend.rewrite.pieces import is_same, squeezed
@@ -15,9 +22,8 @@ from tilelang_ascend.rewrite.rewriter import Rewriter, Rule, apply_rule, dtype_o
 from tilelang_ascend.tile_ir import Region, Space, TileOp
 from tilelang_ascend.tile_ir.ops import Family
 
-_RECIPES: dict[str, Rule] = (
-    arithmetic.RECIPES | division.RECIPES | transcendental.RECIPES | reductions.RECIPES | movement.RECIPES
-)
+_RECIPES: dict[str, Rule] = arithmetic.RECIPES | division.RECIPES | transcendental.RECIPES | formulas.RECIPES
+_RECIPES |= reductions.RECIPES | movement.RECIPES
 
 
 def expand_ops(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:

@@ -18,29 +18,10 @@ from tilelang_ascend.rewrite.rewriter import Rewriter, map_regions
 from tilelang_ascend.rewrite.value_ranges import ValueRanges
 from tilelang_ascend.tile_ir import Core, Region, TileOp
 from tilelang_ascend.tile_ir.exprs import loads, operands, with_operands
+from tilelang_ascend.tile_ir.math_functions import math_function_of
 from tilelang_ascend.tile_ir.numbers import constant, is_float, value_of
 from tilelang_ascend.tile_ir.walk import Piece
 
-# TVM's name for each function, with the tile op for it and its value on constants.
-_FUNCTIONS: dict[str, tuple[str, Callable[..., Any]]] = {
-    "exp": ("exp", np.exp),
-    "exp2": ("exp2", np.exp2),
-    "log": ("ln", np.log),
-    "log2": ("log2", np.log2),
-    "rsqrt": ("rsqrt", lambda x: 1 / np.sqrt(x)),
-    "sigmoid": ("sigmoid", lambda x: 1 / (1 + np.exp(-x))),
-    "sin": ("sin", np.sin),
-    "cos": ("cos", np.cos),
-    "tanh": ("tanh", np.tanh),
-    "erf": ("erf", math.erf),
-    "floor": ("floor", np.floor),
-    "ceil": ("ceil", np.ceil),
-    "trunc": ("trunc", np.trunc),
-    "round": ("rint", np.rint),
-    "nearbyint": ("rint", np.rint),
-    "pow": ("pow", np.power),
-    "fmod": ("mod", np.fmod),
-}
 _FLOAT_DIVISIONS: dict[type, tuple[str, Callable[..., Any]]] = {
     tirx.Mod: ("mod", np.fmod),
     tirx.FloorDiv: ("floordiv", np.floor_divide),
@@ -62,9 +43,10 @@ def move_math_to_vector_unit(func: tirx.PrimFunc) -> tirx.PrimFunc:
 
 
 def _function_of(expr: ir.Expr) -> tuple[str, Callable[..., Any]] | None:
+    """The tile op for `expr` and its value on constants, if the scalar unit cannot compute it."""
     if isinstance(expr, ir.Call):
-        scope, _, name = str(expr.op.name).rpartition(".")
-        return _FUNCTIONS.get(name) if scope in ("tirx", "prim") else None
+        row = math_function_of(expr)
+        return None if row is None or row.on_scalar_unit else (row.op, row.on_host)
     return _FLOAT_DIVISIONS.get(type(expr)) if is_float(tile_ir.dtype_of(expr)) else None
 
 

@@ -26,7 +26,7 @@ _TANH = (1.0, -1 / 3, 2 / 15, -17 / 315)
 _TURNS_PER_RADIAN = Fraction(0x28BE60DB9391054A7F09D5F47D4D377036D8A5664F10E410, 2**192)
 
 
-def _in_float32(function: Callable[..., object]) -> Rule:
+def in_float32(function: Callable[..., object]) -> Rule:
     """A recipe from `function(b, *inputs, out)`, which sees only f32."""
 
     def compute(b: Rewriter, op: TileOp) -> None:
@@ -145,12 +145,12 @@ def _sine(b: Rewriter, x: Region, out: Region, name: str, given_as: str) -> None
 
 
 def _sin_or_cos(b: Rewriter, op: TileOp) -> None:
-    _in_float32(functools.partial(_sine, name=op.name, given_as=working_dtype(op)))(b, op)
+    in_float32(functools.partial(_sine, name=op.name, given_as=working_dtype(op)))(b, op)
 
 
 def _pow(b: Rewriter, op: TileOp) -> None:
     if is_float(working_dtype(op)):
-        _in_float32(_float_power)(b, op)
+        in_float32(_float_power)(b, op)
     else:
         in_strips(b, op, integer_power)
 
@@ -194,13 +194,13 @@ def _general_power(b: Rewriter, x: Region, y: Region, *, out: Region) -> None:
 
 
 RECIPES: dict[str, Rule] = {
-    "exp2": _in_float32(_exp2),
-    "log2": _in_float32(_log2),
+    "exp2": in_float32(_exp2),
+    "log2": in_float32(_log2),
     "rec": _rec,
-    "rsqrt": _in_float32(_rsqrt),
-    "sigmoid": _in_float32(_sigmoid),
-    "tanh": _in_float32(_tanh),
-    "erf": _in_float32(_erf),
+    "rsqrt": in_float32(_rsqrt),
+    "sigmoid": in_float32(_sigmoid),
+    "tanh": in_float32(_tanh),
+    "erf": in_float32(_erf),
     "sin": _sin_or_cos,
     "cos": _sin_or_cos,
     "pow": _pow,

@@ -16,9 +16,8 @@ from tilelang_ascend.rewrite.pieces import by_element, in_dtype, in_strips, sque
 from tilelang_ascend.rewrite.rewriter import Rewriter, apply_rule
 from tilelang_ascend.tile_ir import Region, Space, TileOp, layout
 from tilelang_ascend.tile_ir.numbers import constant
-from tilelang_ascend.tile_ir.ops import Family
+from tilelang_ascend.tile_ir.ops import COMPARISONS, Family
 
-_COMPARISONS = {"eq": tirx.EQ, "ne": tirx.NE, "lt": tirx.LT, "le": tirx.LE, "gt": tirx.GT, "ge": tirx.GE}
 _FROM_L0C = {"float32": ("float32", "float16", "bfloat16"), "int32": ("int32",)}
 
 
@@ -136,7 +135,7 @@ def _by_element(b: Rewriter, op: TileOp) -> None:
     """Scalar code cannot reach the bits of a mask, so it works on bytes."""
     if op.name == "cmp":
         flags = b.temp(op.outs[0], "int8")
-        compare = _COMPARISONS[op.attrs["mode"]]
+        compare = COMPARISONS[op.attrs["mode"]]
         by_element(b, replace(op, outs=(flags,)), lambda x, y: tirx.Cast("int8", compare(x, y)))
         b.op("cast", flags, out=op.outs[0], round_mode="rint")
     elif op.name == "select":

@@ -10,7 +10,6 @@ from typing import Any
 from tvm import ir, tirx
 
 from tilelang_ascend.analysis.indices import same
-from tilelang_ascend.analysis.scratch import hidden_tiles
 from tilelang_ascend.passes.vectorize.lanes import Lane
 from tilelang_ascend.passes.vectorize.surroundings import VECTOR_SPACES, bytes_of
 from tilelang_ascend.tile_ir import (
@@ -165,7 +164,7 @@ def _hidden_bytes(op: TileOp) -> int:
     elements = max(
         (math.prod(bounding_shape(region)) for region in op.regions if not region.space.is_global), default=0
     )
-    return hidden_tiles(op.name) * 4 * elements
+    return op.info.scratch * 4 * elements
 
 
 def _interchangeable(a: ir.Var, b: ir.Var) -> bool:

@@ -28,38 +28,8 @@ from tilelang_ascend.passes.vectorize.temporaries import OpSequence
 from tilelang_ascend.tile_ir import Region, as_expr, const_int, dtype_of, space_of, substitute
 from tilelang_ascend.tile_ir.exprs import loads, operands
 from tilelang_ascend.tile_ir.numbers import DIVISIONS, never_by_zero
-from tilelang_ascend.tile_ir.ops import OPS, Family
+from tilelang_ascend.tile_ir.ops import COMPARISON_MODES, op_for
 
-_OPERATORS = {
-    tirx.Add: "add",
-    tirx.Sub: "sub",
-    tirx.Mul: "mul",
-    tirx.Div: "div",
-    tirx.Mod: "mod",
-    tirx.FloorDiv: "floordiv",
-    tirx.FloorMod: "floormod",
-    tirx.Min: "min",
-    tirx.Max: "max",
-    tirx.And: "and",
-    tirx.Or: "or",
-    tirx.Not: "not",
-    tirx.BitwiseAnd: "and",
-    tirx.BitwiseOr: "or",
-    tirx.BitwiseXor: "xor",
-    tirx.BitwiseNot: "not",
-    tirx.LShift: "shl",
-    tirx.RShift: "shr",
-}
-_COMPARISONS = {tirx.EQ: "eq", tirx.NE: "ne", tirx.LT: "lt", tirx.LE: "le", tirx.GT: "gt", tirx.GE: "ge"}
-# TVM's functions whose tile op has another name. TVM's `round` takes ties to even.
-_FUNCTIONS = {
-    "log": "ln",
-    "fabs": "abs",
-    "nearbyint": "rint",
-    "round": "rint",
-    "fmod": "mod",
-    "reinterpret": "bitcast",
-}
 # float32 holds every integer below this.
 _EXACT = 2**24
 # A gather from GM first loads all that it might pick from: at most this many elements a row.
@@ -159,7 +129,7 @@ class Evaluator:
         if is_choice(expr):
             condition, a, b = operands(expr)
             return self._choose(condition, a, b, guarded)
-        if kind in _COMPARISONS:
+        if kind in COMPARISON_MODES:
             return self._compare(expr, guarded)
         if isinstance(expr, tirx.Let):
             return self.value(substitute(expr.body, {expr.var: expr.value}), guarded)
@@ -168,15 +138,14 @@ class Evaluator:
             return self.value(expr.args[0], guarded)
         if function == "isnan":
             return self.value(tirx.Not(tirx.EQ(expr.args[0], expr.args[0])), guarded)
-        name = _FUNCTIONS.get(function, function) if function else _OPERATORS.get(kind)
-        if name not in OPS or OPS[name].family != Family.ELEMENTWISE:
+        if (info := op_for(expr)) is None:
             raise NotALane(self.scope.lanes_in(expr)[-1], f"{function or kind.__name__} has no vector form")
         lazy = kind in (tirx.And, tirx.Or)
         ins = [self.value(x, guarded or (lazy and at > 0)) for at, x in enumerate(operands(expr))]
         if dtype == "bool":
             ins = [self._mask(value) if len(ins) > 1 else value for value in ins]
-        attrs: dict[str, Any] = {"round": False} if name == "shr" else {}
-        return self.emit(name, ins, dtype, **attrs)
+        attrs: dict[str, Any] = {"round": False} if info.name == "shr" else {}
+        return self.emit(info.name, ins, dtype, **attrs)
 
     def _count(self, expr: ir.Expr, guarded: bool) -> LaneValues | None:
         """A linear function of one lane is one op. A sum of several is cheaper by broadcasting."""
@@ -226,7 +195,7 @@ class Evaluator:
         elif dtype_of(a) in ("int32", "int64"):
             a, b = self._as_floats(a, b)
         ins = [self.value(a, guarded), self.value(b, guarded)]
-        return self.emit("cmp", ins, "bool", mode=_COMPARISONS[type(expr)])
+        return self.emit("cmp", ins, "bool", mode=COMPARISON_MODES[type(expr)])
 
     def _as_floats(self, a: ir.Expr, b: ir.Expr) -> tuple[ir.Expr, ir.Expr]:
         """Integers compare slowly. Rounding keeps their order as long as one side is exact."""

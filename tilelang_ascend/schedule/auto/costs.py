@@ -8,13 +8,13 @@ from dataclasses import dataclass, replace
 
 from tvm import ir, tirx
 
-from tilelang_ascend.analysis.indices import accesses, call_name, variables
-from tilelang_ascend.analysis.scratch import hidden_tiles
+from tilelang_ascend.analysis.indices import accesses, variables
 from tilelang_ascend.schedule.auto.graph import Axis, Stage, StageGraph
 from tilelang_ascend.schedule.auto.groups import StageGroup
 from tilelang_ascend.tile_ir import const_int, dtype_of
 from tilelang_ascend.tile_ir.exprs import operands
 from tilelang_ascend.tile_ir.layout import BLOCK_BYTES, bits, round_up
+from tilelang_ascend.tile_ir.ops import scratch_for
 
 Tiles = Mapping[Axis, int]
 """The tile size on each axis that is cut. The others are whole."""
@@ -71,7 +71,8 @@ class UbEstimate:
             else:
                 alive[stage.buffer] = result
             parts = {x for x in _values(stage.value) if operands(x) and not isinstance(x, ir.TensorLoad)}
-            count = sum(1 + 4 * hidden_tiles(call_name(x) or "") for x in parts) + 4 * bool(stage.reduced)
+            in_calls = sum(scratch_for(x) for x in parts if isinstance(x, ir.Call))
+            count = len(parts) + 4 * (in_calls + bool(stage.reduced))
             self.ops.append(replace(work, copies=count))
             self.moments.append([*alive.values(), *dying[in_place:], work])
 
@@ -89,7 +90,7 @@ class UbEstimate:
                 self.transfers.append(Array(along, _width(buffer), 1 if is_copy and not is_turned else 2))
         whole = [x for x in _values(stage.value) if all(axis.var in variables(x) for axis in order)]
         computed = [x for x in whole if not isinstance(x, ir.TensorLoad | tirx.Cast)]
-        hidden = max((hidden_tiles(call_name(x) or type(x).__name__.lower()) for x in computed), default=0)
+        hidden = max(map(scratch_for, computed), default=0)
         hidden += 2 * any(dtype_of(x) == "bfloat16" for x in computed)  # the arithmetic is done in float32
         count: float = _temporaries(stage.value, len(order), stage)
         if stage.reduced:

@@ -12,7 +12,7 @@ from tilelang_ascend.analysis.updates import Update, identity
 from tilelang_ascend.schedule.auto.graph import Axis, Stage, StageGraph, Unschedulable
 from tilelang_ascend.schedule.auto.ragged import over_longest_ranges
 from tilelang_ascend.schedule.blocks import span_of_block
-from tilelang_ascend.schedule.functions import call, expanded
+from tilelang_ascend.schedule.functions import expanded
 from tilelang_ascend.schedule.int32 import narrow_expressions, narrow_index, narrow_signature
 from tilelang_ascend.tile_ir import (
     as_expr,
@@ -24,6 +24,7 @@ from tilelang_ascend.tile_ir import (
     substitute,
 )
 from tilelang_ascend.tile_ir.exprs import loads
+from tilelang_ascend.tile_ir.formulas import call
 from tilelang_ascend.tile_ir.numbers import is_float
 
 SOURCE_LINE = "ascend.source_line"

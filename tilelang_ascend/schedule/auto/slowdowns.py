@@ -8,12 +8,12 @@ from tvm import ir
 
 from ascend_target.chips import Chip
 from tilelang_ascend.analysis.indices import accesses, call_name, linear, subexpressions, variables
-from tilelang_ascend.analysis.scratch import hidden_tiles
 from tilelang_ascend.schedule.auto.costs import Tiles
 from tilelang_ascend.schedule.auto.graph import Stage, StageGraph
 from tilelang_ascend.schedule.auto.groups import StageGroup, find_groups
 from tilelang_ascend.schedule.auto.matmul import Matmul, cube_cycles, cube_tiles
 from tilelang_ascend.tile_ir.exprs import loads
+from tilelang_ascend.tile_ir.ops import scratch_for
 
 # Work of fewer elements is not worth a second kernel, however few cores it keeps busy.
 _SMALL = 2**16
@@ -61,7 +61,7 @@ def _window_over_padding(stage: Stage) -> ir.Var | None:
 
 def _series_in(stage: Stage) -> list[ir.Expr]:
     """The calls of functions that take dozens of vector ops."""
-    return [x for x in subexpressions(stage.value) if hidden_tiles(call_name(x) or "") > 2]
+    return [x for x in subexpressions(stage.value) if isinstance(x, ir.Call) and scratch_for(x) > 2]
 
 
 def repeated_math(graph: StageGraph, tiles: Tiles, chip: Chip) -> str | None:

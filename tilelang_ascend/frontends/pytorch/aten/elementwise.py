@@ -10,7 +10,6 @@ from typing import Any
 from tvm import relax, tirx
 
 from tilelang_ascend.frontends.pytorch.aten.site import (
-    RULES,
     Rule,
     RuleContext,
     UnsupportedOpError,
@@ -21,8 +20,11 @@ from tilelang_ascend.frontends.pytorch.aten.site import (
     scaled,
     widened,
 )
-from tilelang_ascend.schedule.functions import call, like, magnitude
 from tilelang_ascend.tile_ir import dtype_of
+from tilelang_ascend.tile_ir.formulas import call, magnitude
+from tilelang_ascend.tile_ir.math_functions import MATH_FUNCTIONS, MathFunction
+from tilelang_ascend.tile_ir.numbers import like
+from tilelang_ascend.tile_ir.ops import COMPARISONS
 
 
 def _arithmetic(formula: Callable[..., Any]) -> Rule:
@@ -82,39 +84,20 @@ def _bitwise(on_bool: Callable[..., Any], on_integers: Callable[..., Any]) -> Ru
     return build
 
 
-for _name in ("exp", "exp2", "log", "log2", "sqrt", "rsqrt", "sigmoid", "sin", "cos", "tanh", "erf"):
-    RULES[getattr(aten, _name).default] = _arithmetic(getattr(tirx, _name))
-for _name in (
-    "tan",
-    "asin",
-    "acos",
-    "atan",
-    "sinh",
-    "cosh",
-    "asinh",
-    "acosh",
-    "atanh",
-    "log10",
-    "log1p",
-    "atan2",
-):
-    RULES[getattr(aten, _name).default] = _arithmetic(partial(call, _name))
-for _name, _formula in {
-    "expm1": partial(tirx.call_pure_extern, "float32", "expm1f"),
-    "floor": tirx.floor,
-    "ceil": tirx.ceil,
-    "trunc": tirx.trunc,
-    "round": tirx.nearbyint,
-}.items():
-    RULES[getattr(aten, _name).default] = _arithmetic(_formula)
-for _name, _formula in {
-    "eq": tirx.EQ,
-    "ne": tirx.NE,
-    "lt": tirx.LT,
-    "le": tirx.LE,
-    "gt": tirx.GT,
-    "ge": tirx.GE,
-}.items():
+def _function(row: MathFunction) -> Rule:
+    """PyTorch makes floats of integers first, but for rounding, which leaves them as they are."""
+    return _arithmetic(
+        lambda *values: call(row.name, *values) if "float" in dtype_of(values[0]) else values[0]
+    )
+
+
+# The rules further down replace those for abs, pow and fmod, which do compute on integers.
+for _row in MATH_FUNCTIONS.values():
+    if _row.aten:
+        _op = getattr(aten, _row.aten)
+        _overloads = {"default", "Tensor", "Scalar"}.intersection(_op.overloads())
+        rule(*(getattr(_op, name) for name in _overloads))(_function(_row))
+for _name, _formula in COMPARISONS.items():
     rule(getattr(aten, _name).Tensor, getattr(aten, _name).Scalar)(_comparison(_formula))
 rule(aten.abs.default)(_arithmetic(lambda x: x if dtype_of(x) == "uint8" else magnitude(x)))
 rule(aten.neg.default)(_arithmetic(lambda x: x * like(-1, x)))

@@ -17,7 +17,7 @@ from tilelang_ascend.frontends.pytorch.aten.site import (
     shape_of,
 )
 from tilelang_ascend.frontends.relax.exact import at_broadcast
-from tilelang_ascend.schedule.functions import like
+from tilelang_ascend.tile_ir.numbers import like
 
 
 @rule(

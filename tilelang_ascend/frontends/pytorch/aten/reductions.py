@@ -20,8 +20,8 @@ from tilelang_ascend.frontends.pytorch.aten.site import (
     shape_of,
     widened,
 )
-from tilelang_ascend.schedule.functions import call
 from tilelang_ascend.tile_ir import dtype_of
+from tilelang_ascend.tile_ir.formulas import call
 
 # Less work than this is over before a second kernel could start.
 _LONG = 2**17
