@@ -21,7 +21,7 @@ from ascend_sim.engine.faults import Undefined
 from ascend_sim.engine.memory import MemrefView
 from ascend_sim.engine.session import MAX_BLOCKS, Session
 from ascend_sim.engine.shared import SharedState
-from ascend_sim.engine.translated import TranslatedModule
+from ascend_sim.engine.translated import TranslatedModule, is_kernel
 from ascend_sim.errors import KernelFault
 from ascend_sim.events import Consumer
 from ascend_sim.findings import Finding, FindingLog
@@ -128,6 +128,12 @@ def signature(text: str, entry: str | None = None, filename: str = "<string>") -
     """The arguments that `run` expects for this text: all but the hidden ones."""
     function = _load(text, filename).entries(entry)[0]
     return [convention.parameter(value) for value in convention.user_arguments(function)]
+
+
+def is_planned(text: str, chip: Chip, filename: str = "<string>") -> bool:
+    """Whether every kernel in the text has its own addresses and flags, and leaves none to the vendor."""
+    module = _load(text, filename)
+    return all(module.kernel(each, chip).synced for each in module.functions.values() if is_kernel(each))
 
 
 def _load(text: str, filename: str) -> TranslatedModule:

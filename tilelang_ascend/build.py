@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable
 from dataclasses import astuple, replace
 from typing import Any
 
@@ -11,14 +13,14 @@ from tvm import ir, tirx
 
 from tilelang_ascend import tile_ir
 from tilelang_ascend.analysis.cores import is_split_by_hand
-from tilelang_ascend.analysis.uses import own_uses, uses
+from tilelang_ascend.analysis.uses import own_uses
 from tilelang_ascend.codegen_hivm import emit
+from tilelang_ascend.codegen_hivm.convention import Convention, memory_uses
 from tilelang_ascend.errors import CompileError, Location, held_warnings, warn
 from tilelang_ascend.fitting import fit
-from tilelang_ascend.host_sizes import host_size
 from tilelang_ascend.options import Options
 from tilelang_ascend.runtime import cache
-from tilelang_ascend.runtime.program import Parameter, Program
+from tilelang_ascend.runtime.program import Program
 from tilelang_ascend.schedule.to_tile_level import to_tile_level
 from tilelang_ascend.tile_ir.memo import memo_scope
 
@@ -49,17 +51,21 @@ def as_prim_func(source: Any) -> tirx.PrimFunc:
     return functions[0]
 
 
-def cache_key(func: tirx.PrimFunc, options: Options) -> str:
-    return cache.key(ir.save_json(func), repr(options), repr(options.chip.rates))
+def cache_key(source: tirx.PrimFunc | str, options: Options) -> str:
+    text = source if isinstance(source, str) else ir.save_json(source)
+    return cache.key(text, repr(options), repr(options.chip.rates))
 
 
 def build(func: tirx.PrimFunc, options: Options) -> Program:
     """Compile `func`, or take it from the disk cache. Its warnings are issued either way."""
-    key = cache_key(func, options)
+    return cached(cache_key(func, options), functools.partial(_compile, func, options))
+
+
+def cached(key: str, compile: Callable[[], Program]) -> Program:
     entry = cache.get(key)
     if entry is None:
         with held_warnings() as notes, memo_scope():
-            program = _compile(func, options)
+            program = compile()
         cache.put(key, {"program": program.to_json(), "notes": [(text, astuple(at)) for text, at in notes]})
     else:
         program = Program.from_json(entry["program"])
@@ -78,36 +84,9 @@ def as_written(func: tirx.PrimFunc, options: Options) -> Program:
 def _compile(func: tirx.PrimFunc, options: Options) -> Program:
     if "global_symbol" not in func.attrs:
         func = func.with_attr("global_symbol", "main")
-    lowered = fit(to_tile_level(func, options), options).func
-    symbols = tile_ir.size_symbols(lowered)
-    names = _distinct_names([*lowered.params, *symbols])
-    read, written = uses(lowered.body)
-    ops = filter(None, map(tile_ir.TileOp.of, tile_ir.walk(lowered.body)))
-    read |= {out.buffer for op in ops if op.name == "atomic" for out in op.outs}
-    read_first = _read_before_written(func)
-    parameters = tuple(
-        Parameter(
-            names[param],
-            tile_ir.dtype_of(param),
-            tuple(host_size(e, names, param) for e in declared.ty.shape)
-            if tirx.is_buffer_var(param)
-            else None,
-            param in written,
-            param in written and position in read_first,
-            param in read,
-        )
-        for position, (param, declared) in enumerate(
-            zip(lowered.params, tile_ir.declared_params(lowered), strict=True)
-        )
-    )
-    launch = tile_ir.Launch.of(lowered)
-    return Program(
-        name=str(lowered.attrs["global_symbol"]),
-        hivm=emit(lowered, options),
-        parameters=parameters,
-        symbols=tuple(names[symbol] for symbol in symbols),
-        blocks=host_size(launch.blocks, names, launch),
-    )
+    fitted = fit(to_tile_level(func, options), options)
+    signature = Convention.of(fitted.func).signature(memory_uses(fitted.func), _read_before_written(func))
+    return Program(emit(fitted.func, options), (signature,), fitted.given_up)
 
 
 def _read_before_written(func: tirx.PrimFunc) -> set[int]:
@@ -120,14 +99,3 @@ def _read_before_written(func: tirx.PrimFunc) -> set[int]:
         for var in reads | writes:
             is_read.setdefault(var, var in reads or (op is not None and op.name == "atomic"))
     return {position for position, param in enumerate(func.params) if is_read.get(param)}
-
-
-def _distinct_names(variables: list[ir.Var]) -> dict[ir.Var, str]:
-    """TVM tells variables apart by identity, so two may share a name. A Program has only the names."""
-    names: dict[ir.Var, str] = {}
-    for var in variables:
-        name = str(var.name)
-        while name in names.values():
-            name += "_"
-        names[var] = name
-    return names

@@ -40,9 +40,11 @@ class AscendModule:
         for func, text in self._compiled().values():
             program, chip = from_text(text)
             source = (
-                func.without_attr("target").without_attr(_PROGRAM).with_attr("global_symbol", program.name)
+                func.without_attr("target")
+                .without_attr(_PROGRAM)
+                .with_attr("global_symbol", program.entry.name)
             )
-            kernels[program.name] = Kernel(
+            kernels[program.entry.name] = Kernel(
                 program, chip, None, functools.partial(as_written, source, Options(chip))
             )
         return kernels

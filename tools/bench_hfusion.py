@@ -51,7 +51,7 @@ def main() -> None:
     print(f"| Graph, {args.rows} x {args.columns} | Ours, us | Vendor, us | Ratio |\n|---|---|---|---|")
     for name in args.names or GRAPHS:
         case = problem(name, args.rows, args.columns)
-        ours = predicted_us(lower(import_module(parse(case.text)), Settings(options)), case, options)
+        ours = predicted_us(lower(import_module(parse(case.text)), Settings(options)).hivm, case, options)
         theirs = vendors_us(case, options)
         if isinstance(theirs, str):
             print(f"| {name} | {ours:.1f} | {theirs} | |", flush=True)

@@ -29,13 +29,13 @@ def outcome(text: str, filename: str, most_elements: int) -> tuple[str, str, str
     """Whether it compiles, whether the vendor's pipeline takes our HIVM, and whether the values agree."""
     try:
         graphs = import_module(parse(text, filename))
-        hivm = lower(graphs, Settings(make_options()))
+        hivm = lower(graphs, Settings(make_options())).hivm
     except (ParseError, UnsupportedError, CompileError) as error:
         return f"no: {error.message.splitlines()[0]}", "", ""
     try:
         has_host = any(graph.is_host for graph in graphs)
         on_device = [replace(graph, is_host=False) for graph in graphs]  # as for --emit=object
-        kernels = lower(on_device, Settings(make_options())) if has_host else hivm
+        kernels = lower(on_device, Settings(make_options())).hivm if has_host else hivm
         missing = vendor.missing_library_calls(vendor.lower_hivm(kernels, planned=True))
         accepted = f"no library function {missing[0]}" if missing else "yes"
     except vendor.VendorError as error:

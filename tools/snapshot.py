@@ -39,7 +39,7 @@ def kernels(chip: str) -> Iterator[tuple[str, Callable[[bool], str]]]:
 
     def of_graph(name, planned):
         graphs = import_module(parse(hfusion_graphs.problem(name, 200, 136).text))
-        return lower(graphs, Settings(make_options(chip, planned=planned)))
+        return lower(graphs, Settings(make_options(chip, planned=planned))).hivm
 
     numbers = [str(number) for number in range(90)]
     suites = {examples: examples.names(chip), ops: ops.names(chip), generated: numbers, matmuls: numbers[:20]}

@@ -1,5 +1,6 @@
 """`tilelang-ascend compile`."""
 
+import dataclasses
 import importlib.util
 
 import numpy as np
@@ -100,7 +101,12 @@ def test_verify_catches_a_wrong_kernel_and_keeps_the_old_file(compile_, monkeypa
     code, good, messages = compile_(problem("dynamic_softmax", 5, 64).text, HFUSION, "--verify")
     assert code == 0 and "verified @dynamic_softmax" in messages
     lower = routes.lower
-    monkeypatch.setattr(routes, "lower", lambda *args: lower(*args).replace("vexp", "vabs"))
+
+    def wrongly(*args):
+        program = lower(*args)
+        return dataclasses.replace(program, hivm=program.hivm.replace("vexp", "vabs"))
+
+    monkeypatch.setattr(routes, "lower", wrongly)
     code, kept, messages = compile_(CASE.text, HFUSION, "--verify")
     assert (code, kept) == (1, good) and "elements differ" in messages
 
@@ -182,3 +188,17 @@ def test_without_the_vendor_extra_the_message_says_how_to_get_it(compile_, monke
     code, _, messages = compile_(TORCH, "-enable-torch-compile")
     assert code == 1 and "pip install" in messages
     assert compile_(CASE.text, HFUSION, "--verify")[0] == 0
+
+
+def test_hfusion_is_cached_by_its_text_and_flags(tmp_path, monkeypatch, capsys):
+    monkeypatch.setenv("TILELANG_CACHE_DIR", str(tmp_path))
+    monkeypatch.delenv("TILELANG_DISABLE_CACHE")
+    programs, lower = [], routes.lower
+    monkeypatch.setattr(routes, "lower", lambda *args: programs.append(lower(*args)) or programs[-1])
+    text, source, outputs = problem("add", 24, 64).text, tmp_path / "k.mlir", []
+    for each, flags in [(text, []), (text, []), (text, ["-block-dim=2"]), (text.replace("24x", "8x"), [])]:
+        source.write_text(each)
+        assert main(["compile", str(source), HFUSION, *flags]) == 0
+        outputs.append(capsys.readouterr().out)
+    assert outputs == [programs[number].hivm for number in (0, 0, 1, 2)]
+    assert len(set(outputs)) == 3

@@ -75,7 +75,7 @@ MLIR_PICKS = {
 @pytest.mark.parametrize("name", MLIR_PICKS)
 def test_hfusion(name):
     module = parse(MLIR.replace("PICK", MLIR_PICKS[name]), "k.mlir")
-    hivm, out = lower(import_module(module), Settings(make_options())), np.zeros((3, 8), "float32")
+    hivm, out = lower(import_module(module), Settings(make_options())).hivm, np.zeros((3, 8), "float32")
     ascend_sim.run(hivm, X, np.full((3, 8), 2), out)
     np.testing.assert_array_equal(out[:, 0], X[3, 0])
     for index in (3, -1, 2**32):

@@ -92,7 +92,7 @@ def test_linalg_keeps_special_values(start):
       return %product, %sum : !x, tensor<4xf32>
     }}"""
     product, total = np.ones_like(X), np.ones(4, "float32")
-    ascend_sim.run(lower(import_module(parse(text)), Settings(make_options())), X, product, total)
+    ascend_sim.run(lower(import_module(parse(text)), Settings(make_options())).hivm, X, product, total)
     with np.errstate(all="ignore"):
         assert_same(product, X * np.float32(start))
         assert_same(total, X.cumsum(1)[:, -1] + np.float32(start))

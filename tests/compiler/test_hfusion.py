@@ -20,7 +20,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:.*(scalar code|one column at a t
 
 
 def compiled(text, **settings):
-    return lower(import_module(parse(text, "k.mlir")), Settings(make_options(), **settings))
+    return lower(import_module(parse(text, "k.mlir")), Settings(make_options(), **settings)).hivm
 
 
 def on_cpu(text):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import functools
 import linecache
 import re
 import runpy
@@ -18,13 +19,12 @@ from typing import Any
 import tvm
 from tvm import tirx
 
-from ascend_sim.engine.translated import is_kernel
-from ascend_sim.loading import load
+from ascend_sim.api import is_planned
 from ascend_target import files, vendor
 from ascend_target.errors import ParseError, UnsupportedError
 from ascend_target.mlir import Op, parse
 from tilelang_ascend.api import JitFactory
-from tilelang_ascend.build import as_prim_func, build
+from tilelang_ascend.build import as_prim_func, build, cache_key, cached
 from tilelang_ascend.cli import verify
 from tilelang_ascend.cli.compile import CommandError
 from tilelang_ascend.errors import CompileError, Location, UserError, warn
@@ -32,6 +32,7 @@ from tilelang_ascend.frontends.hfusion import cpu
 from tilelang_ascend.frontends.hfusion.lowering import Settings, import_module, lower
 from tilelang_ascend.options import Options, make_options
 from tilelang_ascend.runtime.kernel import Kernel
+from tilelang_ascend.runtime.program import Program
 
 
 def split_name(file: str) -> tuple[str, str | None]:
@@ -116,7 +117,8 @@ class _Job:
         if not (path.exists() and source.exists() and path.samefile(source)):
             path.write_text(content if isinstance(content, str) else content.script(), encoding="utf-8")
 
-    def finish(self, hivm: str) -> bytes:
+    def finish(self, program: Program) -> bytes:
+        hivm = program.hivm
         self.dump("planned.mlir" if self.options.planned else "unplanned.mlir", hivm)
         if self.args.emit == "hivm":
             return hivm.encode()
@@ -136,22 +138,25 @@ class _Job:
             if len(graphs) > 1:
                 raise CommandError(f"-target=llvm builds one function, but {filename} has {len(graphs)}")
             self.dump(f"{graphs[0].name}.tensorir", cpu.to_loops(graphs[0]))
-            program = cpu.CpuProgram(graphs[0])
+            on_cpu = cpu.CpuProgram(graphs[0])
             if args.verify:
-                verify.on_cpu(text, filename, program)
-            return _cpu_output(program.module, args.emit)
+                verify.on_cpu(text, filename, on_cpu)
+            return _cpu_output(on_cpu.module, args.emit)
         if args.emit == "object":  # A binary has no host code, so a HOST function becomes one kernel.
             graphs = [replace(graph, is_host=False) for graph in graphs]
         settings = Settings(self.options, args.block_dim or 1, args.mm_map_mode == "core_op", dump=self.dump)
-        hivm = lower(graphs, settings)
-        if args.dump_ir and self.options.planned:
-            self.dump(
-                "unplanned.mlir",
-                lower(graphs, replace(settings, options=_unplanned(self.options), dump=None)),
-            )
+        compile = functools.partial(lower, graphs, settings)
+        if args.dump_ir:  # The dumps are made on the way, so the cache is of no use.
+            program = compile()
+            if self.options.planned:
+                unplanned = replace(settings, options=_unplanned(self.options), dump=None)
+                self.dump("unplanned.mlir", lower(graphs, unplanned).hivm)
+        else:
+            flags = repr((filename, args.emit, args.block_dim, args.mm_map_mode))
+            program = cached(cache_key(flags + text, self.options), compile)
         for graph in graphs if args.verify else ():
-            verify.compiled(text, filename, graph, hivm)
-        return self.finish(hivm)
+            verify.compiled(text, filename, graph, program.hivm)
+        return self.finish(program)
 
     def by_vendor(self, text: str, module: Op, filename: str) -> bytes:
         """HIVM and the output of Triton's adapter have no importer here."""
@@ -163,19 +168,13 @@ class _Job:
         if not args.enable_hivm_compile:
             raise CommandError("with -enable-hivm-compile=false there is nothing to do for this input")
         names = {op.name for op in module.walk()}
-        simulated = load(text, filename)
-        is_planned = all(
-            simulated.kernel(f, self.options.chip).synced
-            for f in simulated.functions.values()
-            if is_kernel(f)
-        )
-        is_planned = is_planned and not args.enable_triton_kernel_compile
+        planned = is_planned(text, self.options.chip, filename) and not args.enable_triton_kernel_compile
         is_lowered = "hivm.hir.pointer_cast" in names
         if is_lowered and args.emit == "object":
             raise CommandError(
                 f"the vendor compiler has planned {filename} already, and cannot take it again"
             )
-        if is_lowered or (is_planned and args.emit == "hivm"):
+        if is_lowered or (planned and args.emit == "hivm"):
             hivm = text
         else:
             if args.enable_triton_kernel_compile or any(
@@ -189,14 +188,14 @@ class _Job:
                     text, chip=chip, block_dim=args.block_dim, filename=filename, **switches
                 )
             else:
-                lowered = vendor.lower_hivm(text, planned=is_planned, chip=chip, filename=filename)
+                lowered = vendor.lower_hivm(text, planned=planned, chip=chip, filename=filename)
             hivm = lowered.hivm
         if args.verify:
             verify.in_place(text, filename, hivm, chip, args.block_dim)
         self.dump("planned.mlir", hivm)
         return hivm.encode() if args.emit == "hivm" else self._binary(lowered)
 
-    def python(self, path: str, name: str) -> str:
+    def python(self, path: str, name: str) -> Program:
         if self.for_cpu:
             raise CommandError(
                 "-target=llvm takes linalg, HFusion and the Torch dialect, but not Python kernels"
@@ -223,7 +222,7 @@ class _Job:
             self.dump("unplanned.mlir", as_written.hivm)
             if self.args.verify:
                 verify.kernels(as_written, program, self.options.chip)
-        return program.hivm
+        return program
 
 
 def _unplanned(options: Options) -> Options:

@@ -173,15 +173,16 @@ def in_place(text: str, filename: str, hivm: str, chip: str, block_dim: int | No
 
 def kernels(as_written: Program, program: Program, chip: Chip) -> None:
     """A Python kernel before and after the optimiser, the memory plan and the flags."""
-    sizes = dict(zip(program.symbols, itertools.cycle(_SIZES), strict=False))
-    sizes |= {parameter.name: _SIZES[-1] for parameter in program.parameters if parameter.shape is None}
+    entry = program.entry
+    sizes = dict(zip(entry.symbols, itertools.cycle(_SIZES), strict=False))
+    sizes |= {parameter.name: _SIZES[-1] for parameter in entry.parameters if parameter.shape is None}
     parameters: list[Parameter] = [
         (each.shape and [evaluate(size, sizes) for size in each.shape], numpy_type(each.dtype))
-        for each in program.parameters
+        for each in entry.parameters
     ]
 
     def runner(each: Program) -> Run:
         return lambda inputs: Kernel(each, chip)(*inputs) or ()
 
     inputs, expected = _inputs_for(runner(as_written), parameters)
-    _compare(program.name, program.hivm, expected, _outcome(runner(program), inputs))
+    _compare(entry.name, program.hivm, expected, _outcome(runner(program), inputs))

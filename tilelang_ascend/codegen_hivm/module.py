@@ -8,6 +8,7 @@ from tilelang_ascend import tile_ir
 from tilelang_ascend.analysis.checks import Check
 from tilelang_ascend.analysis.widths import Widths
 from tilelang_ascend.codegen_hivm.checks import write_check
+from tilelang_ascend.codegen_hivm.convention import CORE_TYPES, Convention, sections_of
 from tilelang_ascend.codegen_hivm.memrefs import UNKNOWN, Memrefs, memref_type
 from tilelang_ascend.codegen_hivm.scalars import Scalars
 from tilelang_ascend.codegen_hivm.statements import Statements
@@ -15,20 +16,14 @@ from tilelang_ascend.codegen_hivm.tile_ops import TileOps
 from tilelang_ascend.codegen_hivm.vector_functions import VectorFunctions
 from tilelang_ascend.codegen_hivm.writer import SsaValue, Writer, location, quoted, symbol
 from tilelang_ascend.options import Options
+from tilelang_ascend.runtime.program import WORKSPACE
 from tilelang_ascend.tile_ir import Core, Launch, Space, TileOp
-
-_CORE_TYPES = {Core.CUBE: "AIC", Core.VECTOR: "AIV"}
 
 
 def emit(func: tirx.PrimFunc, options: Options) -> str:
     """HIVM text for a function that has been through the passes."""
-    return module_text(emit_functions(func, options), options, core_type(func))
-
-
-def core_type(func: tirx.PrimFunc) -> str:
-    """AIC, AIV or MIX."""
-    cores = list(_sections(func))
-    return _CORE_TYPES[cores[0]] if len(cores) == 1 else "MIX"
+    convention = Convention.of(func)
+    return module_text(emit_functions(func, convention, options), options, convention.core_type)
 
 
 def module_text(lines: list[str], options: Options, core_type: str) -> str:
@@ -40,31 +35,25 @@ def module_text(lines: list[str], options: Options, core_type: str) -> str:
     return "\n".join([f"module attributes {{{', '.join(attrs)}}} {{", *lines, "}", ""])
 
 
-def emit_functions(func: tirx.PrimFunc, options: Options) -> list[str]:
+def emit_functions(func: tirx.PrimFunc, convention: Convention, options: Options) -> list[str]:
     """The lines of a kernel's functions, for a module that may hold others."""
-    name, launch = str(func.attrs["global_symbol"]), Launch.of(func)
-    sections = _sections(func)
-    is_mixed = len(sections) > 1
+    name, is_mixed = convention.name, convention.core_type == "MIX"
     shared = ["hacc.entry", "hacc.function_kind = #hacc.function_kind<DEVICE>"]
-    if (blocks := tile_ir.const_int(launch.blocks)) is not None:
+    if (blocks := tile_ir.const_int(convention.blocks)) is not None:
         shared.append(f"hacc.block_dim = {blocks} : i64")
     callees = VectorFunctions(name)
-    lines, hidden = [], []
-    if is_mixed or any(op.name.startswith("sync_block") for op in tile_ir.tile_ops(launch.body)):
-        hidden.append("ffts_base_address")
-    workspace = func.attrs.get("ascend.workspace_bytes", 0)
-    if tile_ir.const_int(workspace) != 0:
-        hidden.append("workspace")
+    lines = []
+    if WORKSPACE in convention.hidden:
         sizer = symbol(f"{name}_infer_workspace_shape_function")
         shared.append(f"hacc.infer_workspace_shape_function = #hacc.infer_workspace_shape_function<{sizer}>")
-        lines += _workspace_function(sizer, workspace, func, options)
-    for core, body in sections.items():
-        kind = _CORE_TYPES[core]
+        lines += _workspace_function(sizer, func, convention, options)
+    for core, body in sections_of(func).items():
+        kind = CORE_TYPES[core]
         attrs = [*shared, f"hivm.func_core_type = #hivm.func_core_type<{kind}>"] + [
             "hivm.part_of_mix"
         ] * is_mixed
-        function = _Function(func, options, core, callees)
-        arguments = function.write_all(hidden, body)
+        function = _Function(func, convention, options, core, callees)
+        arguments = function.write_all(body)
         own_name = symbol(f"{name}_mix_{kind.lower()}" if is_mixed else name)
         lines.append(f"  func.func {own_name}({', '.join(arguments)}) attributes {{{', '.join(attrs)}}} {{")
         lines += [*function.w.text(), "  }" + location(func.span)]
@@ -78,17 +67,12 @@ def _ub_note(func: tirx.PrimFunc, options: Options) -> list[str]:
     return [f"  // UB: {span}, of {options.chip.ub_bytes}"]
 
 
-def _sections(func: tirx.PrimFunc) -> dict[Core, tirx.Stmt]:
-    return {
-        core: stmt.body
-        for stmt in tile_ir.statements(Launch.of(func).body)
-        if (core := tile_ir.core_of(stmt))
-    }
-
-
-def _workspace_function(name: str, size: int | ir.Expr, func: tirx.PrimFunc, options: Options) -> list[str]:
+def _workspace_function(
+    name: str, func: tirx.PrimFunc, convention: Convention, options: Options
+) -> list[str]:
     """A size that is not constant comes from the kernel's arguments."""
-    host = _Function(func, options, Core.VECTOR, VectorFunctions(name))
+    size = convention.workspace_bytes
+    host = _Function(func, convention, options, Core.VECTOR, VectorFunctions(name))
     arguments = ", ".join(host.user_arguments()) if tile_ir.const_int(size) is None else ""
     host.w.line(f"return {host.scalars.index(size).name} : index")
     kind = "hacc.function_kind = #hacc.function_kind<HOST>"
@@ -103,21 +87,28 @@ def _workspace_function(name: str, size: int | ir.Expr, func: tirx.PrimFunc, opt
 class _Function(Statements):
     """What one kind of core runs."""
 
-    def __init__(self, func: tirx.PrimFunc, options: Options, core: Core, callees: VectorFunctions) -> None:
+    def __init__(
+        self,
+        func: tirx.PrimFunc,
+        convention: Convention,
+        options: Options,
+        core: Core,
+        callees: VectorFunctions,
+    ) -> None:
         super().__init__(Scalars(Writer(), Widths(func)))
-        self.func = func
+        self.func, self.convention = func, convention
         self.planned = options.planned
-        self.has_two_vector_cores = core is Core.VECTOR and len(_sections(func)) > 1
+        self.has_two_vector_cores = core is Core.VECTOR and convention.core_type == "MIX"
         self.memrefs = Memrefs(self.scalars)
         self.ops = TileOps(self.memrefs, core, options, callees)
         self.arenas: dict[Space, SsaValue] = {}
         """The bytes that buffers with an offset are views of."""
 
-    def write_all(self, hidden: list[str], body: tirx.Stmt) -> list[str]:
+    def write_all(self, body: tirx.Stmt) -> list[str]:
         """Write the body, and return the arguments."""
         launch = Launch.of(self.func)
         self.w.span = launch.span or self.func.span
-        arguments = [*map(self._hidden_argument, hidden), *self.user_arguments()]
+        arguments = [*map(self._hidden_argument, self.convention.hidden), *self.user_arguments()]
         self.w.span = launch.span or self.func.span
         self.scalars.block_index = self._read_id(launch.block, "get_block_idx")
         if self.has_two_vector_cores:
@@ -157,7 +148,7 @@ class _Function(Statements):
             self.ops.write(op)
 
     def _hidden_argument(self, role: str) -> str:
-        if role == "workspace":
+        if role == WORKSPACE:
             value = SsaValue(self.w.name(role), memref_type("i8", Space.GM, [UNKNOWN]))
             self.arenas[Space.WORKSPACE] = value
         else:
@@ -166,9 +157,9 @@ class _Function(Statements):
         return f"{value.name}: {value.type} {{hacc.arg_type = #hacc.arg_type<{role}>}}"
 
     def user_arguments(self) -> list[str]:
-        """The parameters, then the sizes. With `ascend.shaped_arguments`, tensors carry their own sizes."""
+        """The parameters, then the sizes. Shaped tensors carry their own sizes."""
         func, values = self.func, self.scalars.values
-        is_shaped = "ascend.shaped_arguments" in func.attrs
+        is_shaped = self.convention.shaped
         arguments = []
 
         def add(var: ir.Var, declared: ir.Var) -> None:
@@ -180,13 +171,12 @@ class _Function(Statements):
             values[var] = SsaValue(self.w.name(name), type)
             arguments.append(f"{values[var].name}: {type}{location(self.w.span, name)}")
 
-        for var, declared in zip(func.params, tile_ir.declared_params(func), strict=True):
+        for var, declared in self.convention.params.items():
             add(var, declared)
             if is_shaped and tirx.is_buffer_var(var):
                 self._read_sizes(values[var], declared)
-        for size in tile_ir.size_symbols(func):
-            if size not in values:
-                add(size, size)
+        for size in self.convention.symbols:
+            add(size, size)
         for var in filter(tirx.is_buffer_var, func.params):
             self.w.span = var.span or func.span
             self.memrefs.declare(var, values[var])

@@ -35,11 +35,11 @@ class NpuKernel(Kernel):
 
     @property
     def config(self) -> Any:
-        return (self._tuner_result or {}).get("config")
+        return (self.tuner_result or {}).get("config")
 
     @property
     def latency(self) -> Any:
-        return (self._tuner_result or {}).get("latency")
+        return (self.tuner_result or {}).get("latency")
 
     def get_profiler(self, tensor_supply_type: TensorSupplyType = TensorSupplyType.Auto) -> Profiler:
         return Profiler(self, tensor_supply_type)
@@ -51,16 +51,16 @@ class NpuKernel(Kernel):
         """Predicted milliseconds, on random inputs."""
         return self.get_profiler().do_bench()
 
-    def _bind(self, args: Sequence[Any]) -> BoundCall:
+    def bind(self, args: Sequence[Any]) -> BoundCall:
         # Outputs are "npu" tensors, also when no input shows what they should be.
         like = None if any(hasattr(arg, "shape") for arg in args) else _on_npu(np.zeros(1))
-        positions = [i for i in range(len(self._program.parameters)) if i not in self._out_idx]
+        positions = [i for i in range(len(self.signature.parameters)) if i not in self.out_idx]
         absent = [i for i, arg in zip(positions, args, strict=False) if arg is None and i in self.unused]
         if absent and len(args) == len(positions):
             # They are made like outputs, and not returned.
             args = [arg for i, arg in zip(positions, args, strict=True) if i not in absent]
-            return bind(self._program, [*self._out_idx, *absent], args, like)
-        return bind(self._program, self._out_idx, args, like)
+            return bind(self.signature, [*self.out_idx, *absent], args, like)
+        return bind(self.signature, self.out_idx, args, like)
 
 
 def _on_npu(array: np.ndarray) -> Any:

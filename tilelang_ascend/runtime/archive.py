@@ -9,7 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from ascend_target.chips import Chip, from_table, to_table
+from ascend_target.errors import ParseError
 from ascend_target.files import write_whole
+from ascend_target.mlir import parse
 from tilelang_ascend.errors import ArgumentError
 from tilelang_ascend.runtime.checksum import digest
 from tilelang_ascend.runtime.program import Program
@@ -59,7 +61,7 @@ def read(path: str | os.PathLike[str]) -> Archive:
         raise refusal("is damaged: its contents do not match its checksum")
     try:
         return _version_1(kernel) if version == 1 else _version_2(kernel)
-    except (KeyError, TypeError, ValueError) as error:
+    except (LookupError, TypeError, ValueError, ParseError) as error:
         raise refusal(f"is damaged: {error!r}") from None
 
 
@@ -74,9 +76,22 @@ def from_text(text: str) -> tuple[Program, Chip]:
 
 
 def _version_1(kernel: dict[str, Any]) -> Archive:
-    parameters = [parameter | {"read": True} for parameter in kernel["parameters"]]
-    program = Program.from_json(kernel | {"parameters": parameters})
+    signature = kernel | _launch_from_text(kernel["hivm"]) | {"shaped": False}
+    signature["parameters"] = [parameter | {"read": True} for parameter in kernel["parameters"]]
+    program = Program.from_json({"hivm": kernel["hivm"], "functions": [signature], "given_up": None})
     return Archive(program, str(kernel["chip"]), tuple(kernel["out_idx"]))
+
+
+def _launch_from_text(hivm: str) -> dict[str, Any]:
+    """What version 1 wrote only into its HIVM. That has one kernel, and a workspace of constant size."""
+    module = parse(hivm)
+    entry, *_ = (op for op in module.body.ops if "hacc.entry" in op.attrs)
+    sizers = [op for op in module.body.ops if "hacc.host_func_type" in op.attrs]
+    return {
+        "core_type": module.attrs["hivm.module_core_type"],
+        "hidden": [x["hacc.arg_type"] for x in entry.attrs.get("arg_attrs") or () if "hacc.arg_type" in x],
+        "workspace_bytes": sizers[0].body.ops[0].attrs["value"] if sizers else 0,
+    }
 
 
 def _version_2(kernel: dict[str, Any]) -> Archive:

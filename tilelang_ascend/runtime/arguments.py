@@ -16,7 +16,7 @@ from tilelang_ascend.errors import ArgumentError, warn
 from tilelang_ascend.runtime import blanks, sizes
 from tilelang_ascend.runtime.arrays import as_numpy, is_torch, new_output, numpy_dtype
 from tilelang_ascend.runtime.overlaps import dense_arrays
-from tilelang_ascend.runtime.program import Parameter, Program
+from tilelang_ascend.runtime.program import LaunchSignature, Parameter
 
 _INT32_MAX = 2**31 - 1
 _KINDS = ("Auto", "Uniform", "Normal", "Randn", "Integer", "Zero", "One")
@@ -24,7 +24,7 @@ _KINDS = ("Auto", "Uniform", "Normal", "Randn", "Integer", "Zero", "One")
 
 @dataclass
 class BoundCall:
-    """What the simulator gets for one launch."""
+    """What a launcher gets for one launch."""
 
     blocks: int
     arguments: list[Any] = field(default_factory=list)
@@ -42,57 +42,62 @@ class BoundCall:
             original[...] = copy.reshape(original.shape)
 
 
-def bind(program: Program, out_idx: Sequence[int], args: Sequence[Any], like: Any = None) -> BoundCall:
+def bind(
+    signature: LaunchSignature, out_idx: Sequence[int], args: Sequence[Any], like: Any = None
+) -> BoundCall:
     """Check `args`, and make the outputs, in the library of the first torch argument or of `like`."""
-    positions = [i for i in range(len(program.parameters)) if i not in out_idx]
+    positions = [i for i in range(len(signature.parameters)) if i not in out_idx]
     if len(args) != len(positions):
-        expected = ", ".join(str(program.parameters[i]) for i in positions)
-        returned = ", ".join(program.parameters[i].name for i in out_idx)
+        expected = ", ".join(str(signature.parameters[i]) for i in positions)
+        returned = ", ".join(signature.parameters[i].name for i in out_idx)
         raise ArgumentError(
-            f"{program.name} takes {len(positions)} arguments ({expected}), but got {len(args)}",
+            f"{signature.name} takes {len(positions)} arguments ({expected}), but got {len(args)}",
             hint=f"out_idx makes and returns {returned}" if returned else "pass outputs too, or set out_idx",
         )
-    given = {i: _checked(program.parameters[i], arg) for i, arg in zip(positions, args, strict=True)}
-    values = _solve_sizes(program, given)
+    given = {i: _checked(signature.parameters[i], arg) for i, arg in zip(positions, args, strict=True)}
+    values = _solve_sizes(signature, given)
     like = next((arg for arg in args if is_torch(arg)), like)
-    call = BoundCall(_evaluate(program.blocks, values), sizes=values)
+    call = BoundCall(_evaluate(signature.blocks, values), sizes=values)
     call.tags = {
         i: tag for i, arg in zip(positions, args, strict=True) if (tag := blanks.tag_of_argument(arg))
     }
-    shapes = {i: _shape(p, values) for i, p in enumerate(program.parameters) if p.shape is not None}
+    shapes = {i: _shape(p, values) for i, p in enumerate(signature.parameters) if p.shape is not None}
     for i, shape in shapes.items():
         if i not in given:
-            call.outputs[i] = new_output(shape, program.parameters[i].dtype, like)
+            call.outputs[i] = new_output(shape, signature.parameters[i].dtype, like)
             given[i] = as_numpy(call.outputs[i])
-        _check_shape(program.parameters[i], shape, given[i], values)
+        _check_shape(signature.parameters[i], shape, given[i], values)
     for i, dense in zip(
-        shapes, dense_arrays([(program.parameters[i], given[i]) for i in shapes]), strict=True
+        shapes, dense_arrays([(signature.parameters[i], given[i]) for i in shapes]), strict=True
     ):
-        parameter = program.parameters[i]
+        parameter = signature.parameters[i]
         if parameter.written and dense is not given[i]:
             call.staged.append((given[i], dense))
-        given[i] = dense.reshape(-1 if parameter.is_dynamic else shapes[i])
-    call.arguments = [given[i] for i in range(len(program.parameters))]
-    call.arguments += [values[name] for name in program.symbols]
+        given[i] = dense.reshape(-1 if parameter.is_dynamic and not signature.shaped else shapes[i])
+    call.arguments = [given[i] for i in range(len(signature.parameters))]
+    call.arguments += [values[name] for name in signature.symbols]
     return call
 
 
-def bind_scalars(program: Program, named: Mapping[str, Any]) -> BoundCall:
+def bind_scalars(signature: LaunchSignature, named: Mapping[str, Any]) -> BoundCall:
     """A launch without data: only the scalar parameters and the sizes, by name."""
-    scalars = [p for p in program.parameters if p.shape is None]
-    scalars += [Parameter(name, "int32", None, False) for name in program.symbols]
+    scalars = [p for p in signature.parameters if p.shape is None]
+    scalars += [Parameter(name, "int32", None, False) for name in signature.size_names]
     names = [p.name for p in scalars]
     if unknown := sorted(named.keys() - set(names)):
-        raise ArgumentError(f"{program.name} has no size {unknown[0]!r}; it has {', '.join(names) or 'none'}")
+        raise ArgumentError(
+            f"{signature.name} has no size {unknown[0]!r}; it has {', '.join(names) or 'none'}"
+        )
     # A float never steers a loop or an address in practice, so it may be left out.
     values = {p.name: 1.0 for p in scalars if "float" in p.dtype} | dict(named)
     if missing := [name for name in names if name not in values]:
         example = ", ".join(f"{name}=4096" for name in missing)
-        raise ArgumentError(f"{program.name} needs {', '.join(missing)}", hint=f"call estimate({example})")
+        raise ArgumentError(f"{signature.name} needs {', '.join(missing)}", hint=f"call estimate({example})")
     checked = {p.name: _scalar(p, values[p.name]) for p in scalars}
-    for parameter in program.parameters:
-        _shape(parameter, checked)
-    return BoundCall(_evaluate(program.blocks, checked), list(checked.values()))
+    shapes = {p.name: _shape(p, checked) for p in signature.parameters if p.shape is not None}
+    known = checked | shapes if signature.shaped else checked  # a shape stands for a tensor that carries it
+    order = [*(p.name for p in signature.parameters), *signature.symbols]
+    return BoundCall(_evaluate(signature.blocks, checked), [known[x] for x in order if x in known], checked)
 
 
 def random_arguments(parameters: Sequence[Parameter], kind: str) -> list[np.ndarray]:
@@ -150,9 +155,9 @@ def _scalar(parameter: Parameter, value: Any) -> Any:
     return int(value)
 
 
-def _solve_sizes(program: Program, given: Mapping[int, Any]) -> dict[str, int]:
+def _solve_sizes(signature: LaunchSignature, given: Mapping[int, Any]) -> dict[str, int]:
     """Each symbol from an axis where the ranks agree, and only failing that from an element count."""
-    pairs = [(program.parameters[i], value) for i, value in given.items()]
+    pairs = [(signature.parameters[i], value) for i, value in given.items()]
     values = {p.name: value for p, value in pairs if isinstance(value, int)}
     by_axis: list[tuple[sizes.Size, int]] = []
     by_count: list[tuple[sizes.Size, int]] = []
@@ -166,7 +171,7 @@ def _solve_sizes(program: Program, given: Mapping[int, Any]) -> dict[str, int]:
     for size, target in by_axis:
         if isinstance(size, str):
             values.setdefault(size, target)
-    while missing := [name for name in program.symbols if name not in values]:
+    while missing := [name for name in signature.size_names if name not in values]:
         solved = next(filter(None, (sizes.solve(s, n, values) for s, n in by_axis + by_count)), None)
         if solved is None:
             shapes = "; ".join(f"{p} got {value.shape}" for p, value in pairs if p.is_dynamic)

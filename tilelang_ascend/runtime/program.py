@@ -1,4 +1,4 @@
-"""A compiled kernel as plain data: its HIVM, its signature and its launch."""
+"""A compiled kernel as plain data: its HIVM, and all that a launcher must know."""
 
 from __future__ import annotations
 
@@ -7,6 +7,10 @@ from typing import Any
 
 from tilelang_ascend.runtime import sizes
 from tilelang_ascend.runtime.sizes import Size
+
+# The hidden arguments, by their `hacc.arg_type`.
+FFTS = "ffts_base_address"
+WORKSPACE = "workspace"
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,53 @@ class Parameter:
     def is_dynamic(self) -> bool:
         return not all(isinstance(extent, int) for extent in self.shape or ())
 
+    @staticmethod
+    def from_json(data: dict[str, Any]) -> Parameter:
+        shape = None if data["shape"] is None else tuple(map(sizes.from_json, data["shape"]))
+        uses = (bool(data[key]) for key in ("written", "updated", "read"))
+        return Parameter(str(data["name"]), str(data["dtype"]), shape, *uses)
+
+
+@dataclass(frozen=True)
+class LaunchSignature:
+    """How to launch one function. Its arguments are `hidden`, `parameters` and `symbols`, in that order."""
+
+    name: str
+    """A mixed kernel is two functions, with `_mix_aic` and `_mix_aiv` after this name."""
+    core_type: str
+    """AIC, AIV, MIX, or HOST for a function that launches others."""
+    hidden: tuple[str, ...]
+    """What the launcher supplies: FFTS, WORKSPACE, both or neither."""
+    parameters: tuple[Parameter, ...]
+    symbols: tuple[str, ...]
+    """Sizes from the parameters' shapes, each passed as an integer."""
+    shaped: bool
+    """Whether a tensor with run-time sizes keeps its rank and carries them. If not, it is passed flat."""
+    blocks: Size
+    workspace_bytes: Size | None
+    """For all blocks together. None if only the text's `infer_workspace_shape_function` can compute it."""
+
+    @property
+    def size_names(self) -> list[str]:
+        """The sizes that the tensors' shapes decide: the `symbols`, and those that tensors carry."""
+        axes = (size for each in self.parameters for size in each.shape or () if isinstance(size, str))
+        scalars = {each.name for each in self.parameters if each.shape is None}
+        return [name for name in dict.fromkeys([*self.symbols, *axes]) if name not in scalars]
+
+    @staticmethod
+    def from_json(data: dict[str, Any]) -> LaunchSignature:
+        workspace = data["workspace_bytes"]
+        return LaunchSignature(
+            name=str(data["name"]),
+            core_type=str(data["core_type"]),
+            hidden=tuple(map(str, data["hidden"])),
+            parameters=tuple(map(Parameter.from_json, data["parameters"])),
+            symbols=tuple(map(str, data["symbols"])),
+            shaped=bool(data["shaped"]),
+            blocks=sizes.from_json(data["blocks"]),
+            workspace_bytes=None if workspace is None else sizes.from_json(workspace),
+        )
+
 
 @dataclass(frozen=True)
 class Concession:
@@ -40,30 +91,24 @@ class Concession:
 
 @dataclass(frozen=True)
 class Program:
-    name: str
+    """What every front end's input is compiled to."""
+
     hivm: str
-    parameters: tuple[Parameter, ...]
-    symbols: tuple[str, ...]
-    """Sizes taken from the arguments' shapes. The HIVM function takes them after the parameters."""
-    blocks: Size
+    functions: tuple[LaunchSignature, ...]
+    """One, unless the source was a module. A host function is followed by the kernels that it launches."""
+    given_up: tuple[Concession, ...] | None
+    """None for a saved kernel of version 1, which kept no record."""
+
+    @property
+    def entry(self) -> LaunchSignature:
+        """The function that a `Kernel` calls."""
+        return self.functions[0]
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)
 
     @staticmethod
     def from_json(data: dict[str, Any]) -> Program:
-        parameters = tuple(
-            Parameter(
-                str(p["name"]),
-                str(p["dtype"]),
-                None if p["shape"] is None else tuple(map(sizes.from_json, p["shape"])),
-                bool(p["written"]),
-                bool(p["updated"]),
-                bool(p["read"]),
-            )
-            for p in data["parameters"]
-        )
-        symbols = tuple(map(str, data["symbols"]))
-        return Program(
-            str(data["name"]), str(data["hivm"]), parameters, symbols, sizes.from_json(data["blocks"])
-        )
+        entry, *others = map(LaunchSignature.from_json, data["functions"])
+        given_up = None if data["given_up"] is None else tuple(Concession(**x) for x in data["given_up"])
+        return Program(str(data["hivm"]), (entry, *others), given_up)

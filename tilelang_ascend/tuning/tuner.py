@@ -174,7 +174,7 @@ class Tuner:
             reasons = "\n".join(f"  {_show(config)}: {outcome.reason}" for config, outcome in rows)
             raise CompileError(f"no configuration of {self._name} works\n{reasons}")
         console.print(_table(f"{self._name} on {options.chip.name}", rows))
-        kernel._tuner_result = {
+        kernel.tuner_result = {
             "config": configs[winner],
             "latency": (outcomes[winner].time_us or 0.0) / 1000,
             "ref_latency": None,

@@ -7,25 +7,40 @@ from collections.abc import Sequence
 from tvm import ir, tirx
 
 from tilelang_ascend import tile_ir
-from tilelang_ascend.codegen_hivm import core_type
+from tilelang_ascend.codegen_hivm.convention import Convention
 from tilelang_ascend.codegen_hivm.memrefs import UNKNOWN, Memrefs, memref_type
 from tilelang_ascend.codegen_hivm.scalars import Scalars
 from tilelang_ascend.codegen_hivm.writer import SsaValue, Writer, location, quoted, symbol
 from tilelang_ascend.frontends.hfusion.graph import TensorGraph
+from tilelang_ascend.runtime.program import FFTS, WORKSPACE
 from tilelang_ascend.tile_ir import Space
 
 _DEVICE = "hacc.function_kind = #hacc.function_kind<DEVICE>"
 
 
-def host_function(graph: TensorGraph, kernels: Sequence[tirx.PrimFunc]) -> list[str]:
+def host_convention(graph: TensorGraph, kernels: Sequence[Convention]) -> Convention:
+    """It passes the FFTS address on, and allocates the kernels' workspaces itself."""
+    return Convention(
+        name=graph.name,
+        core_type="HOST",
+        hidden=(FFTS,) if any(FFTS in kernel.hidden for kernel in kernels) else (),
+        params=dict(zip(graph.params, graph.interface.params, strict=True)),
+        symbols=(),
+        shaped=True,
+        blocks=tile_ir.as_expr(1),
+        workspace_bytes=0,
+        span=graph.span,
+    )
+
+
+def host_function(graph: TensorGraph, host: Convention, kernels: Sequence[Convention]) -> list[str]:
     """The lines of the function, after a declaration for each mixed kernel, whose halves have other names."""
     w = Writer()
     w.span = graph.span
     scalars = Scalars(w)
     memrefs, values = Memrefs(scalars), scalars.values
     ffts = SsaValue(w.name("ffts"), "i64")
-    is_mixed = [core_type(kernel) == "MIX" for kernel in kernels]
-    arguments = [f"{ffts.name}: i64 {{hacc.arg_type = #hacc.arg_type<ffts_base_address>}}"] * any(is_mixed)
+    arguments = [f"{ffts.name}: i64 {{hacc.arg_type = #hacc.arg_type<{FFTS}>}}"] * (FFTS in host.hidden)
     for param in graph.interface.params:
         is_tensor = tirx.is_buffer_var(param)
         type = (
@@ -40,7 +55,7 @@ def host_function(graph: TensorGraph, kernels: Sequence[tirx.PrimFunc]) -> list[
     for requirement in graph.interface.requirements:
         w.span = requirement.span
         w.line(f"cf.assert {scalars.of(requirement.holds).name}, {quoted(requirement.message)}")
-    for param, given in zip(graph.params, graph.interface.params, strict=True):
+    for param, given in host.params.items():
         value = values[param] = values[given]
         if not param.same_as(given) and (type := memrefs.storage_type(param, is_shaped=True)) != value.type:
             values[param] = w.define(f"memref.cast {value.name} : {value.type} to {type}", type, param.name)
@@ -53,10 +68,11 @@ def host_function(graph: TensorGraph, kernels: Sequence[tirx.PrimFunc]) -> list[
     last_use = {param: number for number, kernel in enumerate(kernels) for param in kernel.params}
     declarations = []
     for number, kernel in enumerate(kernels):
-        w.span, operands = kernel.span, [ffts] * is_mixed[number]
+        w.span, operands = kernel.span, [ffts] * (FFTS in kernel.hidden)
         finished = []
-        if tile_ir.const_int(size := kernel.attrs["ascend.workspace_bytes"]) != 0:
-            finished.append(allocate("workspace", memref_type("i8", Space.GM, [UNKNOWN]), [size]))
+        if WORKSPACE in kernel.hidden:
+            type = memref_type("i8", Space.GM, [UNKNOWN])
+            finished.append(allocate("workspace", type, [kernel.workspace_bytes]))
             operands += finished
         for param in kernel.params:
             if param not in values:
@@ -65,11 +81,11 @@ def host_function(graph: TensorGraph, kernels: Sequence[tirx.PrimFunc]) -> list[
             operands.append(values[param])
             if last_use[param] == number and param not in set(graph.params):
                 finished.append(values[param])
-        name, types = symbol(str(kernel.attrs["global_symbol"])), ", ".join(value.type for value in operands)
+        name, types = symbol(kernel.name), ", ".join(value.type for value in operands)
         w.line(f"func.call {name}({', '.join(value.name for value in operands)}) : ({types}) -> ()")
         for value in finished:
             w.line(f"memref.dealloc {value.name} : {value.type}")
-        if is_mixed[number]:
+        if kernel.core_type == "MIX":
             kind = "hivm.func_core_type = #hivm.func_core_type<MIX>"
             declarations.append(
                 f"  func.func private {name}({types}) attributes {{hacc.mix_entry, {_DEVICE}, {kind}}}"

@@ -1,4 +1,4 @@
-"""From a module to HIVM: import a function, cut it into pieces, and lower each through the one pipeline."""
+"""From a module to a Program: import a function, cut it into pieces, and put each through the pipeline."""
 
 from __future__ import annotations
 
@@ -11,18 +11,21 @@ from tvm import ir, tirx
 from ascend_target.mlir import Op
 from tilelang_ascend import tile_ir
 from tilelang_ascend.analysis.indices import same
-from tilelang_ascend.codegen_hivm import core_type, emit_functions, module_text
+from tilelang_ascend.analysis.uses import Uses
+from tilelang_ascend.codegen_hivm import emit_functions, module_text
+from tilelang_ascend.codegen_hivm.convention import Convention, memory_uses
 from tilelang_ascend.errors import warn
 from tilelang_ascend.fitting import Fitted, fit, fit_together
 from tilelang_ascend.frontends.hfusion import hfusion_ops, nests, shapes  # noqa: F401 (they register the ops)
 from tilelang_ascend.frontends.hfusion.graph import StandaloneOp, TensorGraph, outputs_of
-from tilelang_ascend.frontends.hfusion.host import host_function
+from tilelang_ascend.frontends.hfusion.host import host_convention, host_function
 from tilelang_ascend.frontends.hfusion.importer import import_function
 from tilelang_ascend.frontends.hfusion.partition import Partition, Piece
 from tilelang_ascend.frontends.hfusion.phases import KernelPhase, cores_of, joined
 from tilelang_ascend.frontends.hfusion.requirements import Interface
 from tilelang_ascend.frontends.hfusion.split_reductions import split_reductions
 from tilelang_ascend.options import Options
+from tilelang_ascend.runtime.program import Concession, LaunchSignature, Program
 from tilelang_ascend.schedule.auto.graph import Stage
 from tilelang_ascend.schedule.auto.matmul import Matmul
 from tilelang_ascend.schedule.to_tile_level import to_tile_level
@@ -55,20 +58,33 @@ def import_module(module: Op) -> list[TensorGraph]:
     return [import_function(function) for function in entry_functions(module)]
 
 
-def lower(graphs: Sequence[TensorGraph], settings: Settings) -> str:
+def lower(graphs: Sequence[TensorGraph], settings: Settings) -> Program:
     """One HIVM module. Each function keeps its name, and takes its results as trailing arguments."""
-    lines, core_types = [], set()
+    lines: list[str] = []
+    signatures: list[LaunchSignature] = []
+    given_up: list[Concession] = []
     for graph in graphs:
-        kernels = _kernels(graph, settings)
-        lines += [line for kernel in kernels for line in emit_functions(kernel, settings.options)]
-        lines += host_function(graph, kernels) if graph.is_host else []
-        core_types |= {core_type(kernel) for kernel in kernels}
-    return module_text(
-        lines, settings.options, "MIX" if len(core_types) > 1 else min(core_types, default="AIV")
-    )
+        kernels, phases = _kernels(graph, settings)
+        given_up += [each for phase in phases for each in phase.given_up]
+        conventions, uses = list(map(Convention.of, kernels)), list(map(memory_uses, kernels))
+        for kernel, convention in zip(kernels, conventions, strict=True):
+            lines += emit_functions(kernel, convention, settings.options)
+        if graph.is_host:
+            host = host_convention(graph, conventions)
+            lines += host_function(graph, host, conventions)
+            reads, writes = (
+                (x for each in uses for x in each.reads),
+                (x for each in uses for x in each.writes),
+            )
+            signatures.append(host.signature(Uses(frozenset(reads), frozenset(writes))))
+        signatures += map(Convention.signature, conventions, uses)
+    core_types = {signature.core_type for signature in signatures} - {"HOST"}
+    core_type = "MIX" if len(core_types) > 1 else min(core_types, default="AIV")
+    return Program(module_text(lines, settings.options, core_type), tuple(signatures), tuple(given_up))
 
 
-def _kernels(graph: TensorGraph, settings: Settings) -> list[tirx.PrimFunc]:
+def _kernels(graph: TensorGraph, settings: Settings) -> tuple[list[tirx.PrimFunc], list[Fitted]]:
+    """The functions to print, and the phases that they are made of."""
     chip = settings.options.chip
     if settings.block_dim is not None:
         vector_cores = min(settings.block_dim, chip.vector_cores)
@@ -106,8 +122,8 @@ def _kernels(graph: TensorGraph, settings: Settings) -> list[tirx.PrimFunc]:
         return [
             kernel(name, phase.arguments, Interface(tuple(phase.arguments)), [phase])
             for name, phase in zip(names, phases, strict=True)
-        ]
-    return [kernel(graph.name, graph.params, graph.interface, phases)]
+        ], fitted
+    return [kernel(graph.name, graph.params, graph.interface, phases)], fitted
 
 
 def _phase(

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from tvm import ir, tirx
 
 from tilelang_ascend import tile_ir
+from tilelang_ascend.codegen_hivm.convention import sections_of
 from tilelang_ascend.frontends.hfusion.requirements import Interface
 from tilelang_ascend.tile_ir import Core, Launch, Space, TileOp, as_expr, layout
 
@@ -30,8 +31,7 @@ class KernelPhase:
 
     @property
     def sections(self) -> dict[Core, tirx.Stmt]:
-        body = Launch.of(self.func).body
-        return {core: stmt.body for stmt in tile_ir.statements(body) if (core := tile_ir.core_of(stmt))}
+        return sections_of(self.func)
 
 
 def cores_of(phases: Sequence[KernelPhase]) -> list[Core]:

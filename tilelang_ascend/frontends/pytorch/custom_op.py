@@ -9,15 +9,17 @@ import torch
 
 from tilelang_ascend.errors import ArgumentError
 from tilelang_ascend.runtime import sizes
-from tilelang_ascend.runtime.program import Parameter, Program
+from tilelang_ascend.runtime.program import LaunchSignature, Parameter
 
 
-def register(name: str, program: Program, out_idx: Sequence[int], launch: Callable[..., Any]) -> Any:
+def register(
+    name: str, signature: LaunchSignature, out_idx: Sequence[int], launch: Callable[..., Any]
+) -> Any:
     """`launch` takes the op's arguments and returns the list of outputs."""
     if name.count("::") != 1:
         raise ArgumentError(f"an op's name is namespace::name, not {name!r}")
-    inputs = [p for i, p in enumerate(program.parameters) if i not in out_idx]
-    outputs = [program.parameters[i] for i in out_idx]
+    inputs = [p for i, p in enumerate(signature.parameters) if i not in out_idx]
+    outputs = [signature.parameters[i] for i in out_idx]
     # The user's names may be keywords of the schema language, so positions stand in for them.
     declared = ", ".join(f"{_schema_type(p, i)} arg{i}" for i, p in enumerate(inputs))
     schema = f"({declared}) -> ({', '.join(['Tensor'] * len(outputs))})"

@@ -1,0 +1,90 @@
+"""Launches on the simulator. This is all that a `Kernel` knows of it, and what a device would replace."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import uuid
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+import ascend_sim
+from ascend_target.chips import Chip
+from tilelang_ascend.errors import warn
+from tilelang_ascend.runtime import blanks, sizes
+from tilelang_ascend.runtime.arguments import BoundCall
+from tilelang_ascend.runtime.launch_log import logged_launch, note_unwritten
+from tilelang_ascend.runtime.overlaps import Overlap
+from tilelang_ascend.runtime.program import Program
+
+if TYPE_CHECKING:
+    from ascend_sim import Profile
+
+
+@dataclass(frozen=True)
+class SimulatorLauncher:
+    program: Program
+    chip: Chip
+    as_written: Callable[[], Program | None]
+    """Gives the unoptimised kernel. Only overlapping arguments need it."""
+
+    def run(self, call: BoundCall, outputs: Sequence[int]) -> None:
+        """`outputs` has the positions of the parameters that the launch must fill."""
+        name = self.program.entry.name
+        with self._checked(call) as arguments, logged_launch(name):
+            result = self._launch(ascend_sim.run, self.program, call, arguments, outputs=outputs)
+        for finding in result.warnings:
+            warn(str(finding))
+            if finding.kind == "uninitialized":
+                note_unwritten(uuid.uuid4(), f"{name}: {finding.message}")
+
+    def profile(self, call: BoundCall) -> Profile:
+        with self._checked(call) as arguments:
+            return self._launch(ascend_sim.profile, self.program, call, arguments)
+
+    def estimate(self, call: BoundCall) -> Profile:
+        return self._launch(ascend_sim.estimate, self.program, call, call.arguments)
+
+    def _launch(
+        self,
+        how: Callable[..., Any],
+        program: Program,
+        call: BoundCall,
+        arguments: Sequence[Any],
+        **more: Any,
+    ) -> Any:
+        entry = program.entry
+        # The kernels that a host function launches have block counts of their own.
+        blocks = None if entry.core_type == "HOST" else sizes.evaluate(entry.blocks, call.sizes)
+        return how(program.hivm, *arguments, chip=self.chip, block_dim=blocks, entry=entry.name, **more)
+
+    @contextlib.contextmanager
+    def _checked(self, call: BoundCall) -> Iterator[list[Any]]:
+        """Surrounds a launch on data. Gives its arguments, masked where they hold nothing yet."""
+        entry, arguments = self.program.entry, list(call.arguments)
+        for i in call.outputs:
+            if entry.parameters[i].read:
+                arguments[i] = np.ma.MaskedArray(arguments[i], True)
+        for i in call.tags:
+            arguments[i] = np.ma.MaskedArray(arguments[i], blanks.lanes(arguments[i]))
+        with self._overlap_check(call):
+            yield arguments
+        call.write_back()
+        for i, tag in call.tags.items():
+            if (parameter := entry.parameters[i]).written:
+                left = np.ma.getmaskarray(arguments[i])
+                problem = f"{parameter.name} of {entry.name}: {blanks.describe(left)}" if left.any() else ""
+                note_unwritten((tag, call.arguments[i].ctypes.data, left.size), problem)
+
+    def _overlap_check(self, call: BoundCall) -> contextlib.AbstractContextManager[None]:
+        if not (overlap := Overlap(self.program.entry.parameters, call.arguments)):
+            return contextlib.nullcontext()
+        if (as_written := self.as_written()) is None:
+            raise overlap.refusal(
+                "a saved kernel of version 1 cannot check that", "pass a copy, or compile it again"
+            )
+        runs = (functools.partial(self._launch, ascend_sim.run, x, call) for x in (self.program, as_written))
+        return overlap.harmless(*runs)
