@@ -1,4 +1,4 @@
-"""The steps of docs/tutorial.md: the kernel of gemm.py, taken to the roofline one change at a time."""
+"""The steps of docs/optimizer.md: the kernel of gemm.py, taken to the roofline one change at a time."""
 
 import argparse
 from pathlib import Path

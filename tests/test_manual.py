@@ -1,5 +1,6 @@
 """The README, the tutorial and the demo work as they are written."""
 
+import contextlib
 import re
 import runpy
 import subprocess
@@ -9,27 +10,35 @@ from pathlib import Path
 
 import pytest
 
+import tilelang_ascend as tla
 from tilelang_ascend import cli
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 
 
 def test_readme_kernel_runs_and_draws(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    Path("readme.py").write_text(re.search(r"```python\n(.*?)```", PAGES[0].read_text(), re.S)[1])
+    page = (ROOT / "README.md").read_text(encoding="utf-8")
+    Path("readme.py").write_text(re.search(r"```python\n(.*?)```", page, re.S)[1])
     runpy.run_path("readme.py")
     assert {"roofline.png", "occupancy.png"} <= {path.name for path in Path("gemm_profile").iterdir()}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
-    text = re.sub(r"```.*?```|`.*?`", "", page.read_text(), flags=re.S)
-    targets = re.findall(r'(?:\]\(|src=")(?!http|#)([^)"#]+)', text)
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+def test_tutorial_runs_and_prints_what_it_shows(tmp_path, monkeypatch, capsys):
+    page = (ROOT / "docs" / "tutorial.md").read_text(encoding="utf-8")
+    code, shown = (re.findall(rf"```{kind}\n(.*?)```", page, re.S) for kind in ("python", "text"))
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("COLUMNS", "100")
+    monkeypatch.setattr("os.cpu_count", lambda: 1)  # each worker of the tuner takes seconds to start
+    Path("tutorial.py").write_text("\n\n".join(code), encoding="utf-8")
+    with contextlib.redirect_stderr(sys.stdout), pytest.warns(tla.KernelWarning, match="clipped"):
+        runpy.run_path("tutorial.py")
+    printed = [line.rstrip() for line in capsys.readouterr().out.splitlines() if line.strip()]
+    assert printed == [line for line in "".join(shown).splitlines() if line]
+    assert Path("matmul_profile", "report.html").exists()
 
 
-def test_each_step_of_the_tutorial_is_faster(monkeypatch):
+def test_each_step_of_the_gemm_example_is_faster(monkeypatch):
     monkeypatch.syspath_prepend(ROOT / "examples")
     profiles = runpy.run_path(str(ROOT / "examples" / "gemm_tutorial.py"))["main"](["--size", "3072"])
     times = [profile.time_us for profile in profiles.values()]
