@@ -1,5 +1,7 @@
+import functools
 import gc
 import os
+import sys
 
 import pytest
 
@@ -8,8 +10,32 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
+def verify_after_every_pass():
+    from tilelang_ascend import pipeline
+    from tilelang_ascend.errors import CompileError
+    from tilelang_ascend.tile_ir.verify import verify
+
+    def verified(run):
+        @functools.wraps(run)
+        def wrapper(func, options):
+            result = run(func, options)
+            try:
+                if result is not func:
+                    verify(result)
+            except CompileError as error:  # which the compiler would take for the author's mistake
+                raise AssertionError(f"{run.__name__} broke the tile IR: {error}") from error
+            return result
+
+        return wrapper
+
+    for name in ("LEGALIZE", "PLAN", "LEAVE_TO_VENDOR"):
+        setattr(pipeline, name, tuple(map(verified, getattr(pipeline, name))))
+
+
 def pytest_collection_finish():
-    """Searching the modules of TVM and PyTorch for cycles again and again would take a tenth of the time."""
+    if "tilelang_ascend" in sys.modules:  # the simulator's tests need no TVM
+        verify_after_every_pass()
+    # Searching the modules of TVM and PyTorch for cycles again and again would take a tenth of the time.
     gc.freeze()
     gc.set_threshold(20_000)
 

@@ -5,7 +5,7 @@ import warnings
 from dataclasses import dataclass
 
 import numpy as np
-from tvm import tirx
+from tvm import ir, tirx
 
 import ascend_sim
 from ascend_target import vendor
@@ -14,9 +14,10 @@ from tilelang_ascend.codegen_hivm import emit
 from tilelang_ascend.errors import KernelWarning
 from tilelang_ascend.fitting import fit
 from tilelang_ascend.options import make_options
-from tilelang_ascend.tile_ir import Region, Space, TileOp, instructions
+from tilelang_ascend.tile_ir import Region, Space, instructions, named_op
 from tilelang_ascend.tile_ir.numbers import constant, numpy_type
 
+SPAN = ir.Span(ir.SourceName("<bench>"), 1, 1, 1, 1)
 # A result rounded once to its dtype is within half of these.
 EPSILON = {"float16": 2**-10, "bfloat16": 2**-7, "float32": 2**-23}
 
@@ -81,7 +82,7 @@ class Bench:
         """A NumPy scalar among `ins` is a constant of its dtype."""
         operands = [x.region if isinstance(x, Tile) else constant(x.item(), x.dtype.name) for x in ins]
         outs = [tile.region for tile in (out if isinstance(out, list) else [out])]
-        self._body.append(TileOp(name, tuple(operands), tuple(outs), tuple(params), attrs))
+        self._body.append(named_op(name, operands, outs, params, SPAN, **attrs))
 
     def expect(self, label, tile, wanted=None, ulps=0, atol=0.0):
         """All of `tile` must now be `wanted`, by default its own array."""

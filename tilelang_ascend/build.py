@@ -97,5 +97,5 @@ def _read_before_written(func: tirx.PrimFunc) -> set[int]:
     for stmt in tile_ir.walk(func.body):
         op, (reads, writes) = tile_ir.TileOp.of(stmt), own_uses(stmt)
         for var in reads | writes:
-            is_read.setdefault(var, var in reads or (op is not None and op.name == "atomic"))
+            is_read.setdefault(var, var in reads or (op is not None and op.accumulates))
     return {position for position, param in enumerate(func.params) if is_read.get(param)}

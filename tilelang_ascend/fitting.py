@@ -15,6 +15,7 @@ from tilelang_ascend.pipeline import PassHistory, compile_once
 from tilelang_ascend.runtime.program import Concession
 from tilelang_ascend.tile_ir import Launch, Space, instructions, tile_ops, walk
 from tilelang_ascend.tile_ir.restructure import keep_only
+from tilelang_ascend.tile_ir.verify import verify
 
 # Values of `Options.temporary_bytes` to try, from the fastest code to the smallest.
 _TEMPORARY_LIMITS = (8192, 1024)
@@ -30,6 +31,7 @@ class Fitted:
 
 def fit(func: tirx.PrimFunc, options: Options) -> Fitted:
     """Compile tile IR. A kernel that compiles without its prints compiles with those that can be had."""
+    verify(func)
     prints = [Location.of(stmt) for stmt in walk(func.body) if is_print(stmt)]
     if not prints:
         return _first_that_fits(func, options, has_prints=False)

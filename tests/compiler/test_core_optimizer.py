@@ -53,8 +53,8 @@ def one_core_gemm(rows):
 def test_unit_flags_replace_events_on_whole_tiles_only(rows, flagged):
     func = one_core_gemm(rows)
     plan = Plan(func)
-    assert ("unit_flag" in plan.named("gemm")[0].attrs) == flagged
-    assert any(op.attrs["dst"] == "PIPE_FIX" for op in plan.named("set_flag")) != flagged
+    assert (plan.named("gemm")[0].unit_flag is not None) == flagged
+    assert any(op.dst == "PIPE_FIX" for op in plan.named("set_flag")) != flagged
     a, b = integers(rows, 64, dtype=np.float16), integers(64, 256, dtype=np.float16)
     check_kernel(func, [a, b], a.astype(np.float64) @ b.astype(np.float64))
     if flagged:
@@ -106,7 +106,7 @@ def test_a_copy_that_saves_a_value_stays():
 
 def test_weights_are_loaded_and_converted_once_for_all_of_a_cores_blocks():
     ops = Plan(rms_norm.rms_norm(4096, 256)).ops_in_loops()
-    assert not {"w", "weight"} & {op.outs[0].name for op in ops if op.outs}
+    assert not {"w", "weight"} & {out.name for op in ops for out in op.outs}
 
 
 def test_a_load_stays_in_a_loop_that_writes_its_source():

@@ -47,7 +47,7 @@ def test_a_streaming_loop_has_four_flags_and_no_barrier():
 def test_a_gemm_takes_its_operands_flags_as_arguments():
     plan = Plan(gemm.matmul(128, 256, 1024))
     (op,) = plan.named("gemm")
-    assert all(const_int(argument) != -1 for argument in op.params[4:11])
+    assert len(op.events) == 7 and all(const_int(argument) != -1 for argument in op.events)
     assert [op.name for op in plan.ops_in_loops()].count("wait_flag") == 2
 
 
@@ -175,5 +175,5 @@ def test_with_automatic_sync_off_only_the_compilers_own_steps_are_ordered():
 
 def test_the_950s_cube_finds_its_first_flags_set():
     plan = Plan(gemm.matmul(128, 256, 256), MANUAL_SYNC, "Ascend950PR_9589")
-    first = [(op.name, op.attrs["src"], op.attrs["dst"], const_int(op.params[0])) for op in plan.ops[:2]]
+    first = [(op.name, op.src, op.dst, const_int(op.id)) for op in plan.ops[:2]]
     assert first == [("set_flag", "PIPE_M", "PIPE_MTE1", event) for event in (0, 1)]

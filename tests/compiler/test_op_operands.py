@@ -129,7 +129,7 @@ class Cases:
             order = tuple(map(int, self.rng.permutation(len(shape))))
             wanted, attrs, late = x.transpose(order), {"permutation": order}, [order.index(d) for d in late]
         elif name == "flip":
-            wanted, attrs = np.flip(x, axis), {"axis": axis}
+            wanted, attrs = np.flip(x, axis), {"dim": axis}
         elif name == "cumsum":
             wanted, attrs = np.cumsum(exact(x), axis), {"dim": axis}
         elif name == "gather":

@@ -12,7 +12,8 @@ from tilelang_ascend.errors import CompileError
 from tilelang_ascend.tile_ir.layout import bits
 from tilelang_ascend.tile_ir.math_functions import MATH_FUNCTIONS
 from tilelang_ascend.tile_ir.numbers import numpy_type
-from tilelang_ascend.tile_ir.ops import DTYPES, FLOATS, OPS, Family
+from tilelang_ascend.tile_ir.ops import DTYPES, FLOATS, OPS
+from tilelang_ascend.tile_ir.signatures import Elementwise
 
 SHAPE = (3, 20)
 ALL_DTYPES = sorted(DTYPES)
@@ -117,7 +118,7 @@ def reference(name, *arrays):
 def test_the_table_has_every_elementwise_op():
     tested = {*ELEMENTWISE, *BITWISE, "brc", "cast", "bitcast", "cmp", "select"}
     tested |= {row.op for row in MATH_FUNCTIONS.values() if row.formula}  # in test_math_functions.py
-    assert tested == {name for name, info in OPS.items() if info.family is Family.ELEMENTWISE}
+    assert tested == {name for name, info in OPS.items() if issubclass(info.signature, Elementwise)}
 
 
 @every_dtype
@@ -273,11 +274,11 @@ def test_rearranging_ops_are_right(dtype, chip):
     for order in [(1, 0, 2), (2, 0, 1), (2, 1, 0)]:
         case("transpose", [cube], cube.transpose(order), permutation=order)
     for axis in (0, 1):
-        case("flip", [x], np.flip(x, axis), axis=axis)
+        case("flip", [x], np.flip(x, axis), dim=axis)
         case("concat", [x, y], np.concatenate([x, y], axis), dim=axis)
     case("reshape", [x], x.reshape(4, 15))
     case("reshape", [np.tile(x[:, :16], 4)], np.tile(x[:, :16], 4).reshape(6, 32))
-    case("pad", [x, fill], np.pad(x, [(1, 2), (3, 4)], constant_values=fill), params=(1, 3, 2, 4))
+    case("pad", [x, fill], np.pad(x, [(1, 2), (3, 4)], constant_values=fill), params=(1, 3))
     case("gather", [x, picks], np.take_along_axis(x, picks, 1))
     case("interleave", [x, y], np.stack([x, y], -1).reshape(3, 40))
     case("interleave", [x, y, x], np.stack([x, y, x], -1).reshape(3, 60))

@@ -12,17 +12,17 @@ from dataclasses import replace
 from tvm import ir, tirx
 
 from tilelang_ascend import tile_ir
-from tilelang_ascend.analysis.checks import Check
 from tilelang_ascend.analysis.data_flow import DataFlow
 from tilelang_ascend.analysis.elimination import NotLinear, first_turn
 from tilelang_ascend.analysis.indices import IndexFacts, all_of, same, subexpressions, variables
 from tilelang_ascend.analysis.overruns import CHECKED_AXES, UNCHECKED, Overrun, overruns, starts_outside
 from tilelang_ascend.analysis.uses import uses
-from tilelang_ascend.tile_ir import Launch, Region, Space, TileOp, layout
+from tilelang_ascend.tile_ir import Launch, Region, Space, TileOp, layout, ops_of
+from tilelang_ascend.tile_ir.checks import Check
 from tilelang_ascend.tile_ir.exprs import loads
 from tilelang_ascend.tile_ir.numbers import constant, may_divide_by_zero
-from tilelang_ascend.tile_ir.ops import Family
 from tilelang_ascend.tile_ir.restructure import with_children
+from tilelang_ascend.tile_ir.signatures import CubeOp, Move
 
 Path = Sequence[tuple[tirx.For | tirx.Bind | ir.Expr, IndexFacts]]
 """The loops, bindings and conditions that lead to a statement, each with the facts from before it."""
@@ -42,7 +42,7 @@ class Checks:
         self._read: list[tuple[ir.Expr, ir.Var]] = []
 
     def add(self, check: Check) -> None:
-        holds = IndexFacts().simplify(tirx.Not(check.fault))
+        holds = IndexFacts().simplify(tirx.Not(check.violation))
         if self.facts.proves(holds):
             return
         self.statements += check.statements()
@@ -81,7 +81,7 @@ class BoundsChecker:
         self._func, self._launch, self._clips = func, Launch.of(func), clips
         allocations = (stmt for stmt in tile_ir.walk(func.body) if isinstance(stmt, tirx.AllocBuffer))
         self._slots = {stmt.buffer for stmt in allocations if "slot_of" in stmt.annotations}
-        self._has_cube_work = any(op.family is Family.CUBE for op in tile_ir.tile_ops(func.body))
+        self._has_cube_work = any(ops_of(CubeOp, func.body))
         self._flow = DataFlow(func)
 
     def checked(self) -> tirx.PrimFunc:
@@ -109,7 +109,7 @@ class BoundsChecker:
                 # The tile may become fractals, or be halved between two cores. If the simulator
                 # does see the overrun, it has more to say, so it goes first.
                 after.append(overrun)
-        if op is not None and op.family is Family.COPY:
+        if isinstance(op, Move):
             for region in (region for region in op.regions if region.space is Space.GM):
                 for check in self._misses(region, op, facts):
                     checks.add(check)
@@ -188,10 +188,10 @@ def _is_certainly_past(start: ir.Expr, size: ir.Expr) -> bool:
 def _with_padding(overrun: Overrun, span: ir.Span | None) -> Iterator[Check]:
     """Sparse kernels load through their padding, and mask the result later."""
     padding, check = constant(PADDING, tile_ir.dtype_of(overrun.index)), overrun.check(span)
-    yield replace(check, fault=tirx.LT(overrun.index, padding))
+    yield replace(check, violation=tirx.LT(overrun.index, padding))
     yield replace(
         check,
-        fault=tirx.EQ(overrun.index, padding),
+        violation=tirx.EQ(overrun.index, padding),
         message=f"this loads zeros, taking an index outside {overrun.axis_name} for padding",
         fix="if it is padding, skip the copy with `if`; indices do not count from the end",
         is_warning=True,
@@ -229,24 +229,24 @@ def paths(body: tirx.Stmt, path: Path, facts: IndexFacts) -> Iterator[tuple[tirx
 
 def hoisted(check: Check, path: Path, written: frozenset[ir.Var]) -> Check | None:
     """A check at the start of `path` that fails if `check` ever would at its end. None if there is none."""
-    fault, shown = check.fault, list(check.shown.values())
+    violation, shown = check.violation, list(check.shown.values())
     for step, facts in reversed(path):
         if isinstance(step, tirx.Bind):
-            fault, *shown = (tile_ir.substitute(x, {step.var: step.value}) for x in (fault, *shown))
+            violation, *shown = (tile_ir.substitute(x, {step.var: step.value}) for x in (violation, *shown))
         elif not isinstance(step, tirx.For):
-            fault = tirx.And(step, fault)
-        elif not _can_move(fault, written):
+            violation = tirx.And(step, violation)
+        elif not _can_move(violation, written):
             return None
         else:
             try:
-                fault, turn = first_turn(fault, step.loop_var, step.min, step.extent, facts)
+                violation, turn = first_turn(violation, step.loop_var, step.min, step.extent, facts)
             except NotLinear:
                 return None
             shown = [tile_ir.substitute(value, {step.loop_var: turn}) for value in shown]
-    if not _can_move(fault, written):
+    if not _can_move(violation, written):
         return None
     values = {label: x for label, x in zip(check.shown, shown, strict=True) if _can_move(x, written)}
-    return replace(check, fault=fault, shown=values)
+    return replace(check, violation=violation, shown=values)
 
 
 def _can_move(condition: ir.Expr, written: frozenset[ir.Var]) -> bool:

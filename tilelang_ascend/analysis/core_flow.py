@@ -31,10 +31,10 @@ from tilelang_ascend.tile_ir import (
     with_body,
 )
 from tilelang_ascend.tile_ir.exprs import loads
-from tilelang_ascend.tile_ir.ops import Family
+from tilelang_ascend.tile_ir.signatures import Broadcast, CubeOp, Pipe
 from tilelang_ascend.tile_ir.walk import Piece
 
-SCALAR_PIPE = "PIPE_S"
+SCALAR_PIPE: Pipe = "PIPE_S"
 
 Box = tuple[tuple[Linear, Linear], ...]
 """Part of a buffer: for each axis, the first index and the one after the last."""
@@ -85,7 +85,7 @@ class Storage:
 class Access:
     storage: Storage
     box: Box
-    pipe: str
+    pipe: Pipe
     reads: bool
     writes: bool
     step: Step
@@ -115,10 +115,13 @@ class Step(Node):
     op: TileOp | None = None
     accesses: list[Access] = field(default_factory=list)
 
-    @cached_property
-    def is_gemm(self) -> bool:
-        """Whether it multiplies from L1 into L0C. Its first params are then init, m, k and n."""
-        return self.op is not None and self.op.family is Family.CUBE and self.op.outs[0].space is Space.L0C
+    @property
+    def is_tail_fill(self) -> bool:
+        return isinstance(self.op, Broadcast) and self.op.tail_fill
+
+    @property
+    def gemm(self) -> CubeOp | None:
+        return self.op if isinstance(self.op, CubeOp) else None
 
 
 @dataclass(eq=False)
@@ -265,9 +268,9 @@ class CoreFlow:
                 branch.arms.append(self._read_block(arm, branch, block.loops))
         self._close(branch)
 
-    def _hoist(self, value: Any, user: tirx.Stmt, block: Body) -> Any:
+    def _hoist(self, value: ir.Expr, user: tirx.Stmt, block: Body) -> ir.Expr:
         """Bind `value` first if it loads from memory: a flag may have to precede its user."""
-        if isinstance(value, Region) or not _memory_loads(value):
+        if not _memory_loads(value):
             return value
         var = tirx.Var("loaded", dtype_of(value))
         self._read_step(tirx.Bind(var, value, user.span), block)
@@ -278,8 +281,7 @@ class CoreFlow:
         op = TileOp.of(stmt)
         elements = [] if isinstance(stmt, tirx.AllocBuffer) else _memory_loads(stmt)
         if op is not None and elements:
-            ins, params = (tuple(self._hoist(x, stmt, block) for x in xs) for xs in (op.ins, op.params))
-            op = replace(op, ins=ins, params=params)
+            op = op.map_scalars(lambda value: self._hoist(value, stmt, block))
             stmt = op.to_stmt()
             elements = _memory_loads(stmt)
         step = Step(stmt, block, len(block.nodes), op=op)
@@ -303,7 +305,6 @@ class CoreFlow:
         pipes = instructions.pipes(op)
         if pipes is None:
             return
-        updates = op.name == "atomic" or op.family is Family.CUBE or bool(op.attrs.get("accumulate"))
         sources = op.sources
         for place, region in enumerate(sources + op.outs):
             if region.space is Space.SCALAR:
@@ -313,7 +314,7 @@ class CoreFlow:
             if place < len(sources):
                 self._touch(step, region.buffer, box, pipes.reads, True, False, region)
             else:
-                self._touch(step, region.buffer, box, pipes.writes, updates, True, region)
+                self._touch(step, region.buffer, box, pipes.writes, op.accumulates, True, region)
 
     def _touch_element(self, step: Step, buffer: ir.Var, indices: Iterable[ir.Expr], writes: bool) -> None:
         box = tuple((at, at.plus(Linear(1))) for at in map(self.linear, indices))
@@ -324,7 +325,7 @@ class CoreFlow:
         step: Step,
         buffer: ir.Var,
         box: Box,
-        pipe: str,
+        pipe: Pipe,
         reads: bool,
         writes: bool,
         region: Region | None,

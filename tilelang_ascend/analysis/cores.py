@@ -10,7 +10,7 @@ from tvm import ir, tirx
 from tilelang_ascend import tile_ir
 from tilelang_ascend.analysis.uses import is_scalar_definition, own_uses, uses
 from tilelang_ascend.tile_ir import Core, Space, TileOp
-from tilelang_ascend.tile_ir.ops import Family
+from tilelang_ascend.tile_ir.signatures import Sync
 
 PERSISTENT = "persistent"
 """The annotation of the loop that runs several of the author's blocks on one core."""
@@ -25,8 +25,8 @@ def core_needed(stmt: tirx.Stmt) -> Core | None:
         return (
             _CORE_OF_SPACE.get(tile_ir.space_of(stmt.buffer)) if isinstance(stmt, tirx.BufferStore) else None
         )
-    if op.family is Family.SYNC:
-        cores = [_CORE_OF_PIPE.get(value) for value in op.attrs.values()]
+    if isinstance(op, Sync):
+        cores = [_CORE_OF_PIPE.get(pipe) for pipe in op.pipes]
     else:
         cores = [_CORE_OF_SPACE.get(region.space) for region in op.regions]
     return next(filter(None, cores), None)

@@ -15,6 +15,7 @@ from typing import NamedTuple
 from tilelang_ascend.analysis.affine import Linear, Term
 from tilelang_ascend.analysis.core_flow import SCALAR_PIPE, Access, CoreFlow, Loop, Storage
 from tilelang_ascend.tile_ir import Space, dtype_of, layout
+from tilelang_ascend.tile_ir.signatures import Atomic
 
 Axis = tuple[Linear, int]
 """A first index, and an upper bound on the extent."""
@@ -151,7 +152,7 @@ def _meeting(ranges: Iterable[tuple[int, int, int]]) -> Callable[[int, int], int
 
 def _atomic(access: Access) -> str | None:
     op = access.step.op
-    return op.attrs.get("kind", "add") if op is not None and op.name == "atomic" else None
+    return op.kind if isinstance(op, Atomic) else None
 
 
 def _frame(storage: Storage) -> tuple[object, tuple[int, ...] | None, int]:

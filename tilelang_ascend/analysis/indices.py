@@ -12,7 +12,7 @@ import tvm_ffi
 from tvm import ir, sym, tirx
 
 from tilelang_ascend.tile_ir import as_expr, const_int, dtype_of
-from tilelang_ascend.tile_ir.exprs import loads, operands
+from tilelang_ascend.tile_ir.exprs import is_exact, loads, operands
 
 
 def variables(node: Any) -> set[ir.Var]:
@@ -164,7 +164,7 @@ class IndexFacts:
         return replace(self, limits={**self.limits, var: self.bounds(value)})
 
     def given(self, condition: ir.Expr) -> IndexFacts:
-        stable = [part for part in conjuncts(condition) if _is_exact(part) and not loads(part)]
+        stable = [part for part in conjuncts(condition) if is_exact(part) and not loads(part)]
         return replace(self, conditions=(*self.conditions, *stable)) if stable else self
 
     @cached_property
@@ -187,7 +187,7 @@ class IndexFacts:
     def simplify(self, value: Any) -> ir.Expr:
         """Simplify an index or a condition. One that involves floats is left as it is."""
         expr = as_expr(value)
-        if isinstance(expr, tirx.IntImm) or not _is_exact(expr):
+        if isinstance(expr, tirx.IntImm) or not is_exact(expr):
             return expr
         return self._ask(lambda analyzer: analyzer.simplify(expr))
 
@@ -196,7 +196,7 @@ class IndexFacts:
         if (known := const_int(expr)) is not None:
             return bool(known)
         # Not with ProofStrength.SYMBOLIC_BOUND, which proves false statements about a min or a ceildiv.
-        return _is_exact(expr) and bool(self._ask(lambda analyzer: analyzer.can_prove(expr)))
+        return is_exact(expr) and bool(self._ask(lambda analyzer: analyzer.can_prove(expr)))
 
     def bounds(self, expr: ir.Expr) -> tuple[int, int]:
         """The least and the greatest value that an integer may have."""
@@ -204,15 +204,3 @@ class IndexFacts:
             return known, known
         found = self._ask(lambda analyzer: analyzer.const_int_bound(expr))
         return int(found.min_value), int(found.max_value)
-
-
-def _is_exact(expr: ir.Expr) -> bool:
-    """Whether `expr` is free of floats, on which TVM's rewrite rules do not follow IEEE 754."""
-    floats: list[ir.Expr] = []
-
-    def note(node: ir.Expr) -> None:
-        if "float" in dtype_of(node):
-            floats.append(node)
-
-    tvm_ffi.structural_walk(expr, ((ir.Var, tirx.FloatImm, tirx.Cast), note))
-    return not floats

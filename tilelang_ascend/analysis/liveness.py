@@ -27,7 +27,7 @@ from tilelang_ascend.analysis.core_flow import (
     blocks_in,
 )
 from tilelang_ascend.tile_ir import const_int, simplify, substitute
-from tilelang_ascend.tile_ir.ops import Family
+from tilelang_ascend.tile_ir.signatures import CubeOp, Elementwise
 
 Parts = dict[Storage, list[Box]]
 
@@ -121,35 +121,26 @@ class Liveness:
 
     def _of_step(self, step: Step, starting: frozenset[Loop]) -> _Effect:
         effect = _Effect()
-        op = step.op
         for access in step.accesses:
             if access.storage.space.is_global:
                 continue
             box, reads = access.box, access.reads
-            if op is not None and step.is_gemm:
-                box = self._corner(access)
-                reads = not (access.writes and _decide(op.params[0], starting))
+            if (gemm := step.gemm) is not None:
+                box = self._corner(gemm, access)
+                reads = not (access.writes and _decide(gemm.init, starting))
             if reads:
                 effect.needs.setdefault(access.storage, []).extend(self._used_lanes.get(access, [box]))
             if access.writes:
                 effect.fills.setdefault(access.storage, []).append(box)
         return effect
 
-    def _corner(self, access: Access) -> Box:
+    def _corner(self, gemm: CubeOp, access: Access) -> Box:
         """The part of A, B or C that a gemm's m, k and n cover."""
-        op, region = access.step.op, access.region
-        assert op is not None
-        operand = next((i for i, each in enumerate((*op.ins[:2], *op.outs)) if each is region), None)
-        if region is None or operand is None:
-            return access.box
-        m, k, n = map(self._program.linear, op.params[1:4])
-        extents = ((m, k), (k, n), (m, n))[operand]
-        if operand < 2 and op.attrs.get(("a_transpose", "b_transpose")[operand]):
-            extents = extents[::-1]
         box = list(access.box)
-        for axis, extent in zip(region.axes, extents, strict=True):
-            if axis is not None:
-                box[axis] = (box[axis][0], box[axis][0].plus(extent))
+        for region, extents in gemm.corners():
+            for axis, extent in zip(region.axes, extents, strict=True):
+                if region is access.region and axis is not None:
+                    box[axis] = (box[axis][0], box[axis][0].plus(self._program.linear(extent)))
         return tuple(box)
 
     def _of_branch(self, branch: Branch, starting: frozenset[Loop]) -> _Effect:
@@ -197,8 +188,8 @@ class Liveness:
             condition = None
             if isinstance(place, Branch):
                 condition = place.stmt.condition
-            elif isinstance(place, Step) and place.is_gemm and place.op is not None:
-                condition = place.op.params[0]
+            elif isinstance(place, Step) and place.gemm is not None:
+                condition = place.gemm.init
             found: set[Loop] = set()
             if condition is not None and isinstance(place, Node):
                 names = set(variables_of(condition))
@@ -228,7 +219,7 @@ class Liveness:
         while True:
             live: Parts = defaultdict(list)
             for node in reversed(block.nodes):
-                if isinstance(node, Step) and node.op is not None and node.op.family is Family.ELEMENTWISE:
+                if isinstance(node, Step) and isinstance(node.op, Elementwise):
                     *sources, out = node.accesses
                     for source in sources:
                         self._used_lanes.pop(source, None)
@@ -246,7 +237,7 @@ class Liveness:
 def is_tail_fill(branch: Branch) -> bool:
     """Whether this is the zero fill that precedes a clipped load."""
     work = [node for node in branch.arms[0].nodes if node.end_access > node.first_access]
-    fills = (isinstance(node, Step) and node.op and node.op.attrs.get("tail_fill") for node in work)
+    fills = (isinstance(node, Step) and node.is_tail_fill for node in work)
     return len(branch.arms) == 1 and bool(work) and all(fills)
 
 

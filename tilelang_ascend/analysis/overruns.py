@@ -12,7 +12,6 @@ import numpy as np
 import tvm_ffi
 from tvm import ir, tirx
 
-from tilelang_ascend.analysis.checks import Check
 from tilelang_ascend.analysis.evaluation import Unknown, evaluate
 from tilelang_ascend.analysis.indices import (
     IndexFacts,
@@ -25,9 +24,10 @@ from tilelang_ascend.analysis.indices import (
 )
 from tilelang_ascend.analysis.uses import scalar_expressions
 from tilelang_ascend.tile_ir import Region, Space, TileOp, as_expr, const_int, dtype_of, space_of
+from tilelang_ascend.tile_ir.checks import Check
 from tilelang_ascend.tile_ir.exprs import loads, operands
 from tilelang_ascend.tile_ir.numbers import converted, is_unsigned
-from tilelang_ascend.tile_ir.ops import Family
+from tilelang_ascend.tile_ir.signatures import Gemm, VectorCall
 
 UNCHECKED = "unchecked"
 """The annotation of a parallel nest: the names of the buffers whose indices are left to `vectorize`."""
@@ -107,8 +107,8 @@ def overruns(stmt: tirx.Stmt, facts: IndexFacts, guards: Sequence[ir.Expr] = ())
     if isinstance(stmt, tirx.BufferStore):
         yield from _overruns(stmt.buffer, stmt.indices, None, tuple(guards), facts)
     elif (op := TileOp.of(stmt)) is not None:
-        for region in _corners(op) if op.name == "gemm" else op.regions:
-            if not region.space.is_global and op.family is not Family.FUNCTION:
+        for region in _corners(op) if isinstance(op, Gemm) else op.regions:
+            if not region.space.is_global and not isinstance(op, VectorCall):
                 yield from _overruns(region.buffer, region.mins, region.extents, tuple(guards), facts)
 
 
@@ -135,14 +135,8 @@ def guarded_loads(
         yield expr, guards
 
 
-def _corners(gemm: TileOp) -> Iterator[Region]:
-    _, m, k, n = gemm.params
-    shapes = [
-        (k, m) if gemm.attrs["a_transpose"] else (m, k),
-        (n, k) if gemm.attrs["b_transpose"] else (k, n),
-    ]
-    for region, (rows, columns) in zip(gemm.regions, [*shapes, (m, n)], strict=True):
-        yield region.narrowed(0, 0, rows).narrowed(1, 0, columns)
+def _corners(gemm: Gemm) -> list[Region]:
+    return [region.narrowed(0, 0, rows).narrowed(1, 0, columns) for region, (rows, columns) in gemm.corners()]
 
 
 def _overruns(

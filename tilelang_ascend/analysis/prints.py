@@ -8,15 +8,14 @@ from tvm import tirx
 
 from tilelang_ascend.analysis.cores import is_work
 from tilelang_ascend.analysis.uses import slice_for
-from tilelang_ascend.tile_ir import TileOp
+from tilelang_ascend.tile_ir.signatures import Print
 
 FOR_PRINT = "for_print"
-"""Marks the workspace twin that prints read in place of a tile, and the copies that bring it up to date."""
+"""Marks the workspace twin that prints read in place of a tile."""
 
 
 def is_print(stmt: tirx.Stmt) -> bool:
-    """Its `texts` stand around the values that have `formats`. One more value may follow them."""
-    return (op := TileOp.of(stmt)) is not None and "texts" in op.attrs
+    return Print.of(stmt) is not None
 
 
 def needed_without(body: tirx.Stmt, is_left_out: Callable[[tirx.Stmt], bool] = is_print) -> set[tirx.Stmt]:

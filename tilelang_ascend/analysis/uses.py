@@ -37,7 +37,7 @@ def scalar_expressions(stmt: tirx.Stmt) -> list[ir.Expr]:
     """What the scalar unit evaluates for `stmt` itself, apart from the statements inside it."""
     if (op := TileOp.of(stmt)) is not None:
         bounds = [expr for region in op.regions for expr in (*region.mins, *region.extents)]
-        return [*(x for x in op.ins if not isinstance(x, Region)), *op.params, *bounds]
+        return [*op.scalars, *bounds]
     return own_expressions(stmt)
 
 

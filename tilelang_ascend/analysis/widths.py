@@ -26,7 +26,7 @@ from tilelang_ascend.tile_ir import Space, TileOp, const_int, dtype_of
 from tilelang_ascend.tile_ir.exprs import loads, operands, with_operands
 from tilelang_ascend.tile_ir.layout import bits
 from tilelang_ascend.tile_ir.numbers import is_float, is_unsigned
-from tilelang_ascend.tile_ir.ops import Family
+from tilelang_ascend.tile_ir.signatures import Assert, CubeOp
 
 Range: TypeAlias = tuple[int, int]
 """The least and the greatest value."""
@@ -275,5 +275,5 @@ def _indices(stmt: tirx.Stmt) -> Iterator[ir.Expr]:
     elif (op := TileOp.of(stmt)) is not None:
         for region in op.regions:
             yield from (*region.mins, *region.extents)
-        if op.family is Family.CUBE or "finding" in op.attrs:
+        if isinstance(op, CubeOp) or (isinstance(op, Assert) and op.finding):
             yield from filter(is_integer, op.params)

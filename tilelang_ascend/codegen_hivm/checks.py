@@ -5,10 +5,10 @@ from __future__ import annotations
 from tvm import tirx
 
 from tilelang_ascend import tile_ir
-from tilelang_ascend.analysis.checks import Check
 from tilelang_ascend.codegen_hivm.scalars import Scalars
 from tilelang_ascend.codegen_hivm.writer import SsaValue, quoted, typed
 from tilelang_ascend.tile_ir import Core
+from tilelang_ascend.tile_ir.checks import Check
 from tilelang_ascend.tile_ir.layout import bits
 from tilelang_ascend.tile_ir.numbers import is_unsigned
 
@@ -17,16 +17,16 @@ _OPPOSITES |= {tirx.EQ: tirx.NE, tirx.NE: tirx.EQ}
 
 
 def write_check(check: Check, scalars: Scalars, core: Core) -> None:
-    w, fault, holds = scalars.w, check.fault, check.fault.a
+    w, violation, holds = scalars.w, check.violation, check.violation.a
     if type(holds) in _OPPOSITES and "int" in tile_ir.dtype_of(holds.a):  # one op for two
-        fault = _OPPOSITES[type(holds)](holds.a, holds.b)
+        violation = _OPPOSITES[type(holds)](holds.a, holds.b)
 
     def debug(kind: str, text: str, value: SsaValue, notes: list[str]) -> None:
         attrs = [f'debugtype = "{kind}"', "hex = false", f"prefix = {quoted(text)}"]
         attrs += [f"tcoretype = #hivm.tcore_type<{core.name}>", *notes]
         w.line(f"hivm.hir.debug {{{', '.join(attrs)}}} {typed(value)}")
 
-    with w.block(f"scf.if {scalars.of(fault).name}"):
+    with w.block(f"scf.if {scalars.of(violation).name}"):
         for label, value in check.shown.items():
             dtype = tile_ir.dtype_of(value)
             debug("print", label, scalars.of(value), [f"tile.unsigned = {bits(dtype)}"] * is_unsigned(dtype))

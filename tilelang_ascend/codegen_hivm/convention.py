@@ -14,7 +14,8 @@ from tilelang_ascend.codegen_hivm.host_sizes import host_size
 from tilelang_ascend.errors import CompileError
 from tilelang_ascend.runtime.program import FFTS, WORKSPACE, LaunchSignature, Parameter
 from tilelang_ascend.runtime.sizes import Size
-from tilelang_ascend.tile_ir import Core, Launch
+from tilelang_ascend.tile_ir import Core, Launch, ops_of
+from tilelang_ascend.tile_ir.signatures import CoreFlag
 
 CORE_TYPES = {Core.CUBE: "AIC", Core.VECTOR: "AIV"}
 
@@ -43,7 +44,7 @@ class Convention:
         carried = _named_axes(params.values()) if shaped else {}
         workspace = func.attrs.get("ascend.workspace_bytes", 0)
         hidden = []
-        if len(cores) > 1 or any(op.name.startswith("sync_block") for op in tile_ir.tile_ops(launch.body)):
+        if len(cores) > 1 or any(ops_of(CoreFlag, launch.body)):
             hidden.append(FFTS)
         if tile_ir.const_int(workspace) != 0:
             hidden.append(WORKSPACE)
@@ -106,7 +107,7 @@ def sections_of(func: tirx.PrimFunc) -> dict[Core, tirx.Stmt]:
 def memory_uses(func: tirx.PrimFunc) -> Uses:
     """What a kernel reads and writes, also through views. An atomic reads what it adds to."""
     reads, writes = uses(func.body)
-    reads |= {out.buffer for op in tile_ir.tile_ops(func.body) if op.name == "atomic" for out in op.outs}
+    reads |= {out.buffer for op in tile_ir.tile_ops(func.body) if op.accumulates for out in op.outs}
     allocs = (stmt for stmt in tile_ir.walk(func.body) if isinstance(stmt, tirx.AllocBuffer))
     bases = {stmt.buffer: stmt.annotations["view_of"] for stmt in allocs if "view_of" in stmt.annotations}
     return Uses(*(frozenset(bases.get(var, var) for var in each) for each in (reads, writes)))

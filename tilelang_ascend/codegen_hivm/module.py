@@ -5,7 +5,6 @@ from __future__ import annotations
 from tvm import ir, tirx
 
 from tilelang_ascend import tile_ir
-from tilelang_ascend.analysis.checks import Check
 from tilelang_ascend.analysis.widths import Widths
 from tilelang_ascend.codegen_hivm.checks import write_check
 from tilelang_ascend.codegen_hivm.convention import CORE_TYPES, Convention, sections_of
@@ -18,6 +17,8 @@ from tilelang_ascend.codegen_hivm.writer import SsaValue, Writer, location, quot
 from tilelang_ascend.options import Options
 from tilelang_ascend.runtime.program import WORKSPACE
 from tilelang_ascend.tile_ir import Core, Launch, Space, TileOp
+from tilelang_ascend.tile_ir.checks import Check
+from tilelang_ascend.tile_ir.signatures import Assert
 
 
 def emit(func: tirx.PrimFunc, options: Options) -> str:
@@ -142,7 +143,7 @@ class _Function(Statements):
         self.scalars.store(stmt.buffer, self.memrefs.for_stores(stmt.buffer), list(stmt.indices), stmt.value)
 
     def op(self, op: TileOp) -> None:
-        if "finding" in op.attrs:
+        if isinstance(op, Assert) and op.finding:
             write_check(Check.of(op), self.scalars, self.ops.core)
         else:
             self.ops.write(op)

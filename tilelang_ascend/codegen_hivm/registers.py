@@ -11,11 +11,25 @@ from tilelang_ascend.codegen_hivm.memrefs import UNKNOWN, memref_type
 from tilelang_ascend.codegen_hivm.scalars import ARITHMETIC, PREDICATES, Scalars, kind_of
 from tilelang_ascend.codegen_hivm.writer import SsaValue, mark
 from tilelang_ascend.errors import CompileError
-from tilelang_ascend.tile_ir import Region, Space, TileOp
+from tilelang_ascend.tile_ir import Region, Space, TileOp, dtype_of
 from tilelang_ascend.tile_ir.layout import bits, is_strided
 from tilelang_ascend.tile_ir.math_functions import MATH_FUNCTIONS
 from tilelang_ascend.tile_ir.numbers import identity, is_float, is_unsigned, value_of
-from tilelang_ascend.tile_ir.ops import COMPARISONS, Family
+from tilelang_ascend.tile_ir.ops import COMPARISONS
+from tilelang_ascend.tile_ir.signatures import (
+    Arange,
+    Bitcast,
+    Broadcast,
+    Cast,
+    Compare,
+    Copy,
+    Elementwise,
+    Gather,
+    Producer,
+    Reduce,
+    Select,
+    Shift,
+)
 from tilelang_ascend.tile_ir.vector_function import REGISTER_BITS
 
 _MATH = {row.op: row.mlir for row in MATH_FUNCTIONS.values() if row.native and row.mlir}
@@ -34,7 +48,7 @@ class Registers:
         self._unwritten: dict[ir.Var, SsaValue] = {}
 
     def declare(self, buffer: ir.Var) -> None:
-        shape, dtype = tile_ir.static_shape(buffer), tile_ir.dtype_of(buffer)
+        shape, dtype = tile_ir.static_shape(buffer), dtype_of(buffer)
         if len(shape) != 1 or shape[0] > self.lanes or tile_ir.space_of(buffer) is not Space.UB:
             raise CompileError(
                 f"{buffer.name} is not a register", self.w.span, "use T.alloc_reg, or allocate it before T.vf"
@@ -44,25 +58,25 @@ class Registers:
                 f"{self.lanes} lanes of {dtype} do not fit a register", self.w.span, "use T.vf(64)"
             )
         self.registers.add(buffer)
-        self.scalars.values[buffer] = self._unwritten[buffer] = self._constant(0, tile_ir.dtype_of(buffer))
+        self.scalars.values[buffer] = self._unwritten[buffer] = self._constant(0, dtype_of(buffer))
 
     def write(self, op: TileOp) -> None:
+        if not isinstance(op, Elementwise | Copy | Reduce | Arange | Gather):
+            raise CompileError(f"{op.name} cannot be done in registers", op, "do it outside `with T.vf():`")
         self._check(op)
-        out = op.outs[0]
-        if op.name == "reduce":
+        out = op.out
+        if isinstance(op, Reduce):
             self._write(out, self._reduce(op))
-        elif op.name == "arange":
+        elif isinstance(op, Arange):
             self._write(out, self._arange(op))
-        elif op.name == "gather":
+        elif isinstance(op, Gather):
             self._write(out, self._gather(op))
         else:
             self._write(out, self._compute(op, [self._read(x) for x in op.ins]))
 
-    def _check(self, op: TileOp) -> None:
+    def _check(self, op: Producer) -> None:
         """Only a function written by hand can fail these."""
-        if op.family is not Family.ELEMENTWISE and op.name not in ("copy", "reduce", "arange", "gather"):
-            raise CompileError(f"{op.name} cannot be done in registers", op, "do it outside `with T.vf():`")
-        for region in op.regions[op.name == "gather" :]:
+        for region in (op.indices, op.out) if isinstance(op, Gather) else op.regions:
             *rows, length = region.static_shape
             if set(rows) - {1} or (length or 1) > self.lanes or is_strided(region):
                 raise CompileError(
@@ -111,7 +125,7 @@ class Registers:
         return memref, f"{memref.name}[{', '.join(self.scalars.index(start).name for start in region.mins)}]"
 
     def _read(self, operand: Region | ir.Expr) -> SsaValue:
-        dtype = operand.dtype if isinstance(operand, Region) else tile_ir.dtype_of(operand)
+        dtype = dtype_of(operand)
         stored = "int8" if dtype == "bool" else dtype
         if isinstance(operand, Region):
             if operand.buffer in self.registers:
@@ -149,21 +163,20 @@ class Registers:
         operands = f"{value.name}, {place}" + (f", {mask.name}" if mask else "")
         self.w.line(f"vector.transfer_write {operands} {{in_bounds = [true]}} : {value.type}, {memref.type}")
 
-    def _compute(self, op: TileOp, values: list[SsaValue]) -> SsaValue:
-        name, dtype = op.name, op.outs[0].dtype
-        source = op.sources[0].dtype if op.sources else dtype
-        if op.attrs.get("mark") == "filler" and dtype != "bool":
+    def _compute(self, op: Producer, values: list[SsaValue]) -> SsaValue:
+        name, dtype = op.name, op.out.dtype
+        if isinstance(op, Broadcast) and op.mark == "filler" and dtype != "bool":
             zero = "0.0" if is_float(dtype) else "0"
             return self.w.define(f"arith.constant{mark(op)} dense<{zero}> : {values[0].type}", values[0].type)
-        if name in ("copy", "brc"):
+        if isinstance(op, Copy | Broadcast):
             return values[0]
-        if name == "cast":
-            return self._cast(values[0], source, dtype, op.attrs.get("round_mode", "rint"))
-        if name == "bitcast":
+        if isinstance(op, Cast):
+            return self._cast(values[0], dtype_of(op.source), dtype, op.round_mode)
+        if isinstance(op, Bitcast):
             return self._convert("arith.bitcast", values[0], self._type(dtype))
-        if name == "cmp":
-            return self._compare(op.attrs["mode"], values[0], values[1], source)
-        if name == "select":
+        if isinstance(op, Compare):
+            return self._compare(op.mode, values[0], values[1], dtype_of(op.x))
+        if isinstance(op, Select):
             return self._select(*values)
         if name in _MATH:
             return self._apply(_MATH[name], *values)
@@ -176,7 +189,7 @@ class Registers:
             return self._convert("arith.bitcast", result, self._type(dtype))
         if name == "relu":
             return self._arithmetic(tirx.Max, dtype, values[0], self._constant(0, dtype))
-        if op.attrs.get("round"):  # add the last bit that is shifted out
+        if isinstance(op, Shift) and op.round:  # add the last bit that is shifted out
             one, amount = self._constant(1, dtype), values[1]
             lost = self._arithmetic(
                 tirx.RShift, dtype, self._arithmetic(tirx.LShift, dtype, values[0], one), amount
@@ -208,19 +221,20 @@ class Registers:
             op, attrs = "extsi" if is_wider else "trunci", ""
         return self._convert(f"arith.{op}", value, self._type(target), attrs)
 
-    def _arange(self, op: TileOp) -> SsaValue:
+    def _arange(self, op: Arange) -> SsaValue:
         indices, type = f"vector<{self.lanes}xindex>", self._type("int32")
         value = self._convert("arith.index_cast", self.w.pure(f"vector.step : {indices}", indices), type)
-        first, step = (self._read(tile_ir.as_expr(param).astype("int32")) for param in op.params)
-        if tile_ir.const_int(op.params[1]) != 1:
+        (stride,) = op.steps
+        first, step = (self._read(tile_ir.as_expr(param).astype("int32")) for param in (op.offset, stride))
+        if tile_ir.const_int(stride) != 1:
             value = self._apply("arith.muli", value, step)
-        value, dtype = self._apply("arith.addi", value, first), op.outs[0].dtype
+        value, dtype = self._apply("arith.addi", value, first), op.out.dtype
         if dtype == "float16":
             return self._cast(self._cast(value, "int32", "float32", "rint"), "float32", dtype, "rint")
         return value if dtype == "int32" else self._cast(value, "int32", dtype, "rint")
 
-    def _gather(self, op: TileOp) -> SsaValue:
-        source, indices, out = op.regions
+    def _gather(self, op: Gather) -> SsaValue:
+        source, indices, out = op.source, op.indices, op.out
         if source.buffer in self.registers:
             raise CompileError("a gather reads from UB, not from a register", op)
         (memref, place), picks, rest = self._row(source), self._read(indices), self._constant(0, out.dtype)
@@ -247,8 +261,8 @@ class Registers:
         row = self.w.pure(f"memref.subview {memref.name}{ranges} : {memref.type} to {type}", type)
         return row, f"{row.name}[{column}]"
 
-    def _reduce(self, op: TileOp) -> SsaValue:
-        source, mode = op.sources[0], op.attrs["mode"]
+    def _reduce(self, op: Reduce) -> SsaValue:
+        source, mode = op.source, op.mode
         if mode not in _REDUCTIONS:
             raise CompileError(f"a register reduces to its sum, max or min, not its {mode}", op)
         value, neutral = self._read(source), identity(mode, source.dtype)

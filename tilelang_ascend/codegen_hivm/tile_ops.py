@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import replace
 
 from tvm import ir
 
@@ -12,11 +11,11 @@ from tilelang_ascend.codegen_hivm.l1_prints import write_l1_print
 from tilelang_ascend.codegen_hivm.memrefs import Memrefs, memref_type
 from tilelang_ascend.codegen_hivm.opaque_views import is_single_point, needs_opaque_view
 from tilelang_ascend.codegen_hivm.vector_functions import VectorFunctions
-from tilelang_ascend.codegen_hivm.writer import SsaValue, mark, quoted, typed
+from tilelang_ascend.codegen_hivm.writer import SsaValue, mark, print_notes, quoted, typed
 from tilelang_ascend.options import Options
 from tilelang_ascend.tile_ir import Core, Region, Space, TileOp, instructions, layout
+from tilelang_ascend.tile_ir import signatures as s
 from tilelang_ascend.tile_ir.numbers import is_unsigned
-from tilelang_ascend.tile_ir.ops import Family
 
 _FIXPIPE_CONVERSIONS = {"float16": "F322F16", "bfloat16": "F322BF16"}
 _PACKED_FP4 = 3
@@ -31,6 +30,10 @@ def _flag(value: bool) -> str:
     return "true" if value else "false"
 
 
+def _transposes(op: s.CubeOp | s.GlobalMatmul) -> list[str]:
+    return ["a_transpose"] * op.a_transpose + ["b_transpose"] * op.b_transpose
+
+
 class TileOps:
     def __init__(self, memrefs: Memrefs, core: Core, options: Options, functions: VectorFunctions) -> None:
         self.memrefs = memrefs
@@ -42,27 +45,41 @@ class TileOps:
         self.functions = functions
 
     def write(self, op: TileOp) -> None:
-        if op.family is Family.FUNCTION:
+        if isinstance(op, s.VectorCall):
             self.functions.call(op, self.memrefs)
-            return
-        if op.name == "print" and any(region.space is Space.L1 for region in op.sources):
+        elif isinstance(op, s.PrintValue) and any(region.space is Space.L1 for region in op.sources):
             write_l1_print(op, self.scalars)
-            return
-        printers = {
-            Family.COPY: self._copy,
-            Family.CUBE: self._gemm,
-            Family.ELEMENTWISE: self._elementwise,
-            Family.VECTOR: self._vector,
-            Family.SYNC: self._sync,
-            Family.DEBUG: self._debug,
-        }
-        self.w.line("hivm.hir." + printers[op.family](op))
-        if op.attrs.get("loses_lanes") and self.planned:
+        else:
+            self.w.line("hivm.hir." + self._text(op))
+        if isinstance(op, s.CubeOp) and op.loses_lanes and self.planned:
             self._note_product(op)
 
-    def _note_product(self, gemm: TileOp) -> None:
-        out, (_, m, _, n) = self._value(gemm, gemm.outs[0]), gemm.params[:4]
-        sizes = f'keys = ["rows", "columns"] values = [{typed(*map(self.scalars.index, (m, n)))}]'
+    def _text(self, op: TileOp) -> str:
+        match op:
+            case s.Move():
+                return self._copy(op)
+            case s.CubeOp():
+                return self._gemm(op)
+            case s.GlobalMatmul():
+                return " ".join(["matmul", self._operands(op), *_transposes(op)])
+            case s.Elementwise():
+                return self._elementwise(op)
+            case s.CrossLane():
+                return self._vector(op)
+            case s.PrintValue():
+                return self._debug("print", op.message, self._value(op, op.value), op.hex, print_notes(op))
+            case s.Assert():
+                return self._debug("assert", op.message, self.scalars.as_dtype(op.holds, "bool"), False, [])
+            case s.PipeBarrier():
+                return f"pipe_barrier[<{op.pipe}>]"
+            case s.CacheFlush():
+                return "dcci(<all_cache_lines>, <all>)"
+        assert isinstance(op, s.PipeFlag | s.CoreFlag), op.name
+        return self._sync_flag(op)
+
+    def _note_product(self, gemm: s.CubeOp) -> None:
+        out = self._value(gemm, gemm.out)
+        sizes = f'keys = ["rows", "columns"] values = [{typed(*map(self.scalars.index, (gemm.m, gemm.n)))}]'
         self.w.line(f"annotation.mark {out.name} {{tile.product}} {sizes} : {out.type}")
 
     def _value(self, op: TileOp, operand: Region | ir.Expr) -> SsaValue:
@@ -88,9 +105,9 @@ class TileOps:
         type = memref_type(self.w.type_of(scratch.dtype), Space.UB, [scratch.elements])
         return f" temp_buffer({typed(self.w.define(f'memref.alloc() : {type}', type, f'{op.name}_scratch'))})"
 
-    def _copy(self, op: TileOp) -> str:
-        source, out = op.regions
-        if op.attrs.get("scales"):
+    def _copy(self, op: s.Move) -> str:
+        source, out = op.source, op.out
+        if isinstance(op, s.Copy) and op.scales:
             return f"load_scale ins({typed(self._value(op, source))}) outs({typed(self.memrefs.scales(out))})"
         if (source.space, out.space) == (Space.UB, Space.L1):
             return "copy ins({}) outs({})".format(*(typed(self.memrefs.in_columns(x)) for x in op.regions))
@@ -99,159 +116,135 @@ class TileOps:
             attrs = ["dma_mode = #hivm.dma_mode<nz2nd>"]
             if source.dtype != out.dtype:
                 attrs.append(f"pre_quant = #hivm.fixpipe_pre_quant_mode<{_FIXPIPE_CONVERSIONS[out.dtype]}>")
-            if op.attrs.get("relu"):
+            if op.relu:
                 attrs.append("pre_relu = #hivm.fixpipe_pre_relu_mode<NORMAL_RELU>")
-            if op.attrs.get("split_rows"):
+            if isinstance(op, s.Copy) and op.split_rows:
                 operands += " dual_dst_mode = <ROW_SPLIT>"
             fixpipe = f"fixpipe {{{', '.join(attrs)}}} {operands}{self._unit_flag(op)}"
-            if op.name != "atomic":
+            if not isinstance(op, s.Atomic):
                 return fixpipe
             mode = f"[type = {self.w.type_of(out.dtype)}]"
-            self.w.line(f"hivm.hir.set_atomic kind = <{op.attrs['kind']}>{mode}")
+            self.w.line(f"hivm.hir.set_atomic kind = <{op.kind}>{mode}")
             self.w.line("hivm.hir." + fixpipe)
             return f"set_atomic kind = <none>{mode}"
         if out.space is Space.L1:
             return f"nd2nz {{dst_continuous}} {operands}"
         if out.space.is_global:
-            return f"store {operands}" + (f" atomic = <{op.attrs['kind']}>" if op.name == "atomic" else "")
+            return f"store {operands}" + (f" atomic = <{op.kind}>" if isinstance(op, s.Atomic) else "")
         if not source.space.is_global:
             return f"copy {operands}"
-        if not op.attrs.get("pad"):
+        if not (isinstance(op, s.Copy) and op.pad):
             return f"load {operands}"
         zero, none = self.w.constant(0, out.dtype), self.w.constant(0, "index")
         padding = f"pad_mode = <PadValue> pad_value = {typed(zero)} left_padding_num = {typed(none)}"
         return f"load {operands} {padding}"
 
-    def _gemm(self, op: TileOp) -> str:
-        if op.name == "matmul":
-            transposes = "".join(f" {name}" for name in ("a_transpose", "b_transpose") if op.attrs[name])
-            return f"matmul {self._operands(op)}{transposes}"
-        (init, m, k, n), events = op.params[:4], op.params[4:11]
-        sizes = op.attrs.get("rows", m), k, n
+    def _gemm(self, op: s.CubeOp) -> str:
+        sizes = op.m if op.rows is None else op.rows, op.k, op.n
         # Fractals of 32 rows change only an operand's type. Its bytes are the same.
-        is_tall = self.has.tall_byte_fractals and layout.bits(op.sources[0].dtype) == 8
-        k_down = op.attrs.get("a_transpose"), not op.attrs.get("b_transpose")
+        is_tall = self.has.tall_byte_fractals and layout.bits(op.a.dtype) == 8
+        k_down = op.a_transpose, not op.b_transpose
         ins = [
             self.memrefs.fractals(x, 32 if is_tall and down else 16)
-            for x, down in zip(op.sources, k_down, strict=False)
+            for x, down in zip((op.a, op.b), k_down, strict=True)
         ]
-        ins += [*map(self.memrefs.scales, op.sources[2:]), self.scalars.as_dtype(init, "bool")]
-        attrs = [name for name in ("a_transpose", "b_transpose") if op.attrs.get(name)]
-        if op.name == "gemm_mx" and op.sources[0].dtype == "uint8":
+        ins += [*map(self.memrefs.scales, op.scales), self.scalars.as_dtype(op.init, "bool")]
+        attrs = _transposes(op)
+        if isinstance(op, s.GemmMx) and op.a.dtype == "uint8":
             attrs += [f"{side}Format = {_PACKED_FP4} : i32" for side in ("lhs", "rhs")]
-        text = ("mmadL1 " if op.name == "gemm" else "mmadmxL1 ") + (
+        text = ("mmadL1 " if isinstance(op, s.Gemm) else "mmadmxL1 ") + (
             f"{{{', '.join(attrs)}}} " if attrs else ""
         )
-        text += (
-            f"ins({typed(*ins, *map(self.scalars.index, sizes))}) outs({typed(self._value(op, op.outs[0]))})"
-        )
-        if events:
-            text += (
-                f" sync_related_args({typed(*(self.scalars.as_dtype(event, 'int64') for event in events))})"
-            )
+        ins += map(self.scalars.index, sizes)
+        text += f"ins({typed(*ins)}) outs({typed(self._value(op, op.out))})"
+        if op.events:
+            events = (self.scalars.as_dtype(event, "int64") for event in op.events)
+            text += f" sync_related_args({typed(*events)})"
         return text + self._unit_flag(op)
 
-    def _unit_flag(self, op: TileOp) -> str:
-        if "unit_flag" not in op.attrs:
+    def _unit_flag(self, op: s.Move | s.CubeOp) -> str:
+        if op.unit_flag is None:
             return ""
-        modes = (f"#hivm.unit_flag<ENABLED_{mode}_UPDATE>" for mode in _UNIT_FLAGS[op.attrs["unit_flag"]])
+        modes = (f"#hivm.unit_flag<ENABLED_{mode}_UPDATE>" for mode in _UNIT_FLAGS[op.unit_flag])
         text = f" unit_flag_mode([{', '.join(modes)}])"
-        if op.attrs["unit_flag"] == "update_if":
-            condition, always = self.scalars.as_dtype(op.params[11], "bool"), self.w.constant(True, "bool")
+        if isinstance(op, s.CubeOp) and op.unit_flag == "update_if":
+            condition, always = self.scalars.as_dtype(op.update_if, "bool"), self.w.constant(True, "bool")
             text += f" unit_flag_cond({condition.name}, {always.name})"
         return text
 
-    def _elementwise(self, op: TileOp) -> str:
-        out = op.outs[0]
-        if out.space is Space.L1:
-            value, run = self._value(op, op.ins[0]), self.memrefs.fractal_run(out)
+    def _elementwise(self, op: s.Elementwise) -> str:
+        out = op.out
+        if isinstance(op, s.Broadcast) and out.space is Space.L1:
+            value, run = self._value(op, op.x), self.memrefs.fractal_run(out)
             return f"vbrc{mark(op)} ins({typed(value)}) outs({typed(run)})"
-        if op.name == "bitcast":
+        if isinstance(op, s.Bitcast):
             source, target = self._values(op, op.regions)
             old, new = (self.w.type_of(region.dtype) for region in op.regions)
             if old != new:
                 type = source.type.replace(f"x{old},", f"x{new},", 1)
                 source = self.w.define(f"hivm.hir.bitcast {typed(source)} -> {type}", type)
             return f"copy ins({typed(source)}) outs({typed(target)})"
-        text = (
-            f"v{'sel' if op.name == 'select' else op.name}{mark(op)} {self._operands(op)}{self._scratch(op)}"
-        )
-        if op.name == "cmp":
-            text += f" compare_mode = <{op.attrs['mode']}>"
-        elif op.name == "shr":
-            text += f" round : {_flag(op.attrs.get('round', False))}"
-        elif op.name == "cast":
-            text += f" round_mode = <{op.attrs['round_mode']}>"
+        name = "sel" if isinstance(op, s.Select) else op.name
+        text = f"v{name}{mark(op)} {self._operands(op)}{self._scratch(op)}"
+        if isinstance(op, s.Compare):
+            text += f" compare_mode = <{op.mode}>"
+        elif isinstance(op, s.Shift) and op.name == "shr":
+            text += f" round : {_flag(op.round)}"
+        elif isinstance(op, s.Cast):
+            text += f" round_mode = <{op.round_mode}>"
             if any(is_unsigned(region.dtype) and region.dtype != "bool" for region in op.regions):
                 text += " cast = <cast_unsigned>"
         dims = sorted({dim for source in op.sources for dim in source.broadcast_dims(out)})
         if dims:
-            text += f" {'broadcast_dims' if op.name == 'brc' else 'broadcast'} = {_listed(dims)}"
+            text += f" {'broadcast_dims' if isinstance(op, s.Broadcast) else 'broadcast'} = {_listed(dims)}"
         return text
 
-    def _vector(self, op: TileOp) -> str:
-        attrs = op.attrs
-        match op.name:
-            case "reduce":
+    def _vector(self, op: s.CrossLane) -> str:
+        match op:
+            case s.Reduce():
                 operands = self._operands(op) + self._scratch(op)
-                return f"vreduce <{attrs['mode']}> {operands} reduce_dims = {_listed(attrs['dims'])}"
-            case "arange":
-                offset, *strides = (self.scalars.index(param).name for param in op.params)
-                out = typed(self._value(op, op.outs[0]))
+                return f"vreduce <{op.mode}> {operands} reduce_dims = {_listed(op.dims)}"
+            case s.Arange():
+                offset, *strides = (self.scalars.index(param).name for param in (op.offset, *op.steps))
+                out = typed(self._value(op, op.out))
                 return f"varange offset[{offset}] strides[{', '.join(strides)}] outs({out})"
-            case "gather":
-                source, indices, out = (typed(self._value(op, region)) for region in op.regions)
+            case s.Gather():
+                source, indices, out = map(typed, self._values(op, (op.source, op.indices, op.out)))
                 return f"vgather ins({source}) indices({indices}) outs({out}){self._scratch(op)}"
-            case "reshape":
-                source, out = (typed(self.memrefs.flat(region, is_disguised=True)) for region in op.regions)
+            case s.Reshape():
+                source, out = (typed(self.memrefs.flat(x, is_disguised=True)) for x in (op.source, op.out))
                 return f"copy ins({source}) outs({out})"
-            case "cumsum" | "cumprod":
-                settings = f"cum_dims = [{attrs['dim']}] reverse = false"
-            case "sort":
-                settings = f"descending = {_flag(attrs.get('descending', False))} sort_axis = -1"
-            case "transpose":
-                settings = f"permutation = {_listed(attrs['permutation'])}"
-            case "flip":
-                settings = f"flip_axis = {attrs['axis']}"
-            case "interleave":
-                settings = f"interleave_channel_nums = {len(op.ins)}"
+            case s.Scan():
+                settings = f"cum_dims = [{op.dim}] reverse = false"
+            case s.Sort():
+                settings = f"descending = {_flag(op.descending)} sort_axis = -1"
+            case s.Transpose():
+                settings = f"permutation = {_listed(op.permutation)}"
+            case s.Flip():
+                settings = f"flip_axis = {op.dim}"
+            case s.Interleave():
+                settings = f"interleave_channel_nums = {len(op.parts)}"
             case _:
-                assert op.name == "deinterleave", op.name
-                settings = f"channel_num = {attrs['channels']} index_mode = <{attrs['index_mode']}>"
-                if attrs["channels"] > 2:
+                assert isinstance(op, s.Deinterleave), op.name
+                settings = f"channel_num = {op.channels} index_mode = <{op.index_mode}>"
+                if op.channels > 2:
                     # The library does nothing unless the source is the first channel alone, with its stride.
-                    firsts = tuple(x.at(1, 0).seen_as([0]) for x in op.regions)
-                    op = replace(op, ins=firsts[:1], outs=firsts[1:])
+                    op = op.map_regions(lambda region: region.at(1, 0).seen_as([0]))
         return f"v{op.name} {self._operands(op)} {settings}"
 
-    def _sync(self, op: TileOp) -> str:
-        attrs = op.attrs
-        if op.name == "pipe_barrier":
-            return f"pipe_barrier[<{attrs['pipe']}>]"
-        if op.name == "dcci":
-            return "dcci(<all_cache_lines>, <all>)"
-        known = tile_ir.const_int(op.params[0])
-        flag = self.scalars.as_dtype(op.params[0], "int64").name if known is None else str(known)
-        if op.name in ("set_flag", "wait_flag"):
+    def _sync_flag(self, op: s.PipeFlag | s.CoreFlag) -> str:
+        known, core = tile_ir.const_int(op.id), self.core.name
+        flag = self.scalars.as_dtype(op.id, "int64").name if known is None else str(known)
+        if isinstance(op, s.PipeFlag):
             event = flag if known is None else f"<EVENT_ID{known}>"
-            return f"{op.name}[<{attrs['src']}>, <{attrs['dst']}>, {event}]"
-        core = self.core.name
-        if op.name == "sync_block_wait":
-            cause = quoted(f"the channel {attrs['channel']} {attrs['fault']}") if "fault" in attrs else None
-            note = f" {{tile.if_stuck = {cause}}}" if cause else ""
-            return f"sync_block_wait{note}[<{core}>, <PIPE_S>, <{attrs['pipe']}>] flag = {flag}"
-        mode = f"{attrs.get('mode', 'intra_block').upper()}_SYNCHRONIZATION"
-        return (
-            f"sync_block_set[<{core}>, <{attrs['pipe']}>, <PIPE_S>] flag = {flag} sync_instr_mode = <{mode}>"
-        )
+            return f"{op.name}[<{op.src}>, <{op.dst}>, {event}]"
+        if isinstance(op, s.CoreWait):
+            note = f" {{tile.if_stuck = {quoted(op.if_stuck)}}}" if op.if_stuck else ""
+            return f"sync_block_wait{note}[<{core}>, <PIPE_S>, <{op.pipe}>] flag = {flag}"
+        mode = f"{op.mode.upper()}_SYNCHRONIZATION"
+        return f"sync_block_set[<{core}>, <{op.pipe}>, <PIPE_S>] flag = {flag} sync_instr_mode = <{mode}>"
 
-    def _debug(self, op: TileOp) -> str:
-        value = self._value(op, op.ins[0]) if op.ins else self.scalars.as_dtype(op.params[0], "bool")
-        attrs = (
-            f'debugtype = "{op.name}", hex = {_flag(op.attrs.get("hex", False))}, '
-            f"prefix = {quoted(op.attrs.get('message', ''))}, tcoretype = #hivm.tcore_type<{self.core.name}>"
-        )
-        for key in ("format", "part"):
-            if key in op.attrs:
-                attrs += f", tile.{key} = {quoted(op.attrs[key])}"
-        return f"debug {{{attrs}}} {typed(value)}"
+    def _debug(self, kind: str, message: str, value: SsaValue, is_hex: bool, notes: list[str]) -> str:
+        attrs = [f'debugtype = "{kind}"', f"hex = {_flag(is_hex)}", f"prefix = {quoted(message)}"]
+        attrs += [f"tcoretype = #hivm.tcore_type<{self.core.name}>", *notes]
+        return f"debug {{{', '.join(attrs)}}} {typed(value)}"

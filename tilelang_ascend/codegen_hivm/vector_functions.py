@@ -13,6 +13,7 @@ from tilelang_ascend.codegen_hivm.writer import SsaValue, Writer, location, symb
 from tilelang_ascend.errors import CompileError
 from tilelang_ascend.tile_ir import Region, TileOp, const_int
 from tilelang_ascend.tile_ir.layout import block_elements
+from tilelang_ascend.tile_ir.signatures import MemoryBarrier, VectorCall
 from tilelang_ascend.tile_ir.vector_function import arguments_of, function_of
 
 _MARKS = "hivm.vector_function, no_inline"
@@ -26,7 +27,7 @@ class VectorFunctions:
         self.lines: list[str] = []
         self._count = 0
 
-    def call(self, op: TileOp, memrefs: Memrefs) -> None:
+    def call(self, op: VectorCall, memrefs: Memrefs) -> None:
         function = function_of(op)
 
         def argument(param: ir.Var, operand: Region | ir.Expr) -> SsaValue:
@@ -45,10 +46,10 @@ class VectorFunctions:
         names, types = (", ".join(column) for column in zip(*values, strict=True))
         memrefs.w.line(f"func.call {name}({names}) {{{_MARKS}}} : ({types}) -> ()")
 
-    def _define(self, op: TileOp, function: tirx.PrimFunc, types: list[str]) -> str:
+    def _define(self, op: VectorCall, function: tirx.PrimFunc, types: list[str]) -> str:
         name = symbol(f"{self.kernel}_vf{self._count}")
         self._count += 1
-        body, arguments = _Body(op.attrs["lanes"]), []
+        body, arguments = _Body(op.lanes), []
         for param, type in zip(function.params, types, strict=True):
             value = body.scalars.values[param] = SsaValue(body.w.name(str(param.name)), type)
             arguments.append(f"{value.name}: {type}")
@@ -93,9 +94,9 @@ class _Body(Statements):
         )
 
     def op(self, op: TileOp) -> None:
-        if op.name == "membar":
+        if isinstance(op, MemoryBarrier):
             zero = self.w.constant(0, "int64")
-            self.w.line(f'annotation.mark {zero.name} {{SYNC_IN_VF = "{op.attrs["kind"]}"}} : i64')
+            self.w.line(f'annotation.mark {zero.name} {{SYNC_IN_VF = "{op.kind}"}} : i64')
         else:
             self.registers.write(op)
 

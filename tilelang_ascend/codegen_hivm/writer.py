@@ -16,6 +16,7 @@ from tilelang_ascend.tile_ir import TileOp
 from tilelang_ascend.tile_ir.layout import bits
 from tilelang_ascend.tile_ir.numbers import is_float, numpy_type, wrapped
 from tilelang_ascend.tile_ir.ops import INTEGERS
+from tilelang_ascend.tile_ir.signatures import Elementwise, PrintValue
 
 # Integers have no sign in MLIR: the ops that need one say so.
 _TYPES = {
@@ -56,7 +57,13 @@ def location(where: Any, name: str | None = None) -> str:
 
 def mark(op: TileOp) -> str:
     """The attribute that tells the simulator what an op's lanes are. The vendor ignores it."""
-    return f" {{tile.{op.attrs['mark']}}}" if "mark" in op.attrs else ""
+    return f" {{tile.{op.mark}}}" if isinstance(op, Elementwise) and op.mark else ""
+
+
+def print_notes(op: PrintValue) -> list[str]:
+    """The attributes with which the simulator formats a value and joins the parts of a line."""
+    notes = {"format": op.format, "part": op.part}
+    return [f"tile.{key} = {quoted(text)}" for key, text in notes.items() if text is not None]
 
 
 def typed(*values: SsaValue) -> str:

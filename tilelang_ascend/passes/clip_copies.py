@@ -17,7 +17,7 @@ from tilelang_ascend.rewrite.rewriter import Rewriter, apply_rule
 from tilelang_ascend.rewrite.value_ranges import ValueRanges
 from tilelang_ascend.tile_ir import Region, Space, TileOp, layout
 from tilelang_ascend.tile_ir.numbers import constant
-from tilelang_ascend.tile_ir.ops import Family
+from tilelang_ascend.tile_ir.signatures import Broadcast, Copy, Move
 
 
 @dataclass
@@ -39,11 +39,11 @@ def clip_copies(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
 
     def rule(b: Rewriter, op: TileOp) -> None:
         nonlocal has_warned
-        if op.family is not Family.COPY or not any(region.space is Space.GM for region in op.regions):
+        if not isinstance(op, Move) or not any(region.space is Space.GM for region in op.regions):
             b.keep(op)
             return
-        is_load = op.sources[0].space is Space.GM
-        tensor, tile = op.regions if is_load else op.regions[::-1]
+        is_load = op.source.space is Space.GM
+        tensor, tile = (op.source, op.out) if is_load else (op.out, op.source)
         clipped = _clip(b, tensor, tile)
         if not has_warned and _surely_overruns(b.facts, tensor) and not flow().is_data(list(tensor.mins)):
             has_warned = True
@@ -60,14 +60,19 @@ def clip_copies(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
             with b.when(tile_ir.simplify(functools.reduce(tirx.Or, clipped.is_short))):
                 zero = constant(0, tile.dtype)
                 filled = _without_negative_extents(b.facts, tile)
-                b.keep(TileOp("brc", (zero,), (filled,), attrs={"tail_fill": True}, span=op.span))
+                b.keep(Broadcast(zero, filled, tail_fill=True, span=op.span))
         source, out = (clipped.tensor, clipped.tile) if is_load else (clipped.tile, clipped.tensor)
-        if is_load and tile.space is Space.UB and tensor.dtype == tile.dtype != "bool":
+        if (
+            isinstance(op, Copy)
+            and tile.space is Space.UB
+            and is_load
+            and tensor.dtype == tile.dtype != "bool"
+        ):
             axis = layout.inner_axis(tile.buffer)
             if not out.extents[axis].same_as(tile.extents[axis]) and b.facts.ends_on_block(tile):
-                op = replace(op, attrs={**op.attrs, "pad": True})
+                op = replace(op, pad=True)
         with b.when(functools.reduce(tirx.And, clipped.exists) if clipped.exists else True):
-            b.keep(replace(op, ins=(source,), outs=(out,)))
+            b.keep(replace(op, source=source, out=out))
 
     return apply_rule(func, options, rule)
 

@@ -15,8 +15,8 @@ from tvm import ir, tirx
 
 from tilelang_ascend.analysis.core_flow import Body, CoreFlow, Loop, Step, Storage, programs, with_sections
 from tilelang_ascend.options import Options
-from tilelang_ascend.tile_ir import Region, Space, instructions
-from tilelang_ascend.tile_ir.ops import Family
+from tilelang_ascend.tile_ir import Space, instructions
+from tilelang_ascend.tile_ir.signatures import Copy, Elementwise
 
 
 def hoist_invariants(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
@@ -65,7 +65,7 @@ class _Hoister:
     def _outermost_exit(self, step: Step) -> Loop | None:
         """The outermost loop that `step` can leave."""
         op = step.op
-        if op is None or not step.block.loops or not (op.name == "copy" or op.family is Family.ELEMENTWISE):
+        if not step.block.loops or not isinstance(op, Copy | Elementwise):
             return None
         *sources, result = step.accesses
         target = result.storage
@@ -73,7 +73,6 @@ class _Hoister:
             return None
         if any(access.writes for access in target.accesses[1:]) or any(a.region is None for a in sources):
             return None
-        scalars = [x for x in (*op.ins, *op.params) if not isinstance(x, Region)]
         bounds = [x for region in op.regions for x in (*region.mins, *region.extents)]
         inside = all(
             first.low >= 0 and end.at_most(size)
@@ -86,7 +85,7 @@ class _Hoister:
             certain = loop.trips.low > 0 or (inside and target.accesses[-1].index < loop.end_access)
             if not (certain and all(self._is_constant(access.storage, loop) for access in sources)):
                 break
-            if not all(self._program.is_known_before(x, loop) for x in scalars + bounds):
+            if not all(self._program.is_known_before(x, loop) for x in op.scalars + bounds):
                 break
             left, loop = loop, loop.block.owner
         return left if left is not None and self._fits(target, left) else None

@@ -15,7 +15,7 @@ from tilelang_ascend import tile_ir
 from tilelang_ascend.options import Options
 from tilelang_ascend.rewrite.value_ranges import ValueRanges, rewrite_with_facts
 from tilelang_ascend.tile_ir import Region, Space, TileOp, layout
-from tilelang_ascend.tile_ir.ops import Family
+from tilelang_ascend.tile_ir.signatures import Debug, Elementwise, Move
 
 
 def lay_out_buffers(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
@@ -32,7 +32,7 @@ def lay_out_buffers(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
 
     def visit(stmt: tirx.Stmt, facts: ValueRanges) -> None:
         op = TileOp.of(stmt)
-        if op is None or op.family is Family.DEBUG:
+        if op is None or isinstance(op, Debug):
             return
         # In L0C only a copy out starts below the first row, and it reads no more rows than it writes.
         in_l1 = [region for region in op.regions if region.space is Space.L1]
@@ -57,9 +57,9 @@ def lay_out_buffers(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
 
 def _is_one_run(op: TileOp, facts: ValueRanges, ragged: set[ir.Var]) -> bool:
     is_between_cores = any(layout.is_fractal(region.buffer) for region in op.regions)
-    if op.family in (Family.VECTOR, Family.FUNCTION) or is_between_cores:
+    if not isinstance(op, Elementwise | Move) or is_between_cores:
         return False
-    if any(source.broadcast_dims(op.outs[0]) for source in op.sources):
+    if any(source.broadcast_dims(op.out) for source in op.sources):
         return False
     return all(
         region.is_contiguous() and (region.buffer not in ragged or _is_whole_blocks(region, facts))

@@ -16,9 +16,9 @@ from tilelang_ascend import tile_ir
 from tilelang_ascend.errors import CompileError
 from tilelang_ascend.options import Options
 from tilelang_ascend.rewrite.value_ranges import ValueRanges, rewrite_with_facts
-from tilelang_ascend.tile_ir import Space, TileOp, layout
+from tilelang_ascend.tile_ir import Space, TileOp, layout, ops_of
+from tilelang_ascend.tile_ir import signatures as s
 from tilelang_ascend.tile_ir.instructions import EVENT_IDS, L0_FREE, LIBRARY_ID
-from tilelang_ascend.tile_ir.ops import Family
 
 
 class Flag(NamedTuple):
@@ -28,13 +28,17 @@ class Flag(NamedTuple):
 
 
 def avoid_library_flags(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
-    if not any(op.name == "set_flag" for op in tile_ir.tile_ops(func.body)):
+    if not any(ops_of(s.SetFlag, func.body)):
         return func
     flags: dict[tirx.Stmt, set[Flag]] = {}
 
     def visit(stmt: tirx.Stmt, facts: ValueRanges) -> None:
         if (op := TileOp.of(stmt)) is not None:
-            found = _authors_flags(op, facts) if _is_flag(op) else _library_flags(op, facts, options.chip)
+            found = (
+                _authors_flags(op, facts)
+                if isinstance(op, s.PipeFlag)
+                else _library_flags(op, facts, options.chip)
+            )
             flags.setdefault(stmt, set()).update(found)
 
     rewrite_with_facts(func, visit)
@@ -43,13 +47,9 @@ def avoid_library_flags(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
     return _off_ids_of_gemms(func, flags) if options.chip.has.preset_l0_flags else func
 
 
-def _is_flag(op: TileOp) -> bool:
-    return op.name in ("set_flag", "wait_flag")
-
-
-def _authors_flags(op: TileOp, facts: ValueRanges) -> set[Flag]:
-    low, high = facts.range_of(op.params[0])
-    return {Flag(op.attrs["src"], op.attrs["dst"], id) for id in range(max(low, 0), min(high + 1, EVENT_IDS))}
+def _authors_flags(op: s.PipeFlag, facts: ValueRanges) -> set[Flag]:
+    low, high = facts.range_of(op.id)
+    return {Flag(op.src, op.dst, id) for id in range(max(low, 0), min(high + 1, EVENT_IDS))}
 
 
 def _both_ways(first: str, second: str, *ids: int) -> set[Flag]:
@@ -58,29 +58,31 @@ def _both_ways(first: str, second: str, *ids: int) -> set[Flag]:
 
 def _library_flags(op: TileOp, facts: ValueRanges, chip: Chip) -> set[Flag]:
     """The flags that the function for a legal op may set."""
-    if op.family is Family.CUBE and not chip.has.preset_l0_flags:
+    if isinstance(op, s.CubeOp) and not chip.has.preset_l0_flags:
         return _both_ways(*L0_FREE, 0, 1)
-    if op.family is Family.CUBE:
-        ids = (0, 1, 6, 7) if op.name == "gemm_mx" else (0, 1)
+    if isinstance(op, s.CubeOp):
+        ids = (0, 1, 6, 7) if isinstance(op, s.GemmMx) else (0, 1)
         return {Flag(*L0_FREE, id) for id in ids} | {Flag(*L0_FREE[::-1], 0)}
-    if not op.outs or op.outs[0].space is not Space.UB or op.family is Family.FUNCTION:
+    if not isinstance(op, s.Producer) or op.out.space is not Space.UB:
         return set()
-    out = op.outs[0]
-    if op.family is Family.COPY and op.sources[0].space.is_global:
+    out = op.out
+    if isinstance(op, s.Move) and op.source.space.is_global:
         found = set() if facts.starts_on_block(out) else _both_ways("PIPE_MTE2", "PIPE_S", LIBRARY_ID)
-        pads_apart = op.attrs.get("pad") and layout.bits(out.dtype) == 64
+        pads_apart = isinstance(op, s.Copy) and op.pad and layout.bits(out.dtype) == 64
         return found | {Flag("PIPE_MTE2", "PIPE_V", LIBRARY_ID)} if pads_apart else found
-    if op.family is Family.COPY:
+    if isinstance(op, s.Move):
         has_scalar_code = not all(facts.starts_on_block(x) for x in op.regions if x.space is Space.UB)
     elif chip.has.vector_registers:
-        has_scalar_code = op.name == "sort"  # the rest become vector functions
+        has_scalar_code = isinstance(op, s.Sort)  # the rest become vector functions
     else:
         broadcasts = any(source.broadcast_dims(out) for source in op.sources)
-        has_scalar_code = op.family is Family.VECTOR or broadcasts or op.name in ("cast", "cmp", "select")
+        has_scalar_code = broadcasts or isinstance(op, s.CrossLane | s.Cast | s.Compare | s.Select)
     return _both_ways("PIPE_V", "PIPE_S", LIBRARY_ID) if has_scalar_code else set()
 
 
-def _refuse_held_flags(stmt: tirx.Stmt, held: dict[Flag, TileOp], flags: dict[tirx.Stmt, set[Flag]]) -> None:
+def _refuse_held_flags(
+    stmt: tirx.Stmt, held: dict[Flag, s.SetFlag], flags: dict[tirx.Stmt, set[Flag]]
+) -> None:
     """`held` has the set that each flag is left from. Where only a run would tell, the simulator does."""
     op = TileOp.of(stmt)
     if op is None:
@@ -89,11 +91,11 @@ def _refuse_held_flags(stmt: tirx.Stmt, held: dict[Flag, TileOp], flags: dict[ti
             _refuse_held_flags(child, held, flags)
             if isinstance(stmt, tirx.For) and held.keys() - before:
                 _refuse_held_flags(child, held, flags)
-    elif op.name == "set_flag":
+    elif isinstance(op, s.SetFlag):
         held.update(dict.fromkeys(flags[stmt], op))
-    elif op.name == "wait_flag":
+    elif isinstance(op, s.WaitFlag):
         awaited = flags[stmt] & held.keys()
-        twins = {flag for flag in awaited if tvm_ffi.structural_equal(held[flag].params[0], op.params[0])}
+        twins = {flag for flag in awaited if tvm_ffi.structural_equal(held[flag].id, op.id)}
         for flag in twins or awaited:
             del held[flag]
     elif clashes := flags[stmt] & held.keys():
@@ -116,8 +118,8 @@ def _off_ids_of_gemms(func: tirx.PrimFunc, flags: dict[tirx.Stmt, set[Flag]]) ->
     for stmt, found in flags.items():
         ids = {flag.id for flag in found if flag[:2] == L0_FREE}
         if ids and (op := TileOp.of(stmt)) is not None:
-            (own if _is_flag(op) else taken).update(ids)
-            users += [op] * _is_flag(op)
+            (own if isinstance(op, s.PipeFlag) else taken).update(ids)
+            users += [op] * isinstance(op, s.PipeFlag)
     if not own & taken:
         return func
     free = [id for id in range(EVENT_IDS) if id not in taken]
@@ -132,10 +134,10 @@ def _off_ids_of_gemms(func: tirx.PrimFunc, flags: dict[tirx.Stmt, set[Flag]]) ->
 
     def change(stmt: tirx.Stmt) -> list[TileOp] | None:
         op = TileOp.of(stmt)
-        if op is None or not _is_flag(op) or (op.attrs["src"], op.attrs["dst"]) != L0_FREE:
+        if op is None or not isinstance(op, s.PipeFlag) or op.pipes != L0_FREE:
             return None
         # A run-time id has a range without gaps, and so do the free ids, so its whole range moves as one.
         first = min((flag.id for flag in flags[stmt]), default=min(own))
-        return [replace(op, params=(tile_ir.simplify(op.params[0] + (free[ranks[first]] - first)),))]
+        return [replace(op, id=tile_ir.simplify(op.id + (free[ranks[first]] - first)))]
 
     return func.with_body(tile_ir.rewrite(func.body, change), func.span)

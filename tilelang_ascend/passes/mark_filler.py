@@ -13,6 +13,7 @@ from tilelang_ascend.errors import Location
 from tilelang_ascend.options import Options
 from tilelang_ascend.rewrite.pieces import is_same
 from tilelang_ascend.tile_ir import Space, TileOp
+from tilelang_ascend.tile_ir.signatures import BinaryOp, Broadcast, Elementwise
 
 
 def mark_filler(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
@@ -24,16 +25,16 @@ def mark_filler(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
     products = _running_products(func.body)
 
     def change(stmt: tirx.Stmt) -> list[TileOp] | None:
-        op = TileOp.of(stmt)
+        op = Elementwise.of(stmt)
         if op is not None and stmt in products:
-            return [replace(op, attrs={**op.attrs, "mark": "running"})]
-        return [replace(op, attrs={**op.attrs, "mark": "filler"})] if op and _is_fill(op) else None
+            return [replace(op, mark="running")]
+        return [replace(op, mark="filler")] if op and _is_fill(op) else None
 
     return func.with_body(tile_ir.rewrite(func.body, change), func.span)
 
 
 def _is_fill(op: TileOp) -> bool:
-    return bool(op.attrs.get("tail_fill"))
+    return isinstance(op, Broadcast) and op.tail_fill
 
 
 def _running_products(body: tirx.Stmt) -> set[tirx.Stmt]:
@@ -54,7 +55,7 @@ def _running_products(body: tirx.Stmt) -> set[tirx.Stmt]:
 
 
 def _multiplies_in_place(stmt: tirx.Stmt) -> bool:
-    op = TileOp.of(stmt)
+    op = BinaryOp.of(stmt)
     if op is None or op.name != "mul":
         return False
-    return sorted(is_same(x, op.outs[0]) for x in op.sources) == [False, True]
+    return sorted(is_same(x, op.out) for x in op.sources) == [False, True]

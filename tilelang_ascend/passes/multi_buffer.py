@@ -111,7 +111,7 @@ def _pipelined(life: Lifetime, options: Options) -> bool:
 
 def _passes_between_pipes(life: Lifetime) -> bool:
     """Whether slots would let two pipes overlap, and the author has not made slots by hand."""
-    pipes = {access.pipe for access in life.accesses if not _is_fill(access.step)}
+    pipes = {access.pipe for access in life.accesses if not access.step.is_tail_fill}
     if len(pipes) < 2 or pipes == {"PIPE_V", SCALAR_PIPE}:
         return False
     depth = len(life.block.loops)
@@ -120,7 +120,3 @@ def _passes_between_pipes(life: Lifetime) -> bool:
         for access in life.accesses
         for term, _ in access.box[0][0].terms
     )
-
-
-def _is_fill(step: Step) -> bool:
-    return step.op is not None and bool(step.op.attrs.get("tail_fill"))

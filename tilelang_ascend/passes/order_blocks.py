@@ -19,8 +19,8 @@ from tilelang_ascend.analysis.indices import same
 from tilelang_ascend.analysis.uses import own_uses, variables_in
 from tilelang_ascend.errors import CompileError, warn
 from tilelang_ascend.options import Options
-from tilelang_ascend.tile_ir import Core, Launch, Region, Space, layout
-from tilelang_ascend.tile_ir.ops import Family
+from tilelang_ascend.tile_ir import Core, Launch, Region, Space, layout, ops_of
+from tilelang_ascend.tile_ir.signatures import Copy, Sync
 
 _LARGEST_WORKSPACE = 256 << 20
 _WAVES_COMPARED = 32
@@ -45,7 +45,7 @@ def _should_persist(launch: Launch, optimize: bool, options: Options) -> bool:
     allocs = (stmt.buffer for stmt in tile_ir.walk(launch.body) if isinstance(stmt, tirx.AllocBuffer))
     workspace = sum(layout.size_bytes(b) for b in allocs if tile_ir.space_of(b) is Space.WORKSPACE)
     blocks = tile_ir.const_int(tile_ir.simplify(launch.blocks))
-    flags = [op for op in tile_ir.tile_ops(launch.body) if op.family is Family.SYNC]
+    flags = list(ops_of(Sync, launch.body))
     if not flags and options.auto_sync:
         return optimize or (workspace > 0 and (blocks is None or blocks * workspace > _LARGEST_WORKSPACE))
     # The author's flags were written for one block, and a barrier for blocks that all run at once.
@@ -69,7 +69,7 @@ def _would_hide_a_race(launch: Launch, cores: int) -> bool:
             for low in region.mins
         ]
 
-    stores = [op.outs[0] for op in tile_ir.tile_ops(launch.body) if op.name == "copy"]
+    stores = [op.out for op in ops_of(Copy, launch.body)]
     stores += [
         Region.of(stmt.buffer, stmt.indices)
         for stmt in tile_ir.walk(launch.body)

@@ -17,9 +17,9 @@ from tilelang_ascend import tile_ir
 from tilelang_ascend.analysis.cores import Transfer, core_needed, transfers
 from tilelang_ascend.analysis.uses import own_uses, uses
 from tilelang_ascend.options import Options
-from tilelang_ascend.tile_ir import Core, Launch, Region, Space, TileOp
-from tilelang_ascend.tile_ir.ops import Family
+from tilelang_ascend.tile_ir import Core, Launch, Region, Space, TileOp, ops_of
 from tilelang_ascend.tile_ir.restructure import buffer_like, when
+from tilelang_ascend.tile_ir.signatures import Copy, Sync
 from tilelang_ascend.tile_ir.walk import Piece
 
 _MOST_DELAYED_TRANSFERS = 4  # each needs two cross-core flags of its own
@@ -29,7 +29,7 @@ def overlap_cores(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
     launch = Launch.of(func)
     if not (options.optimize and options.planned and options.auto_sync):
         return func
-    if not transfers(launch.body) or any(op.family is Family.SYNC for op in tile_ir.tile_ops(launch.body)):
+    if not transfers(launch.body) or any(ops_of(Sync, launch.body)):
         return func
     budget = _MOST_DELAYED_TRANSFERS
 
@@ -136,9 +136,7 @@ class _Body:
             tile_ir.seq([*self.binds, late]), {**kept, **behind, loop.loop_var: loop.loop_var - 1}
         )
         has_early = loop.loop_var < loop.min + loop.extent
-        keep = [
-            TileOp("copy", (Region.of(var),), (Region.of(copy),), span=span) for var, copy in kept.items()
-        ]
+        keep = [Copy(Region.of(var), Region.of(copy), span=span) for var, copy in kept.items()]
         body = [
             *self.allocs,
             when(has_early, [*self.binds, *early], span),

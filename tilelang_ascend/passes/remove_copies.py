@@ -16,6 +16,7 @@ from tilelang_ascend.analysis.core_flow import Access, CoreFlow, Step, Storage, 
 from tilelang_ascend.analysis.liveness import Lifetime, Liveness
 from tilelang_ascend.options import Options
 from tilelang_ascend.tile_ir import Space, dtype_of, instructions, layout, substitute
+from tilelang_ascend.tile_ir.signatures import Copy
 
 # A round takes one link out of each chain of copies.
 _MOST_ROUNDS = 4
@@ -68,7 +69,7 @@ def _without_copies(program: CoreFlow) -> tirx.Stmt | None:
 
 
 def _is_whole_copy(step: Step) -> bool:
-    if step.op is None or step.op.name != "copy" or len(step.accesses) != 2:
+    if not isinstance(step.op, Copy) or len(step.accesses) != 2:
         return False
     source, target = (access.storage for access in step.accesses)
     return (

@@ -6,7 +6,7 @@ leaves by a copy from UB, and a load of what the kernel writes first drops what 
 
 from __future__ import annotations
 
-from tvm import ir, tirx
+from tvm import tirx
 
 from tilelang_ascend import tile_ir
 from tilelang_ascend.analysis.core_flow import with_sections
@@ -16,6 +16,7 @@ from tilelang_ascend.options import Options
 from tilelang_ascend.tile_ir import Core, Launch, Region, Space, TileOp, layout
 from tilelang_ascend.tile_ir.exprs import loads
 from tilelang_ascend.tile_ir.numbers import converted
+from tilelang_ascend.tile_ir.signatures import CacheFlush, Copy, CoreSignal, PipeBarrier
 from tilelang_ascend.tile_ir.walk import Piece
 
 
@@ -34,8 +35,11 @@ def _copied(section: tirx.Stmt) -> tirx.Stmt:
 
     def change(stmt: tirx.Stmt) -> list[Piece] | None:
         op, span = TileOp.of(stmt), stmt.span
-        if op is not None and op.name == "sync_block_set" and op.attrs["pipe"] != "PIPE_MTE3":
-            return [_barrier(span), stmt]  # a flag on any pipe would have come after a scalar store
+        if isinstance(op, CoreSignal) and op.pipe != "PIPE_MTE3":
+            return [
+                PipeBarrier("PIPE_ALL", span=span),
+                stmt,
+            ]  # a flag on any pipe would have come after a scalar store
         if not is_scalar_store_to_gm(stmt):
             return None
         dtype = layout.stored_dtype(stmt.buffer)
@@ -46,7 +50,7 @@ def _copied(section: tirx.Stmt) -> tirx.Stmt:
         return [
             tirx.AllocBuffer(staging, annotations={"temporary": 1}, span=span),
             tirx.BufferStore(staging, value, [tile_ir.as_expr(0)], span),
-            TileOp("copy", (Region.of(staging),), (target,), attrs={"scalar_store": True}, span=span),
+            Copy(Region.of(staging), target, scalar_store=True, span=span),
         ]
 
     return tile_ir.rewrite(section, change)
@@ -58,14 +62,10 @@ def _flushed(section: tirx.Stmt) -> tirx.Stmt:
     def change(stmt: tirx.Stmt) -> list[Piece] | None:
         if not is_scalar_store_to_gm(stmt):
             return None
-        flush = TileOp("dcci", span=stmt.span)
-        return [_barrier(stmt.span), flush, stmt, flush, _barrier(stmt.span)]
+        barrier, flush = PipeBarrier("PIPE_ALL", span=stmt.span), CacheFlush(span=stmt.span)
+        return [barrier, flush, stmt, flush, barrier]
 
     return tile_ir.rewrite(section, change)
-
-
-def _barrier(span: ir.Span | None) -> TileOp:
-    return TileOp("pipe_barrier", attrs={"pipe": "PIPE_ALL"}, span=span)
 
 
 def refresh_cache(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
@@ -78,7 +78,7 @@ def refresh_cache(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
         )
 
     def change(stmt: tirx.Stmt) -> list[Piece] | None:
-        return [TileOp("dcci", span=stmt.span), stmt] if is_at_risk(stmt) else None
+        return [CacheFlush(span=stmt.span), stmt] if is_at_risk(stmt) else None
 
     launch = Launch.of(func)
     if not any(load.source in written for load in loads(launch.body)):

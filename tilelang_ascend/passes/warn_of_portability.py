@@ -14,8 +14,9 @@ from tilelang_ascend.analysis.indices import call_name, subexpressions, variable
 from tilelang_ascend.analysis.uses import own_uses, uses
 from tilelang_ascend.errors import warn
 from tilelang_ascend.options import Options
-from tilelang_ascend.tile_ir import Launch, Region, Space
+from tilelang_ascend.tile_ir import Launch, Region, Space, ops_of
 from tilelang_ascend.tile_ir.restructure import same_place
+from tilelang_ascend.tile_ir.signatures import Gemm, Select, UnaryOp
 
 _THERE = "with tilelang-ascend's npuir branch on a 910B"
 
@@ -36,7 +37,7 @@ def _loops(body: tirx.Stmt, kind: tirx.ForKind) -> Iterator[tirx.For]:
 
 
 def _rsqrt(func: tirx.PrimFunc, options: Options) -> Found:
-    found = [(op.outs[0].dtype, op.span) for op in tile_ir.tile_ops(func.body) if op.name == "rsqrt"]
+    found = [(op.out.dtype, op.span) for op in ops_of(UnaryOp, func.body) if op.name == "rsqrt"]
     for loop in _loops(func.body, tirx.ForKind.PARALLEL):
         for stmt in tile_ir.statements(loop.body):
             if isinstance(stmt, tirx.BufferStore | tirx.Bind):
@@ -50,8 +51,8 @@ def _select_into_itself(func: tirx.PrimFunc, options: Options) -> Found:
     for loop in _loops(func.body, tirx.ForKind.SERIAL):
         renewed: set[ir.Var] = set()  # what holds nothing from the iteration before
         for stmt in tile_ir.walk(loop.body):
-            if (op := tile_ir.TileOp.of(stmt)) is not None and op.name == "select":
-                otherwise, out = op.ins[2], op.outs[0]
+            if (op := Select.of(stmt)) is not None:
+                otherwise, out = op.no, op.out
                 is_in_place = isinstance(otherwise, Region) and otherwise.buffer.same_as(out.buffer)
                 moves = any(loop.loop_var in variables(start) for start in out.mins)
                 if is_in_place and same_place(otherwise, out) and not moves and out.buffer not in renewed:
@@ -76,7 +77,7 @@ def _persistent_gemm(func: tirx.PrimFunc, options: Options) -> Found:
         ops = list(tile_ir.tile_ops(loop.body))
         starts = [x for op in ops for out in op.outs if out.space is Space.GM for x in out.mins]
         task = {loop.loop_var, launch.block} - variables(loop.min)
-        if any(op.name == "gemm" for op in ops) and any(task <= variables(start) for start in starts):
+        if any(isinstance(op, Gemm) for op in ops) and any(task <= variables(start) for start in starts):
             yield (
                 f"a persistent loop around T.gemm works here, but in Developer mode is reported to fault "
                 f"{_THERE}; launch a block for each tile, or use Expert mode",

@@ -7,9 +7,10 @@ from tvm import tirx
 from ascend_target.chips import Chip
 from tilelang_ascend import tile_ir
 from tilelang_ascend.errors import CompileError
-from tilelang_ascend.rewrite.rewriter import Rewriter, dtype_of
-from tilelang_ascend.tile_ir import TileOp
+from tilelang_ascend.rewrite.rewriter import Rewriter
+from tilelang_ascend.tile_ir import dtype_of
 from tilelang_ascend.tile_ir.ops import DTYPES, EIGHT_BIT_FLOATS, FLOATS, INTEGERS, NUMBERS
+from tilelang_ascend.tile_ir.signatures import Atomic, Bitcast, Broadcast, Cast, Copy, Producer, Reduce
 
 # Dtypes that hold every value of another, cheapest first.
 _WIDER = {
@@ -22,20 +23,22 @@ _WIDER = {
 _KINDS = {FLOATS: "floats", INTEGERS: "integers", NUMBERS: "numbers"}
 
 
-def working_dtype(op: TileOp) -> str:
+def working_dtype(op: Producer) -> str:
     """The dtype that an op computes on, which is not that of a mask or of indices."""
-    if op.name == "atomic":
-        return op.outs[0].dtype
-    return dtype_of(op.ins[1] if op.name == "select" else (*op.ins, *op.outs)[0])
+    if isinstance(op, Atomic):
+        return op.out.dtype
+    return dtype_of((*op.values, op.out)[0])
 
 
-def vector_dtype(op: TileOp) -> str | None:
+def vector_dtype(op: Producer) -> str | None:
     """The dtype in which the vector unit can do `op`. None means that it takes scalar code."""
     dtype, native = working_dtype(op), op.info.native
     if dtype in native or dtype in EIGHT_BIT_FLOATS:
         return dtype
     # An integer result that is not one of the inputs may overflow, and must then wrap.
-    wraps = dtype in INTEGERS and not (op.info.selects or op.attrs.get("mode") in ("max", "min"))
+    wraps = dtype in INTEGERS and not (
+        op.info.selects or (isinstance(op, Reduce) and op.mode in ("max", "min"))
+    )
     fitting = (
         wider for wider in _WIDER.get(dtype, ()) if wider in native and not (wraps and wider in FLOATS)
     )
@@ -54,8 +57,8 @@ def check_chip_has(func: tirx.PrimFunc, chip: Chip) -> None:
             )
 
 
-def check_dtypes(b: Rewriter, op: TileOp) -> None:
-    is_move = op.name in ("copy", "cast", "brc", "bitcast")
+def check_dtypes(b: Rewriter, op: Producer) -> None:
+    is_move = isinstance(op, Copy | Cast | Broadcast | Bitcast)
     for region in op.regions:
         if region.dtype not in DTYPES | EIGHT_BIT_FLOATS:
             raise CompileError(f"{region.name} is {region.dtype}, which this chip has no {b.label} for", op)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import replace
 
 import tvm_ffi
 from tvm import ir, tirx
@@ -13,48 +12,35 @@ from tvm import ir, tirx
 from tilelang_ascend import tile_ir
 from tilelang_ascend.errors import warn
 from tilelang_ascend.rewrite.dtypes import working_dtype
-from tilelang_ascend.rewrite.rewriter import Operand, Rewriter, Rule, map_regions
-from tilelang_ascend.tile_ir import Region, Space, TileOp
+from tilelang_ascend.rewrite.rewriter import AnyProducer, Operand, Rewriter, Rule
+from tilelang_ascend.tile_ir import Region, Space
 from tilelang_ascend.tile_ir.numbers import converted, is_float, never_by_zero
-from tilelang_ascend.tile_ir.ops import OPS, Family
+from tilelang_ascend.tile_ir.ops import OPS
+from tilelang_ascend.tile_ir.signatures import Compare, Deinterleave, Elementwise, Producer, Reduce, Scan
 
 # A strip of a row starts on a block whatever its dtype, masks included.
 _ROW_STRIP = 256
 
 
-def coupled_dims(op: TileOp) -> list[int]:
-    """The axes along which a result depends on other positions."""
-    rank = op.regions[0].rank
-    if op.family is not Family.VECTOR:
-        return []
-    if op.name in ("gather", "sort", "interleave", "deinterleave"):
-        return [rank - 1]
-    named = [op.attrs[key] for key in ("dim", "axis") if key in op.attrs]
-    return list(op.attrs.get("dims", named or range(rank)))
-
-
-def squeezed(op: TileOp) -> TileOp:
+def squeezed(op: AnyProducer) -> AnyProducer:
     """`op` without the axes on which all its regions have extent 1, bar those that it works along."""
     shapes = [region.static_shape for region in op.regions]
-    rank, coupled = len(shapes[0]), coupled_dims(op)
+    rank, coupled = len(shapes[0]), op.coupled_dims
     kept = [dim for dim in range(rank) if dim in coupled or any(shape[dim] != 1 for shape in shapes)]
     return op if len(kept) == rank else _with_dims(op, kept or [rank - 1])
 
 
-def _with_dims(op: TileOp, kept: list[int]) -> TileOp:
-    attrs = {**op.attrs, **{key: kept.index(op.attrs[key]) for key in ("dim", "axis") if key in op.attrs}}
-    if "dims" in attrs:
-        attrs["dims"] = tuple(kept.index(dim) for dim in attrs["dims"])
-    return replace(map_regions(op, lambda region: region.seen_as(kept)), attrs=attrs)
+def _with_dims(op: AnyProducer, kept: list[int]) -> AnyProducer:
+    return op.map_regions(lambda region: region.seen_as(kept)).renumbered(kept.index)
 
 
-def in_strips(b: Rewriter, op: TileOp, recipe: Rule, first_dim: int = 0) -> None:
+def in_strips(b: Rewriter, op: AnyProducer, recipe: Rule[AnyProducer], first_dim: int = 0) -> None:
     """Apply `recipe` to the whole op if its temporaries fit the budget, else to one strip at a time."""
     whole = b.trial()
     recipe(whole, op)
     tiles = [region for region in reversed(op.regions) if not region.space.is_global]
     tile = max(tiles, key=lambda region: math.prod(b.facts.largest_shape(region)))
-    sizes, coupled = b.facts.largest_shape(tile), coupled_dims(op)
+    sizes, coupled = b.facts.largest_shape(tile), op.coupled_dims
     dim = next((d for d in range(first_dim, tile.rank) if sizes[d] > 1 and d not in coupled), None)
     step = 0 if dim is None else _strip_length(sizes, dim, whole.peak_bytes / b.budget)
     if dim is None or step >= sizes[dim]:
@@ -63,7 +49,7 @@ def in_strips(b: Rewriter, op: TileOp, recipe: Rule, first_dim: int = 0) -> None
         return
 
     def strip(start: ir.Expr | int, length: ir.Expr | int) -> None:
-        part = map_regions(op, lambda r: r if r.static_shape[dim] == 1 else r.narrowed(dim, start, length))
+        part = op.map_regions(lambda r: r if r.static_shape[dim] == 1 else r.narrowed(dim, start, length))
         in_strips(b, part, recipe, dim + 1)
 
     extent = tile.shape[dim]
@@ -84,9 +70,9 @@ def _strip_length(sizes: Sequence[int], dim: int, excess: float) -> int:
 
 
 @contextmanager
-def each_slice(b: Rewriter, op: TileOp, dims: Sequence[int]) -> Iterator[TileOp]:
+def each_slice(b: Rewriter, op: AnyProducer, dims: Sequence[int]) -> Iterator[AnyProducer]:
     """Loop over `dims`, and give the op on one position of them, without those axes."""
-    out = op.outs[0]
+    out = op.out
     rest = [dim for dim in range(out.rank) if dim not in dims]
     with b.loops([out.shape[dim] for dim in dims]) as position:
 
@@ -95,21 +81,22 @@ def each_slice(b: Rewriter, op: TileOp, dims: Sequence[int]) -> Iterator[TileOp]
                 region = region.at(dim, index)
             return region
 
-        yield _with_dims(map_regions(op, one), rest)
+        yield _with_dims(op.map_regions(one), rest)
 
 
-def by_element(b: Rewriter, op: TileOp, element: Callable[..., ir.Expr]) -> None:
+def by_element(b: Rewriter, op: Producer, element: Callable[..., ir.Expr]) -> None:
     """An elementwise op as a scalar loop. `element` gets one value of each input."""
-    out = op.outs[0]
+    out = op.out
     with b.loops(out.shape) as position:
         # Like a vector op, it must not branch on an element or trap on one: they may be undefined.
         values = (b.bind(x.load(position), "element") if isinstance(x, Region) else x for x in op.ins)
         b.store(out, position, never_by_zero(element(*values)))
 
 
-def scan_by_element(b: Rewriter, op: TileOp, dim: int, join: str, keep_all: bool) -> None:
-    """A reduction as a scalar loop, or with `keep_all` its running totals. `join` is an elementwise op."""
-    source, out = op.regions
+def scan_by_element(b: Rewriter, op: Reduce | Scan, dim: int, join: str) -> None:
+    """A reduction, or its running totals, as a scalar loop. `join` is an elementwise op."""
+    source, out = op.source, op.out
+    keep_all, reverse = isinstance(op, Scan), isinstance(op, Scan) and op.reverse
     element = OPS[join].element
     dtype = "float32" if is_float(out.dtype) else out.dtype
     length = source.shape[dim]
@@ -117,7 +104,7 @@ def scan_by_element(b: Rewriter, op: TileOp, dim: int, join: str, keep_all: bool
     with b.loops([1 if axis == dim else extent for axis, extent in enumerate(source.shape)]) as start:
 
         def at(step: ir.Expr | int) -> list[ir.Expr]:
-            return [*start[:dim], length - 1 - step if op.attrs.get("reverse") else step, *start[dim + 1 :]]
+            return [*start[:dim], length - 1 - step if reverse else step, *start[dim + 1 :]]
 
         with b.when(b.facts.proves(length > 0) or length > 0):
             total = variable(b, converted(source.load(at(0)), dtype))
@@ -142,27 +129,26 @@ def variable(b: Rewriter, initial: ir.Expr) -> Region:
     return region
 
 
-def in_dtype(b: Rewriter, op: TileOp, dtype: str, compute: Rule = Rewriter.emit) -> None:
+def in_dtype(b: Rewriter, op: AnyProducer, dtype: str, compute: Rule[AnyProducer] = Rewriter.emit) -> None:
     """Convert the values that `op` computes on to `dtype`, do it with `compute`, and convert back."""
     own = working_dtype(op)
-    values = {"select": (1, 2), "gather": (0,)}.get(op.name, range(len(op.ins)))
-    ins = list(op.ins)
-    for position in values:
-        twin = next((k for k in values if k < position and is_same(op.ins[k], op.ins[position])), None)
-        ins[position] = b.cast(op.ins[position], dtype) if twin is None else ins[twin]
-    if op.name == "cmp" or own == dtype:
-        compute(b, replace(op, ins=tuple(ins)))
+    values: list[Operand] = []
+    for value in op.values:
+        twin = next((new for old, new in zip(op.values, values, strict=False) if is_same(old, value)), None)
+        values.append(b.cast(value, dtype) if twin is None else twin)
+    if isinstance(op, Compare) or own == dtype:
+        compute(b, op.with_values(values))
         return
     outs = list(op.outs)
-    for position in range(len(outs) if op.name == "deinterleave" else 1):
+    for position in range(len(outs) if isinstance(op, Deinterleave) else 1):
         # An elementwise result can take the place of a converted input.
-        spare = (x for k in values if isinstance(x := ins[k], Region) and not x.broadcast_dims(op.outs[0]))
-        reused = next(spare, None) if op.family is Family.ELEMENTWISE else None
+        spare = (x for x in values if isinstance(x, Region) and not x.broadcast_dims(op.out))
+        reused = next(spare, None) if isinstance(op, Elementwise) else None
         outs[position] = reused or b.temp(op.outs[position], dtype)
-    compute(b, replace(op, ins=tuple(ins), outs=tuple(outs)))
+    compute(b, op.with_values(values).with_outs(outs))
     for result, out in zip(outs, op.outs, strict=True):
         if result is not out:
-            b.op("cast", result, out=out, round_mode="rint")
+            b.op("cast", result, out=out)
 
 
 def is_same(left: Operand, right: Operand) -> bool:

@@ -5,23 +5,23 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 from tvm import ir, tirx
 
 from tilelang_ascend import tile_ir
 from tilelang_ascend.options import Options
 from tilelang_ascend.rewrite.value_ranges import ValueRanges, rewrite_with_facts
-from tilelang_ascend.tile_ir import Region, Space, TileOp, layout
+from tilelang_ascend.tile_ir import Region, Space, TileOp, dtype_of, layout, named_op
 from tilelang_ascend.tile_ir.exprs import loads
 from tilelang_ascend.tile_ir.numbers import converted
-from tilelang_ascend.tile_ir.ops import Family
+from tilelang_ascend.tile_ir.signatures import Producer, VectorCall
 from tilelang_ascend.tile_ir.vector_function import function_of, with_function
-from tilelang_ascend.tile_ir.walk import Piece
+from tilelang_ascend.tile_ir.walk import AnyOp, Piece
 
 Operand: TypeAlias = Region | ir.Expr
-Rule = Callable[["Rewriter", TileOp], None]
+AnyProducer = TypeVar("AnyProducer", bound=Producer)
+Rule: TypeAlias = Callable[["Rewriter", AnyOp], None]
 """Adds to a builder what stands for an op: the op itself with `keep`, or others with `emit`."""
 
 _TEMPORARY = "temporary"
@@ -70,7 +70,7 @@ class Rewriter:
         values = [x for x in ins[name == "select" :] if isinstance(x, Region | ir.Expr)]
         dtype = dtype_of(values[0]) if values else out.dtype
         operands = tuple(x if isinstance(x, Region | ir.Expr) else converted(x, dtype) for x in ins)
-        self.emit(TileOp(name, operands, (out,), attrs=attrs, span=self.span))
+        self.emit(named_op(name, operands, [out], span=self.span, **attrs))
         return out
 
     def join(self, name: str, so_far: Region, part: Operand, out: Region) -> Region:
@@ -104,7 +104,7 @@ class Rewriter:
         """`value`, computed once and here."""
         if isinstance(value, ir.Var | tirx.IntImm | tirx.FloatImm):
             return value
-        var = tirx.Var(name, tile_ir.dtype_of(value))
+        var = tirx.Var(name, dtype_of(value))
         self.keep(tirx.Bind(var, value, self.span))
         self.facts.add_binding(var, value)
         return var
@@ -116,11 +116,11 @@ class Rewriter:
     def loop(self, extent: int | ir.Expr) -> Iterator[ir.Expr]:
         """A loop from 0. One of a single step is left out."""
         count = tile_ir.as_expr(extent)
-        zero = tirx.IntImm(tile_ir.dtype_of(count), 0)
+        zero = tirx.IntImm(dtype_of(count), 0)
         if tile_ir.const_int(count) == 1:
             yield zero
             return
-        index = tirx.Var("i", tile_ir.dtype_of(count))
+        index = tirx.Var("i", dtype_of(count))
         self.facts.add_loop(index, zero, count)
         with self._nested(
             lambda body: tirx.For(index, zero, count, tirx.ForKind.SERIAL, body, span=self.span)
@@ -156,38 +156,29 @@ class Rewriter:
         self.pieces = [*outer, wrap(tile_ir.seq(self.pieces))]
 
 
-def dtype_of(operand: Operand) -> str:
-    return operand.dtype if isinstance(operand, Region) else tile_ir.dtype_of(operand)
-
-
 def padded_bytes(buffer: ir.Var) -> int:
     elements = tile_ir.static_shape(buffer)[0] * layout.padded_strides(buffer)[0]
-    return elements * layout.bits(tile_ir.dtype_of(buffer)) // 8
+    return elements * layout.bits(dtype_of(buffer)) // 8
 
 
-def map_regions(op: TileOp, change: Callable[[Region], Region]) -> TileOp:
-    ins = tuple(change(x) if isinstance(x, Region) else x for x in op.ins)
-    return replace(op, ins=ins, outs=tuple(map(change, op.outs)))
-
-
-def with_bound_scalars(b: Rewriter, op: TileOp) -> TileOp:
+def with_bound_scalars(b: Rewriter, op: AnyOp) -> AnyOp:
     """`op` with its scalar inputs read first, since the steps that replace it may overwrite them."""
     if not any(not isinstance(x, Region) and loads(x) for x in op.ins):
         return op
-    return replace(op, ins=tuple(x if isinstance(x, Region) else b.bind(x) for x in op.ins))
+    return op.with_ins(x if isinstance(x, Region) else b.bind(x) for x in op.ins)
 
 
 def apply_rule(
-    func: tirx.PrimFunc, options: Options, rule: Rule, in_functions: bool = False
+    func: tirx.PrimFunc, options: Options, rule: Rule[TileOp], in_functions: bool = False
 ) -> tirx.PrimFunc:
     """Put every tile op of `func` through `rule`. With `in_functions`, those of its vector functions too."""
     budget = options.temporary_bytes or _temporary_budget(func, options.ub_bytes)
 
     def change(stmt: tirx.Stmt, facts: ValueRanges) -> list[Piece] | None:
         op = TileOp.of(stmt)
-        if op is None or not (op.ins or op.outs) or (op.family is Family.FUNCTION and not in_functions):
+        if op is None or not (op.ins or op.outs) or (isinstance(op, VectorCall) and not in_functions):
             return None
-        if op.family is Family.FUNCTION:
+        if isinstance(op, VectorCall):
             return [with_function(op, apply_rule(function_of(op), options, rule))]
         b = Rewriter(rule, facts, op.name, op.span, budget, options.temporary_bytes)
         b.emit(op)

@@ -12,6 +12,7 @@ from tvm import ir, sym, tirx
 from tilelang_ascend import tile_ir
 from tilelang_ascend.tile_ir import Region, layout
 from tilelang_ascend.tile_ir.exprs import loads
+from tilelang_ascend.tile_ir.signatures import Assert
 from tilelang_ascend.tile_ir.walk import Piece
 
 
@@ -146,10 +147,10 @@ def rewrite_with_facts(func: tirx.PrimFunc, change: Change) -> tirx.PrimFunc:
             with contextlib.ExitStack() as checked:  # a run of checks speaks for the statement after it
                 for item in before:
                     after.append(visit(item))
-                    if (op := tile_ir.TileOp.of(item)) is None or "finding" not in op.attrs:
+                    if (op := Assert.of(item)) is None or not op.finding:
                         checked.close()
-                    elif not op.attrs["warns"] and tile_ir.const_int(op.params[0]) is None:
-                        checked.enter_context(facts.assuming(op.params[0]))
+                    elif not op.warns and tile_ir.const_int(op.holds) is None:
+                        checked.enter_context(facts.assuming(op.holds))
             return (
                 stmt
                 if all(new is old for new, old in zip(after, before, strict=True))

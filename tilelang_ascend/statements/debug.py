@@ -7,10 +7,10 @@ from typing import Any
 
 from tvm import ir, tirx
 
-from tilelang_ascend.analysis.checks import Check
 from tilelang_ascend.statements.operands import checked
 from tilelang_ascend.statements.registers import in_vector_function
 from tilelang_ascend.tile_ir import Region, dtype_of
+from tilelang_ascend.tile_ir.checks import Check
 from tilelang_ascend.tile_ir.numbers import is_float
 from tilelang_ascend.tracing import messages
 from tilelang_ascend.tracing.buffers import Tile
@@ -40,7 +40,7 @@ def _text(message: Any) -> str:
 
 def _operand(value: Any, spec: str) -> Region | ir.Expr:
     operand = checked(value.region) if isinstance(value, Tile) else expr_of(value)
-    dtype = operand.dtype if isinstance(operand, Region) else dtype_of(operand)
+    dtype = dtype_of(operand)
     try:
         if re.search(r"\d{4}", spec):
             raise ValueError("a width or a precision may have at most three digits")

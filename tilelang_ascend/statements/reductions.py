@@ -79,14 +79,14 @@ def _emit_reduce(src: Region, outs: list[Region], dims: tuple[int, ...], mode: s
         return
     wide = _converted(dst, dtype) if accumulate else temporary("reduced", dst, dtype)
     builder.emit_op("reduce", [src], [wide], dims=dims, mode=mode, accumulate=accumulate)
-    builder.emit_op("cast", [wide], [dst], round_mode="rint")
+    builder.emit_op("cast", [wide], [dst])
 
 
 def _converted(region: Region, dtype: str) -> Region:
     if region.dtype == dtype:
         return region
     result = temporary(f"{region.name}_{dtype}", region, dtype)
-    current().emit_op("cast", [region], [result], round_mode="rint")
+    current().emit_op("cast", [region], [result])
     return result
 
 

@@ -11,11 +11,11 @@ import tvm_ffi
 from tvm import ir, tirx
 
 from tilelang_ascend import tile_ir
-from tilelang_ascend.analysis.checks import is_assertion
 from tilelang_ascend.analysis.uses import loaded_elements, slice_for
 from tilelang_ascend.errors import CompileError
 from tilelang_ascend.statements.operands import is_point, on_chip, region_of, same_dtype
 from tilelang_ascend.tile_ir import Region, Space, TileOp, vector_function
+from tilelang_ascend.tile_ir.checks import is_assertion
 from tilelang_ascend.tracing.buffers import Tile, allocate, describe
 from tilelang_ascend.tracing.builder import current, error, one_of
 from tilelang_ascend.tracing.dtypes import dtype_name

@@ -87,7 +87,7 @@ def gather(src: Any, dst: Any, indices: Any, size: Any = None) -> None:
     if BITS[positions.dtype] == 64:  # Narrowing wraps an integer, but saturates a float.
         for dtype in ("float32", "int32"):
             narrower = temporary(positions.name, positions, dtype)
-            current().emit_op("cast", [positions], [narrower], round_mode="rint")
+            current().emit_op("cast", [positions], [narrower])
             positions = narrower
     current().emit_op("gather", [source, positions], [target])
 
@@ -108,7 +108,7 @@ def transpose(src: Any, dst: Any, permutation: Any = None, size: Any = None) -> 
 def flip(src: Any, dst: Any, axis: int = -1, size: Any = None) -> None:
     source = on_chip(src, extents_of(size))
     target = _result("T.flip", [src], [source], dst, source.shape)
-    current().emit_op("flip", [source], [target], axis=axis_of(axis, source))
+    current().emit_op("flip", [source], [target], dim=axis_of(axis, source))
 
 
 def reshape(src: Any, dst: Any) -> None:
@@ -156,7 +156,7 @@ def pad(src: Any, dst: Any, pad_value: Any, low: Any, high: Any, size: Any = Non
         raise error(f"the padding {shape_text(before)}, {shape_text(after)} is negative", "to crop, slice")
     shape = [wrap(a) + wrap(n) + wrap(b) for a, n, b in zip(before, source.shape, after, strict=True)]
     target = _result("T.pad", [src], [source], dst, shape)
-    current().emit_op("pad", [source, convert(pad_value, source.dtype)], [target], before + after)
+    current().emit_op("pad", [source, convert(pad_value, source.dtype)], [target], before)
 
 
 def interleave(*args: Any, channel_nums: int = 2, size: Any = None) -> None:

@@ -2,8 +2,9 @@
 
 A kernel is a stock PrimFunc. Its parameters are GM buffers and scalars, and its body is a `Launch`.
 Inside are only AllocBuffer, Bind, For, IfThenElse, BufferStore, core sections and tile ops. An
-AllocBuffer or a Bind holds to the end of its sequence, and each variable is bound once. Every
-statement has the span of the user's line, with lines and columns counted from 1.
+AllocBuffer or a Bind holds to the end of its sequence, and each variable is bound once. Every op
+and every store has the span of the user's line, with lines and columns counted from 1. `verify` checks
+all this, and each op against its signature in signatures.py.
 
 The classes here are typed views: read one from a node, change it, and turn it back into a node.
 """
@@ -11,10 +12,12 @@ The classes here are typed views: read one from a node, change it, and turn it b
 from tilelang_ascend.tile_ir.buffers import Space, dtype_of, new_buffer, space_of, static_shape
 from tilelang_ascend.tile_ir.exprs import as_expr, const_int, simplify, substitute
 from tilelang_ascend.tile_ir.launch import Core, Launch, core_of, core_section, declared_params, size_symbols
+from tilelang_ascend.tile_ir.ops import OPS
 from tilelang_ascend.tile_ir.region import Region
-from tilelang_ascend.tile_ir.tile_op import TileOp
+from tilelang_ascend.tile_ir.tile_op import TileOp, named_op
 from tilelang_ascend.tile_ir.walk import (
     children,
+    ops_of,
     rewrite,
     rewrite_ops,
     seq,
@@ -25,6 +28,7 @@ from tilelang_ascend.tile_ir.walk import (
 )
 
 __all__ = [
+    "OPS",
     "Core",
     "Launch",
     "Region",
@@ -37,7 +41,9 @@ __all__ = [
     "core_section",
     "declared_params",
     "dtype_of",
+    "named_op",
     "new_buffer",
+    "ops_of",
     "rewrite",
     "rewrite_ops",
     "seq",

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import enum
 from collections.abc import Sequence
+from typing import Any
 
 from tvm import ir, tirx
 
@@ -55,9 +56,9 @@ def space_of(buffer: ir.Var) -> Space:
     return Space(str(buffer.ty.storage_scope) or "global")
 
 
-def dtype_of(value: ir.Expr) -> str:
-    """The element type of a buffer, or the type of a scalar."""
-    return str(value.dtype) if tirx.is_buffer_var(value) else str(value.ty.dtype)
+def dtype_of(value: Any) -> str:
+    """The element type of a buffer or a region, or the type of a scalar."""
+    return str(value.ty.dtype) if isinstance(value, ir.Expr) else value.dtype
 
 
 def static_shape(buffer: ir.Var) -> tuple[int, ...]:

@@ -33,6 +33,13 @@ def simplify(value: Any) -> ir.Expr:
     return expr if isinstance(expr, tirx.IntImm | ir.Var) else sym.Analyzer().simplify(expr)
 
 
+def is_exact(expr: ir.Expr) -> bool:
+    """Whether `expr` is free of floats, on which TVM's rewrite rules do not follow IEEE 754."""
+    leaves: list[ir.Expr] = []
+    tvm_ffi.structural_walk(expr, ((ir.Var, tirx.FloatImm, tirx.Cast), leaves.append))
+    return not any("float" in str(leaf.ty.dtype) for leaf in leaves)
+
+
 def substitute(node: Any, values: Mapping[ir.Var, ir.Expr]) -> Any:
     """`node` with variables or buffers replaced, in regions and definitions too, but not in annotations."""
     if not values:

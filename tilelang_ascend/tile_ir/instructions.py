@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from ascend_target.chips import Chip
 from tilelang_ascend.tile_ir import layout
+from tilelang_ascend.tile_ir import signatures as s
 from tilelang_ascend.tile_ir.buffers import Space, static_shape
-from tilelang_ascend.tile_ir.ops import Family
 from tilelang_ascend.tile_ir.region import Region
 from tilelang_ascend.tile_ir.tile_op import TileOp
 
@@ -16,41 +16,44 @@ EVENT_IDS = 8
 """How many flags there are from one pipe to another."""
 LIBRARY_ID = 7
 """The library's vector and copy functions set and wait for this one themselves (LIB_EVENT_ID0 in Utils.h)."""
-L0_FREE = ("PIPE_M", "PIPE_MTE1")
+L0_FREE: tuple[s.Pipe, s.Pipe] = ("PIPE_M", "PIPE_MTE1")
 """The pipes of the flags by which a gemm learns that it may refill L0A and L0B."""
 
 
 class Pipes(NamedTuple):
     """The pipe that reads an op's ins, and the one that writes (and, to accumulate, reads) its outs."""
 
-    reads: str
-    writes: str
+    reads: s.Pipe
+    writes: s.Pipe
 
 
 def pipes(op: TileOp) -> Pipes | None:
     """None for flags, barriers and asserts, which touch no buffer."""
-    if op.family is Family.SYNC or not (op.ins or op.outs):
+    if not (op.ins or op.outs):
         return None
-    if op.family is Family.CUBE:
+    if isinstance(op, s.CubeOp):
         return Pipes("PIPE_MTE1", "PIPE_M")
-    if op.family is Family.DEBUG:
+    pipe: s.Pipe
+    if isinstance(op, s.VectorCall):
+        pipe = "PIPE_V"
+    elif not isinstance(op, s.Producer):
         pipe = "PIPE_S"
-    elif op.family is Family.COPY and op.sources[0].space is Space.L0C:
+    elif isinstance(op, s.Move) and op.source.space is Space.L0C:
         pipe = "PIPE_FIX"
-    elif op.outs[0].space.is_global or [region.space for region in op.regions] == [Space.UB, Space.L1]:
+    elif op.out.space.is_global or [region.space for region in op.regions] == [Space.UB, Space.L1]:
         pipe = "PIPE_MTE3"
-    elif op.outs[0].space is Space.L1 or any(source.space.is_global for source in op.sources):
+    elif op.out.space is Space.L1 or any(source.space.is_global for source in op.sources):
         pipe = "PIPE_MTE2"
     else:
         pipe = "PIPE_V"
     return Pipes(pipe, pipe)
 
 
-def k_step(gemm: TileOp, chip: Chip) -> int:
+def k_step(gemm: s.CubeOp, chip: Chip) -> int:
     """How much of K the A2's library loads into half of L0A and L0B at a time. Wi0 if none fits."""
-    left, right = gemm.sources[:2]
+    left, right = gemm.a, gemm.b
     unit = layout.fractal_columns(left.buffer)
-    across = ((left, not gemm.attrs.get("a_transpose")), (right, gemm.attrs.get("b_transpose")))
+    across = ((left, not gemm.a_transpose), (right, gemm.b_transpose))
     # A view of fractals keeps all the rows of its matrix.
     longest = max(
         (1, *static_shape(x.buffer))[-2] if is_rows else _largest_shape(x)[1] for x, is_rows in across
@@ -61,9 +64,9 @@ def k_step(gemm: TileOp, chip: Chip) -> int:
 
 def may_run_in_place(op: TileOp, source: Region) -> bool:
     """Whether the op's output may lie exactly on `source`. It may never lie partly on it."""
-    if op.family is not Family.ELEMENTWISE:
+    if not isinstance(op, s.Elementwise):
         return False
-    out = op.outs[0]
+    out = op.out
     return (
         layout.bits(source.dtype) == layout.bits(out.dtype)
         and source.static_shape == out.static_shape
@@ -74,9 +77,9 @@ def may_run_in_place(op: TileOp, source: Region) -> bool:
 def may_narrow_in_place(op: TileOp, source: Region) -> bool:
     """Whether a narrower output may start where `source` does. The vendor allows it in one dense run."""
     return (
-        op.name in ("cast", "cmp")
-        and op.attrs.get("round_mode") != "truncwithoverflow"
-        and layout.bits(op.outs[0].dtype) < layout.bits(source.dtype)
+        isinstance(op, s.Cast | s.Compare)
+        and not (isinstance(op, s.Cast) and op.narrows_in_library)
+        and layout.bits(op.out.dtype) < layout.bits(source.dtype)
         and all(
             region.is_whole()
             and region.static_shape == source.static_shape
@@ -103,38 +106,38 @@ def scratch_bytes(op: TileOp) -> int:
 
 def scratch(op: TileOp) -> Scratch:
     """The sizes follow ExtraBufferOpInterface in the vendor's source."""
-    if op.family not in (Family.ELEMENTWISE, Family.VECTOR) or op.outs[0].space is not Space.UB:
+    if not isinstance(op, s.Elementwise | s.CrossLane) or op.out.space is not Space.UB:
         return Scratch()
-    out = op.outs[0]
+    out = op.out
     block, scalars = layout.block_elements(out.dtype), len(op.ins) - len(op.sources)
-    if op.name == "reduce":
+    if isinstance(op, s.Reduce):
         return _reduce_scratch(op)
-    if op.name == "brc" or op.info.inline_broadcast:
+    if isinstance(op, s.Broadcast) or op.info.inline_broadcast:
         # A column is first spread to a block for each row, eight rows at a time.
         columns = [x for x in op.sources if out.rank - 1 in x.broadcast_dims(out)]
         rows = sum(layout.round_up(math.prod(_largest_shape(x)), 8) for x in columns)
-        is_dynamic = any(None in (out if op.name == "brc" else x).static_shape for x in columns)
-        has_block_of_scalar = scalars and op.name != "brc" and not op.info.commutative
+        is_dynamic = any(None in (out if isinstance(op, s.Broadcast) else x).static_shape for x in columns)
+        has_block_of_scalar = scalars and not isinstance(op, s.Broadcast) and not op.info.commutative
         return Scratch((rows + bool(has_block_of_scalar)) * block, out.dtype, is_dynamic and out.rank > 1)
-    if op.name == "select":
+    if isinstance(op, s.Select):
         return Scratch((1 + scalars) * block, out.dtype)
-    if op.name == "cast" and op.sources[0].dtype == "bool":
+    if isinstance(op, s.Cast) and op.source.dtype == "bool":
         return Scratch(3 * block, out.dtype)
-    if op.name == "transpose" and layout.bits(out.dtype) == 64:
+    if isinstance(op, s.Transpose) and layout.bits(out.dtype) == 64:
         return Scratch(512, out.dtype)
-    length = _largest_shape(op.regions[-1])[-1]
-    if op.name == "gather":
+    length = _largest_shape(op.outs[-1])[-1]
+    if isinstance(op, s.Gather):
         return Scratch(layout.round_up(length, 8), "int32", follows_allocation=True)
-    if op.name == "interleave":
+    if isinstance(op, s.Interleave):
         return Scratch(layout.round_up(length // 2, 8) * block + layout.round_up(length, block), out.dtype)
-    if op.name == "sort":
+    if isinstance(op, s.Sort):
         return Scratch(layout.round_up(length, 32) * (11 if out.dtype == "float16" else 6), out.dtype)
     return Scratch()
 
 
-def _reduce_scratch(op: TileOp) -> Scratch:
+def _reduce_scratch(op: s.Reduce) -> Scratch:
     """It must be empty exactly where the vendor's is, or the library call gets an argument too many."""
-    source, mode = op.sources[0], op.attrs["mode"]
+    source, mode = op.source, op.mode
     block = layout.block_elements(source.dtype)
     repeat = block * layout.REPEAT_BYTES // layout.BLOCK_BYTES
     rows, length = (1, *_largest_shape(source))[-2:]
@@ -144,7 +147,7 @@ def _reduce_scratch(op: TileOp) -> Scratch:
         layout.strides(source.buffer)[first_axis or 0] if is_matrix else length, block
     )
     is_static, passes = None not in source.static_shape, 3 if mode == "xori" else 2
-    if op.attrs["dims"][0] != source.rank - 1:
+    if op.dims[0] != source.rank - 1:
         elements = size + block * (mode == "xori")
     elif "int" in source.dtype or mode == "prod":
         by_repeats = rows * ((passes - 1) * repeat + block)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import replace
-from typing import Any
 
 from tvm import ir, tirx
 
@@ -12,7 +11,7 @@ from tilelang_ascend.tile_ir.buffers import Space, dtype_of, new_buffer, space_o
 from tilelang_ascend.tile_ir.exprs import as_expr, const_int, simplify, substitute
 from tilelang_ascend.tile_ir.region import Region
 from tilelang_ascend.tile_ir.tile_op import TileOp
-from tilelang_ascend.tile_ir.walk import Piece, children, rewrite, seq, statements, walk, with_body
+from tilelang_ascend.tile_ir.walk import Piece, children, rewrite_ops, seq, statements, walk, with_body
 
 
 def with_children(stmt: tirx.Stmt, inner: Sequence[tirx.Stmt]) -> tirx.Stmt:
@@ -59,19 +58,13 @@ def buffer_like(
 def in_slot(stmt: tirx.Stmt, buffer: ir.Var, ring: ir.Var, slot: ir.Expr) -> tirx.Stmt:
     """`stmt` with its tile ops using `ring[slot]` in place of `buffer`."""
 
-    def moved(operand: Region | ir.Expr) -> Any:
-        if not (isinstance(operand, Region) and operand.buffer.same_as(buffer)):
-            return operand
-        axes = [None if axis is None else axis + 1 for axis in operand.axes]
-        return Region.of(ring, (slot, *operand.mins), (1, *operand.extents), axes)
+    def moved(region: Region) -> Region:
+        if not region.buffer.same_as(buffer):
+            return region
+        axes = [None if axis is None else axis + 1 for axis in region.axes]
+        return Region.of(ring, (slot, *region.mins), (1, *region.extents), axes)
 
-    def change(inner: tirx.Stmt) -> list[Piece] | None:
-        op = TileOp.of(inner)
-        if op is None:
-            return None
-        return [replace(op, ins=tuple(map(moved, op.ins)), outs=tuple(map(moved, op.outs)))]
-
-    return rewrite(stmt, change)
+    return rewrite_ops(TileOp, stmt, lambda op: [op.map_regions(moved)])
 
 
 def with_fresh_variables(stmt: tirx.Stmt) -> tirx.Stmt:

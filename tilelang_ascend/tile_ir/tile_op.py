@@ -1,39 +1,106 @@
-"""A tile op, and its encoding as a TIR call."""
+"""What all tile ops have in common, and their encoding as TIR calls.
+
+An op is an instance of its signature: a frozen dataclass in signatures.py. A field annotated `In`,
+`InOrScalar`, `Out` or `Param` is an operand, and any other is an attribute, which is a constant.
+Everything here is derived from those annotations.
+"""
 
 from __future__ import annotations
 
+import dataclasses
 import functools
-from collections.abc import Mapping
-from dataclasses import dataclass, field
-from typing import Any
+import typing
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any, Literal, NamedTuple, Self, TypeAlias
 
 import tvm_ffi
 from tvm import ir, tirx
 
+from tilelang_ascend.errors import CompileError
 from tilelang_ascend.tile_ir.exprs import as_expr
 from tilelang_ascend.tile_ir.memo import remembered
-from tilelang_ascend.tile_ir.ops import OPS, PREFIX, Family, OpInfo
 from tilelang_ascend.tile_ir.region import Region
+
+In: TypeAlias = Annotated[Region, "input"]
+"""A region that the op reads."""
+InOrScalar: TypeAlias = Annotated[Region | ir.Expr, "input"]
+Out: TypeAlias = Annotated[Region, "output"]
+"""A region that the op writes. If the op `accumulates`, it reads it too."""
+Param: TypeAlias = Annotated[ir.Expr | int | tvm_ffi.ObjectConvertible, "parameter"]
+"""An integer or a condition that may be known only at run time."""
+
+_KINDS = {In: "a region", InOrScalar: "a region or a scalar", Out: "a region", Param: "a scalar"}
+PREFIX = "tirx.ascend."
+
+
+@dataclass(frozen=True)
+class OpInfo:
+    """A row of the op table."""
+
+    name: str
+    signature: type[TileOp]
+    dtypes: frozenset[str]
+    """What the op is defined on."""
+    native: frozenset[str] = frozenset()
+    """What it has a library function for. With none, `expand_ops` must have a recipe."""
+    scalar_inputs: tuple[int, ...] = ()
+    """The inputs that the library function takes as scalars."""
+    commutative: bool = False
+    inline_broadcast: bool = False
+    """The library function broadcasts its inputs by itself."""
+    selects: bool = False
+    """Results are inputs or comparisons of them, so any dtype that holds the inputs will do."""
+    element: Callable[..., ir.Expr] | None = None
+    """One result as a scalar expression, for the dtypes that only scalar code can handle."""
+    scratch: int = 0
+    """About how many float32 tiles of its own size it keeps alive once it is legalised.
+
+    For those who choose tile sizes before that. An op that needs more than 4 runs in strips.
+    """
+
+
+OPS: dict[str, OpInfo] = {}
+"""The op table, which ops.py fills."""
+
+
+class _Named:
+    name: str
+    """The op's row. It is a field if several rows share the signature, else a constant of the class."""
 
 
 @dataclass(frozen=True, eq=False)
-class TileOp:
-    """See the op table for what each op takes. `attrs` holds bools, ints, strings and tuples of them."""
+class TileOp(_Named):
+    """Code for one kind of op reads its fields. `ins`, `outs` and `params` are for code that takes any op."""
 
-    name: str
-    ins: tuple[Region | ir.Expr, ...] = ()
-    outs: tuple[Region, ...] = ()
-    params: tuple[ir.Expr, ...] = ()
-    attrs: Mapping[str, Any] = field(default_factory=dict)
-    span: ir.Span | None = None
+    span: ir.Span | None = field(default=None, kw_only=True)
+
+    @classmethod
+    def of(cls, stmt: tirx.Stmt) -> Self | None:
+        """The op that `stmt` is, if it is one of this class."""
+        op = _decode(stmt) if isinstance(stmt, tirx.Evaluate) else None
+        return op if isinstance(op, cls) else None
 
     @property
     def info(self) -> OpInfo:
         return OPS[self.name]
 
     @property
-    def family(self) -> Family:
-        return OPS[self.name].family
+    def accumulates(self) -> bool:
+        """Whether the op may combine its results with what its outs hold."""
+        return False
+
+    @functools.cached_property
+    def ins(self) -> tuple[Region | ir.Expr, ...]:
+        return self._operands("input")
+
+    @functools.cached_property
+    def outs(self) -> tuple[Region, ...]:
+        return self._operands("output")
+
+    @functools.cached_property
+    def params(self) -> tuple[ir.Expr, ...]:
+        return self._operands("parameter")
 
     @functools.cached_property
     def sources(self) -> tuple[Region, ...]:
@@ -44,36 +111,175 @@ class TileOp:
     def regions(self) -> tuple[Region, ...]:
         return self.sources + self.outs
 
+    @property
+    def scalars(self) -> list[ir.Expr]:
+        """The operands that are not regions."""
+        return [operand for operand in self.ins + self.params if not isinstance(operand, Region)]
+
+    def with_ins(self, ins: Iterable[Region | ir.Expr]) -> Self:
+        return replace(self, **_as_fields(self.info, "input", tuple(ins), self.span))
+
+    def with_outs(self, outs: Iterable[Region]) -> Self:
+        return replace(self, **_as_fields(self.info, "output", tuple(outs), self.span))
+
+    def map_regions(self, change: Callable[[Region], Region]) -> Self:
+        return self._map(lambda x: change(x) if isinstance(x, Region) else x)
+
+    def map_scalars(self, change: Callable[[ir.Expr], ir.Expr]) -> Self:
+        return self._map(lambda x: x if isinstance(x, Region) else change(x))
+
+    def _map(self, change: Callable[[Any], Any]) -> Self:
+        changed: dict[str, Any] = {}
+        for role, operands in _declaration(self.name).operands.items():
+            if operands:
+                changed |= _as_fields(self.info, role, [*map(change, self._operands(role))], self.span)
+        return replace(self, **changed)
+
+    def _operands(self, role: str) -> tuple[Any, ...]:
+        found: tuple[Any, ...] = ()
+        for operand in _declaration(self.name).operands[role]:
+            value = getattr(self, operand.name)
+            found += value if operand.is_list else () if value is None else (value,)
+        return found
+
+    def malformed(self, problem: str) -> CompileError:
+        return _malformed(self.name, problem, self.span)
+
+    def checked(self) -> Self:
+        """The op itself, if each field holds what its annotation says. Otherwise a CompileError."""
+        if _info(self.name, self.span).signature is not type(self):
+            raise self.malformed(
+                f"its signature is {self.info.signature.__name__}, not {type(self).__name__}"
+            )
+        for name, fits, wanted in _declaration(self.name).types:
+            if not fits(value := getattr(self, name)):
+                given = f"the region of {value.name}" if isinstance(value, Region) else repr(value)
+                raise self.malformed(f"`{name}` must be {wanted}, not {given}")
+        return self
+
     def to_stmt(self) -> tirx.Stmt:
-        args = [x.to_expr() if isinstance(x, Region) else x for x in (*self.ins, *self.outs)]
-        attrs = {
-            **self.attrs,
-            "_counts": (len(self.ins), len(self.outs)),
-            "_axes": [[-1 if axis is None else axis for axis in region.axes] for region in self.regions],
-        }
-        params = [as_expr(param) for param in self.params]
-        call = ir.Call(PREFIX + self.name, args + params, attrs=attrs, ret_ty="void", span=self.span)
+        self.checked()
+        defaults = _declaration(self.name).attributes
+        attrs = {name: value for name in defaults if (value := getattr(self, name)) != defaults[name]}
+        attrs["_counts"] = len(self.ins), len(self.outs)
+        attrs["_axes"] = [[-1 if axis is None else axis for axis in region.axes] for region in self.regions]
+        args = [x.to_expr() if isinstance(x, Region) else x for x in self.ins + self.outs]
+        args += map(as_expr, self.params)
+        call = ir.Call(PREFIX + self.name, args, attrs=attrs, ret_ty="void", span=self.span)
         return tirx.Evaluate(call, self.span)
 
-    @staticmethod
-    def of(stmt: tirx.Stmt) -> TileOp | None:
-        """The tile op that `stmt` is, if it is one."""
-        return _decode(stmt) if isinstance(stmt, tirx.Evaluate) else None
+
+def named_op(
+    name: str,
+    ins: Sequence[Region | ir.Expr],
+    outs: Sequence[Region],
+    params: Sequence[ir.Expr] = (),
+    span: ir.Span | None = None,
+    **attributes: Any,
+) -> TileOp:
+    """The op of the row `name`, for code that takes any row. Operands come in the order of their fields."""
+    info = _info(name, span)
+    declared = _declaration(info.name)
+    for key in attributes.keys() - declared.attributes.keys():
+        raise _malformed(name, f"it has no attribute `{key}`, only {', '.join(declared.attributes)}", span)
+    for key in declared.required - attributes.keys():
+        raise _malformed(name, f"the attribute `{key}` is missing", span)
+    for role, operands in zip(declared.operands, (ins, outs, params), strict=True):
+        attributes |= _as_fields(info, role, operands, span)
+    if declared.has_name:
+        attributes["name"] = name
+    return info.signature(**attributes, span=span)
+
+
+def _malformed(name: str, problem: str, span: ir.Span | None) -> CompileError:
+    return CompileError(f"malformed op `{name}`: {problem}", span)
+
+
+def _info(name: str, span: ir.Span | None) -> OpInfo:
+    if name not in OPS:
+        raise _malformed(name, "the op table has no such op", span)
+    return OPS[name]
+
+
+class _OperandField(NamedTuple):
+    name: str
+    is_list: bool
+    """A tuple of operands. Only the last field of a role can be one."""
+    default: Any
+
+
+class _Declaration(NamedTuple):
+    operands: Mapping[str, list[_OperandField]]
+    """By role: input, output and parameter."""
+    attributes: Mapping[str, Any]
+    """Each with its default, or MISSING."""
+    required: set[str]
+    """The attributes that have no default."""
+    types: list[tuple[str, Callable[[Any], bool], str]]
+    """For each field, a test of its values, and the same in words."""
+    has_name: bool
+
+
+@functools.cache
+def _declaration(row: str) -> _Declaration:
+    signature = _info(row, None).signature
+    hints = typing.get_type_hints(signature, include_extras=True)
+    defaults = {each.name: each.default for each in dataclasses.fields(signature) if each.name != "span"}
+    has_name = defaults.pop("name", None) is not None
+    operands: dict[str, list[_OperandField]] = {"input": [], "output": [], "parameter": []}
+    attributes = {}
+    for name, default in defaults.items():
+        hint = hints[name]
+        if kind := next((part for part in (hint, *typing.get_args(hint)) if part in _KINDS), None):
+            _, role = typing.get_args(kind)
+            operands[role].append(_OperandField(name, typing.get_origin(hint) is tuple, default))
+        else:
+            attributes[name] = default
+    required = {name for name, default in attributes.items() if default is dataclasses.MISSING}
+    types = [(name, *_test_of(hints[name])) for name in defaults]
+    return _Declaration(operands, attributes, required, types, has_name)
+
+
+def _test_of(hint: Any) -> tuple[Callable[[Any], bool], str]:
+    origin, parts = typing.get_origin(hint), typing.get_args(hint)
+    if origin is Literal:
+        return lambda value: isinstance(value, str) and value in parts, f"one of {', '.join(parts)}"
+    if origin is None or origin is Annotated:
+        kind = parts[0] if parts else hint
+        return lambda value: isinstance(value, kind), _KINDS.get(hint) or f"of type {kind.__name__}"
+    fits, wanted = _test_of(parts[0])
+    if origin is tuple:
+        return lambda value: isinstance(value, tuple) and all(map(fits, value)), f"a tuple, each {wanted}"
+    return lambda value: value is None or fits(value), wanted  # `X | None`
+
+
+def _as_fields(info: OpInfo, role: str, operands: Sequence[Any], span: ir.Span | None) -> dict[str, Any]:
+    declared = _declaration(info.name).operands[role]
+    rest = iter(operands)
+    fields = {x.name: tuple(rest) if x.is_list else next(rest, x.default) for x in declared}
+    if any(value is dataclasses.MISSING for value in fields.values()) or [*rest]:
+        raise _malformed(
+            info.name, f"its {role}s are ({', '.join(fields)}), but it has {len(operands)}", span
+        )
+    return fields
 
 
 @remembered
 def _decode(stmt: tirx.Evaluate) -> TileOp | None:
     if not isinstance(call := stmt.value, ir.Call):
         return None
-    name = str(getattr(call.op, "name", ""))
-    if not name.startswith(PREFIX):
+    scope, _, name = str(getattr(call.op, "name", "")).partition(PREFIX)
+    if scope or not name:
         return None
-    attrs = {str(key): _plain(value) for key, value in call.attrs.items()}
-    n_ins, n_outs = attrs.pop("_counts")
-    axes = iter(attrs.pop("_axes"))
-    args = [_region(arg, next(axes)) if isinstance(arg, ir.TensorRegion) else arg for arg in call.args]
+    try:
+        attrs = {str(key): _plain(value) for key, value in call.attrs.items()}
+        n_ins, n_outs = attrs.pop("_counts")
+        axes = list(reversed(attrs.pop("_axes")))
+        args = [_region(arg, axes.pop()) if isinstance(arg, ir.TensorRegion) else arg for arg in call.args]
+    except (AttributeError, LookupError, TypeError, ValueError):
+        raise _malformed(name, "this call is not what TileOp.to_stmt gives", stmt.span) from None
     ins, outs, params = args[:n_ins], args[n_ins : n_ins + n_outs], args[n_ins + n_outs :]
-    return TileOp(name.removeprefix(PREFIX), tuple(ins), tuple(outs), tuple(params), attrs, stmt.span)
+    return named_op(name, ins, outs, params, stmt.span, **attrs).checked()
 
 
 def _region(expr: ir.TensorRegion, axes: tuple[int, ...]) -> Region:

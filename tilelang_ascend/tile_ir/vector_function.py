@@ -14,7 +14,7 @@ from dataclasses import replace
 from tvm import ir, tirx
 
 from tilelang_ascend.tile_ir.region import Region
-from tilelang_ascend.tile_ir.tile_op import TileOp
+from tilelang_ascend.tile_ir.signatures import VectorCall
 
 REGISTER_BITS = 2048
 
@@ -25,35 +25,29 @@ def call(
     ins: Sequence[tuple[ir.Var | None, Region | ir.Expr]],
     outs: Sequence[tuple[ir.Var, Region]],
     span: ir.Span | None,
-) -> TileOp:
+) -> VectorCall:
     """A `vf` op. Each operand comes with what `body` calls it, or None if that is the name of an out.
 
     A parameter of one axis for a region of more sees it flat, from its first element to its last.
     """
     named = [(position, var) for position, (var, _) in enumerate([*ins, *outs]) if var is not None]
     positions, params = zip(*named, strict=True)
-    op = TileOp(
-        "vf",
-        tuple(operand for _, operand in ins),
-        tuple(region for _, region in outs),
-        attrs={"lanes": lanes, "arguments": positions},
-        span=span,
-    )
-    return with_function(op, tirx.PrimFunc(list(params), body))
+    json = ir.save_json(tirx.PrimFunc(list(params), body))
+    inputs, results = (tuple(operand for _, operand in pairs) for pairs in (ins, outs))
+    return VectorCall(inputs, results, lanes, positions, json, span=span)
 
 
-def with_function(op: TileOp, function: tirx.PrimFunc) -> TileOp:
-    # As text, so that a pass which walks the kernel does not take the function's insides for its own.
-    return replace(op, attrs={**op.attrs, "function": ir.save_json(function)})
+def with_function(op: VectorCall, function: tirx.PrimFunc) -> VectorCall:
+    return replace(op, json=ir.save_json(function))
 
 
-def function_of(op: TileOp) -> tirx.PrimFunc:
-    return _loaded(op.attrs["function"])
+def function_of(op: VectorCall) -> tirx.PrimFunc:
+    return _loaded(op.json)
 
 
-def arguments_of(op: TileOp) -> list[Region | ir.Expr]:
+def arguments_of(op: VectorCall) -> list[Region | ir.Expr]:
     operands = (*op.ins, *op.outs)
-    return [operands[position] for position in op.attrs["arguments"]]
+    return [operands[position] for position in op.positions]
 
 
 @functools.lru_cache(maxsize=256)

@@ -6,7 +6,7 @@ Plain Python recursion, so that a CompileError keeps its class, which it would l
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 from tvm import tirx
 
@@ -14,6 +14,7 @@ from tilelang_ascend.tile_ir.exprs import as_expr
 from tilelang_ascend.tile_ir.tile_op import TileOp
 
 Piece: TypeAlias = tirx.Stmt | TileOp
+AnyOp = TypeVar("AnyOp", bound=TileOp)
 
 
 def statements(stmt: tirx.Stmt | None) -> list[tirx.Stmt]:
@@ -50,7 +51,12 @@ def walk(stmt: tirx.Stmt) -> Iterator[tirx.Stmt]:
 
 
 def tile_ops(stmt: tirx.Stmt) -> Iterator[TileOp]:
-    return (op for inner in walk(stmt) if (op := TileOp.of(inner)) is not None)
+    return ops_of(TileOp, stmt)
+
+
+def ops_of(kind: type[AnyOp], stmt: tirx.Stmt) -> Iterator[AnyOp]:
+    """The ops of one class in `stmt`, in program order."""
+    return (op for inner in walk(stmt) if (op := kind.of(inner)) is not None)
 
 
 def with_body(stmt: tirx.For | tirx.AttrStmt, body: tirx.Stmt) -> tirx.Stmt:
@@ -82,7 +88,8 @@ def rewrite(stmt: tirx.Stmt, change: Callable[[tirx.Stmt], Iterable[Piece] | Non
     return stmt if pieces is None else seq(pieces)
 
 
-def rewrite_ops(func: tirx.PrimFunc, change: Callable[[TileOp], Iterable[Piece] | None]) -> tirx.PrimFunc:
-    """`rewrite` for the tile ops of a function."""
-    body = rewrite(func.body, lambda stmt: None if (op := TileOp.of(stmt)) is None else change(op))
-    return func.with_body(body, func.span)
+def rewrite_ops(
+    kind: type[AnyOp], body: tirx.Stmt, change: Callable[[AnyOp], Iterable[Piece] | None]
+) -> tirx.Stmt:
+    """`rewrite` for the ops of one class."""
+    return rewrite(body, lambda stmt: None if (op := kind.of(stmt)) is None else change(op))

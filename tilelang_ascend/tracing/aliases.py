@@ -27,6 +27,7 @@ from tilelang_ascend.tile_ir import (
     with_body,
 )
 from tilelang_ascend.tile_ir.exprs import loads
+from tilelang_ascend.tile_ir.signatures import Reshape
 
 Pairs = ChainMap[ir.Var, list[tuple[ir.Var, ir.Var]]]
 """For each buffer, the source and the result of each reshape that ties it."""
@@ -115,7 +116,7 @@ def _updates(statement: tirx.Stmt, pairs: Pairs, rest: _Rest) -> Iterator[TileOp
                     "price of a copy; in Developer mode it would not",
                     statement,
                 )
-                yield TileOp("reshape", (Region.of(changed),), (Region.of(other),), span=statement.span)
+                yield Reshape(Region.of(changed), Region.of(other), span=statement.span)
 
 
 def _aliases_of(buffer: ir.Var, pairs: Pairs) -> list[ir.Var]:
@@ -140,7 +141,7 @@ def _is_read(buffer: ir.Var, rest: _Rest) -> bool:
             return True
         ops = [op for inner in walk(statement) if (op := TileOp.of(inner))]
         for op in ops:
-            inputs = op.regions if op.attrs.get("accumulate") else op.sources
+            inputs = op.regions if op.accumulates else op.sources
             if any(region.buffer.same_as(buffer) for region in inputs):
                 return True
         outs = ops[0].outs if TileOp.of(statement) else ()

@@ -8,12 +8,13 @@ from tvm import tirx
 
 from tilelang_ascend import tile_ir
 from tilelang_ascend.analysis.bounds import BoundsChecker, Checks, hoisted, paths
-from tilelang_ascend.analysis.checks import Check, is_assertion
 from tilelang_ascend.analysis.indices import IndexFacts
 from tilelang_ascend.analysis.uses import own_uses, slice_for, uses
 from tilelang_ascend.errors import CompileError, warn
-from tilelang_ascend.tile_ir import Region, TileOp, vector_function
+from tilelang_ascend.tile_ir import Region, ops_of, vector_function
+from tilelang_ascend.tile_ir.checks import Check, is_assertion
 from tilelang_ascend.tile_ir.restructure import keep_only, with_fresh_variables
+from tilelang_ascend.tile_ir.signatures import Assert, VectorCall
 
 
 def with_bounds_checks(func: tirx.PrimFunc) -> tirx.PrimFunc:
@@ -22,12 +23,12 @@ def with_bounds_checks(func: tirx.PrimFunc) -> tirx.PrimFunc:
 
 class _Checker(BoundsChecker):
     def statement(self, stmt: tirx.Stmt, checks: Checks) -> None:
-        if (op := TileOp.of(stmt)) is not None and op.name == "vf":
+        if (op := VectorCall.of(stmt)) is not None:
             checks.statements += self._vector_function(op, checks.facts)
         else:
             super().statement(stmt, checks)
 
-    def _vector_function(self, op: TileOp, facts: IndexFacts) -> list[tirx.Stmt]:
+    def _vector_function(self, op: VectorCall, facts: IndexFacts) -> list[tirx.Stmt]:
         """The vector unit cannot assert, so the scalar unit makes the function's tests before the call."""
         function = vector_function.function_of(op)
         arguments = [x.buffer if isinstance(x, Region) else x for x in vector_function.arguments_of(op)]
@@ -38,7 +39,7 @@ class _Checker(BoundsChecker):
         for stmt, path, _ in paths(body, (), facts):
             if not is_assertion(stmt):
                 continue
-            (check,) = map(Check.of, tile_ir.tile_ops(stmt))
+            (check,) = map(Check.of, ops_of(Assert, stmt))
             if (before := hoisted(check, path, written)) is not None:
                 checks.add(replace(before, span=stmt.span))
             elif not _needs_results(stmt, body):

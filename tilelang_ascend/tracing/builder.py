@@ -13,7 +13,7 @@ from tvm import ir, sym, tirx
 
 from tilelang_ascend import errors
 from tilelang_ascend.errors import CompileError
-from tilelang_ascend.tile_ir import Core, Launch, TileOp, as_expr, dtype_of
+from tilelang_ascend.tile_ir import Core, Launch, as_expr, dtype_of, named_op
 from tilelang_ascend.tile_ir.exprs import loads
 from tilelang_ascend.tracing.unrolling import Unrolling
 
@@ -55,7 +55,7 @@ class KernelBuilder:
     def emit_op(self, name: str, ins: Any = (), outs: Any = (), params: Any = (), /, **attrs: Any) -> None:
         params = tuple(self.without_loads(as_expr(param)) for param in params)
         ins = tuple(self.without_loads(x) if isinstance(x, ir.Expr) else x for x in ins)
-        self.emit(TileOp(name, ins, tuple(outs), params, attrs, self.span).to_stmt())
+        self.emit(named_op(name, ins, outs, params, self.span, **attrs).to_stmt())
 
     def bind(self, name: str, value: ir.Expr) -> ir.Var:
         var = tirx.Var(name, dtype_of(value), self.span)

@@ -17,16 +17,17 @@ from tilelang_ascend.tile_ir import (
     Launch,
     Region,
     Space,
-    TileOp,
     as_expr,
     const_int,
     dtype_of,
+    named_op,
     new_buffer,
     seq,
     simplify,
 )
 from tilelang_ascend.tile_ir.numbers import constant
 from tilelang_ascend.tile_ir.ops import FLOATS, OPS
+from tilelang_ascend.tile_ir.signatures import PrintValue
 
 Maker = Callable[[Chip], Tiled]
 
@@ -55,9 +56,7 @@ class _Code:
     def op(
         self, name: str, ins: Sequence[Any], outs: Sequence[Region], params: Sequence[Any] = (), **attrs: Any
     ) -> None:
-        self.statements.append(
-            TileOp(name, tuple(ins), tuple(outs), tuple(params), attrs, self.span).to_stmt()
-        )
+        self.statements.append(named_op(name, ins, outs, params, self.span, **attrs).to_stmt())
 
     def loop(self, var: ir.Var, extent: Any, body: _Code, **annotations: Any) -> None:
         kind, inner = tirx.ForKind.SERIAL, seq(body.statements)
@@ -209,14 +208,7 @@ def group_matmul(
         )
         inner.op("copy", [matrix], [Region.of(b, None, [deep, wide])])
         sizes = [tirx.EQ(k_tile, as_expr(0)), used, deep, wide]
-        inner.op(
-            "gemm",
-            [Region.of(a), Region.of(b)],
-            [Region.of(product)],
-            sizes,
-            a_transpose=False,
-            b_transpose=False,
-        )
+        inner.op("gemm", [Region.of(a), Region.of(b)], [Region.of(product)], sizes)
         rows.loop(k_tile, _tiles(depth, k), inner)
         rows.op(
             "copy", [Region.of(product, None, [used, wide])], [Region.of(output, [row, column], [used, wide])]
@@ -237,7 +229,4 @@ def show(value: ir.Expr, message: str, hexadecimal: bool, span: ir.Span) -> Make
     operand = value
     if tirx.is_buffer_var(value):
         operand = Region.of(value) if len(value.ty.shape) else tirx.BufferLoad(value, [])
-    return on_one_core(
-        [TileOp("print", (operand,), attrs={"message": message, "hex": hexadecimal}, span=span).to_stmt()],
-        span,
-    )
+    return on_one_core([PrintValue(operand, message, hexadecimal, span=span).to_stmt()], span)

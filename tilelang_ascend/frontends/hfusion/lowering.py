@@ -29,7 +29,8 @@ from tilelang_ascend.runtime.program import Concession, LaunchSignature, Program
 from tilelang_ascend.schedule.auto.graph import Stage
 from tilelang_ascend.schedule.auto.matmul import Matmul
 from tilelang_ascend.schedule.to_tile_level import to_tile_level
-from tilelang_ascend.tile_ir import Core, Launch, Region, TileOp
+from tilelang_ascend.tile_ir import Core, Launch, Region
+from tilelang_ascend.tile_ir.signatures import GlobalMatmul, PipeBarrier
 
 
 @dataclass(frozen=True)
@@ -148,21 +149,21 @@ def _global_matmul(piece: Piece, params: Sequence[ir.Var], blocks: int) -> Launc
         return None
     m, n, k = product.m, product.n, product.k
     written = [buffer for node in piece for buffer in outputs_of(node) if buffer in set(params)]
-    regions, attrs = [], {}
-    for name, operand, axes in (("a", product.a, [m, k]), ("b", product.b, [k, n])):
+    regions, transposes = [], []
+    for operand, axes in ((product.a, [m, k]), (product.b, [k, n])):
         for is_transposed, order in enumerate((axes, axes[::-1])):
             wanted = [[axis.var for axis in order], [axis.extent for axis in order]]
             if isinstance(operand, ir.TensorLoad) and same(
                 [list(operand.indices), list(operand.source.ty.shape)], wanted
             ):
                 regions.append(Region.of(operand.source))
-                attrs[f"{name}_transpose"] = bool(is_transposed)
+                transposes.append(bool(is_transposed))
     if len(regions) != 2 or len(written) != 1 or stage.domain != (m, n, k):
         warn("hivm.hir.matmul takes two whole matrices, so this product is tiled here instead", stage.span)
         return None
     ops = [
-        TileOp("matmul", tuple(regions), (Region.of(written[0]),), attrs=attrs, span=stage.span),
-        TileOp("pipe_barrier", attrs={"pipe": "PIPE_ALL"}, span=stage.span),
+        GlobalMatmul(regions[0], regions[1], Region.of(written[0]), *transposes, span=stage.span),
+        PipeBarrier("PIPE_ALL", span=stage.span),
     ]
     body = tile_ir.core_section(Core.CUBE, tile_ir.seq(op.to_stmt() for op in ops), stage.span)
     return Launch(

@@ -16,6 +16,14 @@ from tilelang_ascend import tile_ir
 from tilelang_ascend.codegen_hivm.convention import sections_of
 from tilelang_ascend.frontends.hfusion.requirements import Interface
 from tilelang_ascend.tile_ir import Core, Launch, Space, TileOp, as_expr, layout
+from tilelang_ascend.tile_ir.signatures import (
+    CacheFlush,
+    CoreFlagMode,
+    CoreSignal,
+    CoreWait,
+    Pipe,
+    PipeBarrier,
+)
 
 _ALIGNMENT = 512
 # Phases number their own flags from 0, and one core may be at the barrier while another still uses those.
@@ -115,18 +123,18 @@ def _on_blocks(
 
 def _barrier(core: Core, is_mixed: bool, span: ir.Span) -> list[tirx.Stmt]:
     """In a mixed kernel the vector cores report to their cube core, which meets the other cube cores."""
-    stores = "PIPE_FIX" if core is Core.CUBE else "PIPE_MTE3"
+    stores: Pipe = "PIPE_FIX" if core is Core.CUBE else "PIPE_MTE3"
 
-    def signal(flag: int, mode: str) -> TileOp:
-        return TileOp("sync_block_set", params=(flag,), attrs={"pipe": stores, "mode": mode}, span=span)
+    def signal(flag: int, mode: CoreFlagMode) -> TileOp:
+        return CoreSignal(flag, stores, mode, span=span)
 
     def wait(flag: int) -> TileOp:
-        return TileOp("sync_block_wait", params=(flag,), attrs={"pipe": "PIPE_S"}, span=span)
+        return CoreWait(flag, "PIPE_S", span=span)
 
     ops = [signal(_ALL_BLOCKS, "inter_block"), wait(_ALL_BLOCKS)]
     if is_mixed and core is Core.CUBE:
         ops = [wait(_ARRIVED), *ops, signal(_RELEASED, "intra_block")]
     elif is_mixed:
         ops = [signal(_ARRIVED, "intra_block"), wait(_RELEASED)]
-    ops.append(TileOp("dcci", span=span))  # the phase may have written what scalar code had cached
-    return [op.to_stmt() for op in (TileOp("pipe_barrier", attrs={"pipe": "PIPE_ALL"}, span=span), *ops)]
+    ops.append(CacheFlush(span=span))  # the phase may have written what scalar code had cached
+    return [op.to_stmt() for op in (PipeBarrier("PIPE_ALL", span=span), *ops)]

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 import tvm_ffi
 from tvm import ir, tirx
 
-from tilelang_ascend.analysis.checks import Check
 from tilelang_ascend.schedule.views import reshaped
-from tilelang_ascend.tile_ir import TileOp, dtype_of, seq
+from tilelang_ascend.tile_ir import dtype_of, seq
+from tilelang_ascend.tile_ir.checks import Check
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,12 +22,10 @@ class Requirement:
     """The index from data that this keeps inside its axis, if that is what it does."""
 
     def on_device(self) -> tirx.Stmt:
-        if self.index is not None:
-            check = Check(tirx.Not(self.holds), self.message, self.span, {"the index": self.index})
-            return seq(check.statements())
-        return TileOp(
-            "assert", params=(self.holds,), attrs={"message": self.message}, span=self.span
-        ).to_stmt()
+        kind, shown = (
+            ("assertion", {}) if self.index is None else ("out-of-bounds", {"the index": self.index})
+        )
+        return seq(Check(tirx.Not(self.holds), self.message, self.span, shown, kind=kind).statements())
 
     def on_cpu(self) -> tirx.Stmt:
         return tirx.AssertStmt(

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from tvm import tirx
 
 from tilelang_ascend.options import Options
@@ -18,9 +16,9 @@ from tilelang_ascend.passes.expand_ops import (
 from tilelang_ascend.passes.expand_ops.scalar_math import move_math_to_vector_unit
 from tilelang_ascend.rewrite.dtypes import check_chip_has, check_dtypes
 from tilelang_ascend.rewrite.pieces import is_same, squeezed
-from tilelang_ascend.rewrite.rewriter import Rewriter, Rule, apply_rule, dtype_of, with_bound_scalars
-from tilelang_ascend.tile_ir import Region, Space, TileOp
-from tilelang_ascend.tile_ir.ops import Family
+from tilelang_ascend.rewrite.rewriter import Rewriter, Rule, apply_rule, with_bound_scalars
+from tilelang_ascend.tile_ir import Region, Space, TileOp, dtype_of
+from tilelang_ascend.tile_ir.signatures import Broadcast, CrossLane, Elementwise, Producer, Scan
 
 _RECIPES: dict[str, Rule] = arithmetic.RECIPES | division.RECIPES | transcendental.RECIPES | formulas.RECIPES
 _RECIPES |= reductions.RECIPES | movement.RECIPES
@@ -32,21 +30,21 @@ def expand_ops(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
 
 
 def _expand(b: Rewriter, op: TileOp) -> None:
-    if op.family is Family.DEBUG or any(region.space is not Space.UB for region in op.regions):
+    if not isinstance(op, Producer) or any(region.space is not Space.UB for region in op.regions):
         b.keep(op)
         return
     check_dtypes(b, op)
     op = _without_overlap(b, with_bound_scalars(b, op))
-    if op.family is Family.ELEMENTWISE:
+    if isinstance(op, Elementwise):
         op = squeezed(op)
-        if op.name != "brc" and _computed_once_then_spread(b, op):
+        if not isinstance(op, Broadcast) and _computed_once_then_spread(b, op):
             return
     _RECIPES.get(op.name, Rewriter.keep)(b, op)
 
 
-def _without_overlap(b: Rewriter, op: TileOp) -> TileOp:
+def _without_overlap(b: Rewriter, op: Producer) -> Producer:
     """`op` reading a copy of each input that it could overwrite before it has read it all."""
-    runs_in_place = op.family is not Family.VECTOR or op.name in ("cumsum", "cumprod")
+    runs_in_place = not isinstance(op, CrossLane) or isinstance(op, Scan)
 
     def is_at_risk(source: Region, out: Region) -> bool:
         if not source.buffer.same_as(out.buffer) or (runs_in_place and is_same(source, out)):
@@ -58,12 +56,12 @@ def _without_overlap(b: Rewriter, op: TileOp) -> TileOp:
     if not at_risk:
         return op
     copies = {id(x): b.op("copy", x, out=b.temp(x)) for x in at_risk}
-    return replace(op, ins=tuple(copies.get(id(x), x) for x in op.ins))
+    return op.with_ins(copies.get(id(x), x) for x in op.ins)
 
 
-def _computed_once_then_spread(b: Rewriter, op: TileOp) -> bool:
+def _computed_once_then_spread(b: Rewriter, op: Elementwise) -> bool:
     """Where every input broadcasts along an axis, compute one position of it and broadcast the result."""
-    out = small = op.outs[0]
+    out = small = op.out
     for dim in range(out.rank):
         if all(source.static_shape[dim] == 1 for source in op.sources):
             small = small.at(dim, 0)
@@ -71,9 +69,9 @@ def _computed_once_then_spread(b: Rewriter, op: TileOp) -> bool:
         return False
     ins = list(op.ins)
     if not op.sources:
-        position = int(op.name == "select")
+        position = len(ins) - len(op.values)  # the first that is no mask
         ins[position] = b.op("brc", ins[position], out=b.temp(small, dtype_of(ins[position])))
     result = b.temp(small)
-    b.emit(replace(op, ins=tuple(ins), outs=(result,)))
+    b.emit(op.with_ins(ins).with_outs([result]))
     b.op("brc", result, out=out)
     return True

@@ -3,29 +3,31 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import get_args
 
 from tvm import tirx
 
 from tilelang_ascend.rewrite.dtypes import working_dtype
 from tilelang_ascend.rewrite.pieces import in_dtype, in_strips
-from tilelang_ascend.rewrite.rewriter import Operand, Rewriter, Rule, dtype_of
-from tilelang_ascend.tile_ir import Region, TileOp, simplify
+from tilelang_ascend.rewrite.rewriter import Operand, Rewriter, Rule
+from tilelang_ascend.tile_ir import Region, dtype_of, simplify
 from tilelang_ascend.tile_ir.layout import bits
 from tilelang_ascend.tile_ir.numbers import constant, is_float, is_unsigned, value_of
+from tilelang_ascend.tile_ir.signatures import BinaryOp, Cast, Compare, RoundMode, Select, Shift, UnaryOp
 
-_ROUNDINGS = ("floor", "ceil", "round", "trunc", "rint")
+_ROUNDINGS: dict[str, RoundMode] = {mode: mode for mode in get_args(RoundMode) if mode != "odd"}
 
 
 def _stripwise(recipe: Rule) -> Rule:
     return lambda b, op: in_strips(b, op, recipe)
 
 
-def _neg(b: Rewriter, op: TileOp) -> None:
-    b.op("mul", op.ins[0], -1, out=op.outs[0])
+def _neg(b: Rewriter, op: UnaryOp) -> None:
+    b.op("mul", op.x, -1, out=op.out)
 
 
-def _abs(b: Rewriter, op: TileOp) -> None:
-    x, out = op.regions
+def _abs(b: Rewriter, op: UnaryOp) -> None:
+    x, out = op.x, op.out
     if is_float(x.dtype):
         b.keep(op)
     elif is_unsigned(x.dtype):
@@ -34,33 +36,33 @@ def _abs(b: Rewriter, op: TileOp) -> None:
         b.op("max", x, b.op("neg", x, out=b.temp(out)), out=out)
 
 
-def _relu(b: Rewriter, op: TileOp) -> None:
+def _relu(b: Rewriter, op: UnaryOp) -> None:
     if is_float(working_dtype(op)) or working_dtype(op) in op.info.native:
         b.keep(op)
     else:
-        b.op("max", op.ins[0], 0, out=op.outs[0])
+        b.op("max", op.x, 0, out=op.out)
 
 
-def _xor(b: Rewriter, op: TileOp) -> None:
+def _xor(b: Rewriter, op: BinaryOp) -> None:
     """The library's own does the same, but in scratch that we could not size."""
-    out = op.outs[0]
-    both = b.op("and", *op.ins, out=b.temp(out))
-    b.op("or", *op.ins, out=out)
+    out = op.out
+    both = b.op("and", op.x, op.y, out=b.temp(out))
+    b.op("or", op.x, op.y, out=out)
     b.op("and", out, b.op("not", both, out=both), out=out)
 
 
-def _round(b: Rewriter, op: TileOp) -> None:
+def _round(b: Rewriter, op: UnaryOp) -> None:
     """The hardware rounds by converting f32 to f32."""
     if not is_float(working_dtype(op)):
-        b.op("copy", op.ins[0], out=op.outs[0])
+        b.op("copy", op.x, out=op.out)
         return
-    conversion = replace(op, name="cast", attrs={"round_mode": op.name})
+    conversion = Cast(op.x, op.out, _ROUNDINGS[op.name], span=op.span)
     in_dtype(b, conversion, "float32", Rewriter.keep)
 
 
-def _cast(b: Rewriter, op: TileOp) -> None:
+def _cast(b: Rewriter, op: Cast) -> None:
     """As on the hardware, converting a float to its own dtype rounds it to a whole number."""
-    (source, out), mode = op.regions, op.attrs.get("round_mode", "rint")
+    source, out, mode = op.source, op.out, op.round_mode
     if source.dtype != out.dtype:
         b.keep(op)
     elif mode in _ROUNDINGS and (mode != "rint" or out.dtype == "float32"):
@@ -69,8 +71,8 @@ def _cast(b: Rewriter, op: TileOp) -> None:
         b.op("copy", source, out=out)
 
 
-def _compare(b: Rewriter, op: TileOp) -> None:
-    (x, y), out, mode = op.ins, op.outs[0], op.attrs["mode"]
+def _compare(b: Rewriter, op: Compare) -> None:
+    x, y, out, mode = op.x, op.y, op.out, op.mode
     dtype = dtype_of(x)
     if mode == "ne" and is_float(dtype):  # the instruction is reported to be false on NaN
         b.op("not", b.op("cmp", x, y, out=out, mode="eq"), out=out)
@@ -81,22 +83,22 @@ def _compare(b: Rewriter, op: TileOp) -> None:
         b.keep(op)
 
 
-def _select(b: Rewriter, op: TileOp) -> None:
-    condition, yes, no = op.ins
+def _select(b: Rewriter, op: Select) -> None:
+    condition, yes, no = op.mask, op.yes, op.no
     if isinstance(condition, Region):
         b.keep(op)
     elif (known := value_of(condition)) is not None:
-        b.op("brc", yes if known else no, out=op.outs[0])
+        b.op("brc", yes if known else no, out=op.out)
     else:
         with b.when(condition):
-            b.op("brc", yes, out=op.outs[0])
+            b.op("brc", yes, out=op.out)
         with b.otherwise():
-            b.op("brc", no, out=op.outs[0])
+            b.op("brc", no, out=op.out)
 
 
-def _shift(b: Rewriter, op: TileOp) -> None:
+def _shift(b: Rewriter, op: Shift) -> None:
     """As in NumPy, a negative amount, or one of the width or more, shifts every bit out."""
-    (x, amount), out = op.ins, op.outs[0]
+    amount, out = op.y, op.out
     width = bits(out.dtype)
     is_inside: Operand
     if isinstance(amount, Region):
@@ -109,8 +111,8 @@ def _shift(b: Rewriter, op: TileOp) -> None:
             b.keep(op)
             return
         amount = simplify(tirx.Select(is_inside, amount, constant(width - 1, dtype_of(amount))))
-    b.keep(replace(op, ins=(x, amount)))
-    if op.name == "shl" or is_unsigned(out.dtype) or op.attrs.get("round"):  # no sign fills the bits
+    b.keep(replace(op, y=amount))
+    if op.name == "shl" or is_unsigned(out.dtype) or op.round:  # no sign fills the bits
         if isinstance(is_inside, Region):
             b.op("select", is_inside, out, 0, out=out)
         else:
@@ -129,9 +131,9 @@ def whole_power(b: Rewriter, x: Operand, exponent: int, out: Region) -> None:
         partial = b.op("mul", partial, partial if factor is None else factor, out=target)
 
 
-def integer_power(b: Rewriter, op: TileOp) -> None:
+def integer_power(b: Rewriter, op: BinaryOp) -> None:
     """A negative power truncates to 0, unless the base is 1 or -1."""
-    (x, y), out = op.ins, op.outs[0]
+    x, y, out = op.x, op.y, op.out
     known = value_of(y)
     if known is not None and known >= 0:
         whole_power(b, x, int(known), out)

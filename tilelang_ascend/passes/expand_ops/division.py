@@ -11,9 +11,10 @@ from tvm import tirx
 from tilelang_ascend.rewrite.dtypes import working_dtype
 from tilelang_ascend.rewrite.pieces import in_dtype, in_strips
 from tilelang_ascend.rewrite.rewriter import Operand, Rewriter, Rule
-from tilelang_ascend.tile_ir import Region, TileOp
+from tilelang_ascend.tile_ir import Region
 from tilelang_ascend.tile_ir.layout import bits
 from tilelang_ascend.tile_ir.numbers import constant, is_float, value_of
+from tilelang_ascend.tile_ir.signatures import BinaryOp
 
 _LARGEST = float(np.finfo(np.float32).max)
 # Each step takes 23 bits off the quotient, which has at most 128.
@@ -22,8 +23,8 @@ _REMAINDER_STEPS = 6
 _STAGE = 2.0**100
 
 
-def _divide(b: Rewriter, op: TileOp) -> None:
-    dtype, (x, y), out = working_dtype(op), op.ins, op.outs[0]
+def _divide(b: Rewriter, op: BinaryOp) -> None:
+    dtype, x, y, out = working_dtype(op), op.x, op.y, op.out
     divisor = value_of(y)
     is_power_of_two = isinstance(divisor, int) and divisor > 0 and divisor.bit_count() == 1
     if is_float(dtype) and op.name != "div":
@@ -40,8 +41,8 @@ def _divide(b: Rewriter, op: TileOp) -> None:
         _divide_words(b, op)
     elif bits(dtype) <= 16 and not is_float(dtype):
         result = b.temp(out, "float32")
-        _divide_short(b, replace(op, ins=(b.cast(x, "float32"), b.cast(y, "float32")), outs=(result,)))
-        b.op("cast", b.cast(result, "int32"), out=out, round_mode="rint")
+        _divide_short(b, replace(op, x=b.cast(x, "float32"), y=b.cast(y, "float32"), out=result))
+        b.op("cast", b.cast(result, "int32"), out=out)
     else:
         b.keep(op)
 
@@ -51,23 +52,23 @@ def _by(divisor: Operand) -> dict[str, str]:
     return {} if value_of(divisor) else {"mark": "divisor"}
 
 
-def _divide_short(b: Rewriter, op: TileOp) -> None:
+def _divide_short(b: Rewriter, op: BinaryOp) -> None:
     """An f32 quotient of 16-bit integers is never rounded up to a whole number."""
-    (x, y), out, wants_quotient = op.ins, op.outs[0], op.name.endswith("div")
+    x, y, out, wants_quotient = op.x, op.y, op.out, op.name.endswith("div")
     quotient = b.op("div", x, y, out=out if wants_quotient else b.temp(out), **_by(y))
     b.op("floor" if op.name.startswith("floor") else "trunc", quotient, out=quotient)
     if not wants_quotient:
         b.op("sub", x, b.op("mul", quotient, y, out=quotient, **_by(y)), out=out)
 
 
-def _divide_words(b: Rewriter, op: TileOp) -> None:
+def _divide_words(b: Rewriter, op: BinaryOp) -> None:
     """Two f32 estimates leave less than the divisor, of either sign. A third step corrects that sign."""
-    (x, y), out = op.ins, op.outs[0]
+    x, y, out = op.x, op.y, op.out
     divisor, real, step = b.cast(y, "float32"), b.temp(out, "float32"), b.temp(out)
     quotient, rest = b.op("brc", 0, out=b.temp(out)), b.op("brc", x, out=b.temp(out))
 
     def rest_as_float() -> Region:
-        return b.op("cast", rest, out=real, round_mode="rint")
+        return b.op("cast", rest, out=real)
 
     def take(count: Region) -> None:
         b.op("cast", count, out=step, round_mode="trunc")
@@ -117,9 +118,9 @@ def _have_opposite_signs(b: Rewriter, x: Region, y: Operand) -> Region:
     return b.op("cmp", signed, 0, out=mask, mode="lt")
 
 
-def _floor_quotient(b: Rewriter, op: TileOp) -> None:
+def _floor_quotient(b: Rewriter, op: BinaryOp) -> None:
     """The division may round up to a whole number, as 1 / 0.1 does. The exact remainder shows it."""
-    (x, y), out = op.ins, op.outs[0]
+    x, y, out = op.x, op.y, op.out
     rest = b.op("brc", x, out=b.temp(out))
     quotient = b.op("div", rest, y, out=b.temp(out))
     # As in NumPy, an infinity has no whole quotient, unless it is by zero. This is NaN there, and else 0.
@@ -133,9 +134,9 @@ def _floor_quotient(b: Rewriter, op: TileOp) -> None:
     b.op("select", is_over, b.op("sub", quotient, 1, out=rest), quotient, out=out)
 
 
-def _remainder(b: Rewriter, op: TileOp, given_as: str) -> None:
+def _remainder(b: Rewriter, op: BinaryOp, given_as: str) -> None:
     """Exact, like C's fmod. A quotient that could overflow is first cut down by multiples of the divisor."""
-    (x, y), out = op.ins, op.outs[0]
+    x, y, out = op.x, op.y, op.out
     dividend, size = b.op("brc", x, out=b.temp(out)), b.op("abs", y, out=b.temp(out))
     rest, other = b.op("abs", dividend, out=b.temp(out)), b.temp(out)
     may_overflow = given_as != "float16" and abs(value_of(y) or 0) < 1

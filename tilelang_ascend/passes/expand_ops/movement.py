@@ -8,12 +8,13 @@ from dataclasses import replace
 from tvm import ir, tirx
 
 from tilelang_ascend import tile_ir
-from tilelang_ascend.analysis.checks import Check
 from tilelang_ascend.errors import CompileError
 from tilelang_ascend.rewrite.dtypes import vector_dtype
 from tilelang_ascend.rewrite.pieces import squeezed, warn_scalar
 from tilelang_ascend.rewrite.rewriter import Rewriter, Rule
-from tilelang_ascend.tile_ir import Region, TileOp, layout
+from tilelang_ascend.tile_ir import Region, layout
+from tilelang_ascend.tile_ir import signatures as s
+from tilelang_ascend.tile_ir.checks import Check
 from tilelang_ascend.tile_ir.numbers import converted
 
 
@@ -21,38 +22,38 @@ def _spanned(region: Region) -> list[int]:
     return [dim for dim, extent in enumerate(region.static_shape) if extent != 1]
 
 
-def _has_library_function(b: Rewriter, op: TileOp, is_supported: bool = True) -> bool:
+def _has_library_function(b: Rewriter, op: s.AlongRows, is_supported: bool = True) -> bool:
     """For the ops that the library does a row at a time. A row of one element is not worth a call."""
     if any(region.rank > 1 and region.static_shape[-1] == 1 for region in op.regions):
         return False
     if not is_supported:
         warn_scalar(b, "the vector unit handles two channels, in rows of a fixed length")
     elif vector_dtype(op) is None:
-        warn_scalar(b, f"the vector unit has no {op.name} for {op.sources[0].dtype}")
+        warn_scalar(b, f"the vector unit has no {op.name} for {op.out.dtype}")
     return is_supported and vector_dtype(op) is not None
 
 
-def _concat(b: Rewriter, op: TileOp) -> None:
-    dim, offset = op.attrs["dim"], tile_ir.as_expr(0)
-    for source in op.sources:
-        out = op.outs[0]
+def _concat(b: Rewriter, op: s.Concat) -> None:
+    dim, offset = op.dim, tile_ir.as_expr(0)
+    for source in op.parts:
+        out = op.out
         b.op(
             "copy", source, out=out if out.axes[dim] is None else out.narrowed(dim, offset, source.shape[dim])
         )
         offset = offset + source.shape[dim]
 
 
-def _pad(b: Rewriter, op: TileOp) -> None:
-    source, inside = op.regions
-    b.op("brc", op.ins[1], out=inside)
+def _pad(b: Rewriter, op: s.Pad) -> None:
+    source, inside = op.source, op.out
+    b.op("brc", op.filler, out=inside)
     for dim in _spanned(inside):
-        inside = inside.narrowed(dim, op.params[dim], source.shape[dim])
+        inside = inside.narrowed(dim, op.starts[dim], source.shape[dim])
     b.op("copy", source, out=inside)
 
 
-def _flip(b: Rewriter, op: TileOp) -> None:
+def _flip(b: Rewriter, op: s.Flip) -> None:
     op = squeezed(op)
-    (source, out), axis = op.regions, op.attrs["axis"]
+    source, out, axis = op.source, op.out, op.dim
     if axis == out.rank - 1 and out.static_shape[axis] != 1:
         b.keep(op)
         return
@@ -60,9 +61,9 @@ def _flip(b: Rewriter, op: TileOp) -> None:
         b.op("copy", source.at(axis, out.shape[axis] - 1 - index), out=out.at(axis, index))
 
 
-def _transpose(b: Rewriter, op: TileOp) -> None:
+def _transpose(b: Rewriter, op: s.Transpose) -> None:
     """The library turns a matrix. Loop over the other axes, and copy where the last axis stays last."""
-    (source, out), order = op.regions, op.attrs["permutation"]
+    source, out, order = op.source, op.out, op.permutation
     dims = _spanned(out) or [out.rank - 1]
     turned = max(dims, key=lambda dim: order[dim])
     if turned != dims[-1]:
@@ -79,10 +80,10 @@ def _transpose(b: Rewriter, op: TileOp) -> None:
         if turned == dims[-1]:
             b.op("copy", source, out=out)
         else:
-            b.keep(replace(op, ins=(source,), outs=(out,), attrs={"permutation": (1, 0)}))
+            b.keep(replace(op, source=source, out=out, permutation=(1, 0)))
 
 
-def _reshape(b: Rewriter, op: TileOp) -> None:
+def _reshape(b: Rewriter, op: s.Reshape) -> None:
     source, out = (region.squeezed() for region in op.regions)
     if source.rank == out.rank and all(map(b.facts.equal, source.shape, out.shape)):
         b.op("copy", source, out=out)
@@ -90,7 +91,7 @@ def _reshape(b: Rewriter, op: TileOp) -> None:
     if None in source.static_shape + out.static_shape:
         raise CompileError("a reshape needs shapes that are known at compile time", op)
     if _is_unpadded(b, source) and _is_unpadded(b, out):
-        b.keep(replace(op, ins=(source,), outs=(out,)))
+        b.keep(replace(op, source=source, out=out))
         return
     # Copy the longest runs that lie within a row on both sides.
     run = math.gcd(int(source.shape[-1]), int(out.shape[-1]))
@@ -117,9 +118,9 @@ def _run_at(region: Region, flat_index: ir.Expr, length: int) -> Region:
     return region.seen_as([len(shape) - 1])
 
 
-def _arange(b: Rewriter, op: TileOp) -> None:
-    out = op.outs[0]
-    offset, *steps = map(tile_ir.as_expr, op.params)
+def _arange(b: Rewriter, op: s.Arange) -> None:
+    out = op.out
+    offset, *steps = map(tile_ir.as_expr, (op.offset, *op.steps))
     dims = _spanned(out) or [out.rank - 1]
     out, steps = out.seen_as(dims), [steps[dim] for dim in dims]
     is_scalar = vector_dtype(op) is None
@@ -133,14 +134,14 @@ def _arange(b: Rewriter, op: TileOp) -> None:
             b.store(out, [0] * looped, converted(offset, out.dtype))
         else:
             rest = out.seen_as(range(looped, out.rank))
-            b.keep(replace(op, outs=(rest,), params=(offset, *steps[looped:])))
+            b.keep(replace(op, out=rest, offset=offset, steps=tuple(steps[looped:])))
 
 
-def _gather(b: Rewriter, op: TileOp) -> None:
+def _gather(b: Rewriter, op: s.Gather) -> None:
     op = squeezed(op)
-    source, indices, out = op.regions
+    source, indices, out = op.source, op.indices, op.out
     if _has_library_function(b, op):
-        b.keep(replace(op, ins=(source, b.cast(indices, "int32"))))
+        b.keep(replace(op, indices=b.cast(indices, "int32")))
         return
     with b.loops(out.shape) as position:
         pick, size = b.bind(converted(indices.load(position), "int32"), "index"), source.shape[-1]
@@ -150,32 +151,32 @@ def _gather(b: Rewriter, op: TileOp) -> None:
         b.store(out, position, source.load([*position[:-1], pick]))
 
 
-def _interleave(b: Rewriter, op: TileOp) -> None:
+def _interleave(b: Rewriter, op: s.Interleave) -> None:
     op = squeezed(op)
-    out, count = op.outs[0], len(op.ins)
+    out, count = op.out, len(op.parts)
     if _has_library_function(b, op, count == 2 and out.static_shape[-1] is not None):
         b.keep(op)
         return
-    with b.loops(op.sources[0].shape) as position:
-        for channel, source in enumerate(op.sources):
+    with b.loops(op.parts[0].shape) as position:
+        for channel, source in enumerate(op.parts):
             b.store(out, [*position[:-1], position[-1] * count + channel], source.load(position))
 
 
-def _deinterleave(b: Rewriter, op: TileOp) -> None:
+def _deinterleave(b: Rewriter, op: s.Deinterleave) -> None:
     """The library takes out one channel at a time."""
     op = squeezed(op)
-    source, count = op.sources[0], op.attrs["channels"]
-    first = int(op.attrs.get("index_mode") == "CHANNEL_1")
+    source, count = op.source, op.channels
+    first = int(op.index_mode == "CHANNEL_1")
     for channel, out in enumerate(op.outs, first):
         if _has_library_function(b, op, count == 2):
-            b.keep(replace(op, outs=(out,), attrs={"channels": 2, "index_mode": f"CHANNEL_{channel}"}))
+            b.keep(s.Deinterleave(source, out, 2, "CHANNEL_1" if channel else "CHANNEL_0", span=op.span))
             continue
         with b.loops(out.shape) as position:
             b.store(out, position, source.load([*position[:-1], position[-1] * count + channel]))
 
 
-def _sort(b: Rewriter, op: TileOp) -> None:
-    if None in op.sources[0].static_shape:
+def _sort(b: Rewriter, op: s.Sort) -> None:
+    if None in op.source.static_shape:
         raise CompileError("a sort needs a shape that is known at compile time", op)
     b.keep(squeezed(op))
 

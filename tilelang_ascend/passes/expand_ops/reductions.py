@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import replace
+from typing import Any
 
 from tvm import ir, tirx
 
@@ -18,8 +19,9 @@ from tilelang_ascend.rewrite.pieces import (
     warn_scalar,
 )
 from tilelang_ascend.rewrite.rewriter import Rewriter, Rule
-from tilelang_ascend.tile_ir import Region, TileOp, layout, simplify
+from tilelang_ascend.tile_ir import Region, layout, simplify
 from tilelang_ascend.tile_ir.numbers import is_float
+from tilelang_ascend.tile_ir.signatures import Arange, Reduce, Scan
 
 # The elementwise op that joins two partial results.
 _JOINS = {
@@ -37,30 +39,29 @@ _ON_BOOLS = {
 }
 
 
-def _reduce(b: Rewriter, op: TileOp) -> None:
-    source, mode = op.sources[0], op.attrs["mode"]
+def _reduce(b: Rewriter, op: Reduce) -> None:
+    source, mode = op.source, op.mode
     if "with_index" in mode:
-        if len(op.outs) == 1:
+        if op.indices is None:
             b.emit(_with(op, mode=mode[:3]))
         else:
             in_strips(b, squeezed(op), _reduce_with_index)
         return
-    if mode not in _JOINS or (mode in ("ori", "xori") and is_float(source.dtype)):
+    if mode in ("ori", "xori") and is_float(source.dtype):
         raise CompileError(f"there is no {mode!r} reduction of {source.dtype}", op)
-    dims = tuple(sorted(dim for dim in op.attrs["dims"] if source.static_shape[dim] != 1))
-    mode = _ON_BOOLS.get(mode, mode) if source.dtype == "bool" else mode
-    op = squeezed(_with(op, dims=dims, mode=mode))
+    dims = tuple(sorted(dim for dim in op.dims if source.static_shape[dim] != 1))
+    op = squeezed(_with(op, dims=dims, mode=_ON_BOOLS.get(mode, mode) if source.dtype == "bool" else mode))
     in_strips(b, op, _folding(b, op) or _reduce_strip)
 
 
-def _with(op: TileOp, source: Region | None = None, out: Region | None = None, **attrs: object) -> TileOp:
-    return replace(op, ins=(source or op.ins[0],), outs=(out or op.outs[0],), attrs={**op.attrs, **attrs})
+def _with(op: Reduce, source: Region | None = None, out: Region | None = None, **attrs: Any) -> Reduce:
+    return replace(op, source=source or op.source, out=out or op.out, indices=None, **attrs)
 
 
-def _reduce_strip(b: Rewriter, op: TileOp) -> None:
-    (source, out), mode, dims = op.regions, op.attrs["mode"], op.attrs["dims"]
-    has_steps = len(dims) > 1 or op.attrs.get("accumulate") or mode.startswith("abs")
-    if op.attrs.get("accumulate"):
+def _reduce_strip(b: Rewriter, op: Reduce) -> None:
+    source, out, mode, dims = op.source, op.out, op.mode, op.dims
+    has_steps = len(dims) > 1 or op.accumulate or mode.startswith("abs")
+    if op.accumulate:
         partial = b.temp(out)
         b.emit(_with(op, out=partial, accumulate=False))
         b.join(_JOINS[mode], out, partial, out=out)
@@ -83,19 +84,19 @@ def _reduce_strip(b: Rewriter, op: TileOp) -> None:
         b.emit(_with(op, partial, dims=dims[:-1]))
     elif vector_dtype(op) is None:
         warn_scalar(b, f"the vector unit cannot reduce {source.dtype}")
-        scan_by_element(b, op, dims[0], _JOINS[mode], keep_all=False)
+        scan_by_element(b, op, dims[0], _JOINS[mode])
     else:
         b.keep(op)
 
 
-def _folding(b: Rewriter, op: TileOp) -> Rule | None:
+def _folding(b: Rewriter, op: Reduce) -> Rule | None:
     """Where UB is short, a recipe that joins one chunk of the axis after another into a small tile.
 
     The library does the same, but in scratch that is half the size of the whole source, or more.
     """
-    (source, _), dims, join = op.regions, op.attrs["dims"], _JOINS[op.attrs["mode"]]
+    source, dims, join = op.source, op.dims, _JOINS[op.mode]
     sizes = b.facts.largest_shape(source)
-    if not b.limit or 4 * math.prod(sizes) <= b.limit or len(dims) != 1 or op.attrs.get("accumulate"):
+    if not b.limit or 4 * math.prod(sizes) <= b.limit or len(dims) != 1 or op.accumulate:
         return None
     if join in ("and", "or", "xor") or source.dtype == "bool" or vector_dtype(op) is None:
         return None
@@ -104,8 +105,8 @@ def _folding(b: Rewriter, op: TileOp) -> Rule | None:
         fitting = b.limit // (8 * math.prod(sizes[:-1]))
         width = max(1 << fitting.bit_length() >> 1, layout.REPEAT_BYTES // 4)
 
-    def fold(b: Rewriter, op: TileOp) -> None:
-        (source, out), mode = op.regions, op.attrs["mode"]
+    def fold(b: Rewriter, op: Reduce) -> None:
+        source, out, mode = op.source, op.out, op.mode
         dtype, length = "float32" if is_float(source.dtype) else source.dtype, source.shape[dim]
 
         def chunk(start: int | ir.Expr) -> Region:
@@ -128,10 +129,11 @@ def _folding(b: Rewriter, op: TileOp) -> Rule | None:
     return fold
 
 
-def _reduce_with_index(b: Rewriter, op: TileOp) -> None:
+def _reduce_with_index(b: Rewriter, op: Reduce) -> None:
     """The extreme, then the first or last place that holds it. A NaN is the extreme, as in NumPy."""
-    (source, values, places), mode, dims = op.regions, op.attrs["mode"], op.attrs["dims"]
-    if len(dims) != 1 or op.attrs.get("accumulate"):
+    source, values, places, mode, dims = op.source, op.out, op.indices, op.mode, op.dims
+    assert places is not None
+    if len(dims) != 1 or op.accumulate:
         raise CompileError(f"{mode} reduces one axis, into a cleared result", op)
     b.emit(_with(op, mode=mode[:3]))
     is_extreme = b.op("cmp", source, values, out=b.temp(source, "bool"), mode="eq")
@@ -144,27 +146,27 @@ def _reduce_with_index(b: Rewriter, op: TileOp) -> None:
         )
     counts, leftmost = b.temp(source, "float32"), mode.endswith("left")
     steps = (int(dim == dims[0]) for dim in range(source.rank))
-    b.emit(TileOp("arange", (), (counts,), (0, *steps), span=op.span))
+    b.emit(Arange(counts, 0, tuple(steps), span=op.span))
     b.op("select", is_extreme, counts, 2**24 if leftmost else -1, out=counts)
     found = b.temp(values, "float32")
     b.emit(_with(op, counts, found, mode="min" if leftmost else "max"))
     b.op("copy", found, out=places)
 
 
-def _scan(b: Rewriter, op: TileOp) -> None:
-    source, out = op.regions
-    if source.static_shape[op.attrs["dim"]] == 1:
+def _scan(b: Rewriter, op: Scan) -> None:
+    source, out = op.source, op.out
+    if source.static_shape[op.dim] == 1:
         b.op("copy", source, out=out)
     else:
         in_strips(b, squeezed(op), _scan_strip)
 
 
-def _scan_strip(b: Rewriter, op: TileOp) -> None:
+def _scan_strip(b: Rewriter, op: Scan) -> None:
     """The library runs down the rows of a matrix."""
-    (source, out), dim, join = op.regions, op.attrs["dim"], _JOINS[op.name]
+    source, out, dim, join = op.source, op.out, op.dim, _JOINS[op.name]
     others = [axis for axis in range(out.rank) if axis != dim]
     if not others or vector_dtype(op) is None:
-        scan_by_element(b, op, dim, join, keep_all=True)
+        scan_by_element(b, op, dim, join)
     elif len(others) > 1:
         with each_slice(b, op, others[:-1]) as matrix:
             b.emit(matrix)
@@ -173,9 +175,9 @@ def _scan_strip(b: Rewriter, op: TileOp) -> None:
     elif dim == 1:
         turned = Region.of(b.alloc(b.facts.largest_shape(out)[::-1], out.dtype), extents=out.shape[::-1])
         b.op("transpose", source, out=turned, permutation=(1, 0))
-        b.emit(_with(op, turned, turned, dim=0))
+        b.emit(replace(op, source=turned, out=turned, dim=0))
         b.op("transpose", turned, out=out, permutation=(1, 0))
-    elif op.attrs.get("reverse"):
+    elif op.reverse:
         last = out.shape[0] - 1
         with b.when(last >= 0):
             b.op("copy", source.at(0, last), out=out.at(0, last))

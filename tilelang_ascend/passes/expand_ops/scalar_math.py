@@ -14,7 +14,7 @@ from tvm import ir, tirx
 from tilelang_ascend import tile_ir
 from tilelang_ascend.errors import CompileError
 from tilelang_ascend.rewrite.pieces import variable
-from tilelang_ascend.rewrite.rewriter import Rewriter, map_regions
+from tilelang_ascend.rewrite.rewriter import Rewriter
 from tilelang_ascend.rewrite.value_ranges import ValueRanges
 from tilelang_ascend.tile_ir import Core, Region, TileOp
 from tilelang_ascend.tile_ir.exprs import loads, operands, with_operands
@@ -75,10 +75,8 @@ class _Hoister:
             indices = [self.value(index) for index in stmt.indices]
             changed = tirx.BufferStore(stmt.buffer, self.value(stmt.value), indices, stmt.span)
         elif (op := TileOp.of(stmt)) is not None:
-            ins = tuple(x if isinstance(x, Region) else self.value(x) for x in op.ins)
-            changed = map_regions(
-                replace(op, ins=ins, params=tuple(map(self.value, op.params))),
-                lambda region: replace(region, mins=tuple(map(self.value, region.mins))),
+            changed = op.map_scalars(self.value).map_regions(
+                lambda region: replace(region, mins=tuple(map(self.value, region.mins)))
             )
         else:
             return None

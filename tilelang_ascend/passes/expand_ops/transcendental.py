@@ -11,8 +11,9 @@ from tilelang_ascend.passes.expand_ops.arithmetic import integer_power, whole_po
 from tilelang_ascend.rewrite.dtypes import working_dtype
 from tilelang_ascend.rewrite.pieces import in_dtype, in_strips
 from tilelang_ascend.rewrite.rewriter import Operand, Rewriter, Rule
-from tilelang_ascend.tile_ir import Region, TileOp
+from tilelang_ascend.tile_ir import Region
 from tilelang_ascend.tile_ir.numbers import is_float, value_of
+from tilelang_ascend.tile_ir.signatures import BinaryOp, Elementwise, UnaryOp
 
 # Polynomials are in x squared, lowest power first. These two are minimax fits of the relative error.
 # erf(x) = x P / Q up to the x where it rounds to 1.
@@ -29,8 +30,8 @@ _TURNS_PER_RADIAN = Fraction(0x28BE60DB9391054A7F09D5F47D4D377036D8A5664F10E410,
 def in_float32(function: Callable[..., object]) -> Rule:
     """A recipe from `function(b, *inputs, out)`, which sees only f32."""
 
-    def compute(b: Rewriter, op: TileOp) -> None:
-        function(b, *op.ins, op.outs[0])
+    def compute(b: Rewriter, op: Elementwise) -> None:
+        function(b, *op.ins, op.out)
 
     return lambda b, op: in_strips(b, op, lambda b, strip: in_dtype(b, strip, "float32", compute))
 
@@ -56,9 +57,9 @@ def _log2(b: Rewriter, x: Region, out: Region) -> None:
     b.op("mul", b.op("ln", x, out=out), 1 / math.log(2), out=out)
 
 
-def _rec(b: Rewriter, op: TileOp) -> None:
+def _rec(b: Rewriter, op: UnaryOp) -> None:
     """The instructions for 1/x and 1/sqrt(x) are only estimates, good to about 3e-3."""
-    b.op("div", 1, op.ins[0], out=op.outs[0])
+    b.op("div", 1, op.x, out=op.out)
 
 
 def _rsqrt(b: Rewriter, x: Region, out: Region) -> None:
@@ -144,11 +145,11 @@ def _sine(b: Rewriter, x: Region, out: Region, name: str, given_as: str) -> None
         b.op("select", b.op("cmp", x, 0, out=b.temp(out, "bool"), mode="eq"), x, turns, out=out)
 
 
-def _sin_or_cos(b: Rewriter, op: TileOp) -> None:
+def _sin_or_cos(b: Rewriter, op: UnaryOp) -> None:
     in_float32(functools.partial(_sine, name=op.name, given_as=working_dtype(op)))(b, op)
 
 
-def _pow(b: Rewriter, op: TileOp) -> None:
+def _pow(b: Rewriter, op: BinaryOp) -> None:
     if is_float(working_dtype(op)):
         in_float32(_float_power)(b, op)
     else:

@@ -16,9 +16,10 @@ from tilelang_ascend.passes.form_vector_functions.chains import Chain, touched_b
 from tilelang_ascend.passes.form_vector_functions.shuffles import lower_alone
 from tilelang_ascend.rewrite.rewriter import apply_rule
 from tilelang_ascend.rewrite.value_ranges import ValueRanges
-from tilelang_ascend.tile_ir import Region, Space, TileOp, layout
+from tilelang_ascend.tile_ir import Space, TileOp, layout
 from tilelang_ascend.tile_ir.exprs import loads
 from tilelang_ascend.tile_ir.restructure import rewrite_sequences
+from tilelang_ascend.tile_ir.signatures import Assert, Copy, Producer, VectorCall
 from tilelang_ascend.tile_ir.walk import Piece
 
 
@@ -29,7 +30,7 @@ def form_vector_functions(func: tirx.PrimFunc, options: Options) -> tirx.PrimFun
     uses = _uses(func.body)
     facts = ValueRanges(func)
     body = rewrite_sequences(func.body, lambda stmts: _fuse(stmts, uses, facts, options.optimize))
-    return tile_ir.rewrite_ops(func.with_body(_settle_buffers(body), func.span), with_barriers)
+    return func.with_body(tile_ir.rewrite_ops(VectorCall, _settle_buffers(body), with_barriers), func.span)
 
 
 def _uses(body: tirx.Stmt) -> Counter[ir.Var]:
@@ -52,7 +53,7 @@ def _fuse(stmts: list[tirx.Stmt], uses: Counter[ir.Var], facts: ValueRanges, opt
         op = TileOp.of(stmt)
         if chain is not None and _can_pass(stmt, op, chain, optimize):
             done.insert(-1, stmt)
-        elif op is None or not Chain.takes(op):
+        elif not isinstance(op, Producer) or not Chain.takes(op):
             chain = None
             done.append(stmt)
         elif not (chain is not None and optimize and chain.join(op)):
@@ -83,9 +84,7 @@ def _step_back(piece: Piece, live: set[ir.Var]) -> None:
         return
     live -= {out.buffer for out in piece.outs if out.is_whole()}
     live.update(source.buffer for source in piece.sources)
-    live.update(
-        load.source for x in (*piece.ins, *piece.params) if not isinstance(x, Region) for load in loads(x)
-    )
+    live.update(load.source for x in piece.scalars for load in loads(x))
 
 
 def _live_at_end(stmts: list[tirx.Stmt], uses: Counter[ir.Var]) -> set[ir.Var]:
@@ -99,14 +98,13 @@ def _live_at_end(stmts: list[tirx.Stmt], uses: Counter[ir.Var]) -> set[ir.Var]:
 
 def _can_pass(stmt: tirx.Stmt, op: TileOp | None, chain: Chain, optimize: bool) -> bool:
     """Whether a statement in the middle of a chain can run before it."""
-    if isinstance(stmt, tirx.AllocBuffer) or (op is not None and op.name == "assert"):
+    if isinstance(stmt, tirx.AllocBuffer) or isinstance(op, Assert):
         return True
     if isinstance(stmt, tirx.Bind):
         return not any(load.source in chain.written for load in loads(stmt.value))
-    is_load = op is not None and op.name == "copy" and op.sources[0].space.is_global
-    return (
-        optimize and op is not None and is_load and not loads(stmt) and not chain.touches(op.outs[0].buffer)
-    )
+    if not (optimize and isinstance(op, Copy) and op.source.space.is_global):
+        return False
+    return not loads(stmt) and not chain.touches(op.out.buffer)
 
 
 def _settle_buffers(body: tirx.Stmt) -> tirx.Stmt:

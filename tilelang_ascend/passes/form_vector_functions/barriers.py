@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import itertools
 from collections import defaultdict
+from dataclasses import replace
 from typing import NamedTuple
 
 import tvm_ffi
@@ -18,8 +19,8 @@ from tilelang_ascend.rewrite.pieces import is_same
 from tilelang_ascend.rewrite.value_ranges import ValueRanges
 from tilelang_ascend.tile_ir import Region, TileOp, layout
 from tilelang_ascend.tile_ir.exprs import loads
-from tilelang_ascend.tile_ir.ops import Family
 from tilelang_ascend.tile_ir.restructure import with_children
+from tilelang_ascend.tile_ir.signatures import MemoryBarrier, VectorCall
 from tilelang_ascend.tile_ir.vector_function import arguments_of, function_of, with_function
 from tilelang_ascend.tile_ir.walk import Piece
 
@@ -31,9 +32,7 @@ class _Access(NamedTuple):
     stmt: tirx.Stmt
 
 
-def with_barriers(op: TileOp) -> list[TileOp] | None:
-    if op.family is not Family.FUNCTION:
-        return None
+def with_barriers(op: VectorCall) -> list[TileOp] | None:
     function, arguments = function_of(op), arguments_of(op)
     # One tile may be passed twice, to be read and to be written.
     memories = {
@@ -41,7 +40,7 @@ def with_barriers(op: TileOp) -> list[TileOp] | None:
         for param, argument in zip(function.params, arguments, strict=True)
         if isinstance(argument, Region)
     }
-    placer = _Placer(function, memories, op.attrs["lanes"])
+    placer = _Placer(function, memories, op.lanes)
     body = placer.ordered(function.body)
     return [with_function(op, function.with_body(body))] if placer.has_added else None
 
@@ -119,8 +118,12 @@ class _Placer:
         self.has_added = True
         # A uniform register of 64 bits is loaded as a scalar too.
         is_scalar = self.loads_scalars or any(layout.bits(x.region.dtype) == 64 for x in accesses)
-        kinds = ("VV_ALL", "VS_ALL", "SV_ALL") if is_scalar else ("VV_ALL",)
-        return [TileOp("membar", attrs={"kind": kind}, span=stmt.span) for kind in kinds]
+        barrier = MemoryBarrier("VV_ALL", span=stmt.span)
+        return (
+            [barrier, replace(barrier, kind="VS_ALL"), replace(barrier, kind="SV_ALL")]
+            if is_scalar
+            else [barrier]
+        )
 
 
 def _conflict(first: _Access, second: _Access) -> bool:

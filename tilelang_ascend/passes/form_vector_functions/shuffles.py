@@ -12,18 +12,28 @@ from tilelang_ascend.rewrite.pieces import scan_by_element, warn_scalar
 from tilelang_ascend.rewrite.rewriter import Rewriter, Rule
 from tilelang_ascend.tile_ir import Region, Space, TileOp, layout
 from tilelang_ascend.tile_ir.numbers import identity
+from tilelang_ascend.tile_ir.signatures import (
+    Arange,
+    Copy,
+    Deinterleave,
+    Gather,
+    Interleave,
+    Reduce,
+    Sort,
+    Transpose,
+)
 
 
 def lower_alone(b: Rewriter, op: TileOp) -> None:
     """Lower an op that cannot join a chain, and mark the copies that can."""
-    if op.name == "copy" and all(region.space is Space.UB for region in op.regions):
-        b.keep(replace(op, attrs={**op.attrs, "on_blocks": all(map(b.facts.starts_on_block, op.regions))}))
+    if isinstance(op, Copy) and all(region.space is Space.UB for region in op.regions):
+        b.keep(replace(op, on_blocks=all(map(b.facts.starts_on_block, op.regions))))
     else:
         _RECIPES.get(op.name, Rewriter.keep)(b, op)
 
 
-def _reduce(b: Rewriter, op: TileOp) -> None:
-    (source, out), (dim,), mode = op.regions, op.attrs["dims"], op.attrs["mode"]
+def _reduce(b: Rewriter, op: Reduce) -> None:
+    source, out, (dim,), mode = op.source, op.out, op.dims, op.mode
     if dim < source.rank - 1:
         f = FunctionDraft([out.dtype], b.facts, op.span)
         matrix, result = f.memory(source), f.memory(out, True)
@@ -37,12 +47,12 @@ def _reduce(b: Rewriter, op: TileOp) -> None:
         b.keep(op)
     else:
         warn_scalar(b, "the lanes of a register reduce only to their sum, maximum or minimum")
-        scan_by_element(b, op, dim, JOINS[mode], keep_all=False)
+        scan_by_element(b, op, dim, JOINS[mode])
 
 
 def _counting(f: FunctionDraft, first: ir.Expr | int, step: ir.Expr | int) -> Region:
     indices = f.register("int32")
-    f.b.keep(TileOp("arange", (), (indices,), (first, step), span=f.b.span))
+    f.b.keep(Arange(indices, first, (step,), span=f.b.span))
     return indices
 
 
@@ -62,8 +72,8 @@ def _steps(region: Region) -> list[int]:
     return [0 if axis is None else strides[axis] for axis in region.axes]
 
 
-def _transpose(b: Rewriter, op: TileOp) -> None:
-    source, out = op.regions
+def _transpose(b: Rewriter, op: Transpose) -> None:
+    source, out = op.source, op.out
     if layout.bits(out.dtype) in (16, 32):
         _gather_with_steps(b, source, out, 0, _steps(source)[::-1])
         return
@@ -72,18 +82,18 @@ def _transpose(b: Rewriter, op: TileOp) -> None:
         b.store(out, position, source.load(position[::-1]))
 
 
-def _deinterleave(b: Rewriter, op: TileOp) -> None:
-    source, out = op.regions
+def _deinterleave(b: Rewriter, op: Deinterleave) -> None:
+    source, out = op.source, op.out
     *steps, _ = _steps(source)
     if out.rank > 1 and out.static_shape[-1] == 1:
         out = out.seen_as(range(out.rank - 1))
     else:
-        steps.append(op.attrs["channels"])
-    _gather_with_steps(b, source, out, int(op.attrs["index_mode"] == "CHANNEL_1"), steps)
+        steps.append(op.channels)
+    _gather_with_steps(b, source, out, int(op.index_mode == "CHANNEL_1"), steps)
 
 
-def _gather(b: Rewriter, op: TileOp) -> None:
-    source, indices, out = op.regions
+def _gather(b: Rewriter, op: Gather) -> None:
+    source, indices, out = op.source, op.indices, op.out
     f = FunctionDraft([out.dtype, "int32"], b.facts, op.span)
     table, picks, result = f.memory(source), f.memory(indices), f.memory(out, True)
     *outer, length = map(f.scalar, out.shape)
@@ -95,10 +105,10 @@ def _gather(b: Rewriter, op: TileOp) -> None:
     b.keep(f.call())
 
 
-def _interleave(b: Rewriter, op: TileOp) -> None:
-    out = op.outs[0]
+def _interleave(b: Rewriter, op: Interleave) -> None:
+    out = op.out
     f = FunctionDraft([out.dtype, "int32"], b.facts, op.span)
-    channels, result = [f.memory(source) for source in op.sources], f.memory(out, True)
+    channels, result = [f.memory(source) for source in op.parts], f.memory(out, True)
     *outer, length = map(f.scalar, out.shape)
     with f.b.loops(outer) as rows, f.strips(length) as (start, count):
         places = _counting(f, start, 1)
@@ -119,8 +129,8 @@ def _interleave(b: Rewriter, op: TileOp) -> None:
     b.keep(f.call())
 
 
-def _sort(b: Rewriter, op: TileOp) -> None:
-    if len(op.outs) > 1:
+def _sort(b: Rewriter, op: Sort) -> None:
+    if op.indices is not None:
         raise CompileError("the vendor's library for this chip sorts values, but gives no indices", op)
     b.keep(op)
 

@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 from tilelang_ascend.analysis.affine import Term
 from tilelang_ascend.analysis.core_flow import Body
+from tilelang_ascend.tile_ir.signatures import Pipe
 
-ALL_PIPES = "PIPE_ALL"
+ALL_PIPES: Pipe = "PIPE_ALL"
 
 
 class Gap(NamedTuple):
@@ -26,8 +27,8 @@ class Edge:
     """What `dst` does after `wait` follows what `src` did before `signal`. Within one pipe, a barrier."""
 
     block: Body
-    src: str
-    dst: str
+    src: Pipe
+    dst: Pipe
     signal: Gap
     wait: Gap
     carried: bool = False

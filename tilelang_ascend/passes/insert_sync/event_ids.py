@@ -15,6 +15,7 @@ from tilelang_ascend.analysis.core_flow import Body, CoreFlow, blocks_in
 from tilelang_ascend.passes.insert_sync.edges import ALL_PIPES, Edge, Gap
 from tilelang_ascend.tile_ir import Core
 from tilelang_ascend.tile_ir.instructions import EVENT_IDS, LIBRARY_ID
+from tilelang_ascend.tile_ir.signatures import PipeFlag
 
 Busy = dict[int, int]
 """For each id that we may use, a bit set of the times at which it is taken."""
@@ -27,10 +28,10 @@ class EventIds:
         self._number(program.body, itertools.count(1, 3))
         self._authors: dict[tuple[str, str], set[int]] = defaultdict(set)
         for step in program.steps:
-            if (op := step.op) is not None and op.name in ("set_flag", "wait_flag"):
-                event = program.linear(op.params[0])
+            if isinstance(op := step.op, PipeFlag):
+                event = program.linear(op.id)
                 possible = range(max(event.low, 0), min(event.high + 1, EVENT_IDS))
-                self._authors[op.attrs["src"], op.attrs["dst"]].update(possible)
+                self._authors[op.src, op.dst].update(possible)
 
     def _number(self, block: Body, clock: itertools.count[int]) -> None:
         """Time each gap's sets. A carried edge's last wait is one tick before, and other waits one after."""

@@ -11,6 +11,7 @@ from tilelang_ascend.analysis.provenance import is_temporary, source_of
 from tilelang_ascend.errors import Location
 from tilelang_ascend.options import Options
 from tilelang_ascend.tile_ir import Space, instructions
+from tilelang_ascend.tile_ir.signatures import Copy
 
 
 class Hazards:
@@ -66,7 +67,7 @@ def _hidden_from_author(program: CoreFlow) -> list[int]:
     statements: dict[Location | None, list[Access]] = defaultdict(list)
     unseen = 0
     for access in program.accesses:
-        if access.step.op is not None and "scalar_store" in access.step.op.attrs:
+        if isinstance(access.step.op, Copy) and access.step.op.scalar_store:
             unseen |= 1 << access.index  # to the author, the scalar unit makes this copy
         else:
             statements[source_of(access.step)].append(access)

@@ -19,6 +19,7 @@ from tilelang_ascend.analysis.core_flow import (
     blocks_in,
 )
 from tilelang_ascend.passes.insert_sync.edges import ALL_PIPES, Edge, Gap
+from tilelang_ascend.tile_ir.signatures import PipeBarrier
 
 Known = dict[str, int]
 """For each pipe, a bit set of the accesses that are complete before it does anything more."""
@@ -45,7 +46,7 @@ class BlockItems:
         for node in block.nodes:
             if isinstance(node, Loop | Branch):
                 self._append(node, Gap(node.index), node.first_access)
-            elif isinstance(node, Step) and node.is_gemm:
+            elif isinstance(node, Step) and node.gemm:
                 *first, b, c = node.accesses
                 for part, accesses in enumerate((first, [b], [c])):
                     self._append(Issue(node, accesses), Gap(node.index, part), accesses[0].index)
@@ -157,8 +158,8 @@ class Replay:
 
     def _issue(self, issue: Issue, known: Known, later: bool, check: Callable[[Access, int], None]) -> None:
         op = issue.step.op
-        if op is not None and op.name == "pipe_barrier" and op.attrs["pipe"] in (ALL_PIPES, *known):
-            pipe = op.attrs["pipe"]
+        if isinstance(op, PipeBarrier) and op.pipe in (ALL_PIPES, *known):
+            pipe = op.pipe
             self.learn(known, pipe, self._issued(pipe, issue.step.first_access, later))
         for access in issue.accesses:
             check(access, known[access.pipe])

@@ -15,6 +15,7 @@ from tilelang_ascend.passes.insert_sync.event_ids import EventIds
 from tilelang_ascend.passes.insert_sync.unit_flags import UnitFlag
 from tilelang_ascend.tile_ir import TileOp, as_expr, instructions
 from tilelang_ascend.tile_ir.instructions import L0_FREE
+from tilelang_ascend.tile_ir.signatures import Gemm, Move, Pipe, PipeBarrier, SetFlag, Sync, WaitFlag
 from tilelang_ascend.tile_ir.walk import Piece
 
 _LOADED = ("PIPE_MTE2", "PIPE_MTE1")
@@ -32,7 +33,7 @@ def with_sync(
     for edge in edges:
         writer.add(edge)
     writer.overlap_gemms(ids, options)
-    writer.put(program.body, len(program.body.nodes), _BARRIER, "pipe_barrier", None, pipe=ALL_PIPES)
+    writer.put(program.body, len(program.body.nodes), _BARRIER, PipeBarrier(ALL_PIPES))
     return program.rebuild(writer.step, writer.gap)
 
 
@@ -41,37 +42,36 @@ class _Writer:
         self._program, self._unit_flags = program, unit_flags
         self._gaps: dict[tuple[Body, int], list[tuple[int, TileOp]]] = defaultdict(list)
         self._gemms: dict[Node, list[ir.Expr | None]] = {
-            step: [None] * 7 for step in program.steps if step.is_gemm and step.op and len(step.op.ins) == 2
+            step: [None] * 7 for step in program.steps if isinstance(step.op, Gemm)
         }
         """Each gemm's sync_related_args: waits for A and B, sets for A and B, a counter, and two ids."""
 
-    def put(self, block: Body, node: int, rank: int, name: str, event: ir.Expr | None, **attrs: str) -> None:
+    def put(self, block: Body, node: int, rank: int, op: Sync) -> None:
         # A set belongs to the statement before it, and anything else to the one after.
         near = min(max(node - (rank == _SET), 0), len(block.nodes) - 1)
         span = block.nodes[near].stmt.span if block.nodes else self._program.section.span
-        op = TileOp(name, params=() if event is None else (event,), attrs=attrs, span=span)
-        self._gaps[block, node].append((rank, op))
+        self._gaps[block, node].append((rank, replace(op, span=span)))
 
     def add(self, edge: Edge) -> None:
         block, signal, wait = edge.block, edge.signal, edge.wait
         if edge.is_barrier:
-            self.put(block, wait.node, _BARRIER, "pipe_barrier", None, pipe=edge.dst)
+            self.put(block, wait.node, _BARRIER, PipeBarrier(edge.dst))
             return
-        pair, pipes = (edge.src, edge.dst), {"src": edge.src, "dst": edge.dst}
+        pair = edge.src, edge.dst
         event = as_expr(edge.event) if edge.ring is None else edge.ring.expr + edge.event
         if not (pair == _RELEASED and signal.part and self._fold(block, signal.node, 1 + signal.part, event)):
-            self.put(block, signal.node + bool(signal.part), _SET, "set_flag", event, **pipes)
+            self.put(block, signal.node + bool(signal.part), _SET, SetFlag(event, *pair))
         if not (pair == _LOADED and wait.part < 2 and self._fold(block, wait.node, wait.part, event)):
-            self.put(block, wait.node, _WAIT, "wait_flag", event, **pipes)
+            self.put(block, wait.node, _WAIT, WaitFlag(event, *pair))
         if edge.carried and edge.scope is not None:
-            self._balance(*edge.scope, range(edge.event, edge.event + edge.width), pipes)
+            self._balance(*edge.scope, range(edge.event, edge.event + edge.width), pair)
 
     def _balance(
-        self, block: Body, first: int, last: int, events: Iterable[int], pipes: dict[str, str]
+        self, block: Body, first: int, last: int, events: Iterable[int], pair: tuple[Pipe, Pipe]
     ) -> None:
         for event in events:
-            self.put(block, first, _SET, "set_flag", as_expr(event), **pipes)
-            self.put(block, last, _LAST_WAIT, "wait_flag", as_expr(event), **pipes)
+            self.put(block, first, _SET, SetFlag(event, *pair))
+            self.put(block, last, _LAST_WAIT, WaitFlag(event, *pair))
 
     def _fold(self, block: Body, node: int, argument: int, event: ir.Expr) -> bool:
         """Hand a flag to the gemm at `node`, which sets or waits for it right at its operand."""
@@ -90,15 +90,15 @@ class _Writer:
         gemms = [step for step in self._gemms if isinstance(step, Step)]
         free = [event for event in ids.free(*L0_FREE) if event in ids.free(*L0_FREE[::-1])]
         if options.chip.has.preset_l0_flags:
-            free, wanted = [0, 1], any(step.is_gemm for step in self._program.steps)
+            free, wanted = [0, 1], any(step.gemm for step in self._program.steps)
         else:
             repeated = len(gemms) > 1 or any(step.block.loops for step in gemms)
-            in_halves = all(step.op and instructions.k_step(step.op, options.chip) for step in gemms)
+            in_halves = all(step.gemm and instructions.k_step(step.gemm, options.chip) for step in gemms)
             wanted = options.auto_sync and repeated and in_halves
         if not wanted or len(free) < 2:
             return
         body = self._program.body
-        self._balance(body, 0, len(body.nodes), free[:2], {"src": L0_FREE[0], "dst": L0_FREE[1]})
+        self._balance(body, 0, len(body.nodes), free[:2], L0_FREE)
         by_loop: dict[object, list[Step]] = defaultdict(list)
         for step in gemms:
             by_loop[step.block.loops].append(step)
@@ -109,13 +109,12 @@ class _Writer:
 
     def step(self, step: Step) -> Iterable[Piece]:
         op, arguments, flag = step.op, self._gemms.get(step, []), self._unit_flags.get(step)
-        if op is None or (flag is None and all(argument is None for argument in arguments)):
+        if isinstance(op, Move) and flag is not None:
+            return [replace(op, unit_flag=flag.mode)]
+        if not isinstance(op, Gemm) or (flag is None and all(argument is None for argument in arguments)):
             return [step.stmt]
-        params = [*op.params, *(as_expr(_UNUSED) if argument is None else argument for argument in arguments)]
-        if flag is not None:
-            op = replace(op, attrs={**op.attrs, "unit_flag": flag.mode})
-            params += [] if flag.condition is None else [flag.condition]
-        return [replace(op, params=tuple(params))]
+        op = replace(op, events=tuple(_UNUSED if argument is None else argument for argument in arguments))
+        return [op if flag is None else replace(op, unit_flag=flag.mode, update_if=flag.condition)]
 
     def gap(self, block: Body, node: int) -> Iterable[Piece]:
         return [op for _, op in sorted(self._gaps.get((block, node), ()), key=lambda entry: entry[0])]

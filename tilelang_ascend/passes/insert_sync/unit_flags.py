@@ -17,13 +17,13 @@ from tilelang_ascend.analysis.affine import VOLATILE
 from tilelang_ascend.analysis.core_flow import CoreFlow, Loop, Step, Storage
 from tilelang_ascend.options import Options
 from tilelang_ascend.tile_ir import Space, const_int, layout, static_shape
-from tilelang_ascend.tile_ir.ops import Family
+from tilelang_ascend.tile_ir.signatures import Gemm, Move, UnitFlagMode
 
 
 class UnitFlag(NamedTuple):
-    mode: str
+    mode: UnitFlagMode
     """keep, update, or update_if `condition` holds."""
-    condition: ir.Expr | None = None
+    condition: ir.Expr = True
 
 
 def unit_flags(program: CoreFlow, options: Options) -> dict[Step, UnitFlag]:
@@ -50,9 +50,9 @@ def _for_tile(program: CoreFlow, tile: Storage) -> dict[Step, UnitFlag]:
         return {}
     if any(access.box != tile.whole for access in tile.accesses) or drain.block is not tile.alloc.block:
         return {}
-    if drain.op is None or drain.op.family is not Family.COPY or not drain.op.outs[0].space.is_global:
+    if not isinstance(drain.op, Move) or not drain.op.out.space.is_global:
         return {}
-    if drain.op.outs[0].static_shape != shape or not all(_fills(program, step, shape) for step in gemms):
+    if drain.op.out.static_shape != shape or not all(_fills(program, step, shape) for step in gemms):
         return {}
     lasts, block = [], gemms[-1].block
     while block is not drain.block:
@@ -70,7 +70,7 @@ def _for_tile(program: CoreFlow, tile: Storage) -> dict[Step, UnitFlag]:
 
 
 def _fills(program: CoreFlow, step: Step, shape: tuple[int, ...]) -> bool:
-    if step.op is None or not step.is_gemm or len(step.op.ins) != 2:
-        return False
-    m, k, n = step.op.params[1:4]
-    return (const_int(m), const_int(n)) == shape and program.linear(k).low > 0
+    op = step.op
+    return (
+        isinstance(op, Gemm) and (const_int(op.m), const_int(op.n)) == shape and program.linear(op.k).low > 0
+    )

@@ -16,7 +16,20 @@ from tilelang_ascend.rewrite.pieces import by_element, in_dtype, in_strips, sque
 from tilelang_ascend.rewrite.rewriter import Rewriter, apply_rule
 from tilelang_ascend.tile_ir import Region, Space, TileOp, layout
 from tilelang_ascend.tile_ir.numbers import constant
-from tilelang_ascend.tile_ir.ops import COMPARISONS, Family
+from tilelang_ascend.tile_ir.ops import COMPARISONS
+from tilelang_ascend.tile_ir.signatures import (
+    Atomic,
+    Broadcast,
+    Cast,
+    Compare,
+    Copy,
+    CubeOp,
+    Elementwise,
+    Move,
+    Producer,
+    Select,
+    Shift,
+)
 
 _FROM_L0C = {"float32": ("float32", "float16", "bfloat16"), "int32": ("int32",)}
 
@@ -28,23 +41,23 @@ def legalize_dtypes(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
 
 
 def _legalize(b: Rewriter, op: TileOp) -> None:
-    if op.family in (Family.CUBE, Family.DEBUG):
+    if isinstance(op, CubeOp) or not isinstance(op, Producer):
         b.keep(op)
         return
     check_dtypes(b, op)
-    if op.family is Family.COPY:
+    if isinstance(op, Move):
         _copy(b, op)
-    elif op.name == "cast":
+    elif isinstance(op, Cast):
         in_strips(b, squeezed(op), convert)
-    elif op.family is Family.ELEMENTWISE and any(_cannot_broadcast(x, op.outs[0]) for x in op.sources):
+    elif isinstance(op, Elementwise) and any(_cannot_broadcast(x, op.out) for x in op.sources):
         in_strips(b, op, _broadcast_in_float16)
-    elif op.name == "brc" and op.sources and not op.sources[0].broadcast_dims(op.outs[0]):
-        _copy(b, replace(op, name="copy"))
+    elif isinstance(op, Broadcast) and isinstance(op.x, Region) and not op.x.broadcast_dims(op.out):
+        _copy(b, Copy(op.x, op.out, span=op.span))
     elif (dtype := vector_dtype(op)) is None:
         warn_scalar(b, f"the vector unit has no {op.name} for {working_dtype(op)}")
         in_strips(b, op, _by_element)
-    elif op.name in ("shl", "shr") and isinstance(op.ins[1], Region):
-        if dtype.startswith("int") and not op.attrs.get("round"):
+    elif isinstance(op, Shift) and isinstance(op.y, Region):
+        if dtype.startswith("int") and not op.round:
             in_strips(b, op, functools.partial(in_dtype, dtype=dtype, compute=_shift_by_tile))
         else:
             warn_scalar(b, "the vector unit shifts a whole tile by one amount")
@@ -55,18 +68,18 @@ def _legalize(b: Rewriter, op: TileOp) -> None:
         in_strips(b, op, functools.partial(in_dtype, dtype=dtype))
 
 
-def _copy(b: Rewriter, op: TileOp) -> None:
-    source, out = op.regions
+def _copy(b: Rewriter, op: Move) -> None:
+    source, out = op.source, op.out
     stored = tuple(layout.stored_dtype(region.buffer) for region in op.regions)
     if source.space is Space.UB and out.space is Space.L1:
-        b.keep(replace(op, ins=(b.cast(source, out.dtype),)))
+        b.keep(replace(op, source=b.cast(source, out.dtype)))
     elif any(layout.is_fractal(region.buffer) for region in op.regions):
         _check_cube_copy(op)
         b.keep(op)
-    elif op.name == "atomic" and out.dtype not in op.info.native:
-        raise CompileError(f"there is no atomic {op.attrs['kind']} on {out.dtype}", op)
+    elif isinstance(op, Atomic) and out.dtype not in op.info.native:
+        raise CompileError(f"there is no atomic {op.kind} on {out.dtype}", op)
     elif source.space is out.space and source.dtype != out.dtype:
-        b.op("cast", source, out=out, round_mode="rint")
+        b.op("cast", source, out=out)
     elif stored == ("bool", "bool"):
         b.op("or", source, source, out=out)
     elif stored[0] == stored[1]:
@@ -75,8 +88,8 @@ def _copy(b: Rewriter, op: TileOp) -> None:
         in_strips(b, op, _convert_beside_gm)
 
 
-def _check_cube_copy(op: TileOp) -> None:
-    source, out = op.regions
+def _check_cube_copy(op: Move) -> None:
+    source, out = op.source, op.out
     unchanged = (source.dtype,) if 8 <= layout.bits(source.dtype) <= 32 else ()
     possible = _FROM_L0C.get(source.dtype, ()) if source.space is Space.L0C else unchanged
     if out.dtype not in possible:
@@ -88,14 +101,14 @@ def _check_cube_copy(op: TileOp) -> None:
         )
 
 
-def _convert_beside_gm(b: Rewriter, op: TileOp) -> None:
-    source, out = op.regions
+def _convert_beside_gm(b: Rewriter, op: Move) -> None:
+    source, out = op.source, op.out
     if source.space.is_global:
         loaded = b.temp(out, layout.stored_dtype(source.buffer))
-        b.keep(replace(op, outs=(loaded,)))
+        b.keep(replace(op, out=loaded))
         b.op("copy", loaded, out=out)
     else:
-        b.keep(replace(op, ins=(b.cast(b.cast(source, out.dtype), layout.stored_dtype(out.buffer)),)))
+        b.keep(replace(op, source=b.cast(b.cast(source, out.dtype), layout.stored_dtype(out.buffer))))
 
 
 def _cannot_broadcast(source: Region, out: Region) -> bool:
@@ -103,24 +116,24 @@ def _cannot_broadcast(source: Region, out: Region) -> bool:
     return layout.bits(source.dtype) <= 8 and bool(source.broadcast_dims(out))
 
 
-def _broadcast_in_float16(b: Rewriter, op: TileOp) -> None:
-    out = op.outs[0]
+def _broadcast_in_float16(b: Rewriter, op: Elementwise) -> None:
+    out = op.out
 
     def spread(source: Region, target: Region) -> Region:
         wide = b.op("brc", b.cast(source, "float16"), out=b.temp(out, "float16"))
-        return b.op("cast", wide, out=target, round_mode="rint")
+        return b.op("cast", wide, out=target)
 
-    if op.name == "brc":
-        spread(op.sources[0], out)
+    if isinstance(op, Broadcast):
+        spread(op.x, out)
         return
     narrow = {id(x): spread(x, b.temp(out, x.dtype)) for x in op.sources if _cannot_broadcast(x, out)}
-    b.emit(replace(op, ins=tuple(narrow.get(id(x), x) for x in op.ins)))
+    b.emit(op.with_ins(narrow.get(id(x), x) for x in op.ins))
 
 
-def _shift_by_tile(b: Rewriter, op: TileOp) -> None:
+def _shift_by_tile(b: Rewriter, op: Shift) -> None:
     """The instruction shifts by one amount. Shift by each power of two, keeping it where its bit is set."""
-    out = op.outs[0]
-    value, amount = (b.op("brc", x, out=b.temp(out)) for x in op.ins)
+    out = op.out
+    value, amount = (b.op("brc", x, out=b.temp(out)) for x in (op.x, op.y))
     half, change = b.temp(out), b.temp(out)
     for power in range(layout.bits(out.dtype).bit_length() - 1):
         b.op("shr", amount, 1, out=half)
@@ -131,17 +144,17 @@ def _shift_by_tile(b: Rewriter, op: TileOp) -> None:
     b.op("copy", value, out=out)
 
 
-def _by_element(b: Rewriter, op: TileOp) -> None:
+def _by_element(b: Rewriter, op: Producer) -> None:
     """Scalar code cannot reach the bits of a mask, so it works on bytes."""
-    if op.name == "cmp":
-        flags = b.temp(op.outs[0], "int8")
-        compare = COMPARISONS[op.attrs["mode"]]
-        by_element(b, replace(op, outs=(flags,)), lambda x, y: tirx.Cast("int8", compare(x, y)))
-        b.op("cast", flags, out=op.outs[0], round_mode="rint")
-    elif op.name == "select":
-        on_bytes = replace(op, ins=(b.cast(op.ins[0], "int8"), *op.ins[1:]))
+    if isinstance(op, Compare):
+        flags = b.temp(op.out, "int8")
+        compare = COMPARISONS[op.mode]
+        by_element(b, replace(op, out=flags), lambda x, y: tirx.Cast("int8", compare(x, y)))
+        b.op("cast", flags, out=op.out)
+    elif isinstance(op, Select):
+        on_bytes = replace(op, mask=b.cast(op.mask, "int8"))
         by_element(b, on_bytes, lambda flag, x, y: tirx.Select(tirx.NE(flag, constant(0, "int8")), x, y))
-    elif op.attrs.get("round"):
+    elif isinstance(op, Shift) and op.round:
         by_element(b, op, _shift_to_nearest)
     else:
         assert op.info.element is not None, op.name

@@ -10,10 +10,11 @@ from tvm import ir, tirx
 from tilelang_ascend.errors import CompileError
 from tilelang_ascend.rewrite.pieces import by_element, warn_scalar
 from tilelang_ascend.rewrite.rewriter import Rewriter
-from tilelang_ascend.tile_ir import Region, TileOp, dtype_of
+from tilelang_ascend.tile_ir import Region, dtype_of
 from tilelang_ascend.tile_ir.layout import bits
 from tilelang_ascend.tile_ir.numbers import constant, is_float, is_unsigned
 from tilelang_ascend.tile_ir.ops import EIGHT_BIT_FLOATS
+from tilelang_ascend.tile_ir.signatures import Cast
 
 # The conversions that the library has. The first kind is exact, and takes only the mode "rint".
 _EXACT = {
@@ -37,28 +38,28 @@ _ROUNDING = {
 _WRAPPING = {"int64": "int32", "int32": "int16"}
 
 
-def convert(b: Rewriter, op: TileOp) -> None:
-    (source, out), mode = op.regions, op.attrs.get("round_mode", "rint")
+def convert(b: Rewriter, op: Cast) -> None:
+    source, out, mode = op.source, op.out, op.round_mode
     start, end = source.dtype, out.dtype
     if mode == "odd" and (start, end) != ("float32", "float16") and end in _ROUNDING.get(start, ()):
         raise CompileError(f'round_mode="odd" converts float32 to float16, not {start} to {end}', op)
     if end in EIGHT_BIT_FLOATS:
         if mode != "rint":
             raise CompileError(f'a conversion to {end} rounds only with "rint", not "{mode}"', op)
-        b.keep(replace(op, ins=(b.cast(source, "float32"),), attrs={"round_mode": mode}))
+        b.keep(replace(op, source=b.cast(source, "float32")))
     elif start in EIGHT_BIT_FLOATS and end != "float32":
         b.op("cast", b.cast(source, "float32"), out=out, round_mode=mode)
     elif end == "bool":
         b.op("cmp", source, 0, out=out, mode="ne")
     elif end in _EXACT.get(start, ()):
-        b.keep(replace(op, attrs={"round_mode": "rint"}))
+        b.keep(replace(op, round_mode="rint"))
     elif end in _ROUNDING.get(start, ()):
-        b.keep(replace(op, attrs={"round_mode": mode}))
+        b.keep(op)
     elif not is_float(start) and not is_float(end) and bits(end) <= bits(start):
         _narrow_integer(b, op)
     elif start == "float32" and bits(end) == 8:
         # Round once, to whole numbers. Those that fit a byte are exact in f16, and the rest saturate.
-        b.op("cast", b.cast(b.cast(source, "int16", mode), "float16"), out=out, round_mode="rint")
+        b.op("cast", b.cast(b.cast(source, "int16", mode), "float16"), out=out)
     elif (step := _next_step(start, end)) is not None:
         b.op("cast", b.cast(source, step, mode), out=out, round_mode=mode)
     else:
@@ -66,7 +67,7 @@ def convert(b: Rewriter, op: TileOp) -> None:
         if is_float(start):  # a scalar conversion truncates
             whole = b.temp(source, "float32")
             source = b.op("cast", b.cast(source, "float32"), out=whole, round_mode=mode)
-        by_element(b, replace(op, ins=(source,)), functools.partial(_converted_element, end))
+        by_element(b, replace(op, source=source), functools.partial(_converted_element, end))
 
 
 def _converted_element(end: str, value: ir.Expr) -> ir.Expr:
@@ -87,18 +88,18 @@ def _next_step(start: str, end: str) -> str | None:
     return "float16" if bits(start) <= 8 else "float32"
 
 
-def _narrow_integer(b: Rewriter, op: TileOp) -> None:
+def _narrow_integer(b: Rewriter, op: Cast) -> None:
     """Keep the low bits."""
-    source, out = op.regions
+    source, out = op.source, op.out
     signed = source.dtype.removeprefix("u")
     if bits(source.dtype) == bits(out.dtype):
         b.op("bitcast", source, out=out)
     elif source.dtype != signed:
-        b.op("cast", b.cast(source, signed), out=out, round_mode="rint")
+        b.op("cast", b.cast(source, signed), out=out)
     elif out.dtype == _WRAPPING.get(signed):
-        b.keep(replace(op, attrs={"round_mode": "truncwithoverflow"}))
+        b.keep(replace(op, round_mode="truncwithoverflow"))
     elif signed == "int64" or bits(out.dtype) > 8:
-        b.op("cast", b.cast(source, _WRAPPING[signed]), out=out, round_mode="rint")
+        b.op("cast", b.cast(source, _WRAPPING[signed]), out=out)
     else:
         _low_byte(b, source, out)
 
@@ -110,4 +111,4 @@ def _low_byte(b: Rewriter, source: Region, out: Region) -> None:
         b.op("and", source, 255, out=low)
     else:
         b.op("add", b.op("and", b.op("add", source, 128, out=low), 255, out=low), -128, out=low)
-    b.op("cast", b.cast(low, "float16"), out=out, round_mode="rint")
+    b.op("cast", b.cast(low, "float16"), out=out)

@@ -15,13 +15,14 @@ from tvm import ir, tirx
 
 from tilelang_ascend import tile_ir
 from tilelang_ascend.options import Options
+from tilelang_ascend.rewrite.dtypes import working_dtype
 from tilelang_ascend.rewrite.pieces import in_strips, squeezed
-from tilelang_ascend.rewrite.rewriter import Rewriter, apply_rule, dtype_of, map_regions
+from tilelang_ascend.rewrite.rewriter import Rewriter, apply_rule
 from tilelang_ascend.rewrite.value_ranges import ValueRanges, rewrite_with_facts
 from tilelang_ascend.tile_ir import Region, Space, TileOp, layout
 from tilelang_ascend.tile_ir.exprs import loads
 from tilelang_ascend.tile_ir.numbers import constant, converted
-from tilelang_ascend.tile_ir.ops import Family
+from tilelang_ascend.tile_ir.signatures import Cast, Copy, Elementwise, Move, Producer, VectorCall
 
 
 def _is_mask(buffer: ir.Var) -> bool:
@@ -45,9 +46,9 @@ def unpackable_masks(func: tirx.PrimFunc) -> set[ir.Var]:
         op = TileOp.of(stmt)
         if op is None or not any(_is_mask(region.buffer) for region in op.regions):
             return
-        if op.family is Family.FUNCTION:
+        if isinstance(op, VectorCall):
             return
-        if op.family not in (Family.ELEMENTWISE, Family.COPY):
+        if not isinstance(op, Elementwise | Move):
             found.update(region.buffer for region in op.regions)
             return
         op = squeezed(op)
@@ -90,29 +91,30 @@ def store_in_bytes(func: tirx.PrimFunc, options: Options, masks: Collection[ir.V
     def as_bytes(region: Region) -> Region:
         return replace(region, buffer=twins.get(region.buffer, region.buffer))
 
-    def through_masks(b: Rewriter, op: TileOp) -> None:
+    def through_masks(b: Rewriter, op: Producer) -> None:
         def to_mask(x: Region) -> Region:
-            return b.op("cast", as_bytes(x), out=b.temp(x), round_mode="rint") if x.buffer in twins else x
+            return b.op("cast", as_bytes(x), out=b.temp(x)) if x.buffer in twins else x
 
-        out = op.outs[0]
+        out = op.out
         ins = tuple(to_mask(x) if isinstance(x, Region) else x for x in op.ins)
         result = b.temp(out) if out.buffer in twins else out
-        b.keep(replace(op, ins=ins, outs=(result,)))
+        b.keep(op.with_ins(ins).with_outs([result]))
         if result is not out:
-            b.op("cast", result, out=as_bytes(out), round_mode="rint")
+            b.op("cast", result, out=as_bytes(out))
 
     def rule(b: Rewriter, op: TileOp) -> None:
         bools = [region for region in op.regions if region.dtype == "bool"]
         all_bytes = all(region.buffer in twins or region.space.is_global for region in bools)
-        keeps_values = op.family is not Family.ELEMENTWISE or op.name in ("brc", "and", "or", "cast")
-        makes_bools = op.ins and op.outs and op.outs[0].dtype == "bool" and dtype_of(op.ins[0]) != "bool"
+        keeps_values = not isinstance(op, Elementwise) or op.name in ("brc", "and", "or", "cast")
+        makes_bools = isinstance(op, Producer) and op.out.dtype == "bool" and working_dtype(op) != "bool"
         if not any(region.buffer in twins for region in bools):
             b.keep(op)
         elif all_bytes and keeps_values and not makes_bools:
-            op = map_regions(op, as_bytes)
-            op = replace(op, ins=tuple(x if isinstance(x, Region) else converted(x, "int8") for x in op.ins))
-            b.keep(replace(op, name="copy", attrs={}) if op.name == "cast" else op)
+            op = op.map_regions(as_bytes)
+            op = op.with_ins(x if isinstance(x, Region) else converted(x, "int8") for x in op.ins)
+            b.keep(Copy(op.source, op.out, span=op.span) if isinstance(op, Cast) else op)
         else:
+            assert isinstance(op, Producer)  # a print has one tile by now
             in_strips(b, op, through_masks)
 
     body = tile_ir.rewrite(tvm_ffi.structural_map(func.body, (ir.TensorLoad, load)), statement)

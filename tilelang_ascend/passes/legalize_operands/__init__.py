@@ -9,7 +9,7 @@ from tilelang_ascend.options import Options
 from tilelang_ascend.passes.legalize_operands import copies, cube, gemm_sizes, one_byte, vector
 from tilelang_ascend.rewrite.rewriter import Rewriter, apply_rule
 from tilelang_ascend.tile_ir import TileOp, layout
-from tilelang_ascend.tile_ir.ops import Family
+from tilelang_ascend.tile_ir.signatures import Arange, Move, Producer
 
 
 def legalize_operands(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
@@ -18,13 +18,13 @@ def legalize_operands(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
     written = written_tensors(func.body)
 
     def rule(b: Rewriter, op: TileOp) -> None:
-        if any(layout.is_fractal(region.buffer) for region in op.regions):
-            cube.legalize(b, op, options.chip, scales)
-        elif op.family is Family.COPY:
-            copies.legalize(b, op, reloaded, written)
-        elif op.family is Family.DEBUG:
+        if not isinstance(op, Producer):
             b.keep(op)
-        elif op.name == "arange" and op.outs[0].rank > 1 and not options.chip.has.vector_registers:
+        elif any(layout.is_fractal(region.buffer) for region in op.regions):
+            cube.legalize(b, op, options.chip, scales)
+        elif isinstance(op, Move):
+            copies.legalize(b, op, reloaded, written)
+        elif isinstance(op, Arange) and op.out.rank > 1 and not options.chip.has.vector_registers:
             vector.arange_on_one_axis(b, op)
         else:
             vector.legalize(b, op)

@@ -15,9 +15,10 @@ from tvm import ir, tirx
 
 from tilelang_ascend import tile_ir
 from tilelang_ascend.rewrite.pieces import by_element, each_slice, in_strips, is_same, squeezed
-from tilelang_ascend.rewrite.rewriter import Rewriter, map_regions
+from tilelang_ascend.rewrite.rewriter import Rewriter
 from tilelang_ascend.tile_ir import Region, Space, TileOp, layout
-from tilelang_ascend.tile_ir.ops import OPS, Family
+from tilelang_ascend.tile_ir.ops import OPS
+from tilelang_ascend.tile_ir.signatures import Copy, Move
 
 
 def reloaded_buffers(func: tirx.PrimFunc) -> set[ir.Var]:
@@ -34,14 +35,14 @@ def reloaded_buffers(func: tirx.PrimFunc) -> set[ir.Var]:
                 earlier = row_ends.setdefault(out.buffer, end)
                 if end is None or earlier is None or not tvm_ffi.structural_equal(earlier, end):
                     row_ends[out.buffer] = None
-                    if op.family is Family.COPY and op.sources[0].space.is_global:
+                    if isinstance(op, Move) and op.source.space.is_global:
                         found.add(out.buffer)
     return found
 
 
-def legalize(b: Rewriter, op: TileOp, reloaded: Collection[ir.Var], written: Collection[ir.Var]) -> None:
+def legalize(b: Rewriter, op: Move, reloaded: Collection[ir.Var], written: Collection[ir.Var]) -> None:
     op = squeezed(op)
-    source, out = op.regions
+    source, out = op.source, op.out
     if out.rank > 3:
         with each_slice(b, op, range(out.rank - 3)) as part:
             b.emit(part)
@@ -57,7 +58,10 @@ def legalize(b: Rewriter, op: TileOp, reloaded: Collection[ir.Var], written: Col
     elif source.buffer in written and not b.facts.starts_on_block(out):
         in_strips(b, op, _through_temporary)
     elif (
-        out.buffer not in reloaded or out.space.is_global or op.attrs.get("pad") or b.facts.ends_on_block(out)
+        out.buffer not in reloaded
+        or out.space.is_global
+        or (isinstance(op, Copy) and op.pad)
+        or b.facts.ends_on_block(out)
     ):
         b.keep(op)
     elif out.static_shape[-1] != 1 and b.facts.starts_on_block(out):
@@ -66,8 +70,8 @@ def legalize(b: Rewriter, op: TileOp, reloaded: Collection[ir.Var], written: Col
         in_strips(b, op, _through_temporary)
 
 
-def _within_ub(b: Rewriter, op: TileOp) -> None:
-    source, out = op.regions
+def _within_ub(b: Rewriter, op: Move) -> None:
+    source, out = op.source, op.out
     if is_same(source, out):
         return
     is_stray_element = set(out.static_shape) == {1} and not all(map(b.facts.starts_on_block, op.regions))
@@ -77,19 +81,19 @@ def _within_ub(b: Rewriter, op: TileOp) -> None:
         b.keep(op)
 
 
-def _through_temporary(b: Rewriter, op: TileOp) -> None:
-    source, out = op.regions
+def _through_temporary(b: Rewriter, op: Move) -> None:
+    source, out = op.source, op.out
     if out.space is Space.UB:
         loaded = b.temp(out)
-        b.emit(replace(op, outs=(loaded,), attrs={}))
+        b.emit(Copy(source, loaded, span=op.span))
         b.op("copy", loaded, out=out)
     else:
-        b.emit(replace(op, ins=(b.op("copy", source, out=b.temp(source)),)))
+        b.emit(replace(op, source=b.op("copy", source, out=b.temp(source))))
 
 
-def _store_from_mid_block(b: Rewriter, op: TileOp) -> None:
+def _store_from_mid_block(b: Rewriter, op: Move) -> None:
     """Store each row up to the next block through a temporary, and the rest directly."""
-    source, dim = op.sources[0], op.sources[0].rank - 1
+    source, dim = op.source, op.source.rank - 1
     length, block = source.shape[dim], layout.block_elements(source.dtype)
     if b.facts.proves(length <= block):
         _through_temporary(b, op)
@@ -97,8 +101,8 @@ def _store_from_mid_block(b: Rewriter, op: TileOp) -> None:
     start = source.mins[layout.inner_axis(source.buffer)]
     head = b.bind(tile_ir.simplify(tirx.min((block - start % block) % block, length)), "head")
     with b.when(head > 0):
-        _through_temporary(b, map_regions(op, lambda region: region.narrowed(dim, 0, head)))
-    b.keep(map_regions(op, lambda region: region.narrowed(dim, head, region.shape[dim] - head)))
+        _through_temporary(b, op.map_regions(lambda region: region.narrowed(dim, 0, head)))
+    b.keep(op.map_regions(lambda region: region.narrowed(dim, head, region.shape[dim] - head)))
 
 
 def _block_for_each(b: Rewriter, row: Region) -> Region:
@@ -107,11 +111,11 @@ def _block_for_each(b: Rewriter, row: Region) -> Region:
     return Region.of(b.alloc([*b.facts.largest_shape(row), block], row.dtype), extents=[*row.shape, block])
 
 
-def _load_column(b: Rewriter, op: TileOp) -> None:
-    out = op.outs[0]
+def _load_column(b: Rewriter, op: Move) -> None:
+    out = op.out
     spread = _block_for_each(b, out)
     firsts = spread.at(1, 0).seen_as([0])
-    b.keep(replace(op, outs=(firsts,), attrs={}))
+    b.keep(Copy(op.source, firsts, span=op.span))
     if out.dtype in OPS["deinterleave"].native and out.static_shape != (1,):
         b.op(
             "deinterleave",
@@ -124,20 +128,20 @@ def _load_column(b: Rewriter, op: TileOp) -> None:
         b.op("copy", firsts, out=out)
 
 
-def _store_column(b: Rewriter, op: TileOp) -> None:
-    source = op.sources[0]
+def _store_column(b: Rewriter, op: Move) -> None:
+    source = op.source
     spread = _block_for_each(b, source)
     firsts = spread.at(1, 0).seen_as([0])
     if layout.bits(source.dtype) > 8:
         b.op("brc", source.seen_as([0, None]), out=spread)
     else:
         b.op("copy", source, out=firsts)
-    b.keep(replace(op, ins=(firsts,)))
+    b.keep(replace(op, source=firsts))
 
 
-def _load_exactly(b: Rewriter, op: TileOp) -> None:
+def _load_exactly(b: Rewriter, op: Move) -> None:
     """Load whole blocks directly, and the rest of each row through a temporary."""
-    out, dim = op.outs[0], op.outs[0].rank - 1
+    out, dim = op.out, op.out.rank - 1
     axis, length, block = layout.inner_axis(out.buffer), out.shape[-1], layout.block_elements(out.dtype)
     reaches_end = tile_ir.as_expr(out.mins[axis] + length == out.buffer.ty.shape[axis])
     rest = b.bind(
@@ -145,7 +149,7 @@ def _load_exactly(b: Rewriter, op: TileOp) -> None:
         "rest",
     )
     if tile_ir.const_int(length - rest) != 0:
-        b.keep(map_regions(op, lambda region: region.narrowed(dim, 0, region.shape[dim] - rest)))
+        b.keep(op.map_regions(lambda region: region.narrowed(dim, 0, region.shape[dim] - rest)))
     with b.when(rest > 0):
-        tail = map_regions(op, lambda region: region.narrowed(dim, length // block * block, rest))
+        tail = op.map_regions(lambda region: region.narrowed(dim, length // block * block, rest))
         _through_temporary(b, tail)

@@ -14,45 +14,41 @@ from tilelang_ascend.errors import CompileError
 from tilelang_ascend.options import Options
 from tilelang_ascend.passes.legalize_operands import gemm_sizes
 from tilelang_ascend.rewrite.pieces import each_slice, squeezed
-from tilelang_ascend.rewrite.rewriter import Rewriter, apply_rule, map_regions
+from tilelang_ascend.rewrite.rewriter import Rewriter, apply_rule
 from tilelang_ascend.rewrite.value_ranges import ValueRanges, rewrite_with_facts
-from tilelang_ascend.tile_ir import Region, Space, TileOp, layout
-from tilelang_ascend.tile_ir.ops import EIGHT_BIT_FLOATS, FLOATS, Family
+from tilelang_ascend.tile_ir import Region, Space, TileOp, layout, ops_of
+from tilelang_ascend.tile_ir.ops import EIGHT_BIT_FLOATS, FLOATS
+from tilelang_ascend.tile_ir.signatures import Broadcast, Copy, CubeOp, GemmMx, Move, Producer
 
 _ACCUMULATORS = {**dict.fromkeys(FLOATS | EIGHT_BIT_FLOATS, "float32"), "int8": "int32"}
 
 
 def scale_buffers(func: tirx.PrimFunc) -> set[ir.Var]:
-    return {
-        x.buffer for op in tile_ir.tile_ops(func.body) if op.family is Family.CUBE for x in op.sources[2:]
-    }
+    return {x.buffer for op in ops_of(GemmMx, func.body) for x in op.scales}
 
 
-def legalize(b: Rewriter, op: TileOp, chip: Chip, scales: Collection[ir.Var]) -> None:
-    if op.family is Family.DEBUG:
-        b.keep(op)
-        return
-    if op.family is Family.CUBE:
+def legalize(b: Rewriter, op: Producer, chip: Chip, scales: Collection[ir.Var]) -> None:
+    if isinstance(op, CubeOp):
         _gemm(b, op, chip)
         return
-    if not any(region.space.is_global for region in op.regions) and op.family is Family.COPY:
+    if not any(region.space.is_global for region in op.regions) and isinstance(op, Move):
         b.keep(op)  # between the cores, in a shape that was chosen for the path
         return
-    if op.outs[0].buffer in scales and op.family is Family.COPY:
-        _check_whole_matrix(op, op.outs[0], columns_only=True)
-        op = replace(op, attrs={"scales": True})
+    if op.out.buffer in scales and isinstance(op, Copy):
+        _check_whole_matrix(op, op.out, columns_only=True)
+        op = replace(op, scales=True)
     op = squeezed(op)
     tile = next(region for region in op.regions if layout.is_fractal(region.buffer))
     rank = len(tile.mins)
     slots = [dim for dim, axis in enumerate(tile.axes) if axis is not None and axis < rank - 2]
     if slots and set(tile.static_shape) != {1}:
-        with each_slice(b, map_regions(op, lambda r: r.seen_as([*range(r.rank), None])), slots) as matrix:
+        with each_slice(b, op.map_regions(lambda r: r.seen_as([*range(r.rank), None])), slots) as matrix:
             b.emit(matrix)
         return
     _check_columns(b, tile)
     seen = [tile.axes.index(axis) if axis in tile.axes else None for axis in (rank - 2, rank - 1)]
-    op = map_regions(op, lambda region: region.seen_as(seen))
-    if op.family is Family.ELEMENTWISE:
+    op = op.map_regions(lambda region: region.seen_as(seen))
+    if isinstance(op, Broadcast):
         _fill(b, op)
         return
     tensor = next(region for region in op.regions if region.space.is_global)
@@ -87,9 +83,9 @@ def _check_columns(b: Rewriter, tile: Region) -> None:
         )
 
 
-def _fill(b: Rewriter, op: TileOp) -> None:
+def _fill(b: Rewriter, op: Broadcast) -> None:
     """A fill covers adjacent bytes: whole columns of fractals, or rows of one such column."""
-    out = op.outs[0]
+    out = op.out
     if out.dtype not in (*_ACCUMULATORS, "uint8"):
         raise CompileError(f"L1 cannot be filled with {out.dtype}", op)
     width = layout.fractal_shape(out.buffer)[3]
@@ -100,15 +96,11 @@ def _fill(b: Rewriter, op: TileOp) -> None:
         b.keep(op)
         return
     with b.loop(tile_ir.simplify((out.shape[1] + (width - 1)) // width)) as column:
-        b.keep(
-            replace(
-                op, outs=(out.narrowed(1, column * width, width),), attrs={**op.attrs, "tail_fill": False}
-            )
-        )
+        b.keep(replace(op, out=out.narrowed(1, column * width, width), tail_fill=False))
 
 
-def _gemm(b: Rewriter, op: TileOp, chip: Chip) -> None:
-    left, right, *scales, out = op.regions
+def _gemm(b: Rewriter, op: CubeOp, chip: Chip) -> None:
+    left, right, scales, out = op.a, op.b, op.scales, op.out
     for region in scales:
         _check_whole_matrix(op, region)
     if not scales and (left.dtype != right.dtype or _ACCUMULATORS.get(left.dtype) != out.dtype):
@@ -122,7 +114,7 @@ def _gemm(b: Rewriter, op: TileOp, chip: Chip) -> None:
         if any(axis is not None and axis < len(region.mins) - 2 for axis in region.axes):
             raise CompileError(f"a gemm takes the last two axes of {region.name} as its matrix", op)
     # The library sizes its steps along K by the operands' whole height or width, and traps if none fits.
-    across = [(left, not op.attrs.get("a_transpose")), (right, bool(op.attrs.get("b_transpose")))]
+    across = [(left, not op.a_transpose), (right, op.b_transpose)]
     limit = chip.l0a_bytes * 8 // layout.bits(left.dtype) // layout.fractal_columns(left.buffer)
     if chip.has.gemm_sized_by_product:  # that library has only halves of L0A and L0B
         across, limit = [(out, True), (out, False)], limit // 2
@@ -143,14 +135,8 @@ def split_accumulators(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
     heights: dict[ir.Var, int] = {}
 
     def measure(stmt: tirx.Stmt, facts: ValueRanges) -> None:
-        op = TileOp.of(stmt)
-        if (
-            op
-            and op.family is Family.CUBE
-            and len(op.outs[0].mins) > 1
-            and tile_ir.const_int(op.outs[0].mins[-2]) != 0
-        ):
-            out = op.outs[0]
+        if (op := CubeOp.of(stmt)) and len(op.out.mins) > 1 and tile_ir.const_int(op.out.mins[-2]) != 0:
+            out = op.out
             heights[out.buffer] = max(heights.get(out.buffer, 1), facts.largest_shape(out)[0])
 
     if any(
@@ -184,19 +170,19 @@ def split_accumulators(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
             return
         height, rows = heights[tile.buffer], tile.extents[-2]
         fits = b.facts.proves(rows <= height)
-        if not b.facts.is_multiple(tile.mins[-2], height) or (op.family is Family.CUBE and not fits):
+        if not b.facts.is_multiple(tile.mins[-2], height) or (isinstance(op, CubeOp) and not fits):
             raise CompileError(
                 f"gemms write {tile.name} in bands of {height} rows, and this slice does not follow them",
                 op,
                 hint=f"start at a multiple of {height}, or give each band an accumulator of its own",
             )
         if fits:
-            b.keep(map_regions(op, in_band))
+            b.keep(op.map_regions(in_band))
             return
         dim = tile.axes.index(len(tile.mins) - 2)
         with b.loop(tile_ir.simplify((rows + (height - 1)) // height)) as band:
             count = height if b.facts.is_multiple(rows, height) else tirx.min(rows - band * height, height)
-            b.keep(map_regions(op, lambda region: in_band(region.narrowed(dim, band * height, count))))
+            b.keep(op.map_regions(lambda region: in_band(region.narrowed(dim, band * height, count))))
 
     def allocation(stmt: tirx.Stmt) -> list[tirx.Stmt] | None:
         if isinstance(stmt, tirx.AllocBuffer) and stmt.buffer in banded:

@@ -13,18 +13,18 @@ from tvm import ir, tirx
 
 from ascend_target.chips import Chip
 from tilelang_ascend import tile_ir
-from tilelang_ascend.analysis.checks import Check
 from tilelang_ascend.rewrite.rewriter import Rewriter
 from tilelang_ascend.rewrite.value_ranges import ValueRanges, rewrite_with_facts
-from tilelang_ascend.tile_ir import Region, TileOp, layout
+from tilelang_ascend.tile_ir import Region, TileOp, layout, ops_of
+from tilelang_ascend.tile_ir.checks import Check
 from tilelang_ascend.tile_ir.instructions import k_step
-from tilelang_ascend.tile_ir.ops import Family
 from tilelang_ascend.tile_ir.restructure import buffer_like
+from tilelang_ascend.tile_ir.signatures import CubeOp, GemmMx
 
 
 def span_accumulator_rows(func: tirx.PrimFunc) -> tirx.PrimFunc:
     """Widen each gemm's regions to all the rows that it computes, and the buffers that are then too small."""
-    if not any(op.family is Family.CUBE for op in tile_ir.tile_ops(func.body)):
+    if not any(ops_of(CubeOp, func.body)):
         return func
     func = _with_equal_heights(func)
     shapes: dict[ir.Var, list[int]] = {}
@@ -37,28 +37,28 @@ def span_accumulator_rows(func: tirx.PrimFunc) -> tirx.PrimFunc:
 
     def change(stmt: tirx.Stmt, facts: ValueRanges) -> list[TileOp] | None:
         op = TileOp.of(stmt)
-        if op is None or op.family is not Family.CUBE:
+        if not isinstance(op, CubeOp):
             return None
-        (left, right, *scales), out = op.sources, op.outs[0]
-        rows, dim = _rows(out.buffer), int(bool(op.attrs.get("a_transpose")))
+        left, out = op.a, op.out
+        rows, dim = _rows(out.buffer), int(op.a_transpose)
         if _is_short(left, dim, rows):
-            if not scales:
+            if not op.scales:
                 make_room(left, dim, rows, facts)
             left = left.narrowed(dim, 0, rows)
-        if scales:
-            scales[0] = scales[0].narrowed(0, 0, _rows(scales[0].buffer))
+        if isinstance(op, GemmMx):
+            op = replace(op, a_scales=op.a_scales.narrowed(0, 0, _rows(op.a_scales.buffer)))
         unit = layout.fractal_columns(out.buffer)
         if not facts.is_multiple(out.mins[-1], unit):
             make_room(out, 1, layout.round_up(facts.largest_shape(out)[1], unit), facts)
         out = out.narrowed(0, 0, rows) if _is_short(out, 0, rows) else out
-        return [replace(op, ins=(left, right, *scales), outs=(out,))]
+        return [replace(op, a=left, out=out)]
 
     return _reshaped(rewrite_with_facts(func, change), shapes)
 
 
 def _with_equal_heights(func: tirx.PrimFunc) -> tirx.PrimFunc:
     """An MX gemm takes `m` from the height of A's buffer, so its scales and accumulator need that too."""
-    groups = [(*op.sources[0:3:2], op.outs[0]) for op in tile_ir.tile_ops(func.body) if op.name == "gemm_mx"]
+    groups = [(op.a, op.a_scales, op.out) for op in ops_of(GemmMx, func.body)]
     heights: dict[ir.Var, int] = {}
     for group in groups * len(groups):  # gemms may share buffers
         tallest = max(heights.get(x.buffer, _rows(x.buffer)) for x in group)
@@ -79,11 +79,11 @@ def _is_short(region: Region, dim: int, rows: int) -> bool:
     return region.axes[dim] is not None and _fractals(region.static_shape[dim] or 0) < _fractals(rows)
 
 
-def legalize(b: Rewriter, op: TileOp, chip: Chip) -> None:
+def legalize(b: Rewriter, op: CubeOp, chip: Chip) -> None:
     _check_start(b, op)
     if chip.has.gemm_sized_by_product:
         # Unlike the A2's library, it divides by an n of 0, and drops its flags with a k of 0.
-        tests = [size > 0 for size in op.params[2:4] if not b.facts.proves(size > 0)]
+        tests = [size > 0 for size in (op.k, op.n) if not b.facts.proves(size > 0)]
         with b.when(tirx.all(*tests) if tests else True):
             b.keep(with_pitch_of_accumulator(op))
     elif overruns_l0b(b.facts, op, chip):
@@ -92,9 +92,9 @@ def legalize(b: Rewriter, op: TileOp, chip: Chip) -> None:
         b.keep(op)
 
 
-def _check_start(b: Rewriter, op: TileOp) -> None:
+def _check_start(b: Rewriter, op: CubeOp) -> None:
     """With a `k` of 0 the library does nothing, so an accumulator that should start afresh would not."""
-    init, m, k, n = op.params
+    init, m, k, n = op.init, op.m, op.k, op.n
     if b.facts.proves(k > 0) or tile_ir.const_int(init) == 0:
         return
     message = "with a k of 0, a gemm cannot start its accumulator afresh; T.clear it, and skip the gemm"
@@ -102,22 +102,22 @@ def _check_start(b: Rewriter, op: TileOp) -> None:
     b.keep(*Check(is_empty, message, op.span, kind="assertion").statements())
 
 
-def with_pitch_of_accumulator(op: TileOp) -> TileOp:
+def with_pitch_of_accumulator(op: CubeOp) -> TileOp:
     """The 950 puts columns of fractals `m` rows apart, and a copy out expects the buffer's rows."""
-    rows = _rows(op.outs[0].buffer)
-    if _fractals(tile_ir.const_int(op.params[1]) or 0) == _fractals(rows):
+    rows = _rows(op.out.buffer)
+    if _fractals(tile_ir.const_int(op.m) or 0) == _fractals(rows):
         return op
-    return replace(op, attrs={**op.attrs, "rows": rows})
+    return replace(op, rows=rows)
 
 
-def overruns_l0b(facts: ValueRanges, op: TileOp, chip: Chip) -> bool:
+def overruns_l0b(facts: ValueRanges, op: CubeOp, chip: Chip) -> bool:
     """Whether the A2 may load all of a transposed B's columns at each step along K, in place of that step's.
 
     It does if `n` leaves out a row of B's fractals, and B is no more fractals wide than `n` is long.
     """
-    right, n = op.sources[1], op.params[3]
+    right, n = op.b, op.n
     short = (layout.fractal_shape(right.buffer)[1] - 1) * layout.FRACTAL_ROWS
-    if not op.attrs.get("b_transpose") or facts.proves(n > short):
+    if not op.b_transpose or facts.proves(n > short):
         return False
     columns = right.static_shape[1]
     if columns and columns > _fractals(min(facts.range_of(n)[1], short)) * layout.block_elements(right.dtype):
@@ -125,18 +125,18 @@ def overruns_l0b(facts: ValueRanges, op: TileOp, chip: Chip) -> bool:
     return 0 < k_step(op, chip) < (columns or tile_ir.static_shape(right.buffer)[-1])
 
 
-def _in_steps_of_k(b: Rewriter, op: TileOp, step: int) -> None:
+def _in_steps_of_k(b: Rewriter, op: CubeOp, step: int) -> None:
     """Take the library's own steps in a call each, so that B has no columns beyond the step's."""
-    (left, right), (init, m, k, n) = op.sources, op.params
-    left_dim = int(not op.attrs.get("a_transpose"))
+    left, right, k = op.a, op.b, op.k
+    left_dim = int(not op.a_transpose)
     depth = min(
         b.facts.range_of(k)[1], b.facts.largest_shape(left)[left_dim], b.facts.largest_shape(right)[1]
     )
     for start in range(0, depth, step):
         count = tile_ir.simplify(tirx.min(k - start, step))
-        parts = _part(left, left_dim, start, step, count), _part(right, 1, start, step, count)
+        a_part, b_part = _part(left, left_dim, start, step, count), _part(right, 1, start, step, count)
         with b.when(start == 0 or b.facts.proves(k > start) or k > start):
-            b.keep(replace(op, ins=parts, params=(tile_ir.as_expr(False) if start else init, m, count, n)))
+            b.keep(replace(op, a=a_part, b=b_part, init=False if start else op.init, k=count))
 
 
 def _part(region: Region, dim: int, start: int, step: int, count: ir.Expr) -> Region:

@@ -9,10 +9,11 @@ from tvm import ir, tirx
 from tilelang_ascend import tile_ir
 from tilelang_ascend.options import Options
 from tilelang_ascend.rewrite.pieces import by_element, each_slice
-from tilelang_ascend.rewrite.rewriter import Rewriter, apply_rule, map_regions, with_bound_scalars
+from tilelang_ascend.rewrite.rewriter import Rewriter, apply_rule, with_bound_scalars
 from tilelang_ascend.rewrite.value_ranges import ValueRanges
 from tilelang_ascend.tile_ir import Region, Space, TileOp, layout
 from tilelang_ascend.tile_ir.numbers import converted
+from tilelang_ascend.tile_ir.signatures import Broadcast, Producer
 
 _PAIRED = ("copy", "bitcast", "and", "or", "not", "brc")
 
@@ -24,29 +25,27 @@ def keep_inside_slices(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
 
 def _is_paired(op: TileOp) -> bool:
     is_in_ub = all(region.space is Space.UB for region in op.regions)
-    return op.name in _PAIRED and is_in_ub and layout.bits(op.outs[0].dtype) == 8
+    return op.name in _PAIRED and isinstance(op, Producer) and is_in_ub and layout.bits(op.out.dtype) == 8
 
 
 def _rule(b: Rewriter, op: TileOp) -> None:
-    if not _is_paired(op):
+    if not (isinstance(op, Producer) and _is_paired(op)):
         b.keep(op)
-    elif op.name == "brc":
+    elif isinstance(op, Broadcast):
         _fill(b, op)
-    elif b.facts.ends_on_block(op.outs[0]):  # an extra byte is padding
+    elif b.facts.ends_on_block(op.out):  # an extra byte is padding
         b.keep(op)
     else:
         _with_last_byte_apart(b, op)
 
 
-def _fill(b: Rewriter, op: TileOp) -> None:
+def _fill(b: Rewriter, op: Broadcast) -> None:
     """The library fills rows as one run, and an odd last byte without waiting for any pipe."""
-    out = op.outs[0]
+    out = op.out
     if _is_even_run(b.facts, out):
         b.keep(op)
         return
-    with each_slice(
-        b, with_bound_scalars(b, replace(op, attrs={**op.attrs, "tail_fill": False})), range(out.rank - 1)
-    ) as row:
+    with each_slice(b, with_bound_scalars(b, replace(op, tail_fill=False)), range(out.rank - 1)) as row:
         _with_last_byte_apart(b, row)
 
 
@@ -59,8 +58,8 @@ def _end(region: Region) -> ir.Expr:
     return region.mins[axis] + region.extents[axis]
 
 
-def _with_last_byte_apart(b: Rewriter, op: TileOp) -> None:
-    out, dim = op.outs[0], op.outs[0].rank - 1
+def _with_last_byte_apart(b: Rewriter, op: Producer) -> None:
+    out, dim = op.out, op.out.rank - 1
     length = out.shape[dim]
     if b.facts.is_multiple(_end(out), 2):
         b.keep(op)
@@ -75,6 +74,6 @@ def _with_last_byte_apart(b: Rewriter, op: TileOp) -> None:
         by_element(b, op, element)
         return
     odd = b.bind(tile_ir.simplify(tirx.min(_end(out) % 2, length)), "odd")
-    b.keep(map_regions(op, lambda region: region.narrowed(dim, 0, tile_ir.simplify(region.shape[dim] - odd))))
+    b.keep(op.map_regions(lambda region: region.narrowed(dim, 0, tile_ir.simplify(region.shape[dim] - odd))))
     with b.when(odd > 0):
-        by_element(b, map_regions(op, lambda region: region.narrowed(dim, length - 1, 1)), element)
+        by_element(b, op.map_regions(lambda region: region.narrowed(dim, length - 1, 1)), element)

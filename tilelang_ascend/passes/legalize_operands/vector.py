@@ -6,36 +6,49 @@ from dataclasses import replace
 
 from tvm import ir, tirx
 
-from tilelang_ascend.rewrite.pieces import coupled_dims, each_slice, in_strips, is_same, squeezed
-from tilelang_ascend.rewrite.rewriter import Operand, Rewriter, dtype_of
-from tilelang_ascend.tile_ir import Region, TileOp, as_expr, const_int, layout, simplify, static_shape
+from tilelang_ascend.rewrite.pieces import each_slice, in_strips, is_same, squeezed
+from tilelang_ascend.rewrite.rewriter import Operand, Rewriter
+from tilelang_ascend.tile_ir import Region, as_expr, const_int, dtype_of, layout, simplify, static_shape
+from tilelang_ascend.tile_ir import signatures as s
 from tilelang_ascend.tile_ir.numbers import converted
-from tilelang_ascend.tile_ir.ops import Family
 
-_MIRRORED = {"lt": "gt", "le": "ge", "gt": "lt", "ge": "le", "eq": "eq", "ne": "ne"}
+_MIRRORED: dict[s.Comparison, s.Comparison] = {
+    "lt": "gt",
+    "le": "ge",
+    "gt": "lt",
+    "ge": "le",
+    "eq": "eq",
+    "ne": "ne",
+}
 _SORT_RUN = 32
 
 
-def legalize(b: Rewriter, op: TileOp) -> None:
-    if op.name == "transpose":
+def legalize(b: Rewriter, op: s.Producer) -> None:
+    if isinstance(op, s.Transpose):
         _transpose(b, op)
-    elif op.name == "reshape":
+    elif isinstance(op, s.Reshape):
         b.keep(op)
-    elif op.family is Family.ELEMENTWISE:
-        in_strips(b, squeezed(op), _broadcast if op.name == "brc" else _elementwise)
+    elif isinstance(op, s.Broadcast):
+        in_strips(b, squeezed(op), _broadcast)
+    elif isinstance(op, s.Elementwise):
+        in_strips(b, squeezed(op), _elementwise)
+    elif isinstance(op, s.Sort):
+        in_strips(b, squeezed(op), _sort)
     else:
-        in_strips(b, squeezed(op), _sort if op.name == "sort" else _on_blocks)
+        in_strips(b, squeezed(op), _on_blocks)
 
 
-def arange_on_one_axis(b: Rewriter, op: TileOp) -> None:
+def arange_on_one_axis(b: Rewriter, op: s.Arange) -> None:
     """On more, the A2's library divides by the last step, writes between rows, and waits for no pipe."""
-    out, (offset, *steps) = op.outs[0], map(as_expr, op.params)
+    out, (offset, *steps) = op.out, map(as_expr, (op.offset, *op.steps))
     level = next((dim for dim, step in enumerate(steps) if const_int(step) == 0), None)
     dim = level or 0
     rest = [other for other in range(out.rank) if other != dim]
 
     def count(region: Region, start: ir.Expr) -> None:
-        b.emit(replace(op, outs=(region.seen_as(rest),), params=(start, *(steps[other] for other in rest))))
+        b.emit(
+            replace(op, out=region.seen_as(rest), offset=start, steps=tuple(steps[other] for other in rest))
+        )
 
     if level is not None and out.static_shape[dim] != 1:
         once = b.temp(out.at(dim, 0))
@@ -57,13 +70,12 @@ def _scalar_if_stray(b: Rewriter, operand: Operand) -> Operand:
     return operand
 
 
-def _elementwise(b: Rewriter, op: TileOp) -> None:
-    out, info = op.outs[0], op.info
+def _elementwise(b: Rewriter, op: s.Elementwise) -> None:
+    out, info = op.out, op.info
     ins = [_scalar_if_stray(b, x) if isinstance(x, Region) and x.broadcast_dims(out) else x for x in op.ins]
-    attrs = op.attrs
-    if not isinstance(ins[0], Region) and (info.commutative or op.name == "cmp"):
+    if not isinstance(ins[0], Region) and (info.commutative or isinstance(op, s.Compare)):
         ins.reverse()
-        attrs = {"mode": _MIRRORED[attrs["mode"]]} if op.name == "cmp" else attrs
+        op = replace(op, mode=_MIRRORED[op.mode]) if isinstance(op, s.Compare) else op
     for position, x in enumerate(ins):
         if isinstance(x, Region):
             needs_spreading = bool(x.broadcast_dims(out)) and not info.inline_broadcast
@@ -72,14 +84,14 @@ def _elementwise(b: Rewriter, op: TileOp) -> None:
         if needs_spreading:
             ins[position] = b.op("brc", x, out=b.temp(out, dtype_of(x)))
     is_unchanged = all(new is old for new, old in zip(ins, op.ins, strict=True))
-    _on_blocks(b, op if is_unchanged else replace(op, ins=tuple(ins), attrs=attrs))
+    _on_blocks(b, op if is_unchanged else op.with_ins(ins))
 
 
-def _broadcast(b: Rewriter, op: TileOp) -> None:
+def _broadcast(b: Rewriter, op: s.Broadcast) -> None:
     """The library broadcasts along one axis at a time."""
-    source, out = _scalar_if_stray(b, op.ins[0]), op.outs[0]
+    source, out = _scalar_if_stray(b, op.x), op.out
     if not isinstance(source, Region):
-        _on_blocks(b, replace(op, ins=(source,)))
+        _on_blocks(b, replace(op, x=source))
         return
     dims = source.broadcast_dims(out)
     if not dims:
@@ -90,7 +102,7 @@ def _broadcast(b: Rewriter, op: TileOp) -> None:
         _on_blocks(b, op)
 
 
-def _on_blocks(b: Rewriter, op: TileOp) -> None:
+def _on_blocks(b: Rewriter, op: s.Producer) -> None:
     """Move stray operands through temporaries, and loop over the axes that the library cannot."""
     if outer := _outer_dims(op):
         with each_slice(b, op, outer) as part:
@@ -101,36 +113,33 @@ def _on_blocks(b: Rewriter, op: TileOp) -> None:
         if isinstance(x, Region) and not _is_on_blocks(b, x):
             twin = next((k for k in range(position) if is_same(op.ins[k], x)), None)
             ins[position] = b.op("copy", x, out=b.temp(x)) if twin is None else ins[twin]
-    out = op.outs[0]
-    overruns = op.name == "deinterleave" or op.attrs.get("round_mode") == "truncwithoverflow"
+    out = op.out
+    overruns = isinstance(op, s.Deinterleave) or (isinstance(op, s.Cast) and op.narrows_in_library)
     if not _is_on_blocks(b, out) or (overruns and not b.facts.ends_on_block(out)):
         result = b.temp(out)
-        b.keep(replace(op, ins=tuple(ins), outs=(result,), attrs={**op.attrs, "tail_fill": False}))
+        op = replace(op, tail_fill=False) if isinstance(op, s.Broadcast) else op
+        b.keep(op.with_ins(ins).with_outs([result]))
         b.op("copy", result, out=out)
     else:
-        b.keep(
-            op
-            if all(new is old for new, old in zip(ins, op.ins, strict=True))
-            else replace(op, ins=tuple(ins))
-        )
+        b.keep(op if all(new is old for new, old in zip(ins, op.ins, strict=True)) else op.with_ins(ins))
 
 
-def _outer_dims(op: TileOp) -> list[int]:
-    out = op.outs[0]
-    if op.family is Family.ELEMENTWISE:
+def _outer_dims(op: s.Producer) -> list[int]:
+    out = op.out
+    if isinstance(op, s.Elementwise):
         columns = [x for x in op.sources if out.rank - 1 in x.broadcast_dims(out)]
         is_dynamic = None in out.static_shape
         # The scratch for a column can be sized only if the vendor has no axes to merge, or knows them all.
         is_irregular = any(is_dynamic or len(x.broadcast_dims(out)) > 1 for x in columns)
         return list(range(out.rank - (2 if is_irregular else 3)))
-    free = [dim for dim in range(out.rank) if dim not in coupled_dims(op)]
-    has_shared_rows = op.name == "gather" and op.sources[0].static_shape[:-1] != out.static_shape[:-1]
+    free = [dim for dim in range(out.rank) if dim not in op.coupled_dims]
+    has_shared_rows = isinstance(op, s.Gather) and op.source.static_shape[:-1] != out.static_shape[:-1]
     return free if has_shared_rows else free[:-1]
 
 
-def _transpose(b: Rewriter, op: TileOp) -> None:
+def _transpose(b: Rewriter, op: s.Transpose) -> None:
     """The instruction turns whole squares, so a ragged matrix is turned inside a larger one."""
-    source, out = op.regions
+    source, out = op.source, op.out
     side = max(16, layout.block_elements(out.dtype))
 
     def is_whole_squares(region: Region) -> bool:
@@ -145,21 +154,21 @@ def _transpose(b: Rewriter, op: TileOp) -> None:
             start = index * step
             count = b.bind(simplify(tirx.min(source.shape[dim] - start, step)), "band")
             band = source.narrowed(dim, start, count)
-            _transpose(b, replace(op, ins=(band,), outs=(out.narrowed(1 - dim, start, count),)))
+            _transpose(b, replace(op, source=band, out=out.narrowed(1 - dim, start, count)))
         return
     if not is_whole_squares(source):
         padded = b.alloc([rows, columns], out.dtype)
         b.op("copy", source, out=Region.of(padded, extents=source.shape))
         source = Region.of(padded)
     if is_whole_squares(out):
-        b.keep(replace(op, ins=(source,)))
+        b.keep(replace(op, source=source))
         return
     turned = b.alloc([columns, rows], out.dtype)
-    b.keep(replace(op, ins=(source,), outs=(Region.of(turned),)))
+    b.keep(replace(op, source=source, out=Region.of(turned)))
     b.op("copy", Region.of(turned, extents=out.shape), out=out)
 
 
-def _sort(b: Rewriter, op: TileOp) -> None:
+def _sort(b: Rewriter, op: s.Sort) -> None:
     """The instruction sorts runs of 32, and may use all of the last one."""
     if outer := _outer_dims(op):
         with each_slice(b, op, outer) as part:
@@ -170,8 +179,8 @@ def _sort(b: Rewriter, op: TileOp) -> None:
         *rows, length = b.facts.largest_shape(region)
         return Region.of(b.alloc([*rows, layout.round_up(length, _SORT_RUN)], dtype), extents=region.shape)
 
-    source = op.sources[0]
+    source = op.source
     results = tuple(roomy(out, dtype) for out, dtype in zip(op.outs, (source.dtype, "int32"), strict=False))
-    b.keep(replace(op, ins=(b.op("copy", source, out=roomy(source, source.dtype)),), outs=results))
+    b.keep(replace(op, source=b.op("copy", source, out=roomy(source, source.dtype))).with_outs(results))
     for result, out in zip(results, op.outs, strict=True):
         b.op("copy", result, out=out)

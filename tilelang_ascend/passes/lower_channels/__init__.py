@@ -19,12 +19,13 @@ from tilelang_ascend.analysis.indices import IndexFacts
 from tilelang_ascend.analysis.uses import uses
 from tilelang_ascend.errors import CompileError
 from tilelang_ascend.options import Options
-from tilelang_ascend.passes.lower_channels import faults
+from tilelang_ascend.passes.lower_channels import misuses
 from tilelang_ascend.passes.lower_channels.between_cores import add_channel_flags
 from tilelang_ascend.passes.lower_channels.counting import NoClosedForm, resolved, runs_before, runs_in, total
 from tilelang_ascend.passes.lower_channels.deadlocks import refuse_deadlocks
-from tilelang_ascend.tile_ir import Launch, Region, Space, TileOp
-from tilelang_ascend.tile_ir.restructure import with_children
+from tilelang_ascend.tile_ir import Launch, Space
+from tilelang_ascend.tile_ir.checks import Check
+from tilelang_ascend.tile_ir.restructure import in_slot, with_children
 from tilelang_ascend.tile_ir.walk import Piece
 
 _ROLES = ("produce", "consume")
@@ -100,14 +101,14 @@ class _Lowering:
             else:
                 for number in () if self.between_cores else held.get(place, ()):
                     is_intact = counts["produce"] - number <= self.depth
-                    pieces += self._require(is_intact, faults.REFILLED, stmt, facts)
+                    pieces += self._require(is_intact, misuses.REFILLED, stmt, facts)
                 pieces.append(self._nested(stmt, counts, facts))
             if self.totals and place in ends[-1:]:
                 left = self.totals["produce"] - self.totals["consume"]
                 is_drained = tirx.Or(
                     left <= 0, left > self.depth
                 )  # more are reported where they are produced
-                pieces += self._require(is_drained, faults.LEFT_OVER, self.ring, facts)
+                pieces += self._require(is_drained, misuses.LEFT_OVER, self.ring, facts)
             if not self.counters:
                 counts = {r: n + total(runs_in(stmt, self._is(r))) for r, n in counts.items()}
         return tile_ir.seq(pieces)
@@ -135,9 +136,9 @@ class _Lowering:
         other = self.totals if self.between_cores else counts
         if other and role == "produce":
             has_room = counts["produce"] - other["consume"] < self.depth
-            pieces += self._require(has_room, faults.OVERFILLED.format(self.depth), stmt, facts)
+            pieces += self._require(has_room, misuses.OVERFILLED.format(self.depth), stmt, facts)
         elif other:
-            pieces += self._require(other["produce"] > counts["consume"], faults.CONSUMED_EARLY, stmt, facts)
+            pieces += self._require(other["produce"] > counts["consume"], misuses.CONSUMED_EARLY, stmt, facts)
         if not self.counters:
             return counts[role]
         number = tirx.Var("slot", "int32")
@@ -158,17 +159,15 @@ class _Lowering:
         bodies = zip(tile_ir.children(stmt), inner, strict=False)
         return with_children(stmt, [self.block(body, counts, known) for body, known in bodies])
 
-    def _require(self, condition: ir.Expr, fault: str, at: tirx.Stmt, facts: IndexFacts) -> list[Piece]:
+    def _require(self, condition: ir.Expr, misuse: str, at: tirx.Stmt, facts: IndexFacts) -> list[Piece]:
         """An error now if some iteration is sure to break the rule, else a check when the kernel runs."""
         condition = resolved(condition, facts)
         if _holds(condition, facts):
             return []
-        message = f"the channel {self.ring.buffer.name} {fault}"
+        message = f"the channel {self.ring.buffer.name} {misuse}"
         if not self.counters and _is_broken(condition, facts):
-            raise CompileError(message, at, faults.HINT)
-        return [
-            TileOp("assert", params=(facts.simplify(condition),), attrs={"message": message}, span=at.span)
-        ]
+            raise CompileError(message, at, misuses.HINT)
+        return [*Check(tirx.Not(facts.simplify(condition)), message, at.span, kind="assertion").statements()]
 
 
 def _inside(stmts: list[tirx.Stmt]) -> Iterator[tirx.Stmt]:
@@ -200,22 +199,7 @@ def _is_broken(condition: ir.Expr, facts: IndexFacts) -> bool:
 
 def _in_slot(stmt: tirx.Stmt, tile: ir.Var, ring: ir.Var, slot: ir.Expr) -> tirx.Stmt:
     """`stmt` with `ring[slot]` in the place of `tile`."""
-
-    def moved(operand: Region | ir.Expr) -> Region | ir.Expr:
-        if not isinstance(operand, Region) or not operand.buffer.same_as(tile):
-            return operand
-        axes = [None if axis is None else axis + 1 for axis in operand.axes]
-        return Region.of(ring, (slot, *operand.mins), (1, *operand.extents), axes)
-
-    def change(inner: tirx.Stmt) -> list[Piece] | None:
-        op = TileOp.of(inner)
-        return (
-            None
-            if op is None
-            else [replace(op, ins=tuple(map(moved, op.ins)), outs=tuple(map(moved, op.outs)))]
-        )
-
     stmt = indices.map_accesses(
         stmt, lambda buffer, at: (ring, [slot, *at]) if buffer.same_as(tile) else None
     )
-    return tile_ir.rewrite(stmt, change)
+    return in_slot(stmt, tile, ring, slot)

@@ -4,21 +4,23 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
+from typing import Literal
 
 from tvm import tirx
 
 from tilelang_ascend import tile_ir
 from tilelang_ascend.analysis.uses import uses
 from tilelang_ascend.errors import CompileError
-from tilelang_ascend.passes.lower_channels.faults import CONSUMED_EARLY, LEFT_OVER, OVERFILLED
-from tilelang_ascend.tile_ir import Core, Space, TileOp
+from tilelang_ascend.passes.lower_channels.misuses import CONSUMED_EARLY, LEFT_OVER, OVERFILLED
+from tilelang_ascend.tile_ir import Core, Space, ops_of
 from tilelang_ascend.tile_ir.restructure import rewrite_sequences
+from tilelang_ascend.tile_ir.signatures import CoreFlag, CoreSignal, CoreWait, Pipe
 from tilelang_ascend.tile_ir.walk import Piece
 
 _IDS = 14  # the vendor keeps the last two for barriers on all cores
 _MOST_PENDING = 15  # what a cross-core counter holds
-_LOAD_PIPE = "PIPE_MTE2"
-_STORE_PIPES = {Core.CUBE: "PIPE_FIX", Core.VECTOR: "PIPE_MTE3"}
+_LOAD_PIPE: Pipe = "PIPE_MTE2"
+_STORE_PIPES: dict[Core, Pipe] = {Core.CUBE: "PIPE_FIX", Core.VECTOR: "PIPE_MTE3"}
 
 
 def add_channel_flags(body: tirx.Stmt, ring: tirx.AllocBuffer) -> tuple[tirx.Stmt, bool]:
@@ -37,7 +39,15 @@ def add_channel_flags(body: tirx.Stmt, ring: tirx.AllocBuffer) -> tuple[tirx.Stm
     protocol = {slot.buffer: (free, full, _STORE_PIPES[producer]) for slot in producers[producer]}
     protocol |= {slot.buffer: (full, free, _LOAD_PIPE) for slot in consumers[consumer]}
     depth = tile_ir.static_shape(ring.buffer)[0]
-    faults = {free: OVERFILLED.format(depth), full: CONSUMED_EARLY}
+    name = str(ring.buffer.name)
+    misuses = {"room": OVERFILLED.format(depth), "tile": CONSUMED_EARLY, "drain": LEFT_OVER}
+
+    def signal(flag: int, pipe: Pipe, at: tirx.Stmt) -> CoreSignal:
+        return CoreSignal(flag, pipe, channel=name, span=at.span)
+
+    def wait(flag: int, pipe: Pipe, at: tirx.Stmt, awaits: Literal["room", "tile", "drain"]) -> CoreWait:
+        if_stuck = f"the channel {name} {misuses[awaits]}"
+        return CoreWait(flag, pipe, channel=name, awaits=awaits, if_stuck=if_stuck, span=at.span)
 
     def bracket(stmts: list[tirx.Stmt]) -> list[Piece]:
         before: dict[int, list[Piece]] = defaultdict(list)
@@ -48,11 +58,11 @@ def add_channel_flags(body: tirx.Stmt, ring: tirx.AllocBuffer) -> tuple[tirx.Stm
                 users = [i for i, later in enumerate(stmts) if stmt.buffer in uses(later).touched]
                 # The counters say how many slots are done, not which: they must be given up in order.
                 last_set[signalled] = max(last_set[signalled], place + 1, *(i + 1 for i in users))
-                before[place + 1].append(_flag("wait", awaited, pipe, stmt, fault=faults[awaited]))
-                before[last_set[signalled]].append(_flag("set", signalled, pipe, stmt))
+                before[place + 1].append(wait(awaited, pipe, stmt, "room" if awaited == free else "tile"))
+                before[last_set[signalled]].append(signal(signalled, pipe, stmt))
             elif stmt.same_as(ring):
-                credits = [_flag("set", free, _LOAD_PIPE, ring)] * depth
-                debts = [_flag("wait", free, _STORE_PIPES[producer], ring, fault=LEFT_OVER)] * depth
+                credits = [signal(free, _LOAD_PIPE, ring)] * depth
+                debts = [wait(free, _STORE_PIPES[producer], ring, "drain")] * depth
                 before[place + 1].append(tile_ir.core_section(consumer, tile_ir.seq(credits), ring.span))
                 stmts = [*stmts, tile_ir.core_section(producer, tile_ir.seq(debts), ring.span)]
         return [
@@ -88,9 +98,7 @@ def _check(ring: tirx.AllocBuffer, *ends: dict[Core | None, list[tirx.Stmt]]) ->
 
 
 def _unused_ids(body: tirx.Stmt, ring: tirx.AllocBuffer) -> list[int]:
-    taken = {
-        tile_ir.const_int(op.params[0]) for op in tile_ir.tile_ops(body) if op.name.startswith("sync_block")
-    }
+    taken = {tile_ir.const_int(op.id) for op in ops_of(CoreFlag, body)}
     free = [] if None in taken else [flag for flag in range(_IDS) if flag not in taken]
     if len(free) < 2:
         raise CompileError(
@@ -99,9 +107,3 @@ def _unused_ids(body: tirx.Stmt, ring: tirx.AllocBuffer) -> list[int]:
             f"a channel between cores takes 2 of the {_IDS} ids, and the kernel's own must be constants",
         )
     return free[:2]
-
-
-def _flag(action: str, flag: int, pipe: str, at: tirx.AllocBuffer, **notes: str) -> TileOp:
-    """A wait's `fault` says what has gone wrong if it never ends."""
-    attrs = {"pipe": pipe, "mode": "intra_block", "channel": str(at.buffer.name), **notes}
-    return TileOp(f"sync_block_{action}", params=(tile_ir.as_expr(flag),), attrs=attrs, span=at.span)

@@ -16,9 +16,10 @@ from tilelang_ascend import tile_ir
 from tilelang_ascend.analysis.evaluation import Unknown, evaluate
 from tilelang_ascend.analysis.uses import is_scalar_definition, own_uses, slice_for, uses
 from tilelang_ascend.errors import CompileError, Location
-from tilelang_ascend.passes.lower_channels.faults import CONSUMED_EARLY, HINT, LEFT_OVER
-from tilelang_ascend.tile_ir import Core, Launch, TileOp
+from tilelang_ascend.passes.lower_channels.misuses import HINT
+from tilelang_ascend.tile_ir import Core, Launch
 from tilelang_ascend.tile_ir.restructure import keep_only
+from tilelang_ascend.tile_ir.signatures import CoreFlag, CoreSignal, CoreWait
 
 _MOST_STEPS = 5000  # for the whole kernel, to keep compiling quick
 _CORES = ((Core.CUBE, 0), (Core.VECTOR, 0), (Core.VECTOR, 1))
@@ -39,12 +40,14 @@ def refuse_deadlocks(launch: Launch) -> None:
                 raise _explained(waits)
 
 
-def _flag_of(stmt: tirx.Stmt) -> TileOp | None:
-    op = TileOp.of(stmt)
-    return op if op is not None and "channel" in op.attrs else None
+def _flag_of(stmt: tirx.Stmt) -> CoreFlag | None:
+    op = CoreFlag.of(stmt)
+    return op if op is not None and op.channel is not None else None
 
 
-def _flags(body: tirx.Stmt, core: Core, values: dict[ir.Var, Any], steps: Iterator[int]) -> Iterator[TileOp]:
+def _flags(
+    body: tirx.Stmt, core: Core, values: dict[ir.Var, Any], steps: Iterator[int]
+) -> Iterator[CoreFlag]:
     """The sets and waits of one core, in order. It raises Unknown where they depend on the arguments."""
     for stmt in tile_ir.statements(body):
         if next(steps, None) is None:
@@ -68,7 +71,7 @@ def _flags(body: tirx.Stmt, core: Core, values: dict[ir.Var, Any], steps: Iterat
             yield flag
 
 
-def _play(programs: list[Iterator[TileOp]]) -> list[TileOp]:
+def _play(programs: list[Iterator[CoreFlag]]) -> list[CoreWait]:
     """The waits at which cores are stuck when none can go on."""
     pending: Counter[tuple[int, int, int | None]] = Counter()  # by sender, receiver and id
     at = [next(program, None) for program in programs]
@@ -78,24 +81,22 @@ def _play(programs: list[Iterator[TileOp]]) -> list[TileOp]:
         for core, op in enumerate(at):
             if op is None:
                 continue
-            flag = tile_ir.const_int(op.params[0])
-            if op.name == "sync_block_set":
+            flag = tile_ir.const_int(op.id)
+            if isinstance(op, CoreSignal):
                 pending.update((core, peer, flag) for peer in _PEERS[core])
             elif all(pending[peer, core, flag] for peer in _PEERS[core]):
                 pending.subtract((peer, core, flag) for peer in _PEERS[core])
             else:
                 continue
             at[core], has_moved = next(programs[core], None), True
-    return [op for op in at if op is not None]
+    return [op for op in at if isinstance(op, CoreWait)]
 
 
-def _explained(waits: list[TileOp]) -> CompileError:
+def _explained(waits: list[CoreWait]) -> CompileError:
     # A full channel is the likelier cause of a circle. Tiles left over are only a result of the others.
-    first, *others = sorted(
-        waits, key=lambda wait: (wait.attrs["fault"] == LEFT_OVER, wait.attrs["fault"] == CONSUMED_EARLY)
-    )
-    message = f"the channel {first.attrs['channel']} {first.attrs['fault']}"
-    other = next((wait for wait in others if wait.attrs != first.attrs), None)
-    if other is not None and other.attrs["fault"] != LEFT_OVER:
-        message += f"\nits other end waits for the channel {other.attrs['channel']}, at {Location.of(other)}"
+    first, *others = sorted(waits, key=lambda wait: (wait.awaits == "drain", wait.awaits == "tile"))
+    message = str(first.if_stuck)
+    other = next((wait for wait in others if wait.if_stuck != first.if_stuck), None)
+    if other is not None and other.awaits != "drain":
+        message += f"\nits other end waits for the channel {other.channel}, at {Location.of(other)}"
     return CompileError(message, first, HINT)

@@ -21,9 +21,9 @@ from tilelang_ascend.passes.place_buffers.corners import clobbered_accumulators
 from tilelang_ascend.passes.place_buffers.memories import choose_memories, mirror_for_cube_scalars
 from tilelang_ascend.passes.place_buffers.prints import hide_prints, reveal_prints
 from tilelang_ascend.passes.place_buffers.routes import check_spaces, route_copies
-from tilelang_ascend.tile_ir import Launch, Space
-from tilelang_ascend.tile_ir.ops import Family
+from tilelang_ascend.tile_ir import Launch, Space, ops_of
 from tilelang_ascend.tile_ir.restructure import buffer_like
+from tilelang_ascend.tile_ir.signatures import CubeOp, Move
 
 
 def place_buffers(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
@@ -62,19 +62,16 @@ def _without_lost_lanes(func: tirx.PrimFunc, by_hand: bool) -> tuple[tirx.Stmt, 
 def _with_lost_lanes_marked(body: tirx.Stmt, buffers: Collection[ir.Var]) -> tirx.Stmt:
     """A tail may read the lanes that it overwrote, and mask them. The simulator sees if it does not."""
 
-    def change(stmt: tirx.Stmt) -> list[tile_ir.TileOp] | None:
-        op = tile_ir.TileOp.of(stmt)
-        if op is None or op.family is not Family.CUBE or op.outs[0].buffer not in buffers:
-            return None
-        return [replace(op, attrs={**op.attrs, "loses_lanes": True})]
+    def marked(op: CubeOp) -> list[CubeOp] | None:
+        return [replace(op, loses_lanes=True)] if op.out.buffer in buffers else None
 
-    return tile_ir.rewrite(body, change) if buffers else body
+    return tile_ir.rewrite_ops(CubeOp, body, marked) if buffers else body
 
 
 def _copied_out_of_l1(body: tirx.Stmt) -> set[ir.Var]:
     """The library cannot do that safely, so these tiles need a home in UB."""
-    copies = (op for op in tile_ir.tile_ops(body) if op.family is Family.COPY and op.outs[0].space.is_global)
-    return {op.sources[0].buffer for op in copies if op.sources[0].space is Space.L1}
+    copies = (op for op in ops_of(Move, body) if op.out.space.is_global)
+    return {op.source.buffer for op in copies if op.source.space is Space.L1}
 
 
 def _freed(body: tirx.Stmt, buffers: Collection[ir.Var]) -> tuple[tirx.Stmt, dict[ir.Var, ir.Var]]:

@@ -9,9 +9,7 @@ from tvm import ir, tirx
 
 from tilelang_ascend import tile_ir
 from tilelang_ascend.analysis.uses import own_uses, rewrite_uses, uses, variables_in
-from tilelang_ascend.passes.place_buffers.corners import product_region
-from tilelang_ascend.tile_ir import Region, Space, TileOp
-from tilelang_ascend.tile_ir.ops import Family
+from tilelang_ascend.tile_ir import Region, Space, TileOp, ops_of
 from tilelang_ascend.tile_ir.restructure import (
     bounding_shape,
     for_each_matrix,
@@ -19,6 +17,7 @@ from tilelang_ascend.tile_ir.restructure import (
     same_place,
     with_children,
 )
+from tilelang_ascend.tile_ir.signatures import BinaryOp, Broadcast, Copy, CubeOp, Gemm
 from tilelang_ascend.tile_ir.walk import Piece
 
 _FRACTAL = 16
@@ -32,14 +31,14 @@ def isolate_accumulators(
     The same keeps the other lanes of the `clobbered` accumulators.
     """
     body = _fold_clears(body)
-    gemms = [op for op in tile_ir.tile_ops(body) if op.family is Family.CUBE]
-    shared = {op.outs[0].buffer for op in gemms if op.outs[0].dtype != _accumulator_dtype(op)}
+    gemms = list(ops_of(CubeOp, body))
+    shared = {op.out.buffer for op in gemms if op.out.dtype != _accumulator_dtype(op)}
     shared.update(clobbered)
     for stmt in tile_ir.walk(body):
         op = TileOp.of(stmt)
-        if op is None or not (op.family is Family.CUBE or _is_clear(op)):
+        if not (isinstance(op, CubeOp) or (isinstance(op, Broadcast) and _is_clear(op))):
             shared |= own_uses(stmt).writes
-    outputs = dict.fromkeys(op.outs[0].buffer for op in gemms)
+    outputs = dict.fromkeys(op.out.buffer for op in gemms)
     isolated = [buffer for buffer in outputs if buffer in shared and tile_ir.space_of(buffer) in movable]
     return _fold_clears(rewrite_uses(body, isolated, _isolate))
 
@@ -47,11 +46,10 @@ def isolate_accumulators(
 def clear_on_the_cube(body: tirx.Stmt) -> tirx.Stmt:
     """Turn each zero fill of L0C that is left into a product of zeros."""
 
-    def change(stmt: tirx.Stmt) -> list[Piece] | None:
-        op = TileOp.of(stmt)
-        if op is None or not _is_clear(op) or op.outs[0].space is not Space.L0C:
+    def change(op: Broadcast) -> list[Piece] | None:
+        if not _is_clear(op) or op.out.space is not Space.L0C:
             return None
-        out = op.outs[0]
+        out = op.out
         rows, columns = tile_ir.static_shape(out.buffer)[-2:]
         dtype, depth = ("int8", 2 * _FRACTAL) if out.dtype == "int32" else ("float16", _FRACTAL)
         zeros = [
@@ -59,24 +57,24 @@ def clear_on_the_cube(body: tirx.Stmt) -> tirx.Stmt:
             for shape in ((rows, depth), (depth, columns))
         ]
         pieces: list[Piece] = [tirx.AllocBuffer(zero.buffer, span=op.span) for zero in zeros]
-        pieces += [TileOp("brc", (tirx.const(0, dtype),), (zero,), span=op.span) for zero in zeros]
-        attrs = {"a_transpose": False, "b_transpose": False}
+        pieces += [Broadcast(tirx.const(0, dtype), zero, span=op.span) for zero in zeros]
 
         def multiply(matrix: Region) -> TileOp:
-            sizes = (tile_ir.as_expr(True), matrix.shape[0], tile_ir.as_expr(depth), matrix.shape[1])
-            return TileOp("gemm", tuple(zeros), (matrix,), sizes, attrs, op.span)
+            return Gemm(
+                zeros[0], zeros[1], matrix, True, matrix.shape[0], depth, matrix.shape[1], span=op.span
+            )
 
         return [*pieces, for_each_matrix(out, multiply, op.span)]
 
-    return tile_ir.rewrite(body, change)
+    return tile_ir.rewrite_ops(Broadcast, body, change)
 
 
-def _accumulator_dtype(gemm: TileOp) -> str:
-    return "int32" if gemm.sources[0].dtype == "int8" else "float32"
+def _accumulator_dtype(gemm: CubeOp) -> str:
+    return "int32" if gemm.a.dtype == "int8" else "float32"
 
 
-def _is_clear(op: TileOp) -> bool:
-    value = op.ins[0] if op.name == "brc" else None
+def _is_clear(op: Broadcast) -> bool:
+    value = op.x
     while isinstance(value, tirx.Cast):
         value = value.value
     return isinstance(value, tirx.IntImm | tirx.FloatImm) and value.value == 0
@@ -92,8 +90,8 @@ def _fold_clears(body: tirx.Stmt) -> tirx.Stmt:
                 position, region = clears.pop(buffer)
                 if (started := _starting_afresh(stmts[i], region, tile_ir.as_expr(True))) is not None:
                     stmts[position], stmts[i] = tile_ir.seq([]), started
-            if (op := TileOp.of(stmt)) is not None and _is_clear(op):
-                clears[op.outs[0].buffer] = (i, op.outs[0])
+            if (op := Broadcast.of(stmt)) is not None and _is_clear(op):
+                clears[op.out.buffer] = (i, op.out)
         return stmts
 
     return rewrite_sequences(body, fold)
@@ -102,11 +100,11 @@ def _fold_clears(body: tirx.Stmt) -> tirx.Stmt:
 def _starting_afresh(stmt: tirx.Stmt, region: Region, first: ir.Expr) -> tirx.Stmt | None:
     """`stmt` with its first gemm set to overwrite `region`, if it is sure to run before any other use."""
     if (op := TileOp.of(stmt)) is not None:
-        if op.family is not Family.CUBE or region.buffer in own_uses(stmt).reads:
+        if not isinstance(op, CubeOp) or region.buffer in own_uses(stmt).reads:
             return None
-        if not same_place(product_region(op), region):
+        if not same_place(op.product, region):
             return None
-        return replace(op, params=(tile_ir.simplify(tirx.Or(op.params[0], first)), *op.params[1:])).to_stmt()
+        return replace(op, init=tile_ir.simplify(tirx.Or(op.init, first))).to_stmt()
     if not isinstance(stmt, tirx.For) or (tile_ir.const_int(tile_ir.simplify(stmt.extent)) or 0) < 1:
         return None
     inner = tile_ir.statements(stmt.body)
@@ -139,9 +137,9 @@ def _isolate(body: tirx.Stmt, buffer: ir.Var) -> tirx.Stmt:
     return tile_ir.seq(pieces)
 
 
-def _gemms(stmt: tirx.Stmt, buffer: ir.Var) -> list[TileOp]:
-    ops = tile_ir.tile_ops(stmt) if buffer in uses(stmt).writes else ()
-    return [op for op in ops if op.family is Family.CUBE and op.outs[0].buffer.same_as(buffer)]
+def _gemms(stmt: tirx.Stmt, buffer: ir.Var) -> list[CubeOp]:
+    ops = ops_of(CubeOp, stmt) if buffer in uses(stmt).writes else ()
+    return [op for op in ops if op.out.buffer.same_as(buffer)]
 
 
 def _only_multiplies_into(stmt: tirx.Stmt, buffer: ir.Var) -> bool:
@@ -164,12 +162,12 @@ def _possible_ends(stmts: list[tirx.Stmt], start: int, buffer: ir.Var) -> list[i
 
 def _isolate_run(run: tirx.Stmt, buffer: ir.Var) -> list[Piece] | None:
     gemms = _gemms(run, buffer)
-    region, span = product_region(gemms[0]), gemms[-1].span
+    region, span = gemms[0].product, gemms[-1].span
     if variables_in(*region.mins, *region.extents) & uses(run).writes:
         return None
-    if not all(same_place(product_region(op), region) for op in gemms):
+    if not all(same_place(op.product, region) for op in gemms):
         return None
-    shape = bounding_shape(gemms[0].outs[0])
+    shape = bounding_shape(gemms[0].out)
 
     def new_tile(suffix: str, dtype: str, space: Space) -> Region:
         tile = tile_ir.new_buffer(f"{buffer.name}_{suffix}", shape, dtype, space, span)
@@ -178,19 +176,19 @@ def _isolate_run(run: tirx.Stmt, buffer: ir.Var) -> list[Piece] | None:
     product = new_tile("product", _accumulator_dtype(gemms[0]), Space.L0C)
     part = new_tile("part", region.dtype, Space.UB)
     alloc = tirx.AllocBuffer(product.buffer, span=span)
-    overwrite = TileOp("copy", (product,), (region,), span=span)
+    overwrite = Copy(product, region, span=span)
     add = tile_ir.seq(
         [
             tirx.AllocBuffer(part.buffer, span=span),
-            TileOp("copy", (product,), (part,), span=span),
-            TileOp("add", (region, part), (region,), span=span),
+            Copy(product, part, span=span),
+            BinaryOp("add", region, part, region, span=span),
         ]
     )
 
     def redirected(stmt: tirx.Stmt) -> list[Piece] | None:
         if TileOp.of(stmt) is None or not (found := _gemms(stmt, buffer)):
             return None
-        return [replace(found[0], outs=(Region.of(product.buffer),))]
+        return [replace(found[0], out=Region.of(product.buffer))]
 
     multiply = tile_ir.rewrite(run, redirected)
     if (runs := _overwrites_if(run, buffer, {})) is not None:
@@ -198,11 +196,11 @@ def _isolate_run(run: tirx.Stmt, buffer: ir.Var) -> list[Piece] | None:
             return [alloc, multiply, overwrite]
         if len(tile_ir.statements(run)) == 1:
             return [alloc, multiply, tirx.IfThenElse(runs, overwrite.to_stmt(), None, span)]
-    if all(tile_ir.const_int(tile_ir.simplify(op.params[0])) == 0 for op in gemms):
-        return [alloc, TileOp("brc", (tirx.const(0, product.dtype),), (product,), span=span), multiply, add]
-    if (op := TileOp.of(multiply)) is not None:
-        always = replace(op, params=(tile_ir.as_expr(True), *op.params[1:]))
-        return [alloc, always, tirx.IfThenElse(op.params[0], overwrite.to_stmt(), add, span)]
+    if all(tile_ir.const_int(tile_ir.simplify(op.init)) == 0 for op in gemms):
+        return [alloc, Broadcast(tirx.const(0, product.dtype), product, span=span), multiply, add]
+    if (op := CubeOp.of(multiply)) is not None:
+        always = replace(op, init=True)
+        return [alloc, always, tirx.IfThenElse(op.init, overwrite.to_stmt(), add, span)]
     return None
 
 
@@ -212,8 +210,8 @@ def _overwrites_if(stmt: tirx.Stmt, buffer: ir.Var, firsts: dict[ir.Var, ir.Expr
     def in_first_iteration(condition: ir.Expr) -> int | None:
         return tile_ir.const_int(tile_ir.simplify(tile_ir.substitute(condition, firsts)))
 
-    if (op := TileOp.of(stmt)) is not None:
-        return tile_ir.as_expr(True) if in_first_iteration(op.params[0]) == 1 else None
+    if (op := CubeOp.of(stmt)) is not None:
+        return tile_ir.as_expr(True) if in_first_iteration(op.init) == 1 else None
     if isinstance(stmt, tirx.IfThenElse):
         taken = in_first_iteration(stmt.condition)
         inner = None if taken is None else stmt.then_case if taken else stmt.else_case

@@ -15,8 +15,8 @@ from tvm import ir, tirx
 from tilelang_ascend import tile_ir
 from tilelang_ascend.analysis.uses import loaded_elements, uses, variables_in
 from tilelang_ascend.rewrite.value_ranges import ValueRanges
-from tilelang_ascend.tile_ir import Region, Space, TileOp, layout
-from tilelang_ascend.tile_ir.ops import Family
+from tilelang_ascend.tile_ir import Region, Space, TileOp, layout, ops_of
+from tilelang_ascend.tile_ir.signatures import CubeOp, Move
 
 Box = list[tuple[ir.Expr, ir.Expr]]
 """For each axis of a buffer, the first index and the one after the last."""
@@ -36,14 +36,8 @@ class _Use(NamedTuple):
     """Those around it in which the buffer lives on."""
 
 
-def product_region(gemm: TileOp) -> Region:
-    _, m, _, n = gemm.params[:4]
-    return gemm.outs[0].narrowed(0, 0, m).narrowed(1, 0, n)
-
-
 def clobbered_accumulators(func: tirx.PrimFunc) -> dict[ir.Var, Clobber]:
-    gemms = [op for op in tile_ir.tile_ops(func.body) if op.family is Family.CUBE]
-    partial = {op.outs[0].buffer for op in gemms if not product_region(op).is_whole()}
+    partial = {op.out.buffer for op in ops_of(CubeOp, func.body) if not op.product.is_whole()}
     if not partial:
         return {}
     facts, found = ValueRanges(func), {}
@@ -62,7 +56,7 @@ def _uses_of(body: tirx.Stmt, buffers: set[ir.Var], facts: ValueRanges) -> dict[
         touched = [(element, False) for element in loaded_elements(stmt)]
         if op is not None:
             touched += [(_part_read(op, source), False) for source in op.sources]
-            touched += [(product_region(op) if op.family is Family.CUBE else out, True) for out in op.outs]
+            touched += [(op.product if isinstance(op, CubeOp) else out, True) for out in op.outs]
         for region, writes in touched:
             if region.buffer in buffers:
                 box = [(start, start + n) for start, n in zip(region.mins, region.extents, strict=True)]
@@ -83,7 +77,7 @@ def _uses_of(body: tirx.Stmt, buffers: set[ir.Var], facts: ValueRanges) -> dict[
 
 def _part_read(op: TileOp, source: Region) -> Region:
     """A copy to GM will be clipped at the tensor's edge."""
-    if op.family is Family.COPY and (out := op.outs[0]).space is Space.GM:
+    if isinstance(op, Move) and (out := op.out).space is Space.GM:
         for dim, axis in enumerate(out.axes):
             if axis is not None and source.axes[dim] is not None:
                 room = out.buffer.ty.shape[axis] - out.mins[axis]
@@ -96,10 +90,8 @@ class _History:
 
     def __init__(self, history: list[_Use], facts: ValueRanges) -> None:
         self.history, self.facts = history, facts
-        self.gemms = {
-            id(use): use.op for use in history if use.op and use.op.family is Family.CUBE and use.writes
-        }
-        outs = [gemm.outs[0] for gemm in self.gemms.values() if len(gemm.outs[0].mins) > 1]
+        self.gemms = {id(use): use.op for use in history if isinstance(use.op, CubeOp) and use.writes}
+        outs = [gemm.out for gemm in self.gemms.values() if len(gemm.out.mins) > 1]
         lower = [facts.largest_shape(out)[0] for out in outs if tile_ir.const_int(out.mins[-2]) != 0]
         self.band = max(lower, default=None)
         """The rows of the matrices that `legalize_operands` will cut the buffer into, if it does."""
@@ -137,7 +129,7 @@ class _History:
     def _renews(self, use: _Use, read: _Use) -> bool:
         """Whether all that `read` takes was started afresh by `use`."""
         gemm = self.gemms.get(id(use))
-        if not use.writes or (gemm is not None and tile_ir.const_int(gemm.params[0]) == 0):
+        if not use.writes or (gemm is not None and tile_ir.const_int(gemm.init) == 0):
             return False
         if gemm is not None and any(_varies(use.box, x) and _accumulates_over(gemm, x) for x in use.loops):
             return False
@@ -148,11 +140,11 @@ class _History:
         """The rows below a gemm's product, and the columns beside it."""
         if (gemm := self.gemms.get(id(use))) is None or len(use.box) < 2:
             return []
-        buffer = gemm.outs[0].buffer
+        buffer = gemm.out.buffer
         *slot, (top, bottom), (left, right) = use.box
-        unit = layout.FRACTAL_ROWS if gemm.attrs.get("b_transpose") else layout.fractal_columns(buffer)
+        unit = layout.FRACTAL_ROWS if gemm.b_transpose else layout.fractal_columns(buffer)
         last_row = top + (self.band or tile_ir.static_shape(buffer)[-2])
-        last_column = left + (gemm.params[3] + (unit - 1)) // unit * unit
+        last_column = left + (gemm.n + (unit - 1)) // unit * unit
         boxes = [
             [*slot, (bottom, last_row), (left, last_column)],
             [*slot, (top, last_row), (right, last_column)],
@@ -173,6 +165,6 @@ def _varies(box: Box, loop: tirx.For) -> bool:
     return bool(variables_in(*(bound for pair in box for bound in pair)) & uses(loop).writes)
 
 
-def _accumulates_over(gemm: TileOp, loop: tirx.For) -> bool:
-    init = gemm.params[0]
+def _accumulates_over(gemm: CubeOp, loop: tirx.For) -> bool:
+    init = gemm.init
     return tile_ir.const_int(init) == 0 or loop.loop_var in variables_in(init)

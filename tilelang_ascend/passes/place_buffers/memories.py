@@ -13,8 +13,8 @@ from tilelang_ascend.analysis.cores import core_needed
 from tilelang_ascend.analysis.indices import map_loads
 from tilelang_ascend.analysis.uses import loaded_elements, own_uses, slice_for, uses
 from tilelang_ascend.tile_ir import Core, Region, Space, TileOp, layout
-from tilelang_ascend.tile_ir.ops import Family
 from tilelang_ascend.tile_ir.restructure import buffer_like, for_each_matrix, with_children
+from tilelang_ascend.tile_ir.signatures import Broadcast, Copy, CubeOp, Move, Producer
 from tilelang_ascend.tile_ir.walk import Piece
 
 _FRACTAL_ROWS = 16
@@ -69,16 +69,16 @@ def choose_memories(body: tirx.Stmt, movable: Collection[Space]) -> tirx.Stmt:
         op = TileOp.of(stmt)
         if op is None:
             return [_with_loads_from(stmt, mirrors[Space.UB])]
-        if op.family is not Family.COPY:
-            mirror = mirrors[Space.L1 if op.family is Family.CUBE else Space.UB]
+        if not isinstance(op, Move):
+            mirror = mirrors[Space.L1 if isinstance(op, CubeOp) else Space.UB]
             ins = (
                 replace(x, buffer=mirror.get(x.buffer, x.buffer)) if isinstance(x, Region) else x
                 for x in op.ins
             )
-            op = replace(op, ins=tuple(ins))
+            op = op.with_ins(ins)
         ops = [op]
-        if op.outs and (home := op.outs[0].buffer) in loaded_twice:
-            ops.append(replace(op, outs=(replace(op.outs[0], buffer=mirrors[Space.L1][home]),)))
+        if isinstance(op, Producer) and (home := op.out.buffer) in loaded_twice:
+            ops.append(op.with_outs([replace(op.out, buffer=mirrors[Space.L1][home])]))
         return [_with_loads_from(each.to_stmt(), mirrors[Space.UB]) for each in ops]
 
     body = tile_ir.substitute(body, homes)
@@ -118,13 +118,13 @@ def _collect_roles(stmt: tirx.Stmt, section: Core | None, roles: dict[ir.Var, _R
     if (op := TileOp.of(stmt)) is None:
         return
     for source in op.sources:
-        roles[source.buffer].operand |= op.family is Family.CUBE
-        roles[source.buffer].copied |= op.family is Family.COPY
-        roles[source.buffer].computed_on |= op.family not in (Family.CUBE, Family.COPY)
+        roles[source.buffer].operand |= isinstance(op, CubeOp)
+        roles[source.buffer].copied |= isinstance(op, Move)
+        roles[source.buffer].computed_on |= not isinstance(op, CubeOp | Move)
     for out in op.outs:
-        is_fill = op.name == "brc" and not op.sources
-        roles[out.buffer].product |= op.family is Family.CUBE
-        roles[out.buffer].written_in_ub |= not ((is_fill or op.name == "copy") and _on_fractals(out))
+        is_fill = isinstance(op, Broadcast) and not op.sources
+        roles[out.buffer].product |= isinstance(op, CubeOp)
+        roles[out.buffer].written_in_ub |= not ((is_fill or isinstance(op, Copy)) and _on_fractals(out))
         roles[out.buffer].written_from_chip |= any(not source.space.is_global for source in op.sources)
 
 
@@ -201,7 +201,7 @@ def _first_reader(stmt: tirx.Stmt, buffer: ir.Var) -> tirx.Stmt:
 
 def _copy_whole(home: ir.Var, mirror: ir.Var, span: ir.Span | None) -> Piece:
     def copy(part: Region) -> TileOp:
-        return TileOp("copy", (part,), (replace(part, buffer=mirror),), span=span)
+        return Copy(part, replace(part, buffer=mirror), span=span)
 
     if tile_ir.space_of(mirror) is Space.WORKSPACE:
         return copy(Region.of(home))

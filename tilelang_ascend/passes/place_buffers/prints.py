@@ -18,6 +18,7 @@ from tilelang_ascend.analysis.uses import own_uses, slice_for, uses
 from tilelang_ascend.errors import Location
 from tilelang_ascend.tile_ir import Region, Space, TileOp
 from tilelang_ascend.tile_ir.restructure import buffer_like, for_each_matrix, keep_only, with_children
+from tilelang_ascend.tile_ir.signatures import Copy, Print
 from tilelang_ascend.tile_ir.walk import Piece
 
 
@@ -72,7 +73,7 @@ def reveal_prints(body: tirx.Stmt, vector_core: ir.Var, at_writes: bool) -> tirx
 def _updating(body: tirx.Stmt, twin: ir.Var, tile: ir.Var, at_writes: bool) -> tirx.Stmt:
     def update(span: ir.Span | None) -> Piece:
         def copy(part: Region) -> TileOp:
-            return TileOp("copy", (part,), (replace(part, buffer=twin),), attrs={FOR_PRINT: True}, span=span)
+            return Copy(part, replace(part, buffer=twin), for_print=True, span=span)
 
         whole = Region.of(tile)
         return copy(whole) if whole.space is Space.UB else for_each_matrix(whole, copy, span)
@@ -110,11 +111,7 @@ def _with_l1_elements_as_regions(body: tirx.Stmt) -> tirx.Stmt:
             return value
         return Region.of(bind.value.source, bind.value.indices, [1] * len(bind.value.indices))
 
-    def change(stmt: tirx.Stmt) -> list[Piece] | None:
-        op = TileOp.of(stmt)
-        return [replace(op, ins=tuple(region(x, op) for x in op.ins))] if op and is_print(stmt) else None
-
     if not binds:
         return body
-    body = tile_ir.rewrite(body, change)
+    body = tile_ir.rewrite_ops(Print, body, lambda op: [op.with_ins(region(x, op) for x in op.ins)])
     return keep_only(body, slice_for(body, is_work))

@@ -10,8 +10,8 @@ from tilelang_ascend import tile_ir
 from tilelang_ascend.analysis.uses import loaded_elements, variables_in
 from tilelang_ascend.errors import CompileError
 from tilelang_ascend.tile_ir import Region, Space, TileOp
-from tilelang_ascend.tile_ir.ops import Family
 from tilelang_ascend.tile_ir.restructure import bounding_shape
+from tilelang_ascend.tile_ir.signatures import Atomic, Broadcast, Copy, CubeOp, Debug, Move, UnaryOp
 from tilelang_ascend.tile_ir.walk import Piece
 
 _DIRECT = {("GM", "UB"), ("UB", "GM"), ("UB", "UB"), ("GM", "L1"), ("L0C", "GM")}
@@ -40,21 +40,21 @@ def _describe(region: Region) -> str:
 
 
 def route_copies(body: tirx.Stmt, vector_core: ir.Var, by_hand: bool) -> tirx.Stmt:
-    def route(op: TileOp) -> list[Piece]:
-        (source,), (target,) = op.sources, op.outs
+    def route(op: Move) -> list[Piece]:
+        source, target = op.source, op.out
         ends = (_memory(source), _memory(target))
         if ends not in _DIRECT | _THROUGH_GM:
             hint = "to start from zero, pass initC=True to T.gemm" if ends[1] == "L0C" else _ROUTES
             hint = _OUT_OF_L1 if ends == ("L1", "GM") else hint
             raise CompileError(f"nothing can copy from {_describe(source)} to {_describe(target)}", op, hint)
-        if op.attrs.get("relu") and source.space is Space.UB:  # an accumulator that was moved there
+        if op.relu and source.space is Space.UB:  # an accumulator that was moved there
             tile = tile_ir.new_buffer(source.name, bounding_shape(source), source.dtype, Space.UB, op.span)
             rectified = Region.of(tile, extents=source.shape)
-            first = TileOp("relu", (source,), (rectified,), span=op.span)
+            relu = UnaryOp("relu", source, rectified, span=op.span)
             return [
                 tirx.AllocBuffer(tile, span=op.span),
-                first,
-                *route(replace(op, ins=(rectified,), attrs={})),
+                relu,
+                *route(replace(op, source=rectified, relu=False)),
             ]
         if ends in _THROUGH_GM:
             problem = f"there is no path from {_describe(source)} to {_describe(target)}"
@@ -74,25 +74,17 @@ def route_copies(body: tirx.Stmt, vector_core: ir.Var, by_hand: bool) -> tirx.St
                 "pass the tile between the scopes through a GM tensor, or drop T.Scope and the compiler will"
             )
             raise CompileError(problem, op, hint)
-        relu = {key: value for key, value in op.attrs.items() if key == "relu"}
-        rest = {key: value for key, value in op.attrs.items() if key != "relu"}
-        first = TileOp("copy", (source,), (stop,), attrs=relu, span=op.span)
+        first = Copy(source, stop, relu=op.relu, span=op.span)
         if (
             source.space is Space.L0C
             and stop.space is Space.WORKSPACE
             and vector_core in variables_in(*source.mins)
         ):
-            first = replace(
-                first, ins=(_for_both(source, vector_core),), outs=(_for_both(stop, vector_core),)
-            )
-        second = replace(op, ins=(stop,), attrs=rest)
+            first = replace(first, source=_for_both(source, vector_core), out=_for_both(stop, vector_core))
+        second = replace(op, source=stop, relu=False)
         return [tirx.AllocBuffer(stop.buffer, span=op.span), *route(first), *route(second)]
 
-    def change(stmt: tirx.Stmt) -> list[Piece] | None:
-        op = TileOp.of(stmt)
-        return route(op) if op is not None and op.family is Family.COPY else None
-
-    return tile_ir.rewrite(body, change)
+    return tile_ir.rewrite_ops(Move, body, route)
 
 
 def _for_both(region: Region, vector_core: ir.Var) -> Region:
@@ -103,10 +95,10 @@ def _for_both(region: Region, vector_core: ir.Var) -> Region:
     return replace(region, mins=tuple(map(tile_ir.simplify, region.mins)))
 
 
-def _needs_vector_core(op: TileOp, source: Region, target: Region) -> bool:
+def _needs_vector_core(op: Move, source: Region, target: Region) -> bool:
     if Space.UB in (source.space, target.space):
         return False
-    if op.name == "atomic" and source.space is not Space.L0C:
+    if isinstance(op, Atomic) and source.space is not Space.L0C:
         return True
     converts = source.space is Space.L0C and fixpipe_converts(source.dtype, target.dtype)
     return source.dtype != target.dtype and not converts
@@ -137,11 +129,11 @@ def check_spaces(body: tirx.Stmt) -> None:
             if element.space in (Space.L1, Space.L0C):
                 raise CompileError(f"single elements of {_describe(element)} cannot be reached", stmt, free)
         op = TileOp.of(stmt)
-        if op is None or op.family in (Family.COPY, Family.DEBUG):
+        if op is None or isinstance(op, Move | Debug):
             continue
-        if op.family is Family.CUBE:
+        if isinstance(op, CubeOp):
             wanted = [Space.L1] * len(op.sources) + [Space.L0C]
-        elif op.name == "brc" and not op.sources and op.outs[0].space is Space.L1:
+        elif isinstance(op, Broadcast) and not op.sources and op.out.space is Space.L1:
             continue
         else:
             wanted = [Space.UB] * len(op.regions)

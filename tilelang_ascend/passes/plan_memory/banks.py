@@ -11,7 +11,7 @@ import math
 from collections import defaultdict
 
 from tilelang_ascend.passes.plan_memory.arena import BANK_CYCLE, AddressGroup
-from tilelang_ascend.tile_ir.ops import Family
+from tilelang_ascend.tile_ir.signatures import Elementwise
 
 # Below this an instruction's start-up hides its conflicts, and padding would cost more than it saves.
 _SMALLEST = 4 * BANK_CYCLE
@@ -24,7 +24,7 @@ def bank_phases(groups: list[AddressGroup]) -> dict[AddressGroup, int]:
     group_of = {member: group for group in large for member in group.members}
     weights: dict[tuple[AddressGroup, AddressGroup], int] = defaultdict(int)
     for step in dict.fromkeys(access.step for member in group_of for access in member.accesses):
-        if step.op is not None and step.op.family is Family.ELEMENTWISE:
+        if isinstance(step.op, Elementwise):
             sources = [group_of[a.storage] for a in step.accesses if not a.writes and a.storage in group_of]
             if len(sources) >= 2 and sources[-2] is not sources[-1]:
                 runs = math.prod(min(loop.trips.high, _GUESSED_TRIPS) for loop in step.block.loops)

@@ -19,7 +19,8 @@ from tilelang_ascend.passes.split_cores.flags import FlagIds, add_cross_core_fla
 from tilelang_ascend.passes.split_cores.project import for_both_vector_cores, project, stores_on_vector_core
 from tilelang_ascend.passes.split_cores.share_rows import share_rows
 from tilelang_ascend.passes.split_cores.workspace import with_workspace
-from tilelang_ascend.tile_ir import Core, Launch
+from tilelang_ascend.tile_ir import Core, Launch, ops_of
+from tilelang_ascend.tile_ir.signatures import CoreFlag
 
 
 def split_cores(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
@@ -58,4 +59,4 @@ def _as_core_zero(program: tirx.Stmt, vector_core: ir.Var) -> tirx.Stmt:
 
 
 def _signals_other_cores(body: tirx.Stmt) -> bool:
-    return any(op.attrs.get("mode") == "intra_block" for op in tile_ir.tile_ops(body))
+    return any(op.mode == "intra_block" for op in ops_of(CoreFlag, body))

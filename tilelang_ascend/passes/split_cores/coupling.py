@@ -18,10 +18,18 @@ from tilelang_ascend import tile_ir
 from tilelang_ascend.analysis.cores import is_work
 from tilelang_ascend.analysis.uses import loaded_elements, own_uses, slice_for, uses, variables_in
 from tilelang_ascend.passes.split_cores.flags import Link
-from tilelang_ascend.tile_ir import Core, Region, Space, TileOp, layout
+from tilelang_ascend.tile_ir import Core, Region, Space, TileOp, layout, ops_of
 from tilelang_ascend.tile_ir.instructions import pipes
-from tilelang_ascend.tile_ir.ops import Family
 from tilelang_ascend.tile_ir.restructure import in_slot, keep_only, rewrite_sequences, same_place
+from tilelang_ascend.tile_ir.signatures import (
+    Copy,
+    CoreFlag,
+    CoreSignal,
+    CoreWait,
+    CubeOp,
+    GemmMx,
+    Pipe,
+)
 from tilelang_ascend.tile_ir.walk import Piece
 
 _FRACTAL_ROWS = 16
@@ -34,7 +42,7 @@ class _Coupling:
     """A transfer's replacement: the ring, what the sender does, and the part that the receiver reads."""
 
     ring: ir.Var
-    send: TileOp
+    send: Copy
     received: Region
 
 
@@ -47,7 +55,7 @@ def couple(
     for workspace, link in rings.items():
         sender, receiver = link.sender, link.receiver
         send, receive = (_copy_of(workspace, programs[core]) for core in (sender, receiver))
-        if len(workspace.ty.shape) != 3 or send.attrs or receive.attrs:
+        if len(workspace.ty.shape) != 3 or not (send and receive) or send.relu or send.for_print:
             continue
         plan = (_to_ub if sender is Core.CUBE else _to_l1)(send, receive, vid)
         if plan is None or (receiving := _receiving(programs[receiver], receive, link, plan)) is None:
@@ -60,8 +68,8 @@ def couple(
     return {core: tile_ir.seq([*allocs, keep_only(p, slice_for(p, is_work))]) for core, p in programs.items()}
 
 
-def _copy_of(workspace: ir.Var, program: tirx.Stmt) -> TileOp:
-    return next(tile_ir.tile_ops(next(s for s in tile_ir.walk(program) if workspace in own_uses(s).touched)))
+def _copy_of(workspace: ir.Var, program: tirx.Stmt) -> Copy | None:
+    return Copy.of(next(s for s in tile_ir.walk(program) if workspace in own_uses(s).touched))
 
 
 def _fills_blocks(columns: int, dtype: str) -> bool:
@@ -72,8 +80,8 @@ def _is_at_origin(region: Region) -> bool:
     return all(tile_ir.const_int(tile_ir.simplify(low)) == 0 for low in region.mins[-2:])
 
 
-def _to_ub(send: TileOp, receive: TileOp, vid: ir.Var) -> _Coupling | None:
-    (source,), (target,), (part,) = send.sources, send.outs, receive.sources
+def _to_ub(send: Copy, receive: Copy, vid: ir.Var) -> _Coupling | None:
+    source, target, part = send.source, send.out, receive.source
     slots, rows, columns = tile_ir.static_shape(target.buffer)
     if not (_is_at_origin(source) and _is_at_origin(target) and _fills_blocks(columns, source.dtype)):
         return None
@@ -88,12 +96,12 @@ def _to_ub(send: TileOp, receive: TileOp, vid: ir.Var) -> _Coupling | None:
     ring = tile_ir.new_buffer(target.name, (slots, half, columns), source.dtype, Space.UB, send.span)
     slot = Region.of(ring, (target.mins[0], 0, 0), (1, half, columns), (1, 2))
     whole = source.narrowed(0, 0, rows).narrowed(1, 0, columns)
-    split = TileOp("copy", (whole,), (slot,), attrs={"split_rows": True}, span=send.span)
+    split = Copy(whole, slot, split_rows=True, span=send.span)
     return _Coupling(ring, split, replace(part, buffer=ring, mins=(part.mins[0], local_start, part.mins[2])))
 
 
-def _to_l1(send: TileOp, receive: TileOp, vid: ir.Var) -> _Coupling | None:
-    (target,), (part,) = send.outs, receive.sources
+def _to_l1(send: Copy, receive: Copy, vid: ir.Var) -> _Coupling | None:
+    target, part = send.out, receive.source
     shape = tile_ir.static_shape(target.buffer)
     rows, columns = (tile_ir.const_int(extent) for extent in target.extents[1:])
     if (
@@ -109,7 +117,7 @@ def _to_l1(send: TileOp, receive: TileOp, vid: ir.Var) -> _Coupling | None:
     ):
         return None
     ring = tile_ir.new_buffer(target.name, shape, target.dtype, Space.L1, send.span)
-    return _Coupling(ring, replace(send, outs=(replace(target, buffer=ring),)), replace(part, buffer=ring))
+    return _Coupling(ring, replace(send, out=replace(target, buffer=ring)), replace(part, buffer=ring))
 
 
 def _sending(program: tirx.Stmt, workspace: ir.Var, plan: _Coupling) -> tirx.Stmt:
@@ -117,9 +125,9 @@ def _sending(program: tirx.Stmt, workspace: ir.Var, plan: _Coupling) -> tirx.Stm
     return tile_ir.rewrite(program, lambda stmt: [plan.send] if workspace in own_uses(stmt).writes else None)
 
 
-def _receiving(program: tirx.Stmt, receive: TileOp, link: Link, plan: _Coupling) -> tirx.Stmt | None:
-    workspace, tile = receive.sources[0].buffer, receive.outs[0].buffer
-    pipe = "PIPE_V" if tile_ir.space_of(plan.ring) is Space.UB else "PIPE_MTE1"
+def _receiving(program: tirx.Stmt, receive: Copy, link: Link, plan: _Coupling) -> tirx.Stmt | None:
+    workspace, tile = receive.source.buffer, receive.out.buffer
+    pipe: Pipe = "PIPE_V" if tile_ir.space_of(plan.ring) is Space.UB else "PIPE_MTE1"
     done = False
 
     def users(stmts: list[tirx.Stmt]) -> list[tirx.Stmt]:
@@ -127,10 +135,10 @@ def _receiving(program: tirx.Stmt, receive: TileOp, link: Link, plan: _Coupling)
 
     def change(stmts: list[tirx.Stmt]) -> list[tirx.Stmt]:
         nonlocal done
-        if (wait := _find_flag(stmts, "wait", link.ready, 0)) is None:
+        if (wait := _find_flag(stmts, CoreWait, link.ready, 0)) is None:
             return stmts
         here = last = next(i for i, stmt in enumerate(stmts) if workspace in uses(stmt).reads)
-        free, later = _find_flag(stmts, "set", link.free, here), users(stmts[here + 1 :])
+        free, later = _find_flag(stmts, CoreSignal, link.free, here), users(stmts[here + 1 :])
         is_only_source = TileOp.of(stmts[here]) is not None and len(later) == len(users([program])) - 1
         if is_only_source and _can_use_slot(receive, plan, later, pipe):
             last = max(i for i, stmt in enumerate(stmts) if tile in uses(stmt).touched)
@@ -139,7 +147,7 @@ def _receiving(program: tirx.Stmt, receive: TileOp, link: Link, plan: _Coupling)
                 *(in_slot(s, tile, plan.ring, plan.received.mins[0]) for s in stmts[here + 1 :]),
             ]
         elif tile_ir.space_of(plan.ring) is Space.UB:
-            moved = [replace(receive, ins=(plan.received,))]
+            moved = [replace(receive, source=plan.received)]
             stmts[here] = tile_ir.rewrite(
                 stmts[here], lambda s: moved if workspace in own_uses(s).reads else None
             )
@@ -156,9 +164,9 @@ def _receiving(program: tirx.Stmt, receive: TileOp, link: Link, plan: _Coupling)
     return changed if done else None
 
 
-def _can_use_slot(receive: TileOp, plan: _Coupling, users: list[tirx.Stmt], pipe: str) -> bool:
+def _can_use_slot(receive: Copy, plan: _Coupling, users: list[tirx.Stmt], pipe: Pipe) -> bool:
     """Whether the tile is the slot's twin, and the one pipe that frees the slot makes all its uses."""
-    (target,), slot = receive.outs, plan.received
+    target, slot = receive.out, plan.received
     if (
         target.dtype != slot.dtype
         or tile_ir.static_shape(target.buffer) != tile_ir.static_shape(plan.ring)[1:]
@@ -175,32 +183,30 @@ def _can_use_slot(receive: TileOp, plan: _Coupling, users: list[tirx.Stmt], pipe
             or any(x.buffer.same_as(target.buffer) for x in loaded_elements(stmt))
         ):
             return False
-        if op is not None and op.family is Family.CUBE and _is_short_left_operand(op, target.buffer):
+        if isinstance(op, CubeOp) and _is_short_left_operand(op, target.buffer):
             return False
     return True
 
 
-def _is_short_left_operand(gemm: TileOp, buffer: ir.Var) -> bool:
+def _is_short_left_operand(gemm: CubeOp, buffer: ir.Var) -> bool:
     """Such a buffer is lengthened to its accumulator's rows later, which a ring of both cores cannot be."""
-    left, rows = gemm.sources[0], (1, *tile_ir.static_shape(gemm.outs[0].buffer))[-2]
-    dim = int(bool(gemm.attrs.get("a_transpose")))
-    if len(gemm.sources) > 2:
+    left, rows = gemm.a, (1, *tile_ir.static_shape(gemm.out.buffer))[-2]
+    dim = int(gemm.a_transpose)
+    if isinstance(gemm, GemmMx):
         height = tile_ir.static_shape(buffer)[-2]
         is_level = height == rows and height % layout.block_elements(left.dtype) == 0
-        return not is_level and any(x.buffer.same_as(buffer) for x in gemm.sources[::2])
+        return not is_level and any(x.buffer.same_as(buffer) for x in (gemm.a, gemm.a_scales))
     if not left.buffer.same_as(buffer) or left.static_shape[dim] == rows:
         return False
     return not _is_at_origin(left) or tile_ir.static_shape(buffer)[dim - 2] < rows
 
 
-def _find_flag(stmts: list[tirx.Stmt], action: str, flag: int | None, start: int) -> int | None:
+def _find_flag(stmts: list[tirx.Stmt], kind: type[CoreFlag], flag: int | None, start: int) -> int | None:
     for i in range(start, len(stmts)):
-        op = TileOp.of(stmts[i])
-        if op is not None and op.name == f"sync_block_{action}" and tile_ir.const_int(op.params[0]) == flag:
+        if (op := kind.of(stmts[i])) is not None and tile_ir.const_int(op.id) == flag:
             return i
     return None
 
 
-def _on_pipe(stmt: tirx.Stmt, pipe: str) -> tirx.Stmt:
-    op = next(tile_ir.tile_ops(stmt))
-    return replace(op, attrs={**op.attrs, "pipe": pipe}).to_stmt()
+def _on_pipe(stmt: tirx.Stmt, pipe: Pipe) -> tirx.Stmt:
+    return replace(next(ops_of(CoreFlag, stmt)), pipe=pipe).to_stmt()

@@ -17,14 +17,15 @@ from tilelang_ascend.analysis.cores import Transfer, core_needed, is_work, trans
 from tilelang_ascend.analysis.uses import loaded_elements, own_uses, slice_for, uses
 from tilelang_ascend.errors import CompileError
 from tilelang_ascend.passes.split_cores.project import runs_on
-from tilelang_ascend.tile_ir import Core, Space, TileOp
+from tilelang_ascend.tile_ir import Core, Space, TileOp, ops_of
 from tilelang_ascend.tile_ir.instructions import pipes
 from tilelang_ascend.tile_ir.restructure import buffer_like, in_slot, with_children
+from tilelang_ascend.tile_ir.signatures import CoreFlag, CoreFlagMode, CoreSignal, CoreWait, Pipe, PipeBarrier
 from tilelang_ascend.tile_ir.walk import Piece
 
 _IDS = 14  # of 16: the vendor's compiler keeps the last two for its all-core barriers
-_LOAD_PIPE = "PIPE_MTE2"
-WHOLE_CORE = "PIPE_S"  # on the 950, a wait on any other pipe holds back only that pipe
+_LOAD_PIPE: Pipe = "PIPE_MTE2"
+WHOLE_CORE: Pipe = "PIPE_S"  # on the 950, a wait on any other pipe holds back only that pipe
 _OTHER = {Core.CUBE: Core.VECTOR, Core.VECTOR: Core.CUBE}
 
 
@@ -32,8 +33,8 @@ class FlagIds:
     """The cross-core flag ids that the author has not used."""
 
     def __init__(self, body: tirx.Stmt) -> None:
-        self._authors = [op for op in tile_ir.tile_ops(body) if op.name.startswith("sync_block")]
-        taken = {tile_ir.const_int(tile_ir.simplify(op.params[0])) for op in self._authors}
+        self._authors = list(ops_of(CoreFlag, body))
+        taken = {tile_ir.const_int(tile_ir.simplify(op.id)) for op in self._authors}
         self._free = [] if None in taken else [i for i in range(_IDS) if i not in taken]
 
     def __len__(self) -> int:
@@ -50,17 +51,14 @@ class FlagIds:
 
 
 def flag_ops(
-    action: str, flag: int, pipe: str, span: ir.Span | None, mode: str = "intra_block"
+    kind: type[CoreFlag], flag: int, pipe: Pipe, span: ir.Span | None, mode: CoreFlagMode = "intra_block"
 ) -> list[Piece]:
-    pieces: list[Piece] = []
-    if action == "set" and pipe == WHOLE_CORE:  # the scalar unit cannot set a flag for other cores
-        pieces.append(TileOp("pipe_barrier", attrs={"pipe": "PIPE_ALL"}, span=span))
-        pipe = _LOAD_PIPE
-    attrs = {"pipe": pipe, "mode": mode}
-    return [*pieces, TileOp(f"sync_block_{action}", params=(tile_ir.as_expr(flag),), attrs=attrs, span=span)]
+    if kind is CoreSignal and pipe == WHOLE_CORE:  # the scalar unit cannot set a flag for other cores
+        return [PipeBarrier("PIPE_ALL", span=span), CoreSignal(flag, _LOAD_PIPE, mode, span=span)]
+    return [kind(flag, pipe, mode, span=span)]
 
 
-def pipe_of(stmt: tirx.Stmt) -> str:
+def pipe_of(stmt: tirx.Stmt) -> Pipe:
     """The pipe on which a flag covers a statement's uses of GM."""
     op = TileOp.of(stmt)
     used = pipes(op) if op is not None else None
@@ -75,37 +73,39 @@ class Link:
     free: int | None
     """None for a link that is used at most once."""
     credits: int
-    pipes: tuple[str, str] = (WHOLE_CORE, WHOLE_CORE)
+    pipes: tuple[Pipe, Pipe] = (WHOLE_CORE, WHOLE_CORE)
     """Where the sender waits, and the receiver. On the 950, two pipes could take each other's signals."""
 
     @property
     def receiver(self) -> Core:
         return _OTHER[self.sender]
 
-    def _on(self, core: Core, action: str, flag: int | None, pipe: str, span: ir.Span | None) -> tirx.Stmt:
+    def _on(
+        self, core: Core, kind: type[CoreFlag], flag: int | None, pipe: Pipe, span: ir.Span | None
+    ) -> tirx.Stmt:
         if flag is None:
             return tile_ir.seq([])
-        return tile_ir.core_section(core, tile_ir.seq(flag_ops(action, flag, pipe, span)), span)
+        return tile_ir.core_section(core, tile_ir.seq(flag_ops(kind, flag, pipe, span)), span)
 
-    def send(self, write: list[Piece], pipe: str, span: ir.Span | None) -> list[Piece]:
+    def send(self, write: list[Piece], pipe: Pipe, span: ir.Span | None) -> list[Piece]:
         core = self.sender
         return [
-            self._on(core, "wait", self.free, self.pipes[0], span),
+            self._on(core, CoreWait, self.free, self.pipes[0], span),
             *write,
-            self._on(core, "set", self.ready, pipe, span),
+            self._on(core, CoreSignal, self.ready, pipe, span),
         ]
 
     def receive(self, read: list[Piece], span: ir.Span | None) -> list[Piece]:
         core = self.receiver
-        wait = self._on(core, "wait", self.ready, self.pipes[1], span)
-        return [wait, *read, self._on(core, "set", self.free, _LOAD_PIPE, span)]
+        wait = self._on(core, CoreWait, self.ready, self.pipes[1], span)
+        return [wait, *read, self._on(core, CoreSignal, self.free, _LOAD_PIPE, span)]
 
     def open(self, span: ir.Span | None) -> list[Piece]:
-        return [self._on(self.receiver, "set", self.free, _LOAD_PIPE, span) for _ in range(self.credits)]
+        return [self._on(self.receiver, CoreSignal, self.free, _LOAD_PIPE, span) for _ in range(self.credits)]
 
     def close(self, span: ir.Span | None) -> list[Piece]:
         """A count left at exit would be seen by the next kernel."""
-        return [self._on(self.sender, "wait", self.free, self.pipes[0], span) for _ in range(self.credits)]
+        return [self._on(self.sender, CoreWait, self.free, self.pipes[0], span) for _ in range(self.credits)]
 
 
 class _Links:
@@ -131,7 +131,7 @@ class _Links:
     def is_shared(self, link: Link) -> bool:
         return link in self._shared.values()
 
-    def private(self, sender: Core, pipe: str, repeats: bool) -> Link:
+    def private(self, sender: Core, pipe: Pipe, repeats: bool) -> Link:
         if len(self._ids) - 1 - repeats < self._RESERVED - 2 * len(self._shared):
             return self.shared(sender)
         ready, free = self._ids.take(), self._ids.take() if repeats else None
@@ -226,7 +226,7 @@ class _Contested:
             }
         self._buffers -= set(transferred)
 
-    def accesses(self, stmt: tirx.Stmt) -> dict[tuple[Core, str], ir.Span | None]:
+    def accesses(self, stmt: tirx.Stmt) -> dict[tuple[Core, Pipe], ir.Span | None]:
         """The cores and pipes that use these buffers in `stmt`, each with the last line that does."""
         return {
             (core, pipe_of(inner)): inner.span

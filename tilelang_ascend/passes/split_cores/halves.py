@@ -17,13 +17,10 @@ from tvm import ir, tirx
 from tilelang_ascend import tile_ir
 from tilelang_ascend.analysis.uses import loaded_elements
 from tilelang_ascend.tile_ir import Region, Space, TileOp
-from tilelang_ascend.tile_ir.ops import Family
+from tilelang_ascend.tile_ir.signatures import Arange, Producer
 
 Halved = Mapping[ir.Var, int]
 """The halved axis of each halved buffer."""
-
-_ALONG_LAST_AXIS = ("sort", "gather", "interleave", "deinterleave")
-_AXIS_ATTRS = ("dims", "dim", "axis")
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,17 +82,9 @@ class SplitStatement:
 
 def _independent_dims(op: TileOp) -> set[int]:
     """The dimensions along which each slice of the output comes from the same slice of the inputs."""
-    dims = set(range(len(op.outs[0].axes))) if op.outs else set()
-    if op.family in (Family.ELEMENTWISE, Family.COPY) or op.name == "arange":
-        return dims
-    if any(len(region.axes) != len(dims) for region in op.regions):
+    if not isinstance(op, Producer):
         return set()
-    if op.name in _ALONG_LAST_AXIS:
-        return dims - {len(dims) - 1}
-    for key in _AXIS_ATTRS:
-        if (along := op.attrs.get(key)) is not None:
-            return dims - {dim % len(dims) for dim in (along if isinstance(along, tuple) else (along,))}
-    return set()
+    return set(range(op.out.rank)) - set(() if isinstance(op, Arange) else op.coupled_dims)
 
 
 def choose_halves(steps: list[SplitStatement]) -> Halved:

@@ -16,8 +16,7 @@ from tilelang_ascend.analysis.cores import (
 )
 from tilelang_ascend.analysis.uses import loaded_elements, own_uses, slice_for, uses, variables_in
 from tilelang_ascend.errors import CompileError
-from tilelang_ascend.tile_ir import Core, Region, Space, TileOp
-from tilelang_ascend.tile_ir.ops import Family
+from tilelang_ascend.tile_ir import Core, Region, Space, TileOp, ops_of
 from tilelang_ascend.tile_ir.restructure import (
     keep_only,
     same_place,
@@ -25,6 +24,7 @@ from tilelang_ascend.tile_ir.restructure import (
     with_children,
     with_fresh_variables,
 )
+from tilelang_ascend.tile_ir.signatures import Move, Sync
 from tilelang_ascend.tile_ir.walk import Piece
 
 
@@ -33,7 +33,7 @@ def runs_on(stmt: tirx.Stmt, core: Core) -> bool:
     if (needed := core_needed(stmt)) is not None:
         return needed is core
     op = TileOp.of(stmt)
-    return core is Core.VECTOR or (op is not None and op.family is Family.SYNC)
+    return core is Core.VECTOR or (isinstance(op, Sync))
 
 
 def project(body: tirx.Stmt, core: Core, alone: bool = False) -> tirx.Stmt:
@@ -92,20 +92,20 @@ def for_both_vector_cores(cube: tirx.Stmt, vector_core: ir.Var) -> tirx.Stmt:
         if vector_core not in own_uses(stmt).reads:
             return None
         op = TileOp.of(stmt)
-        if op is None or op.family is not Family.COPY or vector_core not in variables_in(*op.outs[0].mins):
+        if not isinstance(op, Move) or vector_core not in variables_in(*op.out.mins):
             raise CompileError(
                 f"cube work depends on `{vector_core.name}`, but one cube core serves both vector cores",
                 stmt,
                 hint="leave it unused, and the compiler shares the vector work between them",
             )
         dtype = tile_ir.dtype_of(vector_core)
-        first, second = tile_ir.tile_ops(
-            tile_ir.seq(tile_ir.substitute(stmt, {vector_core: tirx.IntImm(dtype, i)}) for i in (0, 1))
+        first, second = ops_of(
+            Move, tile_ir.seq(tile_ir.substitute(stmt, {vector_core: tirx.IntImm(dtype, i)}) for i in (0, 1))
         )
-        for dim in range(len(op.outs[0].axes)):
+        for dim in range(len(op.out.axes)):
             source, target = (_joined(a, b, dim) for a, b in zip(first.regions, second.regions, strict=True))
             if source is not None and target is not None:
-                return [replace(first, ins=(source,), outs=(target,))]
+                return [replace(first, source=source, out=target)]
         return [first, second]
 
     return tile_ir.rewrite(cube, change)

@@ -10,27 +10,36 @@ from tvm import ir, tirx
 from tilelang_ascend import tile_ir
 from tilelang_ascend.analysis.cores import PERSISTENT
 from tilelang_ascend.analysis.indices import map_loads
-from tilelang_ascend.analysis.prints import FOR_PRINT
 from tilelang_ascend.analysis.uses import own_uses, uses, variables_in
 from tilelang_ascend.passes.split_cores.flags import WHOLE_CORE, FlagIds, flag_ops, pipe_of
 from tilelang_ascend.passes.split_cores.halves import Cut, Halved, SplitStatement, choose_halves
 from tilelang_ascend.tile_ir import Region, Space, TileOp
 from tilelang_ascend.tile_ir.restructure import buffer_like, when, with_children
+from tilelang_ascend.tile_ir.signatures import (
+    Arange,
+    Atomic,
+    Copy,
+    CoreSignal,
+    CoreWait,
+    Pipe,
+    Print,
+    PrintValue,
+)
 from tilelang_ascend.tile_ir.walk import Piece
 
 
 def share_rows(program: tirx.Stmt, vid: ir.Var, ids: FlagIds) -> tirx.Stmt:
     by_author = _dependent_on(program, vid)
     steps = {stmt: SplitStatement(stmt, stmt in by_author) for stmt in tile_ir.walk(program)}
-    updates = {s: step.outs[0].buffer for s, step in steps.items() if step.op and FOR_PRINT in step.op.attrs}
+    updates = {stmt: op.out.buffer for stmt in steps if (op := Copy.of(stmt)) and op.for_print}
     halved = choose_halves([step for stmt, step in steps.items() if stmt not in updates])
     halves = {buffer: buffer_like(buffer, shape=_half_shape(buffer, axis)) for buffer, axis in halved.items()}
     contested = _contested(program, steps, halved) - set(updates.values())
     barrier = ids.take() if contested or updates else 0
 
-    def meet(pipe: str, span: ir.Span | None) -> list[Piece]:
-        steps = (("set", pipe), ("wait", WHOLE_CORE))
-        return [x for action, on in steps for x in flag_ops(action, barrier, on, span, "inter_subblock")]
+    def meet(pipe: Pipe, span: ir.Span | None) -> list[Piece]:
+        signal = flag_ops(CoreSignal, barrier, pipe, span, "inter_subblock")
+        return signal + flag_ops(CoreWait, barrier, WHOLE_CORE, span, "inter_subblock")
 
     def rebuild(stmt: tirx.Stmt) -> tirx.Stmt:
         if inner := tile_ir.children(stmt):
@@ -77,7 +86,7 @@ def _half_shape(buffer: ir.Var, axis: int) -> list[int]:
 
 def _is_done_once(step: SplitStatement) -> bool:
     """Whether a statement that both cores could run has an effect outside them."""
-    return any(out.space.is_global for out in step.outs) or (step.op is not None and step.op.name == "print")
+    return any(out.space.is_global for out in step.outs) or isinstance(step.op, Print | PrintValue)
 
 
 def _own_half(step: SplitStatement, cut: Cut, halved: Halved, vid: ir.Var) -> tirx.Stmt:
@@ -92,12 +101,10 @@ def _own_half(step: SplitStatement, cut: Cut, halved: Halved, vid: ir.Var) -> ti
             return region
         return region.narrowed(dim, 0 if region.buffer in halved else start, extent)
 
-    params = op.params
-    if op.name == "arange":
-        stride = params[1 + dim]
-        params = (params[0] + tirx.Cast(tile_ir.dtype_of(stride), start) * stride, *params[1:])
-    ins = tuple(narrowed(x) if isinstance(x, Region) else x for x in op.ins)
-    half = replace(op, ins=ins, outs=tuple(map(narrowed, op.outs)), params=params)
+    if isinstance(op, Arange):
+        stride = op.steps[dim]
+        op = replace(op, offset=op.offset + tirx.Cast(tile_ir.dtype_of(stride), start) * stride)
+    half = op.map_regions(narrowed)
     return half.to_stmt() if is_full else when(extent > 0, [half], op.span)
 
 
@@ -117,8 +124,7 @@ def _own_row(stmt: tirx.Stmt, cut: Cut, halved: Halved, vid: ir.Var) -> tirx.Stm
     span = stmt.span
     stmt = map_loads(stmt, moved_load)
     if (op := TileOp.of(stmt)) is not None:
-        ins = tuple(moved(x) if isinstance(x, Region) else x for x in op.ins)
-        stmt = replace(op, ins=ins, outs=tuple(map(moved, op.outs))).to_stmt()
+        stmt = op.map_regions(moved).to_stmt()
     else:
         stmt = tirx.BufferStore(stmt.buffer, stmt.value, local(stmt.buffer, stmt.indices), span)
     # A row outside the buffer still has an owner, so that the simulator reports it.
@@ -144,7 +150,7 @@ def _contested(program: tirx.Stmt, steps: dict[tirx.Stmt, SplitStatement], halve
         # A lone write to the workspace is a transfer's, and waits for the cube to read the last one.
         if not (tile_ir.space_of(buffer) is Space.WORKSPACE and len(found) == 1)
         and not any(step.by_author for step, _ in found)
-        and not all(step.op is not None and step.op.name == "atomic" for step, _ in found)
+        and not all(isinstance(step.op, Atomic) for step, _ in found)
         and not all(step.cut(halved) is None and _is_done_once(step) for step, _ in found)
         and not _same_owners([_stripes(step, region, halved) for step, region in found], varying)
     }

@@ -11,7 +11,6 @@ from dataclasses import replace
 
 from tvm import ir, tirx
 
-from tilelang_ascend.analysis.checks import Check
 from tilelang_ascend.analysis.elimination import NotLinear, first_turn
 from tilelang_ascend.analysis.indices import all_of, conjuncts, constant, linear, load_at, own_expressions
 from tilelang_ascend.analysis.overruns import Overrun, guarded_loads, overruns
@@ -20,6 +19,7 @@ from tilelang_ascend.passes.vectorize.positions import unwrapped_positions
 from tilelang_ascend.passes.vectorize.stores import lower_store
 from tilelang_ascend.passes.vectorize.values import harmless
 from tilelang_ascend.tile_ir import Space, as_expr, const_int, new_buffer, space_of, substitute
+from tilelang_ascend.tile_ir.checks import Check
 from tilelang_ascend.tile_ir.exprs import loads
 
 
@@ -53,7 +53,7 @@ def check_indices(stmt: tirx.Stmt, scope: NestPosition) -> tuple[list[tirx.Stmt]
         if (check := _in_any_lane(overrun, scope, stmt.span)) is None:
             code, check = _counted(overrun, scope, stmt.span)
             checks += code
-        if const_int(check.fault) != 0:
+        if const_int(check.violation) != 0:
             checks += check.statements()
     return checks, replace(scope, gathers=tuple(gathers))
 
@@ -73,18 +73,18 @@ def _wrapping_gathers(
 
 def _in_any_lane(overrun: Overrun, scope: NestPosition, span: ir.Span | None) -> Check | None:
     check = overrun.check(span)
-    fault, shown = check.fault, {label: harmless(x, scope.facts) for label, x in check.shown.items()}
-    if any(scope.lanes_in(load) for load in loads(fault)):
+    violation, shown = check.violation, {label: harmless(x, scope.facts) for label, x in check.shown.items()}
+    if any(scope.lanes_in(load) for load in loads(violation)):
         return None
-    if lanes := scope.lanes_in(fault):
-        fault = harmless(fault, scope.facts)
+    if lanes := scope.lanes_in(violation):
+        violation = harmless(violation, scope.facts)
     try:
         for lane in reversed(lanes):
-            fault, turn = first_turn(fault, lane.var, as_expr(0), lane.extent, scope.facts)
+            violation, turn = first_turn(violation, lane.var, as_expr(0), lane.extent, scope.facts)
             shown = {label: substitute(value, {lane.var: turn}) for label, value in shown.items()}
     except NotLinear:
         return None
-    return replace(check, fault=fault, shown=shown)
+    return replace(check, violation=violation, shown=shown)
 
 
 def _counted(overrun: Overrun, scope: NestPosition, span: ir.Span | None) -> tuple[list[tirx.Stmt], Check]:
@@ -102,4 +102,6 @@ def _counted(overrun: Overrun, scope: NestPosition, span: ir.Span | None) -> tup
     start = [tirx.AllocBuffer(flag, span=span), tirx.BufferStore(flag, zero, first, span)]
     furthest = tirx.Sub(zero, result) if overrun.is_before else tirx.Sub(result, one)
     check = replace(overrun, index=tirx.Cast("int64", furthest)).check(span)
-    return [*start, code, tirx.Bind(result, load_at(flag, first), span)], replace(check, fault=result > zero)
+    return [*start, code, tirx.Bind(result, load_at(flag, first), span)], replace(
+        check, violation=result > zero
+    )

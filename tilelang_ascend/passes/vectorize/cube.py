@@ -2,14 +2,15 @@
 
 from __future__ import annotations
 
-from typing import Any
+from dataclasses import replace
 
 from tvm import ir, tirx
 
 from tilelang_ascend.analysis.updates import Update, as_drained
 from tilelang_ascend.errors import CompileError
 from tilelang_ascend.passes.vectorize.lanes import Lane, LaneAccess, NestPosition, NotALane
-from tilelang_ascend.tile_ir import Region, Space, TileOp, as_expr, space_of, static_shape
+from tilelang_ascend.tile_ir import Region, Space, as_expr, space_of, static_shape
+from tilelang_ascend.tile_ir.signatures import Gemm
 
 
 def multiply(store: tirx.BufferStore, update: Update, target: LaneAccess, scope: NestPosition) -> tirx.Stmt:
@@ -39,9 +40,10 @@ def multiply(store: tirx.BufferStore, update: Update, target: LaneAccess, scope:
     k = summed[0] if summed else None
     if a.along[-2:] not in ((m, k), (k, m)) or b.along[-2:] not in ((k, n), (n, k)):
         raise refusal
-    attrs = {"a_transpose": a.along[-2:] != (m, k), "b_transpose": b.along[-2:] != (k, n)}
-    params = (as_expr(False), *(_extent(lane) for lane in (m, k, n)))
-    return TileOp("gemm", (_matrix(a), _matrix(b)), (_matrix(target),), params, attrs, store.span).to_stmt()
+    gemm = Gemm(
+        _matrix(a), _matrix(b), _matrix(target), False, _extent(m), _extent(k), _extent(n), span=store.span
+    )
+    return replace(gemm, a_transpose=a.along[-2:] != (m, k), b_transpose=b.along[-2:] != (k, n)).to_stmt()
 
 
 def _extent(lane: Lane | None) -> ir.Expr:
@@ -57,11 +59,11 @@ def _matrix(access: LaneAccess) -> Region:
     return Region.of(access.buffer, access.mins, extents, (rank - 2, rank - 1))
 
 
-def drain(value: ir.Expr, target: Region) -> tuple[ir.TensorLoad, dict[str, Any]] | None:
-    """The load and the copy's attributes, if `value` is an accumulator narrowed or rectified on its way."""
+def drain(value: ir.Expr, target: Region) -> tuple[ir.TensorLoad, bool] | None:
+    """The load and whether to apply a ReLU, if `value` is an accumulator narrowed or rectified on its way."""
     load, relu = as_drained(value) if target.space.is_global else (value, False)
     if not isinstance(load, ir.TensorLoad):
         return None
     if space_of(load.source) == Space.L0C or (space_of(load.source) == Space.FRAGMENT and not relu):
-        return load, {"relu": True} if relu else {}
+        return load, relu
     return None

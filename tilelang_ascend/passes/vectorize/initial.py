@@ -11,6 +11,7 @@ from tilelang_ascend.analysis.updates import identity
 from tilelang_ascend.tile_ir import Region, TileOp, as_expr, const_int, rewrite, seq, statements, with_body
 from tilelang_ascend.tile_ir.exprs import loads
 from tilelang_ascend.tile_ir.numbers import is_float
+from tilelang_ascend.tile_ir.signatures import Broadcast, Gemm, Reduce
 
 
 def fold_initial_fills(body: tirx.Stmt) -> tirx.Stmt:
@@ -31,9 +32,9 @@ def _fold(body: tirx.Stmt) -> tirx.Stmt:
         if isinstance(stmt, tirx.IfThenElse) and stmt.else_case is None and not loads(stmt.condition):
             when, stmt = stmt.condition, stmt.then_case
         fill = TileOp.of(stmt)
-        if fill is None or fill.name != "brc" or not isinstance(fill.ins[0], tirx.FloatImm | tirx.IntImm):
+        if not isinstance(fill, Broadcast) or not isinstance(fill.x, tirx.FloatImm | tirx.IntImm):
             continue
-        buffer = fill.outs[0].buffer
+        buffer = fill.out.buffer
         user = next((i for i in range(at + 1, len(stmts)) if buffer in variables(stmts[i])), None)
         op = None if user is None else TileOp.of(stmts[user])
         if user is not None and op is not None and (started := _started(op, fill, when)):
@@ -41,26 +42,24 @@ def _fold(body: tirx.Stmt) -> tirx.Stmt:
     return seq(stmts)
 
 
-def _started(op: TileOp, fill: TileOp, when: ir.Expr) -> TileOp | None:
+def _started(op: TileOp, fill: Broadcast, when: ir.Expr) -> TileOp | None:
     """`op` made to start afresh under `when`, if that is what `fill` before it amounts to."""
-    filled = fill.outs[0]
-    value: ir.Expr = fill.ins[0]
-    if op.name not in ("gemm", "reduce") or any(x.buffer.same_as(filled.buffer) for x in op.sources):
+    filled = fill.out
+    value: ir.Expr = fill.x
+    if not isinstance(op, Gemm | Reduce) or any(x.buffer.same_as(filled.buffer) for x in op.sources):
         return None
-    out = op.outs[0]
-    if op.name == "gemm":
-        init, m, _, n = op.params[:4]
-        out = out.narrowed(0, 0, m).narrowed(1, 0, n)
-        if value.value == 0 and const_int(init) == 0 and _same_elements(out, filled):
-            return replace(op, params=(all_of([when]), *op.params[1:]))
+    out = op.out
+    if isinstance(op, Gemm):
+        if value.value == 0 and const_int(op.init) == 0 and _same_elements(op.product, filled):
+            return replace(op, init=all_of([when]))
         return None
-    mode = op.attrs["mode"]
-    if not const_int(when) or not op.attrs.get("accumulate") or mode not in ("sum", "max", "min"):
+    mode = op.mode
+    if not const_int(when) or not op.accumulate or mode not in ("sum", "max", "min"):
         return None
     if mode == "sum" and is_float(out.dtype):  # 0.0 + -0.0 is 0.0
         return None
     if same(value, identity(mode, out.dtype)) and _same_elements(out, filled):
-        return replace(op, attrs={**op.attrs, "accumulate": False})
+        return replace(op, accumulate=False)
     return None
 
 

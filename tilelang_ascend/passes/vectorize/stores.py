@@ -92,7 +92,7 @@ def _elementwise(
 
 def _transfer(value: ir.Expr, target: Region, evaluator: Evaluator) -> bool:
     """Emit the store as one copy, if it is one."""
-    load, attrs = drain(value, target) or (value, {})
+    load, relu = drain(value, target) or (value, False)
     if not isinstance(load, ir.TensorLoad) or (space_of(load.source).is_global and target.space.is_global):
         return False
     try:
@@ -102,7 +102,7 @@ def _transfer(value: ir.Expr, target: Region, evaluator: Evaluator) -> bool:
     if source.lanes != evaluator.order or load.source.same_as(target.buffer):
         return False
     region = evaluator.access(load.source, load.indices, False).region(evaluator.order)
-    evaluator.code.add("copy", [region], target, **attrs)
+    evaluator.code.add("copy", [region], target, relu=relu)
     return True
 
 

@@ -11,8 +11,9 @@ from tvm import ir, tirx
 
 from tilelang_ascend.analysis.uses import own_uses, uses
 from tilelang_ascend.options import Options
-from tilelang_ascend.tile_ir import Space, children, dtype_of, space_of, static_shape, tile_ops, walk
+from tilelang_ascend.tile_ir import Space, children, dtype_of, ops_of, space_of, static_shape, walk
 from tilelang_ascend.tile_ir.layout import BLOCK_BYTES, bits, round_up
+from tilelang_ascend.tile_ir.signatures import Gemm
 
 VECTOR_SPACES = (Space.UB, Space.SHARED, Space.FRAGMENT)
 
@@ -56,7 +57,7 @@ def survey(func: tirx.PrimFunc, options: Options) -> dict[ir.Var, Surroundings]:
             changes[(0, 1), (min(times), max(times) + 1)] += bytes_of(buffer)
     begun, ended = changes.cumsum(axis=1)
     written = uses(func.body).writes
-    has_gemm = any(op.name == "gemm" for op in tile_ops(func.body)) or any(
+    has_gemm = any(ops_of(Gemm, func.body)) or any(
         isinstance(stmt, tirx.AllocBuffer) and space_of(stmt.buffer) == Space.L0C for stmt in walk(func.body)
     )
 

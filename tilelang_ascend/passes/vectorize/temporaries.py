@@ -16,20 +16,20 @@ from tilelang_ascend.tile_ir import (
     Region,
     Space,
     TileOp,
-    as_expr,
     const_int,
     dtype_of,
+    named_op,
     new_buffer,
     seq,
     static_shape,
 )
-from tilelang_ascend.tile_ir.ops import Family
 from tilelang_ascend.tile_ir.restructure import bounding_shape
+from tilelang_ascend.tile_ir.signatures import Copy, Elementwise, Producer
 
 
 @dataclass
 class _Step:
-    op: TileOp
+    op: Producer
     when: ir.Expr | None
 
 
@@ -66,7 +66,8 @@ class OpSequence:
         when: ir.Expr | None = None,
         **attrs: Any,
     ) -> None:
-        op = TileOp(name, tuple(ins), (out,), tuple(map(as_expr, params)), attrs, self._span)
+        op = named_op(name, ins, [out], params, self._span, **attrs)
+        assert isinstance(op, Producer)
         if when is None or const_int(when) != 0:
             self._steps.append(_Step(op, None if const_int(when) else when))
 
@@ -74,7 +75,7 @@ class OpSequence:
         """Put `result` into `target`: by computing it there if that is possible, else with a copy."""
         if target.space not in VECTOR_SPACES:
             self._staging.add(result.buffer)
-        elif self._steps and self._steps[-1].op.outs[0] is result and self._move(result, target):
+        elif self._steps and self._steps[-1].op.out is result and self._move(result, target):
             self._compute_in(target)
             return
         self.add("copy", [result], target)
@@ -82,7 +83,7 @@ class OpSequence:
     def _compute_in(self, target: Region) -> None:
         """Work backwards from the last op, moving one operand after another into `target`."""
         at = len(self._steps) - 1
-        while (op := self._steps[at].op).family == Family.ELEMENTWISE:
+        while isinstance(op := self._steps[at].op, Elementwise):
             fitting = [
                 source
                 for source in op.sources
@@ -108,16 +109,12 @@ class OpSequence:
             op = step.op
             if any(region.buffer.same_as(tile.buffer) and region is not tile for region in op.regions):
                 return False
-            in_place = at == 0 and op.family == Family.ELEMENTWISE
+            in_place = at == 0 and isinstance(op, Elementwise)
             for source in op.sources:
                 if source.buffer.same_as(target.buffer) and not (in_place and same_region(source, target)):
                     return False
         for step in steps:
-            step.op = replace(
-                step.op,
-                ins=tuple(target if x is tile else x for x in step.op.ins),
-                outs=tuple(target if x is tile else x for x in step.op.outs),
-            )
+            step.op = step.op.map_regions(lambda region: target if region is tile else region)
         del self._temporaries[tile.buffer]
         return True
 
@@ -133,25 +130,23 @@ class OpSequence:
         transfers: list[tirx.Stmt] = []
         work: list[tirx.Stmt] = []
 
-        def housed(operand: Any) -> Any:
-            if isinstance(operand, Region) and operand.buffer in home:
-                return replace(operand, buffer=home[operand.buffer])
-            return operand
+        def housed(region: Region) -> Region:
+            return replace(region, buffer=home[region.buffer]) if region.buffer in home else region
 
         for at, step in enumerate(self._steps):
-            op, out = step.op, step.op.outs[0].buffer
+            op, out = step.op, step.op.out.buffer
             ending = {x.buffer: None for x in op.sources if x.buffer in home and last_use[x.buffer] == at}
             released = [home[buffer] for buffer in ending if buffer not in self._staging]
             if out in self._temporaries and out not in home:
-                spare = released + free if op.family == Family.ELEMENTWISE else free
+                spare = released + free if isinstance(op, Elementwise) else free
                 fitting = [x for x in spare if _interchangeable(x, out) and out not in self._staging]
                 home[out] = fitting[0] if fitting else out
             free = [x for x in released + free if out not in home or not x.same_as(home[out])]
-            stmt = replace(op, ins=tuple(map(housed, op.ins)), outs=tuple(map(housed, op.outs))).to_stmt()
+            stmt = op.map_regions(housed).to_stmt()
             if step.when is not None:
                 stmt = tirx.IfThenElse(step.when, stmt, None, self._span)
             # Loads go first: the transfer unit then never waits behind the arithmetic.
-            is_load = op.name == "copy" and op.sources[0].space.is_global and step.when is None
+            is_load = isinstance(op, Copy) and op.source.space.is_global and step.when is None
             (transfers if is_load and self._lifetime(out)[0] == at and out in home else work).append(stmt)
         buffers = list(dict.fromkeys(home.values()))
         allocations = [tirx.AllocBuffer(buffer, span=self._span) for buffer in buffers]

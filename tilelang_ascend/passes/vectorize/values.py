@@ -144,8 +144,7 @@ class Evaluator:
         ins = [self.value(x, guarded or (lazy and at > 0)) for at, x in enumerate(operands(expr))]
         if dtype == "bool":
             ins = [self._mask(value) if len(ins) > 1 else value for value in ins]
-        attrs: dict[str, Any] = {"round": False} if info.name == "shr" else {}
-        return self.emit(info.name, ins, dtype, **attrs)
+        return self.emit(info.name, ins, dtype)
 
     def _count(self, expr: ir.Expr, guarded: bool) -> LaneValues | None:
         """A linear function of one lane is one op. A sum of several is cheaper by broadcasting."""

@@ -1,0 +1,580 @@
+"""Each tile op's operands, attributes and effects. The op table in ops.py has the rest.
+
+Shapes are `Region.shape`, as the op sees them. `verify` holds every op to what is said here.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
+from typing import ClassVar, Literal, Self
+
+from tvm import ir
+
+from tilelang_ascend.tile_ir.region import Region
+from tilelang_ascend.tile_ir.tile_op import In, InOrScalar, Out, Param, TileOp
+
+Pipe = Literal["PIPE_S", "PIPE_V", "PIPE_M", "PIPE_MTE1", "PIPE_MTE2", "PIPE_MTE3", "PIPE_FIX", "PIPE_ALL"]
+AtomicKind = Literal["add", "max", "min"]
+UnitFlagMode = Literal["keep", "update", "update_if"]
+Mark = Literal["filler", "running", "divisor"]
+RoundMode = Literal["rint", "round", "floor", "ceil", "trunc", "odd"]
+Comparison = Literal["eq", "ne", "lt", "le", "gt", "ge"]
+IndexedMode = Literal[
+    "max_with_index_left", "max_with_index_right", "min_with_index_left", "min_with_index_right"
+]
+ReduceMode = Literal[
+    "sum", "prod", "max", "min", "abssum", "absmax", "any", "all", "xori", "ori", IndexedMode
+]
+ChannelChoice = Literal["ALL_CHANNELS", "CHANNEL_0", "CHANNEL_1"]
+CoreFlagMode = Literal["intra_block", "inter_subblock", "inter_block"]
+
+
+class Producer(TileOp):
+    """An op that has a result. Its regions have one rank, and its `values` have one dtype with `out`."""
+
+    out: Region
+    converts: ClassVar[bool] = False
+    """Whether `out` may have another dtype."""
+
+    @property
+    def values(self) -> tuple[Region | ir.Expr, ...]:
+        """The inputs that the op computes on, as against a mask, indices or scales."""
+        return self.ins
+
+    def with_values(self, values: Sequence[Region | ir.Expr]) -> Self:
+        return self.with_ins(values)
+
+    @property
+    def coupled_dims(self) -> Sequence[int]:
+        """The axes along which a result depends on other positions."""
+        return range(max(region.rank for region in self.regions))
+
+    def renumbered(self, new_dim: Callable[[int], int]) -> Self:
+        """With the axes that its attributes name changed, as when its regions lose some."""
+        return self
+
+
+# Copies.
+
+
+@dataclass(frozen=True, eq=False)
+class Move(Producer):
+    """Between regions of one shape, whose spaces decide the instruction. In GM they may overhang."""
+
+    source: In
+    out: Out
+    _: KW_ONLY
+    relu: bool = False
+    """Only from L0C."""
+    unit_flag: UnitFlagMode | None = None
+    """Only from L0C. See `insert_sync.unit_flags`."""
+    converts = True
+    coupled_dims = ()
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Copy(Move):
+    name = "copy"
+    pad: bool = False
+    """A load may write zeros from the end of each row to the next block."""
+    scales: bool = False
+    """To L1, laid out for `GemmMx`."""
+    split_rows: bool = False
+    """From L0C to UB: half of the rows go to each vector core."""
+    scalar_store: bool = False
+    """The author wrote it as a store of one element."""
+    for_print: bool = False
+    """It updates the twin that prints read in place of a tile."""
+    on_blocks: bool = False
+    """Within UB, and both regions are known to start on blocks."""
+
+
+@dataclass(frozen=True, eq=False)
+class Atomic(Move):
+    """`out` is in GM, and is combined with `source`."""
+
+    name = "atomic"
+    kind: AtomicKind
+    accumulates = True
+
+
+# The cube.
+
+
+@dataclass(frozen=True, eq=False)
+class CubeOp(Producer):
+    """out = a b if `init`, else out += a b, on the top-left m, k, n corners of the three matrices.
+
+    A legal one may overwrite the rest of out's rows and of its last fractals.
+    """
+
+    a: In
+    b: In
+    out: Out
+    init: Param
+    m: Param
+    k: Param
+    n: Param
+    _: KW_ONLY
+    a_transpose: bool = False
+    b_transpose: bool = False
+    rows: int | None = None
+    """What the library is given in place of `m`."""
+    loses_lanes: bool = False
+    """What it overwrites beside its corner is undefined to the simulator."""
+    unit_flag: UnitFlagMode | None = None
+    update_if: Param = True
+    """The condition of the unit flag of that name."""
+    events: tuple[Param, ...] = ()
+    """None at all, or the library's seven `sync_related_args`."""
+    converts = accumulates = True
+
+    @property
+    def values(self) -> tuple[Region, Region]:
+        return self.a, self.b
+
+    @property
+    def scales(self) -> tuple[Region, ...]:
+        return ()
+
+    @property
+    def product(self) -> Region:
+        """The corner of `out` that it computes."""
+        return self.out.narrowed(0, 0, self.m).narrowed(1, 0, self.n)
+
+    def corners(self) -> list[tuple[Region, tuple[ir.Expr, ir.Expr]]]:
+        """Each of the three matrices, with the rows and the columns of it that count."""
+        m, k, n = self.m, self.k, self.n
+        a, b = (k, m) if self.a_transpose else (m, k), (n, k) if self.b_transpose else (k, n)
+        return [(self.a, a), (self.b, b), (self.out, (m, n))]
+
+
+class Gemm(CubeOp):
+    name = "gemm"
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class GemmMx(CubeOp):
+    """In an MX format. `init` is true, and `k` counts bytes."""
+
+    name = "gemm_mx"
+    a_scales: In
+    b_scales: In
+
+    @property
+    def scales(self) -> tuple[Region, ...]:
+        return self.a_scales, self.b_scales
+
+
+@dataclass(frozen=True, eq=False)
+class GlobalMatmul(Producer):
+    """out = a b on whole matrices in GM, which the vendor's library tiles. No pass ever sees it."""
+
+    name = "matmul"
+    a: In
+    b: In
+    out: Out
+    a_transpose: bool = False
+    b_transpose: bool = False
+    converts = True
+
+
+# Elementwise ops.
+
+
+@dataclass(frozen=True, eq=False)
+class Elementwise(Producer):
+    """An input axis of static extent 1 broadcasts. Integers wrap, and their div and mod truncate."""
+
+    mark: Mark | None = field(default=None, kw_only=True)
+    """Tells the simulator that this fills a tail, is a step of a running product, or takes a divisor last."""
+    coupled_dims = ()
+
+
+@dataclass(frozen=True, eq=False)
+class UnaryOp(Elementwise):
+    name: str
+    x: InOrScalar
+    out: Out
+
+
+@dataclass(frozen=True, eq=False)
+class BinaryOp(Elementwise):
+    name: str
+    x: InOrScalar
+    y: InOrScalar
+    out: Out
+
+
+@dataclass(frozen=True, eq=False)
+class Shift(BinaryOp):
+    round: bool = False
+    """A right shift rounds to nearest, with ties upwards."""
+
+
+@dataclass(frozen=True, eq=False)
+class Broadcast(Elementwise):
+    """Fills with a scalar, or repeats a tile."""
+
+    name = "brc"
+    x: InOrScalar
+    out: Out
+    tail_fill: bool = False
+    """It stands alone in an `if`, and when it is skipped the next copy overwrites its region."""
+
+
+@dataclass(frozen=True, eq=False)
+class Bitcast(Elementwise):
+    """Keeps the bits and the width."""
+
+    name = "bitcast"
+    source: InOrScalar
+    out: Out
+    converts = True
+
+
+@dataclass(frozen=True, eq=False)
+class Cast(Elementwise):
+    """Wraps from one integer to another, and saturates from a float to an integer."""
+
+    name = "cast"
+    source: InOrScalar
+    out: Out
+    round_mode: Literal[RoundMode, "truncwithoverflow"] = "rint"
+    converts = True
+
+    @property
+    def narrows_in_library(self) -> bool:
+        """Whether it is the library's function for keeping an integer's low bits."""
+        return self.round_mode == "truncwithoverflow"
+
+
+@dataclass(frozen=True, eq=False)
+class Compare(Elementwise):
+    """Into a bool tile."""
+
+    name = "cmp"
+    x: InOrScalar
+    y: InOrScalar
+    out: Out
+    mode: Comparison
+    converts = True
+
+
+@dataclass(frozen=True, eq=False)
+class Select(Elementwise):
+    name = "select"
+    mask: InOrScalar
+    yes: InOrScalar
+    no: InOrScalar
+    out: Out
+
+    @property
+    def values(self) -> tuple[Region | ir.Expr, ...]:
+        return self.yes, self.no
+
+    def with_values(self, values: Sequence[Region | ir.Expr]) -> Self:
+        return self.with_ins([self.mask, *values])
+
+
+# The other vector ops.
+
+
+class CrossLane(Producer):
+    """A vector op in which an element of the result depends on other positions."""
+
+
+class AlongRows(CrossLane):
+    """One that works along the last axis."""
+
+    @property
+    def coupled_dims(self) -> Sequence[int]:
+        return [self.out.rank - 1]
+
+
+@dataclass(frozen=True, eq=False)
+class AlongDim(CrossLane):
+    dim: int = field(kw_only=True)
+
+    @property
+    def coupled_dims(self) -> Sequence[int]:
+        return [self.dim]
+
+    def renumbered(self, new_dim: Callable[[int], int]) -> Self:
+        return replace(self, dim=new_dim(self.dim))
+
+
+@dataclass(frozen=True, eq=False)
+class Reduce(CrossLane):
+    """The results have extent 1 on the axes `dims`."""
+
+    name = "reduce"
+    source: In
+    out: Out
+    dims: tuple[int, ...]
+    mode: ReduceMode
+    accumulate: bool = False
+    indices: Out | None = None
+    """With an `IndexedMode`, where each extreme is."""
+
+    @property
+    def accumulates(self) -> bool:
+        return self.accumulate
+
+    @property
+    def coupled_dims(self) -> Sequence[int]:
+        return self.dims
+
+    def renumbered(self, new_dim: Callable[[int], int]) -> Self:
+        return replace(self, dims=tuple(map(new_dim, self.dims)))
+
+
+@dataclass(frozen=True, eq=False)
+class Scan(AlongDim):
+    """Inclusive running totals."""
+
+    name: str
+    source: In
+    out: Out
+    reverse: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Arange(CrossLane):
+    """out[i, j] = offset + i * steps[0] + j * steps[1]."""
+
+    name = "arange"
+    out: Out
+    offset: Param
+    steps: tuple[Param, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Sort(AlongRows):
+    name = "sort"
+    source: In
+    out: Out
+    indices: Out | None = None
+    descending: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Gather(AlongRows):
+    """out[i, j] = source[i, indices[i, j]]."""
+
+    name = "gather"
+    source: In
+    indices: In
+    out: Out
+
+    @property
+    def values(self) -> tuple[Region]:
+        return (self.source,)
+
+    def with_values(self, values: Sequence[Region]) -> Self:
+        return self.with_ins([*values, self.indices])
+
+
+@dataclass(frozen=True, eq=False)
+class Transpose(CrossLane):
+    """Axis i of `out` is axis `permutation[i]` of `source`."""
+
+    name = "transpose"
+    source: In
+    out: Out
+    permutation: tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Flip(AlongDim):
+    name = "flip"
+    source: In
+    out: Out
+
+
+@dataclass(frozen=True, eq=False)
+class Reshape(CrossLane):
+    """Copies in row-major order. It alone may change the rank."""
+
+    name = "reshape"
+    source: In
+    out: Out
+
+
+@dataclass(frozen=True, eq=False)
+class Concat(AlongDim):
+    name = "concat"
+    parts: tuple[In, ...]
+    out: Out
+
+
+@dataclass(frozen=True, eq=False)
+class Pad(CrossLane):
+    """`source` starts at the position `starts` of `out`, and `filler` is everywhere else."""
+
+    name = "pad"
+    source: In
+    filler: InOrScalar
+    out: Out
+    starts: tuple[Param, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Interleave(AlongRows):
+    name = "interleave"
+    parts: tuple[In, ...]
+    out: Out
+
+
+@dataclass(frozen=True, eq=False)
+class Deinterleave(AlongRows):
+    """`out` is the first of the channels that `index_mode` names, and `others` are the rest."""
+
+    name = "deinterleave"
+    source: In
+    out: Out
+    channels: int
+    index_mode: ChannelChoice
+    others: tuple[Out, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class VectorCall(TileOp):
+    """The call of a vector function, whose body is ops of its own. See vector_function.py."""
+
+    name = "vf"
+    inputs: tuple[InOrScalar, ...]
+    results: tuple[Out, ...]
+    lanes: int
+    positions: tuple[int, ...]
+    """For each parameter of the function, which of the operands it stands for."""
+    json: str
+    """The function as text, so that a pass which walks the kernel does not take its insides for its own."""
+
+
+# Synchronisation.
+
+
+class Sync(TileOp):
+    @property
+    def pipes(self) -> tuple[Pipe, ...]:
+        """Those that it names."""
+        return ()
+
+
+@dataclass(frozen=True, eq=False)
+class PipeFlag(Sync):
+    """The pipe `src` sets the flag, and `dst` waits for it."""
+
+    id: Param
+    src: Pipe
+    dst: Pipe
+
+    @property
+    def pipes(self) -> tuple[Pipe, Pipe]:
+        return self.src, self.dst
+
+
+class SetFlag(PipeFlag):
+    name = "set_flag"
+
+
+class WaitFlag(PipeFlag):
+    name = "wait_flag"
+
+
+@dataclass(frozen=True, eq=False)
+class PipeBarrier(Sync):
+    name = "pipe_barrier"
+    pipe: Pipe
+
+    @property
+    def pipes(self) -> tuple[Pipe]:
+        return (self.pipe,)
+
+
+@dataclass(frozen=True, eq=False)
+class MemoryBarrier(Sync):
+    """Orders the loads and stores of a vector function. V is the vector unit, and S the scalar unit."""
+
+    name = "membar"
+    kind: Literal["VV_ALL", "VS_ALL", "SV_ALL"]
+
+
+class CacheFlush(Sync):
+    """Writes back and drops all that the scalar unit has cached of GM."""
+
+    name = "dcci"
+
+
+@dataclass(frozen=True, eq=False)
+class CoreFlag(Sync):
+    """A counter between cores."""
+
+    id: Param
+    pipe: Pipe
+    mode: CoreFlagMode = "intra_block"
+    channel: str | None = None
+    """The name of the channel whose slots it counts."""
+
+    @property
+    def pipes(self) -> tuple[Pipe]:
+        return (self.pipe,)
+
+
+class CoreSignal(CoreFlag):
+    name = "sync_block_set"
+
+
+@dataclass(frozen=True, eq=False)
+class CoreWait(CoreFlag):
+    name = "sync_block_wait"
+    awaits: Literal["room", "tile", "drain"] | None = None
+    """In a channel: a free slot, a full one, or at the end that all are free again."""
+    if_stuck: str | None = None
+    """What to tell the author if it never ends."""
+
+
+# Prints and assertions.
+
+
+class Debug(TileOp):
+    """It changes no memory."""
+
+
+@dataclass(frozen=True, eq=False)
+class Print(Debug):
+    """An author's print. Its `texts` stand around the values that have `formats`. One more may follow."""
+
+    name = "print"
+    shown: tuple[InOrScalar, ...]
+    texts: tuple[str, ...]
+    formats: tuple[str, ...] = ()
+    hex: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class PrintValue(Debug):
+    """A print as a device has it. The simulator joins each `part` to the print that follows it."""
+
+    name = "print_value"
+    value: InOrScalar
+    message: str
+    hex: bool = False
+    format: str | None = None
+    part: Literal["value", "text"] | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Assert(Debug):
+    """Build one with `Check`. With no `finding` it is the device's plain assert, and shows no values."""
+
+    name = "assert"
+    holds: Param
+    message: str
+    shown: tuple[Param, ...] = ()
+    labels: tuple[str, ...] = ()
+    finding: str | None = None
+    fix: str = ""
+    warns: bool = False
