@@ -1,5 +1,6 @@
 import os
 import pickle
+import re
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -116,6 +117,34 @@ def test_choices_may_be_arrays_or_single_values_and_the_reference_may_want_tenso
     configs = {"tile": np.array([2048]), "trouble": "none"}
     kernel = tla.autotune(configs=configs, ref_prog=lambda x: torch.mul(x, 2))(make_factory())(N)
     assert repr(kernel.get_tuner_result()["config"]) == "{'tile': 2048, 'trouble': 'none'}"
+
+
+@pytest.mark.parametrize(
+    ("reference", "error", "message"),
+    [
+        (lambda x: x.astype(np.float64).doubled, AttributeError, "'numpy.ndarray' .* 'doubled'"),
+        (lambda x: x.float().doubled, AttributeError, "'Tensor' .* 'doubled'"),
+        (lambda x: len(x.astype(np.float64), 2), TypeError, "exactly one argument"),
+        (lambda x: x.float() + x.float()[1:], RuntimeError, "must match the size"),
+    ],
+)
+def test_a_bug_in_the_reference_reaches_the_user(in_process, reference, error, message):
+    import torch  # noqa: F401 (with it, a reference may be for tensors)
+
+    with pytest.raises(error) as raised:
+        tla.autotune({"tile": [2048]}, ref_prog=reference)(make_factory())(N)
+    assert re.search(message, str(raised.value))
+
+
+def test_a_reference_for_tensors_starts_from_the_same_inputs(in_process):
+    import torch
+
+    def reference(x):
+        x *= 2
+        return torch.clone(x)
+
+    kernel = tla.autotune({"tile": [2048]}, ref_prog=reference)(make_factory())(N)
+    assert not dropped(kernel)
 
 
 def test_worker_that_hangs_costs_one_configuration():

@@ -36,13 +36,11 @@ class ResultCheck:
     def failure(self, kernel: Kernel, config: Mapping[str, Any]) -> str:
         """Why the kernel's result is wrong, or nothing. A fault in the kernel is raised."""
         inputs = self.inputs(kernel, config)
-        originals = [
-            x.clone() if is_torch(x) else x.copy() if isinstance(x, np.ndarray) else x for x in inputs
-        ]
+        originals = list(map(_copy, inputs))
         ours = as_list(kernel(*inputs))
         if self.ref_prog is None:
             return ""
-        theirs = as_list(self._reference(self.ref_prog, originals))
+        theirs, originals = self._reference(self.ref_prog, originals)
         if not ours:  # without out_idx, the results are in the arguments that the kernel writes
             written = [i for i, parameter in enumerate(kernel.inputs) if parameter.written]
             ours, theirs = [inputs[i] for i in written], theirs or [originals[i] for i in written]
@@ -59,18 +57,24 @@ class ResultCheck:
             raise ArgumentError(f"ref_prog gives {len(theirs)} results, but the kernel gives {len(ours)}")
         return next(filter(None, map(self._difference, ours, theirs)), "")
 
-    def _reference(self, ref_prog: Callable[..., Any], inputs: list[Any]) -> Any:
-        """If the reference refuses the made-up NumPy arrays, `inputs` gets tensors in their place."""
-        try:
-            return ref_prog(*inputs)
-        except (TypeError, AttributeError):
-            if self.supply_prog is not None or "torch" not in sys.modules:
-                raise
-        for position, array in enumerate(inputs):
-            if isinstance(array, np.ndarray):
-                inputs[position] = new_output(array.shape, array.dtype.name, sys.modules["torch"].empty(0))
-                np.copyto(as_numpy(inputs[position]), array)  # type: ignore[arg-type]
-        return ref_prog(*inputs)
+    def _reference(self, ref_prog: Callable[..., Any], inputs: list[Any]) -> tuple[list[Any], list[Any]]:
+        """Its results, and its arguments afterwards. If it refuses made-up NumPy arrays, it gets tensors."""
+        if self.supply_prog is not None or "torch" not in sys.modules:
+            return as_list(ref_prog(*inputs)), inputs
+        failures: list[Exception] = []
+        for convert in (_copy, _as_tensor):  # each from the start: a failed call may have written to them
+            arguments = list(map(convert, inputs))
+            try:
+                return as_list(ref_prog(*arguments)), arguments
+            except Exception as error:
+                if not failures and not isinstance(error, TypeError | AttributeError):
+                    raise
+                failures.append(error)
+        # The reference has a bug. The call that got further had the kind of array that it was written for.
+        bug, other = sorted(failures, key=_progress, reverse=True)
+        given = "torch tensors" if bug is failures[0] else "NumPy arrays"
+        bug.add_note(f"ref_prog was also tried on {given}, and raised {type(other).__name__}: {other}")
+        raise bug
 
     def _difference(self, ours: Any, theirs: Any) -> str:
         actual, expected = (
@@ -93,3 +97,24 @@ class ResultCheck:
             return summary
         warn(f"{summary}, which max_mismatched_ratio={self.max_mismatched_ratio:g} allows")
         return ""
+
+
+def _copy(value: Any) -> Any:
+    return value.clone() if is_torch(value) else value.copy() if isinstance(value, np.ndarray) else value
+
+
+def _as_tensor(value: Any) -> Any:
+    if not isinstance(value, np.ndarray):
+        return _copy(value)
+    tensor = new_output(value.shape, value.dtype.name, sys.modules["torch"].empty(0))
+    np.copyto(as_numpy(tensor), value)  # type: ignore[arg-type]
+    return tensor
+
+
+def _progress(error: Exception) -> list[int]:
+    """The instruction that each frame had reached, from the outermost."""
+    reached, level = [], error.__traceback__
+    while level is not None:
+        reached.append(level.tb_lasti)
+        level = level.tb_next
+    return reached

@@ -47,13 +47,13 @@ def _remembered(trial: Trial) -> Outcome | None:
     """An earlier outcome, if the factory still gives the same kernel."""
     if (entry := cache.get(_key(trial))) is not None:
         with contextlib.suppress(Exception):  # a worker will then say what is wrong
-            if entry["program"] == trial.program():
+            if entry["kernel_key"] == trial.kernel_key():
                 return Outcome(**entry)
     return None
 
 
 def _remember(trial: Trial, outcome: Outcome) -> Outcome:
-    if outcome.program:
+    if outcome.kernel_key:
         cache.put(_key(trial), asdict(outcome))
     return outcome
 

@@ -25,7 +25,7 @@ class Outcome:
 
     time_us: float | None = None
     reason: str = ""
-    program: str = ""
+    kernel_key: str = ""
     """The cache key of the kernel that this holds for. Empty if trying again might give another outcome."""
 
 
@@ -41,26 +41,24 @@ class Trial:
         _Pickler(stream).dump(self)
         return stream.getvalue()
 
-    def program(self) -> str:
+    def kernel_key(self) -> str:
         with held_warnings():
             return cache_key(as_prim_func(self.factory(*self.args, **self.kwargs)), self.options)
 
     def run(self) -> Outcome:
-        program = ""
+        key = ""
         try:
             with held_warnings():  # the winner's are issued when it is compiled for the user
                 func = as_prim_func(self.factory(*self.args, **self.kwargs))
-                program = cache_key(func, self.options)
+                key = cache_key(func, self.options)
                 kernel = Kernel(build(func, self.options), self.options.chip)
             try:
-                return Outcome(kernel.estimate().time_us, program=program)
+                return Outcome(kernel.estimate().time_us, kernel_key=key)
             except (ArgumentError, UnsupportedError):
-                return Outcome(program=program)
+                return Outcome(kernel_key=key)
         except (UserError, KernelFault) as error:
-            return Outcome(reason=reason_for(error), program=program)
-        except (
-            Exception
-        ) as error:  # the factory is the user's code, and may reject a configuration as it likes
+            return Outcome(reason=reason_for(error), kernel_key=key)
+        except Exception as error:  # the factory is the user's, and may reject a configuration as it likes
             return Outcome(reason=reason_for(error))
 
 

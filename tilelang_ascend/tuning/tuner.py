@@ -18,7 +18,6 @@ from rich.text import Text
 
 from ascend_sim import KernelFault
 from tilelang_ascend.api import JitFactory
-from tilelang_ascend.build import as_prim_func, cache_key
 from tilelang_ascend.errors import ArgumentError, CompileError, held_warnings, user_facing
 from tilelang_ascend.options import Options
 from tilelang_ascend.runtime.kernel import Kernel
@@ -76,7 +75,7 @@ class _Settings:
 @dataclass(frozen=True)
 class _Winner:
     config: Config
-    program: str
+    kernel_key: str
     """The cache key of what the factory gave for it."""
     kernel: Kernel
 
@@ -96,18 +95,18 @@ class Tuner:
         if configs == [{}]:
             return self._jit(*args, **kwargs)
 
-        def program(config: Config) -> str:
-            return cache_key(as_prim_func(self._jit.factory(*args, **kwargs, **config)), options)
+        def kernel_key(config: Config) -> str:
+            return Trial(self._jit.factory, args, kwargs | config, options).kernel_key()
 
         # The key only picks a candidate. It holds if the factory still gives the same kernel.
         key = repr((inspect.signature(self._jit.factory).bind_partial(*args, **kwargs), configs, options))
         if known := self._winners.get(key):
             with contextlib.suppress(Exception):  # tuning again will say what is wrong
-                if program(known.config) == known.program:
+                if kernel_key(known.config) == known.kernel_key:
                     return known.kernel
         kernel = self._tune(configs, args, kwargs, options)
         config = dict(kernel.get_tuner_result()["config"])
-        self._winners[key] = _Winner(config, program(config), kernel)
+        self._winners[key] = _Winner(config, kernel_key(config), kernel)
         return kernel
 
     def _configs(self, args: tuple[Any, ...], kwargs: Config) -> list[Config]:

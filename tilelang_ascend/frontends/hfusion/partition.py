@@ -8,6 +8,7 @@ from tvm import ir, tirx
 
 from ascend_target.chips import Chip
 from tilelang_ascend.analysis.indices import variables
+from tilelang_ascend.frontends.fusion import grow_groups, just_in_time
 from tilelang_ascend.frontends.hfusion.graph import Node, StandaloneOp, TensorGraph, outputs_of
 from tilelang_ascend.frontends.hfusion.kernels import on_one_core
 from tilelang_ascend.schedule import why_not_one_kernel
@@ -20,9 +21,8 @@ from tilelang_ascend.schedule.views import with_params
 from tilelang_ascend.tile_ir import as_expr, const_int
 
 Piece = list[Node]
-_MOST_STAGES = (
-    64  # Asking the scheduler costs time in proportion to the piece, once for each stage that joins it.
-)
+# Asking the scheduler costs time in proportion to the piece, once for each stage that joins it.
+_MOST_STAGES = 64
 
 
 class Partition:
@@ -31,23 +31,9 @@ class Partition:
     def __init__(self, graph: TensorGraph, chip: Chip, matmuls_apart: bool = False) -> None:
         self.graph, self.chip = graph, chip
         self._matmuls_apart = matmuls_apart
-        self._nodes = [node for node in _consumers_first_order(graph) if not _writes_nothing(node)]
-        self.pieces: list[Piece] = [self._nodes] if self._nodes and self._fits(self._nodes) else self._grown()
-
-    def _grown(self) -> list[Piece]:
-        """Only neighbours join, so the pieces stay in an order that can run."""
-        pieces: list[Piece] = []
-        for node in self._nodes:
-            wanted, joined = set(node.inputs), 0
-            for piece in reversed(pieces):
-                if not any(wanted & {*outputs_of(each), *each.inputs} for each in piece):
-                    break
-                joined += 1
-            while joined and not self._fits([*(each for piece in pieces[-joined:] for each in piece), node]):
-                joined -= 1
-            start = len(pieces) - joined
-            pieces[start:] = [[*(each for piece in pieces[start:] for each in piece), node]]
-        return pieces
+        self._nodes = [node for node in _in_order(graph) if not _writes_nothing(node)]
+        is_one_piece = self._nodes and self._fits(self._nodes)
+        self.pieces = [self._nodes] if is_one_piece else grow_groups(self._nodes, _shares_data, self._fits)
 
     def _fits(self, piece: Piece) -> bool:
         stages = [node for node in piece if isinstance(node, Stage)]
@@ -72,10 +58,10 @@ class Partition:
             list(params), tirx.Evaluate(as_expr(0)), span=piece[-1].span if piece else self.graph.span
         )
         func = func.with_attr("global_symbol", name or self.graph.name).with_attr("s_tir", True)
-        if not piece or not isinstance(routine := piece[0], StandaloneOp):
+        if not piece or not isinstance(standalone := piece[0], StandaloneOp):
             stages = tuple(node for node in piece if isinstance(node, Stage))
             return write_graph(stage_graph.StageGraph(func, tuple(params), stages)) if stages else func
-        tiled = (routine.tiled or on_one_core([routine.loops], routine.span))(self.chip)
+        tiled = (standalone.tiled or on_one_core([standalone.loops], standalone.span))(self.chip)
         views = [tiled.views.get(param, param) for param in params]
         return with_params(func, views, expanded(tiled.launch.to_stmt())).with_attr("ascend.tile_level", True)
 
@@ -104,6 +90,10 @@ class Partition:
         return params
 
 
+def _shares_data(node: Node, piece: Piece) -> bool:
+    return any(node.inputs & {*outputs_of(each), *each.inputs} for each in piece)
+
+
 def _only_converts(stage: Stage, product: Stage) -> bool:
     value = stage.value
     if not isinstance(value, tirx.Cast) or not isinstance(load := value.value, ir.TensorLoad):
@@ -117,11 +107,7 @@ def _writes_nothing(node: Node) -> bool:
     return bool(shapes) and all(0 in shape for shape in shapes)
 
 
-def _consumers_first_order(graph: TensorGraph) -> list[Node]:
-    """Each node just before its first reader, the operand with the longest history first.
-
-    Independent chains may be interleaved in the text, and would then never be neighbours.
-    """
+def _in_order(graph: TensorGraph) -> list[Node]:
     arguments = set(graph.arguments)
     if any(not outputs_of(node) or arguments.intersection(outputs_of(node)) for node in graph.nodes):
         return list(graph.nodes)  # Prints, checks and writes to arguments keep their order.
@@ -131,14 +117,5 @@ def _consumers_first_order(graph: TensorGraph) -> list[Node]:
         node: sorted({producer[x] for x in node.inputs if x in producer}, key=position.__getitem__)
         for node in graph.nodes
     }
-    depth: dict[Node, int] = {}
-    for node in graph.nodes:
-        depth[node] = 1 + max((depth[each] for each in operands[node]), default=0)
-    ordered: dict[Node, None] = {}
-    stack = sorted({producer[result] for result in graph.results}, key=position.__getitem__, reverse=True)
-    while stack:
-        if missing := [each for each in operands[stack[-1]] if each not in ordered]:
-            stack.append(max(missing, key=depth.__getitem__))
-        else:
-            ordered[stack.pop()] = None
-    return list(ordered)
+    results = sorted({producer[result] for result in graph.results}, key=position.__getitem__)
+    return just_in_time(operands, results)

@@ -7,13 +7,14 @@ ops that cannot share a tiling here. So the groups are grown by asking the sched
 from __future__ import annotations
 
 from collections import defaultdict
-from itertools import chain
+from functools import partial
 
 import tvm
 import tvm_ffi
 from tvm import ir, relax, s_tir, tirx
 
 from ascend_target.chips import Chip
+from tilelang_ascend.frontends.fusion import grow_groups, just_in_time
 from tilelang_ascend.frontends.relax.legalize import legalize
 from tilelang_ascend.schedule import why_not_one_kernel
 from tilelang_ascend.schedule.auto.read import SOURCE_LINE
@@ -48,6 +49,15 @@ def _operands(binding: relax.VarBinding) -> list[relax.Var]:
     return list(relax.analysis.free_vars(binding.value))
 
 
+def _is_kernel(binding: relax.Binding) -> bool:
+    return is_call_to(binding.value, "relax.call_tir") and isinstance(binding.var.ty, relax.TensorType)
+
+
+def _reads_from(binding: relax.Binding, group: _Group) -> bool:
+    are_kernels = _is_kernel(binding) and _is_kernel(group[0])
+    return are_kernels and not {each.var for each in group}.isdisjoint(_operands(binding))
+
+
 def _reduces(func: tirx.PrimFunc) -> bool:
     blocks: list[s_tir.SBlock] = []
     tvm_ffi.structural_walk(func.body, (s_tir.SBlock, blocks.append))
@@ -75,28 +85,10 @@ class _Fuser:
         if all(isinstance(binding, relax.VarBinding) for binding in bindings):
             bindings = _producers_just_in_time(bindings)
         # Asking after each op takes quadratic time, and ops that reduce nothing nearly always fuse.
-        groups = self._grown(bindings, trusting=True)
+        groups = grow_groups(bindings, _reads_from, partial(self._is_one_kernel, trusting=True))
         if not all(self._is_one_kernel(group) for group in groups if len(group) > 1):
-            groups = self._grown(bindings, trusting=False)
+            groups = grow_groups(bindings, _reads_from, self._is_one_kernel)
         return relax.DataflowBlock([*constants, *(b for group in groups for b in self._as_one_call(group))])
-
-    def _grown(self, bindings: list[relax.Binding], trusting: bool) -> list[_Group]:
-        groups: list[_Group] = []
-        for binding in bindings:
-            # Only neighbours join, so the groups stay in an order that can run.
-            operands, joined = set(_operands(binding)), 0
-            for group in reversed(groups if self._is_kernel(binding) else []):
-                if not self._is_kernel(group[0]) or not operands & {b.var for b in group}:
-                    break
-                joined += 1
-            while joined and not self._is_one_kernel([*chain(*groups[-joined:]), binding], trusting):
-                joined -= 1
-            start = len(groups) - joined
-            groups[start:] = [[*chain(*groups[start:]), binding]]
-        return groups
-
-    def _is_kernel(self, binding: relax.Binding) -> bool:
-        return is_call_to(binding.value, "relax.call_tir") and isinstance(binding.var.ty, relax.TensorType)
 
     def _is_view(self, binding: relax.VarBinding) -> bool:
         return relax.analysis.has_reshape_pattern(self._mod[binding.value.args[0]])
@@ -193,19 +185,7 @@ def _with_named_constants(bindings: list[relax.Binding]) -> tuple[_Group, list[r
 
 
 def _producers_just_in_time(bindings: list[relax.VarBinding]) -> list[relax.VarBinding]:
-    """An order in which each op follows its operands, the one with the longest history first."""
     producer = {binding.var: binding for binding in bindings}
     operands = {b.var: [var for var in _operands(b) if var in producer] for b in bindings}
-    depth: dict[relax.Var, int] = {}
-    for binding in bindings:
-        depth[binding.var] = 1 + max((depth[var] for var in operands[binding.var]), default=0)
     used = {var for found in operands.values() for var in found}
-    ordered: dict[relax.Var, relax.VarBinding] = {}
-    stack = [binding.var for binding in reversed(bindings) if binding.var not in used]
-    while stack:
-        if missing := [var for var in operands[stack[-1]] if var not in ordered]:
-            stack.append(max(missing, key=depth.__getitem__))
-        else:
-            var = stack.pop()
-            ordered[var] = producer[var]
-    return list(ordered.values())
+    return [producer[var] for var in just_in_time(operands, [var for var in producer if var not in used])]
