@@ -7,6 +7,7 @@ and from those memories, is for the passes to say.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Iterator
 from typing import Any, get_args
 
@@ -102,8 +103,9 @@ def _checked(stmt: Any, in_registers: bool) -> tuple[set[ir.Var], ir.Var | None,
             else _malformed(f"a store to {stmt.buffer.name} {problem}", None)
         )
     used: set[ir.Var] = set()
-    tvm_ffi.structural_walk(parts, (ir.Var, used.add))
-    return used, var, children(stmt)
+    lets: list[tirx.Let] = []
+    tvm_ffi.structural_walk(parts, [(ir.Var, used.add), (tirx.Let, lets.append)])
+    return used - {let.var for let in lets}, var, children(stmt)
 
 
 _read = remembered(lambda stmt: _checked(stmt, False))
@@ -168,6 +170,9 @@ def _dtype_problems(op: s.Producer) -> Iterator[str]:
 def _shape_problems(op: s.Producer) -> Iterator[str]:
     rank = 2 if isinstance(op, s.CubeOp) else op.out.rank
     if isinstance(op, s.Reshape):
+        given, wanted = (math.prod(n or 0 for n in x.static_shape) for x in (op.source, op.out))
+        if given and wanted and given != wanted:
+            yield f"{op.source.name} has {given} elements, but {op.out.name} has {wanted}"
         return
     for region in op.regions:
         if region.rank != rank:
