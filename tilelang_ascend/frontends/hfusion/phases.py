@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from tvm import ir, tirx
 
 from tilelang_ascend import tile_ir
+from tilelang_ascend.analysis.flag_ids import BARRIER_IDS, unused_flag_ids
 from tilelang_ascend.codegen_hivm.convention import sections_of
 from tilelang_ascend.frontends.hfusion.requirements import Interface
 from tilelang_ascend.tile_ir import Core, Launch, Space, TileOp, as_expr, layout
@@ -26,8 +27,7 @@ from tilelang_ascend.tile_ir.signatures import (
 )
 
 _ALIGNMENT = 512
-# Phases number their own flags from 0, and one core may be at the barrier while another still uses those.
-_ARRIVED, _ALL_BLOCKS, _RELEASED = 13, 14, 15
+_ALL_BLOCKS, _RELEASED = BARRIER_IDS
 
 
 @dataclass(frozen=True)
@@ -64,19 +64,21 @@ def joined(
     block, vector_core, cores = ir.Var("block", "int32"), ir.Var("vector_core", "int32"), cores_of(phases)
     own = max((int(phase.func.attrs.get("ascend.workspace_bytes", 0)) for phase in phases), default=0)
     workspace: ir.Expr = tirx.IntImm("int64", own)
-    homes, allocations = dict(zip(params, interface.params, strict=True)), []
-    for buffer in dict.fromkeys(x for phase in phases for x in phase.arguments if x not in homes):
+    bases, allocations = dict(zip(params, interface.params, strict=True)), []
+    for buffer in dict.fromkeys(x for phase in phases for x in phase.arguments if x not in bases):
         offset, count = tile_ir.simplify(-(-workspace // _ALIGNMENT) * _ALIGNMENT), element_count(buffer)
-        homes[buffer] = tile_ir.new_buffer(
+        bases[buffer] = tile_ir.new_buffer(
             buffer.name, [count], tile_ir.dtype_of(buffer), Space.WORKSPACE, buffer.span
         )
-        allocations.append(tirx.AllocBuffer(homes[buffer], {"offset": offset}, span=buffer.span))
+        allocations.append(tirx.AllocBuffer(bases[buffer], {"offset": offset}, span=buffer.span))
         workspace = tile_ir.simplify(offset + count * (layout.bits(layout.stored_dtype(buffer)) // 8))
+    # One core may be at a barrier while another still uses a phase's flags, so it takes an id that none has.
+    arrived = max(unused_flag_ids(*(phase.func.body for phase in phases))) if len(cores) > 1 else None
     sections = []
     for core in cores:
         body = [*(requirement.on_device() for requirement in interface.requirements), *allocations]
         for number, phase in enumerate(phases):
-            body += _barrier(core, len(cores) > 1, span) if number else []
+            body += _barrier(core, arrived, span) if number else []
             if core in phase.sections:
                 # In a mixed kernel, vector work by itself counts each vector core as a block.
                 is_doubled = len(cores) > len(phase.sections) and core is Core.VECTOR
@@ -85,7 +87,7 @@ def joined(
                     if is_doubled
                     else (block, blocks, vector_core)
                 )
-                body += _views(phase, homes) + _on_blocks(Launch.of(phase.func), phase.sections[core], *place)
+                body += _views(phase, bases) + _on_blocks(Launch.of(phase.func), phase.sections[core], *place)
         sections.append(tile_ir.core_section(core, tile_ir.seq(body), span))
     arenas: dict[str, int] = {}
     for phase in phases:
@@ -97,12 +99,12 @@ def joined(
     return func.with_attr("ascend.workspace_bytes", workspace)
 
 
-def _views(phase: KernelPhase, homes: dict[ir.Var, ir.Var]) -> list[tirx.Stmt]:
-    pairs = zip(phase.func.params, (homes[argument] for argument in phase.arguments), strict=True)
+def _views(phase: KernelPhase, bases: dict[ir.Var, ir.Var]) -> list[tirx.Stmt]:
+    pairs = zip(phase.func.params, (bases[argument] for argument in phase.arguments), strict=True)
     return [
-        tirx.AllocBuffer(view, {"view_of": home}, span=view.span)
-        for view, home in pairs
-        if not view.same_as(home)
+        tirx.AllocBuffer(view, {"view_of": base}, span=view.span)
+        for view, base in pairs
+        if not view.same_as(base)
     ]
 
 
@@ -121,8 +123,8 @@ def _on_blocks(
     return [*names, tirx.For(turn, as_expr(0), turns, tirx.ForKind.SERIAL, body, span=launch.span)]
 
 
-def _barrier(core: Core, is_mixed: bool, span: ir.Span) -> list[tirx.Stmt]:
-    """In a mixed kernel the vector cores report to their cube core, which meets the other cube cores."""
+def _barrier(core: Core, arrived: int | None, span: ir.Span) -> list[tirx.Stmt]:
+    """In a mixed kernel the vector cores set `arrived` for their cube core, which meets the other ones."""
     stores: Pipe = "PIPE_FIX" if core is Core.CUBE else "PIPE_MTE3"
 
     def signal(flag: int, mode: CoreFlagMode) -> TileOp:
@@ -132,9 +134,9 @@ def _barrier(core: Core, is_mixed: bool, span: ir.Span) -> list[tirx.Stmt]:
         return CoreWait(flag, "PIPE_S", span=span)
 
     ops = [signal(_ALL_BLOCKS, "inter_block"), wait(_ALL_BLOCKS)]
-    if is_mixed and core is Core.CUBE:
-        ops = [wait(_ARRIVED), *ops, signal(_RELEASED, "intra_block")]
-    elif is_mixed:
-        ops = [signal(_ARRIVED, "intra_block"), wait(_RELEASED)]
+    if arrived is not None and core is Core.CUBE:
+        ops = [wait(arrived), *ops, signal(_RELEASED, "intra_block")]
+    elif arrived is not None:
+        ops = [signal(arrived, "intra_block"), wait(_RELEASED)]
     ops.append(CacheFlush(span=span))  # the phase may have written what scalar code had cached
     return [op.to_stmt() for op in (PipeBarrier("PIPE_ALL", span=span), *ops)]

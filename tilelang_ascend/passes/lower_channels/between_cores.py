@@ -9,15 +9,15 @@ from typing import Literal
 from tvm import tirx
 
 from tilelang_ascend import tile_ir
+from tilelang_ascend.analysis.flag_ids import FREE_IDS, unused_flag_ids
 from tilelang_ascend.analysis.uses import uses
 from tilelang_ascend.errors import CompileError
 from tilelang_ascend.passes.lower_channels.misuses import CONSUMED_EARLY, LEFT_OVER, OVERFILLED
-from tilelang_ascend.tile_ir import Core, Space, ops_of
+from tilelang_ascend.tile_ir import Core, Space
 from tilelang_ascend.tile_ir.restructure import rewrite_sequences
-from tilelang_ascend.tile_ir.signatures import CoreFlag, CoreSignal, CoreWait, Pipe
+from tilelang_ascend.tile_ir.signatures import CoreSignal, CoreWait, Pipe
 from tilelang_ascend.tile_ir.walk import Piece
 
-_IDS = 14  # the vendor keeps the last two for barriers on all cores
 _MOST_PENDING = 15  # what a cross-core counter holds
 _LOAD_PIPE: Pipe = "PIPE_MTE2"
 _STORE_PIPES: dict[Core, Pipe] = {Core.CUBE: "PIPE_FIX", Core.VECTOR: "PIPE_MTE3"}
@@ -98,12 +98,11 @@ def _check(ring: tirx.AllocBuffer, *ends: dict[Core | None, list[tirx.Stmt]]) ->
 
 
 def _unused_ids(body: tirx.Stmt, ring: tirx.AllocBuffer) -> list[int]:
-    taken = {tile_ir.const_int(op.id) for op in ops_of(CoreFlag, body)}
-    free = [] if None in taken else [flag for flag in range(_IDS) if flag not in taken]
-    if len(free) < 2:
+    if len(free := unused_flag_ids(body)) < 2:
         raise CompileError(
             f"no two cross-core flags are left for the channel {ring.buffer.name}",
             ring,
-            f"a channel between cores takes 2 of the {_IDS} ids, and the kernel's own must be constants",
+            f"a channel between cores takes 2 of the {len(FREE_IDS)} ids, "
+            "and the kernel's own must be constants",
         )
     return free[:2]

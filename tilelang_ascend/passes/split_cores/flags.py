@@ -14,6 +14,7 @@ from tvm import ir, tirx
 
 from tilelang_ascend import tile_ir
 from tilelang_ascend.analysis.cores import Transfer, core_needed, is_work, transfers
+from tilelang_ascend.analysis.flag_ids import unused_flag_ids
 from tilelang_ascend.analysis.uses import loaded_elements, own_uses, slice_for, uses
 from tilelang_ascend.errors import CompileError
 from tilelang_ascend.passes.split_cores.project import runs_on
@@ -23,7 +24,6 @@ from tilelang_ascend.tile_ir.restructure import buffer_like, in_slot, with_child
 from tilelang_ascend.tile_ir.signatures import CoreFlag, CoreFlagMode, CoreSignal, CoreWait, Pipe, PipeBarrier
 from tilelang_ascend.tile_ir.walk import Piece
 
-_IDS = 14  # of 16: the vendor's compiler keeps the last two for its all-core barriers
 _LOAD_PIPE: Pipe = "PIPE_MTE2"
 WHOLE_CORE: Pipe = "PIPE_S"  # on the 950, a wait on any other pipe holds back only that pipe
 _OTHER = {Core.CUBE: Core.VECTOR, Core.VECTOR: Core.CUBE}
@@ -33,9 +33,7 @@ class FlagIds:
     """The cross-core flag ids that the author has not used."""
 
     def __init__(self, body: tirx.Stmt) -> None:
-        self._authors = list(ops_of(CoreFlag, body))
-        taken = {tile_ir.const_int(tile_ir.simplify(op.id)) for op in self._authors}
-        self._free = [] if None in taken else [i for i in range(_IDS) if i not in taken]
+        self._body, self._free = body, unused_flag_ids(body)
 
     def __len__(self) -> int:
         return len(self._free)
@@ -44,7 +42,7 @@ class FlagIds:
         if not self._free:
             raise CompileError(
                 "the kernel's own cross-core flags leave the compiler no id for passing tiles between cores",
-                self._authors[0],
+                next(ops_of(CoreFlag, self._body)),
                 hint="use fewer ids, all constant, or split the kernel by hand with T.Scope",
             )
         return self._free.pop(0)
