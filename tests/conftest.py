@@ -28,7 +28,7 @@ def verify_after_every_pass():
 
         return wrapper
 
-    for name in ("LEGALIZE", "PLAN", "LEAVE_TO_VENDOR"):
+    for name in ("PREPARE", "LEGALIZE", "PLAN", "LEAVE_TO_VENDOR"):
         setattr(pipeline, name, tuple(map(verified, getattr(pipeline, name))))
 
 

@@ -39,7 +39,7 @@ class Location:
         span = getattr(where, "span", where)
         if span is None or isinstance(span, Location):
             return span
-        return Location(str(span.source_name.name), int(span.line), int(span.column))
+        return Location(str(span.source_name.name), int(span.line), int(span.column)) if span.line else None
 
     def __str__(self) -> str:
         return f"{self.file}:{self.line}"

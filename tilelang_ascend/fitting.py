@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import re
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -11,11 +13,10 @@ from tvm import tirx
 from tilelang_ascend.analysis.prints import is_print, needed_without
 from tilelang_ascend.errors import CapacityError, CompileError, Location, Note, held_warnings, warn
 from tilelang_ascend.options import Options
-from tilelang_ascend.pipeline import PassHistory, compile_once
+from tilelang_ascend.pipeline import PassHistory, compile_once, prepared
 from tilelang_ascend.runtime.program import Concession
 from tilelang_ascend.tile_ir import Launch, Space, instructions, tile_ops, walk
 from tilelang_ascend.tile_ir.restructure import keep_only
-from tilelang_ascend.tile_ir.verify import verify
 
 # Values of `Options.temporary_bytes` to try, from the fastest code to the smallest.
 _TEMPORARY_LIMITS = (8192, 1024)
@@ -31,8 +32,8 @@ class Fitted:
 
 def fit(func: tirx.PrimFunc, options: Options) -> Fitted:
     """Compile tile IR. A kernel that compiles without its prints compiles with those that can be had."""
-    verify(func)
-    prints = [Location.of(stmt) for stmt in walk(func.body) if is_print(stmt)]
+    func = prepared(func, options)
+    prints = [stmt for stmt in walk(func.body) if is_print(stmt)]
     if not prints:
         return _first_that_fits(func, options, has_prints=False)
     with contextlib.suppress(CompileError):
@@ -40,16 +41,19 @@ def fit(func: tirx.PrimFunc, options: Options) -> Fitted:
     left_out, lost = set(prints), []
     with held_warnings() as notes:
         fitted = _first_that_fits(_without_prints(func, left_out), options, has_prints=False)
-    for place in dict.fromkeys(prints):
+    for group in _alike(prints):
         try:
             with held_warnings() as new_notes:
-                fitted = _first_that_fits(_without_prints(func, left_out - {place}), options, has_prints=True)
-            left_out.remove(place)
+                fitted = _first_that_fits(
+                    _without_prints(func, left_out - {*group}), options, has_prints=True
+                )
+            left_out -= {*group}
             notes = new_notes
         except CompileError as error:
             reason = f"is left out, since with it {error.message.splitlines()[0]}"
-            warn(f"this print {reason}", place)
-            lost.append(Concession("print", f"the print at {place} {reason}"))
+            for place in dict.fromkeys(map(Location.of, group)):
+                warn(f"this print {reason}", place)
+                lost.append(Concession("print", f"the print at {place} {reason}"))
     for note in notes:
         warn(*note)
     return Fitted(fitted.func, (*lost, *fitted.given_up))
@@ -132,9 +136,17 @@ def _concessions(asked: Options, used: Options, lowered: tirx.PrimFunc) -> Itera
         yield Concession("multi-buffering", f"fewer slots than wanted: {short}")
 
 
-def _without_prints(func: tirx.PrimFunc, places: Collection[Location | None]) -> tirx.PrimFunc:
+def _alike(prints: Sequence[tirx.Stmt]) -> Collection[list[tirx.Stmt]]:
+    """The prints that differ only in their numbers are tried together: an unrolled loop makes many."""
+    groups = defaultdict(list)
+    for stmt in prints:
+        groups[re.sub(r"\b\d+\b", "", str(stmt))].append(stmt)
+    return groups.values()
+
+
+def _without_prints(func: tirx.PrimFunc, prints: Collection[tirx.Stmt]) -> tirx.PrimFunc:
     launch = Launch.of(func)
-    needed = needed_without(launch.body, lambda stmt: is_print(stmt) and Location.of(stmt) in places)
+    needed = needed_without(launch.body, prints.__contains__)
     return func.with_body(replace(launch, body=keep_only(launch.body, needed)).to_stmt(), func.span)
 
 

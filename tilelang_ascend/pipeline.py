@@ -23,6 +23,7 @@ from tilelang_ascend.passes.library_flags import avoid_library_flags
 from tilelang_ascend.passes.lower_channels import lower_channels
 from tilelang_ascend.passes.mark_filler import mark_filler
 from tilelang_ascend.passes.multi_buffer import multi_buffer
+from tilelang_ascend.passes.number_statements import number_statements
 from tilelang_ascend.passes.order_blocks import order_blocks
 from tilelang_ascend.passes.overlap_cores import overlap_cores
 from tilelang_ascend.passes.peel_prints import peel_prints
@@ -35,8 +36,12 @@ from tilelang_ascend.passes.split_cores import split_cores
 from tilelang_ascend.passes.split_prints import split_prints
 from tilelang_ascend.passes.vectorize import vectorize
 from tilelang_ascend.passes.warn_of_portability import warn_of_portability
+from tilelang_ascend.tile_ir.verify import verify
 
 Pass = Callable[[tirx.PrimFunc, Options], tirx.PrimFunc]
+
+# These see the kernel as its front end made it, and run once however often the rest is retried.
+PREPARE: tuple[Pass, ...] = (number_statements,)
 
 # These make the kernel legal, and their result prints as unplanned HIVM. For that text they keep the
 # kernel as it is written: the optimisations among them run only when we plan it.
@@ -73,6 +78,14 @@ PLAN: tuple[Pass, ...] = (
 )
 
 LEAVE_TO_VENDOR: tuple[Pass, ...] = (form_vector_functions, sink_buffers, refresh_cache)
+
+
+def prepared(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
+    """The boundary: what a front end made is verified here, before any pass reads it."""
+    verify(func)
+    for each in PREPARE:
+        func = each(func, options)
+    return func
 
 
 def compile_once(

@@ -13,7 +13,6 @@ from typing import Any
 from tvm import ir, tirx
 
 from tilelang_ascend.analysis.affine import ZERO, Linear, Linearizer, Term, variables_of
-from tilelang_ascend.errors import Location
 from tilelang_ascend.tile_ir import (
     Core,
     Launch,
@@ -30,6 +29,7 @@ from tilelang_ascend.tile_ir import (
     statements,
     with_body,
 )
+from tilelang_ascend.tile_ir.buffers import TEMPORARY
 from tilelang_ascend.tile_ir.exprs import loads
 from tilelang_ascend.tile_ir.signatures import Broadcast, CubeOp, Pipe
 from tilelang_ascend.tile_ir.walk import Piece
@@ -61,6 +61,10 @@ class Storage:
     def is_controlled(self) -> bool:
         """Whether the author chose its address or its slots."""
         return any(key in self.notes for key in ("address", "multi_buffer", "channel"))
+
+    @property
+    def is_temporary(self) -> bool:
+        return TEMPORARY in self.notes
 
     @property
     def is_coupled(self) -> bool:
@@ -251,11 +255,14 @@ class CoreFlow:
 
     def _block_numbers(self, loop: Loop) -> Iterator[Term]:
         """`order_blocks` starts the body by binding the block's number, and again if it reorders them."""
-        for node in loop.body.nodes[:2]:
-            if isinstance(node.stmt, tirx.Bind) and Location.of(node.stmt) == Location.of(loop.stmt):
-                terms = self.linear(node.stmt.var).terms
-                if len(terms) == 1:
-                    yield terms[0][0]
+        binds = (node.stmt for node in loop.body.nodes[:2] if isinstance(node.stmt, tirx.Bind))
+        numbers = {loop.stmt.loop_var}
+        for name, bind in zip(loop.stmt.annotations["persistent"], binds, strict=False):
+            if bind.var.name != name or numbers.isdisjoint(variables_of(bind.value)):
+                return  # This core does not need the number.
+            numbers.add(bind.var)
+            if len(terms := self.linear(bind.var).terms) == 1:
+                yield terms[0][0]
 
     def _read_branch(self, stmt: tirx.IfThenElse, block: Body) -> None:
         if _memory_loads(stmt.condition):

@@ -4,16 +4,16 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import replace
+from typing import NamedTuple
 
 from tvm import ir, tirx
 
 from tilelang_ascend import tile_ir
 from tilelang_ascend.analysis.uses import own_uses
-from tilelang_ascend.errors import Location
 from tilelang_ascend.options import Options
 from tilelang_ascend.rewrite.pieces import is_same
-from tilelang_ascend.tile_ir import Space, TileOp
-from tilelang_ascend.tile_ir.signatures import BinaryOp, Broadcast, Elementwise
+from tilelang_ascend.tile_ir import Region, Space, TileOp
+from tilelang_ascend.tile_ir.signatures import BinaryOp, Broadcast, Copy, Elementwise
 
 
 def mark_filler(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
@@ -38,24 +38,46 @@ def _is_fill(op: TileOp) -> bool:
 
 
 def _running_products(body: tirx.Stmt) -> set[tirx.Stmt]:
-    """The multiplications in place that follow themselves, in a loop or unrolled. A zero wipes them out."""
+    """The multiplications in place that take in one part of a tile or tensor after another.
+
+    They stand in a loop, or follow each other. A zero wipes such a product out.
+    """
     found: set[tirx.Stmt] = set()
     last_writer: dict[ir.Var, tirx.Stmt] = {}
+    factors: dict[tirx.Stmt, _Factor] = {}
     for stmt in tile_ir.walk(body):
         if isinstance(stmt, tirx.For):
             writers = Counter(var for inner in tile_ir.walk(stmt) for var in own_uses(inner).writes)
-            products = filter(_multiplies_in_place, tile_ir.walk(stmt))
+            products = filter(_factor_in_place, tile_ir.walk(stmt))
             found.update(each for each in products if all(writers[var] == 1 for var in own_uses(each).writes))
+        if region := _factor_in_place(stmt):
+            factors[stmt] = _Factor(region, last_writer.get(region.buffer))
         for var in own_uses(stmt).writes:
-            pair = last_writer.get(var, body), stmt
-            if all(map(_multiplies_in_place, pair)) and Location.of(pair[0]) == Location.of(stmt):
-                found.update(pair)
+            before = last_writer.get(var, body)
+            if stmt in factors and before in factors and factors[stmt].is_next_part_after(factors[before]):
+                found.update((before, stmt))
             last_writer[var] = stmt
     return found
 
 
-def _multiplies_in_place(stmt: tirx.Stmt) -> bool:
+class _Factor(NamedTuple):
+    region: Region
+    writer: tirx.Stmt | None
+
+    @property
+    def whole(self) -> ir.Var:
+        """The tensor that it was loaded from, or else its own tile."""
+        return (copy.source if (copy := Copy.of(self.writer)) else self.region).buffer
+
+    def is_next_part_after(self, other: _Factor) -> bool:
+        is_repeated = self.writer == other.writer and is_same(self.region, other.region)
+        return self.whole.same_as(other.whole) and not is_repeated
+
+
+def _factor_in_place(stmt: tirx.Stmt) -> Region | None:
+    """The tile `x` of a statement `out *= x`."""
     op = BinaryOp.of(stmt)
-    if op is None or op.name != "mul":
-        return False
-    return sorted(is_same(x, op.out) for x in op.sources) == [False, True]
+    if op is None or op.name != "mul" or len(op.sources) != 2:
+        return None
+    others = [x for x in op.sources if not is_same(x, op.out)]
+    return others[0] if len(others) == 1 else None

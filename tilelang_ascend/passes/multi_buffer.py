@@ -26,7 +26,6 @@ from tilelang_ascend.analysis.core_flow import (
     with_sections,
 )
 from tilelang_ascend.analysis.liveness import Lifetime, Liveness
-from tilelang_ascend.analysis.provenance import is_temporary
 from tilelang_ascend.errors import warn
 from tilelang_ascend.options import Options
 from tilelang_ascend.tile_ir import Space, substitute
@@ -49,7 +48,7 @@ def _split_buffers(program: CoreFlow, options: Options) -> tirx.Stmt:
         if storage.is_coupled:
             continue
         moved.add(storage.alloc)
-        exclusive = not options.auto_sync and not is_temporary(storage)
+        exclusive = not options.auto_sync and not storage.is_temporary
         fixed = exclusive or "address" in storage.notes or "channel" in storage.notes
         for number, life in enumerate(liveness.lifetimes(storage, split=not fixed)):
             buffer = _twin(storage) if number else storage.buffer
@@ -93,7 +92,7 @@ def _stages(life: Lifetime, options: Options) -> dict[str, Any]:
     elif life.storage.space is Space.L0C:
         stages, asked, where = 2 if options.optimize and _pipelined(life, options) else 1, False, None
     elif given := int(loops[-1].stmt.annotations.get("num_stages", 0)):
-        stages, asked, where = given, not is_temporary(life.storage), loops[-1].stmt
+        stages, asked, where = given, not life.storage.is_temporary, loops[-1].stmt
     else:
         stages, asked, where = 2 if options.auto_multi_buffer else 1, False, None
     if stages > MOST_STAGES:

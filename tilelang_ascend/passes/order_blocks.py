@@ -36,7 +36,7 @@ def order_blocks(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
     if sym.Analyzer().can_prove(launch.blocks <= cores):
         return func.with_body(launch.to_stmt(), func.span)
     if _should_persist(launch, optimize and not _would_hide_a_race(Launch.of(func), cores), options):
-        launch = _persistent(launch, cores)
+        launch = _persistent(launch, cores, Launch.of(func).block)
     return func.with_body(launch.to_stmt(), func.span)
 
 
@@ -83,7 +83,7 @@ def _would_hide_a_race(launch: Launch, cores: int) -> bool:
     return False
 
 
-def _persistent(launch: Launch, cores: int) -> Launch:
+def _persistent(launch: Launch, cores: int, authors_block: ir.Var) -> Launch:
     dtype = tile_ir.dtype_of(launch.block)
     core, wave = ir.Var("core", dtype), ir.Var("wave", dtype)
     blocks = tile_ir.simplify(tirx.Cast(dtype, launch.blocks))
@@ -101,8 +101,9 @@ def _persistent(launch: Launch, cores: int) -> Launch:
     # The min changes no value. It lets later passes prove that the block is inside the grid.
     block = tirx.Bind(launch.block, tirx.Min(wave * cores + position(wave), blocks - 1), launch.span)
     body = tile_ir.seq([block, launch.body])
+    notes = {PERSISTENT: [var.name for var in dict.fromkeys([launch.block, authors_block])]}
     loop = tirx.For(
-        wave, tirx.IntImm(dtype, 0), waves, tirx.ForKind.SERIAL, body, None, {PERSISTENT: 1}, span=launch.span
+        wave, tirx.IntImm(dtype, 0), waves, tirx.ForKind.SERIAL, body, None, notes, span=launch.span
     )
     return replace(launch, block=core, blocks=tile_ir.simplify(tirx.min(blocks, cores)), body=loop)
 

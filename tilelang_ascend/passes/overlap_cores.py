@@ -154,7 +154,7 @@ class _Body:
             loop.annotations,
             span=span,
         )
-        return [*(tirx.AllocBuffer(copy, span=span) for copy in kept.values()), longer]
+        return [*(tile_ir.allocate_temporary(copy, span) for copy in kept.values()), longer]
 
 
 def _can_keep_a_copy(var: ir.Var) -> bool:

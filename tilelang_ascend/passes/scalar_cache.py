@@ -48,7 +48,7 @@ def _copied(section: tirx.Stmt) -> tirx.Stmt:
         rank = len(stmt.indices)
         target = Region.of(stmt.buffer, stmt.indices, [1] * rank, [rank - 1])
         return [
-            tirx.AllocBuffer(staging, annotations={"temporary": 1}, span=span),
+            tile_ir.allocate_temporary(staging, span, in_budget=1),
             tirx.BufferStore(staging, value, [tile_ir.as_expr(0)], span),
             Copy(Region.of(staging), target, scalar_store=True, span=span),
         ]

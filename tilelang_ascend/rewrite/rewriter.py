@@ -24,7 +24,6 @@ AnyProducer = TypeVar("AnyProducer", bound=Producer)
 Rule: TypeAlias = Callable[["Rewriter", AnyOp], None]
 """Adds to a builder what stands for an op: the op itself with `keep`, or others with `emit`."""
 
-_TEMPORARY = "temporary"
 _KIB = 1024
 
 
@@ -79,7 +78,7 @@ class Rewriter:
 
     def alloc(self, shape: Sequence[int], dtype: str, space: Space = Space.UB) -> ir.Var:
         buffer = tile_ir.new_buffer(f"{self.label}_tmp", shape, dtype, space, self.span)
-        self.keep(tirx.AllocBuffer(buffer, annotations={_TEMPORARY: 1}, span=self.span))
+        self.keep(tile_ir.allocate_temporary(buffer, self.span, in_budget=1))
         if space is Space.UB:
             self.live_bytes += padded_bytes(buffer)
             self.peak_bytes = max(self.peak_bytes, self.live_bytes)
@@ -194,7 +193,7 @@ def _temporary_budget(func: tirx.PrimFunc, capacity: int) -> int:
         for stmt in tile_ir.walk(func.body)
         if isinstance(stmt, tirx.AllocBuffer)
         and tile_ir.space_of(stmt.buffer) is Space.UB
-        and _TEMPORARY not in stmt.annotations
+        and "in_budget" not in stmt.annotations
     )
     if used > capacity:  # it fits only by reuse, so how much is free is unknown
         return 8 * _KIB

@@ -17,6 +17,7 @@ from tilelang_ascend.errors import CapacityError, CompileError
 from tilelang_ascend.schedule.tails import compute_whole_rows, pass_whole_halves
 from tilelang_ascend.tile_ir import (
     Space,
+    allocate_temporary,
     as_expr,
     children,
     const_int,
@@ -77,7 +78,7 @@ def allocate_tiles(body: tirx.Stmt, buffers: Sequence[ir.Var], facts: IndexFacts
         ]
 
     def allocated(inner: tirx.Stmt, home: ir.Var | None) -> tirx.Stmt:
-        return seq([*(tirx.AllocBuffer(tile, span=tile.span) for tile in homes[home]), inner])
+        return seq([*(allocate_temporary(tile, tile.span) for tile in homes[home]), inner])
 
     def in_loop(stmt: tirx.Stmt) -> list[tirx.Stmt] | None:
         return [with_body(stmt, allocated(stmt.body, stmt.loop_var))] if isinstance(stmt, tirx.For) else None

@@ -16,7 +16,7 @@ from tilelang_ascend.statements.operands import (
 )
 from tilelang_ascend.tile_ir import Region, Space, const_int
 from tilelang_ascend.tracing.buffers import Tile, allocate, describe, shape_text
-from tilelang_ascend.tracing.builder import current, error, one_of, warn
+from tilelang_ascend.tracing.builder import current, error, one_of, one_statement, warn
 from tilelang_ascend.tracing.control import OTHER_BRANCH
 from tilelang_ascend.tracing.scalars import convert, index, is_scalar, wrap
 
@@ -62,6 +62,7 @@ def store_fixpipe(
     current().emit_op("copy", [source], [target], **({"relu": True} if pre_relu_mode else {}))
 
 
+@one_statement
 def _atomic(kind: str, dst: Any, src: Any, size: Any) -> None:
     builder = current()
     if not region_of(dst).space.is_global:
@@ -74,7 +75,7 @@ def _atomic(kind: str, dst: Any, src: Any, size: Any) -> None:
         shape = target.static_shape
         if None in shape:
             raise error("a scalar can update only a tile of static shape", "fill a buffer with it first")
-        staged = allocate("atomic_value", shape, target.dtype, Space.UB)
+        staged = allocate("atomic_value", shape, target.dtype, Space.UB, is_temporary=True)
         builder.emit_op("brc", [convert(src, target.dtype)], [staged])
         src = Tile(staged, is_whole=True)
     source, target = _regions(src, dst, size)

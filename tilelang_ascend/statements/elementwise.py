@@ -10,7 +10,7 @@ from tilelang_ascend.tile_ir import Region
 from tilelang_ascend.tile_ir.math_functions import MathFunction
 from tilelang_ascend.tile_ir.ops import OPS
 from tilelang_ascend.tracing.buffers import Tile, describe, temporary
-from tilelang_ascend.tracing.builder import current, error, one_of, warn
+from tilelang_ascend.tracing.builder import current, error, one_of, one_statement, warn
 from tilelang_ascend.tracing.dtypes import BITS, dtype_name
 from tilelang_ascend.tracing.scalars import binary, convert, is_scalar, select
 
@@ -50,6 +50,7 @@ def _tiles(operands: Sequence[Any]) -> list[Region]:
     return [x for x in operands if isinstance(x, Region)]
 
 
+@one_statement
 def _apply(op: str, sources: Sequence[Any], out: Any, size: Any = None, **attrs: Any) -> None:
     operands, dst = _operands(sources, out, size)
     dtype = same_dtype(f"T.v{op}", *_tiles(operands), dst)
@@ -109,6 +110,7 @@ def vlog2(A: Any, B: Any, Tmp: Any = None) -> None:
     _apply("log2", [A], B)
 
 
+@one_statement
 def vclamp(src: Any, dst: Any, min_val: Any, max_val: Any) -> None:
     out = dst
     if isinstance(max_val, Tile) and max_val.region.buffer.same_as(on_chip(dst).buffer):
@@ -163,6 +165,7 @@ def vbitcast(src: Any, dtype: Any, size: Any = None) -> Tile:
     return result
 
 
+@one_statement
 def vcmp(A: Any, B: Any, C: Any, cmp_mod: str) -> None:
     """Compare into a bool tile. As in IEEE 754, only "ne" holds for a NaN."""
     one_of("comparison", cmp_mod, ("eq", "ne", "lt", "le", "gt", "ge"))
@@ -177,6 +180,7 @@ def vcmp(A: Any, B: Any, C: Any, cmp_mod: str) -> None:
         current().emit_op("select", _typed([mask, 1, 0], dst.dtype), [dst])
 
 
+@one_statement
 def vselect(Cond: Any, A: Any, B: Any, Out: Any) -> None:
     """Out = A where Cond holds, else B."""
     (mask, *arms), dst = _operands([Cond, A, B], Out)

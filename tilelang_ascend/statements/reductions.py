@@ -15,7 +15,7 @@ from tilelang_ascend.statements.operands import (
 )
 from tilelang_ascend.tile_ir import Region, as_expr
 from tilelang_ascend.tracing.buffers import Tile, describe, temporary
-from tilelang_ascend.tracing.builder import current, error, one_of
+from tilelang_ascend.tracing.builder import current, error, one_of, one_statement
 from tilelang_ascend.tracing.dtypes import common_dtype, is_float
 
 _WITH_INDEX = tuple(f"{kind}_with_index_{side}" for kind in ("max", "min") for side in ("left", "right"))
@@ -69,6 +69,7 @@ def reduce(
     _emit_reduce(source, outs, tuple(axes), mode, accumulate=not clear)
 
 
+@one_statement
 def _emit_reduce(src: Region, outs: list[Region], dims: tuple[int, ...], mode: str, accumulate: bool) -> None:
     """Reduce in the wider of the two dtypes."""
     builder, dst = current(), outs[0]

@@ -21,7 +21,7 @@ from tilelang_ascend.statements.operands import (
 )
 from tilelang_ascend.tile_ir import Region, Space, const_int
 from tilelang_ascend.tracing.buffers import describe, shape_text, temporary
-from tilelang_ascend.tracing.builder import current, error, one_of
+from tilelang_ascend.tracing.builder import current, error, one_of, one_statement
 from tilelang_ascend.tracing.dtypes import BITS, is_float
 from tilelang_ascend.tracing.scalars import convert, index, is_scalar, scalar, type_of, wrap
 
@@ -57,6 +57,7 @@ def _check_alike(name: str, regions: Sequence[Region], but: int | None = None) -
             )
 
 
+@one_statement
 def arange(dst: Any, strides: Any, offset: Any = 0) -> None:
     """dst[i, j] = offset + i * strides[0] + j * strides[1]."""
     target = on_chip(dst)
@@ -72,6 +73,7 @@ def arange(dst: Any, strides: Any, offset: Any = 0) -> None:
         current().emit_op("arange", [], [target], [convert(offset, "int64"), *steps])
 
 
+@one_statement
 def gather(src: Any, dst: Any, indices: Any, size: Any = None) -> None:
     """dst[i, j] = src[i, indices[i, j]]."""
     extents = extents_of(size)

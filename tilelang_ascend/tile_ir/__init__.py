@@ -9,7 +9,14 @@ all this, and each op against its signature in signatures.py.
 The classes here are typed views: read one from a node, change it, and turn it back into a node.
 """
 
-from tilelang_ascend.tile_ir.buffers import Space, dtype_of, new_buffer, space_of, static_shape
+from tilelang_ascend.tile_ir.buffers import (
+    Space,
+    allocate_temporary,
+    dtype_of,
+    new_buffer,
+    space_of,
+    static_shape,
+)
 from tilelang_ascend.tile_ir.exprs import as_expr, const_int, simplify, substitute
 from tilelang_ascend.tile_ir.launch import Core, Launch, core_of, core_section, declared_params, size_symbols
 from tilelang_ascend.tile_ir.ops import OPS
@@ -34,6 +41,7 @@ __all__ = [
     "Region",
     "Space",
     "TileOp",
+    "allocate_temporary",
     "as_expr",
     "children",
     "const_int",

@@ -74,6 +74,8 @@ class TileOp(_Named):
     """Code for one kind of op reads its fields. `ins`, `outs` and `params` are for code that takes any op."""
 
     span: ir.Span | None = field(default=None, kw_only=True)
+    follows: bool = field(default=False, kw_only=True)
+    """To its author, it is a later step of the statement before it. Only front ends set this."""
 
     @classmethod
     def of(cls, stmt: tirx.Stmt) -> Self | None:

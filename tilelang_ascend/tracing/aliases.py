@@ -116,7 +116,7 @@ def _updates(statement: tirx.Stmt, pairs: Pairs, rest: _Rest) -> Iterator[TileOp
                     "price of a copy; in Developer mode it would not",
                     statement,
                 )
-                yield Reshape(Region.of(changed), Region.of(other), span=statement.span)
+                yield Reshape(Region.of(changed), Region.of(other), span=statement.span, follows=True)
 
 
 def _aliases_of(buffer: ir.Var, pairs: Pairs) -> list[ir.Var]:

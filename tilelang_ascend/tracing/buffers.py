@@ -9,7 +9,7 @@ from typing import Any
 import tvm_ffi
 from tvm import ir, tirx
 
-from tilelang_ascend.tile_ir import Region, Space, const_int, dtype_of, new_buffer
+from tilelang_ascend.tile_ir import Region, Space, allocate_temporary, const_int, dtype_of, new_buffer
 from tilelang_ascend.tile_ir.exprs import loads
 from tilelang_ascend.tracing.builder import current, error
 from tilelang_ascend.tracing.dtypes import BITS, dtype_name
@@ -170,10 +170,12 @@ def checked_shape(shape: Any) -> tuple[ir.Expr, ...]:
     return result
 
 
-def allocate(name: str, shape: Sequence[int | ir.Expr], dtype: str, space: Space) -> Region:
+def allocate(
+    name: str, shape: Sequence[int | ir.Expr], dtype: str, space: Space, is_temporary: bool = False
+) -> Region:
     builder = current()
     buffer = new_buffer(name, shape, dtype, space, builder.span)
-    builder.emit(tirx.AllocBuffer(buffer, span=builder.span))
+    builder.emit((allocate_temporary if is_temporary else tirx.AllocBuffer)(buffer, span=builder.span))
     return Region.of(buffer)
 
 
@@ -224,7 +226,7 @@ def temporary(name: str, like: Region, dtype: str) -> Region:
         size if size is not None else _largest(extent, whole[axis])
         for size, extent, axis in zip(like.static_shape, like.shape, like.axes, strict=True)
     ]
-    return Region.of(allocate(name, shape, dtype, Space.UB).buffer, None, like.shape)
+    return Region.of(allocate(name, shape, dtype, Space.UB, is_temporary=True).buffer, None, like.shape)
 
 
 def _largest(extent: ir.Expr, limit: ir.Expr) -> int:

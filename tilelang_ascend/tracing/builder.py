@@ -3,19 +3,22 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, field, replace
+from typing import Any, ParamSpec
 
 import tvm_ffi
 from tvm import ir, sym, tirx
 
 from tilelang_ascend import errors
 from tilelang_ascend.errors import CompileError
-from tilelang_ascend.tile_ir import Core, Launch, as_expr, dtype_of, named_op
+from tilelang_ascend.tile_ir import Core, Launch, TileOp, as_expr, dtype_of, named_op
 from tilelang_ascend.tile_ir.exprs import loads
 from tilelang_ascend.tracing.unrolling import Unrolling
+
+P = ParamSpec("P")
 
 
 @dataclass
@@ -27,6 +30,8 @@ class KernelBuilder:
     aliases: list[tirx.Stmt] = field(default_factory=list)
     """The reshapes that make two buffers one."""
     attrs: dict[str, Any] = field(default_factory=dict)
+    variables: set[ir.Var] = field(default_factory=set)
+    """The scalars that the kernel defines. Any other is a symbolic size."""
     analyzer: sym.Analyzer = field(default_factory=sym.Analyzer)
     """Knows the range of each loop variable, so that the extent of a tile without a tail is static."""
     launch: Launch | None = None
@@ -57,8 +62,12 @@ class KernelBuilder:
         ins = tuple(self.without_loads(x) if isinstance(x, ir.Expr) else x for x in ins)
         self.emit(named_op(name, ins, outs, params, self.span, **attrs).to_stmt())
 
+    def new_variable(self, name: str, dtype: str) -> ir.Var:
+        self.variables.add(var := tirx.Var(name, dtype, self.span))
+        return var
+
     def bind(self, name: str, value: ir.Expr) -> ir.Var:
-        var = tirx.Var(name, dtype_of(value), self.span)
+        var = self.new_variable(name, dtype_of(value))
         self.emit(tirx.Bind(var, value, self.span))
         return var
 
@@ -109,6 +118,22 @@ def current() -> KernelBuilder:
     if builder is None:
         raise error("this works only inside a kernel", "call it from a function marked @T.prim_func")
     return builder
+
+
+def one_statement(function: Callable[P, None]) -> Callable[P, None]:
+    """For a builder of several ops. Its user can put no flag between them, so the compiler orders them."""
+
+    @functools.wraps(function)
+    def build(*args: P.args, **kwargs: P.kwargs) -> None:
+        statements = current().statements
+        start = len(statements)
+        function(*args, **kwargs)
+        ops = [at for at in range(start, len(statements)) if isinstance(statements[at], tirx.Evaluate)]
+        for at in ops[1:]:
+            if op := TileOp.of(statements[at]):
+                statements[at] = replace(op, follows=True).to_stmt()
+
+    return build
 
 
 def error(message: str, hint: str = "") -> CompileError:

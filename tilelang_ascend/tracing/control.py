@@ -60,7 +60,7 @@ def _axis(name: str, start: Any, stop: Any, step: Any) -> tuple[ir.Var, ir.Expr,
     """A loop's variable, minimum and extent, and the value that the user's name takes."""
     builder = current()
     start, stop, step = (wrap(builder.without_loads(index(x, "a loop bound"))) for x in (start, stop, step))
-    var = tirx.Var(name, "int32", builder.span)
+    var = builder.new_variable(name, "int32")
     if isinstance(step, int) and step == 0:
         raise error("a loop cannot have a step of 0")
     if isinstance(step, int) and step == 1:
@@ -145,7 +145,7 @@ def Kernel(*blocks: Any, is_npu: bool = False, threads: Any = None, **_: Any) ->
     bound = {s.var: s.value for s in builder.statements if isinstance(s, tirx.Bind)}
     if loads(substitute(sizes[0], bound)):
         raise error("the number of blocks cannot come from a tensor", "pass it as a scalar: `n: T.int32`")
-    block, vector_core = tirx.Var("cid", "int32", span), tirx.Var("vid", "int32", span)
+    block, vector_core = builder.new_variable("cid", "int32"), builder.new_variable("vid", "int32")
     builder.analyzer.bind(block, ir.Range.from_min_extent(index(0), sizes[0]))
     builder.analyzer.bind(vector_core, ir.Range.from_min_extent(index(0), index(2)))
     with builder.block(in_kernel=True) as body:

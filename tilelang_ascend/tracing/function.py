@@ -62,7 +62,7 @@ def _build(function: Callable[..., Any], surroundings: dict[str, Any]) -> tirx.P
     func = tirx.PrimFunc(
         params, builder.launch.to_stmt(), attrs=ir.make_node("ir.DictAttrs", **attrs), span=span
     )
-    return with_bounds_checks(with_symbols_resolved(func))
+    return with_bounds_checks(with_symbols_resolved(func, builder.variables))
 
 
 def _locals_of(frame: FrameType) -> dict[str, Any]:
@@ -94,7 +94,7 @@ def _parameter(name: str, annotation: Any, interpreter: Interpreter) -> tuple[ir
         buffer = new_buffer(name, annotation.shape, annotation.dtype, Space.GM, span)
         return buffer, Tile(Region.of(buffer), is_whole=True)
     if isinstance(annotation, TypeName) or annotation in (int, float, bool):
-        var = tirx.Var(name, dtype_name(annotation), span)
+        var = current().new_variable(name, dtype_name(annotation))
         return var, Scalar(var)
     raise error(
         f"the parameter {name} needs a type",

@@ -68,13 +68,13 @@ def combined(name: str, x: ir.Expr, y: ir.Expr, dtype: str) -> ir.Expr:
 
 
 def ranges() -> Ranges:
-    """What the open loops say of integers. Only a size has no place in the source."""
+    """What the open loops say of integers."""
     builder = active()
 
     def known(var: ir.Var) -> tuple[int, int] | None:
-        if var.span is None:
+        if builder is None or var not in builder.variables:
             return 0, LARGEST_SIZE
-        if builder is None or dtype_of(var) != "int32":
+        if dtype_of(var) != "int32":
             return None
         bound = builder.analyzer.const_int_bound(var)
         return max(int(bound.min_value), -(2**31)), min(int(bound.max_value), 2**31 - 1)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 import tvm_ffi
 from tvm import ir, tirx
 
@@ -9,7 +11,7 @@ from tilelang_ascend.errors import CompileError
 from tilelang_ascend.tile_ir import dtype_of, size_symbols, substitute, walk
 
 
-def with_symbols_resolved(func: tirx.PrimFunc) -> tirx.PrimFunc:
+def with_symbols_resolved(func: tirx.PrimFunc, variables: Collection[ir.Var]) -> tirx.PrimFunc:
     """A symbol with the name of a scalar parameter is that parameter. Any other must be in a shape."""
     scalars = {str(p.name): p for p in func.params if not tirx.is_buffer_var(p) and dtype_of(p) == "int32"}
     named = {s: scalars[str(s.name)] for s in size_symbols(func) if str(s.name) in scalars}
@@ -20,11 +22,11 @@ def with_symbols_resolved(func: tirx.PrimFunc) -> tirx.PrimFunc:
             defined.add(statement.loop_var if isinstance(statement, tirx.For) else statement.var)
     free = [var for var in _scalars_in(func.body) if var not in defined]
     for var in free:
-        if var.span is None and str(var.name) in scalars:
+        if var not in variables and str(var.name) in scalars:
             func = substitute(func, {var: scalars[str(var.name)]})
             continue
         users = [s for s in walk(func.body) if s.span is not None and var in _scalars_in(s)]
-        if var.span is not None:
+        if var in variables:
             raise CompileError(f"`{var.name}` is used after the block that defines it has ended", users[-1])
         raise CompileError(
             f"the symbolic size {var.name} is in no parameter's shape, so a call cannot give it a value",

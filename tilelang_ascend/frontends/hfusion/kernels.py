@@ -17,6 +17,7 @@ from tilelang_ascend.tile_ir import (
     Launch,
     Region,
     Space,
+    allocate_temporary,
     as_expr,
     const_int,
     dtype_of,
@@ -45,7 +46,7 @@ class _Code:
 
     def alloc(self, name: str, shape: Sequence[int], dtype: str, space: Space = Space.UB) -> ir.Var:
         buffer = new_buffer(name, shape, dtype, space, self.span)
-        self.statements.append(tirx.AllocBuffer(buffer, span=self.span))
+        self.statements.append(allocate_temporary(buffer, self.span))
         return buffer
 
     def bind(self, name: str, value: ir.Expr) -> ir.Var:

@@ -7,10 +7,9 @@ from collections.abc import Collection
 
 from tilelang_ascend.analysis.core_flow import SCALAR_PIPE, Access, CoreFlow, Loop, Step
 from tilelang_ascend.analysis.dependence import Clash, Dependences
-from tilelang_ascend.analysis.provenance import is_temporary, source_of
-from tilelang_ascend.errors import Location
 from tilelang_ascend.options import Options
 from tilelang_ascend.tile_ir import Space, instructions
+from tilelang_ascend.tile_ir.origin import statement_of
 from tilelang_ascend.tile_ir.signatures import Copy
 
 
@@ -28,18 +27,18 @@ class Hazards:
             for step in program.steps
             if step.op is not None and step.accesses and instructions.scratch_bytes(step.op)
         )
-        self.rivals = list(dependences.nearby)
+        self.to_test = list(dependences.nearby)
         """For each access, a bit set of those to test it against."""
         if not options.auto_sync:
-            self.rivals = [a & b for a, b in zip(self.rivals, _hidden_from_author(program), strict=True)]
+            self.to_test = [a & b for a, b in zip(self.to_test, _hidden_from_author(program), strict=True)]
         flagged = sum(1 << a.index for s in unit_flagged for a in s.accesses if a.storage.space is Space.L0C)
         for access in program.accesses:
             if flagged >> access.index & 1:
-                self.rivals[access.index] &= ~flagged
+                self.to_test[access.index] &= ~flagged
             if self._scratch >> access.index & 1:
-                self.rivals[access.index] |= self._scratch
+                self.to_test[access.index] |= self._scratch
             if access.pipe in in_order:
-                self.rivals[access.index] &= ~on_pipe[access.pipe]
+                self.to_test[access.index] &= ~on_pipe[access.pipe]
 
     def within(self, earlier: Access, later: Access, depth: int) -> bool:
         return self._share_scratch(earlier, later) or self._dependences.within(earlier, later, depth)
@@ -64,27 +63,29 @@ def _hidden_from_author(program: CoreFlow) -> list[int]:
     One statement can become several ops. The author can put no flag between them, does not know of their
     temporaries, and takes a copy to run on its copy pipe alone, though it may also fill or convert.
     """
-    statements: dict[Location | None, list[Access]] = defaultdict(list)
-    unseen = 0
+    statements: dict[int, list[Access]] = defaultdict(list)
+    hidden = 0  # The accesses that the author does not know of.
     for access in program.accesses:
-        if isinstance(access.step.op, Copy) and access.step.op.scalar_store:
-            unseen |= 1 << access.index  # to the author, the scalar unit makes this copy
+        number, op, storage = statement_of(access.step.stmt), access.step.op, access.storage
+        if number is None or (isinstance(op, Copy) and op.scalar_store):
+            hidden |= 1 << access.index  # To the author, the scalar unit makes the copy of a scalar store.
         else:
-            statements[source_of(access.step)].append(access)
-    temporaries = {
-        storage for storage in program.on_chip() if is_temporary(storage) or "channel" in storage.notes
-    }
-    fellows = [0] * len(program.accesses)
+            statements[number].append(access)
+        if storage.is_temporary or "channel" in storage.notes or storage.space is Space.WORKSPACE:
+            hidden |= 1 << access.index
+    same_statement = [0] * len(program.accesses)
     for accesses in statements.values():
-        pipes = {access.pipe for access in accesses}
-        copies = any(a.storage.space.is_global and a.pipe != SCALAR_PIPE for a in accesses)
-        ops = {access.step for access in accesses if access.step.op is not None}
-        several = len({access.step for access in accesses}) > 1
-        together = sum(1 << access.index for access in accesses) if several else 0
+        steps = {access.step for access in accesses}
+        is_copy = any(a.storage.space.is_global and a.pipe != SCALAR_PIPE for a in accesses)
+        has_helpers = len({a.pipe for a in accesses}) > 1 and any(step.op is not None for step in steps)
+        together = sum(1 << access.index for access in accesses) if len(steps) > 1 else 0
         for access in accesses:
-            fellows[access.index] = together
-            stand_in = access.pipe in ("PIPE_V", SCALAR_PIPE) if copies else access.pipe == SCALAR_PIPE
-            helper = stand_in and ops and len(pipes) > 1 and (access.writes or copies)
-            if helper or access.storage in temporaries or access.storage.space is Space.WORKSPACE:
-                unseen |= 1 << access.index
-    return [-1 if unseen >> index & 1 else unseen | bits for index, bits in enumerate(fellows)]
+            same_statement[access.index] = together
+            if has_helpers and _is_on_helping_pipe(access, is_copy):
+                hidden |= 1 << access.index
+    return [-1 if hidden >> index & 1 else hidden | bits for index, bits in enumerate(same_statement)]
+
+
+def _is_on_helping_pipe(access: Access, is_copy: bool) -> bool:
+    """The vector and scalar units help a copy, and the scalar unit writes parts of other ops' results."""
+    return access.pipe in ("PIPE_V", SCALAR_PIPE) if is_copy else access.pipe == SCALAR_PIPE and access.writes

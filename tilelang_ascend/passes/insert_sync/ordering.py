@@ -119,7 +119,7 @@ class _Solver:
         scope = _bits(block.first_access, block.end_access if sweep.loop else first)
 
         def check(access: Access, complete: int) -> None:
-            open_ = self.hazards.rivals[access.index] & scope & ~complete
+            open_ = self.hazards.to_test[access.index] & scope & ~complete
             if sweep.loop:
                 open_ &= ~self.settled[access.index, None]
             if sweep.loop and not sweep.distant:

@@ -56,7 +56,7 @@ def clear_on_the_cube(body: tirx.Stmt) -> tirx.Stmt:
             Region.of(tile_ir.new_buffer(f"{out.name}_zeros", shape, dtype, Space.L1, op.span))
             for shape in ((rows, depth), (depth, columns))
         ]
-        pieces: list[Piece] = [tirx.AllocBuffer(zero.buffer, span=op.span) for zero in zeros]
+        pieces: list[Piece] = [tile_ir.allocate_temporary(zero.buffer, op.span) for zero in zeros]
         pieces += [Broadcast(tirx.const(0, dtype), zero, span=op.span) for zero in zeros]
 
         def multiply(matrix: Region) -> TileOp:
@@ -175,11 +175,11 @@ def _isolate_run(run: tirx.Stmt, buffer: ir.Var) -> list[Piece] | None:
 
     product = new_tile("product", _accumulator_dtype(gemms[0]), Space.L0C)
     part = new_tile("part", region.dtype, Space.UB)
-    alloc = tirx.AllocBuffer(product.buffer, span=span)
+    alloc = tile_ir.allocate_temporary(product.buffer, span)
     overwrite = Copy(product, region, span=span)
     add = tile_ir.seq(
         [
-            tirx.AllocBuffer(part.buffer, span=span),
+            tile_ir.allocate_temporary(part.buffer, span),
             Copy(product, part, span=span),
             BinaryOp("add", region, part, region, span=span),
         ]

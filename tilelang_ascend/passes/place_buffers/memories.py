@@ -13,6 +13,7 @@ from tilelang_ascend.analysis.cores import core_needed
 from tilelang_ascend.analysis.indices import map_loads
 from tilelang_ascend.analysis.uses import loaded_elements, own_uses, slice_for, uses
 from tilelang_ascend.tile_ir import Core, Region, Space, TileOp, layout
+from tilelang_ascend.tile_ir.buffers import TEMPORARY
 from tilelang_ascend.tile_ir.restructure import buffer_like, for_each_matrix, with_children
 from tilelang_ascend.tile_ir.signatures import Broadcast, Copy, CubeOp, Move, Producer
 from tilelang_ascend.tile_ir.walk import Piece
@@ -164,7 +165,9 @@ def _allocate_mirrors(body: tirx.Stmt, homes: Mapping[ir.Var, ir.Var]) -> tirx.S
     def change(stmt: tirx.Stmt) -> list[Piece] | None:
         if not isinstance(stmt, tirx.AllocBuffer):
             return None
-        return [stmt, *(tirx.AllocBuffer(mirror, span=stmt.span) for mirror in mirrors[stmt.buffer])]
+        # A mirror is the same tile in another memory, so it is a temporary only if that is one.
+        allocate = tile_ir.allocate_temporary if TEMPORARY in stmt.annotations else tirx.AllocBuffer
+        return [stmt, *(allocate(mirror, span=stmt.span) for mirror in mirrors[stmt.buffer])]
 
     return tile_ir.rewrite(body, change)
 

@@ -7,6 +7,7 @@ bring up to date, if the tile is in L0C or may be halved. Otherwise they go back
 from __future__ import annotations
 
 import itertools
+from collections.abc import Iterator
 from dataclasses import replace
 
 from tvm import ir, tirx
@@ -15,9 +16,14 @@ from tilelang_ascend import tile_ir
 from tilelang_ascend.analysis.cores import cores_needed, is_split_by_hand, is_work
 from tilelang_ascend.analysis.prints import FOR_PRINT, is_print, needed_without
 from tilelang_ascend.analysis.uses import own_uses, slice_for, uses
-from tilelang_ascend.errors import Location
 from tilelang_ascend.tile_ir import Region, Space, TileOp
-from tilelang_ascend.tile_ir.restructure import buffer_like, for_each_matrix, keep_only, with_children
+from tilelang_ascend.tile_ir.restructure import (
+    buffer_like,
+    for_each_matrix,
+    keep_only,
+    rewrite_sequences,
+    with_children,
+)
 from tilelang_ascend.tile_ir.signatures import Copy, Print
 from tilelang_ascend.tile_ir.walk import Piece
 
@@ -97,21 +103,27 @@ def _updating(body: tirx.Stmt, twin: ir.Var, tile: ir.Var, at_writes: bool) -> t
 
 def _with_l1_elements_as_regions(body: tirx.Stmt) -> tirx.Stmt:
     """Scalar code cannot load from L1, but a print can show a part of it."""
-    binds = {
-        stmt.var: stmt
-        for stmt in tile_ir.walk(body)
-        if isinstance(stmt, tirx.Bind)
-        and isinstance(stmt.value, ir.TensorLoad)
-        and tile_ir.space_of(stmt.value.source) is Space.L1
-    }
-
-    def region(value: Region | ir.Expr, op: TileOp) -> Region | ir.Expr:
-        bind = binds.get(value) if isinstance(value, ir.Var) else None
-        if bind is None or Location.of(bind) != Location.of(op):
-            return value
-        return Region.of(bind.value.source, bind.value.indices, [1] * len(bind.value.indices))
-
-    if not binds:
+    if not any(map(_loads_from_l1, tile_ir.walk(body))):
         return body
-    body = tile_ir.rewrite_ops(Print, body, lambda op: [op.with_ins(region(x, op) for x in op.ins)])
+
+    def change(items: list[tirx.Stmt]) -> Iterator[Piece]:
+        elements: dict[ir.Var, Region] = {}  # Those that nothing can have overwritten since their load.
+        for stmt in items:
+            if _loads_from_l1(stmt):
+                elements[stmt.var] = Region.of(
+                    stmt.value.source, stmt.value.indices, [1] * len(stmt.value.indices)
+                )
+            elif not isinstance(stmt, tirx.Bind) and not is_print(stmt):
+                elements.clear()
+            if op := Print.of(stmt):
+                yield op.with_ins(elements.get(x, x) for x in op.ins)
+            else:
+                yield stmt
+
+    body = rewrite_sequences(body, change)
     return keep_only(body, slice_for(body, is_work))
+
+
+def _loads_from_l1(stmt: tirx.Stmt) -> bool:
+    is_load = isinstance(stmt, tirx.Bind) and isinstance(stmt.value, ir.TensorLoad)
+    return is_load and tile_ir.space_of(stmt.value.source) is Space.L1

@@ -52,7 +52,7 @@ def route_copies(body: tirx.Stmt, vector_core: ir.Var, by_hand: bool) -> tirx.St
             rectified = Region.of(tile, extents=source.shape)
             relu = UnaryOp("relu", source, rectified, span=op.span)
             return [
-                tirx.AllocBuffer(tile, span=op.span),
+                tile_ir.allocate_temporary(tile, op.span),
                 relu,
                 *route(replace(op, source=rectified, relu=False)),
             ]
@@ -82,7 +82,7 @@ def route_copies(body: tirx.Stmt, vector_core: ir.Var, by_hand: bool) -> tirx.St
         ):
             first = replace(first, source=_for_both(source, vector_core), out=_for_both(stop, vector_core))
         second = replace(op, source=stop, relu=False)
-        return [tirx.AllocBuffer(stop.buffer, span=op.span), *route(first), *route(second)]
+        return [tile_ir.allocate_temporary(stop.buffer, op.span), *route(first), *route(second)]
 
     return tile_ir.rewrite_ops(Move, body, route)
 

@@ -7,7 +7,6 @@ import os
 from collections import defaultdict
 
 from tilelang_ascend.analysis.core_flow import Loop, Storage
-from tilelang_ascend.analysis.provenance import is_temporary, source_of
 from tilelang_ascend.errors import CapacityError, CompileError, Location, warn
 from tilelang_ascend.options import Options
 from tilelang_ascend.passes.plan_memory.arena import AddressGroup, Arena, Claim, InPlace, Place
@@ -26,7 +25,7 @@ def overflow(arena: Arena, claims: list[Claim], options: Options) -> CapacityErr
         rows.append((f"{len(rest)} more", "", str(sum(group.size for group in rest)), "", ""))
     if arena.scratch and (user := arena.scratch_user) is not None and user.op is not None:
         note = f"the vendor's library needs it for {user.op.name}"
-        rows.append(("scratch", "", str(arena.scratch), _line(source_of(user)), note))
+        rows.append(("scratch", "", str(arena.scratch), _line(Location.of(user.stmt)), note))
     if need > arena.capacity:
         headline = (
             f"{name} overflow: {need} bytes are live at once, and {options.chip.name} has {arena.capacity}"
@@ -45,7 +44,7 @@ def overflow(arena: Arena, claims: list[Claim], options: Options) -> CapacityErr
     if not options.auto_sync:
         hint += "; with automatic sync off, no two of your buffers share memory"
     table = _table([("buffer", "tile", "bytes", "line", ""), *rows])
-    where = largest.alloc and source_of(largest.alloc)
+    where = largest.alloc and Location.of(largest.alloc.stmt)
     return CapacityError(f"{headline}\n{table}", where, hint, name, need, arena.capacity)
 
 
@@ -57,14 +56,14 @@ def _member_at(group: AddressGroup, position: int) -> Storage:
 def _row(storage: Storage, size: int) -> tuple[str, ...]:
     assert storage.alloc is not None
     shape, dtype = static_shape(storage.buffer), dtype_of(storage.buffer)
-    notes = ["temporary"] if is_temporary(storage) else []
+    notes = ["temporary"] if storage.is_temporary else []
     if (stored := layout.storage_shape(storage.buffer)) != shape and not layout.is_fractal(storage.buffer):
         notes.append(f"padded to {_dimensions(stored)}")
     return (
         storage.name,
         f"{_dimensions(shape)} {dtype}",
         str(size),
-        _line(source_of(storage.alloc)),
+        _line(Location.of(storage.alloc.stmt)),
         ", ".join(notes),
     )
 
@@ -114,7 +113,7 @@ def check_addresses(arena: Arena) -> None:
     unit, space = layout.alignment(arena.space), arena.space.name
     for address, group in pinned:
         storage = group.members[0]
-        where = storage.alloc and source_of(storage.alloc)
+        where = storage.alloc and Location.of(storage.alloc.stmt)
         if address % unit:
             raise CompileError(
                 f"{storage.name} is placed at byte {address}, but {space} addresses are multiples of {unit}",
@@ -139,6 +138,6 @@ def check_addresses(arena: Arena) -> None:
             raise CompileError(
                 f"{second.name} (bytes {high} to {high + b.size} of {space}) overlaps {first.name} "
                 f"(bytes {low} to {low + a.size}) while both hold values",
-                second.alloc and source_of(second.alloc),
+                second.alloc and Location.of(second.alloc.stmt),
                 f"place {second.name} at {low + a.size} or above",
             )

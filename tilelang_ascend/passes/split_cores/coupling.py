@@ -62,8 +62,7 @@ def couple(
             continue
         programs[sender], programs[receiver] = _sending(programs[sender], workspace, plan), receiving
         space = tile_ir.space_of(plan.ring)
-        annotations = {"coupled": 1, "address": used[space]}
-        allocs.append(tirx.AllocBuffer(plan.ring, annotations=annotations, span=send.span))
+        allocs.append(tile_ir.allocate_temporary(plan.ring, send.span, coupled=1, address=used[space]))
         used[space] += layout.round_up(layout.size_bytes(plan.ring), _ALIGNMENT)
     return {core: tile_ir.seq([*allocs, keep_only(p, slice_for(p, is_work))]) for core, p in programs.items()}
 

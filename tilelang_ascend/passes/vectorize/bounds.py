@@ -18,7 +18,15 @@ from tilelang_ascend.passes.vectorize.lanes import NestPosition
 from tilelang_ascend.passes.vectorize.positions import unwrapped_positions
 from tilelang_ascend.passes.vectorize.stores import lower_store
 from tilelang_ascend.passes.vectorize.values import harmless
-from tilelang_ascend.tile_ir import Space, as_expr, const_int, new_buffer, space_of, substitute
+from tilelang_ascend.tile_ir import (
+    Space,
+    allocate_temporary,
+    as_expr,
+    const_int,
+    new_buffer,
+    space_of,
+    substitute,
+)
 from tilelang_ascend.tile_ir.checks import Check
 from tilelang_ascend.tile_ir.exprs import loads
 
@@ -99,7 +107,7 @@ def _counted(overrun: Overrun, scope: NestPosition, span: ir.Span | None) -> tup
     first, result = [as_expr(0)], tirx.Var("furthest", "float32")
     search = tirx.BufferStore(flag, tirx.Max(load_at(flag, first), found), first, span)
     code = lower_store(search, replace(scope, lanes=scope.lanes_in(found), mask=None, gathers=()))
-    start = [tirx.AllocBuffer(flag, span=span), tirx.BufferStore(flag, zero, first, span)]
+    start = [allocate_temporary(flag, span), tirx.BufferStore(flag, zero, first, span)]
     furthest = tirx.Sub(zero, result) if overrun.is_before else tirx.Sub(result, one)
     check = replace(overrun, index=tirx.Cast("int64", furthest)).check(span)
     return [*start, code, tirx.Bind(result, load_at(flag, first), span)], replace(

@@ -33,6 +33,7 @@ from tilelang_ascend.passes.vectorize.surroundings import VECTOR_SPACES, Surroun
 from tilelang_ascend.passes.vectorize.values import harmless, unconditional_loads
 from tilelang_ascend.tile_ir import (
     Space,
+    allocate_temporary,
     const_int,
     dtype_of,
     new_buffer,
@@ -104,7 +105,7 @@ class _Nest:
                 scope = replace(scope, facts=scope.facts.with_binding(stmt.var, value))
             elif isinstance(stmt, tirx.AllocBuffer) and scope.lanes:
                 tile, rest = _one_per_lane(stmt.buffer, rest, scope)
-                pieces.append(tirx.AllocBuffer(tile, span=stmt.span))
+                pieces.append(allocate_temporary(tile, stmt.span))
                 scope = replace(scope, held_bytes=scope.held_bytes + bytes_of(tile))
             elif isinstance(stmt, tirx.AttrStmt):
                 inner = self.lower(stmt.body, scope)
@@ -264,7 +265,7 @@ def _hold(
     scope = replace(scope, held_bytes=scope.held_bytes + bytes_of(tile))
     store = tirx.BufferStore(tile, value, indices, span)
     code = lower_store(store, replace(scope, lanes=lanes, mask=None), speculative=scope.mask is not None)
-    return seq([tirx.AllocBuffer(tile, span=span), code]), tirx.BufferLoad(tile, indices), scope
+    return seq([allocate_temporary(tile, span), code]), tirx.BufferLoad(tile, indices), scope
 
 
 def _spread(store: tirx.BufferStore, scope: NestPosition) -> tirx.Stmt | None:

@@ -16,7 +16,16 @@ from tilelang_ascend.passes.vectorize.lanes import Lane, LaneAccess, NestPositio
 from tilelang_ascend.passes.vectorize.surroundings import VECTOR_SPACES, bytes_of
 from tilelang_ascend.passes.vectorize.temporaries import OpSequence
 from tilelang_ascend.passes.vectorize.values import Evaluator, LaneValues, unconditional_loads
-from tilelang_ascend.tile_ir import Region, Space, as_expr, dtype_of, new_buffer, seq, space_of
+from tilelang_ascend.tile_ir import (
+    Region,
+    Space,
+    allocate_temporary,
+    as_expr,
+    dtype_of,
+    new_buffer,
+    seq,
+    space_of,
+)
 from tilelang_ascend.tile_ir.exprs import loads, operands
 from tilelang_ascend.tile_ir.layout import BLOCK_BYTES
 from tilelang_ascend.tile_ir.numbers import may_divide_by_zero
@@ -134,7 +143,7 @@ def _reduce(store: tirx.BufferStore, update: Update, target: LaneAccess, scope: 
     combine = tirx.BufferStore(store.buffer, total, store.indices, store.span)
     if target.lanes:
         combine = lower_store(combine, replace(scope, lanes=target.lanes, mask=None))
-    return seq([tirx.AllocBuffer(partial, span=store.span), _fitted(code, order, scope), combine])
+    return seq([allocate_temporary(partial, store.span), _fitted(code, order, scope), combine])
 
 
 def _order_of(term: ir.Expr, scope: NestPosition) -> tuple[Lane, ...]:

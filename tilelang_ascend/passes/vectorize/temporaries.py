@@ -16,6 +16,7 @@ from tilelang_ascend.tile_ir import (
     Region,
     Space,
     TileOp,
+    allocate_temporary,
     const_int,
     dtype_of,
     named_op,
@@ -149,7 +150,7 @@ class OpSequence:
             is_load = isinstance(op, Copy) and op.source.space.is_global and step.when is None
             (transfers if is_load and self._lifetime(out)[0] == at and out in home else work).append(stmt)
         buffers = list(dict.fromkeys(home.values()))
-        allocations = [tirx.AllocBuffer(buffer, span=self._span) for buffer in buffers]
+        allocations = [allocate_temporary(buffer, self._span) for buffer in buffers]
         size = sum(map(bytes_of, buffers))
         size += max((_hidden_bytes(step.op) for step in self._steps), default=0)
         return seq([*self._bindings, *allocations, *transfers, *work]), size

@@ -1,0 +1,98 @@
+"""How a kernel's source is laid out changes the locations in its HIVM, and nothing else."""
+
+import re
+import textwrap
+
+import numpy as np
+import pytest
+from kernel_text import execute, kernel_from
+from plans import MANUAL_SYNC, Plan
+from tvm import ir
+
+import tilelang_ascend as tla
+from tilelang_ascend.tracing.source import FunctionSource
+from tools.library_judge.suites import examples
+
+pytestmark = pytest.mark.filterwarnings("ignore::tilelang_ascend.KernelWarning")
+both_syncs = pytest.mark.parametrize("configs", [None, MANUAL_SYNC], ids=["auto", "manual"])
+TENSORS = {"A": ((8, 250), "float32"), "I": ((8,), "int32"), "B": ((8, 256), "float32")}
+PLACE = r'"[^"]*":\d+:\d+'
+LOC = re.compile(rf' loc\(({PLACE}|"[^"]*"(\({PLACE}\))?)\)')
+ALLOCATE = 'x = T.alloc_ub((256,), "float32")'
+
+
+def code(func, configs):
+    return LOC.sub("", tla.lower(func, pass_configs=configs))
+
+
+# What comes before, two lines to move, and what comes after.
+PAIRS = {
+    "allocate and load": ("", ALLOCATE, "T.copy(A[0, 0], x)", "T.vexp(x, x)\nT.copy(x, B[0, :])"),
+    "load and compute": (ALLOCATE, "T.copy(A[k, 0], x)", "T.vsigmoid(x, x)", "T.copy(x, B[k, :])"),
+    "compute and store": (
+        f"{ALLOCATE}\nT.copy(B[k, :], x)",
+        "T.vclamp(x, x, 0, 1)",
+        "T.copy(x, B[k, :])",
+        "",
+    ),
+    "index and load": (ALLOCATE, "row = I[k]", "T.copy(A[row, 0], x)", "T.copy(x, B[k, :])"),
+    "two products": (
+        f"{ALLOCATE}\nw = T.alloc_ub((256,), 'float32')\nT.copy(A[k, 0], x)\nT.copy(A[0, 0], w)",
+        "T.vmul(x, w, x)",
+        "T.vmul(x, w, x)",
+        "T.copy(x, B[k, :])",
+    ),
+}
+
+
+@both_syncs
+@pytest.mark.parametrize("pair", PAIRS)
+def test_two_lines_may_move_into_a_helper_or_a_macro_or_onto_one_line(pair, configs):
+    before, first, second, after = PAIRS[pair]
+    given = ", ".join(["A", "I", "B", "k", *re.findall(r"^(\w+) =", before, re.MULTILINE)])
+    call, result = (f"x = moved({given})", "x") if first == ALLOCATE else (f"moved({given})", "")
+    helper = f"def moved({given}):\n    {first}\n    {second}\n    return {result}\n"
+
+    def lowered(middle, **names):
+        body = textwrap.indent("\n".join([before, middle, after]), "    ")
+        return code(kernel_from(f"for k in T.Pipelined(8, num_stages=3):\n{body}", TENSORS, **names), configs)
+
+    expected = lowered(f"{first}\n{second}")
+    assert lowered(f"{first}; {second}") == expected
+    assert lowered(call, moved=execute(helper)["moved"]) == expected
+    assert lowered(call, moved=execute(f"@T.macro\n{helper}")["moved"]) == expected
+
+
+@both_syncs
+@pytest.mark.parametrize("name", [name for name in examples.names("Ascend910B1") if "schedule" not in name])
+def test_an_example_compiles_the_same_with_one_span_for_all_its_statements(name, configs, monkeypatch):
+    expected = code(examples.case(name, "Ascend910B1").function(name), configs)
+    monkeypatch.setattr(FunctionSource, "span", lambda *_: ir.Span(ir.SourceName("one.py"), 1, 1, 1, 1))
+    func = examples.case(name, "Ascend910B1").function(name)
+    assert func.span.source_name.name == "one.py"
+    assert code(func, configs) == expected
+
+
+def test_with_manual_sync_the_compiler_adds_no_flag_between_the_authors_statements():
+    helper = execute(f"def load(B):\n    {ALLOCATE}\n    T.copy(B[0, :], x)\n    return x\n")["load"]
+    body = "x = load(B)\nfor k in T.unroll(2):\n    T.vexp(x, x)\nT.copy(x, B[1, :])"
+    plan = Plan(kernel_from(body, TENSORS, load=helper), MANUAL_SYNC)
+    assert plan.named("set_flag") == []
+    assert [op for op in plan.named("pipe_barrier") if "PIPE_V" in str(op.to_stmt())] == []
+
+
+@pytest.mark.parametrize(
+    ("statement", "reference"),
+    [
+        ("T.vclamp(x, x, -1, 1)", lambda x: np.clip(x, -1, 1)),
+        ("T.vcmp(x, 0, x, 'gt')", lambda x: x > 0),
+        ("for i in T.Parallel(64):\n    x[i] = x[i] + 1\n    x[i] = x[i] * x[i]", lambda x: (x + 1) ** 2),
+    ],
+    ids=["clamp", "compare", "parallel"],
+)
+def test_with_manual_sync_the_compiler_orders_the_steps_of_one_statement(statement, reference):
+    barrier = 'T.pipe_barrier("PIPE_ALL")'
+    body = f"x = T.alloc_ub((64,), 'float32')\nT.copy(A, x)\n{barrier}\n{statement}\n{barrier}\nT.copy(x, B)"
+    x = np.arange(-32, 32, dtype=np.float32)
+    kernel = tla.compile(kernel_from(body, {"A": x, "B": x}), out_idx=[-1], pass_configs=MANUAL_SYNC)
+    np.testing.assert_array_equal(kernel(x), reference(x))

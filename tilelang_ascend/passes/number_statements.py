@@ -1,0 +1,63 @@
+"""Number the author's statements, so that `insert_sync` can tell where no flag of theirs can go.
+
+A statement is a store, a parallel nest, or an op with the ops that are marked as following it. The scalars
+that are bound just before an op, and that it reads, are part of it too.
+"""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tvm import ir, tirx
+
+from tilelang_ascend import tile_ir
+from tilelang_ascend.analysis.uses import own_uses
+from tilelang_ascend.options import Options
+from tilelang_ascend.tile_ir import Launch, TileOp
+from tilelang_ascend.tile_ir.origin import Origin
+from tilelang_ascend.tile_ir.restructure import with_children, with_span
+
+
+def number_statements(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
+    if options.auto_sync:  # Then every conflict is ordered, whoever wrote it.
+        return func
+    numbers = itertools.count()
+
+    def block(body: tirx.Stmt) -> tirx.Stmt:
+        items = tile_ir.statements(body)
+        own = [next(numbers) for _ in items]
+        last = None
+        for position, item in enumerate(items):
+            if isinstance(item, tirx.Bind | tirx.AllocBuffer):
+                continue
+            if (op := TileOp.of(item)) is not None:
+                if op.follows and last is not None:
+                    own[position] = last
+                for bind in _operands_bound_before(items, position):
+                    own[bind] = own[position]
+            last = own[position]
+        return tile_ir.seq(map(numbered, items, own))
+
+    def numbered(stmt: tirx.Stmt, number: int) -> tirx.Stmt:
+        def as_part(inner: tirx.Stmt) -> list[tirx.Stmt]:
+            return [with_span(inner, Origin.at(inner.span, number))]
+
+        if isinstance(stmt, tirx.For) and stmt.kind == tirx.ForKind.PARALLEL:
+            return tile_ir.rewrite(stmt, as_part)
+        return tile_ir.seq(as_part(with_children(stmt, [block(child) for child in tile_ir.children(stmt)])))
+
+    launch = Launch.of(func)
+    return func.with_body(replace(launch, body=block(launch.body)).to_stmt(), func.span)
+
+
+def _operands_bound_before(items: Sequence[tirx.Stmt], position: int) -> list[int]:
+    """The positions of the bindings that the op at `position` needs, back to the statement before it."""
+    needed: set[ir.Var] = set(own_uses(items[position]).reads)
+    found = []
+    while position and isinstance(item := items[position := position - 1], tirx.Bind | tirx.AllocBuffer):
+        if isinstance(item, tirx.Bind) and item.var in needed:
+            needed |= own_uses(item).reads
+            found.append(position)
+    return found
