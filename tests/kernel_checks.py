@@ -27,8 +27,8 @@ def assert_vendor_accepts(func, chip="Ascend910B1", pass_configs=None):
 def run_lowered_by_vendor(func, *inputs, planned, out_idx=(-1,), chip="Ascend910B1", pass_configs=None):
     """Simulate what the vendor makes of our text. Returns the list of outputs."""
     program = build(as_prim_func(func), make_options(chip, pass_configs, planned=planned))
-    positions = [index % len(program.parameters) for index in out_idx]
-    call = bind(program, positions, inputs)
+    positions = [index % len(program.entry.parameters) for index in out_idx]
+    call = bind(program.entry, positions, inputs)
     text = lowered_by_vendor(program.hivm, planned, chip)
     ascend_sim.run(text, *call.arguments, chip=chip, block_dim=call.blocks)
     return [call.outputs[position] for position in positions]

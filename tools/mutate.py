@@ -43,10 +43,10 @@ def subject_of(example: str, chip: str = CHIPS[0]) -> Subject:
     module = importlib.import_module(f"examples.{example}")
     func, inputs = module.problem(**module.RAGGED)
     program = build(as_prim_func(func), make_options(chip, None, planned=True))
-    call = bind(program, [len(program.parameters) - 1], inputs)
+    call = bind(program.entry, [len(program.entry.parameters) - 1], inputs)
     subject = Subject(program.hivm, call.arguments, call.blocks)
     # The slow executor is a judge only where it computes the right values.
-    result = subject.expected[len(program.parameters) - 1]
+    result = subject.expected[len(program.entry.parameters) - 1]
     np.testing.assert_allclose(result.ravel(), module.reference(*inputs).ravel(), **module.TOLERANCE)
     return subject
 
