@@ -84,6 +84,8 @@ def as_written(func: tirx.PrimFunc, options: Options) -> Program:
 def _compile(func: tirx.PrimFunc, options: Options) -> Program:
     if "global_symbol" not in func.attrs:
         func = func.with_attr("global_symbol", "main")
+    if not options.is_sync_chosen:
+        options = replace(options, auto_sync=tile_ir.Semantics.of(func).auto_sync)
     fitted = fit(to_tile_level(func, options), options)
     signature = Convention.of(fitted.func).signature(memory_uses(fitted.func), _read_before_written(func))
     return Program(emit(fitted.func, options), (signature,), fitted.given_up)

@@ -6,7 +6,7 @@ import enum
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 from ascend_target import chips
 from ascend_target.chips import Chip
@@ -34,10 +34,10 @@ class Options:
     """Multi-buffer loops that are not `T.Pipelined` too."""
     auto_sync: bool = True
     """False leaves every flag inside a core to the author."""
+    is_sync_chosen: bool = False
+    """Whether a pass config gave `auto_sync`. If not, `build` takes it from the function's Semantics."""
     optimize: bool = True
     """False skips the passes that only buy time. They never change a result bit."""
-    mode: Literal["expert", "developer"] | None = None
-    """TILELANG_ASCEND_MODE, if it is set."""
 
     # Only `fitting.py` sets the rest, for a kernel that does not fit without them.
     temporary_bytes: int | None = None
@@ -64,8 +64,8 @@ def make_options(
         planned=planned,
         auto_multi_buffer=configs.get(PassConfigKey.NPUIR_ENABLE_AUTO_MULTI_BUFFER, True),
         auto_sync=not configs.get(PassConfigKey.NPUIR_DISABLE_HIVM_AUTO_INJECT_SYNC, False),
+        is_sync_chosen=PassConfigKey.NPUIR_DISABLE_HIVM_AUTO_INJECT_SYNC in configs,
         optimize=configs.get(PassConfigKey.ASCEND_ENABLE_OPTIMIZER, True),
-        mode=mode_from_environment(),
     )
 
 
@@ -92,10 +92,3 @@ def _checked(pass_configs: Mapping[Any, Any]) -> dict[PassConfigKey, bool]:
             warn(f"pass_configs key {key.value!r} has no effect here")
         configs[key] = bool(value)
     return configs
-
-
-def mode_from_environment() -> Literal["expert", "developer"] | None:
-    name = os.environ.get("TILELANG_ASCEND_MODE", "").lower()
-    if not name:
-        return None
-    return "expert" if name in ("expert", "exp", "e") else "developer"

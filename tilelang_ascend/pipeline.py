@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import pkgutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, cast
@@ -10,6 +11,7 @@ from tvm import tirx
 
 from tilelang_ascend.errors import Note, held_warnings, warn
 from tilelang_ascend.options import Options
+from tilelang_ascend.passes.check_axes import check_axes
 from tilelang_ascend.passes.clip_copies import clip_copies
 from tilelang_ascend.passes.expand_ops import expand_ops
 from tilelang_ascend.passes.flatten_branches import flatten_branches
@@ -35,18 +37,25 @@ from tilelang_ascend.passes.sink_buffers import sink_buffers
 from tilelang_ascend.passes.split_cores import split_cores
 from tilelang_ascend.passes.split_prints import split_prints
 from tilelang_ascend.passes.vectorize import vectorize
-from tilelang_ascend.passes.warn_of_portability import warn_of_portability
+from tilelang_ascend.tile_ir import Semantics
 from tilelang_ascend.tile_ir.verify import verify
 
 Pass = Callable[[tirx.PrimFunc, Options], tirx.PrimFunc]
 
+
+def review(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
+    """Let the kernel's dialect give its own warnings, now that the chip is known."""
+    if name := Semantics.of(func).review:
+        pkgutil.resolve_name(name)(func, options)
+    return func
+
+
 # These see the kernel as its front end made it, and run once however often the rest is retried.
-PREPARE: tuple[Pass, ...] = (number_statements,)
+PREPARE: tuple[Pass, ...] = (review, number_statements, check_axes)
 
 # These make the kernel legal, and their result prints as unplanned HIVM. For that text they keep the
 # kernel as it is written: the optimisations among them run only when we plan it.
 LEGALIZE: tuple[Pass, ...] = (
-    warn_of_portability,
     lower_channels,
     peel_prints,
     vectorize,

@@ -27,6 +27,12 @@ def code(func, configs):
 
 # What comes before, two lines to move, and what comes after.
 PAIRS = {
+    "a buffer that stays inside": (
+        "",
+        "a, b = T.alloc_ub((8,), 'int32'), T.alloc_ub((8,), 'int32')",
+        "T.copy(I, a); T.vabs(a, b); T.copy(b, I)",
+        "",
+    ),
     "allocate and load": ("", ALLOCATE, "T.copy(A[0, 0], x)", "T.vexp(x, x)\nT.copy(x, B[0, :])"),
     "load and compute": (ALLOCATE, "T.copy(A[k, 0], x)", "T.vsigmoid(x, x)", "T.copy(x, B[k, :])"),
     "compute and store": (

@@ -15,6 +15,7 @@ from tilelang_ascend import api
 from tilelang_ascend.build import as_prim_func
 from tilelang_ascend.compat.profiler import Profiler, TensorSupplyType
 from tilelang_ascend.errors import CompileError, user_facing
+from tilelang_ascend.language import other_branch
 from tilelang_ascend.options import Options, make_options
 from tilelang_ascend.runtime.arguments import BoundCall, bind
 from tilelang_ascend.runtime.arrays import as_numpy
@@ -88,10 +89,8 @@ class _Factory(api.JitFactory):
 
 
 def _check(target: Any, others: dict[str, Any]) -> None:
-    if "workspace_idx" in others or target in ("ascendc", "pto"):
-        from tilelang_ascend.tracing.control import OTHER_BRANCH
-
-        raise CompileError(OTHER_BRANCH[0], hint=OTHER_BRANCH[1])
+    other_branch.refuse("compile keyword", *others)
+    other_branch.refuse("target", target)
     if unknown := others.keys() - _IGNORED:
         raise CompileError(f"there is no option {min(unknown)!r}", hint="use out_idx, target or pass_configs")
     if target is not None and target not in _TARGETS:

@@ -18,15 +18,18 @@ import tvm
 import tilelang_ascend
 from tilelang_ascend import language
 from tilelang_ascend.compat import carver, host, profiler
-from tilelang_ascend.errors import CompileError
+from tilelang_ascend.language import other_branch
 from tilelang_ascend.options import PassConfigKey, get_chip
 from tilelang_ascend.runtime import cache
-from tilelang_ascend.tracing.control import OTHER_BRANCH
 from tilelang_ascend.tracing.dtypes import dtype_name
+from tilelang_ascend.tracing.scalar_math import ceildiv
 from tilelang_ascend.tracing.scalars import Scalar
 
 # What upstream's scripts pass when they mean whichever chip they run on.
 _SERIES = ("Ascend910B", "Ascend950")
+
+LANGUAGE = language
+"""The dialect that answers to `tilelang.language`."""
 
 
 class NPUUtils:
@@ -76,8 +79,7 @@ class _PassConfigKeys:
     """`tilelang.PassConfigKey`. A key that is not ours is passed on, for `pass_configs` to warn of."""
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("TL_ASCEND_"):
-            raise CompileError(f"PassConfigKey.{name}: {OTHER_BRANCH[0]}", hint=OTHER_BRANCH[1])
+        other_branch.refuse("pass config", name, shown=f"PassConfigKey.{name}")
         if not name.isupper():
             raise AttributeError(name)
         return PassConfigKey.__members__.get(name, name.lower().replace("_", ".", 1))
@@ -127,7 +129,7 @@ def _tir() -> ModuleType:
     """`tvm.tir` of the older TVM that TileLang-Ascend bundles. Kernels use it as they do `T`."""
     module = ModuleType("tvm.tir")
     vars(module).update(
-        PrimFunc=tvm.tirx.PrimFunc, PrimExpr=Scalar, Var=Scalar, __getattr__=partial(getattr, language)
+        PrimFunc=tvm.tirx.PrimFunc, PrimExpr=Scalar, Var=Scalar, __getattr__=partial(getattr, LANGUAGE)
     )
     return module
 
@@ -141,7 +143,7 @@ def _names(*things: Any, **more: Any) -> dict[str, Any]:
 
 
 _KEYS = _names(PassConfigKey=_PassConfigKeys())
-_MATH = _names(next_power_of_2, cdiv=language.ceildiv)
+_MATH = _names(next_power_of_2, cdiv=ceildiv)
 _SWITCHES = _names(enable_cache, disable_cache, is_cache_enabled=cache.is_enabled)
 _TENSORS = _names(profiler.TensorSupplyType, profiler.torch_assert_close, map_torch_type)
 _ARCH = _names(
@@ -175,7 +177,7 @@ MODULES: dict[str, Any] = {
     "tilelang.jit": _names(host.compile, host.jit, JITKernel=host.NpuKernel),
     "tilelang.jit.jit_npu": _names(JitKernel_NPU=host.NpuKernel),
     "tilelang.jit.kernel": _names(JITKernel=host.NpuKernel),
-    "tilelang.language": language,
+    "tilelang.language": LANGUAGE,
     "tilelang.math": _MATH,
     "tilelang.profiler": _names(profiler.Profiler, profiler.TensorSupplyType) | _BENCH,
     "tilelang.profiler.bench": _BENCH,

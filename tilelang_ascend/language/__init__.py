@@ -1,33 +1,54 @@
-"""The kernel language, imported as `T`. docs/language.md is its reference."""
+"""The kernel language, imported as `T`: the dialect of TileLang-Ascend's npuir branch.
+
+This directory has its spellings and its semantics. docs/language.md is its reference.
+"""
 
 # ruff: noqa: F401
 import difflib as _difflib
 import operator as _operator
 from typing import Any as _Any
 
-from tilelang_ascend.statements import debug as _debug
-from tilelang_ascend.statements import elementwise as _elementwise
-from tilelang_ascend.statements.channels import channel
-from tilelang_ascend.statements.copies import (
+from tilelang_ascend.language import ops as _ops
+from tilelang_ascend.language import other_branch as _other_branch
+from tilelang_ascend.language.buffers import (
+    Tensor,
+    alloc_fragment,
+    alloc_L0A,
+    alloc_L0C,
+    alloc_L1,
+    alloc_local,
+    alloc_shared,
+    alloc_ub,
+    alloc_var,
+)
+from tilelang_ascend.language.control import (
+    GemmWarpPolicy,
+    Kernel,
+    Scope,
+    annotate_layout,
+    evaluate,
+    func_attr,
+    meta_var,
+)
+from tilelang_ascend.language.copies import (
     atomic_add,
     atomic_max,
     atomic_min,
     copy,
     load_nd2nz,
     store_fixpipe,
-    store_nz2nd,
 )
-from tilelang_ascend.statements.debug import assert_
-from tilelang_ascend.statements.elementwise import (
-    clear,
-    fill,
+from tilelang_ascend.language.dialect import macro, prim_func
+from tilelang_ascend.language.ops import (
+    gemm,
+    reduce_absmax,
+    reduce_abssum,
+    reduce_max,
+    reduce_min,
+    reduce_prod,
+    reduce_sum,
     vadd,
     vand,
-    vbitcast,
-    vbrc,
-    vcast,
-    vclamp,
-    vcmp,
     vdiv,
     vexp2,
     vfloordiv,
@@ -40,26 +61,35 @@ from tilelang_ascend.statements.elementwise import (
     vor,
     vrec,
     vrelu,
-    vselect,
     vshl,
     vshr,
     vsub,
     vxor,
 )
-from tilelang_ascend.statements.matmul import gemm
-from tilelang_ascend.statements.placement import annotate_address, annotate_multi_buffer
-from tilelang_ascend.statements.reductions import (
-    cumprod,
-    cumsum,
-    reduce,
-    reduce_absmax,
-    reduce_abssum,
-    reduce_max,
-    reduce_min,
-    reduce_prod,
-    reduce_sum,
-    sort,
+from tilelang_ascend.language.sync import (
+    block_barrier,
+    rs,
+    set_flag,
+    subblock_barrier,
+    sync_block_set,
+    sync_block_wait,
+    wait_flag,
 )
+from tilelang_ascend.statements import debug as _debug
+from tilelang_ascend.statements.channels import channel
+from tilelang_ascend.statements.debug import assert_
+from tilelang_ascend.statements.elementwise import clear, fill, vbitcast, vbrc, vcast, vclamp, vcmp, vselect
+from tilelang_ascend.statements.loops import (
+    Parallel,
+    Pipelined,
+    grid,
+    serial,
+    unroll,
+    use_swizzle,
+    vectorized,
+)
+from tilelang_ascend.statements.placement import annotate_address, annotate_multi_buffer
+from tilelang_ascend.statements.reductions import cumprod, cumsum, reduce, sort
 from tilelang_ascend.statements.registers import alloc_reg, vf, vload, vmask, vstore
 from tilelang_ascend.statements.scaled_matmul import gemm_mx
 from tilelang_ascend.statements.shapes import (
@@ -73,49 +103,11 @@ from tilelang_ascend.statements.shapes import (
     reshape,
     transpose,
 )
-from tilelang_ascend.statements.sync import (
-    block_barrier,
-    pipe_barrier,
-    rs,
-    set_flag,
-    subblock_barrier,
-    sync_block_set,
-    sync_block_wait,
-    wait_flag,
-)
+from tilelang_ascend.statements.sync import pipe_barrier
 from tilelang_ascend.tile_ir.math_functions import MATH_FUNCTIONS as _MATH_FUNCTIONS
 from tilelang_ascend.tracing import builder as _builder
-from tilelang_ascend.tracing import control as _control
 from tilelang_ascend.tracing import scalar_math as _math
 from tilelang_ascend.tracing import scalars as _scalars
-from tilelang_ascend.tracing.buffers import (
-    Tensor,
-    alloc_fragment,
-    alloc_L0A,
-    alloc_L0C,
-    alloc_L1,
-    alloc_local,
-    alloc_shared,
-    alloc_ub,
-    alloc_var,
-)
-from tilelang_ascend.tracing.control import (
-    GemmWarpPolicy,
-    Kernel,
-    Parallel,
-    Pipelined,
-    Scope,
-    annotate_layout,
-    evaluate,
-    func_attr,
-    grid,
-    meta_var,
-    serial,
-    unroll,
-    use_swizzle,
-    vectorized,
-)
-from tilelang_ascend.tracing.function import macro, prim_func
 from tilelang_ascend.tracing.scalar_math import (
     Cast,
     cast,
@@ -149,7 +141,7 @@ if_then_else = _scalars.select
 # Other spellings that existing kernels use.
 Buffer, Serial, Unroll, Select, dynamic = Tensor, serial, unroll, if_then_else, symbolic
 FragmentBuffer = SharedBuffer = LocalBuffer = Tensor  # for the annotations of macros
-parallel = vectorized
+parallel, store_nz2nd = vectorized, load_nd2nz
 And, Or, Not, fabs, fmod, power, cdiv = all, any, _math.logical_not, abs, truncmod, pow, ceildiv
 bitwise_and, bitwise_or, bitwise_xor, bitwise_not = (
     _operator.and_,
@@ -165,16 +157,7 @@ const, IntImm, FloatImm, npuir_dot, vsort = cast, Cast, Cast, gemm, sort
 # T.exp and T.vexp, T.atan and T.vatan, and so on, unless the name has a meaning of its own above.
 for _row in _MATH_FUNCTIONS.values():
     globals().setdefault(_row.name, _math.on_scalars(_row))
-    globals().setdefault(f"v{_row.op}", _elementwise.on_tiles(_row))
-
-_OTHER_BRANCH_NAMES = {
-    "tile",
-    "gemm_v0",
-    "mma",
-    "barrier_all",
-    "set_cross_flag",
-    "wait_cross_flag",
-}
+    globals().setdefault(f"v{_row.op}", _ops.on_tiles(_row))
 
 
 class _UnknownName(_builder.CompileError, AttributeError):
@@ -190,10 +173,10 @@ def __getattr__(name: str) -> _Any:
             return known[spelling]
     if name.startswith("_"):
         raise AttributeError(name)
-    if name in _OTHER_BRANCH_NAMES:
-        error = _builder.error(f"T.{name}: {_control.OTHER_BRANCH[0]}", _control.OTHER_BRANCH[1])
-    else:
-        names = [each for each, value in known.items() if callable(value) and not each.startswith("_")]
-        close = " or ".join(f"T.{each}" for each in _difflib.get_close_matches(op, names, n=2))
-        error = _builder.error(f"the language has no T.{name}", close and f"did you mean {close}?")
-    raise _UnknownName(error.message, error.location, error.hint)
+    names = [each for each, value in known.items() if callable(value) and not each.startswith("_")]
+    close = " or ".join(f"T.{each}" for each in _difflib.get_close_matches(op, names, n=2))
+    try:
+        _other_branch.refuse("name", name, shown=f"T.{name}")
+        raise _builder.error(f"the language has no T.{name}", close and f"did you mean {close}?")
+    except _builder.CompileError as error:
+        raise _UnknownName(error.message, error.location, error.hint) from None

@@ -15,7 +15,7 @@ from tilelang_ascend.errors import warn
 from tilelang_ascend.options import Options
 from tilelang_ascend.rewrite.rewriter import Rewriter, apply_rule
 from tilelang_ascend.rewrite.value_ranges import ValueRanges
-from tilelang_ascend.tile_ir import Region, Space, TileOp, layout
+from tilelang_ascend.tile_ir import Overhang, Region, Semantics, Space, TileOp, layout
 from tilelang_ascend.tile_ir.numbers import constant
 from tilelang_ascend.tile_ir.signatures import Broadcast, Copy, Move
 
@@ -35,24 +35,27 @@ class _Clipped:
 
 
 def clip_copies(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
-    has_warned, flow = False, functools.cache(lambda: DataFlow(func))
+    semantics = Semantics.of(func)
+    should_warn, flow = bool(semantics.overhang_warning), functools.cache(lambda: DataFlow(func))
 
     def rule(b: Rewriter, op: TileOp) -> None:
-        nonlocal has_warned
+        nonlocal should_warn
         if not isinstance(op, Move) or not any(region.space is Space.GM for region in op.regions):
             b.keep(op)
             return
         is_load = op.source.space is Space.GM
         tensor, tile = (op.source, op.out) if is_load else (op.out, op.source)
         clipped = _clip(b, tensor, tile)
-        if not has_warned and _surely_overruns(b.facts, tensor) and not flow().is_data(list(tensor.mins)):
-            has_warned = True
+        if should_warn and _surely_overruns(b.facts, tensor) and not flow().is_data(list(tensor.mins)):
+            should_warn = False
             warn(
                 f"this copy reaches past the edge of {tensor.name}. It is clipped here, and a load is filled "
-                "with zeros, but tilelang-ascend's npuir branch does not clip",
+                f"with zeros, {semantics.overhang_warning}",
                 op,
             )
-        for axis in clipped.assumed if "ascend.from_language" in func.attrs else ():
+        for axis in (
+            clipped.assumed if semantics.checks_axes and semantics.overhang is not Overhang.GUARDED else ()
+        ):
             guards = (tensor.extents[axis] > 0,)
             overrun = Overrun(tensor.buffer, axis, tensor.mins, tensor.mins[axis], None, guards, True)
             b.keep(*overrun.check(op.span).statements())

@@ -12,15 +12,15 @@ from tilelang_ascend import tile_ir
 from tilelang_ascend.analysis.uses import own_uses
 from tilelang_ascend.options import Options
 from tilelang_ascend.rewrite.pieces import is_same
-from tilelang_ascend.tile_ir import Region, Space, TileOp
+from tilelang_ascend.tile_ir import Overhang, Region, Semantics, Space, TileOp
 from tilelang_ascend.tile_ir.signatures import BinaryOp, Broadcast, Copy, Elementwise
 
 
 def mark_filler(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
-    """A schedule's fills are its own business, and a cube alone only ever sums products with the zeros."""
+    """A cube alone only ever sums products with the zeros."""
     ops = list(tile_ir.tile_ops(func.body))
     is_on_cube = all(region.space is not Space.UB for op in ops for region in op.regions)
-    if is_on_cube or "ascend.from_language" not in func.attrs or not any(map(_is_fill, ops)):
+    if is_on_cube or Semantics.of(func).overhang is not Overhang.CLIPPED or not any(map(_is_fill, ops)):
         return func
     products = _running_products(func.body)
 

@@ -11,7 +11,6 @@ from dataclasses import replace
 
 from tvm import ir, tirx
 
-from tilelang_ascend.analysis.bounds import BoundsChecker
 from tilelang_ascend.analysis.indices import IndexFacts
 from tilelang_ascend.options import Options
 from tilelang_ascend.schedule.auto import auto_schedule, wants_a_schedule
@@ -21,7 +20,7 @@ from tilelang_ascend.schedule.functions import expanded
 from tilelang_ascend.schedule.grid import to_launch
 from tilelang_ascend.schedule.int32 import narrow_body, narrow_signature
 from tilelang_ascend.schedule.views import flatten_fused_accesses, with_params
-from tilelang_ascend.tile_ir import rewrite, size_symbols, statements, static_shape
+from tilelang_ascend.tile_ir import Semantics, rewrite, size_symbols, statements, static_shape
 
 
 def to_tile_level(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
@@ -39,7 +38,7 @@ def to_tile_level(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
     body = allocate_tiles(body, buffers, facts, options.chip)
     launch = to_launch(rewrite(body, _mark_parallel), facts, func)
     func = func.with_body(launch.to_stmt(), func.span).with_attr("ascend.tile_level", True)
-    return BoundsChecker(func, clips=False).checked()
+    return Semantics(checks_axes=True).attached_to(func)
 
 
 def _mark_parallel(stmt: tirx.Stmt) -> Iterable[tirx.Stmt] | None:

@@ -59,7 +59,7 @@ def channel(shape: Any, dtype: Any = "float32", scope: str = "ub", depth: int = 
     if slots is None or slots < 1:
         raise error(f"a channel's depth must be a constant of at least 1, not {depth}")
     space = _SCOPES[one_of("scope", scope.lower() if isinstance(scope, str) else scope, _SCOPES)]
-    ring = new_buffer(builder.target or "channel", [slots, *extents], dtype_name(dtype), space, builder.span)
+    ring = new_buffer(builder.name_or("channel"), [slots, *extents], dtype_name(dtype), space, builder.span)
     number = builder.attrs["ascend.channels"] = builder.attrs.get("ascend.channels", 0) + 1
     builder.emit(tirx.AllocBuffer(ring, {"channel": number}, builder.span))
     return Channel(ring, number)

@@ -1,4 +1,4 @@
-"""Moving tiles: `T.copy`, its cube-side spellings, and atomics."""
+"""Moving tiles: copies and atomics."""
 
 from __future__ import annotations
 
@@ -16,54 +16,19 @@ from tilelang_ascend.statements.operands import (
 )
 from tilelang_ascend.tile_ir import Region, Space, const_int
 from tilelang_ascend.tracing.buffers import Tile, allocate, describe, shape_text
-from tilelang_ascend.tracing.builder import current, error, one_of, one_statement, warn
-from tilelang_ascend.tracing.control import OTHER_BRANCH
+from tilelang_ascend.tracing.builder import current, error, one_statement, warn
 from tilelang_ascend.tracing.scalars import convert, index, is_scalar, wrap
 
 
-def copy(src: Any, dst: Any, coalesced_width: Any = None, size: Any = None, **others: Any) -> None:
-    """Copy a tile. Each side is a buffer, a slice, or the element at which the tile starts."""
-    if others.keys() & {"transpose", "pad_value", "enable_relu"}:
-        raise error(*OTHER_BRANCH)
-    if unknown := others.keys() - {"disable_tma", "eviction_policy"}:
-        raise error(f"T.copy has no argument {min(unknown)!r}")
-    if isinstance(coalesced_width, tuple | list) and size is None:  # `size` used to come third
-        size = coalesced_width
+def copy(src: Any, dst: Any, size: Any = None, relu: bool = False) -> None:
+    """Each side is a buffer, a slice, or the element at which the tile starts."""
     source, target = _regions(src, dst, size)
-    current().emit_op("copy", [source], [target])
-
-
-def load_nd2nz(src: Any, dst: Any, size: Any = None) -> None:
-    copy(src, dst, size=size)
-
-
-def store_nz2nd(src: Any, dst: Any, size: Any = None) -> None:
-    copy(src, dst, size=size)
-
-
-def store_fixpipe(
-    src: Any,
-    dst: Any,
-    size: Any = None,
-    enable_nz2nd: bool = False,
-    channel_split: bool = False,
-    pre_relu_mode: str = "",
-) -> None:
-    """Copy a result out of L0C. Tensors are row-major, so the layout is converted in any case."""
-    if channel_split:
-        raise error("channel_split makes a fractal layout, and tensors are row-major", "leave it out")
-    one_of("pre_relu_mode", pre_relu_mode, ("", "relu", "leaky_relu", "prelu"))
-    if pre_relu_mode not in ("", "relu"):
-        raise error(
-            f"{pre_relu_mode} needs a slope, which T.store_fixpipe cannot be given",
-            "apply it with vector ops",
-        )
-    source, target = _regions(src, dst, size)
-    current().emit_op("copy", [source], [target], **({"relu": True} if pre_relu_mode else {}))
+    current().emit_op("copy", [source], [target], **({"relu": True} if relu else {}))
 
 
 @one_statement
-def _atomic(kind: str, dst: Any, src: Any, size: Any) -> None:
+def atomic(kind: str, src: Any, dst: Any, size: Any = None) -> None:
+    """Combine a tile or a scalar into global memory, by "add", "max" or "min"."""
     builder = current()
     if not region_of(dst).space.is_global:
         raise error(
@@ -82,19 +47,6 @@ def _atomic(kind: str, dst: Any, src: Any, size: Any) -> None:
     builder.emit_op("atomic", [source], [target], kind=kind)
 
 
-def atomic_add(dst: Any, src: Any, size: Any = None) -> None:
-    """Add a tile or a scalar into global memory. The destination comes first."""
-    _atomic("add", dst, src, size)
-
-
-def atomic_max(dst: Any, src: Any, size: Any = None) -> None:
-    _atomic("max", dst, src, size)
-
-
-def atomic_min(dst: Any, src: Any, size: Any = None) -> None:
-    _atomic("min", dst, src, size)
-
-
 def _regions(src: Any, dst: Any, size: Any) -> tuple[Region, Region]:
     extents = extents_of(size)
     if extents is not None:
@@ -107,8 +59,6 @@ def _regions(src: Any, dst: Any, size: Any) -> tuple[Region, Region]:
     for operand, region in ((src, source), (dst, target)):
         if is_point(operand):
             _check_placement(region)
-            if _skips_an_axis(region) and extents is not None:  # for `warn_of_portability`
-                current().attrs.setdefault("ascend.strided_point", current().span)
     pair = _paired(checked(source), checked(target))
     if pair is None:
         raise error(
@@ -167,13 +117,6 @@ def _check_placement(region: Region) -> None:
     if not own or (outer and const_int(index(wrap(region.mins[-3]))) is None):
         raise error(problem, hint)
     warn(f"{problem}, so it is clipped; {hint}")
-
-
-def _skips_an_axis(region: Region) -> bool:
-    """Whether a tile in GM takes one index of an axis between two of its own, as (1, s, 1, d) does."""
-    long = [axis for axis, extent in enumerate(region.static_shape) if extent != 1]
-    between = Region.of(region.buffer).static_shape[long[-2] + 1 : long[-1]] if len(long) > 1 else ()
-    return region.space.is_global and any(size != 1 for size in between)
 
 
 def _paired(a: Region, b: Region) -> tuple[Region, Region] | None:

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from tilelang_ascend.statements.operands import broadcast, extents_of, is_point, on_chip, same_dtype
 from tilelang_ascend.tile_ir import Region
-from tilelang_ascend.tile_ir.math_functions import MathFunction
 from tilelang_ascend.tile_ir.ops import OPS
 from tilelang_ascend.tracing.buffers import Tile, describe, temporary
-from tilelang_ascend.tracing.builder import current, error, one_of, one_statement, warn
+from tilelang_ascend.tracing.builder import current, error, one_of, one_statement
 from tilelang_ascend.tracing.dtypes import BITS, dtype_name
 from tilelang_ascend.tracing.scalars import binary, convert, is_scalar, select
 
@@ -51,7 +50,7 @@ def _tiles(operands: Sequence[Any]) -> list[Region]:
 
 
 @one_statement
-def _apply(op: str, sources: Sequence[Any], out: Any, size: Any = None, **attrs: Any) -> None:
+def apply(op: str, sources: Sequence[Any], out: Any, size: Any = None, **attrs: Any) -> None:
     operands, dst = _operands(sources, out, size)
     dtype = same_dtype(f"T.v{op}", *_tiles(operands), dst)
     if dtype not in OPS[op].dtypes:
@@ -63,53 +62,6 @@ def _apply(op: str, sources: Sequence[Any], out: Any, size: Any = None, **attrs:
     current().emit_op(op, _typed(operands, dtype), [dst], **attrs)
 
 
-def _named(function: Callable[..., None], op: str) -> Callable[..., None]:
-    function.__name__ = function.__qualname__ = f"T.v{op}"
-    return function
-
-
-def _binary(op: str) -> Callable[..., None]:
-    def function(A: Any, B: Any, C: Any) -> None:
-        _apply(op, [A, B], C)
-
-    return _named(function, op)
-
-
-def _unary(op: str) -> Callable[..., None]:
-    def function(A: Any, B: Any, size: Any = None) -> None:
-        _apply(op, [A], B, size)
-
-    return _named(function, op)
-
-
-def on_tiles(row: MathFunction) -> Callable[..., None]:
-    """`T.v<op>`."""
-    return (_unary if row.arity == 1 else _binary)(row.op)
-
-
-vadd, vsub, vmul, vdiv, vfloordiv = map(_binary, ["add", "sub", "mul", "div", "floordiv"])
-vmax, vmin, vand, vor, vxor, vshl = map(_binary, ["max", "min", "and", "or", "xor", "shl"])
-vneg, vrelu, vnot, vrec = map(_unary, ["neg", "relu", "not", "rec"])
-
-
-def vshr(A: Any, B: Any, C: Any, round: bool = False) -> None:
-    """Shift right. With `round`, the last bit shifted out is added."""
-    # TileLang-Ascend's default is True, but the vendor's library passes 0 to the instruction in any case.
-    if round:
-        warn("this shift rounds here, but Huawei's compiler ignores round=True in TileLang-Ascend's output")
-    _apply("shr", [A, B], C, round=bool(round))
-
-
-def vexp2(A: Any, B: Any, Tmp: Any = None) -> None:
-    """`Tmp` is accepted from existing kernels, and left untouched."""
-    _apply("exp2", [A], B)
-
-
-def vlog2(A: Any, B: Any, Tmp: Any = None) -> None:
-    """`Tmp` is accepted from existing kernels, and left untouched."""
-    _apply("log2", [A], B)
-
-
 @one_statement
 def vclamp(src: Any, dst: Any, min_val: Any, max_val: Any) -> None:
     out = dst
@@ -117,8 +69,8 @@ def vclamp(src: Any, dst: Any, min_val: Any, max_val: Any) -> None:
         out = Tile(
             temporary("clamp", on_chip(dst), on_chip(dst).dtype)
         )  # the bound must outlive the first step
-    _apply("max", [src, min_val], out)
-    _apply("min", [out, max_val], dst)
+    apply("max", [src, min_val], out)
+    apply("min", [out, max_val], dst)
 
 
 def vbrc(src: Any, dst: Any) -> None:
@@ -157,7 +109,7 @@ def vbitcast(src: Any, dtype: Any, size: Any = None) -> Tile:
     if isinstance(dtype, Tile):
         result = dtype
     else:
-        result = Tile(temporary(current().target or f"{source.name}_bits", source, dtype_name(dtype)))
+        result = Tile(temporary(current().name_or(f"{source.name}_bits"), source, dtype_name(dtype)))
     if BITS[source.dtype] != BITS[result.dtype]:
         raise error(f"{source.dtype} and {result.dtype} differ in width", "to convert values, use T.vcast")
     [aligned], target = _operands([Tile(source)], result)

@@ -1,4 +1,4 @@
-"""`T.gemm`: the cube's matrix product."""
+"""The cube's matrix product."""
 
 from __future__ import annotations
 
@@ -12,26 +12,13 @@ from tilelang_ascend.tile_ir import Region, const_int
 from tilelang_ascend.tracing.buffers import describe, shape_text
 from tilelang_ascend.tracing.builder import current, error
 from tilelang_ascend.tracing.dtypes import is_float
-from tilelang_ascend.tracing.scalar_math import logical_or
 from tilelang_ascend.tracing.scalars import convert, show
 
 
 def gemm(
-    A: Any,
-    B: Any,
-    C: Any,
-    size: Any = None,
-    initC: Any = False,
-    a_transpose: bool = False,
-    b_transpose: bool = False,
-    *,
-    transpose_A: bool = False,
-    transpose_B: bool = False,
-    clear_accum: Any = False,
-    policy: Any = None,
+    A: Any, B: Any, C: Any, size: Any = None, init: Any = False, flip_a: bool = False, flip_b: bool = False
 ) -> None:
-    """C = A @ B if `initC`, else C += A @ B. `size` is [m, k, n], and picks the top-left corners."""
-    flip_a, flip_b = bool(a_transpose or transpose_A), bool(b_transpose or transpose_B)
+    """C = A @ B if `init`, else C += A @ B. `size` is [m, k, n], and picks the top-left corners."""
     sizes = None if isinstance(size, bool) else extents_of(size)
     if size is not None and len(sizes or ()) != 3 and size not in ([], ()):
         raise error(f"size must be [m, k, n], not {size!r}", "pass initC and the transposes by keyword")
@@ -51,7 +38,7 @@ def gemm(
             if dim in role
         ]
         extents.append(_extent(letter, sides, sizes[dim] if sizes else None))
-    init = convert(logical_or(initC, clear_accum), "bool")
+    init = convert(init, "bool")
     current().emit_op("gemm", [a, b], [c], [init, *extents], a_transpose=flip_a, b_transpose=flip_b)
 
 

@@ -91,20 +91,6 @@ def _converted(region: Region, dtype: str) -> Region:
     return result
 
 
-def _along_one_axis(mode: str) -> Any:
-    def function(buffer: Any, out: Any, dim: Any = -1, size: Any = None, clear: bool = True) -> None:
-        if isinstance(size, bool):  # GPU TileLang has `clear` in this place
-            size, clear = None, size
-        reduce(buffer, out, dim, mode, size, clear)
-
-    function.__name__ = function.__qualname__ = f"T.reduce_{mode}"
-    return function
-
-
-reduce_sum, reduce_prod, reduce_max, reduce_min = map(_along_one_axis, ["sum", "prod", "max", "min"])
-reduce_abssum, reduce_absmax = map(_along_one_axis, ["abssum", "absmax"])
-
-
 def _scan(op: str, src: Any, dst: Any, dim: Any, reverse: bool) -> None:
     source = on_chip(src)
     out = src if dst is None else dst

@@ -53,7 +53,7 @@ def in_vector_function() -> bool:
 def alloc_reg(dtype: Any = "float32", uniform: bool = False) -> Tile:
     """A register. A `uniform` one has one element, such as the result of a reduction, and broadcasts."""
     shape = [tile_ir.as_expr(1 if uniform else _lanes("T.alloc_reg"))]
-    return Tile(allocate(current().target or "register", shape, dtype_name(dtype), Space.UB), is_whole=True)
+    return Tile(allocate(current().name_or("register"), shape, dtype_name(dtype), Space.UB), is_whole=True)
 
 
 def vload(src: Any, dst: Tile, count: Any = None) -> None:

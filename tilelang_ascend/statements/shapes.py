@@ -8,7 +8,6 @@ from typing import Any
 
 from tvm import ir
 
-from tilelang_ascend.options import mode_from_environment
 from tilelang_ascend.statements.operands import (
     axis_of,
     conformed,
@@ -125,11 +124,7 @@ def reshape(src: Any, dst: Any) -> None:
         return
     builder = current()
     builder.emit_op("reshape", [source], [target])
-    if (
-        is_whole_buffers
-        and source.space == target.space == Space.UB
-        and mode_from_environment() != "developer"
-    ):
+    if builder.semantics.reshape_aliases and is_whole_buffers and source.space == target.space == Space.UB:
         builder.aliases.append(builder.statements[-1])
 
 

@@ -21,6 +21,7 @@ from tilelang_ascend.tile_ir.exprs import as_expr, const_int, simplify, substitu
 from tilelang_ascend.tile_ir.launch import Core, Launch, core_of, core_section, declared_params, size_symbols
 from tilelang_ascend.tile_ir.ops import OPS
 from tilelang_ascend.tile_ir.region import Region
+from tilelang_ascend.tile_ir.semantics import Overhang, Semantics
 from tilelang_ascend.tile_ir.tile_op import TileOp, named_op
 from tilelang_ascend.tile_ir.walk import (
     children,
@@ -38,7 +39,9 @@ __all__ = [
     "OPS",
     "Core",
     "Launch",
+    "Overhang",
     "Region",
+    "Semantics",
     "Space",
     "TileOp",
     "allocate_temporary",

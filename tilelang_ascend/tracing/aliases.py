@@ -1,4 +1,4 @@
-"""Expert mode's `T.reshape`, after which the two buffers are one.
+"""A reshape after which the two buffers are one, as `Semantics.reshape_aliases` asks.
 
 The IR has no aliases: a reshape copies. Nearly every kernel goes on with only one of the buffers, and
 cannot tell. Where one can, the copy is repeated after each write that the other buffer must show.

@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 from typing import Any
 
 import tvm_ffi
@@ -15,7 +14,7 @@ from tilelang_ascend.tracing.builder import current, error
 from tilelang_ascend.tracing.dtypes import BITS, dtype_name
 from tilelang_ascend.tracing.messages import quote
 from tilelang_ascend.tracing.scalar_math import symbolic
-from tilelang_ascend.tracing.scalars import Scalar, TypeName, convert, index, is_scalar, show, wrap
+from tilelang_ascend.tracing.scalars import Scalar, TypeName, convert, index, show, wrap
 
 
 class FromEnd(int):
@@ -69,7 +68,7 @@ class Tile:
     def _no_arithmetic(self, *_: Any) -> Any:
         raise error(
             f"{self} is a tile, and Python's operators work only on its elements",
-            "use T.vadd(a, b, out) and the like, or index elements in a T.Parallel loop",
+            f"use {current().dialect.op_example} and the like, or index elements in a T.Parallel loop",
         )
 
     __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = __matmul__ = _no_arithmetic
@@ -139,27 +138,13 @@ class Variable(Element):
         return Element(self.buffer, self.indices)
 
 
-@dataclass(frozen=True)
-class TensorAnnotation:
-    """The annotation of a parameter in global memory."""
-
-    shape: tuple[ir.Expr, ...]
-    dtype: str
+def tensor_parameter(name: str, shape: Sequence[int | ir.Expr], dtype: str) -> Tile:
+    """A contiguous, row-major tensor in global memory."""
+    return Tile(Region.of(new_buffer(name, shape, dtype, Space.GM, current().span)), is_whole=True)
 
 
-class _TensorAnnotation:
-    """`T.Tensor(shape, dtype)` or `T.Tensor[shape, dtype]`: a contiguous, row-major tensor."""
-
-    def __call__(self, shape: Any, dtype: Any = "float32") -> TensorAnnotation:
-        return TensorAnnotation(checked_shape(shape), dtype_name(dtype))
-
-    def __getitem__(self, key: Any) -> TensorAnnotation:
-        if isinstance(key, tuple) and len(key) == 2 and not is_scalar(key[1]):
-            return self(*key)
-        return self(key)
-
-
-Tensor = _TensorAnnotation()
+def scalar_parameter(name: str, dtype: Any) -> Scalar:
+    return Scalar(current().new_variable(name, dtype_name(dtype)))
 
 
 def checked_shape(shape: Any) -> tuple[ir.Expr, ...]:
@@ -179,42 +164,23 @@ def allocate(
     return Region.of(buffer)
 
 
-def _allocator(name: str, space: Space) -> Callable[..., Tile]:
-    def alloc(shape: Any, dtype: Any = "float32", scope: str | None = None) -> Tile:
-        extents = checked_shape(shape)
-        if any(const_int(extent) is None for extent in extents):
-            raise error(
-                f"an on-chip buffer needs a static shape, and {shape_text(extents)} is not",
-                "allocate the largest tile, and slice it: buffer[0:n]",
-            )
-        if any(const_int(extent) == 0 for extent in extents):
-            raise error(f"the shape {shape_text(extents)} holds no element")
-        return Tile(allocate(current().target or "buffer", extents, dtype_name(dtype), space), is_whole=True)
-
-    alloc.__name__ = alloc.__qualname__ = name
-    return alloc
+def new_tile(shape: Any, dtype: Any, space: Space) -> Tile:
+    """An on-chip buffer of the author's."""
+    extents = checked_shape(shape)
+    if any(const_int(extent) is None for extent in extents):
+        raise error(
+            f"an on-chip buffer needs a static shape, and {shape_text(extents)} is not",
+            "allocate the largest tile, and slice it: buffer[0:n]",
+        )
+    if any(const_int(extent) == 0 for extent in extents):
+        raise error(f"the shape {shape_text(extents)} holds no element")
+    return Tile(allocate(current().name_or("buffer"), extents, dtype_name(dtype), space), is_whole=True)
 
 
-alloc_ub = _allocator("alloc_ub", Space.UB)
-alloc_L1 = _allocator("alloc_L1", Space.L1)
-alloc_L0C = _allocator("alloc_L0C", Space.L0C)
-alloc_shared = _allocator("alloc_shared", Space.SHARED)
-alloc_fragment = _allocator("alloc_fragment", Space.FRAGMENT)
-alloc_local = _allocator("alloc_local", Space.FRAGMENT)
-
-
-def alloc_L0A(shape: Any, dtype: Any = "float32") -> Tile:
-    raise error(
-        "L0A and L0B cannot be allocated: T.gemm fills them itself",
-        "keep both operands in T.alloc_L1 buffers",
-    )
-
-
-def alloc_var(dtype: Any, init: Any = None, scope: str | None = None) -> Variable:
-    """A mutable scalar, which starts at `init` or 0."""
-    variable = Variable(current().target or "var", dtype_name(dtype))
-    with current().setting(in_kernel=True):  # it may be declared before T.Kernel
-        variable.store(0 if init is None or isinstance(init, str) else init)
+def mutable_scalar(dtype: Any, start: Any = 0) -> Variable:
+    variable = Variable(current().name_or("var"), dtype_name(dtype))
+    with current().setting(in_kernel=True):  # it may be declared before the launch
+        variable.store(start)
     return variable
 
 

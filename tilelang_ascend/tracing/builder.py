@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field, replace
 from typing import Any, ParamSpec
@@ -14,8 +14,10 @@ from tvm import ir, sym, tirx
 
 from tilelang_ascend import errors
 from tilelang_ascend.errors import CompileError
-from tilelang_ascend.tile_ir import Core, Launch, TileOp, as_expr, dtype_of, named_op
+from tilelang_ascend.tile_ir import Core, Launch, Semantics, TileOp, as_expr, dtype_of, named_op
 from tilelang_ascend.tile_ir.exprs import loads
+from tilelang_ascend.tracing import imported
+from tilelang_ascend.tracing.dialect import Dialect
 from tilelang_ascend.tracing.unrolling import Unrolling
 
 P = ParamSpec("P")
@@ -23,6 +25,8 @@ P = ParamSpec("P")
 
 @dataclass
 class KernelBuilder:
+    dialect: Dialect
+    semantics: Semantics
     span: ir.Span
     """The user's statement that is being run."""
     statements: list[tirx.Stmt] = field(default_factory=list)
@@ -36,8 +40,6 @@ class KernelBuilder:
     """Knows the range of each loop variable, so that the extent of a tile without a tail is static."""
     launch: Launch | None = None
     core: Core | None = None
-    pipe: str | None = None
-    """What the innermost `T.rs` names."""
     in_kernel: bool = False
     in_parallel: bool = False
     depth: int = 0
@@ -51,8 +53,7 @@ class KernelBuilder:
     def emit(self, statement: tirx.Stmt) -> None:
         if not self.in_kernel and not isinstance(statement, tirx.Bind | tirx.AllocBuffer):
             raise error(
-                "this statement is outside T.Kernel",
-                "indent it under `with T.Kernel(blocks, is_npu=True) as (cid, vid):`",
+                "this statement is outside T.Kernel", f"indent it under `{self.dialect.launch_example}`"
             )
         self.unrolling.count_statement(self.span)
         self.statements.append(statement)
@@ -61,6 +62,10 @@ class KernelBuilder:
         params = tuple(self.without_loads(as_expr(param)) for param in params)
         ins = tuple(self.without_loads(x) if isinstance(x, ir.Expr) else x for x in ins)
         self.emit(named_op(name, ins, outs, params, self.span, **attrs).to_stmt())
+
+    def name_or(self, default: str) -> str:
+        """The name that a new buffer is being assigned to: in a Python helper, or else in the kernel."""
+        return imported.name_in_helper() or self.target or default
 
     def new_variable(self, name: str, dtype: str) -> ir.Var:
         self.variables.add(var := tirx.Var(name, dtype, self.span))
@@ -151,3 +156,9 @@ def one_of(what: str, value: Any, choices: Any) -> Any:
     if not isinstance(value, str) or value not in choices:
         raise error(f"{value!r} is not a valid {what}", f"use one of {', '.join(map(repr, choices))}")
     return value
+
+
+def refuse_unknown(what: str, keywords: Collection[str], ignored: Collection[str]) -> None:
+    """For a function that takes the keywords `ignored` from existing kernels, and does not use them."""
+    if unknown := [keyword for keyword in keywords if keyword not in ignored]:
+        raise error(f"{what} has no argument {unknown[0]!r}")

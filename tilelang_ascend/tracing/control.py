@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import enum
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,14 +12,9 @@ from tvm import ir, tirx
 from tilelang_ascend.tile_ir import Core, Launch, const_int, core_section, seq, substitute, walk
 from tilelang_ascend.tile_ir.exprs import loads
 from tilelang_ascend.tracing.aliases import with_aliases_honoured
-from tilelang_ascend.tracing.builder import current, error, warn
+from tilelang_ascend.tracing.builder import current, error
 from tilelang_ascend.tracing.scalar_math import ceildiv
 from tilelang_ascend.tracing.scalars import Scalar, index, wrap
-
-OTHER_BRANCH = (
-    "this kernel is written for the ascendc_pto branch of TileLang-Ascend, a different language",
-    "port it to the npuir language: for example, T.tile.add(dst, a, b) becomes T.vadd(a, b, dst)",
-)
 
 
 @dataclass(frozen=True)
@@ -76,58 +70,12 @@ def _axis(name: str, start: Any, stop: Any, step: Any) -> tuple[ir.Var, ir.Expr,
     return var, low, extent, value
 
 
-def _range(start: Any, stop: Any, step: Any) -> tuple[Any, Any, Any]:
-    step = 1 if step is None else step
-    return (0, start, step) if stop is None else (start, stop, step)
-
-
-def serial(start: Any, stop: Any = None, step: Any = None, *, annotations: Any = None) -> LoopRanges:
-    return LoopRanges([_range(start, stop, step)])
-
-
-def unroll(start: Any, stop: Any = None, step: Any = None, **_: Any) -> LoopRanges | range:
-    """With static bounds, a copy of the body for each value, which is a Python integer there."""
-    bounds = [wrap(index(bound, "a loop bound")) for bound in _range(start, stop, step)]
-    return serial(*bounds) if any(isinstance(bound, Scalar) for bound in bounds) else range(*bounds)
-
-
-def grid(*extents: Any) -> LoopRanges:
-    return LoopRanges([(0, extent, 1) for extent in extents])
-
-
-def Parallel(*extents: Any, coalesced_width: Any = None) -> LoopRanges:
-    """Independent iterations over elements, which become vector instructions."""
-    if not extents:
-        raise error("T.Parallel needs at least one extent")
-    return LoopRanges([(0, extent, 1) for extent in extents], is_parallel=True)
-
-
-def vectorized(start: Any, stop: Any = None) -> LoopRanges:
-    return LoopRanges([_range(start, stop, 1)], is_parallel=True)
-
-
-def Pipelined(
-    start: Any,
-    stop: Any = None,
-    num_stages: int = 0,
-    order: Any = None,
-    stage: Any = None,
-    sync: Any = None,
-    group: Any = None,
-) -> LoopRanges:
-    """A serial loop whose buffers get `num_stages` copies. With 0, the compiler chooses."""
-    stages = const_int(index(num_stages, "num_stages"))
-    if stages is None or stages < 0:
-        raise error(f"num_stages must be a constant of at least 0, not {num_stages}")
-    return LoopRanges([_range(start, stop, 1)], annotations={"num_stages": stages} if stages else {})
-
-
 class GridIndices(tuple[Any, ...]):
-    """What `T.Kernel` yields: an index for each grid axis, then the vector core, which may be left out."""
+    """What a launch yields: an index for each grid axis, then the vector core, which may be left out."""
 
 
 @contextlib.contextmanager
-def Kernel(*blocks: Any, is_npu: bool = False, threads: Any = None, **_: Any) -> Iterator[GridIndices]:
+def launch(*blocks: Any) -> Iterator[GridIndices]:
     """Launch `blocks[0]` blocks. Further grid axes are loops inside each block."""
     builder = current()
     span = builder.span
@@ -136,8 +84,6 @@ def Kernel(*blocks: Any, is_npu: bool = False, threads: Any = None, **_: Any) ->
             "a function has one T.Kernel, outside any loop or run-time branch",
             "put each launch in a function of its own",
         )
-    if len(blocks) == 1 and isinstance(blocks[0], tuple | list):
-        blocks = tuple(blocks[0])
     sizes = [index(size, "a grid size") for size in blocks or (1,)]
     for size in sizes:
         if (count := const_int(size)) is not None and count <= 0:
@@ -152,21 +98,18 @@ def Kernel(*blocks: Any, is_npu: bool = False, threads: Any = None, **_: Any) ->
         if len(sizes) == 1:
             yield GridIndices((Scalar(block), Scalar(vector_core)))
         else:
-            with grid(*sizes[1:]).opened([f"b{axis}" for axis in "yzw"[: len(sizes) - 1]]) as inner:
+            grid = LoopRanges([(0, size, 1) for size in sizes[1:]])
+            with grid.opened([f"b{axis}" for axis in "yzw"[: len(sizes) - 1]]) as inner:
                 yield GridIndices((Scalar(block), *(inner or ()), Scalar(vector_core)))
     whole = with_aliases_honoured(seq([*builder.statements, *body]), builder.aliases)
     builder.launch = Launch(block, sizes[0], vector_core, whole, span)
 
 
-class Scope:
-    """`with T.Scope("Cube")` and `with T.Scope("Vector")` run at the same time, each on its own cores."""
+@dataclass(frozen=True)
+class CoreScope:
+    """For a `with` block that one kind of core runs. A cube and a vector block run at the same time."""
 
-    def __init__(self, name: str) -> None:
-        if name in ("C", "V"):
-            raise error(f'T.Scope("{name}"): {OTHER_BRANCH[0]}', OTHER_BRANCH[1])
-        if str(name).lower() not in list(Core):
-            raise error(f"{name!r} is not a kind of core", 'use T.Scope("Cube") or T.Scope("Vector")')
-        self.core = Core(name.lower())
+    core: Core
 
     @contextlib.contextmanager
     def opened(self) -> Iterator[None]:
@@ -178,37 +121,3 @@ class Scope:
         with builder.block(core=self.core) as body:
             yield
         builder.emit(seq(body) if is_nested else core_section(self.core, seq(body), span))
-
-
-def use_swizzle(panel_size: int, order: str = "row", enable: bool = True) -> None:
-    """Visit output tiles in panels of this width, so that they share more of their inputs in L2."""
-    width = const_int(index(panel_size, "panel_size"))
-    if width is None or width < 1:
-        raise error(f"panel_size must be a constant of at least 1, not {panel_size}")
-    if enable:
-        current().attrs["ascend.swizzle"] = width
-
-
-def annotate_layout(layouts: Any) -> None:
-    warn("T.annotate_layout has no effect: the compiler chooses each buffer's layout")
-
-
-def func_attr(attrs: dict[str, Any]) -> None:
-    current().attrs.update(attrs)
-
-
-def meta_var(value: Any) -> Any:
-    """TVMScript's mark for a compile-time value. Here every Python value is one."""
-    return value
-
-
-def evaluate(value: Any) -> None:
-    """TVMScript's way to run a call for its effect, which has happened by now."""
-
-
-class GemmWarpPolicy(enum.IntEnum):
-    """Accepted from GPU kernels. The cube has no warps."""
-
-    Square = 0
-    FullRow = 1
-    FullCol = 2

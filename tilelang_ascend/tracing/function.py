@@ -1,4 +1,4 @@
-"""`@T.prim_func` and `@T.macro`."""
+"""The tracer's two entries: a kernel, and a macro."""
 
 from __future__ import annotations
 
@@ -13,56 +13,52 @@ from typing import Any
 from tvm import ir, tirx
 
 from tilelang_ascend.errors import CompileError, Location
-from tilelang_ascend.tile_ir import Region, Space, new_buffer
 from tilelang_ascend.tracing import imported
-from tilelang_ascend.tracing.bounds import with_bounds_checks
-from tilelang_ascend.tracing.buffers import TensorAnnotation, Tile
+from tilelang_ascend.tracing.buffers import Tile
 from tilelang_ascend.tracing.builder import KernelBuilder, current, error
-from tilelang_ascend.tracing.dtypes import dtype_name
+from tilelang_ascend.tracing.dialect import Dialect
 from tilelang_ascend.tracing.interpreter import Interpreter
-from tilelang_ascend.tracing.scalars import Scalar, TypeName
+from tilelang_ascend.tracing.scalars import TypeName
 from tilelang_ascend.tracing.source import source_of
 from tilelang_ascend.tracing.symbols import with_symbols_resolved
 
 
-def prim_func(function: Callable[..., Any] | None = None, **_: Any) -> Any:
-    """Turn a Python function into a kernel: a TVM PrimFunc of tile ops."""
-    if function is None:
-        return prim_func
+def trace(dialect: Dialect, function: Callable[..., Any], frame: FrameType | None = None) -> tirx.PrimFunc:
+    """Turn a Python function into tile IR. `frame` is the one that defines it, by default the caller's."""
     try:
-        return _build(function, _locals_of(sys._getframe(1)))
+        return _build(dialect, function, _locals_of(frame or sys._getframe(1)))
     except CompileError as failure:
         # The message has the user's line. Our own frames would only bury it.
         raise failure.with_traceback(None) from None
 
 
-def _build(function: Callable[..., Any], surroundings: dict[str, Any]) -> tirx.PrimFunc:
+def _build(dialect: Dialect, function: Callable[..., Any], surroundings: dict[str, Any]) -> tirx.PrimFunc:
     if not inspect.isfunction(function):
         raise error(f"@T.prim_func needs a Python function, not {type(function).__name__}")
     source = source_of(function)
     span = source.span(source.tree)
-    builder = KernelBuilder(span)
+    builder = KernelBuilder(dialect, dialect.semantics(), span)
     with builder.activated():
-        interpreter = Interpreter(source, _visible(function, surroundings))
+        interpreter = Interpreter(dialect, source, _visible(function, surroundings))
         signature = source.tree.args
         if signature.vararg or signature.kwarg or signature.kwonlyargs:
             raise error("a kernel takes only positional parameters")
         params = []
         for arg in (*signature.posonlyargs, *signature.args):
             builder.span = source.span(arg)
-            param, value = _parameter(arg.arg, function.__annotations__.get(arg.arg), interpreter)
-            params.append(param)
+            annotation = _evaluated(arg.arg, function.__annotations__.get(arg.arg), interpreter.names.values)
+            value = dialect.parameter(arg.arg, annotation)
+            params.append(value.region.buffer if isinstance(value, Tile) else value.expr)
             interpreter.names.declare(arg.arg, value)
         interpreter.call()
     if builder.launch is None:
-        hint = "put its body under `with T.Kernel(blocks, is_npu=True) as (cid, vid):`"
+        hint = f"put its body under `{dialect.launch_example}`"
         raise CompileError(f"{function.__name__} launches nothing", span, hint)
-    marks = dict.fromkeys(["s_tir", "ascend.tile_level", "ascend.from_language"], True)
-    attrs = {"global_symbol": function.__name__, **marks, **builder.attrs}
+    attrs = {"global_symbol": function.__name__, "s_tir": True, "ascend.tile_level": True, **builder.attrs}
     func = tirx.PrimFunc(
         params, builder.launch.to_stmt(), attrs=ir.make_node("ir.DictAttrs", **attrs), span=span
     )
-    return with_bounds_checks(with_symbols_resolved(func, builder.variables))
+    return builder.semantics.attached_to(with_symbols_resolved(func, builder.variables))
 
 
 def _locals_of(frame: FrameType) -> dict[str, Any]:
@@ -81,32 +77,23 @@ def _visible(function: Callable[..., Any], surroundings: dict[str, Any]) -> dict
     return values
 
 
-def _parameter(name: str, annotation: Any, interpreter: Interpreter) -> tuple[ir.Var, Any]:
-    span = current().span
-    if isinstance(annotation, str) and not isinstance(annotation, TypeName):  # postponed by PEP 563
-        try:
-            annotation = eval(annotation, interpreter.names.values)
-        except CompileError as failure:
-            raise failure
-        except Exception as failure:
-            raise error(f"in the annotation of {name}: {type(failure).__name__}: {failure}") from None
-    if isinstance(annotation, TensorAnnotation):
-        buffer = new_buffer(name, annotation.shape, annotation.dtype, Space.GM, span)
-        return buffer, Tile(Region.of(buffer), is_whole=True)
-    if isinstance(annotation, TypeName) or annotation in (int, float, bool):
-        var = current().new_variable(name, dtype_name(annotation))
-        return var, Scalar(var)
-    raise error(
-        f"the parameter {name} needs a type",
-        f'write `{name}: T.Tensor(shape, "float16")` or `{name}: T.int32`',
-    )
+def _evaluated(name: str, annotation: Any, names: dict[str, Any]) -> Any:
+    """A parameter's annotation, which PEP 563 may have left as text."""
+    if not isinstance(annotation, str) or isinstance(annotation, TypeName):
+        return annotation
+    try:
+        return eval(annotation, names)
+    except CompileError:
+        raise
+    except Exception as failure:
+        raise error(f"in the annotation of {name}: {type(failure).__name__}: {failure}") from None
 
 
-def macro(function: Callable[..., Any] | None = None, **_: Any) -> Any:
-    """Mark a function whose statements are inlined into the kernels that call it."""
-    if function is None:
-        return macro
-    surroundings = _locals_of(sys._getframe(1))
+def inline(
+    dialect: Dialect, function: Callable[..., Any], frame: FrameType | None = None
+) -> Callable[..., Any]:
+    """Make a macro: its statements are traced into the kernels that call it. `frame` is as for `trace`."""
+    surroundings = _locals_of(frame or sys._getframe(1))
     imported.remember(inspect.getfile(function))
     signature = inspect.signature(function)
 
@@ -118,7 +105,7 @@ def macro(function: Callable[..., Any] | None = None, **_: Any) -> Any:
         except TypeError as failure:
             raise error(f"in the call of {function.__name__}: {failure}") from None
         arguments.apply_defaults()
-        interpreter = Interpreter(source_of(function), _visible(function, surroundings))
+        interpreter = Interpreter(dialect, source_of(function), _visible(function, surroundings))
         for name, value in arguments.arguments.items():
             interpreter.names.declare(name, value)
         call = builder.span

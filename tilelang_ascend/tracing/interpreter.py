@@ -11,15 +11,14 @@ from typing import Any
 from tvm import tirx
 
 from tilelang_ascend.errors import CompileError
-from tilelang_ascend.statements import copies, debug, elementwise
 from tilelang_ascend.tile_ir import seq
-from tilelang_ascend.tracing import control
-from tilelang_ascend.tracing.buffers import Element, Tile, Variable, alloc_var
+from tilelang_ascend.tracing.buffers import Element, Tile, Variable
 from tilelang_ascend.tracing.builder import current, error
-from tilelang_ascend.tracing.control import GridIndices, LoopRanges, Scope
+from tilelang_ascend.tracing.control import CoreScope, GridIndices, LoopRanges
+from tilelang_ascend.tracing.dialect import Dialect
 from tilelang_ascend.tracing.liveness import always_assigned
 from tilelang_ascend.tracing.names import Names, snapshot
-from tilelang_ascend.tracing.scalars import Scalar, TypeName, is_scalar, truth
+from tilelang_ascend.tracing.scalars import Scalar, truth
 from tilelang_ascend.tracing.source import HELPERS, FunctionSource
 
 _UPDATES = {
@@ -48,7 +47,8 @@ class _Jump(BaseException):
 
 
 class Interpreter:
-    def __init__(self, source: FunctionSource, values: dict[str, Any]) -> None:
+    def __init__(self, dialect: Dialect, source: FunctionSource, values: dict[str, Any]) -> None:
+        self.dialect = dialect
         self.source = source
         self.names = Names(values | HELPERS)
         self.builder = current()
@@ -97,7 +97,7 @@ class Interpreter:
         if isinstance(value, Scalar) and isinstance(node.value, ast.Call):
             raise error(
                 "this computes a scalar, and nothing uses it",
-                "assign it; the functions of tiles are T.vexp(src, dst), T.vmax(a, b, dst) and the like",
+                f"assign it; the functions of tiles are {self.dialect.op_example} and the like",
             )
 
     def _Assign(self, node: ast.Assign) -> None:
@@ -121,12 +121,8 @@ class Interpreter:
 
     def _AnnAssign(self, node: ast.AnnAssign) -> None:
         self.builder.target = node.target.id if isinstance(node.target, ast.Name) else None
-        dtype = self.value(node.annotation)
-        if node.value is None:
-            self._assign(node.target, alloc_var(dtype))
-        else:
-            value = self.value(node.value)
-            self._assign(node.target, dtype(value) if isinstance(dtype, TypeName) else value)
+        parts = [self.value(part) for part in (node.annotation, node.value) if part is not None]
+        self._assign(node.target, self.dialect.annotated(*parts))
 
     def _AugAssign(self, node: ast.AugAssign) -> None:
         target = node.target
@@ -161,10 +157,8 @@ class Interpreter:
             container[key] = snapshot("value", value)
         elif isinstance(place := container[key], Element):
             place.store(value)
-        elif is_scalar(value):
-            elementwise.fill(place, value)
         else:
-            copies.copy(value, place)
+            self.dialect.assign_tile(place, value)
 
     def _declare(self, target: ast.expr, value: Any) -> None:
         if isinstance(target, ast.Name):
@@ -229,7 +223,7 @@ class Interpreter:
 
     def _iterable(self, node: ast.expr) -> Any:
         if isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and self.value(node.func) is range:
-            return control.serial(*(self.value(arg) for arg in node.args))
+            return self.dialect.range(*(self.value(arg) for arg in node.args))
         return self.value(node)
 
     def _iterate(self, body: Sequence[ast.stmt]) -> bool:
@@ -257,7 +251,7 @@ class Interpreter:
         with contextlib.ExitStack() as stack:
             for item in node.items:
                 manager = self.value(item.context_expr)
-                if isinstance(manager, Scope):  # the other core does not see its bindings
+                if isinstance(manager, CoreScope):  # the other core does not see its bindings
                     stack.enter_context(self.names.scope(node.lineno))
                     manager = manager.opened()
                 value = stack.enter_context(manager)
@@ -270,7 +264,7 @@ class Interpreter:
                 raise
 
     def _Assert(self, node: ast.Assert) -> None:
-        debug.assert_(self.value(node.test), self.value(node.msg) if node.msg else "")
+        self.dialect.assert_(self.value(node.test), self.value(node.msg) if node.msg else "")
 
     def _Raise(self, node: ast.Raise) -> None:
         if node.exc is None:

@@ -179,7 +179,7 @@ def scalar(value: Any) -> Any:
     if isinstance(value, np.number | np.bool_):
         return value.item()
     if not is_scalar(value):
-        hint = "index one element, or use T.vadd and the like on tiles" if hasattr(value, "shape") else ""
+        hint = "index one element, or use a function of tiles" if hasattr(value, "shape") else ""
         raise error(f"expected a number or a scalar, got {value!r}", hint)
     return wrap(value) if isinstance(value, ir.Expr) else value
 

@@ -21,7 +21,7 @@ from tilelang_ascend.passes.place_buffers.corners import clobbered_accumulators
 from tilelang_ascend.passes.place_buffers.memories import choose_memories, mirror_for_cube_scalars
 from tilelang_ascend.passes.place_buffers.prints import hide_prints, reveal_prints
 from tilelang_ascend.passes.place_buffers.routes import check_spaces, route_copies
-from tilelang_ascend.tile_ir import Launch, Space, ops_of
+from tilelang_ascend.tile_ir import Launch, Semantics, Space, ops_of
 from tilelang_ascend.tile_ir.restructure import buffer_like
 from tilelang_ascend.tile_ir.signatures import CubeOp, Move
 
@@ -30,8 +30,8 @@ def place_buffers(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
     launch = Launch.of(func)
     by_hand = is_split_by_hand(launch.body)
     movable = {Space.SHARED, Space.FRAGMENT}
-    if options.mode == "developer" and not by_hand:
-        movable |= {Space.UB, Space.L1, Space.L0C}  # in that mode an allocator's name is only a hint
+    if Semantics.of(func).allocators_are_hints and not by_hand:
+        movable |= {Space.UB, Space.L1, Space.L0C}
     body, clobbered = _without_lost_lanes(func, by_hand)
     if not by_hand:
         body = _freed(body, _copied_out_of_l1(body))[0]

@@ -1,4 +1,4 @@
-"""The checks of a kernel's indices, those in its vector functions included."""
+"""Test each index against its axis at run time, in vector functions too, if the front end asks for it."""
 
 from __future__ import annotations
 
@@ -11,14 +11,18 @@ from tilelang_ascend.analysis.bounds import BoundsChecker, Checks, hoisted, path
 from tilelang_ascend.analysis.indices import IndexFacts
 from tilelang_ascend.analysis.uses import own_uses, slice_for, uses
 from tilelang_ascend.errors import CompileError, warn
-from tilelang_ascend.tile_ir import Region, ops_of, vector_function
+from tilelang_ascend.options import Options
+from tilelang_ascend.tile_ir import Overhang, Region, Semantics, ops_of, vector_function
 from tilelang_ascend.tile_ir.checks import Check, is_assertion
 from tilelang_ascend.tile_ir.restructure import keep_only, with_fresh_variables
 from tilelang_ascend.tile_ir.signatures import Assert, VectorCall
 
 
-def with_bounds_checks(func: tirx.PrimFunc) -> tirx.PrimFunc:
-    return _Checker(func, clips=True).checked()
+def check_axes(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
+    semantics = Semantics.of(func)
+    if not semantics.checks_axes:
+        return func
+    return _Checker(func, clips=semantics.overhang is not Overhang.GUARDED).checked()
 
 
 class _Checker(BoundsChecker):

@@ -6,6 +6,7 @@ Each finder gives the places where its case applies. Only the first of each kind
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Any
 
 from tvm import ir, tirx
 
@@ -14,22 +15,23 @@ from tilelang_ascend.analysis.indices import call_name, subexpressions, variable
 from tilelang_ascend.analysis.uses import own_uses, uses
 from tilelang_ascend.errors import warn
 from tilelang_ascend.options import Options
-from tilelang_ascend.tile_ir import Launch, Region, Space, ops_of
+from tilelang_ascend.statements.operands import is_point
+from tilelang_ascend.tile_ir import Launch, Region, Semantics, Space, ops_of
 from tilelang_ascend.tile_ir.restructure import same_place
 from tilelang_ascend.tile_ir.signatures import Gemm, Select, UnaryOp
+from tilelang_ascend.tracing.builder import current
 
 _THERE = "with tilelang-ascend's npuir branch on a 910B"
+_STRIDED_POINT = "npuir.strided_point"
 
 Found = Iterator[tuple[str, ir.Span | None]]
 
 
-def warn_of_portability(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
-    # Only a kernel in the language can be taken there, and only for the chips that it supports.
-    if "ascend.from_language" in func.attrs and not options.chip.has.vector_registers:
+def review(func: tirx.PrimFunc, options: Options) -> None:
+    if not options.chip.has.vector_registers:  # That branch does not support such chips.
         for find in (_rsqrt, _select_into_itself, _persistent_gemm, _no_inputs, _strided_point):
             if found := next(find(func, options), None):
                 warn(*found)
-    return func
 
 
 def _loops(body: tirx.Stmt, kind: tirx.ForKind) -> Iterator[tirx.For]:
@@ -68,10 +70,8 @@ def _select_into_itself(func: tirx.PrimFunc, options: Options) -> Found:
 def _persistent_gemm(func: tirx.PrimFunc, options: Options) -> Found:
     """There is at most a block for each core, and a loop in it stores one output tile after another."""
     launch = Launch.of(func)
-    if (
-        options.mode != "developer"
-        or not 1 < (tile_ir.const_int(launch.blocks) or 2) <= options.chip.vector_cores
-    ):
+    is_developer_mode = Semantics.of(func).allocators_are_hints
+    if not is_developer_mode or not 1 < (tile_ir.const_int(launch.blocks) or 2) <= options.chip.vector_cores:
         return
     for loop in _loops(launch.body, tirx.ForKind.SERIAL):
         ops = list(tile_ir.tile_ops(loop.body))
@@ -95,10 +95,26 @@ def _no_inputs(func: tirx.PrimFunc, options: Options) -> Found:
         )
 
 
+def note_strided_point(size: Any, *operands: Any) -> None:
+    """After a copy is traced: the IR does not show that a side was written as an element with a size."""
+    builder = current()
+    if size in (None, [], ()) or (op := tile_ir.TileOp.of(builder.statements[-1])) is None:
+        return
+    if any(is_point(x) and _skips_an_axis(region) for x, region in zip(operands, op.regions, strict=True)):
+        builder.attrs.setdefault(_STRIDED_POINT, builder.span)
+
+
+def _skips_an_axis(region: Region) -> bool:
+    """Whether a tile in GM takes one index of an axis between two of its own, as (1, s, 1, d) does."""
+    long = [axis for axis, extent in enumerate(region.extents) if tile_ir.const_int(extent) != 1]
+    between = Region.of(region.buffer).static_shape[long[-2] + 1 : long[-1]] if len(long) > 1 else ()
+    return region.space.is_global and any(size != 1 for size in between)
+
+
 def _strided_point(func: tirx.PrimFunc, options: Options) -> Found:
-    if "ascend.strided_point" in func.attrs:
+    if _STRIDED_POINT in func.attrs:
         yield (
             "the rows of this tile lie apart along an outer axis. They are copied rightly here, but a point "
             f"with a size is reported to be misread {_THERE}; write slices: Q[b, s : s + rows, h, :]",
-            func.attrs["ascend.strided_point"],
+            func.attrs[_STRIDED_POINT],
         )

@@ -1,0 +1,69 @@
+"""`@T.prim_func` and `@T.macro`, and what this dialect tells the tracer and the passes."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from tilelang_ascend.errors import user_facing
+from tilelang_ascend.language import buffers, copies
+from tilelang_ascend.statements import debug, elementwise, loops
+from tilelang_ascend.tile_ir import Overhang, Semantics
+from tilelang_ascend.tracing.buffers import Tile
+from tilelang_ascend.tracing.builder import error, refuse_unknown
+from tilelang_ascend.tracing.dialect import Dialect
+from tilelang_ascend.tracing.function import inline, trace
+from tilelang_ascend.tracing.scalars import TypeName, is_scalar
+
+
+def _semantics() -> Semantics:
+    mode = os.environ.get("TILELANG_ASCEND_MODE", "").lower().strip()
+    is_developer_mode = mode not in ("", "expert", "exp", "e")
+    return Semantics(
+        overhang=Overhang.CLIPPED,
+        overhang_warning="but tilelang-ascend's npuir branch does not clip",
+        checks_axes=True,
+        allocators_are_hints=is_developer_mode,
+        reshape_aliases=not is_developer_mode,
+        review="tilelang_ascend.language.portability:review",
+    )
+
+
+def _annotated(annotation: Any, *value: Any) -> Any:
+    """`x: T.int32` declares a mutable scalar, and `x: T.int32 = value` converts the value."""
+    if not value:
+        return buffers.alloc_var(annotation)
+    return annotation(*value) if isinstance(annotation, TypeName) else value[0]
+
+
+def _assign_tile(tile: Tile, value: Any) -> None:
+    (elementwise.vbrc if is_scalar(value) else copies.copy)(value, tile)
+
+
+NPUIR = Dialect(
+    semantics=_semantics,
+    parameter=buffers.parameter,
+    annotated=_annotated,
+    range=loops.serial,
+    assert_=debug.assert_,
+    assign_tile=_assign_tile,
+    launch_example="with T.Kernel(blocks, is_npu=True) as (cid, vid):",
+    op_example="T.vadd(a, b, out)",
+)
+
+
+@user_facing
+def prim_func(function: Callable[..., Any] | None = None, **options: Any) -> Any:
+    """Turn a Python function into a kernel: a TVM PrimFunc of tile ops."""
+    refuse_unknown("T.prim_func", options, ("private", "check_well_formed", "s_tir"))
+    return prim_func if function is None else trace(NPUIR, function, sys._getframe(2))  # past `user_facing`
+
+
+def macro(function: Callable[..., Any] | None = None, *, hygienic: bool = True, **options: Any) -> Any:
+    """Mark a function whose statements are inlined into the kernels that call it."""
+    refuse_unknown("T.macro", options, ())
+    if not hygienic:
+        raise error("a macro cannot read the names of the kernel that calls it", "pass them as arguments")
+    return macro if function is None else inline(NPUIR, function, sys._getframe(1))

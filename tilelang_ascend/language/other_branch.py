@@ -1,0 +1,28 @@
+"""The signs that a kernel is written for TileLang-Ascend's `ascendc_pto` branch, and its refusal."""
+
+from __future__ import annotations
+
+import re
+from typing import Any
+
+from tilelang_ascend.tracing.builder import error
+
+_SIGNS = {
+    "name": "tile|gemm_v0|mma|barrier_all|set_cross_flag|wait_cross_flag",
+    "scope": "C|V",
+    "copy keyword": "transpose|pad_value|enable_relu",
+    "flag id": "[A-Za-z_]\\w*",  # Its flags name both pipes, so a pipe stands where ours have the id.
+    "compile keyword": "workspace_idx",
+    "target": "ascendc|pto",
+    "pass config": "TL_ASCEND_.*",
+}
+
+
+def refuse(kind: str, *values: Any, shown: str = "") -> None:
+    """Raise if one of `values` is that branch's. `shown` is what the user wrote."""
+    if any(isinstance(value, str) and re.fullmatch(_SIGNS[kind], value) for value in values):
+        raise error(
+            f"{shown and shown + ': '}this kernel is written for the ascendc_pto branch of TileLang-Ascend, "
+            "a different language",
+            "port it to the npuir language: for example, T.tile.add(dst, a, b) becomes T.vadd(a, b, dst)",
+        )

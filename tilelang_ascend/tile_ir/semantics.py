@@ -1,0 +1,47 @@
+"""What a kernel's statements mean, where source languages differ. The front end says, and the passes ask."""
+
+from __future__ import annotations
+
+import enum
+import json
+from dataclasses import asdict, dataclass, replace
+
+from tvm import tirx
+
+_KEY = "ascend.semantics"
+
+
+class Overhang(enum.StrEnum):
+    """The meaning of a copy, or of a parallel loop, that reaches past the edge of a tensor."""
+
+    GUARDED = "guarded"
+    """The front end guards its own tails. A copy is still clipped, but no other access may overhang."""
+    CLIPPED = "clipped"
+    """It is clipped. Zeros fill the rest of a load, and the simulator reports any that change a result."""
+    PADDED = "padded"
+    """It is clipped, and the zeros are values like any other."""
+
+
+@dataclass(frozen=True)
+class Semantics:
+    overhang: Overhang = Overhang.GUARDED
+    overhang_warning: str = ""
+    """If given, a copy that is certain to overhang gets a warning, which ends in these words."""
+    checks_axes: bool = False
+    """Each index is tested against its own axis at run time, and not only against the buffer's end."""
+    allocators_are_hints: bool = False
+    """A buffer that is allocated in UB, L1 or L0C may move to the memory that its uses need."""
+    reshape_aliases: bool = False
+    """After a reshape from one whole UB buffer to another, a write to either shows in both."""
+    auto_sync: bool = True
+    """The compiler orders the pipes of a core, unless a pass config says otherwise."""
+    review: str = ""
+    """The "module:function" of the dialect's own warnings. It gets the function and the options."""
+
+    @staticmethod
+    def of(func: tirx.PrimFunc) -> Semantics:
+        semantics = Semantics(**json.loads(str(func.attrs.get(_KEY, "{}"))))
+        return replace(semantics, overhang=Overhang(semantics.overhang))
+
+    def attached_to(self, func: tirx.PrimFunc) -> tirx.PrimFunc:
+        return func.with_attr(_KEY, json.dumps(asdict(self)))
