@@ -107,9 +107,12 @@ def sections_of(func: tirx.PrimFunc) -> dict[Core, tirx.Stmt]:
 def memory_uses(func: tirx.PrimFunc) -> Uses:
     """What a kernel reads and writes, also through views. An atomic reads what it adds to."""
     reads, writes = uses(func.body)
-    reads |= {out.buffer for op in tile_ir.tile_ops(func.body) if op.accumulates for out in op.outs}
-    allocs = (stmt for stmt in tile_ir.walk(func.body) if isinstance(stmt, tirx.AllocBuffer))
-    bases = {stmt.buffer: stmt.annotations["view_of"] for stmt in allocs if "view_of" in stmt.annotations}
+    bases = {}
+    for stmt in tile_ir.walk(func.body):
+        if isinstance(stmt, tirx.AllocBuffer) and "view_of" in stmt.annotations:
+            bases[stmt.buffer] = stmt.annotations["view_of"]
+        elif (op := tile_ir.TileOp.of(stmt)) is not None and op.accumulates:
+            reads |= {out.buffer for out in op.outs}
     return Uses(*(frozenset(bases.get(var, var) for var in each) for each in (reads, writes)))
 
 
