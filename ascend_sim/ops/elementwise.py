@@ -17,7 +17,13 @@ from ascend_sim.events import L1, READ, UB
 from ascend_sim.numerics import casts, functions, native_vector
 from ascend_sim.numerics.functions import COMPARISONS, FLOAT_FUNCTIONS, unsigned
 from ascend_sim.ops.fast_paths import natively
-from ascend_sim.ops.library_paths import fill_plan, in_whole_lanes, narrow_phases
+from ascend_sim.ops.library_paths import (
+    check_broadcast_column,
+    fill_plan,
+    in_whole_lanes,
+    narrow_phases,
+    require_own_allocations,
+)
 from ascend_target.dtypes import Array, DType, dtype_of
 from ascend_target.mlir import ShapedType
 
@@ -159,6 +165,8 @@ def _elementwise(call: Call) -> Plan:
         call.require(
             dtype.is_float == (function.domain == FLOAT), f"it takes {function.domain}, not {dtype.name}"
         )
+    if call.attrs.get("broadcast"):
+        check_broadcast_column(call, operands.tiles, operands.dst)
     if function.domain == BITS:
         *operands.tiles, operands.dst = in_whole_lanes(call, [*operands.tiles, operands.dst])
     apply = _as_declared(call, function.apply, dtype)
@@ -218,6 +226,8 @@ def _cast(call: Call) -> Plan:
         return operands.plan(operands.accelerated(native_vector.COPY, compute))
     signs = call.attrs.get("hivm.unsigned_mode", "si2si")
     narrows = not (source.is_float or target.is_float) and 1 < target.bits < source.bits
+    if narrows and target.bits == 8 and mode == "truncwithoverflow":  # Cast1D.cpp and CastUtils.h
+        require_own_allocations(call, "to wrap integers to 8 bits", "mask the low byte, then cast it")
     if signs != "si2si" and narrows and mode != "truncwithoverflow":
         return operands.plan(operands.general(partial(casts.narrow, target=target, signs=signs)))
     convert = partial(casts.cast, source=source, target=target, mode=mode, unsigned=kind == "cast_unsigned")

@@ -172,6 +172,36 @@ def after_scalar_write(written: Use, rest: PlannedEvent) -> list[PlannedEvent]:
     return [first, PlannedEvent(events.SET_FLAG, *flag), PlannedEvent(events.WAIT_FLAG, *flag), rest]
 
 
+# Functions that swap a descriptor's two pointers, and so take a view for the start of its allocation
+
+
+def _is_shifted_view(value: Value) -> bool:
+    """Only `memref.view` moves the second pointer. The ops that make other views change the offset."""
+    while isinstance(op := value.owner, Op) and op.name.startswith("memref.") and op.operands:
+        if op.name == "memref.view":
+            shift = op.operands[1].owner
+            if not (isinstance(shift, Op) and shift.name == "arith.constant" and shift.attrs["value"] == 0):
+                return True
+        value = op.operands[0]
+    return False
+
+
+def require_own_allocations(call: Call, what: str, fix: str) -> None:
+    if not call.context.launch.planned or call.chip.has.vector_registers:
+        return
+    for value in memref_operands(call.op):
+        if _is_shifted_view(value):
+            message = f"{what}, the library ignores the byte shift of the memref.view behind {value.name}"
+            raise Fault("layout", message, fix, f"UB {value.name}")
+
+
+def check_broadcast_column(call: Call, sources: Sequence[Use], dst: Use) -> None:
+    """See EltWise3D.cpp. Its scalar code, for rows that do not start on blocks, is right."""
+    axes = merged_axes([use.layout for use in (*sources, dst)])
+    if len(axes) > 2 and 0 in axes[-1][1] and on_blocks(dst.layout, [steps[-1] for _, steps in axes[:-1]]):
+        require_own_allocations(call, "to broadcast a column over three axes", "loop over the first axis")
+
+
 # Results that the library makes larger than the op says
 
 

@@ -11,6 +11,7 @@ from op_bench import Bench, values
 import tilelang_ascend as tla
 import tilelang_ascend.language as T
 from ascend_sim import KernelFault
+from ascend_target import vendor
 from tilelang_ascend.tile_ir import Space
 
 pytestmark = pytest.mark.filterwarnings("ignore::tilelang_ascend.errors.KernelWarning")
@@ -34,6 +35,29 @@ def run(func, *inputs, chip=A2, **options):
 
 def scope(name):
     return T.Scope(name) if name else contextlib.nullcontext()
+
+
+def columns_of_a_stack(shape=(6, 4, 16), column=(6, 4, 1)):
+    """The column's rows are padded, so the library gets three axes."""
+
+    @T.prim_func
+    def main(X: T.Tensor(shape, "float32"), C: T.Tensor(column, "float32"), Y: T.Tensor(shape, "float32")):
+        with T.Kernel(1, is_npu=True):
+            x, c = T.alloc_ub(shape, "float32"), T.alloc_ub(column, "float32")
+            T.copy(X, x)
+            T.copy(C, c)
+            T.vsub(x, c, x)
+            T.copy(x, Y)
+
+    x, c = whole_numbers(shape, column, dtype="float32")
+    return main, [x, c], x - c
+
+
+@pytest.mark.parametrize("rows", [4, 8])
+def test_a_column_is_broadcast_over_a_stack_of_matrices(rows):
+    main, inputs, expected = columns_of_a_stack((6, rows, 16), (6, rows, 1))
+    np.testing.assert_array_equal(run(main, *inputs), expected)
+    assert "vsub_2d" in vendor.lower_hivm(tla.lower(main), planned=True).calls
 
 
 def corner_gemm(tile, sizes, rows=None, dtype="float16", flip_a=False, flip_b=False):

@@ -52,7 +52,7 @@ shifted, chosen_rows = kernels.shifted_rows, kernels.rows_chosen_by_vector_cores
 around_sum, around_gemm = (
     partial(kernels.flagged, *x) for x in ((kernels.V_TO_S, 7), (kernels.M_TO_MTE1, 0))
 )
-reloading = partial(kernels.doubled_in_registers, 64)
+reloading, stacked = partial(kernels.doubled_in_registers, 64), kernels.columns_of_a_stack
 
 # The rule's module and name, what stands in for it, a chip, a kernel, and the simulator's verdict.
 RULES = [
@@ -61,6 +61,7 @@ RULES = [
     (GEMMS, "span_accumulator_rows", unchanged, A2, short_a, "out-of-bounds"),
     (BYTES, "keep_inside_slices", unchanged, A2, filled_slice, WRONG),
     (BYTES, "keep_inside_slices", unchanged, A2, inverted_slice, WRONG),
+    ("legalize_operands.columns", "one_matrix_at_a_time", unchanged, A2, stacked, "layout"),
     ("scalar_cache", "_copied", unchanged, A2, kernels.one_element_each, "cache"),
     ("scalar_cache", "written_tensors", nothing, A2, chosen_rows, "cache"),
     ("legalize_operands.copies", "_store_from_mid_block", Rewriter.keep, A2, shifted, "cache"),

@@ -75,3 +75,22 @@ def test_one_of_many_channels_must_be_passed_with_its_stride(source, is_clean):
         np.testing.assert_array_equal(result(op, **views)[3, :16], X.ravel()[:128:8])
     else:
         assert failure(op, **views).kind == "layout"
+
+
+def test_a_wrap_to_bytes_is_a_fault_in_a_view_that_is_shifted():
+    def wrapped(shift):
+        body = f"""%arena = memref.alloc() : memref<256xi8, #ub>
+            %shift = arith.constant {shift} : index
+            %wide = memref.view %arena[%shift][] : !arena to memref<32xi16, #ub>
+            %narrow = memref.view %arena[%shift][] : !arena to memref<32xi8, #ub>
+            hivm.hir.load ins(%x!) outs(%wide!)
+            {BARRIER}
+            hivm.hir.vcast ins(%wide!) outs(%narrow!) round_mode = <truncwithoverflow>
+            {BARRIER}
+            hivm.hir.store ins(%narrow!) outs(%y!)"""
+        return kernel(body, x=x, y=y)
+
+    x, y = np.arange(32, dtype=np.int16) * 50, np.zeros(32, np.int8)
+    assert "byte shift" in fault(wrapped(64), x, y).message
+    ascend_sim.run(wrapped(0), x, y)
+    np.testing.assert_array_equal(y, x.astype(np.int8))

@@ -197,7 +197,11 @@ def test_a_long_run_shows_progress_and_stops_on_ctrl_c(tmp_path):
         f"--max-instructions={10**13}",
     ]
     with subprocess.Popen(
-        command, cwd=tmp_path, stderr=terminal, env={**os.environ, "TERM": "xterm"}
+        command,
+        cwd=tmp_path,
+        stderr=terminal,
+        env={**os.environ, "TERM": "xterm"},
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # A background job ignores it.
     ) as process:
         try:
             shown = b""

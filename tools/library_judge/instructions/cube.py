@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from typing import Any
 
+import numba
 import numpy as np
 
 from tools.library_judge.instructions.table import TYPE, TYPES, ceil_div, field, instruction
@@ -122,13 +123,23 @@ def accumulate(core: Core, dst: int, a: np.ndarray, b: np.ndarray, config: int) 
     dtype = TYPES["s32" if a.dtype.kind == "i" else "f32"]
     box = Box(dst, (len(a), len(b) // 16, 16), (64, 64 * len(a), 4), dtype)
     core.unit_flags.multiply(field(config, 55, 2), box)
-    # int8 products are exact in float64 too.
-    product = (a.astype("f8") @ b.astype("f8").T).reshape(box.shape)
+    sums = np.zeros(box.shape, dtype)
     if field(config, 62, 1):
-        product += core.bias.read(dense(0, box.shape[1:], dtype))
+        sums += core.bias.read(dense(0, box.shape[1:], dtype))
     elif not field(config, 63, 1):
-        product += core.l0c.read(box)
-    core.l0c.write(box, product.astype("i8").astype(dtype) if dtype.kind == "i" else product)
+        sums += core.l0c.read(box)
+    _add_products(sums.reshape(len(a), len(b)), a.astype(dtype, order="C"), b.T.astype(dtype, order="C"))
+    core.l0c.write(box, sums)
+
+
+@numba.njit(cache=True)
+def _add_products(sums: np.ndarray, a: np.ndarray, b: np.ndarray) -> None:
+    """Along K in order, as the simulator sums one product. The chip's own order is unknown."""
+    for i in range(a.shape[0]):
+        for k in range(a.shape[1]):
+            factor = a[i, k]
+            for j in range(b.shape[1]):
+                sums[i, j] += factor * b[k, j]
 
 
 def sizes(config: int) -> tuple[int, int, int]:
