@@ -10,6 +10,7 @@ from plans import line_of
 
 import tilelang_ascend as tla
 from ascend_sim import KernelFault
+from tilelang_ascend.tracing.builder import current
 
 X = np.random.default_rng(0).uniform(-4, -1, (8, 100)).astype(np.float32)
 
@@ -71,6 +72,36 @@ def test_a_dialect_that_asks_for_axis_checks_gets_them():
 
     with pytest.raises(KernelFault, match="axis 1 of x"):
         tla.compile(kernel, out_idx=[-1])(X)
+
+
+@pytest.mark.parametrize(
+    ("mistake", "message"),
+    [
+        (
+            lambda a, b: current().emit_op("exp", [a], [b]),
+            r"malformed op `exp`: a \(4,\) does not match b \(8,\)",
+        ),
+        (lambda a, b: current().emit_op("add", [b], [b]), "malformed op `add`: its inputs are"),
+        (
+            lambda a, b: current().emit_op("pipe_barrier", pipee="PIPE_V"),
+            "`pipe_barrier`: .* no attribute `pipee`",
+        ),
+    ],
+    ids=["shapes", "operands", "attribute"],
+)
+def test_a_malformed_op_from_a_dialect_is_refused_by_name(mistake, message):
+    with pytest.raises(tla.CompileError, match=message) as error:
+
+        @toy.kernel
+        def kernel(x: (8,)):
+            with toy.blocks(1):
+                a, b = toy.tile(4), toy.tile(8)
+                mistake(a.region, b.region)
+                toy.move(x, b)
+
+        tla.lower(kernel)
+
+    assert line_of(error) == "mistake(a.region, b.region)"
 
 
 def test_hints_are_in_the_dialects_own_spelling():

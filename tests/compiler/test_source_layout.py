@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 from kernel_text import execute, kernel_from
 from plans import MANUAL_SYNC, Plan
-from tvm import ir
+from tvm import ir, tirx
 
 import tilelang_ascend as tla
+from tilelang_ascend.tile_ir import walk
 from tilelang_ascend.tracing.source import FunctionSource
 from tools.library_judge.suites import examples
 
@@ -102,3 +103,20 @@ def test_with_manual_sync_the_compiler_orders_the_steps_of_one_statement(stateme
     x = np.arange(-32, 32, dtype=np.float32)
     kernel = tla.compile(kernel_from(body, {"A": x, "B": x}), out_idx=[-1], pass_configs=MANUAL_SYNC)
     np.testing.assert_array_equal(kernel(x), reference(x))
+
+
+def test_a_helper_never_gets_a_later_value_of_an_element_than_the_one_it_took():
+    source = "def first(B, x):\n    old = x[0] + 1\n    T.copy(B[1, :], x)\n    T.fill(x, old)\n"
+    body = f"{ALLOCATE}\nT.copy(B[0, :], x)\nfirst(B, x)\nT.copy(x, Out)"
+    b = np.arange(512, dtype=np.float32).reshape(2, 256) + 7
+    tensors = {"B": b, "Out": b[0]}
+    with pytest.raises(tla.CompileError, match="takes an element of x, and uses it after a write"):
+        kernel_from(body, tensors, first=execute(source)["first"])
+    func = kernel_from(body, tensors, first=execute(f"@T.macro\n{source}")["first"])
+    assert (tla.compile(func, out_idx=[-1])(b) == b[0, 0] + 1).all()
+
+
+def test_the_function_that_defines_a_kernel_names_none_of_its_buffers():
+    func = kernel_from("total: T.int32\nfor k in range(8):\n    total += I[k]\nI[0] = total", TENSORS)
+    allocs = [stmt for stmt in walk(func.body) if isinstance(stmt, tirx.AllocBuffer)]
+    assert [alloc.buffer.name for alloc in allocs] == ["total"]

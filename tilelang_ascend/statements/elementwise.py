@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, get_args
 
 from tilelang_ascend.statements.operands import broadcast, extents_of, is_point, on_chip, same_dtype
 from tilelang_ascend.tile_ir import Region
 from tilelang_ascend.tile_ir.ops import OPS
+from tilelang_ascend.tile_ir.signatures import Comparison, RoundMode
 from tilelang_ascend.tracing.buffers import Tile, describe, temporary
 from tilelang_ascend.tracing.builder import current, error, one_of, one_statement
 from tilelang_ascend.tracing.dtypes import BITS, dtype_name
@@ -94,7 +95,7 @@ def clear(buffer: Any) -> None:
 def vcast(src: Any, dst: Any, size: Any = None, round_mode: str = "rint") -> None:
     if isinstance(size, str):
         size, round_mode = None, size
-    one_of("round_mode", round_mode, ("rint", "round", "floor", "ceil", "trunc", "odd"))
+    one_of("round_mode", round_mode, get_args(RoundMode))
     if is_point(src) and not size:
         src = Tile(src.region())
     [source], target = _operands([src], dst, size)
@@ -120,7 +121,7 @@ def vbitcast(src: Any, dtype: Any, size: Any = None) -> Tile:
 @one_statement
 def vcmp(A: Any, B: Any, C: Any, cmp_mod: str) -> None:
     """Compare into a bool tile. As in IEEE 754, only "ne" holds for a NaN."""
-    one_of("comparison", cmp_mod, ("eq", "ne", "lt", "le", "gt", "ge"))
+    one_of("comparison", cmp_mod, get_args(Comparison))
     operands, dst = _operands([A, B], C)
     if not _tiles(operands):
         vbrc(binary(cmp_mod, A, B), C)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, get_args
 
 from tilelang_ascend.statements.operands import (
     axis_of,
@@ -14,12 +14,11 @@ from tilelang_ascend.statements.operands import (
     same_dtype,
 )
 from tilelang_ascend.tile_ir import Region, as_expr
+from tilelang_ascend.tile_ir.signatures import IndexedMode, ReduceMode
 from tilelang_ascend.tracing.buffers import Tile, describe, temporary
 from tilelang_ascend.tracing.builder import current, error, one_of, one_statement
 from tilelang_ascend.tracing.dtypes import common_dtype, is_float
 
-_WITH_INDEX = tuple(f"{kind}_with_index_{side}" for kind in ("max", "min") for side in ("left", "right"))
-_MODES = ("sum", "prod", "max", "min", "abssum", "absmax", "any", "all", "xori", "ori", *_WITH_INDEX)
 _COMBINED_BY = {"sum": "add", "abssum": "add", "prod": "mul", "max": "max", "absmax": "max", "min": "min"}
 
 
@@ -38,7 +37,7 @@ def reduce(
     With `clear=False` the result is combined with what `dst` holds. The `*_with_index_*` modes also
     write each extreme's position to the int32 tile `indices`.
     """
-    mode = one_of("reduce_mode", reduce_mode, _MODES)
+    mode = one_of("reduce_mode", reduce_mode, get_args(ReduceMode))
     extents = extents_of(size)
     source = on_chip(src, extents)
     axes = sorted({axis_of(dim, source) for dim in (dims if isinstance(dims, tuple | list) else [dims])})
@@ -59,12 +58,12 @@ def reduce(
     outs = [result(dst)]
     if indices is not None:
         outs.append(result(indices))
-        if mode not in _WITH_INDEX or outs[1].dtype != "int32" or len(axes) != 1:
+        if mode not in get_args(IndexedMode) or outs[1].dtype != "int32" or len(axes) != 1:
             raise error(
                 "indices must be an int32 tile, for one axis and a mode such as 'max_with_index_left'"
             )
         same_dtype("T.reduce", source, outs[0])
-    elif mode in _WITH_INDEX:
+    elif mode in get_args(IndexedMode):
         mode = mode[:3]
     _emit_reduce(source, outs, tuple(axes), mode, accumulate=not clear)
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, get_args
 
 from tvm import ir
 
@@ -19,6 +19,7 @@ from tilelang_ascend.statements.operands import (
     same_dtype,
 )
 from tilelang_ascend.tile_ir import Region, Space, const_int
+from tilelang_ascend.tile_ir.signatures import ChannelChoice
 from tilelang_ascend.tracing.buffers import describe, shape_text, temporary
 from tilelang_ascend.tracing.builder import current, error, one_of, one_statement
 from tilelang_ascend.tracing.dtypes import BITS, is_float
@@ -172,7 +173,7 @@ def deinterleave(
     src: Any, *dsts: Any, channel_nums: int = 2, index_mode: str = "ALL_CHANNELS", size: Any = None
 ) -> None:
     """The inverse of `T.interleave`: into a tile for each channel, or for the one that `index_mode` names."""
-    one_of("index_mode", index_mode, ("ALL_CHANNELS", "CHANNEL_0", "CHANNEL_1"))
+    one_of("index_mode", index_mode, get_args(ChannelChoice))
     source = on_chip(src, extents_of(size))
     expected = channel_nums if index_mode == "ALL_CHANNELS" else 1
     if len(dsts) != expected or channel_nums < 2:

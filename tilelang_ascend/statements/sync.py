@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, get_args
 
 from tvm import ir
 
 from tilelang_ascend.tile_ir import const_int
+from tilelang_ascend.tile_ir.signatures import Pipe
 from tilelang_ascend.tracing.builder import current, error, one_of
 from tilelang_ascend.tracing.scalars import index
 
-_PIPES = ("PIPE_S", "PIPE_V", "PIPE_M", "PIPE_MTE1", "PIPE_MTE2", "PIPE_MTE3", "PIPE_FIX", "PIPE_ALL")
+_PIPES = get_args(Pipe)
 _EVENT_IDS = 8
 _CROSS_CORE_IDS = 16
 
@@ -34,6 +35,5 @@ def pipe_barrier(pipe: str) -> None:
 
 def cross_core_flag(op: str, pipe: str, flag_id: Any, mode: str) -> None:
     """`op` is "sync_block_set" or "sync_block_wait", and `mode` says between which cores."""
-    current().emit_op(
-        op, [], [], [_id(flag_id, _CROSS_CORE_IDS)], pipe=one_of("pipe", pipe, _PIPES), mode=mode
-    )
+    one_of("pipe", pipe, _PIPES)
+    current().emit_op(op, [], [], [_id(flag_id, _CROSS_CORE_IDS)], pipe=pipe, mode=mode)

@@ -10,7 +10,8 @@ from tvm import ir, tirx
 
 from tilelang_ascend.tile_ir import Region, Space, allocate_temporary, const_int, dtype_of, new_buffer
 from tilelang_ascend.tile_ir.exprs import loads
-from tilelang_ascend.tracing.builder import current, error
+from tilelang_ascend.tracing import helpers
+from tilelang_ascend.tracing.builder import active, current, error
 from tilelang_ascend.tracing.dtypes import BITS, dtype_name
 from tilelang_ascend.tracing.messages import quote
 from tilelang_ascend.tracing.scalar_math import symbolic
@@ -51,7 +52,10 @@ class Tile:
         keys = self._keys(key)
         bounds = [_bounds(*axis) for axis in zip(keys, region.mins, region.extents, strict=True)]
         if not any(isinstance(each, slice) for each in keys):
-            return Element(region.buffer, [start for start, _ in bounds])
+            element = Element(region.buffer, [start for start, _ in bounds])
+            if (builder := active()) and any(helpers.running()):
+                builder.helpers_loads[element.expr] = builder.statements, len(builder.statements)
+            return element
         mins, extents = ([current().without_loads(x) for x in side] for side in zip(*bounds, strict=True))
         return Tile(Region.of(region.buffer, mins, extents))
 

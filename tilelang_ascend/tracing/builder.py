@@ -13,10 +13,11 @@ import tvm_ffi
 from tvm import ir, sym, tirx
 
 from tilelang_ascend import errors
+from tilelang_ascend.analysis.uses import uses
 from tilelang_ascend.errors import CompileError
-from tilelang_ascend.tile_ir import Core, Launch, Semantics, TileOp, as_expr, dtype_of, named_op
+from tilelang_ascend.tile_ir import Core, Launch, Semantics, TileOp, as_expr, children, dtype_of, named_op
 from tilelang_ascend.tile_ir.exprs import loads
-from tilelang_ascend.tracing import imported
+from tilelang_ascend.tracing import helpers
 from tilelang_ascend.tracing.dialect import Dialect
 from tilelang_ascend.tracing.unrolling import Unrolling
 
@@ -48,6 +49,8 @@ class KernelBuilder:
     """The name that the statement assigns, which a new buffer takes."""
     quoted: dict[str, tuple[Any, str]] = field(default_factory=dict)
     """The run-time values that stand in texts, with their format specs. See messages.py."""
+    helpers_loads: dict[ir.TensorLoad, tuple[list[tirx.Stmt], int]] = field(default_factory=dict)
+    """Each element that a Python helper took, with the block and the position in it at that time."""
     unrolling: Unrolling = field(default_factory=Unrolling)
 
     def emit(self, statement: tirx.Stmt) -> None:
@@ -56,7 +59,20 @@ class KernelBuilder:
                 "this statement is outside T.Kernel", f"indent it under `{self.dialect.launch_example}`"
             )
         self.unrolling.count_statement(self.span)
+        if self.helpers_loads and not children(statement):
+            self._refuse_late_loads(statement)
         self.statements.append(statement)
+
+    def _refuse_late_loads(self, statement: tirx.Stmt) -> None:
+        """In a helper `v = x[0]` builds nothing, so the element is read only where `v` is used."""
+        for load in loads(statement):
+            block, position = self.helpers_loads.get(load, ([], 0))
+            if any(load.source in uses(later).writes for later in block[position:]):
+                raise error(
+                    f"a Python helper takes an element of {load.source.name}, and uses it after a write "
+                    "to that buffer",
+                    "mark the helper as a macro, whose assignments read their values at once",
+                )
 
     def emit_op(self, name: str, ins: Any = (), outs: Any = (), params: Any = (), /, **attrs: Any) -> None:
         params = tuple(self.without_loads(as_expr(param)) for param in params)
@@ -65,7 +81,7 @@ class KernelBuilder:
 
     def name_or(self, default: str) -> str:
         """The name that a new buffer is being assigned to: in a Python helper, or else in the kernel."""
-        return imported.name_in_helper() or self.target or default
+        return helpers.assigned_name() or self.target or default
 
     def new_variable(self, name: str, dtype: str) -> ir.Var:
         self.variables.add(var := tirx.Var(name, dtype, self.span))

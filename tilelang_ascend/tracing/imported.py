@@ -8,7 +8,6 @@ import collections
 import dis
 import functools
 import inspect
-import itertools
 import linecache
 import tokenize
 import warnings
@@ -64,31 +63,6 @@ def definition(code: CodeType) -> ast.FunctionDef:
         where,
         "start Python again, or import the file again with importlib.reload",
     )
-
-
-def name_in_helper() -> str | None:
-    """The name to which a plain Python function, called from a kernel, assigns the call that is running."""
-    frame = inspect.currentframe()
-    while frame is not None and frame.f_code.co_name != "<module>":  # A kernel's expressions run as modules.
-        if frame.f_globals.get("__name__", "").partition(".")[0] != "tilelang_ascend":
-            _, line, _, column = next(itertools.islice(frame.f_code.co_positions(), frame.f_lasti // 2, None))
-            if name := _assigned_calls(frame.f_code, frame.f_code.co_filename).get((line, column)):
-                return name
-        frame = frame.f_back
-    return None
-
-
-@functools.lru_cache(maxsize=256)
-def _assigned_calls(code: CodeType, file: str) -> dict[tuple[int | None, int | None], str]:
-    """For the line and column at which each call ends, the name that it is assigned to."""
-    try:
-        pairs = [(x.targets[0], x.value) for x in ast.walk(definition(code)) if isinstance(x, ast.Assign)]
-    except CompileError:
-        return {}
-    for target, value in pairs:  # which grows
-        if isinstance(target, ast.Tuple) and isinstance(value, ast.Tuple):
-            pairs += zip(target.elts, value.elts, strict=False)
-    return {(x.end_lineno, x.end_col_offset): name.id for name, x in pairs if isinstance(name, ast.Name)}
 
 
 def _parsed(version: Version, code: CodeType) -> ast.FunctionDef | None:
