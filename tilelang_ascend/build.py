@@ -22,6 +22,7 @@ from tilelang_ascend.options import Options
 from tilelang_ascend.runtime import cache
 from tilelang_ascend.runtime.program import Program
 from tilelang_ascend.schedule.to_tile_level import to_tile_level
+from tilelang_ascend.tile_ir.annotations import KernelNotes
 from tilelang_ascend.tile_ir.memo import memo_scope
 
 if not tvm_ffi.__version__.startswith("0.1.14"):
@@ -93,7 +94,7 @@ def _compile(func: tirx.PrimFunc, options: Options) -> Program:
 
 def _read_before_written(func: tirx.PrimFunc) -> set[int]:
     """The positions of the parameters whose first use is a read or an atomic, where the text shows it."""
-    if "ascend.tile_level" not in func.attrs or is_split_by_hand(func.body):
+    if not KernelNotes.of(func).tile_level or is_split_by_hand(func.body):
         return set()
     is_read: dict[ir.Var, bool] = {}
     for stmt in tile_ir.walk(func.body):

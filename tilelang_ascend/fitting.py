@@ -16,6 +16,7 @@ from tilelang_ascend.options import Options
 from tilelang_ascend.pipeline import PassHistory, compile_once, prepared
 from tilelang_ascend.runtime.program import Concession
 from tilelang_ascend.tile_ir import Launch, Space, instructions, tile_ops, walk
+from tilelang_ascend.tile_ir.annotations import KernelNotes
 from tilelang_ascend.tile_ir.restructure import keep_only
 
 # Values of `Options.temporary_bytes` to try, from the fastest code to the smallest.
@@ -132,7 +133,7 @@ def _concessions(asked: Options, used: Options, lowered: tirx.PrimFunc) -> Itera
         yield Concession("whole temporaries", f"ops run in strips, of about {used.temporary_bytes} bytes")
     if used.narrow_in_place and used.planned:
         yield Concession("separate casts", "a narrower result may overwrite its source")
-    if short := ", ".join(map(str, lowered.attrs.get("ascend.short_of_slots", ()))):
+    if short := ", ".join(KernelNotes.of(lowered).short_of_slots):
         yield Concession("multi-buffering", f"fewer slots than wanted: {short}")
 
 
@@ -151,5 +152,5 @@ def _without_prints(func: tirx.PrimFunc, prints: Collection[tirx.Stmt]) -> tirx.
 
 
 def _arena_and_scratch(func: tirx.PrimFunc) -> tuple[int, int]:
-    arena = int(dict(func.attrs.get("ascend.arenas", {})).get(Space.UB.value, 0))
+    arena = KernelNotes.of(func).arenas.get(Space.UB, 0)
     return arena, max(map(instructions.scratch_bytes, tile_ops(func.body)), default=0)

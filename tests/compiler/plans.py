@@ -9,6 +9,7 @@ from tilelang_ascend.analysis.core_flow import programs
 from tilelang_ascend.fitting import fit
 from tilelang_ascend.options import make_options
 from tilelang_ascend.schedule.to_tile_level import to_tile_level
+from tilelang_ascend.tile_ir.annotations import KernelNotes
 
 NO_OPTIMIZER = {"ascend.enable_optimizer": False}
 NO_AUTO_BUFFERS = {"npuir.enable_auto_multi_buffer": False}
@@ -37,7 +38,7 @@ class Plan:
         return max(map(len, self.addresses(name)))
 
     def arena(self, space=tile_ir.Space.UB):
-        return int(self.func.attrs["ascend.arenas"][space.value])
+        return KernelNotes.of(self.func).arenas[space]
 
     def ops_in_loops(self):
         loops = (stmt for stmt in tile_ir.walk(self.func.body) if isinstance(stmt, tirx.For))

@@ -2,6 +2,7 @@
 
 from dataclasses import fields, replace
 
+import numpy as np
 import pytest
 from tvm import ir, tirx
 
@@ -70,6 +71,7 @@ OPS_TO_SPOIL = [
     (s.Reduce(X, COLUMN, (1,), "sum"), {"dims": [1]}, "`dims` must be a tuple, each of type int"),
     (s.Reduce(X, COLUMN, (1,), "sum"), {"out": Y}, "y must have extent 1 on the reduced axes"),
     (s.Reduce(X, COLUMN, (1,), "max"), {"indices": WORDS}, "the mode max gives no indices"),
+    (s.Flip(X, Y, dim=np.int64(1)), {"dim": 1.0}, "`dim` must be of type int, not 1.0"),
     (s.Scan("cumsum", X, Y, dim=0), {"dim": -1}, "it works along [-1]"),
     (s.Arange(X, 0, (32, 1)), {"steps": (1,)}, "it has 1 parameters for 2 axes"),
     (s.Transpose(X, TURNED, (1, 0)), {"permutation": (1, 1)}, "(1, 1) is not a permutation"),
@@ -102,16 +104,16 @@ def bind(var, value=ZERO):
     return tirx.Bind(var, value, HERE)
 
 
-def loop(var, *body, kind=tirx.ForKind.SERIAL):
-    return tirx.For(var, ZERO, as_expr(4), kind, tile_ir.seq(body), span=HERE)
+def loop(var, *body, kind=tirx.ForKind.SERIAL, **notes):
+    return tirx.For(var, ZERO, as_expr(4), kind, tile_ir.seq(body), None, notes, span=HERE)
 
 
 def store(index, span=HERE):
     return tirx.BufferStore(FLAT.buffer, ONE, [index], span)
 
 
-def allocation(shape=(8,), space=Space.UB):
-    return tirx.AllocBuffer(tile_ir.new_buffer("t", shape, "float32", space), span=HERE)
+def allocation(shape=(8,), space=Space.UB, **notes):
+    return tirx.AllocBuffer(tile_ir.new_buffer("t", shape, "float32", space), notes, HERE)
 
 
 def in_registers(dtype):
@@ -136,6 +138,9 @@ STATEMENTS = [
     ([bind(VAR)], [loop(VAR, BARRIER), bind(VAR)], "`i` is bound twice"),
     ([loop(VAR, BARRIER)], [loop(VAR, BARRIER, kind=tirx.ForKind.UNROLLED)], "must be serial or parallel"),
     ([allocation()], [allocation(space=Space.GM)], "t cannot be allocated in 'global'"),
+    ([allocation(address=0)], [allocation(adress=0)], "BufferNotes has no `adress`"),
+    ([allocation(address=0)], [allocation(address="0")], "`address` must be of type int, not '0'"),
+    ([loop(VAR, BARRIER, num_stages=2)], [loop(VAR, BARRIER, stages=2)], "LoopNotes has no `stages`"),
     ([bind(VAR), allocation()], [bind(VAR), allocation([VAR])], "a shape that is not static"),
     ([BARRIER], [tirx.While(VAR < 0, BARRIER, HERE)], "is not a statement of the tile IR"),
     ([BARRIER], [tirx.Evaluate(tirx.exp(ONE), HERE)], "is not a statement of the tile IR"),
@@ -163,6 +168,7 @@ def test_a_kernel_is_a_launch_on_tensors_in_gm():
     on_chip = tirx.PrimFunc(
         [tile_ir.new_buffer("u", [8], "int32", Space.UB, HERE)], func.body, attrs=func.attrs
     )
+    assert "`ascend.swizzle` must be of type int" in refusal(lambda: func.with_attr("ascend.swizzle", "8"))
     assert "the parameter u is not in GM" in refusal(lambda: on_chip)
 
 

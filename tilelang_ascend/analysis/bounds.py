@@ -15,9 +15,10 @@ from tilelang_ascend import tile_ir
 from tilelang_ascend.analysis.data_flow import DataFlow
 from tilelang_ascend.analysis.elimination import NotLinear, first_turn
 from tilelang_ascend.analysis.indices import IndexFacts, all_of, same, subexpressions, variables
-from tilelang_ascend.analysis.overruns import CHECKED_AXES, UNCHECKED, Overrun, overruns, starts_outside
+from tilelang_ascend.analysis.overruns import Overrun, overruns, starts_outside
 from tilelang_ascend.analysis.uses import uses
 from tilelang_ascend.tile_ir import Launch, Region, Space, TileOp, layout, ops_of
+from tilelang_ascend.tile_ir.annotations import BufferNotes, LoopNotes
 from tilelang_ascend.tile_ir.checks import Check
 from tilelang_ascend.tile_ir.exprs import loads
 from tilelang_ascend.tile_ir.numbers import constant, may_divide_by_zero
@@ -80,7 +81,7 @@ class BoundsChecker:
     def __init__(self, func: tirx.PrimFunc, clips: bool) -> None:
         self._func, self._launch, self._clips = func, Launch.of(func), clips
         allocations = (stmt for stmt in tile_ir.walk(func.body) if isinstance(stmt, tirx.AllocBuffer))
-        self._slots = {stmt.buffer for stmt in allocations if "slot_of" in stmt.annotations}
+        self._slots = {stmt.buffer for stmt in allocations if BufferNotes.of(stmt).slot_of}
         self._has_cube_work = any(ops_of(CubeOp, func.body))
         self._flow = DataFlow(func)
 
@@ -174,7 +175,9 @@ class BoundsChecker:
                 if not may_clip or self._flow.is_data(overrun.index):
                     axes[overrun.axis_name] = self._clips
         if unchecked:
-            notes = {**nest.annotations, UNCHECKED: sorted(unchecked), CHECKED_AXES: axes}
+            notes = replace(
+                LoopNotes.of(nest), unchecked=tuple(sorted(unchecked)), checked_axes=axes
+            ).encoded()
             nest = tirx.For(
                 nest.loop_var, nest.min, nest.extent, nest.kind, nest.body, None, notes, span=nest.span
             )

@@ -8,7 +8,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
-from typing import Any
 
 from tvm import ir, tirx
 
@@ -29,7 +28,7 @@ from tilelang_ascend.tile_ir import (
     statements,
     with_body,
 )
-from tilelang_ascend.tile_ir.buffers import TEMPORARY
+from tilelang_ascend.tile_ir.annotations import NO_NOTES, BufferNotes, LoopNotes
 from tilelang_ascend.tile_ir.exprs import loads
 from tilelang_ascend.tile_ir.signatures import Broadcast, CubeOp, Pipe
 from tilelang_ascend.tile_ir.walk import Piece
@@ -48,8 +47,7 @@ class Storage:
     space: Space
     whole: Box
     alloc: Step | None = None
-    notes: dict[str, Any] = field(default_factory=dict)
-    """The annotations of its AllocBuffer."""
+    notes: BufferNotes = NO_NOTES
     offset: Linear = ZERO
     accesses: list[Access] = field(default_factory=list)
 
@@ -60,16 +58,7 @@ class Storage:
     @property
     def is_controlled(self) -> bool:
         """Whether the author chose its address or its slots."""
-        return any(key in self.notes for key in ("address", "multi_buffer", "channel"))
-
-    @property
-    def is_temporary(self) -> bool:
-        return TEMPORARY in self.notes
-
-    @property
-    def is_coupled(self) -> bool:
-        """Whether another core reads or writes it too, which this section does not show."""
-        return "coupled" in self.notes
+        return self.notes.is_pinned or self.notes.multi_buffer is not None
 
     @cached_property
     def size(self) -> int:
@@ -79,7 +68,7 @@ class Storage:
     def span(self) -> tuple[int, int]:
         """The positions from its first use to its last, taking in whole the loops inside its scope."""
         assert self.alloc is not None
-        if self.is_coupled:
+        if self.notes.coupled:
             return self.alloc.block.nodes[0].start, self.alloc.block.nodes[-1].end
         first, last = (self.alloc.block.child_holding(self.accesses[i].step) for i in (0, -1))
         return first.start, last.end
@@ -137,9 +126,9 @@ class Loop(Node):
     block_numbers: tuple[Term, ...] = ()
     """In the persistent loop, terms that no two iterations share."""
 
-    @property
-    def persistent(self) -> bool:
-        return "persistent" in self.stmt.annotations
+    @cached_property
+    def notes(self) -> LoopNotes:
+        return LoopNotes.of(self.stmt)
 
 
 @dataclass(eq=False)
@@ -250,14 +239,14 @@ class CoreFlow:
         loop.counter = self._indices.define_loop(stmt, len(block.loops) + 1)
         loop.body = self._read_block(stmt.body, loop, (*block.loops, loop))
         self._close(loop)
-        if loop.persistent:
+        if loop.notes.persistent:
             loop.block_numbers = tuple(self._block_numbers(loop))
 
     def _block_numbers(self, loop: Loop) -> Iterator[Term]:
         """`order_blocks` starts the body by binding the block's number, and again if it reorders them."""
         binds = (node.stmt for node in loop.body.nodes[:2] if isinstance(node.stmt, tirx.Bind))
         numbers = {loop.stmt.loop_var}
-        for name, bind in zip(loop.stmt.annotations["persistent"], binds, strict=False):
+        for name, bind in zip(loop.notes.persistent, binds, strict=False):
             if bind.var.name != name or numbers.isdisjoint(variables_of(bind.value)):
                 return  # This core does not need the number.
             numbers.add(bind.var)
@@ -304,8 +293,8 @@ class CoreFlow:
             self._indices.define_binding(stmt, len(block.loops))
         elif isinstance(stmt, tirx.AllocBuffer) and space_of(stmt.buffer) is not Space.SCALAR:
             storage = self._storage(stmt.buffer)
-            storage.alloc, storage.notes = step, {str(k): v for k, v in stmt.annotations.items()}
-            storage.offset = self.linear(storage.notes.get("offset", 0))
+            storage.alloc, storage.notes = step, BufferNotes.of(stmt)
+            storage.offset = ZERO if storage.notes.offset is None else self.linear(storage.notes.offset)
         self._close(step)
 
     def _touch_regions(self, step: Step, op: TileOp) -> None:

@@ -12,12 +12,6 @@ from tilelang_ascend.analysis.uses import is_scalar_definition, own_uses, uses
 from tilelang_ascend.tile_ir import Core, Space, TileOp
 from tilelang_ascend.tile_ir.signatures import Sync
 
-PERSISTENT = "persistent"
-"""The annotation of the loop that runs several of the author's blocks on one core.
-
-It lists the names of the variables that number the block, in the order in which the body binds them.
-"""
-
 _CORE_OF_SPACE = {Space.UB: Core.VECTOR, Space.L1: Core.CUBE, Space.L0C: Core.CUBE}
 _CORE_OF_PIPE = {"PIPE_V": Core.VECTOR, "PIPE_M": Core.CUBE, "PIPE_MTE1": Core.CUBE, "PIPE_FIX": Core.CUBE}
 

@@ -56,7 +56,11 @@ class Dependences:
 
     def across(self, earlier: Access, later: Access, loop: Loop) -> Clash | None:
         """How `earlier`, in one iteration of `loop`, conflicts with `later` in a following one."""
-        if loop.persistent and earlier.storage.space is Space.GM and not (earlier.writes and later.writes):
+        if (
+            loop.notes.persistent
+            and earlier.storage.space is Space.GM
+            and not (earlier.writes and later.writes)
+        ):
             return None  # these are different blocks, which have no order to keep
         return self._clash(earlier, later, loop.counter.depth, loop)
 

@@ -211,7 +211,7 @@ class Liveness:
         ending = {
             storage
             for storage in {
-                access.storage for access in accesses if access.writes and not access.storage.is_coupled
+                access.storage for access in accesses if access.writes and not access.storage.notes.coupled
             }
             if storage.accesses[0].index >= block.first_access
             and storage.accesses[-1].index < block.end_access

@@ -29,11 +29,6 @@ from tilelang_ascend.tile_ir.exprs import loads, operands
 from tilelang_ascend.tile_ir.numbers import converted, is_unsigned
 from tilelang_ascend.tile_ir.signatures import Gemm, VectorCall
 
-UNCHECKED = "unchecked"
-"""The annotation of a parallel nest: the names of the buffers whose indices are left to `vectorize`."""
-CHECKED_AXES = "checked_axes"
-"""Another: the axes of GM on which clipping is not enough, each with whether a tile may still overhang."""
-
 _MOST_TRIED = 2**20
 
 

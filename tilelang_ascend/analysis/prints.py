@@ -10,9 +10,6 @@ from tilelang_ascend.analysis.cores import is_work
 from tilelang_ascend.analysis.uses import slice_for
 from tilelang_ascend.tile_ir.signatures import Print
 
-FOR_PRINT = "for_print"
-"""Marks the workspace twin that prints read in place of a tile."""
-
 
 def is_print(stmt: tirx.Stmt) -> bool:
     return Print.of(stmt) is not None

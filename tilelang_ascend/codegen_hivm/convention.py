@@ -15,6 +15,7 @@ from tilelang_ascend.errors import CompileError
 from tilelang_ascend.runtime.program import FFTS, WORKSPACE, LaunchSignature, Parameter
 from tilelang_ascend.runtime.sizes import Size
 from tilelang_ascend.tile_ir import Core, Launch, ops_of
+from tilelang_ascend.tile_ir.annotations import BufferNotes, KernelNotes
 from tilelang_ascend.tile_ir.signatures import CoreFlag
 
 CORE_TYPES = {Core.CUBE: "AIC", Core.VECTOR: "AIV"}
@@ -40,9 +41,9 @@ class Convention:
         """For a function that has been through the passes."""
         launch, cores = Launch.of(func), list(sections_of(func))
         params = dict(zip(func.params, tile_ir.declared_params(func), strict=True))
-        shaped = "ascend.shaped_arguments" in func.attrs
+        shaped = KernelNotes.of(func).shaped_arguments
         carried = _named_axes(params.values()) if shaped else {}
-        workspace = func.attrs.get("ascend.workspace_bytes", 0)
+        workspace = KernelNotes.of(func).workspace_bytes
         hidden = []
         if len(cores) > 1 or any(ops_of(CoreFlag, launch.body)):
             hidden.append(FFTS)
@@ -109,8 +110,8 @@ def memory_uses(func: tirx.PrimFunc) -> Uses:
     reads, writes = uses(func.body)
     bases = {}
     for stmt in tile_ir.walk(func.body):
-        if isinstance(stmt, tirx.AllocBuffer) and "view_of" in stmt.annotations:
-            bases[stmt.buffer] = stmt.annotations["view_of"]
+        if (base := BufferNotes.of(stmt).view_of) is not None:
+            bases[stmt.buffer] = base
         elif (op := tile_ir.TileOp.of(stmt)) is not None and op.accumulates:
             reads |= {out.buffer for out in op.outs}
     return Uses(*(frozenset(bases.get(var, var) for var in each) for each in (reads, writes)))

@@ -17,6 +17,7 @@ from tilelang_ascend.codegen_hivm.writer import SsaValue, Writer, location, quot
 from tilelang_ascend.options import Options
 from tilelang_ascend.runtime.program import WORKSPACE
 from tilelang_ascend.tile_ir import Core, Launch, Space, TileOp
+from tilelang_ascend.tile_ir.annotations import BufferNotes, KernelNotes
 from tilelang_ascend.tile_ir.checks import Check
 from tilelang_ascend.tile_ir.signatures import Assert
 
@@ -62,9 +63,9 @@ def emit_functions(func: tirx.PrimFunc, convention: Convention, options: Options
 
 
 def _ub_note(func: tirx.PrimFunc, options: Options) -> list[str]:
-    if not (need := list(func.attrs.get("ascend.ub_need", ()))):
+    if not (need := KernelNotes.of(func).ub_need):
         return []
-    span = f"{int(need[0])} bytes with one slot for each buffer, to {int(need[1])} with full multi-buffering"
+    span = f"{need[0]} bytes with one slot for each buffer, to {need[1]} with full multi-buffering"
     return [f"  // UB: {span}, of {options.chip.ub_bytes}"]
 
 
@@ -124,13 +125,13 @@ class _Function(Statements):
         return arguments
 
     def allocate(self, stmt: tirx.AllocBuffer) -> None:
-        buffer, space = stmt.buffer, tile_ir.space_of(stmt.buffer)
-        if "view_of" in stmt.annotations:  # the bytes of a buffer in GM, in another shape
-            self.memrefs.declare(buffer, self.memrefs.base_of(stmt.annotations["view_of"]))
+        buffer, space, notes = stmt.buffer, tile_ir.space_of(stmt.buffer), BufferNotes.of(stmt)
+        if notes.view_of is not None:
+            self.memrefs.declare(buffer, self.memrefs.base_of(notes.view_of))
             return
         type = self.memrefs.storage_type(buffer)
         if space in self.arenas:
-            arena, offset = self.arenas[space], self.scalars.index(stmt.annotations["offset"])
+            arena, offset = self.arenas[space], self.scalars.index(notes.offset)
             sizes = [
                 self.scalars.index(size).name for size in buffer.ty.shape if tile_ir.const_int(size) is None
             ]
@@ -204,5 +205,5 @@ class _Function(Statements):
         }
         for space in (Space.UB, Space.L1, Space.L0C):
             if space in used:
-                type = memref_type("i8", space, [int(self.func.attrs["ascend.arenas"][space.value])])
+                type = memref_type("i8", space, [KernelNotes.of(self.func).arenas[space]])
                 self.arenas[space] = self.w.define(f"memref.alloc() : {type}", type, space.name)

@@ -91,7 +91,7 @@ class _Hoister:
         return left if left is not None and self._fits(target, left) else None
 
     def _is_constant(self, storage: Storage, loop: Loop) -> bool:
-        if storage.space.is_global or storage.is_coupled:
+        if storage.space.is_global or storage.notes.coupled:
             return storage.space is Space.GM and storage.buffer not in self._written
         if storage in self._depths and self._depths[storage] <= len(loop.block.loops):
             return True
@@ -114,7 +114,7 @@ class _Hoister:
         """Of the buffers in use at or before each position, and of those last used before it."""
         changes = {space: np.zeros((2, self._program.length + 1), np.int64) for space in self._room}
         for storage in self._program.on_chip():
-            if storage.space in changes and (storage.accesses or storage.is_coupled):
+            if storage.space in changes and (storage.accesses or storage.notes.coupled):
                 changes[storage.space][0, storage.span[0]] += storage.size
                 changes[storage.space][1, storage.span[1] + 1] += storage.size
         return {space: change.cumsum(axis=1) for space, change in changes.items()}

@@ -3,16 +3,12 @@
 Every lifetime of a buffer gets its own AllocBuffer, just before its first use, in the innermost block
 that the value never leaves. One that passes between pipes inside a loop then asks for several slots, so
 that the next iteration's copy need not wait for this one's compute. `plan_memory` grants what fits.
-
-Annotations left for it: `stages`, the slots wanted; `asked`, if the author chose that number; `origin`,
-equal for the parts of one buffer; `undefined`, if it may read lanes that nothing wrote; and
-`exclusive`, if it must share no byte.
 """
 
 from __future__ import annotations
 
 from collections import defaultdict
-from typing import Any
+from dataclasses import replace
 
 from tvm import ir, tirx
 
@@ -45,27 +41,21 @@ def _split_buffers(program: CoreFlow, options: Options) -> tirx.Stmt:
     moved: set[Step | None] = set()
     for origin, storage in enumerate(program.on_chip()):
         assert storage.alloc is not None
-        if storage.is_coupled:
+        if storage.notes.coupled:
             continue
         moved.add(storage.alloc)
-        exclusive = not options.auto_sync and not storage.is_temporary
-        fixed = exclusive or "address" in storage.notes or "channel" in storage.notes
+        exclusive = not options.auto_sync and not storage.notes.temporary
+        fixed = exclusive or storage.notes.is_pinned
         for number, life in enumerate(liveness.lifetimes(storage, split=not fixed)):
             buffer = _twin(storage) if number else storage.buffer
             if number:
                 for access in life.accesses:
                     renamed[access.step][storage.buffer] = buffer
-            notes = {
-                **storage.notes,
-                "origin": origin,
-                "undefined": life.reads_undefined,
-                "exclusive": exclusive,
-            }
+            notes = replace(storage.notes, origin=origin, undefined=life.reads_undefined, exclusive=exclusive)
             if options.auto_sync and not fixed:
-                notes |= _stages(life, options)
-            allocs[life.block, life.first.index].append(
-                tirx.AllocBuffer(buffer, notes, storage.alloc.stmt.span)
-            )
+                stages, asked = _stages(life, options)
+                notes = replace(notes, stages=stages, asked=asked)
+            allocs[life.block, life.first.index].append(notes.allocate(buffer, storage.alloc.stmt.span))
     return program.rebuild(
         lambda step: () if step in moved else [substitute(step.stmt, renamed.get(step, {}))],
         lambda block, index: allocs.get((block, index), ()),
@@ -76,23 +66,23 @@ def _twin(storage: Storage) -> ir.Var:
     return ir.Var(storage.name, storage.buffer.ty, storage.buffer.span)
 
 
-def _stages(life: Lifetime, options: Options) -> dict[str, Any]:
-    """The annotations that ask for slots."""
+def _stages(life: Lifetime, options: Options) -> tuple[int, bool]:
+    """The slots that are wanted, and whether the author chose that number."""
     loops = [loop for loop in life.block.loops if loop.trips.high > 1]
-    chosen = life.storage.notes.get("multi_buffer")
+    chosen = life.storage.notes.multi_buffer
     if not loops:
         if chosen is not None and chosen > 1 and any(access.step.block.loops for access in life.accesses):
             message = f"{life.storage.name} may carry a value between iterations, so it keeps one slot"
             warn(message, life.storage.buffer)
-        return {}
+        return 1, False
     if chosen is not None:
-        stages, asked, where = int(chosen), True, life.storage.buffer
+        stages, asked, where = chosen, True, life.storage.buffer
     elif not _passes_between_pipes(life):
-        return {}
+        return 1, False
     elif life.storage.space is Space.L0C:
         stages, asked, where = 2 if options.optimize and _pipelined(life, options) else 1, False, None
-    elif given := int(loops[-1].stmt.annotations.get("num_stages", 0)):
-        stages, asked, where = given, not life.storage.is_temporary, loops[-1].stmt
+    elif given := loops[-1].notes.num_stages:
+        stages, asked, where = given, not life.storage.notes.temporary, loops[-1].stmt
     else:
         stages, asked, where = 2 if options.auto_multi_buffer else 1, False, None
     if stages > MOST_STAGES:
@@ -100,11 +90,11 @@ def _stages(life: Lifetime, options: Options) -> dict[str, Any]:
     runs = 1
     for loop in loops:
         runs *= loop.trips.high
-    return {"stages": min(stages, MOST_STAGES, runs), "asked": asked}
+    return min(stages, MOST_STAGES, runs), asked
 
 
 def _pipelined(life: Lifetime, options: Options) -> bool:
-    given = int(life.block.loops[-1].stmt.annotations.get("num_stages", 0))
+    given = life.block.loops[-1].notes.num_stages
     return given > 1 if given else options.auto_multi_buffer
 
 

@@ -14,12 +14,13 @@ import tvm_ffi
 from tvm import ir, sym, tirx
 
 from tilelang_ascend import tile_ir
-from tilelang_ascend.analysis.cores import PERSISTENT, cores_needed, is_split_by_hand
+from tilelang_ascend.analysis.cores import cores_needed, is_split_by_hand
 from tilelang_ascend.analysis.indices import same
 from tilelang_ascend.analysis.uses import own_uses, variables_in
 from tilelang_ascend.errors import CompileError, warn
 from tilelang_ascend.options import Options
 from tilelang_ascend.tile_ir import Core, Launch, Region, Space, layout, ops_of
+from tilelang_ascend.tile_ir.annotations import KernelNotes, LoopNotes
 from tilelang_ascend.tile_ir.signatures import Copy, Sync
 
 _LARGEST_WORKSPACE = 256 << 20
@@ -29,8 +30,8 @@ _WAVES_COMPARED = 32
 def order_blocks(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
     launch = Launch.of(func)
     optimize = options.optimize and options.planned
-    if optimize and "ascend.swizzle" in func.attrs:
-        launch = _swizzled(launch, int(func.attrs["ascend.swizzle"]))
+    if optimize and (panel := KernelNotes.of(func).swizzle):
+        launch = _swizzled(launch, panel)
     pairs_cores = Core.CUBE in cores_needed(launch.body) or is_split_by_hand(launch.body)
     cores = options.chip.cube_cores if pairs_cores else options.chip.vector_cores
     if sym.Analyzer().can_prove(launch.blocks <= cores):
@@ -101,7 +102,9 @@ def _persistent(launch: Launch, cores: int, authors_block: ir.Var) -> Launch:
     # The min changes no value. It lets later passes prove that the block is inside the grid.
     block = tirx.Bind(launch.block, tirx.Min(wave * cores + position(wave), blocks - 1), launch.span)
     body = tile_ir.seq([block, launch.body])
-    notes = {PERSISTENT: [var.name for var in dict.fromkeys([launch.block, authors_block])]}
+    notes = LoopNotes(
+        persistent=tuple(var.name for var in dict.fromkeys([launch.block, authors_block]))
+    ).encoded()
     loop = tirx.For(
         wave, tirx.IntImm(dtype, 0), waves, tirx.ForKind.SERIAL, body, None, notes, span=launch.span
     )

@@ -18,6 +18,7 @@ from tilelang_ascend.analysis.cores import Transfer, core_needed, transfers
 from tilelang_ascend.analysis.uses import own_uses, uses
 from tilelang_ascend.options import Options
 from tilelang_ascend.tile_ir import Core, Launch, Region, Space, TileOp, ops_of
+from tilelang_ascend.tile_ir.annotations import LoopNotes
 from tilelang_ascend.tile_ir.restructure import buffer_like, when
 from tilelang_ascend.tile_ir.signatures import Copy, Sync
 from tilelang_ascend.tile_ir.walk import Piece
@@ -37,7 +38,7 @@ def overlap_cores(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
         nonlocal budget
         if not isinstance(loop, tirx.For) or tile_ir.const_int(loop.extent) in (0, 1):
             return None
-        if int(loop.annotations.get("num_stages", 2)) == 1 or own_uses(loop).reads & uses(loop).writes:
+        if LoopNotes.of(loop).num_stages == 1 or own_uses(loop).reads & uses(loop).writes:
             return None
         body = _Body(loop)
         for late in body.possible_late_parts():

@@ -14,6 +14,7 @@ from tilelang_ascend.analysis.cores import is_scalar_store_to_gm, written_tensor
 from tilelang_ascend.analysis.uses import loaded_elements, own_uses
 from tilelang_ascend.options import Options
 from tilelang_ascend.tile_ir import Core, Launch, Region, Space, TileOp, layout
+from tilelang_ascend.tile_ir.annotations import BufferNotes
 from tilelang_ascend.tile_ir.exprs import loads
 from tilelang_ascend.tile_ir.numbers import converted
 from tilelang_ascend.tile_ir.signatures import CacheFlush, Copy, CoreSignal, PipeBarrier
@@ -48,7 +49,7 @@ def _copied(section: tirx.Stmt) -> tirx.Stmt:
         rank = len(stmt.indices)
         target = Region.of(stmt.buffer, stmt.indices, [1] * rank, [rank - 1])
         return [
-            tile_ir.allocate_temporary(staging, span, in_budget=1),
+            BufferNotes(temporary=True, in_budget=True).allocate(staging, span),
             tirx.BufferStore(staging, value, [tile_ir.as_expr(0)], span),
             Copy(Region.of(staging), target, scalar_store=True, span=span),
         ]

@@ -13,6 +13,7 @@ from tilelang_ascend import tile_ir
 from tilelang_ascend.options import Options
 from tilelang_ascend.rewrite.value_ranges import ValueRanges, rewrite_with_facts
 from tilelang_ascend.tile_ir import Region, Space, TileOp, dtype_of, layout, named_op
+from tilelang_ascend.tile_ir.annotations import BufferNotes
 from tilelang_ascend.tile_ir.exprs import loads
 from tilelang_ascend.tile_ir.numbers import converted
 from tilelang_ascend.tile_ir.signatures import Producer, VectorCall
@@ -78,7 +79,7 @@ class Rewriter:
 
     def alloc(self, shape: Sequence[int], dtype: str, space: Space = Space.UB) -> ir.Var:
         buffer = tile_ir.new_buffer(f"{self.label}_tmp", shape, dtype, space, self.span)
-        self.keep(tile_ir.allocate_temporary(buffer, self.span, in_budget=1))
+        self.keep(BufferNotes(temporary=True, in_budget=True).allocate(buffer, self.span))
         if space is Space.UB:
             self.live_bytes += padded_bytes(buffer)
             self.peak_bytes = max(self.peak_bytes, self.live_bytes)
@@ -193,7 +194,7 @@ def _temporary_budget(func: tirx.PrimFunc, capacity: int) -> int:
         for stmt in tile_ir.walk(func.body)
         if isinstance(stmt, tirx.AllocBuffer)
         and tile_ir.space_of(stmt.buffer) is Space.UB
-        and "in_budget" not in stmt.annotations
+        and not BufferNotes.of(stmt).in_budget
     )
     if used > capacity:  # it fits only by reuse, so how much is free is unknown
         return 8 * _KIB

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from tvm import ir, s_tir, tirx
 
@@ -20,6 +19,7 @@ from tilelang_ascend.tile_ir import (
     substitute,
     with_body,
 )
+from tilelang_ascend.tile_ir.annotations import LoopNotes
 
 
 def remove_blocks(body: tirx.Stmt, span: ir.Span | None) -> tuple[tirx.Stmt, list[ir.Var]]:
@@ -142,20 +142,20 @@ def _nest(loops: Sequence[tirx.For], body: tirx.Stmt, span: ir.Span, fresh: bool
         if fresh or const_int(loop.min) != 0:
             body = substitute(body, {loop.loop_var: var + loop.min})
         kind = tirx.ForKind.SERIAL if loop.thread_binding is None else loop.kind
-        zero, notes = tirx.IntImm(dtype_of(var), 0), _stages(loop)
+        zero, notes = tirx.IntImm(dtype_of(var), 0), LoopNotes(num_stages=_stages(loop)).encoded()
         body = tirx.For(
             var, zero, loop.extent, kind, body, loop.thread_binding, notes, span=loop.span or span
         )
     return body
 
 
-def _stages(loop: tirx.For) -> dict[str, Any]:
+def _stages(loop: tirx.For) -> int:
     """Our pipelining annotation, from itself or from TVM's list of each statement's stage."""
     if "num_stages" in loop.annotations:
-        return {"num_stages": int(loop.annotations["num_stages"])}
+        return int(loop.annotations["num_stages"])
     if "software_pipeline_stage" in loop.annotations:
-        return {"num_stages": max(int(stage) for stage in loop.annotations["software_pipeline_stage"]) + 1}
-    return {}
+        return max(int(stage) for stage in loop.annotations["software_pipeline_stage"]) + 1
+    return 0
 
 
 def _through(match: s_tir.MatchBufferRegion, body: tirx.Stmt) -> tirx.Stmt:

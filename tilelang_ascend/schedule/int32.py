@@ -11,8 +11,9 @@ from tvm import ir, tirx
 from tilelang_ascend.analysis.indices import accesses, conjuncts, map_accesses, subexpressions, variables
 from tilelang_ascend.analysis.widths import LARGEST_SIZE, Range, Ranges, fits, huge_constant, widened
 from tilelang_ascend.errors import CompileError
-from tilelang_ascend.schedule.views import DECLARED, reshaped
+from tilelang_ascend.schedule.views import reshaped
 from tilelang_ascend.tile_ir import as_expr, const_int, dtype_of, rewrite, size_symbols, substitute, walk
+from tilelang_ascend.tile_ir.annotations import KernelNotes
 from tilelang_ascend.tile_ir.exprs import loads, operands
 
 _ARITHMETIC = (
@@ -91,7 +92,7 @@ def narrow_signature(
         for size in size_symbols(func)
         if dtype_of(size) == "int64"
     }
-    declared = list(func.attrs[DECLARED]) if DECLARED in func.attrs else []
+    declared = KernelNotes.of(func).declared_params
     new = {
         buffer: reshaped(buffer, [narrow_index(substitute(size, sizes)) for size in buffer.ty.shape])
         for buffer in (*func.params, *declared, *buffers)
@@ -100,8 +101,7 @@ def narrow_signature(
     body = substitute(map_accesses(body, lambda buffer, at: (new.get(buffer, buffer), at)), sizes)
     params = [new.get(param, param) for param in func.params]
     func = tirx.PrimFunc(params, tirx.Evaluate(as_expr(0)), attrs=func.attrs, span=func.span)
-    if declared:
-        func = func.with_attr(DECLARED, [new.get(param, param) for param in declared])
+    func = KernelNotes(declared_params=tuple(new.get(param, param) for param in declared)).added_to(func)
     return func, body, [new[buffer] for buffer in buffers]
 
 

@@ -21,11 +21,12 @@ from tilelang_ascend.schedule.grid import to_launch
 from tilelang_ascend.schedule.int32 import narrow_body, narrow_signature
 from tilelang_ascend.schedule.views import flatten_fused_accesses, with_params
 from tilelang_ascend.tile_ir import Semantics, rewrite, size_symbols, statements, static_shape
+from tilelang_ascend.tile_ir.annotations import KernelNotes
 
 
 def to_tile_level(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
     """What the pipeline takes. Nothing that `fitting.fit` retries bears on it, so it runs once."""
-    if "ascend.tile_level" in func.attrs:
+    if KernelNotes.of(func).tile_level:
         return func
     if wants_a_schedule(func):
         func = auto_schedule(func, replace(options.chip, ub_bytes=options.ub_bytes)).mod["main"]
@@ -37,7 +38,7 @@ def to_tile_level(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
     buffers = [views.get(buffer, buffer) for buffer in buffers]
     body = allocate_tiles(body, buffers, facts, options.chip)
     launch = to_launch(rewrite(body, _mark_parallel), facts, func)
-    func = func.with_body(launch.to_stmt(), func.span).with_attr("ascend.tile_level", True)
+    func = KernelNotes(tile_level=True).added_to(func.with_body(launch.to_stmt(), func.span))
     return Semantics(checks_axes=True).attached_to(func)
 
 

@@ -12,10 +12,8 @@ from tvm import ir, tirx
 from tilelang_ascend.analysis.indices import IndexFacts, accesses, linear, map_accesses, same
 from tilelang_ascend.errors import CompileError
 from tilelang_ascend.tile_ir import as_expr, const_int, dtype_of, simplify, walk
+from tilelang_ascend.tile_ir.annotations import KernelNotes
 from tilelang_ascend.tile_ir.exprs import loads
-
-DECLARED = "ascend.declared_params"
-"""The function attribute with the parameters as the caller sees them, if the kernel sees other shapes."""
 
 
 def reshaped(
@@ -45,9 +43,11 @@ def with_params(
 ) -> tirx.PrimFunc:
     """`func` with views in place of its parameters."""
     result = tirx.PrimFunc(list(params), body or func.body, attrs=func.attrs, span=func.span)
-    if DECLARED in func.attrs or all(new.same_as(old) for new, old in zip(params, func.params, strict=True)):
+    if KernelNotes.of(func).declared_params or all(
+        new.same_as(old) for new, old in zip(params, func.params, strict=True)
+    ):
         return result
-    return result.with_attr(DECLARED, list(func.params))
+    return KernelNotes(declared_params=tuple(func.params)).added_to(result)
 
 
 def flatten_fused_accesses(body: tirx.Stmt, facts: IndexFacts) -> tuple[tirx.Stmt, dict[ir.Var, ir.Var]]:

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from typing import Any
+from typing import Any, Literal
 
-from tvm import ir, tirx
+from tvm import ir
 
 from tilelang_ascend.tile_ir import Region, Space, const_int, dtype_of, new_buffer, space_of, static_shape
+from tilelang_ascend.tile_ir.annotations import BufferNotes, KernelNotes
 from tilelang_ascend.tracing.buffers import Tile, checked_shape, shape_text
 from tilelang_ascend.tracing.builder import current, error, one_of
 from tilelang_ascend.tracing.dtypes import dtype_name
@@ -39,12 +40,12 @@ class Channel:
         """The oldest slot that was produced and not yet consumed."""
         return self._slot("consume")
 
-    def _slot(self, role: str) -> Slot:
+    def _slot(self, role: Literal["produce", "consume"]) -> Slot:
         builder, ring = current(), self._ring
         if builder.in_parallel:
             raise error(f"{ring.name}.{role}() cannot be inside T.Parallel", "take the slot before the loop")
         buffer = new_buffer(ring.name, static_shape(ring)[1:], dtype_of(ring), space_of(ring), builder.span)
-        builder.emit(tirx.AllocBuffer(buffer, {"slot_of": self._number, "role": role}, builder.span))
+        builder.emit(BufferNotes(slot_of=self._number, role=role).allocate(buffer, builder.span))
         return Slot(Region.of(buffer), is_whole=True)
 
 
@@ -60,6 +61,7 @@ def channel(shape: Any, dtype: Any = "float32", scope: str = "ub", depth: int = 
         raise error(f"a channel's depth must be a constant of at least 1, not {depth}")
     space = _SCOPES[one_of("scope", scope.lower() if isinstance(scope, str) else scope, _SCOPES)]
     ring = new_buffer(builder.name_or("channel"), [slots, *extents], dtype_name(dtype), space, builder.span)
-    number = builder.attrs["ascend.channels"] = builder.attrs.get("ascend.channels", 0) + 1
-    builder.emit(tirx.AllocBuffer(ring, {"channel": number}, builder.span))
+    number = KernelNotes.of(builder).channels + 1
+    builder.attrs |= KernelNotes(channels=number).encoded()
+    builder.emit(BufferNotes(channel=number).allocate(ring, builder.span))
     return Channel(ring, number)

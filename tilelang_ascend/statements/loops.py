@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from tilelang_ascend.tile_ir import const_int
+from tilelang_ascend.tile_ir.annotations import KernelNotes, LoopNotes
 from tilelang_ascend.tracing.builder import current, error
 from tilelang_ascend.tracing.control import LoopRanges
 from tilelang_ascend.tracing.scalars import Scalar, index, wrap
@@ -53,7 +54,7 @@ def Pipelined(
     stages = const_int(index(num_stages, "num_stages"))
     if stages is None or stages < 0:
         raise error(f"num_stages must be a constant of at least 0, not {num_stages}")
-    return LoopRanges([_range(start, stop, 1)], annotations={"num_stages": stages} if stages else {})
+    return LoopRanges([_range(start, stop, 1)], notes=LoopNotes(num_stages=stages))
 
 
 def use_swizzle(panel_size: int, order: str = "row", enable: bool = True) -> None:
@@ -62,4 +63,4 @@ def use_swizzle(panel_size: int, order: str = "row", enable: bool = True) -> Non
     if width is None or width < 1:
         raise error(f"panel_size must be a constant of at least 1, not {panel_size}")
     if enable:
-        current().attrs["ascend.swizzle"] = width
+        current().attrs |= KernelNotes(swizzle=width).encoded()

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 from tvm import ir, tirx
 
 from tilelang_ascend.tile_ir import Space, const_int
+from tilelang_ascend.tile_ir.annotations import BufferNotes
 from tilelang_ascend.tracing.buffers import Tile
 from tilelang_ascend.tracing.builder import current, error
 from tilelang_ascend.tracing.scalars import index
@@ -19,7 +21,7 @@ def annotate_address(offsets: Mapping[Tile, int]) -> None:
         offset = const_int(index(value, "an address"))
         if offset is None or offset < 0:
             raise error(f"the address of {buffer.name} must be a constant of at least 0, not {value}")
-        _annotate(buffer, "address", offset)
+        _annotate(buffer, address=offset)
 
 
 def annotate_multi_buffer(slots: Mapping[Tile, int | bool]) -> None:
@@ -28,7 +30,7 @@ def annotate_multi_buffer(slots: Mapping[Tile, int | bool]) -> None:
         count = 1 + value if isinstance(value, bool) else const_int(index(value, "a number of slots"))
         if count is None or count < 1:
             raise error(f"the slots of {buffer.name} must be True, False or a positive constant, not {value}")
-        _annotate(buffer, "multi_buffer", count)
+        _annotate(buffer, multi_buffer=count)
 
 
 def _entries(name: str, table: Any, example: str) -> Iterator[tuple[ir.Var, Any]]:
@@ -45,18 +47,18 @@ def _entries(name: str, table: Any, example: str) -> Iterator[tuple[ir.Var, Any]
         yield tile.region.buffer, value
 
 
-def _annotate(buffer: ir.Var, key: str, value: int) -> None:
+def _annotate(buffer: ir.Var, **changes: Any) -> None:
     statements = current().statements
     for place, stmt in enumerate(statements):
         if isinstance(stmt, tirx.AllocBuffer) and stmt.buffer.same_as(buffer):
-            notes = {**stmt.annotations, key: value}
-            if "slot_of" in notes:
+            notes = replace(BufferNotes.of(stmt), **changes)
+            if notes.slot_of:
                 raise error("a channel's slots are placed and counted by the channel")
-            if "address" in notes and notes.get("multi_buffer", 1) > 1:
+            if notes.address is not None and (notes.multi_buffer or 1) > 1:
                 raise error(
                     f"{buffer.name} cannot have both an address and several slots",
                     "give it a leading axis for the slots, and index that with `k % 2`",
                 )
-            statements[place] = tirx.AllocBuffer(buffer, notes, stmt.span)
+            statements[place] = notes.allocate(buffer, stmt.span)
             return
     raise error(f"{buffer.name} is allocated outside this block", "annotate it next to its allocation")

@@ -2,16 +2,16 @@
 
 A kernel is a stock PrimFunc. Its parameters are GM buffers and scalars, and its body is a `Launch`.
 Inside are only AllocBuffer, Bind, For, IfThenElse, BufferStore, core sections and tile ops. An
-AllocBuffer or a Bind holds to the end of its sequence, and each variable is bound once. Every op
-and every store has the span of the user's line, with lines and columns counted from 1. `verify` checks
+AllocBuffer or a Bind holds to the end of its sequence, and each variable is bound once. All work
+has the span of the user's line, with lines and columns counted from 1. `verify` checks
 all this, and each op against its signature in signatures.py.
 
 The classes here are typed views: read one from a node, change it, and turn it back into a node.
 """
 
+from tilelang_ascend.tile_ir.annotations import allocate_temporary
 from tilelang_ascend.tile_ir.buffers import (
     Space,
-    allocate_temporary,
     dtype_of,
     new_buffer,
     space_of,

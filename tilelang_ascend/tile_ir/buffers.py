@@ -10,9 +10,6 @@ from tvm import ir, tirx
 
 from tilelang_ascend.tile_ir.exprs import as_expr
 
-TEMPORARY = "temporary"
-"""Annotates a buffer that the author never sees, and so can neither order nor ask slots for."""
-
 
 class Space(enum.StrEnum):
     """Storage scopes. TVM accepts only a rank that it knows, with any suffix."""
@@ -53,11 +50,6 @@ def new_buffer(
         span=span,
         layout=None,
     )
-
-
-def allocate_temporary(buffer: ir.Var, span: ir.Span | None, **annotations: Any) -> tirx.Stmt:
-    """The allocation of a buffer that the compiler makes."""
-    return tirx.AllocBuffer(buffer, {TEMPORARY: 1, **annotations}, span)
 
 
 def space_of(buffer: ir.Var) -> Space:

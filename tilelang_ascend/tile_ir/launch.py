@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import tvm_ffi
 from tvm import ir, tirx
 
+from tilelang_ascend.tile_ir.annotations import KernelNotes
 from tilelang_ascend.tile_ir.exprs import as_expr
 
 _SECTION = "ascend.core"
@@ -62,7 +63,7 @@ def core_of(stmt: tirx.Stmt) -> Core | None:
 
 def declared_params(func: tirx.PrimFunc) -> list[ir.Var]:
     """The parameters as the caller sees them. `func.params` may view the same bytes in other shapes."""
-    return list(func.attrs.get("ascend.declared_params", func.params))
+    return list(KernelNotes.of(func).declared_params or func.params)
 
 
 def size_symbols(func: tirx.PrimFunc) -> list[ir.Var]:

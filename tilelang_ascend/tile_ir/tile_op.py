@@ -12,25 +12,26 @@ import functools
 import typing
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Annotated, Any, Literal, NamedTuple, Self, TypeAlias
+from typing import Annotated, Any, NamedTuple, Self, TypeAlias
 
 import tvm_ffi
 from tvm import ir, tirx
 
 from tilelang_ascend.errors import CompileError
 from tilelang_ascend.tile_ir.exprs import as_expr
+from tilelang_ascend.tile_ir.fields import plain, type_test
 from tilelang_ascend.tile_ir.memo import remembered
 from tilelang_ascend.tile_ir.region import Region
 
-In: TypeAlias = Annotated[Region, "input"]
+In: TypeAlias = Annotated[Region, "input", "a region"]
 """A region that the op reads."""
-InOrScalar: TypeAlias = Annotated[Region | ir.Expr, "input"]
-Out: TypeAlias = Annotated[Region, "output"]
+InOrScalar: TypeAlias = Annotated[Region | ir.Expr, "input", "a region or a scalar"]
+Out: TypeAlias = Annotated[Region, "output", "a region"]
 """A region that the op writes. If the op `accumulates`, it reads it too."""
-Param: TypeAlias = Annotated[ir.Expr | int | tvm_ffi.ObjectConvertible, "parameter"]
+Param: TypeAlias = Annotated[ir.Expr | int | tvm_ffi.ObjectConvertible, "parameter", "a scalar"]
 """An integer or a condition that may be known only at run time."""
 
-_KINDS = {In: "a region", InOrScalar: "a region or a scalar", Out: "a region", Param: "a scalar"}
+_KINDS = (In, InOrScalar, Out, Param)
 PREFIX = "tirx.ascend."
 
 
@@ -233,26 +234,13 @@ def _declaration(row: str) -> _Declaration:
     for name, default in defaults.items():
         hint = hints[name]
         if kind := next((part for part in (hint, *typing.get_args(hint)) if part in _KINDS), None):
-            _, role = typing.get_args(kind)
+            _, role, _ = typing.get_args(kind)
             operands[role].append(_OperandField(name, typing.get_origin(hint) is tuple, default))
         else:
             attributes[name] = default
     required = {name for name, default in attributes.items() if default is dataclasses.MISSING}
-    types = [(name, *_test_of(hints[name])) for name in defaults]
+    types = [(name, *type_test(hints[name])) for name in defaults]
     return _Declaration(operands, attributes, required, types, has_name)
-
-
-def _test_of(hint: Any) -> tuple[Callable[[Any], bool], str]:
-    origin, parts = typing.get_origin(hint), typing.get_args(hint)
-    if origin is Literal:
-        return lambda value: isinstance(value, str) and value in parts, f"one of {', '.join(parts)}"
-    if origin is None or origin is Annotated:
-        kind = parts[0] if parts else hint
-        return lambda value: isinstance(value, kind), _KINDS.get(hint) or f"of type {kind.__name__}"
-    fits, wanted = _test_of(parts[0])
-    if origin is tuple:
-        return lambda value: isinstance(value, tuple) and all(map(fits, value)), f"a tuple, each {wanted}"
-    return lambda value: value is None or fits(value), wanted  # `X | None`
 
 
 def _as_fields(info: OpInfo, role: str, operands: Sequence[Any], span: ir.Span | None) -> dict[str, Any]:
@@ -274,7 +262,7 @@ def _decode(stmt: tirx.Evaluate) -> TileOp | None:
     if scope or not name:
         return None
     try:
-        attrs = {str(key): _plain(value) for key, value in call.attrs.items()}
+        attrs = {str(key): plain(value) for key, value in call.attrs.items()}
         n_ins, n_outs = attrs.pop("_counts")
         axes = list(reversed(attrs.pop("_axes")))
         args = [_region(arg, axes.pop()) if isinstance(arg, ir.TensorRegion) else arg for arg in call.args]
@@ -292,9 +280,3 @@ def _region(expr: ir.TensorRegion, axes: tuple[int, ...]) -> Region:
         tuple(r.extent for r in ranges),
         tuple(None if axis < 0 else axis for axis in axes),
     )
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, tvm_ffi.Array):
-        return tuple(_plain(item) for item in value)
-    return str(value) if isinstance(value, str) else value

@@ -16,6 +16,7 @@ from tvm import ir, tirx
 
 from tilelang_ascend.errors import CompileError
 from tilelang_ascend.tile_ir import signatures as s
+from tilelang_ascend.tile_ir.annotations import BufferNotes, LoopNotes
 from tilelang_ascend.tile_ir.buffers import Space, dtype_of
 from tilelang_ascend.tile_ir.exprs import const_int
 from tilelang_ascend.tile_ir.launch import Core, Launch, core_of, size_symbols
@@ -78,8 +79,10 @@ def _checked(stmt: Any, in_registers: bool) -> tuple[set[ir.Var], ir.Var | None,
     elif isinstance(stmt, tirx.For):
         if stmt.kind not in _LOOP_KINDS or (stmt.step is not None and const_int(stmt.step) != 1):
             raise _malformed("a loop must be serial or parallel, in steps of 1", stmt.span)
+        LoopNotes.of(stmt)
         var, parts = stmt.loop_var, [stmt.min, stmt.extent]
     elif isinstance(stmt, tirx.AllocBuffer):
+        BufferNotes.of(stmt)
         var, parts, scope = stmt.buffer, [], _scope(stmt.buffer)
         if scope not in list(Space) or scope == Space.GM:
             raise _malformed(f"{var.name} cannot be allocated in {scope!r}", stmt.span)
@@ -95,7 +98,7 @@ def _checked(stmt: Any, in_registers: bool) -> tuple[set[ir.Var], ir.Var | None,
         raise _malformed(
             f"`{str(stmt).strip().splitlines()[0]}` is not a statement of the tile IR", stmt.span
         )
-    if stmt.span is None and (op or isinstance(stmt, tirx.BufferStore)):
+    if stmt.span is None and (isinstance(stmt, tirx.BufferStore) or (op and not isinstance(op, s.Sync))):
         problem = "has no span, so nothing could point to its line"
         raise (
             op.malformed(f"it {problem}")

@@ -10,6 +10,7 @@ from typing import Any
 from tvm import ir, tirx
 
 from tilelang_ascend.tile_ir import Core, Launch, const_int, core_section, seq, substitute, walk
+from tilelang_ascend.tile_ir.annotations import LoopNotes
 from tilelang_ascend.tile_ir.exprs import loads
 from tilelang_ascend.tracing.aliases import with_aliases_honoured
 from tilelang_ascend.tracing.builder import current, error
@@ -23,7 +24,7 @@ class LoopRanges:
 
     ranges: Sequence[tuple[Any, Any, Any]]
     is_parallel: bool = False
-    annotations: dict[str, int] = field(default_factory=dict)
+    notes: LoopNotes = field(default_factory=LoopNotes)
 
     def __iter__(self) -> Iterator[Any]:
         raise error("a T loop works only in a `for` statement of a kernel or a @T.macro")
@@ -45,7 +46,7 @@ class LoopRanges:
         is_parallel = self.is_parallel and not any(isinstance(s, tirx.Evaluate) for s in walk(loop))
         kind = tirx.ForKind.PARALLEL if is_parallel else tirx.ForKind.SERIAL
         for var, start, extent, _ in reversed(axes):
-            loop = tirx.For(var, start, extent, kind, loop, None, self.annotations, span=span)
+            loop = tirx.For(var, start, extent, kind, loop, None, self.notes.encoded(), span=span)
         with builder.setting(span=span):
             builder.emit(loop)
 

@@ -28,6 +28,7 @@ from tilelang_ascend.tile_ir import (
 )
 from tilelang_ascend.tile_ir.numbers import constant
 from tilelang_ascend.tile_ir.ops import FLOATS, OPS
+from tilelang_ascend.tile_ir.restructure import serial_loop
 from tilelang_ascend.tile_ir.signatures import PrintValue
 
 Maker = Callable[[Chip], Tiled]
@@ -59,11 +60,8 @@ class _Code:
     ) -> None:
         self.statements.append(named_op(name, ins, outs, params, self.span, **attrs).to_stmt())
 
-    def loop(self, var: ir.Var, extent: Any, body: _Code, **annotations: Any) -> None:
-        kind, inner = tirx.ForKind.SERIAL, seq(body.statements)
-        self.statements.append(
-            tirx.For(var, as_expr(0), simplify(extent), kind, inner, None, annotations, span=self.span)
-        )
+    def loop(self, var: ir.Var, extent: Any, body: _Code) -> None:
+        self.statements.append(serial_loop(var, simplify(extent), body.statements, self.span))
 
     def launch(self, block: ir.Var, blocks: Any) -> Launch:
         return Launch(block, simplify(blocks), _counter("vector_core"), seq(self.statements), self.span)

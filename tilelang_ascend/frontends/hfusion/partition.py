@@ -19,6 +19,7 @@ from tilelang_ascend.schedule.auto.write import write_graph
 from tilelang_ascend.schedule.functions import expanded
 from tilelang_ascend.schedule.views import with_params
 from tilelang_ascend.tile_ir import as_expr, const_int
+from tilelang_ascend.tile_ir.annotations import KernelNotes
 
 Piece = list[Node]
 # Asking the scheduler costs time in proportion to the piece, once for each stage that joins it.
@@ -63,7 +64,9 @@ class Partition:
             return write_graph(stage_graph.StageGraph(func, tuple(params), stages)) if stages else func
         tiled = (standalone.tiled or on_one_core([standalone.loops], standalone.span))(self.chip)
         views = [tiled.views.get(param, param) for param in params]
-        return with_params(func, views, expanded(tiled.launch.to_stmt())).with_attr("ascend.tile_level", True)
+        return KernelNotes(tile_level=True).added_to(
+            with_params(func, views, expanded(tiled.launch.to_stmt()))
+        )
 
     def used_by(self, piece: Piece) -> list[ir.Var]:
         """The parameters that a piece needs: those that it touches, and those that tell its sizes."""

@@ -17,6 +17,7 @@ from tilelang_ascend.analysis.flag_ids import BARRIER_IDS, unused_flag_ids
 from tilelang_ascend.codegen_hivm.convention import sections_of
 from tilelang_ascend.frontends.hfusion.requirements import Interface
 from tilelang_ascend.tile_ir import Core, Launch, Space, TileOp, as_expr, layout
+from tilelang_ascend.tile_ir.annotations import BufferNotes, KernelNotes
 from tilelang_ascend.tile_ir.signatures import (
     CacheFlush,
     CoreFlagMode,
@@ -62,7 +63,7 @@ def joined(
 ) -> tirx.PrimFunc:
     """A function to print. The arguments of the phases that are not in `params` go in its workspace."""
     block, vector_core, cores = ir.Var("block", "int32"), ir.Var("vector_core", "int32"), cores_of(phases)
-    own = max((int(phase.func.attrs.get("ascend.workspace_bytes", 0)) for phase in phases), default=0)
+    own = max((int(KernelNotes.of(phase.func).workspace_bytes) for phase in phases), default=0)
     workspace: ir.Expr = tirx.IntImm("int64", own)
     bases, allocations = dict(zip(params, interface.params, strict=True)), []
     for buffer in dict.fromkeys(x for phase in phases for x in phase.arguments if x not in bases):
@@ -70,7 +71,7 @@ def joined(
         bases[buffer] = tile_ir.new_buffer(
             buffer.name, [count], tile_ir.dtype_of(buffer), Space.WORKSPACE, buffer.span
         )
-        allocations.append(tirx.AllocBuffer(bases[buffer], {"offset": offset}, span=buffer.span))
+        allocations.append(BufferNotes(offset=offset).allocate(bases[buffer], buffer.span))
         workspace = tile_ir.simplify(offset + count * (layout.bits(layout.stored_dtype(buffer)) // 8))
     # One core may be at a barrier while another still uses a phase's flags, so it takes an id that none has.
     arrived = max(unused_flag_ids(*(phase.func.body for phase in phases))) if len(cores) > 1 else None
@@ -91,20 +92,17 @@ def joined(
         sections.append(tile_ir.core_section(core, tile_ir.seq(body), span))
     arenas: dict[str, int] = {}
     for phase in phases:
-        for space, size in dict(phase.func.attrs.get("ascend.arenas", {})).items():
-            arenas[str(space)] = max(arenas.get(str(space), 0), int(size))
+        for space, size in KernelNotes.of(phase.func).arenas.items():
+            arenas[space] = max(arenas.get(space, 0), size)
     launch = Launch(block, as_expr(blocks), vector_core, tile_ir.seq(sections), span)
-    attrs = {"global_symbol": name, "ascend.shaped_arguments": True, "ascend.arenas": arenas}
-    func = tirx.PrimFunc(list(interface.params), launch.to_stmt(), span=span).with_attr(attrs)
-    return func.with_attr("ascend.workspace_bytes", workspace)
+    func = tirx.PrimFunc(list(interface.params), launch.to_stmt(), span=span).with_attr("global_symbol", name)
+    return KernelNotes(shaped_arguments=True, arenas=arenas, workspace_bytes=workspace).added_to(func)
 
 
 def _views(phase: KernelPhase, bases: dict[ir.Var, ir.Var]) -> list[tirx.Stmt]:
     pairs = zip(phase.func.params, (bases[argument] for argument in phase.arguments), strict=True)
     return [
-        tirx.AllocBuffer(view, {"view_of": base}, span=view.span)
-        for view, base in pairs
-        if not view.same_as(base)
+        BufferNotes(view_of=base).allocate(view, view.span) for view, base in pairs if not view.same_as(base)
     ]
 
 

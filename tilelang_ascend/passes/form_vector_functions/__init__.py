@@ -17,6 +17,7 @@ from tilelang_ascend.passes.form_vector_functions.shuffles import lower_alone
 from tilelang_ascend.rewrite.rewriter import apply_rule
 from tilelang_ascend.rewrite.value_ranges import ValueRanges
 from tilelang_ascend.tile_ir import Space, TileOp, layout
+from tilelang_ascend.tile_ir.annotations import BufferNotes
 from tilelang_ascend.tile_ir.exprs import loads
 from tilelang_ascend.tile_ir.restructure import rewrite_sequences
 from tilelang_ascend.tile_ir.signatures import Assert, Copy, Producer, VectorCall
@@ -39,9 +40,7 @@ def _uses(body: tirx.Stmt) -> Counter[ir.Var]:
     for stmt in tile_ir.walk(body):
         if (op := TileOp.of(stmt)) is not None:
             uses.update(touched_buffers(op))
-        elif isinstance(stmt, tirx.BufferStore) or (
-            isinstance(stmt, tirx.AllocBuffer) and "coupled" in stmt.annotations
-        ):
+        elif isinstance(stmt, tirx.BufferStore) or BufferNotes.of(stmt).coupled:
             uses[stmt.buffer] += 1
     return uses
 
@@ -92,7 +91,7 @@ def _live_at_end(stmts: list[tirx.Stmt], uses: Counter[ir.Var]) -> set[ir.Var]:
     own_uses, live_at_start = _uses(tile_ir.seq(stmts)), set[ir.Var]()
     for stmt in reversed(stmts):
         _step_back(TileOp.of(stmt) or stmt, live_at_start)
-    local = {s.buffer for s in stmts if isinstance(s, tirx.AllocBuffer) and "coupled" not in s.annotations}
+    local = {s.buffer for s in stmts if isinstance(s, tirx.AllocBuffer) and not BufferNotes.of(s).coupled}
     return {b for b in own_uses if b not in local and (uses[b] > own_uses[b] or b in live_at_start)}
 
 

@@ -71,7 +71,7 @@ def _hidden_from_author(program: CoreFlow) -> list[int]:
             hidden |= 1 << access.index  # To the author, the scalar unit makes the copy of a scalar store.
         else:
             statements[number].append(access)
-        if storage.is_temporary or "channel" in storage.notes or storage.space is Space.WORKSPACE:
+        if storage.notes.temporary or storage.notes.channel or storage.space is Space.WORKSPACE:
             hidden |= 1 << access.index
     same_statement = [0] * len(program.accesses)
     for accesses in statements.values():

@@ -24,6 +24,7 @@ from tilelang_ascend.passes.lower_channels.between_cores import add_channel_flag
 from tilelang_ascend.passes.lower_channels.counting import NoClosedForm, resolved, runs_before, runs_in, total
 from tilelang_ascend.passes.lower_channels.deadlocks import refuse_deadlocks
 from tilelang_ascend.tile_ir import Launch, Space
+from tilelang_ascend.tile_ir.annotations import BufferNotes, KernelNotes
 from tilelang_ascend.tile_ir.checks import Check
 from tilelang_ascend.tile_ir.restructure import in_slot, with_children
 from tilelang_ascend.tile_ir.walk import Piece
@@ -35,15 +36,13 @@ Counts = Mapping[str, ir.Expr]
 
 
 def lower_channels(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
-    if "ascend.channels" not in func.attrs:
+    if not KernelNotes.of(func).channels:
         return func
     launch = Launch.of(func)
     body = launch.body
     facts = IndexFacts(tile_ir.size_symbols(func)).in_loop(launch.block, 0, launch.blocks)
     rings: dict[tirx.AllocBuffer, bool] = {}
-    for ring in [
-        s for s in tile_ir.walk(body) if isinstance(s, tirx.AllocBuffer) and "channel" in s.annotations
-    ]:
+    for ring in [stmt for stmt in tile_ir.walk(body) if BufferNotes.of(stmt).channel]:
         body, rings[ring] = add_channel_flags(body, ring)
     refuse_deadlocks(replace(launch, body=body))
     for ring, between_cores in rings.items():
@@ -70,8 +69,8 @@ class _Lowering:
         return tile_ir.static_shape(self.ring.buffer)[0]
 
     def role_of(self, stmt: tirx.Stmt) -> str | None:
-        notes = stmt.annotations if isinstance(stmt, tirx.AllocBuffer) else {}
-        return str(notes["role"]) if notes.get("slot_of") == self.ring.annotations["channel"] else None
+        notes = BufferNotes.of(stmt)
+        return notes.role if notes.role and notes.slot_of == BufferNotes.of(self.ring).channel else None
 
     def block(self, body: tirx.Stmt, counts: Counts, facts: IndexFacts) -> tirx.Stmt:
         """`counts` is empty outside the channel's scope."""

@@ -14,6 +14,7 @@ from tilelang_ascend.analysis.uses import uses
 from tilelang_ascend.errors import CompileError
 from tilelang_ascend.passes.lower_channels.misuses import CONSUMED_EARLY, LEFT_OVER, OVERFILLED
 from tilelang_ascend.tile_ir import Core, Space
+from tilelang_ascend.tile_ir.annotations import BufferNotes
 from tilelang_ascend.tile_ir.restructure import rewrite_sequences
 from tilelang_ascend.tile_ir.signatures import CoreSignal, CoreWait, Pipe
 from tilelang_ascend.tile_ir.walk import Piece
@@ -25,9 +26,9 @@ _STORE_PIPES: dict[Core, Pipe] = {Core.CUBE: "PIPE_FIX", Core.VECTOR: "PIPE_MTE3
 
 def add_channel_flags(body: tirx.Stmt, ring: tirx.AllocBuffer) -> tuple[tirx.Stmt, bool]:
     """`body` with the flags that the channel needs, and whether it needs any."""
-    ends: dict[str, dict[Core | None, list[tirx.Stmt]]] = defaultdict(lambda: defaultdict(list))
-    for slot, core in _slots(body, ring.annotations["channel"], None):
-        ends[str(slot.annotations["role"])][core].append(slot)
+    ends: dict[str | None, dict[Core | None, list[tirx.Stmt]]] = defaultdict(lambda: defaultdict(list))
+    for slot, core in _slots(body, BufferNotes.of(ring).channel, None):
+        ends[BufferNotes.of(slot).role][core].append(slot)
     producers, consumers = ends["produce"], ends["consume"]
     if len(producers.keys() | consumers.keys()) < 2:
         return body, False
@@ -72,8 +73,8 @@ def add_channel_flags(body: tirx.Stmt, ring: tirx.AllocBuffer) -> tuple[tirx.Stm
     return rewrite_sequences(body, bracket), True
 
 
-def _slots(stmt: tirx.Stmt, number: int, core: Core | None) -> Iterator[tuple[tirx.Stmt, Core | None]]:
-    if isinstance(stmt, tirx.AllocBuffer) and stmt.annotations.get("slot_of") == number:
+def _slots(stmt: tirx.Stmt, number: int | None, core: Core | None) -> Iterator[tuple[tirx.Stmt, Core | None]]:
+    if BufferNotes.of(stmt).slot_of == number:
         yield stmt, core
     for child in tile_ir.children(stmt):
         yield from _slots(child, number, tile_ir.core_of(stmt) or core)

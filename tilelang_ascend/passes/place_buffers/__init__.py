@@ -22,6 +22,7 @@ from tilelang_ascend.passes.place_buffers.memories import choose_memories, mirro
 from tilelang_ascend.passes.place_buffers.prints import hide_prints, reveal_prints
 from tilelang_ascend.passes.place_buffers.routes import check_spaces, route_copies
 from tilelang_ascend.tile_ir import Launch, Semantics, Space, ops_of
+from tilelang_ascend.tile_ir.annotations import BufferNotes
 from tilelang_ascend.tile_ir.restructure import buffer_like
 from tilelang_ascend.tile_ir.signatures import CubeOp, Move
 
@@ -80,6 +81,6 @@ def _freed(body: tirx.Stmt, buffers: Collection[ir.Var]) -> tuple[tirx.Stmt, dic
     free = {
         alloc.buffer: buffer_like(alloc.buffer, Space.SHARED)
         for alloc in allocs
-        if alloc.buffer in buffers and not any(key in alloc.annotations for key in ("address", "channel"))
+        if alloc.buffer in buffers and not BufferNotes.of(alloc).is_pinned
     }
     return tile_ir.substitute(body, free), free

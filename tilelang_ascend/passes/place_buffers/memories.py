@@ -13,7 +13,7 @@ from tilelang_ascend.analysis.cores import core_needed
 from tilelang_ascend.analysis.indices import map_loads
 from tilelang_ascend.analysis.uses import loaded_elements, own_uses, slice_for, uses
 from tilelang_ascend.tile_ir import Core, Region, Space, TileOp, layout
-from tilelang_ascend.tile_ir.buffers import TEMPORARY
+from tilelang_ascend.tile_ir.annotations import BufferNotes
 from tilelang_ascend.tile_ir.restructure import buffer_like, for_each_matrix, with_children
 from tilelang_ascend.tile_ir.signatures import Broadcast, Copy, CubeOp, Move, Producer
 from tilelang_ascend.tile_ir.walk import Piece
@@ -166,7 +166,7 @@ def _allocate_mirrors(body: tirx.Stmt, homes: Mapping[ir.Var, ir.Var]) -> tirx.S
         if not isinstance(stmt, tirx.AllocBuffer):
             return None
         # A mirror is the same tile in another memory, so it is a temporary only if that is one.
-        allocate = tile_ir.allocate_temporary if TEMPORARY in stmt.annotations else tirx.AllocBuffer
+        allocate = BufferNotes(temporary=BufferNotes.of(stmt).temporary).allocate
         return [stmt, *(allocate(mirror, span=stmt.span) for mirror in mirrors[stmt.buffer])]
 
     return tile_ir.rewrite(body, change)

@@ -14,9 +14,10 @@ from tvm import ir, tirx
 
 from tilelang_ascend import tile_ir
 from tilelang_ascend.analysis.cores import cores_needed, is_split_by_hand, is_work
-from tilelang_ascend.analysis.prints import FOR_PRINT, is_print, needed_without
+from tilelang_ascend.analysis.prints import is_print, needed_without
 from tilelang_ascend.analysis.uses import own_uses, slice_for, uses
 from tilelang_ascend.tile_ir import Region, Space, TileOp
+from tilelang_ascend.tile_ir.annotations import BufferNotes
 from tilelang_ascend.tile_ir.restructure import (
     buffer_like,
     for_each_matrix,
@@ -44,7 +45,7 @@ def hide_prints(body: tirx.Stmt) -> tirx.Stmt:
         if stmt not in needed:
             return tile_ir.substitute(stmt, twins)
         if isinstance(stmt, tirx.AllocBuffer) and stmt.buffer in twins:
-            twin = tirx.AllocBuffer(twins[stmt.buffer], annotations={FOR_PRINT: 1}, span=stmt.span)
+            twin = BufferNotes(for_print=True).allocate(twins[stmt.buffer], stmt.span)
             return tile_ir.seq([twin, stmt])
         return with_children(stmt, [rebuild(child) for child in tile_ir.children(stmt)])
 
@@ -58,7 +59,7 @@ def _is_tile(buffer: ir.Var) -> bool:
 def reveal_prints(body: tirx.Stmt, vector_core: ir.Var, at_writes: bool) -> tirx.Stmt:
     """With `at_writes`, a twin is updated as its tile is written, so that prints keep no tile alive."""
     allocs = (stmt for stmt in tile_ir.walk(body) if isinstance(stmt, tirx.AllocBuffer))
-    tiles = {a.buffer: b.buffer for a, b in itertools.pairwise(allocs) if FOR_PRINT in a.annotations}
+    tiles = {a.buffer: b.buffer for a, b in itertools.pairwise(allocs) if BufferNotes.of(a).for_print}
     if not tiles:
         return body
     needed = needed_without(body)

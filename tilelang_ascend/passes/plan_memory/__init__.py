@@ -7,6 +7,7 @@ Sharing can make one pipe wait for another, though, so buffers share only as muc
 from __future__ import annotations
 
 from collections.abc import Iterable
+from dataclasses import replace
 
 from tvm import tirx
 
@@ -15,6 +16,7 @@ from tilelang_ascend.options import Options
 from tilelang_ascend.passes.plan_memory.arena import Arena, Place
 from tilelang_ascend.passes.plan_memory.search import need_of, plan_arena
 from tilelang_ascend.tile_ir import Space, instructions
+from tilelang_ascend.tile_ir.annotations import BufferNotes, KernelNotes
 
 
 def plan_memory(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
@@ -38,11 +40,11 @@ def plan_memory(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
             for storage, place in plan.items():
                 places[storage.alloc] = place
                 sizes[space.value] = max(sizes.get(space.value, 0), place.end)
-                if place.slots < (wanted := int(storage.notes.get("stages", 1))):
+                if place.slots < (wanted := storage.notes.stages):
                     short_of_slots[f"{place.slots} of {wanted} for {storage.name}"] = None
         sections.append(_with_offsets(program, places))
-    attrs = {"ascend.arenas": sizes, "ascend.ub_need": ub_need, "ascend.short_of_slots": list(short_of_slots)}
-    return with_sections(func, sections).with_attr(attrs)
+    notes = KernelNotes(arenas=sizes, ub_need=ub_need, short_of_slots=tuple(short_of_slots))
+    return notes.added_to(with_sections(func, sections))
 
 
 def ub_without_sharing(func: tirx.PrimFunc) -> int:
@@ -70,8 +72,6 @@ def _with_offsets(program: CoreFlow, places: dict[Step | None, Place]) -> tirx.S
         if place.slots > 1:
             slot = tirx.FloorMod(iteration_count(step.block, place.slots), tirx.IntImm("int32", place.slots))
             offset = slot * place.stride + offset
-        return [
-            tirx.AllocBuffer(step.stmt.buffer, {**step.stmt.annotations, "offset": offset}, step.stmt.span)
-        ]
+        return [replace(BufferNotes.of(step.stmt), offset=offset).allocate(step.stmt.buffer, step.stmt.span)]
 
     return program.rebuild(annotate)

@@ -76,8 +76,7 @@ class AddressGroup:
     @property
     def address(self) -> int | None:
         """The offset that the author chose."""
-        address = self.members[0].notes.get("address")
-        return None if address is None else int(address)
+        return self.members[0].notes.address
 
     def absorb(self, other: AddressGroup) -> None:
         self.members += other.members
@@ -152,7 +151,8 @@ class Arena:
         groups: dict[object, AddressGroup] = {}
         for storage in self.storages:
             group = self._alone(storage)
-            if (host := groups.setdefault(storage.notes.get("origin", storage), group)) is not group:
+            origin = storage if storage.notes.origin is None else storage.notes.origin
+            if (host := groups.setdefault(origin, group)) is not group:
                 host.absorb(group)
         return [Claim(group, group.start, group.end, 1) for group in groups.values()]
 
@@ -198,14 +198,14 @@ class Arena:
         return dict(zip(claims, lows.tolist(), strict=True))
 
     def _alone(self, storage: Storage) -> AddressGroup:
-        start, end = (0, self.length) if storage.notes.get("exclusive") else storage.span
+        start, end = (0, self.length) if storage.notes.exclusive else storage.span
         copies = frozenset(access.pipe for access in storage.accesses) - _COMPUTE_PIPES
         return AddressGroup([storage], start, end, storage.size, copies)
 
     def _held(self, group: AddressGroup, sharing: Sharing, slots: int) -> tuple[int, int]:
         loops = group.block.loops
         # On bytes of its own, a read of lanes that nothing wrote is still reported as one.
-        undefined = any(member.notes.get("undefined") for member in group.members)
+        undefined = any(member.notes.undefined for member in group.members)
         if sharing.hold is Hold.EVERYTHING or (sharing.hold is Hold.SECTION and (group.copies or undefined)):
             return 0, self.length
         lends = sharing.hold is Hold.INNER_LOOP and slots == 1 and loops and loops[-1] in self._outer_loops
@@ -251,7 +251,7 @@ def _donors(storage: Storage, narrowing: bool) -> list[Storage]:
 
 def _is_free_at(storage: Storage, step: Step) -> bool:
     """Whether the buffer belongs to the block of `step`, and is ours to place."""
-    chosen = storage.is_controlled or storage.notes.get("exclusive")
+    chosen = storage.is_controlled or storage.notes.exclusive
     return storage.alloc is not None and storage.alloc.block is step.block and not chosen
 
 

@@ -56,7 +56,7 @@ def _member_at(group: AddressGroup, position: int) -> Storage:
 def _row(storage: Storage, size: int) -> tuple[str, ...]:
     assert storage.alloc is not None
     shape, dtype = static_shape(storage.buffer), dtype_of(storage.buffer)
-    notes = ["temporary"] if storage.is_temporary else []
+    notes = ["temporary"] if storage.notes.temporary else []
     if (stored := layout.storage_shape(storage.buffer)) != shape and not layout.is_fractal(storage.buffer):
         notes.append(f"padded to {_dimensions(stored)}")
     return (
@@ -94,10 +94,10 @@ def _smaller(storage: Storage, factor: int) -> str:
 def warn_of_lost_stages(arena: Arena, places: dict[Storage, Place], wanted: list[Claim]) -> None:
     short: dict[Loop, list[Storage]] = defaultdict(list)
     for storage, place in places.items():
-        if storage.alloc and storage.notes.get("asked") and place.slots < int(storage.notes["stages"]):
+        if storage.alloc and storage.notes.asked and place.slots < storage.notes.stages:
             short[[loop for loop in storage.alloc.block.loops if loop.trips.high > 1][-1]].append(storage)
     for loop, storages in short.items():
-        stages = max(int(storage.notes["stages"]) for storage in storages)
+        stages = max(storage.notes.stages for storage in storages)
         kept = ", ".join(dict.fromkeys(f"{places[s].slots} for {s.name}" for s in storages))
         need = arena.peak(wanted)[0] + arena.scratch
         warn(

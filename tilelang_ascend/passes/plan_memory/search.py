@@ -49,7 +49,7 @@ def need_of(arena: Arena) -> tuple[int, int]:
 
 
 def _wanted(arena: Arena) -> dict[Storage, int]:
-    return {s: stages for s in arena.storages if (stages := int(s.notes.get("stages", 1))) > 1}
+    return {storage: storage.notes.stages for storage in arena.storages if storage.notes.stages > 1}
 
 
 def _grant_slots(arena: Arena) -> dict[Storage, int]:
@@ -66,7 +66,7 @@ def _grant_slots(arena: Arena) -> dict[Storage, int]:
     for storage in wanted:
         assert storage.alloc is not None
         loaded = any(access.pipe == "PIPE_MTE2" for access in storage.accesses)
-        ranks[not storage.notes["asked"], -len(storage.alloc.block.loops), not loaded].append(storage)
+        ranks[not storage.notes.asked, -len(storage.alloc.block.loops), not loaded].append(storage)
     for asked in (True, False):
         for count in range(2, max(wanted.values()) + 1):
             for rank in sorted(rank for rank in ranks if rank[0] != asked):

@@ -19,6 +19,7 @@ from tilelang_ascend.analysis.cores import is_work
 from tilelang_ascend.analysis.uses import loaded_elements, own_uses, slice_for, uses, variables_in
 from tilelang_ascend.passes.split_cores.flags import Link
 from tilelang_ascend.tile_ir import Core, Region, Space, TileOp, layout, ops_of
+from tilelang_ascend.tile_ir.annotations import BufferNotes
 from tilelang_ascend.tile_ir.instructions import pipes
 from tilelang_ascend.tile_ir.restructure import in_slot, keep_only, rewrite_sequences, same_place
 from tilelang_ascend.tile_ir.signatures import (
@@ -62,7 +63,9 @@ def couple(
             continue
         programs[sender], programs[receiver] = _sending(programs[sender], workspace, plan), receiving
         space = tile_ir.space_of(plan.ring)
-        allocs.append(tile_ir.allocate_temporary(plan.ring, send.span, coupled=1, address=used[space]))
+        allocs.append(
+            BufferNotes(temporary=True, coupled=True, address=used[space]).allocate(plan.ring, send.span)
+        )
         used[space] += layout.round_up(layout.size_bytes(plan.ring), _ALIGNMENT)
     return {core: tile_ir.seq([*allocs, keep_only(p, slice_for(p, is_work))]) for core, p in programs.items()}
 

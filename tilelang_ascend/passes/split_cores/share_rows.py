@@ -8,12 +8,12 @@ from dataclasses import replace
 from tvm import ir, tirx
 
 from tilelang_ascend import tile_ir
-from tilelang_ascend.analysis.cores import PERSISTENT
 from tilelang_ascend.analysis.indices import map_loads
 from tilelang_ascend.analysis.uses import own_uses, uses, variables_in
 from tilelang_ascend.passes.split_cores.flags import WHOLE_CORE, FlagIds, flag_ops, pipe_of
 from tilelang_ascend.passes.split_cores.halves import Cut, Halved, SplitStatement, choose_halves
 from tilelang_ascend.tile_ir import Region, Space, TileOp
+from tilelang_ascend.tile_ir.annotations import LoopNotes
 from tilelang_ascend.tile_ir.restructure import buffer_like, when, with_children
 from tilelang_ascend.tile_ir.signatures import (
     Arange,
@@ -142,7 +142,7 @@ def _contested(program: tirx.Stmt, steps: dict[tirx.Stmt, SplitStatement], halve
         for region in step.regions:
             if region.space.is_global and region.buffer in written:
                 accesses[region.buffer].append((step, region))
-    loops = (s for s in steps if isinstance(s, tirx.For) and PERSISTENT not in s.annotations)
+    loops = (s for s in steps if isinstance(s, tirx.For) and not LoopNotes.of(s).persistent)
     varying = frozenset().union(*(uses(loop).writes for loop in loops))
     return {
         buffer

@@ -9,6 +9,7 @@ from tvm import ir, sym, tirx
 
 from tilelang_ascend import tile_ir
 from tilelang_ascend.tile_ir import Launch, Space, layout
+from tilelang_ascend.tile_ir.annotations import BufferNotes, KernelNotes
 from tilelang_ascend.tile_ir.restructure import with_fresh_variables
 from tilelang_ascend.tile_ir.walk import Piece
 
@@ -30,7 +31,7 @@ def with_workspace(func: tirx.PrimFunc, launch: Launch) -> tirx.PrimFunc:
         if not _is_workspace(stmt):
             return None
         offset = tirx.Cast("int64", launch.block) * per_block + offsets[stmt.buffer]
-        return [tirx.AllocBuffer(stmt.buffer, annotations={"offset": offset}, span=stmt.span)]
+        return [BufferNotes(offset=offset).allocate(stmt.buffer, stmt.span)]
 
     first, *others = tile_ir.statements(tile_ir.rewrite(launch.body, place))
     body = tile_ir.seq([first, *map(with_fresh_variables, others)])
@@ -38,7 +39,7 @@ def with_workspace(func: tirx.PrimFunc, launch: Launch) -> tirx.PrimFunc:
     if not offsets:
         return func
     most_blocks = int(sym.Analyzer().const_int_bound(launch.blocks).max_value)
-    return func.with_attr("ascend.workspace_bytes", per_block * most_blocks)
+    return KernelNotes(workspace_bytes=per_block * most_blocks).added_to(func)
 
 
 def _is_workspace(stmt: tirx.Stmt) -> bool:

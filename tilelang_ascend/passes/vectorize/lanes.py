@@ -36,7 +36,7 @@ class NestPosition:
     unchecked: frozenset[str] = frozenset()
     """The names of the buffers whose indices may leave their axes."""
     checked_axes: Mapping[str, bool] = field(default_factory=dict)
-    """See `analysis.overruns.CHECKED_AXES`."""
+    """See `LoopNotes.checked_axes`."""
     strips: tuple[ir.Var, ...] = ()
     """The loops that count the strips of lanes that were too wide."""
     gathers: tuple[tuple[ir.TensorLoad, ir.Expr], ...] = ()

@@ -21,7 +21,6 @@ from tilelang_ascend.analysis.indices import (
     own_expressions,
     variables,
 )
-from tilelang_ascend.analysis.overruns import CHECKED_AXES, UNCHECKED
 from tilelang_ascend.errors import warn
 from tilelang_ascend.passes.vectorize.bounds import check_indices
 from tilelang_ascend.passes.vectorize.dependence import HOLDS_TILE_OPS, why_ordered
@@ -44,6 +43,7 @@ from tilelang_ascend.tile_ir import (
     substitute,
     walk,
 )
+from tilelang_ascend.tile_ir.annotations import LoopNotes
 from tilelang_ascend.tile_ir.exprs import loads
 
 # The width of a strip of a loop with no known bound, before it is narrowed to fit.
@@ -55,8 +55,8 @@ _LONGEST_STEP = 8
 def lower_nest(loop: tirx.For, facts: IndexFacts, room: Surroundings) -> tirx.Stmt:
     body = prepare(loop)
     nest = _Nest()
-    unchecked = frozenset(map(str, loop.annotations.get(UNCHECKED, ())))
-    axes = {str(name): bool(flag) for name, flag in loop.annotations.get(CHECKED_AXES, {}).items()}
+    notes = LoopNotes.of(loop)
+    unchecked, axes = frozenset(notes.unchecked), notes.checked_axes
     while True:
         try:
             lowered = nest.lower(body, NestPosition(room, facts, unchecked=unchecked, checked_axes=axes))
