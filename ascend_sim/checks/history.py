@@ -4,7 +4,8 @@ A record holds a whole strided tile, so the cost of an access does not depend on
 the writes of each memory form a group of their own. A group has a *shelf* for each kind of tile in it:
 those with the same strides and, within a factor of two, the same sizes. A shelf is a treap, ordered by
 first byte. Knowing the kind, `footprints.meeting_starts` says where a tile must start to meet an access,
-and a search leaps between those places, past the tiles that lie beside it.
+and a search leaps between those places, past the tiles that lie beside it. It starts from a
+record that was put nearby, if one is known, so its steps seldom depend on how full the shelf is.
 """
 
 from __future__ import annotations
@@ -18,6 +19,7 @@ from ascend_sim.checks.state import (
     R_LEFT,
     R_PARENT,
     R_RIGHT,
+    R_SHELF,
     R_START,
     R_TIME,
     S_ACCESS,
@@ -84,15 +86,34 @@ def _same_kind(accesses: Table, a: int, b: int, rank: int) -> bool:
 
 
 @compiled
-def first_from(records: Table, shelf: int, start: int, end: int) -> int:
-    """The first record whose start and end are not before these, or 0. Of equals, the newest is first."""
-    found, record = 0, records[shelf, S_ROOT]
+def search(state: State, shelf: int, start: int, end: int) -> tuple[int, int]:
+    """The first record whose start and end are not before these, or 0. Of equals, the newest is first.
+
+    With it comes the last row of the search, below which a record of this start and end belongs.
+    """
+    records = state.records
+    found, last, record = 0, shelf, state.nearby[_place(state, shelf, start)]
+    if records[record, R_SHELF] != shelf:
+        record = records[shelf, S_ROOT]
+    else:
+        # Climb to the lowest subtree that has the answer in it, or just after it.
+        is_before, parent = _is_before(records, record, start, end), records[record, R_PARENT]
+        while parent != shelf and _is_before(records, parent, start, end) == is_before:
+            record, parent = parent, records[parent, R_PARENT]
+        found = parent if is_before and parent != shelf else 0
     while record:
+        last = record
         if _is_before(records, record, start, end):
             record = records[record, R_RIGHT]
         else:
             found, record = record, records[record, R_LEFT]
-    return found
+    return found, last
+
+
+@compiled
+def _place(state: State, shelf: int, start: int) -> int:
+    """An entry of `State.nearby`, which a few neighbouring tiles share."""
+    return (start // (4 * state.records[shelf, S_RUN]) + 7919 * shelf) % len(state.nearby)
 
 
 @compiled
@@ -109,17 +130,26 @@ def following(records: Table, shelf: int, record: int) -> int:
 
 
 @compiled
-def insert(records: Table, shelf: int, record: int) -> None:
+def insert(state: State, shelf: int, record: int, parent: int) -> None:
+    """`parent` is the last row of a `search` for the record."""
+    records = state.records
     start, end = records[record, R_START], records[record, R_END]
+    records[record, R_SHELF], state.nearby[_place(state, shelf, start)] = shelf, record
     records[shelf, S_SPAN] = max(records[shelf, S_SPAN], end - start)
-    parent, side = shelf, R_LEFT
-    while records[parent, side]:
-        parent = records[parent, side]
-        side = R_RIGHT if _is_before(records, parent, start, end) else R_LEFT
+    side = R_RIGHT if parent != shelf and _is_before(records, parent, start, end) else R_LEFT
     records[parent, side], records[record, R_PARENT] = record, parent
     records[record, R_LEFT] = records[record, R_RIGHT] = 0
     while records[record, R_PARENT] != shelf and _priority(record) > _priority(records[record, R_PARENT]):
         _lift(records, record)
+
+
+@compiled
+def overwrite(state: State, old: int, new: int) -> None:
+    """Move `new` into the row of `old`, which has the same span. The tree keeps its shape."""
+    for column in range(R_ACCESS, R_SHELF):
+        state.records[old, column] = state.records[new, column]
+    state.nearby[_place(state, state.records[old, R_SHELF], state.records[old, R_START])] = old
+    _free(state, new)
 
 
 @compiled
@@ -129,7 +159,12 @@ def forget(state: State, record: int) -> None:
         left, right = records[record, R_LEFT], records[record, R_RIGHT]
         _lift(records, left if _priority(left) > _priority(right) else right)
     _replace(records, record, records[record, R_LEFT] or records[record, R_RIGHT])
-    records[record, R_PARENT] = state.scalars[FREE_RECORD]
+    _free(state, record)
+
+
+@compiled
+def _free(state: State, record: int) -> None:
+    state.records[record, R_PARENT], state.records[record, R_SHELF] = state.scalars[FREE_RECORD], 0
     state.scalars[FREE_RECORD] = record
     state.scalars[LIVE_RECORDS] -= 1
 

@@ -7,7 +7,16 @@ the distinct tiles of the tensors and not by the length of the run.
 from __future__ import annotations
 
 from ascend_sim.checks.footprints import Table, gap_to_lattice, meeting_starts
-from ascend_sim.checks.history import first_from, following, forget, insert, same_bytes, same_span, shelf_for
+from ascend_sim.checks.history import (
+    following,
+    forget,
+    insert,
+    overwrite,
+    same_bytes,
+    same_span,
+    search,
+    shelf_for,
+)
 from ascend_sim.checks.state import (
     FIRST_UNIT,
     FOREIGN_WRITE,
@@ -85,7 +94,7 @@ def _check_shelf(
 
     if mode == ATOMIC and in_gm and accesses[records[shelf, S_ACCESS], A_MODE] == ATOMIC:
         return
-    old = first_from(records, shelf, start - records[shelf, S_SPAN] + 1, 0)
+    old = search(state, shelf, start - records[shelf, S_SPAN] + 1, 0)[0]
     origin, depth = 0, 0
     if in_gm and old and records[old, R_START] < end:
         like, rank, run = records[shelf, S_ACCESS], records[shelf, S_RANK], records[shelf, S_RUN]
@@ -93,7 +102,7 @@ def _check_shelf(
     while old and records[old, R_START] < end:
         gap = gap_to_lattice(state.lattice, depth, records[old, R_START] - start - origin) if depth else 0
         if gap:
-            old = first_from(records, shelf, records[old, R_START] + gap, 0)
+            old = search(state, shelf, records[old, R_START] + gap, 0)[0]
             continue
         drop = False
         if not in_gm and records[old, R_CORE] // UNITS != records[new, R_CORE] // UNITS:
@@ -102,7 +111,12 @@ def _check_shelf(
             if _ordered(state, old, new, clock):
                 if not in_gm:
                     check_sharing(state, forms, accesses, old, new)
-                drop = supersedes and _covers(records, accesses, new, old)
+                # `_remember` reuses the row of a repeated write, which is cheaper than dropping it.
+                drop = (
+                    supersedes
+                    and _covers(records, accesses, new, old)
+                    and not _repeats(records, accesses, new, old)
+                )
             else:
                 judge(state, forms, accesses, group, old, new, notes)
         seen, old = old, following(records, shelf, old)
@@ -114,17 +128,16 @@ def _check_shelf(
 def _remember(state: State, accesses: Table, group: int, new: int, clock: Table) -> None:
     """Add a record to the history, in place of those of the same bytes that it makes redundant."""
     records = state.records
-    core, access = records[new, R_CORE], records[new, R_ACCESS]
-    shelf = shelf_for(state, accesses, group, access)
+    core = records[new, R_CORE]
+    shelf = shelf_for(state, accesses, group, records[new, R_ACCESS])
     blocks_are_unordered = len(clock) == PIPES * state.scalars[UNIT_COUNT]
     other_blocks = 0
 
-    insert(records, shelf, new)
-    old = following(records, shelf, new)
+    old, parent = search(state, shelf, records[new, R_START], records[new, R_END])
+    is_placed = False
     while old and same_span(records, old, new):
         drop = False
-        same_mode = accesses[records[old, R_ACCESS], A_MODE] == accesses[access, A_MODE]
-        if same_mode and same_bytes(records, accesses, old, new):
+        if _repeats(records, accesses, new, old):
             same_pipe = records[old, R_PIPE] == records[new, R_PIPE]
             if records[old, R_CORE] // UNITS == core // UNITS or not blocks_are_unordered:
                 drop = (same_pipe and records[old, R_CORE] == core) or _ordered(state, old, new, clock)
@@ -133,8 +146,23 @@ def _remember(state: State, accesses: Table, group: int, new: int, clock: Table)
                 other_blocks += 1
                 drop = other_blocks > 1
         seen, old = old, following(records, shelf, old)
-        if drop:
-            forget(state, seen)
+        if is_placed:
+            if drop:
+                forget(state, seen)
+        elif drop:
+            overwrite(state, seen, new)
+            new = seen
+        else:
+            insert(state, shelf, new, parent)
+        is_placed = True
+    if not is_placed:
+        insert(state, shelf, new, parent)
+
+
+@compiled
+def _repeats(records: Table, accesses: Table, new: int, old: int) -> bool:
+    same_mode = accesses[records[old, R_ACCESS], A_MODE] == accesses[records[new, R_ACCESS], A_MODE]
+    return same_mode and same_bytes(records, accesses, old, new)
 
 
 @compiled

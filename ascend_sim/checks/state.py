@@ -47,7 +47,8 @@ PIECE_BYTES = 512
 # Columns of `State.records`, each of which remembers one access. Row 0 stands for none.
 R_LEFT, R_RIGHT, R_START, R_END, R_PARENT, R_ACCESS, R_FORM, R_CORE, R_PIPE, R_TIME = range(10)
 R_REPEATED = 10  # Whether another core wrote the same values to the same bytes.
-RECORD_COLUMNS = 11
+R_SHELF = 11  # 0 unless the record is on one.
+RECORD_COLUMNS = 12
 # A shelf (see history.py) takes a row too, as the parent of its tree's root. Its tiles have the first
 # S_RANK strides of the access S_ACCESS, and at most a run of S_RUN and a span of S_SPAN.
 S_ROOT = R_LEFT
@@ -71,6 +72,7 @@ class State(NamedTuple):
     pieces: Table  # [block slot, piece of L0C, column]: the unit flags.
     records: Table
     shelves: Table  # [2 * memory + is_write]: the first of a list.
+    nearby: Table  # By a hash of shelf and address: the record last put there. Only a hint for searches.
     conflicts: Table  # One row for each pair of ops that race.
     # Scratch for footprints.py.
     scratch: Table
@@ -110,6 +112,7 @@ def initial_state(launch: LaunchRecord) -> State:
         pieces=np.zeros((slots, -(-launch.extents[events.L0C] // PIECE_BYTES), 3), np.int64),
         records=np.zeros((1024, RECORD_COLUMNS), np.int64),
         shelves=np.zeros(0, np.int64),
+        nearby=np.zeros(1023, np.int64),
         conflicts=np.zeros((_MAX_CONFLICTS, C_LATER + 4), np.int64),
         scratch=overlap_scratch(),
         lattice=overlap_scratch(),

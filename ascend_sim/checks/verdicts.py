@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ascend_sim.checks.footprints import Table, copy_part, overlap
-from ascend_sim.checks.history import first_from, following, same_bytes, same_span, shelf_for
+from ascend_sim.checks.history import following, same_bytes, same_span, search, shelf_for
 from ascend_sim.checks.state import (
     C_COUNT,
     C_EARLIER,
@@ -89,7 +89,7 @@ def _own_write(state: State, accesses: Table, group: int, write: int, core: int)
     """The record in which `core` wrote exactly the bytes of `write`, or 0."""
     records = state.records
     shelf = shelf_for(state, accesses, group, records[write, R_ACCESS])
-    record = first_from(records, shelf, records[write, R_START], records[write, R_END])
+    record = search(state, shelf, records[write, R_START], records[write, R_END])[0]
     while record and same_span(records, record, write):
         if records[record, R_CORE] == core and same_bytes(records, accesses, record, write):
             return record

@@ -96,14 +96,22 @@ class Layout:
         return -(-run // 8), tuple(reversed(dims))
 
     @cached_property
-    def nested_strides(self) -> Array:
+    def geometry(self) -> Array:
+        """The bytes of a run, the number of nested strides, those strides, and the offsets of the runs.
+
+        They share an array because each array adds to the cost of a call into numba.
+        """
+        (offsets, run), strides = self.runs, self._nested_strides()
+        return np.concatenate([[run * self.bits >> 3, len(strides), *strides], offsets])
+
+    def _nested_strides(self) -> list[int]:
         """The strides of `footprint` and then 1, which give each byte one index. Empty if rows interleave."""
         extent, dims = self.footprint
         for count, stride in reversed(dims):
             if stride < extent:
-                return np.zeros(0, np.int64)
+                return []
             extent += (count - 1) * stride
-        return np.array([*(stride for _, stride in dims), 1], np.int64)
+        return [*(stride for _, stride in dims), 1]
 
     def __str__(self) -> str:
         return "x".join([*map(str, self.shape), self.dtype.name])

@@ -35,6 +35,7 @@ class Memory:
         self.has_data = data is not None
         self.data = _NOTHING if data is None else data
         self.pointer: int = self.data.ctypes.data
+        self.bytes = self.data.data  # As a memoryview.
         self.shadow = Shadow(len(self.data)) if shadowed and self.has_data else None
         self.is_callers = not shadowed
         self.written: Array | None = None  # GM: a bit for each byte written in this launch.
@@ -202,9 +203,7 @@ class MemrefView:
     def put_bytes(self, pointer: int) -> int:
         """Write this GM tile from dense elements at `pointer`."""
         written = self.begin_write()
-        rows, run = self.layout.runs
-        nbytes, strides = run * self.layout.bits >> 3, self.layout.nested_strides
-        return native.write_tracked(pointer, self.memory.pointer, self.start, rows, nbytes, strides, written)
+        return native.write_tracked(pointer, self.memory.pointer, self.start, self.layout.geometry, written)
 
     def begin_write(self) -> Array:
         """Note a write to this GM tile. Returns its memory's map of written bytes."""
@@ -373,6 +372,7 @@ def copy(source: MemrefView, target: MemrefView) -> int:
 
 def copier(source: Layout, target: Layout) -> Callable[..., int]:
     """`copy` for these layouts, natively between GM and a dense tile. It ignores further operands."""
+    is_one_run, nbytes = source.is_dense, source.high
 
     def store(src: MemrefView, dst: MemrefView, *_: Any) -> int:
         if not src.clean or dst.memory.shadow is not None:
@@ -382,8 +382,12 @@ def copier(source: Layout, target: Layout) -> Callable[..., int]:
     def load(src: MemrefView, dst: MemrefView, *_: Any) -> int:
         if not dst.clean or src.memory.shadow is not None:
             dst.mark(None if src.memory.shadow is None else src.undefined(), src)
-        rows, run = source.runs
-        native.read_runs(src.pointer, rows, run * source.bits >> 3, dst.pointer)
+        if is_one_run:  # A slice costs a quarter of a call into numba.
+            start, at = src.start, dst.start
+            dst.memory.bytes[at : at + nbytes] = src.memory.bytes[start : start + nbytes]
+        else:
+            rows, run = source.runs
+            native.read_runs(src.pointer, rows, run * source.bits >> 3, dst.pointer)
         return 0
 
     if source.bits >= 8 and (source.space == GM) != (target.space == GM):

@@ -126,6 +126,7 @@ class Translator:
         self._loop_at: list[WatchedLoop | None] = []
         self._loop: WatchedLoop | None = None
         self._ops: list[Op] = []
+        self._emitting: list[Form] = []  # What the last line emits, if further events may join it.
         self._indent = self._loops = self._temporaries = 0
         self._values: dict[Value, str] = {}
         self._doubtful: set[Value] = set()
@@ -154,6 +155,7 @@ class Translator:
         self._lines.append(" " * self._indent + text)
         self._op_at.append(self._ops[-1])
         self._loop_at.append(self._loop)
+        self._emitting = []
 
     @contextmanager
     def loop(
@@ -186,6 +188,7 @@ class Translator:
         yield
         self.end_scalar_work()
         self.scalar_ops = outer
+        self._emitting = []
         self._indent -= 1
         self._loops -= loop
 
@@ -308,11 +311,15 @@ class Translator:
 
     def event(self, form: Form, flag: str | None = None) -> None:
         """Emit an event that has no operands. `flag` is an expression for a run-time id."""
-        if flag is None:
-            self.line(f"emit({self.linked(lambda context: context.stream.row(form))})")
-        else:
+        if flag is not None:
             rows = self.linked(lambda c: Memo(lambda id: c.stream.row(form._replace(flag=clamp_flag(id)))))
             self.line(f"emit({rows}[{flag}])")
+        elif self._emitting:
+            self._emitting.append(form)
+        else:
+            forms = [form]
+            self.line(f"emit({self.linked(lambda context: b''.join(map(context.stream.row, forms)))})")
+            self._emitting = forms
 
     def end_scalar_work(self) -> None:
         if self.scalar_ops:

@@ -115,14 +115,14 @@ def _widen_box(least: Array, most: Array, strides: Array, offset: int) -> None:
 
 
 @compiled
-def write_tracked(
-    source: int, base: int, start: int, rows: Array, run: int, strides: Array, written: Array
-) -> int:
+def write_tracked(source: int, base: int, start: int, geometry: Array, written: Array) -> int:
     """Copy dense bytes at `source` to a tile at `base + start`, and set their bits in `written`.
 
     Returns the event's notes, which tell of any byte that changed when its bit was already set.
-    `strides` are the tile's `Layout.nested_strides`.
+    `geometry` is the tile's `Layout.geometry`.
     """
+    run, rank = geometry[0], geometry[1]
+    strides, rows = geometry[2 : 2 + rank], geometry[2 + rank :]
     least, most, origin, changed = strides, strides, 0, False  # Few writes need a box of their own.
     for row in range(len(rows)):
         first = start + rows[row]

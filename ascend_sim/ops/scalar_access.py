@@ -118,7 +118,7 @@ class _Access:
             self.code.pack_into(memory.data.data, start, value)
         else:
             self.code.pack_into(self.staging.data, 0, value)
-            place = (memory.pointer, start, self.element.runs[0], self.nbytes, self.element.nested_strides)
+            place = (memory.pointer, start, self.element.geometry)
             if notes := native.write_tracked(self.staging_pointer, *place, tile.begin_write()):
                 self.stream.note(notes)
         if (shadow := memory.shadow) is not None:
