@@ -10,6 +10,7 @@ from plans import line_of
 
 import tilelang_ascend as tla
 from ascend_sim import KernelFault
+from tilelang_ascend.tile_ir.signatures import Copy, PipeBarrier, UnaryOp
 from tilelang_ascend.tracing.builder import current
 
 X = np.random.default_rng(0).uniform(-4, -1, (8, 100)).astype(np.float32)
@@ -78,16 +79,20 @@ def test_a_dialect_that_asks_for_axis_checks_gets_them():
     ("mistake", "message"),
     [
         (
-            lambda a, b: current().emit_op("exp", [a], [b]),
+            lambda a, b: current().emit_op(UnaryOp("exp", a, b)),
             r"malformed op `exp`: a \(4,\) does not match b \(8,\)",
         ),
-        (lambda a, b: current().emit_op("add", [b], [b]), "malformed op `add`: its inputs are"),
         (
-            lambda a, b: current().emit_op("pipe_barrier", pipee="PIPE_V"),
-            "`pipe_barrier`: .* no attribute `pipee`",
+            lambda a, b: current().emit_op(UnaryOp("add", b, b)),
+            "malformed op `add`: its signature is BinaryOp",
+        ),
+        (lambda a, b: current().emit_op(Copy(1.5, b)), "malformed op `copy`: `source` must be a region"),
+        (
+            lambda a, b: current().emit_op(PipeBarrier(pipee="PIPE_V")),
+            "PipeBarrier.* unexpected keyword argument 'pipee'",
         ),
     ],
-    ids=["shapes", "operands", "attribute"],
+    ids=["shapes", "operands", "kind", "attribute"],
 )
 def test_a_malformed_op_from_a_dialect_is_refused_by_name(mistake, message):
     with pytest.raises(tla.CompileError, match=message) as error:

@@ -7,6 +7,7 @@ from typing import Any
 
 from tilelang_ascend.language import other_branch, portability
 from tilelang_ascend.statements import copies
+from tilelang_ascend.tile_ir.signatures import AtomicKind
 from tilelang_ascend.tracing.builder import error, one_of, refuse_unknown
 
 
@@ -45,7 +46,7 @@ def store_fixpipe(
     portability.note_strided_point(size, src, dst)
 
 
-def _atomic(kind: str) -> Callable[..., None]:
+def _atomic(kind: AtomicKind) -> Callable[..., None]:
     def function(dst: Any, src: Any, size: Any = None) -> None:
         """Combine a tile or a scalar into global memory. The destination comes first."""
         copies.atomic(kind, src, dst, size)
@@ -55,4 +56,4 @@ def _atomic(kind: str) -> Callable[..., None]:
     return function
 
 
-atomic_add, atomic_max, atomic_min = map(_atomic, ["add", "max", "min"])
+atomic_add, atomic_max, atomic_min = _atomic("add"), _atomic("max"), _atomic("min")

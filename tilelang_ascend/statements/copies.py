@@ -15,6 +15,7 @@ from tilelang_ascend.statements.operands import (
     views,
 )
 from tilelang_ascend.tile_ir import Region, Space, const_int
+from tilelang_ascend.tile_ir.signatures import Atomic, AtomicKind, Broadcast, Copy
 from tilelang_ascend.tracing.buffers import Tile, allocate, describe, shape_text
 from tilelang_ascend.tracing.builder import current, error, one_statement, warn
 from tilelang_ascend.tracing.scalars import convert, index, is_scalar, wrap
@@ -23,11 +24,11 @@ from tilelang_ascend.tracing.scalars import convert, index, is_scalar, wrap
 def copy(src: Any, dst: Any, size: Any = None, relu: bool = False) -> None:
     """Each side is a buffer, a slice, or the element at which the tile starts."""
     source, target = _regions(src, dst, size)
-    current().emit_op("copy", [source], [target], **({"relu": True} if relu else {}))
+    current().emit_op(Copy(source, target, relu=relu))
 
 
 @one_statement
-def atomic(kind: str, src: Any, dst: Any, size: Any = None) -> None:
+def atomic(kind: AtomicKind, src: Any, dst: Any, size: Any = None) -> None:
     """Combine a tile or a scalar into global memory, by "add", "max" or "min"."""
     builder = current()
     if not region_of(dst).space.is_global:
@@ -41,10 +42,10 @@ def atomic(kind: str, src: Any, dst: Any, size: Any = None) -> None:
         if None in shape:
             raise error("a scalar can update only a tile of static shape", "fill a buffer with it first")
         staged = allocate("atomic_value", shape, target.dtype, Space.UB, is_temporary=True)
-        builder.emit_op("brc", [convert(src, target.dtype)], [staged])
+        builder.emit_op(Broadcast(convert(src, target.dtype), staged))
         src = Tile(staged, is_whole=True)
     source, target = _regions(src, dst, size)
-    builder.emit_op("atomic", [source], [target], kind=kind)
+    builder.emit_op(Atomic(source, target, kind=kind))
 
 
 def _regions(src: Any, dst: Any, size: Any) -> tuple[Region, Region]:

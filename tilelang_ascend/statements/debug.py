@@ -12,6 +12,7 @@ from tilelang_ascend.statements.registers import in_vector_function
 from tilelang_ascend.tile_ir import Region, dtype_of
 from tilelang_ascend.tile_ir.checks import Check
 from tilelang_ascend.tile_ir.numbers import is_float
+from tilelang_ascend.tile_ir.signatures import Assert, Print
 from tilelang_ascend.tracing import messages
 from tilelang_ascend.tracing.buffers import Tile
 from tilelang_ascend.tracing.builder import current, error, warn
@@ -31,7 +32,7 @@ def print_(obj: Any, msg: Any = "", hex: bool = False) -> None:
     texts, quoted = messages.parse(message)
     values = [_operand(value, spec) for value, spec in quoted]
     formats = tuple(spec for _, spec in quoted)
-    current().emit_op("print", values + last, texts=tuple(texts), formats=formats, hex=bool(hex))
+    current().emit_op(Print((*values, *last), tuple(texts), formats, bool(hex)))
 
 
 def _text(message: Any) -> str:
@@ -60,7 +61,7 @@ def assert_(condition: Any, message: Any = "") -> None:
     texts, quoted = messages.parse(text)
     if not quoted or any(isinstance(value, Tile) for value, _ in quoted):
         text = messages.with_names(text) or "assertion failed"
-        builder.emit_op("assert", [], [], [convert(test, "bool")], message=text)
+        builder.emit_op(Assert(convert(test, "bool"), text))
         return
     # The simulator puts each value into its field of the message.
     fields = [f"{{{number}:{spec}}}" for number, (_, spec) in enumerate(quoted)]

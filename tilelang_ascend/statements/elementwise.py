@@ -6,9 +6,17 @@ from collections.abc import Sequence
 from typing import Any, get_args
 
 from tilelang_ascend.statements.operands import broadcast, extents_of, is_point, on_chip, same_dtype
-from tilelang_ascend.tile_ir import Region
+from tilelang_ascend.tile_ir import Region, named_op
 from tilelang_ascend.tile_ir.ops import OPS
-from tilelang_ascend.tile_ir.signatures import Comparison, RoundMode
+from tilelang_ascend.tile_ir.signatures import (
+    Bitcast,
+    Broadcast,
+    Cast,
+    Compare,
+    Comparison,
+    RoundMode,
+    Select,
+)
 from tilelang_ascend.tracing.buffers import Tile, describe, temporary
 from tilelang_ascend.tracing.builder import current, error, one_of, one_statement
 from tilelang_ascend.tracing.dtypes import BITS, dtype_name
@@ -42,8 +50,8 @@ def _clipped(source: Any, extents: Any) -> Any:
     return [a if n == 1 else b for a, n, b in zip(region.shape, region.static_shape, extents, strict=True)]
 
 
-def _typed(operands: Sequence[Any], dtype: str) -> list[Any]:
-    return [x if isinstance(x, Region) else convert(x, dtype) for x in operands]
+def _typed(operand: Any, dtype: str) -> Any:
+    return operand if isinstance(operand, Region) else convert(operand, dtype)
 
 
 def _tiles(operands: Sequence[Any]) -> list[Region]:
@@ -58,9 +66,10 @@ def apply(op: str, sources: Sequence[Any], out: Any, size: Any = None, **attrs: 
         hint = f"convert it with T.vcast, to one of {', '.join(sorted(OPS[op].dtypes))}"
         raise error(f"T.v{op} is not defined on {dtype}, the dtype of {dst.name}", hint)
     if not _tiles(operands):
-        current().emit_op("brc", _typed(operands[:1], dtype), [dst])
+        current().emit_op(Broadcast(convert(operands[0], dtype), dst))
         operands[0] = dst
-    current().emit_op(op, _typed(operands, dtype), [dst], **attrs)
+    ins = [_typed(x, dtype) for x in operands]
+    current().emit_op(named_op(op, ins, [dst], span=current().span, **attrs))
 
 
 @one_statement
@@ -79,7 +88,7 @@ def vbrc(src: Any, dst: Any) -> None:
     [source], target = _operands([src], dst)
     if isinstance(source, Region):
         same_dtype("T.vbrc", source, target)
-    current().emit_op("brc", _typed([source], target.dtype), [target])
+    current().emit_op(Broadcast(_typed(source, target.dtype), target))
 
 
 def fill(buffer: Any, value: Any) -> None:
@@ -95,13 +104,13 @@ def clear(buffer: Any) -> None:
 def vcast(src: Any, dst: Any, size: Any = None, round_mode: str = "rint") -> None:
     if isinstance(size, str):
         size, round_mode = None, size
-    one_of("round_mode", round_mode, get_args(RoundMode))
+    mode = one_of("round_mode", round_mode, get_args(RoundMode))
     if is_point(src) and not size:
         src = Tile(src.region())
     [source], target = _operands([src], dst, size)
     if not isinstance(source, Region):
         raise error("T.vcast converts a tile", "convert a scalar with T.cast(value, dtype)")
-    current().emit_op("cast", [source], [target], round_mode=round_mode)
+    current().emit_op(Cast(source, target, mode))
 
 
 def vbitcast(src: Any, dtype: Any, size: Any = None) -> Tile:
@@ -114,36 +123,36 @@ def vbitcast(src: Any, dtype: Any, size: Any = None) -> Tile:
     if BITS[source.dtype] != BITS[result.dtype]:
         raise error(f"{source.dtype} and {result.dtype} differ in width", "to convert values, use T.vcast")
     [aligned], target = _operands([Tile(source)], result)
-    current().emit_op("bitcast", [aligned], [target])
+    current().emit_op(Bitcast(aligned, target))
     return result
 
 
 @one_statement
 def vcmp(A: Any, B: Any, C: Any, cmp_mod: str) -> None:
     """Compare into a bool tile. As in IEEE 754, only "ne" holds for a NaN."""
-    one_of("comparison", cmp_mod, get_args(Comparison))
-    operands, dst = _operands([A, B], C)
-    if not _tiles(operands):
+    mode = one_of("comparison", cmp_mod, get_args(Comparison))
+    (x, y), dst = _operands([A, B], C)
+    if not _tiles([x, y]):
         vbrc(binary(cmp_mod, A, B), C)
         return
-    dtype = same_dtype("T.vcmp", *_tiles(operands))
+    dtype = same_dtype("T.vcmp", *_tiles([x, y]))
     mask = dst if dst.dtype == "bool" else temporary("mask", dst, "bool")
-    current().emit_op("cmp", _typed(operands, dtype), [mask], mode=cmp_mod)
+    current().emit_op(Compare(_typed(x, dtype), _typed(y, dtype), mask, mode))
     if mask is not dst:
-        current().emit_op("select", _typed([mask, 1, 0], dst.dtype), [dst])
+        current().emit_op(Select(mask, convert(1, dst.dtype), convert(0, dst.dtype), dst))
 
 
 @one_statement
 def vselect(Cond: Any, A: Any, B: Any, Out: Any) -> None:
     """Out = A where Cond holds, else B."""
-    (mask, *arms), dst = _operands([Cond, A, B], Out)
-    dtype = same_dtype("T.vselect", *_tiles(arms), dst)
+    (mask, yes, no), dst = _operands([Cond, A, B], Out)
+    dtype = same_dtype("T.vselect", *_tiles([yes, no]), dst)
     if not isinstance(mask, Region):
-        if _tiles(arms):
+        if _tiles([yes, no]):
             raise error(f"the condition of T.vselect must be a tile like {describe(dst)}", "use an `if`")
-        vbrc(select(mask, *arms), Out)
+        vbrc(select(mask, yes, no), Out)
         return
     if mask.dtype != "bool":
         values, mask = mask, temporary("mask", mask, "bool")
-        current().emit_op("cmp", _typed([values, 0], values.dtype), [mask], mode="ne")
-    current().emit_op("select", [mask, *_typed(arms, dtype)], [dst])
+        current().emit_op(Compare(values, convert(0, values.dtype), mask, "ne"))
+    current().emit_op(Select(mask, _typed(yes, dtype), _typed(no, dtype), dst))

@@ -9,6 +9,7 @@ from tvm import ir
 
 from tilelang_ascend.statements.operands import checked, extents_of, is_point, is_whole, region_of, views
 from tilelang_ascend.tile_ir import Region, const_int
+from tilelang_ascend.tile_ir.signatures import Gemm
 from tilelang_ascend.tracing.buffers import describe, shape_text
 from tilelang_ascend.tracing.builder import current, error
 from tilelang_ascend.tracing.dtypes import is_float
@@ -39,7 +40,8 @@ def gemm(
         ]
         extents.append(_extent(letter, sides, sizes[dim] if sizes else None))
     init = convert(init, "bool")
-    current().emit_op("gemm", [a, b], [c], [init, *extents], a_transpose=flip_a, b_transpose=flip_b)
+    m, k, n = extents
+    current().emit_op(Gemm(a, b, c, init, m, k, n, a_transpose=flip_a, b_transpose=flip_b))
 
 
 def _matrix(operand: Any, size: Sequence[ir.Expr] | None) -> Region:

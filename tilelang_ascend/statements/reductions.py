@@ -14,7 +14,7 @@ from tilelang_ascend.statements.operands import (
     same_dtype,
 )
 from tilelang_ascend.tile_ir import Region, as_expr
-from tilelang_ascend.tile_ir.signatures import IndexedMode, ReduceMode
+from tilelang_ascend.tile_ir.signatures import Cast, IndexedMode, Reduce, ReduceMode, Scan, Sort
 from tilelang_ascend.tracing.buffers import Tile, describe, temporary
 from tilelang_ascend.tracing.builder import current, error, one_of, one_statement
 from tilelang_ascend.tracing.dtypes import common_dtype, is_float
@@ -69,24 +69,26 @@ def reduce(
 
 
 @one_statement
-def _emit_reduce(src: Region, outs: list[Region], dims: tuple[int, ...], mode: str, accumulate: bool) -> None:
+def _emit_reduce(
+    src: Region, outs: list[Region], dims: tuple[int, ...], mode: ReduceMode, accumulate: bool
+) -> None:
     """Reduce in the wider of the two dtypes."""
     builder, dst = current(), outs[0]
     dtype = common_dtype(src.dtype, dst.dtype)
     src = _converted(src, dtype)
     if dtype == dst.dtype:
-        builder.emit_op("reduce", [src], outs, dims=dims, mode=mode, accumulate=accumulate)
+        builder.emit_op(Reduce(src, dst, dims, mode, accumulate, *outs[1:]))
         return
     wide = _converted(dst, dtype) if accumulate else temporary("reduced", dst, dtype)
-    builder.emit_op("reduce", [src], [wide], dims=dims, mode=mode, accumulate=accumulate)
-    builder.emit_op("cast", [wide], [dst])
+    builder.emit_op(Reduce(src, wide, dims, mode, accumulate))
+    builder.emit_op(Cast(wide, dst))
 
 
 def _converted(region: Region, dtype: str) -> Region:
     if region.dtype == dtype:
         return region
     result = temporary(f"{region.name}_{dtype}", region, dtype)
-    current().emit_op("cast", [region], [result])
+    current().emit_op(Cast(region, result))
     return result
 
 
@@ -97,7 +99,7 @@ def _scan(op: str, src: Any, dst: Any, dim: Any, reverse: bool) -> None:
         out, on_chip(out), source.shape, f"the {op} of {source.name}", shrink=not is_whole(src)
     )
     same_dtype(f"T.{op}", source, target)
-    current().emit_op(op, [source], [target], dim=axis_of(dim, source), reverse=bool(reverse))
+    current().emit_op(Scan(op, source, target, dim=axis_of(dim, source), reverse=bool(reverse)))
 
 
 def cumsum(src: Any, dst: Any = None, dim: int = 0, reverse: bool = False) -> None:
@@ -121,4 +123,4 @@ def sort(
     same_dtype("T.sort", source, outs[0])
     if indices is not None and outs[1].dtype != "int32":
         raise error(f"the indices must be int32, not {describe(outs[1])}")
-    current().emit_op("sort", [source], outs, descending=bool(descending))
+    current().emit_op(Sort(source, outs[0], descending=bool(descending)).with_outs(outs))

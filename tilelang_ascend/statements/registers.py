@@ -16,6 +16,7 @@ from tilelang_ascend.errors import CompileError
 from tilelang_ascend.statements.operands import is_point, on_chip, region_of, same_dtype
 from tilelang_ascend.tile_ir import Region, Space, TileOp, vector_function
 from tilelang_ascend.tile_ir.checks import is_assertion
+from tilelang_ascend.tile_ir.signatures import Arange, Compare, Copy
 from tilelang_ascend.tracing.buffers import Tile, allocate, describe
 from tilelang_ascend.tracing.builder import current, error, one_of
 from tilelang_ascend.tracing.dtypes import dtype_name
@@ -61,7 +62,7 @@ def vload(src: Any, dst: Tile, count: Any = None) -> None:
     register = on_chip(dst)
     memory = _memory("T.vload", src, register, count)
     same_dtype("T.vload", memory, register)
-    current().emit_op("copy", [memory], [register])
+    current().emit_op(Copy(memory, register))
 
 
 def vstore(src: Tile, dst: Any, count: Any = None) -> None:
@@ -69,15 +70,15 @@ def vstore(src: Tile, dst: Any, count: Any = None) -> None:
     register = on_chip(src)
     memory = _memory("T.vstore", dst, register, count)
     same_dtype("T.vstore", memory, register)
-    current().emit_op("copy", [register], [memory])
+    current().emit_op(Copy(register, memory))
 
 
 def vmask(dst: Tile, count: Any) -> None:
     """Set the first `count` lanes of a bool register, and clear the rest."""
     mask, lane = on_chip(dst), alloc_reg("int32").region
     one_of("dtype for a mask", mask.dtype, ["bool"])
-    current().emit_op("arange", [], [lane], [0, 1])
-    current().emit_op("cmp", [lane, index(count, "a count of lanes")], [mask], mode="lt")
+    current().emit_op(Arange(lane, 0, (1,)))
+    current().emit_op(Compare(lane, index(count, "a count of lanes"), mask, "lt"))
 
 
 def _lanes(what: str) -> int:

@@ -6,6 +6,7 @@ from typing import Any
 
 from tilelang_ascend.statements.operands import checked, region_of
 from tilelang_ascend.tile_ir.ops import EIGHT_BIT_FLOATS, MX_GROUP
+from tilelang_ascend.tile_ir.signatures import GemmMx
 from tilelang_ascend.tracing.buffers import describe
 from tilelang_ascend.tracing.builder import current, error
 
@@ -38,4 +39,4 @@ def gemm_mx(A: Any, B: Any, C: Any, scale_a: Any, scale_b: Any) -> None:
     for region in scales:
         if region.dtype != "uint8":
             raise error(f"scales are uint8 exponents, but {region.name} is {region.dtype}")
-    current().emit_op("gemm_mx", [a, b, *scales], [c], [True, m, stored, n])
+    current().emit_op(GemmMx(a, b, c, True, m, stored, n, a_scales=scales[0], b_scales=scales[1]))

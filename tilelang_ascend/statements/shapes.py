@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Sequence
 from typing import Any, get_args
 
@@ -19,7 +20,20 @@ from tilelang_ascend.statements.operands import (
     same_dtype,
 )
 from tilelang_ascend.tile_ir import Region, Space, const_int
-from tilelang_ascend.tile_ir.signatures import ChannelChoice
+from tilelang_ascend.tile_ir.signatures import (
+    Arange,
+    BinaryOp,
+    Cast,
+    ChannelChoice,
+    Concat,
+    Deinterleave,
+    Flip,
+    Gather,
+    Interleave,
+    Pad,
+    Reshape,
+    Transpose,
+)
 from tilelang_ascend.tracing.buffers import describe, shape_text, temporary
 from tilelang_ascend.tracing.builder import current, error, one_of, one_statement
 from tilelang_ascend.tracing.dtypes import BITS, is_float
@@ -38,11 +52,11 @@ def _result(name: str, sources: Sequence[Any], regions: Sequence[Region], dst: A
     return conformed(dst, target, extents, f"the result of {name}", shrink=is_partial)
 
 
-def _per_axis(what: str, values: Any, region: Region) -> list[ir.Expr]:
+def _per_axis(what: str, values: Any, region: Region) -> tuple[ir.Expr, ...]:
     items = list(values) if isinstance(values, tuple | list) else [values]
     if len(items) != len(region.axes):
         raise error(f"{what} has {len(items)} entries, but {describe(region)} has {len(region.axes)} axes")
-    return [current().without_loads(index(item, f"an entry of {what}")) for item in items]
+    return tuple(current().without_loads(index(item, f"an entry of {what}")) for item in items)
 
 
 def _check_alike(name: str, regions: Sequence[Region], but: int | None = None) -> None:
@@ -63,14 +77,14 @@ def arange(dst: Any, strides: Any, offset: Any = 0) -> None:
     target = on_chip(dst)
     steps = _per_axis("strides", strides, target)
     if not is_scalar(offset) or type_of(scalar(offset)) not in ("uint32", "int64", "uint64"):
-        current().emit_op("arange", [], [target], [index(offset, "the offset"), *steps])
+        current().emit_op(Arange(target, index(offset, "the offset"), steps))
     elif is_float(target.dtype):  # The 950 counts in 32 bits.
         start = current().without_loads(convert(offset, target.dtype))
         counted = temporary("counted", target, target.dtype)
-        current().emit_op("arange", [], [counted], [0, *steps])
-        current().emit_op("add", [counted, start], [target])
+        current().emit_op(Arange(counted, 0, steps))
+        current().emit_op(BinaryOp("add", counted, start, target))
     else:
-        current().emit_op("arange", [], [target], [convert(offset, "int64"), *steps])
+        current().emit_op(Arange(target, convert(offset, "int64"), steps))
 
 
 @one_statement
@@ -89,9 +103,9 @@ def gather(src: Any, dst: Any, indices: Any, size: Any = None) -> None:
     if BITS[positions.dtype] == 64:  # Narrowing wraps an integer, but saturates a float.
         for dtype in ("float32", "int32"):
             narrower = temporary(positions.name, positions, dtype)
-            current().emit_op("cast", [positions], [narrower])
+            current().emit_op(Cast(positions, narrower))
             positions = narrower
-    current().emit_op("gather", [source, positions], [target])
+    current().emit_op(Gather(source, positions, target))
 
 
 def transpose(src: Any, dst: Any, permutation: Any = None, size: Any = None) -> None:
@@ -104,13 +118,13 @@ def transpose(src: Any, dst: Any, permutation: Any = None, size: Any = None) -> 
     if sorted(order) != list(range(rank)):
         raise error(f"{list(permutation)} is not a permutation of the {rank} axes of {source.name}")
     target = _result("T.transpose", [src], [source], dst, [source.shape[axis] for axis in order])
-    current().emit_op("transpose", [source], [target], permutation=order)
+    current().emit_op(Transpose(source, target, permutation=order))
 
 
 def flip(src: Any, dst: Any, axis: int = -1, size: Any = None) -> None:
     source = on_chip(src, extents_of(size))
     target = _result("T.flip", [src], [source], dst, source.shape)
-    current().emit_op("flip", [source], [target], dim=axis_of(axis, source))
+    current().emit_op(Flip(source, target, dim=axis_of(axis, source)))
 
 
 def reshape(src: Any, dst: Any) -> None:
@@ -124,7 +138,7 @@ def reshape(src: Any, dst: Any) -> None:
     if is_whole_buffers and source.buffer.same_as(target.buffer):
         return
     builder = current()
-    builder.emit_op("reshape", [source], [target])
+    builder.emit_op(Reshape(source, target))
     if builder.semantics.reshape_aliases and is_whole_buffers and source.space == target.space == Space.UB:
         builder.aliases.append(builder.statements[-1])
 
@@ -143,7 +157,7 @@ def concat(*args: Any, dim: Any = None, size: Any = None) -> None:
     _check_alike("T.concat", regions, but=axis)
     shape = list(regions[0].shape)
     shape[axis] = sum(wrap(region.shape[axis]) for region in regions)
-    current().emit_op("concat", regions, [_result("T.concat", sources, regions, dst, shape)], dim=axis)
+    current().emit_op(Concat(tuple(regions), _result("T.concat", sources, regions, dst, shape), dim=axis))
 
 
 def pad(src: Any, dst: Any, pad_value: Any, low: Any, high: Any, size: Any = None) -> None:
@@ -154,7 +168,7 @@ def pad(src: Any, dst: Any, pad_value: Any, low: Any, high: Any, size: Any = Non
         raise error(f"the padding {shape_text(before)}, {shape_text(after)} is negative", "to crop, slice")
     shape = [wrap(a) + wrap(n) + wrap(b) for a, n, b in zip(before, source.shape, after, strict=True)]
     target = _result("T.pad", [src], [source], dst, shape)
-    current().emit_op("pad", [source, convert(pad_value, source.dtype)], [target], before)
+    current().emit_op(Pad(source, convert(pad_value, source.dtype), target, before))
 
 
 def interleave(*args: Any, channel_nums: int = 2, size: Any = None) -> None:
@@ -166,14 +180,14 @@ def interleave(*args: Any, channel_nums: int = 2, size: Any = None) -> None:
     _check_alike("T.interleave", regions)
     *rows, width = regions[0].shape
     target = _result("T.interleave", sources, regions, dst, [*rows, wrap(width) * len(regions)])
-    current().emit_op("interleave", regions, [target])
+    current().emit_op(Interleave(tuple(regions), target))
 
 
 def deinterleave(
     src: Any, *dsts: Any, channel_nums: int = 2, index_mode: str = "ALL_CHANNELS", size: Any = None
 ) -> None:
     """The inverse of `T.interleave`: into a tile for each channel, or for the one that `index_mode` names."""
-    one_of("index_mode", index_mode, get_args(ChannelChoice))
+    choice = one_of("index_mode", index_mode, get_args(ChannelChoice))
     source = on_chip(src, extents_of(size))
     expected = channel_nums if index_mode == "ALL_CHANNELS" else 1
     if len(dsts) != expected or channel_nums < 2:
@@ -182,5 +196,5 @@ def deinterleave(
     if (const_int(width) or 0) % channel_nums:
         raise error(f"the last axis of {describe(source)} is not a multiple of {channel_nums} channels")
     shape = [*rows, wrap(width) // channel_nums]
-    targets = [_result("T.deinterleave", [src], [source], dst, shape) for dst in dsts]
-    current().emit_op("deinterleave", [source], targets, channels=channel_nums, index_mode=index_mode)
+    first, *others = [_result("T.deinterleave", [src], [source], dst, shape) for dst in dsts]
+    current().emit_op(Deinterleave(source, first, operator.index(channel_nums), choice, tuple(others)))

@@ -7,12 +7,11 @@ from typing import Any, get_args
 from tvm import ir
 
 from tilelang_ascend.tile_ir import const_int
-from tilelang_ascend.tile_ir.signatures import Pipe
+from tilelang_ascend.tile_ir.instructions import EVENT_IDS
+from tilelang_ascend.tile_ir.signatures import CoreFlag, CoreFlagMode, Pipe, PipeBarrier, PipeFlag
 from tilelang_ascend.tracing.builder import current, error, one_of
 from tilelang_ascend.tracing.scalars import index
 
-_PIPES = get_args(Pipe)
-_EVENT_IDS = 8
 _CROSS_CORE_IDS = 16
 
 
@@ -23,17 +22,20 @@ def _id(value: Any, count: int) -> ir.Expr:
     return expr
 
 
-def flag(op: str, src: str, dst: str, event_id: Any) -> None:
-    """`op` is "set_flag", on the pipe `src` once its work so far is done, or "wait_flag", on `dst`."""
-    src, dst = one_of("pipe", src, _PIPES), one_of("pipe", dst, _PIPES)
-    current().emit_op(op, [], [], [_id(event_id, _EVENT_IDS)], src=src, dst=dst)
+def _pipe(name: Any) -> Pipe:
+    return one_of("pipe", name, get_args(Pipe))
+
+
+def flag(kind: type[PipeFlag], src: str, dst: str, event_id: Any) -> None:
+    """A `SetFlag` runs on the pipe `src` once its work so far is done, and a `WaitFlag` on `dst`."""
+    pipes = _pipe(src), _pipe(dst)
+    current().emit_op(kind(_id(event_id, EVENT_IDS), *pipes))
 
 
 def pipe_barrier(pipe: str) -> None:
-    current().emit_op("pipe_barrier", pipe=one_of("pipe", pipe, _PIPES))
+    current().emit_op(PipeBarrier(_pipe(pipe)))
 
 
-def cross_core_flag(op: str, pipe: str, flag_id: Any, mode: str) -> None:
-    """`op` is "sync_block_set" or "sync_block_wait", and `mode` says between which cores."""
-    one_of("pipe", pipe, _PIPES)
-    current().emit_op(op, [], [], [_id(flag_id, _CROSS_CORE_IDS)], pipe=pipe, mode=mode)
+def cross_core_flag(kind: type[CoreFlag], pipe: str, flag_id: Any, mode: CoreFlagMode) -> None:
+    """A `CoreSignal` or a `CoreWait`. `mode` says between which cores."""
+    current().emit_op(kind(_id(flag_id, _CROSS_CORE_IDS), _pipe(pipe), mode))

@@ -15,7 +15,7 @@ from tvm import ir, sym, tirx
 from tilelang_ascend import errors
 from tilelang_ascend.analysis.uses import uses
 from tilelang_ascend.errors import CompileError
-from tilelang_ascend.tile_ir import Core, Launch, Semantics, TileOp, as_expr, children, dtype_of, named_op
+from tilelang_ascend.tile_ir import Core, Launch, Semantics, TileOp, as_expr, children, dtype_of
 from tilelang_ascend.tile_ir.exprs import loads
 from tilelang_ascend.tracing import helpers
 from tilelang_ascend.tracing.dialect import Dialect
@@ -74,10 +74,9 @@ class KernelBuilder:
                     "mark the helper as a macro, whose assignments read their values at once",
                 )
 
-    def emit_op(self, name: str, ins: Any = (), outs: Any = (), params: Any = (), /, **attrs: Any) -> None:
-        params = tuple(self.without_loads(as_expr(param)) for param in params)
-        ins = tuple(self.without_loads(x) if isinstance(x, ir.Expr) else x for x in ins)
-        self.emit(named_op(name, ins, outs, params, self.span, **attrs).to_stmt())
+    def emit_op(self, op: TileOp) -> None:
+        op = replace(op, span=self.span).checked()
+        self.emit(op.map_scalars(lambda value: self.without_loads(as_expr(value))).to_stmt())
 
     def name_or(self, default: str) -> str:
         """The name that a new buffer is being assigned to: in a Python helper, or else in the kernel."""

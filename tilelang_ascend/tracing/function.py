@@ -13,6 +13,7 @@ from typing import Any
 from tvm import ir, tirx
 
 from tilelang_ascend.errors import CompileError, Location
+from tilelang_ascend.tile_ir.annotations import KernelNotes
 from tilelang_ascend.tracing import imported
 from tilelang_ascend.tracing.buffers import Tile
 from tilelang_ascend.tracing.builder import KernelBuilder, current, error
@@ -54,7 +55,8 @@ def _build(dialect: Dialect, function: Callable[..., Any], surroundings: dict[st
     if builder.launch is None:
         hint = f"put its body under `{dialect.launch_example}`"
         raise CompileError(f"{function.__name__} launches nothing", span, hint)
-    attrs = {"global_symbol": function.__name__, "s_tir": True, "ascend.tile_level": True, **builder.attrs}
+    attrs = {"global_symbol": function.__name__, "s_tir": True, **builder.attrs}
+    attrs |= KernelNotes(tile_level=True).encoded()
     func = tirx.PrimFunc(
         params, builder.launch.to_stmt(), attrs=ir.make_node("ir.DictAttrs", **attrs), span=span
     )

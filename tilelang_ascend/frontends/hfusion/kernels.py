@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from tvm import ir, tirx
@@ -17,11 +18,11 @@ from tilelang_ascend.tile_ir import (
     Launch,
     Region,
     Space,
+    TileOp,
     allocate_temporary,
     as_expr,
     const_int,
     dtype_of,
-    named_op,
     new_buffer,
     seq,
     simplify,
@@ -29,7 +30,7 @@ from tilelang_ascend.tile_ir import (
 from tilelang_ascend.tile_ir.numbers import constant
 from tilelang_ascend.tile_ir.ops import FLOATS, OPS
 from tilelang_ascend.tile_ir.restructure import serial_loop
-from tilelang_ascend.tile_ir.signatures import PrintValue
+from tilelang_ascend.tile_ir.signatures import BinaryOp, Broadcast, Copy, Gemm, PrintValue, Scan, Sort
 
 Maker = Callable[[Chip], Tiled]
 
@@ -55,10 +56,8 @@ class _Code:
         self.statements.append(tirx.Bind(var, value, self.span))
         return var
 
-    def op(
-        self, name: str, ins: Sequence[Any], outs: Sequence[Region], params: Sequence[Any] = (), **attrs: Any
-    ) -> None:
-        self.statements.append(named_op(name, ins, outs, params, self.span, **attrs).to_stmt())
+    def op(self, op: TileOp) -> None:
+        self.statements.append(replace(op, span=self.span).to_stmt())
 
     def loop(self, var: ir.Var, extent: Any, body: _Code) -> None:
         self.statements.append(serial_loop(var, simplify(extent), body.statements, self.span))
@@ -125,18 +124,20 @@ def scan(name: str, source: ir.Var, output: ir.Var, axis: int, reverse: bool, sp
         )
         inside = Region.of(tile, None, oriented(count, used))
         if const_int(count) is None or const_int(used) is None:
-            body.op("brc", [constant(name == "cumprod", dtype)], [Region.of(tile)])
-        body.op("copy", [in_gm(source)], [inside])
-        body.op("copy", [Region.of(tile)], [Region.of(terms)])
-        body.op(name, [Region.of(terms)], [Region.of(totals)], dim=dim, reverse=reverse)
+            body.op(Broadcast(constant(name == "cumprod", dtype), Region.of(tile)))
+        body.op(Copy(in_gm(source), inside))
+        body.op(Copy(Region.of(tile), Region.of(terms)))
+        body.op(Scan(name, Region.of(terms), Region.of(totals), reverse, dim=dim))
         if carries:
             carry = Region.of(code.alloc("carry", oriented(1, width), wide))
-            code.op("brc", [neutral], [carry])
-            body.op("mul" if name == "cumprod" else "add", [Region.of(totals), carry], [Region.of(totals)])
-            body.op("copy", [Region.of(totals).narrowed(dim, 0 if reverse else step - 1, 1)], [carry])
+            code.op(Broadcast(neutral, carry))
+            body.op(
+                BinaryOp("mul" if name == "cumprod" else "add", Region.of(totals), carry, Region.of(totals))
+            )
+            body.op(Copy(Region.of(totals).narrowed(dim, 0 if reverse else step - 1, 1), carry))
         result = body.alloc("result", oriented(step, width), dtype)
-        body.op("copy", [Region.of(totals)], [Region.of(result)])
-        body.op("copy", [Region.of(result, None, oriented(count, used))], [in_gm(output)])
+        body.op(Copy(Region.of(totals), Region.of(result)))
+        body.op(Copy(Region.of(result, None, oriented(count, used)), in_gm(output)))
         code.loop(number, _tiles(length, step), body)
         return Tiled(code.launch(block, groups if along_rows else outer * groups), views)
 
@@ -158,10 +159,10 @@ def sort(source: ir.Var, outputs: Sequence[ir.Var], descending: bool, span: ir.S
         tiles = [code.alloc(f"{buffer.name}_tile", [height, length], dtype_of(buffer)) for buffer in views]
         in_ub = [Region.of(tile, None, [used, length]) for tile in tiles]
         in_gm = [Region.of(view, [block * height, 0], [used, length]) for view in views.values()]
-        code.op("copy", in_gm[:1], in_ub[:1])
-        code.op("sort", in_ub[:1], in_ub[1:], descending=descending)
+        code.op(Copy(in_gm[0], in_ub[0]))
+        code.op(Sort(in_ub[0], in_ub[1], descending=descending).with_outs(in_ub[1:]))
         for tile, target in zip(in_ub[1:], in_gm[1:], strict=True):
-            code.op("copy", [tile], [target])
+            code.op(Copy(tile, target))
         return Tiled(code.launch(block, _tiles(rows, height)), views)
 
     return make
@@ -202,16 +203,12 @@ def group_matmul(
         a, b = inner.alloc("a", [m, k], dtype, Space.L1), inner.alloc("b", [k, n], dtype, Space.L1)
         deep, wide = _part(depth, k_tile * k, k), _part(width, column, n)
         matrix = Region.of(weights, [expert, k_tile * k, column], [1, deep, wide], [1, 2])
-        inner.op(
-            "copy", [Region.of(tokens, [row, k_tile * k], [used, deep])], [Region.of(a, None, [used, deep])]
-        )
-        inner.op("copy", [matrix], [Region.of(b, None, [deep, wide])])
-        sizes = [tirx.EQ(k_tile, as_expr(0)), used, deep, wide]
-        inner.op("gemm", [Region.of(a), Region.of(b)], [Region.of(product)], sizes)
+        inner.op(Copy(Region.of(tokens, [row, k_tile * k], [used, deep]), Region.of(a, None, [used, deep])))
+        inner.op(Copy(matrix, Region.of(b, None, [deep, wide])))
+        is_first = tirx.EQ(k_tile, as_expr(0))
+        inner.op(Gemm(Region.of(a), Region.of(b), Region.of(product), is_first, used, deep, wide))
         rows.loop(k_tile, _tiles(depth, k), inner)
-        rows.op(
-            "copy", [Region.of(product, None, [used, wide])], [Region.of(output, [row, column], [used, wide])]
-        )
+        rows.op(Copy(Region.of(product, None, [used, wide]), Region.of(output, [row, column], [used, wide])))
         code.loop(row_tile, _tiles(count, m), rows)
         return Tiled(code.launch(block, experts * _tiles(width, n)), {})
 
