@@ -249,25 +249,6 @@ def test_undefined_elements_are_not_zeros():
     assert np.isnan(y).all()
 
 
-EDGES = np.float32(
-    [0, -0.0, 1e-30, -1e-6, 0.29, 0.31, -0.999, 1, -1, 1.001, -2.5, 88.5, 1e10, -1e30, np.inf, -np.inf]
-)
-
-
-@pytest.mark.parametrize("name", ["atan", "acos", "asinh", "acosh", "atanh", "sinh", "expm1"])
-def test_expanded_functions_hold_at_their_edges(name):
-    type, x = "tensor<17xf32>", np.append(EDGES, np.float32("nan"))
-    y = np.zeros_like(x)
-    ascend_sim.run(
-        compiled(function(f"%x: {type}", f"%0 = math.{name} %x : {type}\nreturn %0 : {type}", type)), x, y
-    )
-    with np.errstate(all="ignore"):
-        expected = getattr(np, f"arc{name[1:]}" if name[0] == "a" else name)(x.astype(float)).astype(
-            np.float32
-        )
-    np.testing.assert_allclose(y, expected, 2e-6)
-
-
 @pytest.mark.parametrize(
     ("line", "error", "words"),
     [

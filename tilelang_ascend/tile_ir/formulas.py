@@ -181,4 +181,7 @@ def lgamma(x: Expr) -> Expr:
     is_negative = _below(x, 0)
     reflection = Select(is_negative, call("log", Div(_number(math.pi), magnitude(Mul(x, sine)))), _number(0))
     value = Add(Mul(positive, Select(is_negative, _number(-1), _number(1))), reflection)
-    return Select(tirx.EQ(size, _number(math.inf)), size, value)
+    # Near 0 the products above underflow, and the pole is all that matters.
+    value = Select(_below(size, 2.0**-30), Mul(call("log", size), _number(-1)), value)
+    is_infinite = tirx.Or(tirx.EQ(size, _number(math.inf)), _below(x, -(2.0**23)))  # all poles from there on
+    return Select(is_infinite, _number(math.inf), value)
