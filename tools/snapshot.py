@@ -79,7 +79,9 @@ def main() -> int:
     different = 0
     for file, compile in chosen:
         (args.folder / file).write_text(text := outcome(compile), encoding="utf-8")
-        if args.against and text != (args.against / file).read_text(encoding="utf-8"):
+        if args.against and not (args.against / file).exists():
+            print(f"new: {file}", flush=True)
+        elif args.against and text != (args.against / file).read_text(encoding="utf-8"):
             different += 1
             print(f"differs: {file}", flush=True)
     print(f"{len(chosen)} files" + (f", {different} differ" if args.against else ""))
