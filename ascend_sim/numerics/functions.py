@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -30,6 +31,14 @@ def unsigned(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def _erf(x: Array) -> Array:
     return np.asarray(np.frompyfunc(math.erf, 1, 1)(x)).astype(x.dtype)
+
+
+def _erfinv(x: float) -> float:
+    if not abs(x) < 1:
+        return x * math.inf if abs(x) == 1 else math.nan
+    if abs(x) < 1e-4:  # where 1 - x would lose the digits of x
+        return x * math.sqrt(math.pi) / 2 * (1 + math.pi / 12 * x * x)
+    return math.copysign(NormalDist().inv_cdf((1 - abs(float(x))) / 2) / math.sqrt(2), x)
 
 
 def _lgamma(x: float) -> float:
@@ -116,4 +125,5 @@ FLOAT_FUNCTIONS: dict[str, Callable[..., Any]] = {
     "mathExt.ilogb": _exponent,
     "mathExt.ldexp": _ldexp,
     "mathExt.lgamma": np.vectorize(_lgamma, otypes=[np.float64]),
+    "scalar.erfinv": np.vectorize(_erfinv, otypes=[np.float64]),
 }

@@ -8,6 +8,7 @@ ops exist only in such bodies, because MLIR has none with their meaning:
 | `scalar.cast`                           | converts; attributes `mode`, `unsigned` and `wrap`           |
 | `scalar.relu`, `.reciprocal`, `.not`    | what they say                                                |
 | `scalar.isnan`, `.isinf`, `.isfinite`   | what they say                                                |
+| `scalar.erfinv`                         | the inverse of `math.erf`                                    |
 """
 
 from __future__ import annotations
@@ -131,7 +132,7 @@ _FUNCTIONS: dict[str, tuple[str | None, str | None]] = {
     },
     **{name: (f"mathExt.{name}", None) for name in ("ilogb", "ldexp", "lgamma")},
     **{name: (f"arith.{name}f", f"arith.{name}i") for name in ("add", "sub", "mul")},
-    **{name: (f"scalar.{name}", None) for name in ("isnan", "isinf", "isfinite")},
+    **{name: (f"scalar.{name}", None) for name in ("isnan", "isinf", "isfinite", "erfinv")},
     **dict.fromkeys(("abs", "absi"), ("math.absf", "math.absi")),
     **dict.fromkeys(("rec", "reciprocal"), ("scalar.reciprocal", "scalar.reciprocal")),
     **dict.fromkeys(("max", "max_signed"), ("arith.maximumf", "arith.maxsi")),
@@ -331,7 +332,7 @@ _POINTWISE: dict[str, tuple[int, Callable[[_Body, list[Value]], Value]]] = {
     ),
     **{f"linalg.{name}": (1, _named) for name in _UNARY},
     **{f"linalg.{name}": (2, _named) for name in _BINARY},
-    **{f"hfusion.{name}": (1, _named) for name in ("isnan", "isinf", "isfinite")},
+    **{f"hfusion.{name}": (1, _named) for name in ("isnan", "isinf", "isfinite", "erfinv")},
     **dict.fromkeys(
         ("linalg.fill", "linalg.copy", "hfusion.load", "hfusion.store"),
         (1, lambda body, inputs: body.promoted(inputs[0])),

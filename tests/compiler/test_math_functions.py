@@ -55,6 +55,7 @@ REFERENCES = {
     "acosh": (np.arccosh, 4),
     "atanh": (np.arctanh, 4),
     "erf": (scipy.special.erf, 6),
+    "erfinv": (lambda x: np.copysign(scipy.special.erfinv(x), x), 4),  # SciPy loses the sign of a zero
     "lgamma": (lambda x: np.where(np.isinf(x), np.inf, scipy.special.gammaln(x)), 4, 4e-6),
     "floor": (np.floor, 0),
     "ceil": (np.ceil, 0),
@@ -65,22 +66,8 @@ REFERENCES = {
     "copysign": (np.copysign, 0),
 }
 SPECIAL = [0, -0.0, np.inf, -np.inf, np.nan, 1, -1, 0.5, -2.5, 3]
-EDGES = [
-    1e-30,
-    -1e-6,
-    0.29,
-    0.31,
-    -0.999,
-    1.001,
-    88.5,
-    1e10,
-    -1e30,
-    -3e38,
-    -1e-25,
-    3.4028234e38,
-    1.1754944e-38,
-    1e-40,
-]
+EDGES = [1e-40, 1.1754944e-38, 1e-30, -1e-25, -1e-6, 0.29, 0.31, 0.9966, -0.9967, -0.999, 0.9999, 1 - 2**-24]
+EDGES += [1.001, 88.5, 1e10, -1e30, -3e38, 3.4028234e38]
 
 
 def arguments(arity, dtype, count):
@@ -128,6 +115,8 @@ def mlir_text(row, arrays):
     type = f"tensor<{len(arrays[0])}x{arrays[0].dtype.name.replace('loat', '')}>"
     names = [f"%x{k}" for k in range(row.arity)]
     body = f"%y = {row.mlir} {', '.join(names)} : {type}"
+    if row.mlir.startswith("scalar."):  # which only a named op is made of
+        body = f"{body.replace('scalar.', 'hfusion.')} -> {type}"
     return (
         f"func.func @f({', '.join(f'{x}: {type}' for x in names)}) -> {type} "
         f"attributes {{hacc.entry, hacc.function_kind = #hacc.function_kind<DEVICE>}} {{\n"

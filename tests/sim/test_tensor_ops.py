@@ -24,7 +24,7 @@ def test_op_gives_numpys_values(name):
 
 def test_the_cases_cover_all_30_hfusion_ops():
     used = {name for case in CASES.values() for name in re.findall(r"(?<!#)hfusion\.(\w+)", case.body)}
-    assert used == set(HFUSION_OPS.split())
+    assert used == {*HFUSION_OPS.split(), "erfinv"}
 
 
 def test_the_vendor_accepts_the_cases_and_its_generic_form_runs_too():

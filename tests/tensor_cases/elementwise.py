@@ -151,6 +151,8 @@ for word, relation in RELATIONS.items():
 add("select", named("hfusion.select", 3), [x > y, x, positive], np.where(x > y, x, positive))
 for name in ("isnan", "isinf", "isfinite"):
     add(name, f"%r0 = hfusion.{name} %a0 : !a0 -> !r0", [special], getattr(np, name)(special))
+reals = np.float32([0, 1e-20, -5e-5, 2e-4, 0.3, -0.9, 0.99999, 1, -1, 1.5, np.nan])
+add("erfinv", "%r0 = hfusion.erfinv %a0 : !a0 -> !r0", [reals], scipy.special.erfinv(reals))
 add("bitcast", named("hfusion.bitcast", 1), [x], x.view(np.int32))
 add("load", named("hfusion.load", 1), [x], x)
 add("store", named("hfusion.store", 1), [x], x)

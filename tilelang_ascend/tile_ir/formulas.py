@@ -185,3 +185,17 @@ def lgamma(x: Expr) -> Expr:
     value = Select(_below(size, 2.0**-30), Mul(call("log", size), _number(-1)), value)
     is_infinite = tirx.Or(tirx.EQ(size, _number(math.inf)), _below(x, -(2.0**23)))  # all poles from there on
     return Select(is_infinite, _number(math.inf), value)
+
+
+def erfinv(x: Expr) -> Expr:
+    """x times a polynomial in w = -log(1 - x^2), or near 1 in the root of w, as Giles does it.
+
+    The coefficients are minimax fits of the relative error. The last one is positive, so 1 gives infinity.
+    """
+    w = Mul(call("log", Mul(Sub(_number(1), x), Add(_number(1), x))), _number(-1))
+    middle = [1.50140941, 0.246640727, -4.17770771e-3, -1.25370768e-3, 2.18602232e-4, -4.39671794e-6]
+    middle += [-3.52886559e-6, 3.43720131e-7, 2.85349415e-8]
+    tail = [2.83297682, 1.00167513, 9.44568403e-3, -7.63940951e-3, 5.68317156e-3, -3.5869889e-3]
+    tail += [1.49585947e-3, -7.66183293e-5, -3.18725826e-4, 1.28964617e-4]
+    near, far = _polynomial(Sub(w, _number(2.5)), middle), _polynomial(Sub(call("sqrt", w), _number(3)), tail)
+    return Mul(Select(_below(w, 5), near, far), x)

@@ -13,6 +13,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
+from statistics import NormalDist
 from typing import Any
 
 import numpy as np
@@ -69,6 +70,15 @@ def _lgamma(x: float) -> float:
         return math.inf
 
 
+def _erfinv(x: float) -> float:
+    if not abs(x) < 1:
+        return x * math.inf if abs(x) == 1 else math.nan
+    y = -NormalDist().inv_cdf((1 - abs(x)) / 2) / math.sqrt(2)
+    if abs(x) < 0.5:  # 1 - x has lost digits, which a step of Newton's method brings back
+        y -= (math.erf(y) - abs(x)) * math.exp(y * y) * math.sqrt(math.pi) / 2
+    return math.copysign(y, x)
+
+
 def _logb(x: float) -> float:
     return math.frexp(x)[1] - 1 if 0 < abs(x) < math.inf else np.log(abs(x))
 
@@ -120,6 +130,7 @@ _row("asinh", np.arcsinh, formulas.asinh, scratch=4)
 _row("acosh", np.arccosh, formulas.acosh, scratch=4)
 _row("atanh", np.arctanh, formulas.atanh, scratch=4)
 _row("lgamma", _lgamma, formulas.lgamma, scratch=4, mlir="mathExt.lgamma")
+_row("erfinv", _erfinv, formulas.erfinv, scratch=4, mlir="scalar.erfinv", in_libm=False)
 _row("copysign", np.copysign, formulas.copysign, scratch=3, arity=2)
 
 _INTRINSICS = {formulas.intrinsic_name(name): function for name, function in MATH_FUNCTIONS.items()}

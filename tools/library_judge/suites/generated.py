@@ -16,6 +16,8 @@ _WRITERS = ("VectorWriter", None, None, "CubeWriter", None, None, "MixedWriter",
 _MOST_BLOCKS, _MOST_LINES = 2, 45
 _IN_REGISTERS = ("cumsum", "sort")
 """The 950's library does these with register instructions, so a kernel with one would not be judged."""
+_ONLY_IN_OPS = ("erfinv",)
+"""One more statement to draw from would change the kernel that each number stands for."""
 
 
 def case(name: str, chip: str) -> Case:
@@ -26,7 +28,7 @@ def case(name: str, chip: str) -> Case:
 
 def _of_single_ops(rng: random.Random, chip: str) -> Case:
     writer = KernelWriter(rng)
-    left_out = ("gemm", *(_IN_REGISTERS if get_chip(chip).family == "950" else ()))
+    left_out = ("gemm", *_ONLY_IN_OPS, *(_IN_REGISTERS if get_chip(chip).family == "950" else ()))
     on_vectors = [name for name in STATEMENTS if name not in left_out]
     for name in ["gemm"] * 2 if rng.random() < 0.2 else rng.sample(on_vectors, 2):
         writer.add(name, rng.choice(STATEMENTS[name][1]))

@@ -182,6 +182,15 @@ def _unary(w: KernelWriter, dtype: str) -> None:
     w.line(f"T.v{w.rng.choice(names)}({w.source(shape, dtype, low=-4, high=4)}, {w.result(shape, dtype)})")
 
 
+@_statement(FLOATS)
+def _erfinv(w: KernelWriter, dtype: str) -> None:
+    """Of numbers that reach a little past its domain."""
+    shape = w.shape()
+    out = w.result(shape, dtype)
+    w.line(f"T.vmul({w.source(shape, dtype, low=-21, high=21)}, 0.0499, {out})")
+    w.line(f"T.verfinv({out}, {out})")
+
+
 @_statement((*SMALL_INTEGERS, "uint16", "uint32", "int64", "bool"))
 def _bits(w: KernelWriter, dtype: str) -> None:
     shape, name = (
