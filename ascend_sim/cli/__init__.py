@@ -22,7 +22,7 @@ Give the kernel's own arguments in order. For an array, give a .npy file, a shap
 Arrays without a file hold zeros, or random values with --random.
 
 exit codes: 0 no fault, 1 the kernel has a fault, 2 bad arguments or invalid text,
-3 not supported or over a limit, 4 the vendor compiler is missing or refused, 130 interrupted
+3 not supported or over a limit, 4 the vendor compiler is missing, refused or erred, 130 interrupted
 """
 
 

@@ -15,12 +15,15 @@ import numpy as np
 
 from ascend_sim import api
 from ascend_sim.cli import inputs
-from ascend_sim.cli.lowering import lower
+from ascend_sim.cli.lowering import lower, run_as_written
 from ascend_sim.cli.outputs import OutputFolder, file_stem
+from ascend_sim.comparison import MismatchError, compare
 from ascend_sim.engine.translated import kernel_name
+from ascend_sim.errors import KernelFault
 from ascend_sim.loading import load
 from ascend_target import files
 from ascend_target.errors import ParseError, UnsupportedError
+from ascend_target.vendor import VendorError
 
 if TYPE_CHECKING:
     from ascend_sim.report import Profile
@@ -46,7 +49,7 @@ class _Job:
         self.text, filename, source = _read(options.kernel)
         given = [os.stat(word) for word in options.arguments if os.path.exists(word)]
         self.folder = OutputFolder(options.out, [*source, *given]) if options.out else None
-        chip, grid = options.chip, options.block_dim
+        chip, grid, self.written = options.chip, options.block_dim, self.text
         if options.lower:
             self.text, chip, grid = lower(self.text, filename, options.entry, chip, grid)
             filename = "lowered.mlir"
@@ -99,6 +102,7 @@ class _Job:
     def _simulate(self, arguments: list[inputs.Argument]) -> tuple[list[Any], api.Result]:
         rng = np.random.default_rng(self.options.seed) if self.options.random else None
         values = [argument.value(rng) for argument in arguments]
+        expected = self._as_written(values)
         result = api.run(self.text, *values, **self.settings)
         forgotten = [
             inputs.label(argument.parameter)
@@ -110,11 +114,27 @@ class _Job:
                 f"the kernel does not write {', '.join(forgotten)}, so each seems to be an input. "
                 "Give it a .npy file or _ for zeros, or add --random"
             )
+        try:
+            actual = [np.asarray(value) for value in (*values, *result.outputs)]
+            compare(self.report["kernel"], self.written, expected, actual[: len(expected)])
+        except MismatchError as error:
+            raise VendorError(f"Huawei's compiler changed the result: {error}") from None
         self.report["warnings"] = [warning.to_json() for warning in result.warnings]
         if not self.options.json:
             for warning in result.warnings:
                 print(f"warning: {warning}\n", file=sys.stderr)
         return values, result
+
+    def _as_written(self, values: list[Any]) -> list[np.ndarray[Any, Any]]:
+        """Huawei's compiler has bugs that change values, so its output is compared with its input."""
+        if self.text is self.written:
+            return []
+        settings = self.settings | {"filename": files.display_name(self.options.kernel)}
+        try:
+            return [np.asarray(value) for value in run_as_written(self.written, values, settings)]
+        except (KernelFault, UnsupportedError) as error:
+            print(f"warning: the result is unchecked, since the source fails: {error}\n", file=sys.stderr)
+            return []
 
     def _output(self, name: str, array: np.ndarray[Any, Any]) -> dict[str, Any]:
         paths = self._save(

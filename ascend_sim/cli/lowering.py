@@ -1,9 +1,18 @@
-"""`--lower`: picks the vendor's pipeline that suits the text."""
+"""`--lower`: picks the vendor's pipeline that suits the text, and checks its work."""
 
 from __future__ import annotations
 
+import contextlib
+import contextvars
+import copy
+import io
 import math
+from collections.abc import Sequence
+from typing import Any
 
+import numpy as np
+
+from ascend_sim import api
 from ascend_sim.engine import convention
 from ascend_sim.loading import load
 from ascend_target import vendor
@@ -43,3 +52,14 @@ def lower(
         text, chip=chip.target, block_dim=blocks, torch=is_torch, locations=True, filename=filename
     )
     return lowered.hivm, chip, None
+
+
+def run_as_written(text: str, values: Sequence[Any], settings: dict[str, Any]) -> list[Any]:
+    """What the lowered kernel should leave in `values`. It takes the text's results as last arguments."""
+    if "!torch." in text:
+        text = vendor.convert_torch(text)
+    own = copy.deepcopy(values[: len(api.signature(text, settings["entry"]))])
+    # A new context, so that no recording sees this run. Its prints would only repeat the kernel's.
+    with contextlib.redirect_stdout(io.StringIO()):
+        results = contextvars.Context().run(api.run, text, *own, **settings).outputs
+    return [*own, *(np.reshape(x, np.shape(y)) for x, y in zip(results, values[len(own) :], strict=False))]

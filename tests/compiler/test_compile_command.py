@@ -132,6 +132,18 @@ def test_triton_goes_through_the_vendors_compiler(compile_):
     np.testing.assert_allclose(y, np.exp(x), 1e-6)
 
 
+def test_the_vendors_work_is_verified_by_default(compile_):
+    """Release 1.2 drops a cast to integers and back."""
+    there_and_back = """%h = arith.truncf %t : tensor<64xf32> to tensor<64xf16>
+      %i = arith.fptosi %h : tensor<64xf16> to tensor<64xi32>
+      %b = arith.sitofp %i : tensor<64xi32> to tensor<64xf16>
+      %e = arith.extf %b : tensor<64xf16> to tensor<64xf32>"""
+    text = TRITON.replace("%e = math.exp %t : tensor<64xf32>", there_and_back)
+    code, hivm, messages = compile_(text, "-enable-triton-kernel-compile=true")
+    assert (code, hivm) == (1, None) and "elements differ" in messages
+    assert compile_(text, "-enable-triton-kernel-compile=true", "--verify=false")[0] == 0
+
+
 def test_a_python_kernel_is_compiled_by_name(compile_):
     code, hivm, messages = compile_(PYTHON, "--verify", file="k.py:double")
     x, y = np.arange(256, dtype=np.float32), np.zeros(256, np.float32)

@@ -214,3 +214,18 @@ def test_a_long_run_shows_progress_and_stops_on_ctrl_c(tmp_path):
             process.kill()
             os.close(screen)
             os.close(terminal)
+
+
+def test_a_result_that_the_vendors_compiler_changes_is_an_error(sim):
+    """Release 1.2 drops the step of a slice."""
+    text = """func.func @every_other(%a: tensor<8x64xf32>) -> tensor<4x32xf32>
+        attributes {hacc.entry, hacc.function_kind = #hacc.function_kind<DEVICE>} {
+      %s = tensor.extract_slice %a[0, 0] [4, 32] [STEP, STEP] : tensor<8x64xf32> to tensor<4x32xf32>
+      %e = tensor.empty() : tensor<4x32xf32>
+      %r = linalg.elemwise_unary {fun = #linalg.unary_fn<exp>} ins(%s : tensor<4x32xf32>)
+        outs(%e : tensor<4x32xf32>) -> tensor<4x32xf32>
+      return %r : tensor<4x32xf32>
+    }"""
+    assert sim("run k.mlir --random --lower", text.replace("STEP", "1"))[0] == 0
+    code, _, message = sim("run k.mlir --random --lower --out out", text.replace("STEP", "2"))
+    assert code == 4 and "changed the result" in message and os.listdir("out") == ["lowered.mlir"]

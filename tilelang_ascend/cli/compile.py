@@ -22,6 +22,7 @@ _SWITCHES = {
         False,
         "the input is from Triton's adapter (needs the vendor's compiler)",
     ),
+    "verify": (None, "run the input and the output on random data, and compare"),
 }
 _TRUTHS = {True: ("true", "True", "TRUE", "1"), False: ("false", "False", "FALSE", "0")}
 
@@ -42,11 +43,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     flag("block-dim", type=_count, metavar="N", help="how many vector cores to use (default: 1)")
     for name, (default, meaning) in _SWITCHES.items():
         dest = name.replace("-", "_")
+        usual = "true for what the vendor compiles" if default is None else str(default).lower()
         flag(
             name,
             action="store_true",
             default=default,
-            help=f"{meaning} (=true or =false; default: {str(default).lower()})",
+            help=f"{meaning} (=true or =false; default: {usual})",
         )
         # Each value is an option of its own, so that a bare switch does not take FILE as its value.
         for value, words in _TRUTHS.items():
@@ -66,7 +68,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help="a matmul becomes tiles of mmadL1 (the default), or one hivm.hir.matmul",
     )
     flag("dump-ir", metavar="DIR", type=Path, help="write each stage into this folder")
-    flag("verify", action="store_true", help="run the input and the output on random data, and compare")
     flag("emit", choices=("hivm", "object"), default="hivm", help="text (the default), or a binary")
 
 

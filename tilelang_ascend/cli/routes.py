@@ -190,8 +190,14 @@ class _Job:
             else:
                 lowered = vendor.lower_hivm(text, planned=planned, chip=chip, filename=filename)
             hivm = lowered.hivm
-        if args.verify:
-            verify.in_place(text, filename, hivm, chip, args.block_dim)
+        # Huawei's compiler has bugs that change values, so its work is checked unless the user declines.
+        if args.verify or (args.verify is None and hivm is not text):
+            try:
+                verify.in_place(text, filename, hivm, chip, args.block_dim)
+            except verify.NoDataError as error:
+                if args.verify:
+                    raise
+                warn(f"the output is unchecked: {error}", Location(filename, 1))
         self.dump("planned.mlir", hivm)
         return hivm.encode() if args.emit == "hivm" else self._binary(lowered)
 

@@ -12,6 +12,7 @@ from tvm import ir, tirx
 
 import ascend_sim
 from ascend_sim.api import signature
+from ascend_sim.comparison import MismatchError, compare
 from ascend_target.chips import Chip
 from ascend_target.dtypes import Array, dtype_of
 from tilelang_ascend import tile_ir
@@ -30,13 +31,16 @@ _SIZES = (120, 72, 24)
 _OTHER_SIZES = (*_SIZES, 12, 6, 4, 3, 2, 1)
 _MOST_TRIALS = 10_000
 _UNSIZED_ELEMENTS = 1 << 20
-_TOLERANCES = {"bf16": 3e-2, "f16": 4e-3, "f32": 1e-4}
 # Ranges for floats and for integers, from the widest. The narrower ones suit logarithms and indices.
 _RANGES = (((-1.0, 1.0), (1, 10)), ((0.1, 1.0), (0, 2)), ((1.0, 2.0), (1, 2)))
 
 Run = Callable[[list[Any]], Sequence[Any]]
 #: A shape and a dtype. A scalar has None for a shape, or the value that an integer must have.
 Parameter = tuple[Any, np.dtype[Any]]
+
+
+class NoDataError(CommandError):
+    """The input itself does not run, so there is nothing to compare with."""
 
 
 def _random(parameters: Sequence[Parameter], ranges: Any) -> list[Any]:
@@ -70,35 +74,22 @@ def _inputs_for(reference: Run, parameters: Sequence[Parameter]) -> tuple[list[A
         inputs = _random(parameters, ranges)
         try:
             expected = _outcome(reference, inputs)
-        except ascend_sim.KernelFault as error:
+        except (ascend_sim.KernelFault, ascend_sim.UnsupportedError) as error:
             fault = fault or error
             continue
         if all(np.isfinite(array.astype(np.float64)).all() for array in expected):
             return inputs, expected
         found.append((inputs, expected))
     if not found:
-        raise CommandError(f"--verify found no random data that the input runs on:\n{fault}")
+        raise NoDataError(f"--verify found no random data that the input runs on:\n{fault}")
     return found[0]
 
 
 def _compare(name: str, text: str, expected: Sequence[Array], actual: Sequence[Array]) -> None:
-    """Floats may differ by the rounding of the narrowest type in the text, relative to a typical element."""
-    tolerance, worst = next((value for type, value in _TOLERANCES.items() if type in text), 0.0), 0.0
-    for number, (wanted, found) in enumerate(zip(expected, actual, strict=True)):
-        wrong = np.asarray(wanted != found.astype(wanted.dtype))
-        if wanted.dtype.kind not in "biu" and wrong.any():
-            a, b = wanted.astype(np.float64), found.astype(np.float64)
-            finite = np.abs(a[np.isfinite(a)])
-            with np.errstate(all="ignore"):
-                errors = np.abs(a - b) / (np.abs(a) + (np.median(finite) if finite.size else 0))
-            wrong &= ~(errors <= tolerance) & ~(np.isnan(a) & np.isnan(b))
-            worst = max(worst, float(np.max(errors, initial=0, where=np.isfinite(errors))))
-        if wrong.any():
-            at = tuple(int(index) for index in np.argwhere(wrong)[0])
-            raise CommandError(
-                f"--verify: {name} gives {found[at]} at {list(at)} of array {number} once compiled, and "
-                f"{wanted[at]} as written. {np.count_nonzero(wrong)} of {wrong.size} elements differ"
-            )
+    try:
+        worst = compare(name, text, expected, actual)
+    except MismatchError as error:
+        raise CommandError(f"--verify: {error}") from None
     print(f"verified {name}: the largest relative difference is {worst:.2g}", file=sys.stderr)
 
 
