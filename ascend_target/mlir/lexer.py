@@ -154,7 +154,7 @@ class Lexer:
 
     def expected(self, what: str) -> ParseError:
         if not self.token:
-            return self.error(f"expected {what}, but the text ends", max(len(self.text.rstrip()), 0))
+            return self.error(f"expected {what}, but the text ends", len(self.text.rstrip()))
         found = self.token if len(self.token) <= 40 else self.token[:37] + "..."
         return self.error(f"expected {what}, found {found!r}")
 

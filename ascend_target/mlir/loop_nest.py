@@ -20,8 +20,11 @@ from typing import Any
 
 from ascend_target.mlir.affine import AffineMap
 from ascend_target.mlir.attributes import CMPF_PREDICATES, CMPI_PREDICATES
+from ascend_target.mlir.dialects.scalar import FLOAT_FUNCTIONS, INTEGER_ARITHMETIC
+from ascend_target.mlir.dialects.structured import BINARY, UNARY
+from ascend_target.mlir.enums import ENUMS
 from ascend_target.mlir.ir import Block, Op, Value
-from ascend_target.mlir.type_rules import axes, element, shaped
+from ascend_target.mlir.type_rules import axes, element, same_element, shaped
 from ascend_target.mlir.types import I1, ScalarType, ShapedType
 from ascend_target.mlir.windows import WINDOWS, window_maps
 
@@ -69,67 +72,16 @@ class LoopNest:
         return found
 
 
+#: `#vector.kind` -> the op that it stands for on integers, or else on floats.
+KINDS = {kind: f"arith.{kind}" for kind in ENUMS["vector.kind"]}
+KINDS |= {kind: f"arith.{kind}i" for kind in ("add", "mul", "and", "or", "xor")}
 #: The ops by which a reduction may combine its terms in any order.
-COMBINERS = frozenset(
-    f"arith.{name}"
-    for name in [
-        "addf",
-        "addi",
-        "mulf",
-        "muli",
-        "maximumf",
-        "minimumf",
-        "maxnumf",
-        "minnumf",
-        "maxsi",
-        "minsi",
-        "maxui",
-        "minui",
-        "andi",
-        "ori",
-        "xori",
-    ]
-)
+COMBINERS = frozenset([*KINDS.values(), "arith.addf", "arith.mulf"])
 
 # Function -> its scalar op on floats, and on integers.
 _FUNCTIONS: dict[str, tuple[str | None, str | None]] = {
-    **{
-        name: (f"math.{name}", None)
-        for name in [
-            "exp",
-            "log",
-            "ceil",
-            "floor",
-            "round",
-            "sqrt",
-            "rsqrt",
-            "tanh",
-            "erf",
-            "sin",
-            "cos",
-            "tan",
-            "asin",
-            "acos",
-            "atan",
-            "sinh",
-            "cosh",
-            "asinh",
-            "acosh",
-            "atanh",
-            "log2",
-            "log10",
-            "log1p",
-            "exp2",
-            "expm1",
-            "powf",
-            "atan2",
-            "copysign",
-        ]
-    },
-    **{
-        name: (None, f"arith.{name}")
-        for name in ["shli", "shrsi", "shrui", "ceildivsi", "ceildivui", "floordivsi"]
-    },
+    **{name: (f"math.{name}", None) for name in f"{FLOAT_FUNCTIONS} atan2 copysign powf".split()},
+    **{name: (None, f"arith.{name}") for name in f"{INTEGER_ARITHMETIC} shli".split()},
     **{name: (f"mathExt.{name}", None) for name in ("ilogb", "ldexp", "lgamma")},
     **{name: (f"arith.{name}f", f"arith.{name}i") for name in ("add", "sub", "mul")},
     **{name: (f"scalar.{name}", None) for name in ("isnan", "isinf", "isfinite", "erfinv")},
@@ -160,38 +112,6 @@ _FUNCTIONS: dict[str, tuple[str | None, str | None]] = {
 }
 # On i1, linalg adds with "or" and multiplies with "and".
 _ON_BITS = {"add": "arith.ori", "mul": "arith.andi"}
-_UNARY = [
-    "exp",
-    "log",
-    "abs",
-    "ceil",
-    "floor",
-    "negf",
-    "reciprocal",
-    "round",
-    "sqrt",
-    "rsqrt",
-    "square",
-    "tanh",
-    "erf",
-]
-_BINARY = ["add", "sub", "mul", "div", "div_unsigned", "max", "min", "powf"]
-
-#: The two inputs and the output of each contraction, with a letter for each loop.
-CONTRACTIONS = {
-    "linalg.matmul": "mk kn mn",
-    "linalg.matmul_transpose_a": "km kn mn",
-    "linalg.matmul_transpose_b": "mk nk mn",
-    "linalg.batch_matmul": "bmk bkn bmn",
-    "linalg.batch_matmul_transpose_a": "bkm bkn bmn",
-    "linalg.batch_matmul_transpose_b": "bmk bnk bmn",
-    "linalg.batch_reduce_matmul": "bmk bkn mn",
-    "linalg.matvec": "mk k m",
-    "linalg.vecmat": "k kn n",
-    "linalg.batch_matvec": "bmk bk bm",
-    "linalg.batch_vecmat": "bk bkn bn",
-    "linalg.dot": "k k ",
-}
 
 
 class _Body:
@@ -262,12 +182,12 @@ def _applied(enum: str, defaults: tuple[str, str]) -> Callable[[_Body, list[Valu
 
 
 def _named(body: _Body, inputs: list[Value]) -> Value:
-    _require_same(body.op, inputs if ".is" in body.op.name else body.block.args)
+    same_element(body.op, inputs if ".is" in body.op.name else body.block.args)
     return body.function(body.op.name.split(".")[1], inputs)
 
 
 def _compare(body: _Body, inputs: list[Value]) -> Value:
-    _require_same(body.op, inputs)
+    same_element(body.op, inputs)
     word = _word(body.op, "compare_fn", "compare_fn", "veq")[1:]
     if element(body.op, inputs[0]).is_float:
         number = CMPF_PREDICATES.index("une" if word == "ne" else f"o{word[-2:]}")
@@ -277,7 +197,7 @@ def _compare(body: _Body, inputs: list[Value]) -> Value:
 
 
 def _select(body: _Body, inputs: list[Value]) -> Value:
-    _require_same(body.op, inputs[1:])
+    same_element(body.op, inputs[1:])
     if inputs[0].type != I1:
         raise body.op.invalid(f"the condition must be i1, not {inputs[0].type}")
     return body.add("arith.select", inputs)
@@ -315,13 +235,6 @@ def _saturated(block: Block) -> frozenset[Value]:
     )
 
 
-def _require_same(op: Op, values: list[Value]) -> None:
-    if len({value.type for value in values}) > 1:
-        raise op.invalid(
-            f"the element types must be the same, but are {', '.join(str(v.type) for v in values)}"
-        )
-
-
 # Op -> how many inputs it takes, and what builds its value from them.
 _POINTWISE: dict[str, tuple[int, Callable[[_Body, list[Value]], Value]]] = {
     **dict.fromkeys(
@@ -330,8 +243,8 @@ _POINTWISE: dict[str, tuple[int, Callable[[_Body, list[Value]], Value]]] = {
     **dict.fromkeys(
         ("linalg.elemwise_binary", "hfusion.elemwise_binary"), (2, _applied("binary_fn", ("add", "vand")))
     ),
-    **{f"linalg.{name}": (1, _named) for name in _UNARY},
-    **{f"linalg.{name}": (2, _named) for name in _BINARY},
+    **{f"linalg.{name}": (1, _named) for name in UNARY},
+    **{f"linalg.{name}": (2, _named) for name in BINARY},
     **{f"hfusion.{name}": (1, _named) for name in ("isnan", "isinf", "isfinite", "erfinv")},
     **dict.fromkeys(
         ("linalg.fill", "linalg.copy", "hfusion.load", "hfusion.store"),
@@ -343,7 +256,7 @@ _POINTWISE: dict[str, tuple[int, Callable[[_Body, list[Value]], Value]]] = {
     "hfusion.cast": (1, _cast),
 }
 _WITH_BODY = ("linalg.generic", "linalg.map", "linalg.reduce")
-NAMES = frozenset([*_POINTWISE, *CONTRACTIONS, *WINDOWS, *_WITH_BODY, "linalg.broadcast", "linalg.transpose"])
+NAMES = frozenset([*_POINTWISE, *WINDOWS, *_WITH_BODY, "linalg.broadcast", "linalg.transpose"])
 
 
 def is_scalar_op(op: Op) -> bool:
@@ -380,11 +293,9 @@ def loop_nest(op: Op) -> LoopNest:
         assert isinstance(scalar, Op)
         scalar.results += [Value(element(op, result), "", scalar, 1) for result in op.results[1:]]
         return LoopNest(inputs, outputs, maps, rank, (), body.finish(*scalar.results))
-    count = 2 if op.name in CONTRACTIONS | WINDOWS else _POINTWISE[op.name][0] if op.name in _POINTWISE else 1
+    count = 2 if op.name in WINDOWS else _POINTWISE[op.name][0] if op.name in _POINTWISE else 1
     if (len(inputs), len(outputs)) != (count, 1):
         raise op.invalid(f"takes {count} inputs and 1 output, not {len(inputs)} and {len(outputs)}")
-    if op.name in CONTRACTIONS:
-        return _contraction(op, inputs, outputs, body)
     if op.name in WINDOWS:
         return _windows(op, inputs, outputs, body)
     if op.name == "linalg.broadcast":
@@ -401,28 +312,13 @@ def _rank(value: Value) -> int:
     return value.type.rank if isinstance(value.type, ShapedType) else 0
 
 
-def _contraction(op: Op, inputs: list[Value], outputs: list[Value], body: _Body) -> LoopNest:
-    specs = CONTRACTIONS[op.name].split(" ")
-    loops = list(dict.fromkeys(specs[2] + specs[0]))
-    maps = [AffineMap.of_dims(len(loops), [loops.index(letter) for letter in spec]) for spec in specs]
-    if "indexing_maps" in op.attrs:
-        raise op.unsupported("'indexing_maps' on a named op is not supported; use linalg.generic")
-    a, b, total = body.block.args
-    product = body.function("mul", [body.promoted(a), body.promoted(b)])
-    reduced = tuple(range(len(specs[2]), len(loops)))
-    return LoopNest(
-        inputs, outputs, maps, len(loops), reduced, body.finish(body.function("add", [total, product]))
-    )
-
-
 def _windows(op: Op, inputs: list[Value], outputs: list[Value], body: _Body) -> LoopNest:
     maps, pooling = window_maps(op), WINDOWS[op.name][1]
     value, weight, total = body.block.args
     term = body.promoted(value) if pooling else body.function("mul", [*map(body.promoted, (value, weight))])
     rank, result = maps[0].num_dims, body.function(pooling or "add", [total, term])
-    return LoopNest(
-        inputs, outputs, maps, rank, tuple(range(len(maps[2].results), rank)), body.finish(result)
-    )
+    reduced = tuple(range(len(maps[2].results), rank))
+    return LoopNest(inputs, outputs, maps, rank, reduced, body.finish(result))
 
 
 def _generic(op: Op, inputs: list[Value], outputs: list[Value]) -> LoopNest:

@@ -9,9 +9,12 @@ variadic one, and `:index` gives a type that the text leaves out. The syntax is 
 |-----------------|-------------------------------------------------------------------------------|
 | `%src`          | the operands of a group; `%src:` adds a colon and their types                 |
 | `!a`, `!a,b`    | the types of a group; one type for several groups                             |
+| `(a,b)->`       | a function type, from these groups to the results                             |
+| `~a:b`          | nothing, but gives the group `a` the element type of `b`                      |
 | `$name:kind`    | an attribute; the kind is a key of `ATTRIBUTE_KINDS`, or an enum's name       |
 | `&sizes`        | `[%a, 4]` into the group and the attribute `static_sizes` (or `&group:name`)  |
 | `{}`            | an optional attribute dictionary                                              |
+| `{...}`         | a region                                                                      |
 | `(? ... )?`     | its contents, if their first token is next                                    |
 | `@name`         | whatever the function passed as `name=` reads                                 |
 | anything else   | itself                                                                        |
@@ -27,7 +30,7 @@ from typing import Any
 from ascend_target.mlir.attributes import DialectAttr, IntAttr, SymbolRef
 from ascend_target.mlir.ir import OPERAND_GROUPS, Op
 from ascend_target.mlir.parser import Parser, Use
-from ascend_target.mlir.types import DYNAMIC, I32, ScalarType, Type
+from ascend_target.mlir.types import DYNAMIC, I32, ScalarType, ShapedType, Type
 
 
 class Draft:
@@ -52,7 +55,7 @@ Step = Callable[[Parser, Draft], None]
 
 
 @dataclass(frozen=True)
-class OptionalGroup:
+class ValueGroup:
     name: str
     kind: str
     type: Type | None
@@ -94,9 +97,8 @@ ATTRIBUTE_KINDS: dict[str, tuple[Callable[[Parser], Any], type]] = {
 
 @dataclass
 class Definition:
-    name: str
-    operands: tuple[OptionalGroup, ...]
-    results: tuple[OptionalGroup, ...]
+    operands: tuple[ValueGroup, ...]
+    results: tuple[ValueGroup, ...]
     syntax: str
     hooks: dict[str, Step]
     #: Whether the op carries `operandSegmentSizes`.
@@ -125,7 +127,7 @@ class Definition:
         return [piece[1:].split(",") for piece in self.syntax.split() if piece[0] == "!" and "," in piece]
 
     @cached_property
-    def fixed_types(self) -> list[OptionalGroup]:
+    def fixed_types(self) -> list[ValueGroup]:
         return [group for group in (*self.operands, *self.results) if group.type]
 
     @cached_property
@@ -176,6 +178,12 @@ class Definition:
         sigil, name = piece[0], piece[1:]
         if piece == "{}":
             return attribute_dict
+        if piece == "{...}":
+            return _region
+        if piece.endswith(")->"):
+            return function_type(piece[1:-3].replace(",", " ").split(), self.results[0].name)
+        if sigil == "~":
+            return _element_type(*name.split(":"))
         if sigil == "@":
             return self.hooks[name]
         if sigil == "%":
@@ -188,7 +196,7 @@ class Definition:
             return _attribute(*name.split(":"))
         return _literal(piece)
 
-    def _group(self, name: str) -> OptionalGroup:
+    def _group(self, name: str) -> ValueGroup:
         return next(group for group in (*self.operands, *self.results) if group.name == name)
 
 
@@ -201,38 +209,43 @@ def define(
     syntax: str,
     *,
     prefix: str = "",
-    segments: bool = False,
+    segments: bool = True,
     defaults: dict[str, Any] | None = None,
     **hooks: Step,
 ) -> None:
-    """Declare the ops in the space-separated `names`, each with `prefix` in front."""
+    """Declare the ops in the space-separated `names`, each with `prefix` in front.
+
+    With several groups of variable length they carry `operandSegmentSizes`, unless `segments` is false.
+    """
     inputs, _, outputs = signature.partition("->")
     operands, results = _groups(inputs), _groups(outputs)
+    segments &= sum(1 for group in operands if group.kind) > 1
+    definition = Definition(operands, results, syntax, hooks, segments, defaults or {})
     for name in names.split():
-        name = prefix + name
-        DEFINITIONS[name] = Definition(name, operands, results, syntax, hooks, segments, defaults or {})
-        OPERAND_GROUPS[name] = tuple((group.name, group.kind) for group in operands)
+        DEFINITIONS[prefix + name] = definition
+        OPERAND_GROUPS[prefix + name] = tuple((group.name, group.kind) for group in operands)
 
 
 def enum(name: str, word: str) -> DialectAttr:
     return DialectAttr(word, name)
 
 
-def _groups(text: str) -> tuple[OptionalGroup, ...]:
+def _groups(text: str) -> tuple[ValueGroup, ...]:
     groups = []
     for word in text.split():
-        name, _, type = word.partition(":")
-        groups.append(
-            OptionalGroup(
-                name.rstrip("?*"), name[len(name.rstrip("?*")) :], ScalarType(type) if type else None
-            )
-        )
+        declared, _, type = word.partition(":")
+        name = declared.rstrip("?*")
+        groups.append(ValueGroup(name, declared[len(name) :], ScalarType(type) if type else None))
     return tuple(groups)
 
 
 def attribute_dict(parser: Parser, draft: Draft) -> None:
     if parser.token == "{":
         draft.attrs.update(parser.attribute_dict())
+
+
+def _region(parser: Parser, draft: Draft) -> None:
+    parser.region(draft.op)
 
 
 def _literal(token: str) -> Step:
@@ -255,7 +268,7 @@ def _optional(first: str, steps: list[Step]) -> Step:
     return step
 
 
-def _operands(group: OptionalGroup, typed: bool) -> Step:
+def _operands(group: ValueGroup, typed: bool) -> Step:
     name, variadic = group.name, group.kind == "*"
 
     def step(parser: Parser, draft: Draft) -> None:
@@ -267,7 +280,7 @@ def _operands(group: OptionalGroup, typed: bool) -> Step:
     return step
 
 
-def _types(groups: list[OptionalGroup], operands: tuple[OptionalGroup, ...]) -> Step:
+def _types(groups: list[ValueGroup], operands: tuple[ValueGroup, ...]) -> Step:
     if len(groups) == 1 and groups[0].kind == "*":
 
         def several(parser: Parser, draft: Draft) -> None:
@@ -289,6 +302,33 @@ def _types(groups: list[OptionalGroup], operands: tuple[OptionalGroup, ...]) -> 
     return shared
 
 
+def function_type(groups: list[str], results: str) -> Step:
+    """Reads a function type, and deals its inputs out to the operand `groups`."""
+
+    def step(parser: Parser, draft: Draft) -> None:
+        start = parser.start
+        type = parser.function_type()
+        inputs = list(type.inputs)
+        if len(inputs) != sum(len(draft.uses.get(group, ())) for group in groups):
+            raise parser.error(f"{draft.op.name} needs one type for each operand", start)
+        for group in groups:
+            count = len(draft.uses.get(group, ()))
+            draft.types[group], inputs = inputs[:count], inputs[count:]
+        draft.types[results] = list(type.results)
+
+    return step
+
+
+def _element_type(group: str, container: str) -> Step:
+    def step(parser: Parser, draft: Draft) -> None:
+        type = draft.type(container)
+        if not isinstance(type, ShapedType):
+            raise draft.op.invalid(f"needs a memref, tensor or vector, not {type}")
+        draft.types[group] = [type.element] * len(draft.uses.get(group, [None]))
+
+    return step
+
+
 def _attribute(name: str, kind: str) -> Step:
     read = ATTRIBUTE_KINDS[kind][0] if kind in ATTRIBUTE_KINDS else lambda parser: parser.enum(kind)
 
@@ -298,15 +338,15 @@ def _attribute(name: str, kind: str) -> Step:
     return step
 
 
-def read_mixed(parser: Parser, opener: str = "[") -> tuple[list[Use], tuple[int, ...]]:
-    """Reads `[%a, 4]`; returns the operands, and the constants with `DYNAMIC` for each operand."""
+def read_mixed(parser: Parser, opener: str = "[", gap: int = DYNAMIC) -> tuple[list[Use], tuple[int, ...]]:
+    """Reads `[%a, 4]`; returns the operands, and the constants with `gap` for each operand."""
     uses: list[Use] = []
 
     def item() -> int:
         if parser.token[:1] != "%":
             return parser.integer()
         uses.append(parser.use())
-        return DYNAMIC
+        return gap
 
     return uses, tuple(parser.enclosed(opener, item))
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 
 from ascend_target.mlir.affine import AffineMap, IntegerSet
 from ascend_target.mlir.attributes import CMPF_PREDICATES, CMPI_PREDICATES, DenseAttr, FloatAttr, IntAttr
+from ascend_target.mlir.dialects import scalar
 from ascend_target.mlir.ir import Op, Value
 from ascend_target.mlir.types import (
     DYNAMIC,
@@ -96,12 +97,8 @@ def _constant(op: Op) -> None:
         raise op.invalid(f"its value is not of the type {op.result.type}")
 
 
-@rule(
-    "addi subi muli divsi divui ceildivsi ceildivui floordivsi remsi remui andi ori xori shli shrsi shrui "
-    "maxsi maxui minsi minui cmpi mulsi_extended mului_extended addui_extended extsi extui trunci sitofp "
-    "uitofp index_cast index_castui",
-    "arith.",
-)
+@rule(f"{scalar.WRAPPING} {scalar.INTEGER_ARITHMETIC} mulsi_extended mului_extended", "arith.")
+@rule("addui_extended cmpi extsi extui trunci sitofp uitofp index_cast index_castui", "arith.")
 @rule("absi ctlz cttz ctpop ipowi", "math.")
 @rule("scf.for")
 def _takes_integers(op: Op) -> None:
@@ -109,20 +106,14 @@ def _takes_integers(op: Op) -> None:
         raise op.invalid(f"takes integers, not {op.operands[0].type}")
 
 
-@rule(
-    "addf subf mulf divf remf negf maximumf minimumf maxnumf minnumf cmpf extf truncf fptosi fptoui", "arith."
-)
-@rule(
-    "absf acos acosh asin asinh atan atan2 atanh cbrt ceil copysign cos cosh erf exp exp2 expm1 floor fma "
-    "fpowi log log10 log1p log2 powf round roundeven rsqrt sin sinh sqrt tan tanh trunc",
-    "math.",
-)
+@rule(f"{scalar.FLOAT_ARITHMETIC} negf cmpf extf truncf fptosi fptoui", "arith.")
+@rule(f"{scalar.FLOAT_FUNCTIONS} atan2 copysign fma fpowi powf", "math.")
 def _takes_floats(op: Op) -> None:
     if not element(op, op.operands[0]).is_float:
         raise op.invalid(f"takes floats, not {op.operands[0].type}")
 
 
-@rule("extsi extui extf trunci truncf sitofp uitofp fptosi fptoui index_cast index_castui bitcast", "arith.")
+@rule(scalar.CONVERSIONS, "arith.")
 def _conversion(op: Op) -> None:
     source, result = op.operands[0], op.result
     old, new = element(op, source), element(op, result)
@@ -212,9 +203,9 @@ def _indices(op: Op) -> None:
     type = shaped(op, container)
     if len(groups["indices"]) != type.rank:
         raise op.invalid(f"{type} needs {type.rank} indices, not {len(groups['indices'])}")
-    scalar = (groups.get("value") or groups.get("scalar") or op.results)[0]
-    if scalar.type != type.element:
-        raise op.invalid(f"the elements of {type} are not {scalar.type}")
+    value = (groups.get("value") or groups.get("scalar") or op.results)[0]
+    if value.type != type.element:
+        raise op.invalid(f"the elements of {type} are not {value.type}")
 
 
 @rule("memref.subview tensor.extract_slice tensor.insert_slice tensor.parallel_insert_slice")

@@ -67,7 +67,6 @@ INDEX = ScalarType("index")
 I1 = ScalarType("i1")
 I32 = ScalarType("i32")
 I64 = ScalarType("i64")
-F32 = ScalarType("f32")
 F64 = ScalarType("f64")
 
 

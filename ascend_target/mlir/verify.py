@@ -11,7 +11,7 @@ from typing import Any
 from ascend_target.mlir import hivm_rules, tensor_rules  # noqa: F401 (they add their rules)
 from ascend_target.mlir.attributes import DialectAttr
 from ascend_target.mlir.ir import Block, Op, Region, Value
-from ascend_target.mlir.syntax import ATTRIBUTE_KINDS, DEFINITIONS, Definition, OptionalGroup
+from ascend_target.mlir.syntax import ATTRIBUTE_KINDS, DEFINITIONS, Definition, ValueGroup
 from ascend_target.mlir.type_rules import RULES
 from ascend_target.mlir.types import DYNAMIC, I1, INDEX, FunctionType, Type, join
 
@@ -82,7 +82,7 @@ def _verify_op(op: Op, calls: list[Op]) -> None:
         rule(op)
 
 
-def _fits(count: Any, group: OptionalGroup) -> bool:
+def _fits(count: Any, group: ValueGroup) -> bool:
     return isinstance(count, int) and (
         count == 1 or (count == 0 if group.kind == "?" else bool(group.kind) and count >= 0)
     )
@@ -262,8 +262,8 @@ def _verify_dominance(region: Region) -> None:
     for block in region:
         for op in (op for outer in block.ops for op in outer.walk()):
             for value in op.operands:
-                home: Block | None = value.owner.parent if isinstance(value.owner, Op) else value.owner
-                if home in bits and not dominators[block] & bits[home]:
+                origin: Block | None = value.owner.parent if isinstance(value.owner, Op) else value.owner
+                if origin in bits and not dominators[block] & bits[origin]:
                     raise op.invalid(f"{value.name} is not defined on every path to here")
 
 

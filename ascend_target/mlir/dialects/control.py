@@ -9,34 +9,10 @@ from ascend_target.mlir.affine_parser import ExpressionReader
 from ascend_target.mlir.attributes import DialectAttr
 from ascend_target.mlir.ir import Block, Value
 from ascend_target.mlir.parser import Parser, Use
-from ascend_target.mlir.syntax import Draft, Step, attribute_dict, define, read_mixed
-from ascend_target.mlir.types import DYNAMIC, INDEX, FunctionType, OpaqueType, ShapedType, Type, join
+from ascend_target.mlir.syntax import Draft, Step, attribute_dict, define, function_type, read_mixed
+from ascend_target.mlir.types import DYNAMIC, INDEX, FunctionType, OpaqueType, Type, join
 
 _LINKAGES = ("private", "internal", "external", "weak", "linkonce", "linkonce_odr", "weak_odr")
-
-
-def region(terminator: str = "") -> Step:
-    def step(parser: Parser, draft: Draft) -> None:
-        parser.region(draft.op, terminator=terminator)
-
-    return step
-
-
-def signature(*groups: str, results: str = "results") -> Step:
-    """Reads a function type, and deals its inputs out to the operand `groups`."""
-
-    def step(parser: Parser, draft: Draft) -> None:
-        start = parser.start
-        type = parser.function_type()
-        inputs = list(type.inputs)
-        if len(inputs) != sum(len(draft.uses.get(group, ())) for group in groups):
-            raise parser.error(f"{draft.op.name} needs one type for each operand", start)
-        for group in groups:
-            count = len(draft.uses.get(group, ()))
-            draft.types[group], inputs = inputs[:count], inputs[count:]
-        draft.types[results] = list(type.results)
-
-    return step
 
 
 def _keyword_attributes(parser: Parser, draft: Draft) -> None:
@@ -48,12 +24,16 @@ def _arrow_types(parser: Parser, draft: Draft) -> None:
     draft.types["results"] = parser.result_types() if parser.accept("->") else []
 
 
+def _only_block(parser: Parser, draft: Draft) -> None:
+    if not parser.region(draft.op):
+        draft.op.regions[0].append(Block(parent=draft.op))
+
+
 def _module(parser: Parser, draft: Draft) -> None:
     if parser.token[:1] == "@":
         draft.attrs["sym_name"] = str(parser.symbol())
     _keyword_attributes(parser, draft)
-    if not parser.region(draft.op):
-        draft.op.regions[0].append(Block(parent=draft.op))
+    _only_block(parser, draft)
 
 
 def _function(parser: Parser, draft: Draft) -> None:
@@ -153,7 +133,7 @@ def _branches(terminator: str) -> Step:
 def _while(parser: Parser, draft: Draft) -> None:
     names, draft.uses["inits"] = _assignments(parser) if parser.token == "(" else ([], [])
     parser.expect(":")
-    signature("inits")(parser, draft)
+    function_type(["inits"], "results")(parser, draft)
     parser.region(draft.op, _arguments(draft, names, draft.types["inits"] or []))
     parser.expect("do")
     parser.region(draft.op)
@@ -204,9 +184,8 @@ def _reductions(parser: Parser, draft: Draft) -> None:
         parser.separated(lambda: parser.region(draft.op))
 
 
-def _only_block(parser: Parser, draft: Draft) -> None:
-    if not parser.region(draft.op):
-        draft.op.regions[0].append(Block(parent=draft.op))
+def _scope_body(parser: Parser, draft: Draft) -> None:
+    parser.region(draft.op, terminator="scope.return")
 
 
 def _target(group: str) -> Step:
@@ -221,15 +200,11 @@ def _target(group: str) -> Step:
     return step
 
 
-def _map_operands(parser: Parser) -> list[Use]:
-    dims = parser.enclosed("(", parser.use)
-    return dims + (parser.enclosed("[", parser.use) if parser.token == "[" else [])
-
-
 def _applied(attribute: str, group: str) -> Step:
     def step(parser: Parser, draft: Draft) -> None:
         draft.attrs[attribute] = parser.attribute()
-        draft.uses[group] = _map_operands(parser)
+        dims = parser.enclosed("(", parser.use)
+        draft.uses[group] = dims + (parser.enclosed("[", parser.use) if parser.token == "[" else [])
 
     return step
 
@@ -253,19 +228,6 @@ def _affine_indices(parser: Parser, draft: Draft) -> None:
     results = parser.enclosed("[", lambda: ExpressionReader(parser, variable).sum())
     draft.attrs["map"] = AffineMap(len(dims), len(symbols), tuple(results))
     draft.uses["indices"] = [*dims.values(), *symbols.values()]
-
-
-def element_of(container: str, *groups: str) -> Step:
-    """Gives `groups` the element type of the group `container`."""
-
-    def step(parser: Parser, draft: Draft) -> None:
-        type = draft.type(container)
-        if not isinstance(type, ShapedType):
-            raise draft.op.invalid(f"needs a memref, tensor or vector, not {type}")
-        for group in groups:
-            draft.types[group] = [type.element] * len(draft.uses.get(group, [None]))
-
-    return step
 
 
 def _affine_for(parser: Parser, draft: Draft) -> None:
@@ -295,12 +257,7 @@ def _symbolic_int(parser: Parser, draft: Draft) -> None:
 define("builtin.module", "", "@module", module=_module)
 define("builtin.unrealized_conversion_cast", "inputs* -> outputs*", "(? %inputs: )? to !outputs {}")
 define("func.func llvm.func", "", "@function", function=_function)
-define(
-    "func.call llvm.call",
-    "operands* -> results*",
-    "$callee:symbol ( %operands ) {} : @types",
-    types=signature("operands"),
-)
+define("func.call llvm.call", "operands* -> results*", "$callee:symbol ( %operands ) {} : (operands)->")
 define(
     "func.return llvm.return scf.yield affine.yield scope.return linalg.yield tensor.yield vector.yield",
     "operands*",
@@ -311,13 +268,12 @@ define("scf.for", "lowerBound upperBound step initArgs* -> results*", "@loop {}"
 define("scf.if", "condition:i1 -> results*", "%condition @branches {}", branches=_branches("scf.yield"))
 define("scf.while", "inits* -> results*", "@loop", loop=_while)
 define("scf.condition", "condition:i1 args*", "( %condition ) {} (? %args: )?")
-define("scf.execute_region", "-> results*", "@types @body {}", types=_arrow_types, body=region())
+define("scf.execute_region", "-> results*", "@types {...} {}", types=_arrow_types)
 define("scf.index_switch", "arg:index -> results*", "%arg {} (? -> !results )? @cases", cases=_switch)
 define(
     "scf.forall",
     "dynamicLowerBound*:index dynamicUpperBound*:index dynamicStep*:index outputs* -> results*",
     "@loop {}",
-    segments=True,
     loop=_forall,
 )
 define("scf.forall.in_parallel", "", "@body {}", body=_only_block)
@@ -325,19 +281,17 @@ define(
     "scf.parallel",
     "lowerBound*:index upperBound*:index step*:index initVals* -> results*",
     "@loop {}",
-    segments=True,
     loop=_parallel,
 )
 define("scf.reduce", "operands*", "(? ( %operands: ) )? @bodies {}", bodies=_reductions)
 define("scf.reduce.return", "result", "%result {} : !result")
-define("scope.scope", "-> results*", ": @types @body {}", types=signature(), body=region("scope.return"))
+define("scope.scope", "-> results*", ": ()-> @body {}", body=_scope_body)
 
 define("cf.br llvm.br", "destOperands*", "@target {}", target=_target("destOperands"))
 define(
     "cf.cond_br llvm.cond_br",
     "condition:i1 trueDestOperands* falseDestOperands*",
     "%condition , @taken , @other {}",
-    segments=True,
     taken=_target("trueDestOperands"),
     other=_target("falseDestOperands"),
 )
@@ -353,22 +307,19 @@ define(
 define(
     "affine.load",
     "memref indices*:index -> result",
-    "%memref @indices {} : !memref @result",
+    "%memref @indices {} : !memref ~result:memref",
     indices=_affine_indices,
-    result=element_of("memref", "result"),
 )
 define(
     "affine.store",
     "value memref indices*:index",
-    "%value , %memref @indices {} : !memref @value",
+    "%value , %memref @indices {} : !memref ~value:memref",
     indices=_affine_indices,
-    value=element_of("memref", "value"),
 )
 define(
     "affine.for",
     "lowerBoundOperands*:index upperBoundOperands*:index inits* -> results*",
     "@loop {}",
-    segments=True,
     loop=_affine_for,
 )
 define(

@@ -49,13 +49,12 @@ def _unit_flags(parser: Parser, draft: Draft) -> None:
     draft.attrs["unit_flag_mode"] = tuple(parser.enclosed("[", lambda: parser.enum("hivm.unit_flag")))
 
 
-def _op(names: str, signature: str, syntax: str, segments: bool = False, **defaults: Any) -> None:
+def _op(names: str, signature: str, syntax: str, **defaults: Any) -> None:
     define(
         names,
         signature,
         syntax,
         prefix="hivm.hir.",
-        segments=segments,
         defaults=defaults,
         event=_event,
         flag=_flag,
@@ -84,7 +83,7 @@ _UNIT_FLAGS = "(? unit_flag_mode ( @unit_flags ) )? (? unit_flag_cond ( %unit_fl
 def _elementwise(names: str, extra: str = "", **defaults: Any) -> None:
     ELEMENTWISE.update(f"hivm.hir.{name}" for name in names.split())
     syntax = f"{{}} {_IO} {_TEMP} {extra} {_keyed('broadcast:dims', 'transpose:dims')} {_RESULT}"
-    _op(names, "src* dst* temp_buffer? -> result*", syntax, True, broadcast=(), transpose=(), **defaults)
+    _op(names, "src* dst* temp_buffer? -> result*", syntax, broadcast=(), transpose=(), **defaults)
 
 
 # Vector
@@ -119,7 +118,6 @@ _op(
     "src dst* temp_buffer? indices? -> result*",
     f"{{}} $arith:hivm.reduce_op ins ( %src: ) (? indices ( %indices: ) )? outs ( %dst: ) {_TEMP} "
     f"{_keyed('unsigned_src:bool', 'tie_break_left:bool')} reduce_dims = $reduce_dims:dims {_RESULT}",
-    True,
 )
 _op(
     "vtranspose",
@@ -132,13 +130,11 @@ _op(
     "varange",
     "dst offset?:index strides*:index -> result?",
     f"{{}} (? offset [ (? %offset )? ] )? strides [ %strides ] outs ( %dst: ) {_RESULT}",
-    True,
 )
 _op(
     "vinterleave",
     "src* dst temp_buffer? -> result*",
     f"{{}} {_IO} interleave_channel_nums = $interleave_channel_nums:i64 {_TEMP} {_RESULT}",
-    True,
     interleave_channel_nums=IntAttr(2),
 )
 _op(
@@ -147,12 +143,11 @@ _op(
     f"{{}} {_IO} {_keyed('channel_num:i64', 'index_mode:hivm.deinterleave_mode')} {_RESULT}",
 )
 _op("vflip", "src dst -> result*", f"{{}} {_IO} flip_axis = $flip_axis:i64 {_RESULT}")
-_op("vmulextended", "src* dst* temp_buffer? -> result*", f"{{}} {_IO} {_TEMP} {_RESULT}", True)
+_op("vmulextended", "src* dst* temp_buffer? -> result*", f"{{}} {_IO} {_TEMP} {_RESULT}")
 _op(
     "vpad",
     "src dst pad_value low*:index high*:index -> result*",
     f"{{}} {_IO} low &low high &high pad_value %pad_value: {_RESULT}",
-    True,
 )
 _op("vconcat", "src* dst -> result*", f"dim ( $dim:i64 ) {{}} {_IO} {_RESULT}")
 _op(
@@ -170,7 +165,6 @@ _op(
     "vsort",
     "src dst* temp_buffer? -> result*",
     f"{{}} {_IO} {_keyed('descending:bool')} sort_axis = $sort_axis:i64 {_TEMP} {_RESULT}",
-    True,
     sort_axis=IntAttr(-1),
 )
 
@@ -192,7 +186,6 @@ _op(
         "core_type=$tcoretype:hivm.tcore_type",
     )
     + f" {_RESULT}",
-    True,
 )
 _op("store", "src dst -> result?", f"{_IO} {{}} {_keyed('atomic=$atomic_kind:hivm.atomic_kind')} {_RESULT}")
 _op(
@@ -205,7 +198,6 @@ _op(
     "src dst unit_flag_cond*:i1 quant_scale? -> result?",
     f"{{}} @dma_mode {_IO} {_keyed('quant_scale=%quant_scale:', 'dual_dst_mode:hivm.fixpipe_dual_dst_mode')} "
     f"(? unit_flag [ @unit_flags ] )? {_UNIT_FLAGS} {_RESULT}",
-    True,
     dma_mode=enum("hivm.dma_mode", "normal"),
 )
 _op(
@@ -213,7 +205,6 @@ _op(
     "src dst pad_value? init_condition? -> result*",
     f"{{}} {_IO} {_keyed('init_out_buffer:bool', 'pad_value=%pad_value:')} "
     f"{_keyed('init_condition=%init_condition:')} {_RESULT}",
-    True,
 )
 _op("nz2nd l12ub", "src dst -> result?", f"{{}} {_IO} {_RESULT}")
 _op("load_scale", "src dst -> result?", f"{{}} {_IO} {_keyed('is_transposed:bool')} {_RESULT}")
@@ -225,7 +216,6 @@ _op(
     "indirect_load",
     "src offsets dst mask? other? -> result?",
     f"ins ( %src: , %offsets: (? , %mask: )? (? , %other: )? ) outs ( %dst: ) {{}} {_RESULT}",
-    True,
 )
 
 # Cube
@@ -243,20 +233,17 @@ _op(
     "mmadL1 batchMmadL1",
     f"a b {_SIZES} c sync_related_args* unit_flag_cond*:i1 per_channel_bias? -> result*",
     f"{{}} {_ins(f'a b {_SIZES}', 'per_channel_bias')} outs ( %c: ) {_SYNC_ARGS} {_UNIT_FLAGS} {_RESULT}",
-    True,
 )
 _op(
     "mmadmxL1",
     f"a b scaleA scaleB {_SIZES} c sync_related_args* per_channel_bias? -> result*",
     f"{{}} {_TRANSPOSES.replace('Transpose:', '_transpose:')} "
     f"{_ins(f'a b scaleA scaleB {_SIZES}', 'per_channel_bias')} outs ( %c: ) {_SYNC_ARGS} {_RESULT}",
-    True,
 )
 _op(
     "Conv1dL1 Conv2dL1 Conv3dL1",
     "input weight bias? init init_condition sync_related_args* -> result*",
     f"{{}} {_ins('input weight init_condition', 'bias')} outs ( %init: ) {_SYNC_ARGS} {_RESULT}",
-    True,
 )
 
 _MATMUL_GROUPS = (
@@ -282,13 +269,11 @@ _op(
     "matmul",
     f"a b tilingParams? {_MATMUL_GROUPS}",
     f"{{}} ins ( %a , %b : !a , !b ) outs ( %c: ) {_keyed('tiling_params=%tilingParams:')} {_MATMUL_TAIL}",
-    True,
 )
 _op(
     "mix_matmul",
     f"a b postVecFuncIns* workspaceIns* tilingParams? commParams? {_MATMUL_GROUPS}",
     f"{{}} ins ( %a , %b : !a , !b ) {_POST_INS} {_MIX_TAIL}",
-    True,
 )
 _op(
     "mix_group_matmul",
@@ -296,7 +281,6 @@ _op(
     + _MATMUL_GROUPS,
     f"{{}} ins ( %a , %b , %tokens_per_expert : !a , !b , !tokens_per_expert ) {_POST_INS} "
     f"(? post_vector_func_outs ( %postVecFuncOuts: ) )? {_MIX_TAIL}",
-    True,
 )
 
 # Synchronisation
@@ -319,7 +303,7 @@ _op(
     f"{{}} [ $sync_block_mode:hivm.sync_block_mode (? , $flag_id:int )? ] {_FFTS} "
     + _keyed(*(f"{side}_pipe:hivm.pipe" for side in ("tcube", "cube", "tvector", "vector"))),
 )
-_op("sync_block_set", "dynamic_flag_id?:i64 ffts_base_addr?:i64", f"{_CROSS_CORE} {_FFTS} {_MODE}", True)
+_op("sync_block_set", "dynamic_flag_id?:i64 ffts_base_addr?:i64", f"{_CROSS_CORE} {_FFTS} {_MODE}")
 _op("sync_block_wait", "dynamic_flag_id?:i64", f"{_CROSS_CORE} {_MODE}")
 _op("create_sync_block_lock", "lockArg? -> memref", "(? from %lockArg )? {} : (? from !lockArg to )? !memref")
 _op("sync_block_lock sync_block_unlock free_lock_var", "lock_var", "{} lock_var ( %lock_var: )")
@@ -345,16 +329,14 @@ _op(
     "pointer_cast",
     "addrs*:i64 dynamicSizes*:index -> result",
     "( %addrs ) (? [ %dynamicSizes ] )? {} : !result",
-    True,
 )
 _op("bitcast", "src -> result", "%src: -> !result {}")
 _op("set_ffts_base_addr", "ffts_base_addr:i64", "{} %ffts_base_addr")
 _op("debug", "arg", "{} %arg:")
 _CUSTOM = "{} $name:string (? ins ( %inputs: ) )? (? outs ( %outputs: ) )? (? tmps ( %temp_buffers: ) )?"
-_op("custom", "inputs* outputs* temp_buffers* -> result*", f"{_CUSTOM} {_RESULT}", True)
+_op("custom", "inputs* outputs* temp_buffers* -> result*", f"{_CUSTOM} {_RESULT}")
 _op(
     "custom_macro",
     "inputs* outputs* temp_buffers* sync_related_args* -> result*",
     f"{_CUSTOM} {_SYNC_ARGS} {_RESULT} {_SYNC_ARGS}",
-    True,
 )

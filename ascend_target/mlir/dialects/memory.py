@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from ascend_target.mlir import affine_parser
-from ascend_target.mlir.dialects.control import element_of, region, signature
 from ascend_target.mlir.dialects.scalar import numbered
 from ascend_target.mlir.parser import Parser
 from ascend_target.mlir.syntax import Draft, Step, define
@@ -74,7 +73,6 @@ define(
     "memref.alloc memref.alloca",
     "dynamicSizes*:index symbolOperands*:index -> memref",
     "( %dynamicSizes ) (? [ %symbolOperands ] )? {} : !memref",
-    segments=True,
 )
 define("memref.dealloc", "memref", "%memref {} : !memref")
 define("memref.assume_alignment", "memref", "%memref , $alignment:i32 {} : !memref")
@@ -86,17 +84,9 @@ define(
 define("memref.copy", "source target", "%source , %target {} : !source to !target")
 define("memref.dim tensor.dim", "source index:index -> result:index", "{} %source , %index : !source")
 define("memref.rank tensor.rank", "source -> result:index", "%source {} : !source")
+define("memref.load", "memref indices*:index -> result", "%memref [ %indices ] {} : !memref ~result:memref")
 define(
-    "memref.load",
-    "memref indices*:index -> result",
-    "%memref [ %indices ] {} : !memref @result",
-    result=element_of("memref", "result"),
-)
-define(
-    "memref.store",
-    "value memref indices*:index",
-    "%value , %memref [ %indices ] {} : !memref @value",
-    value=element_of("memref", "value"),
+    "memref.store", "value memref indices*:index", "%value , %memref [ %indices ] {} : !memref ~value:memref"
 )
 define(
     "memref.atomic_rmw",
@@ -108,13 +98,11 @@ define(
     "memref.subview tensor.extract_slice",
     f"source {_SLICE} -> result",
     f"%source {_SLICE_LISTS} {{}} : !source to !result",
-    segments=True,
 )
 define(
     "memref.reinterpret_cast",
     f"source {_SLICE} -> result",
     "%source to offset : &offsets , sizes : &sizes , strides : &strides {} : !source to !result",
-    segments=True,
 )
 define(
     "memref.view",
@@ -132,12 +120,7 @@ define(
     "%src $reassociation:groups (? output_shape &output_shape )? {} : !src into !result @shape",
     shape=_static_output_shape,
 )
-define(
-    "memref.reshape tensor.reshape",
-    "source shape -> result",
-    "%source ( %shape ) {} : @types",
-    types=signature("source", "shape", results="result"),
-)
+define("memref.reshape tensor.reshape", "source shape -> result", "%source ( %shape ) {} : (source,shape)->")
 define("memref.transpose", "in -> result", "%in @map {} : !in to !result", map=_permutation)
 define(
     "memref.extract_strided_metadata",
@@ -153,70 +136,45 @@ define(
     "workspaceArg? dynamicSize*:index offset*:index -> memref",
     "( %dynamicSize ) (? from %workspaceArg )? (? offset = [ %offset ] )? {} "
     ": (? from !workspaceArg to )? !memref",
-    segments=True,
 )
 
 define("tensor.empty", "dynamicSizes*:index -> result", "( %dynamicSizes ) {} : !result")
 define(
-    "tensor.extract",
-    "tensor indices*:index -> result",
-    "%tensor [ %indices ] {} : !tensor @result",
-    result=element_of("tensor", "result"),
+    "tensor.extract", "tensor indices*:index -> result", "%tensor [ %indices ] {} : !tensor ~result:tensor"
 )
 define(
     "tensor.insert",
     "scalar dest indices*:index -> result",
-    "%scalar into %dest [ %indices ] {} : !dest,result @scalar",
-    scalar=element_of("dest", "scalar"),
+    "%scalar into %dest [ %indices ] {} : !dest,result ~scalar:dest",
 )
 define(
     "tensor.insert_slice",
     f"source dest {_SLICE} -> result",
     f"%source into %dest {_SLICE_LISTS} {{}} : !source into !dest,result",
-    segments=True,
 )
 define(
     "tensor.parallel_insert_slice",
     f"source dest {_SLICE}",
     f"%source into %dest {_SLICE_LISTS} {{}} : !source into !dest",
-    segments=True,
 )
-define(
-    "tensor.concat",
-    "inputs* -> result",
-    "dim ( $dim:i64 ) %inputs {} : @types",
-    types=signature("inputs", results="result"),
-)
-define(
-    "tensor.from_elements",
-    "elements* -> result",
-    "%elements {} : !result @elements",
-    elements=element_of("result", "elements"),
-)
+define("tensor.concat", "inputs* -> result", "dim ( $dim:i64 ) %inputs {} : (inputs)->")
+define("tensor.from_elements", "elements* -> result", "%elements {} : !result ~elements:result")
 define(
     "tensor.splat",
     "input dynamicSizes*:index -> aggregate",
-    "%input (? [ %dynamicSizes ] )? {} : !aggregate @input",
-    input=element_of("aggregate", "input"),
+    "%input (? [ %dynamicSizes ] )? {} : !aggregate ~input:aggregate",
 )
-define(
-    "tensor.generate",
-    "dynamicExtents*:index -> result",
-    "%dynamicExtents @body {} : !result",
-    body=region(),
-)
+define("tensor.generate", "dynamicExtents*:index -> result", "%dynamicExtents {...} {} : !result")
 define(
     "tensor.pad",
     "source low*:index high*:index -> result",
-    "%source (? nofold $nofold:unit )? low &low high &high @body {} : !source to !result",
-    segments=True,
-    body=region(),
+    "%source (? nofold $nofold:unit )? low &low high &high {...} {} : !source to !result",
 )
 define(
     "tensor.gather",
     "source indices -> result",
-    "%source [ %indices ] gather_dims ( $gather_dims:dims ) (? unique $unique:unit )? {} : @types",
-    types=signature("source", "indices", results="result"),
+    "%source [ %indices ] gather_dims ( $gather_dims:dims ) (? unique $unique:unit )? {} "
+    ": (source,indices)->",
 )
 _TILES = (
     "(? outer_dims_perm = $outer_dims_perm:dims )? inner_dims_pos = $inner_dims_pos:dims "
@@ -226,7 +184,6 @@ define(
     "tensor.pack",
     "source dest padding_value? inner_tiles*:index -> result",
     f"%source (? padding_value ( %padding_value: ) )? {_TILES}",
-    segments=True,
 )
 define("tensor.unpack", "source dest inner_tiles*:index -> result", f"%source {_TILES}")
 
@@ -245,14 +202,12 @@ define(
 define(
     "bufferization.materialize_in_destination",
     "source dest -> result?",
-    "%source in (? restrict $restrict:unit )? (? writable $writable:unit )? %dest {} : @types",
-    types=signature("source", "dest", results="result"),
+    "%source in (? restrict $restrict:unit )? (? writable $writable:unit )? %dest {} : (source,dest)->",
 )
 define(
     "bufferization.alloc_tensor",
     "dynamic_sizes*:index copy? size_hint?:index -> result",
     "( %dynamic_sizes ) (? copy ( %copy ) )? (? size_hint = %size_hint )? {} : !result @copy",
-    segments=True,
     copy=_copy_type,
 )
 define("bufferization.clone", "input -> output", "%input {} : !input to !output")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 from ascend_target.mlir.attributes import (
     CMPF_PREDICATES,
@@ -13,7 +14,7 @@ from ascend_target.mlir.attributes import (
     IntAttr,
 )
 from ascend_target.mlir.parser import Parser
-from ascend_target.mlir.syntax import Draft, Step, define, enum
+from ascend_target.mlir.syntax import Draft, Step, define, enum, read_mixed
 from ascend_target.mlir.types import I1, I32, I64, ShapedType, Type
 
 ROUNDING_MODES = ("to_nearest_even", "downward", "upward", "toward_zero", "to_nearest_away")
@@ -75,13 +76,7 @@ def _llvm_flags(parser: Parser, draft: Draft) -> None:
 
 
 def _element_indices(parser: Parser, draft: Draft) -> None:
-    def item() -> int:
-        if parser.token[:1] != "%":
-            return parser.integer()
-        draft.uses.setdefault("dynamicIndices", []).append(parser.use())
-        return -(2**31)
-
-    draft.attrs["rawConstantIndices"] = tuple(parser.enclosed("[", item))
+    draft.uses["dynamicIndices"], draft.attrs["rawConstantIndices"] = read_mixed(parser, gap=-(2**31))
 
 
 def _element_pointer_types(parser: Parser, draft: Draft) -> None:
@@ -100,41 +95,38 @@ _PLAIN_BINARY = "lhs rhs -> result", "%lhs , %rhs {} : !lhs,rhs,result"
 _CAST = "in -> out", "%in @rounding @flags {} : !in to !out"
 _COMPARE = "lhs rhs -> mask", "@predicate , %lhs , %rhs @flags {} : !lhs,rhs @result"
 
+#: Names without their dialect. `type_rules` checks what they take.
+WRAPPING = "addi subi muli shli"
+INTEGER_ARITHMETIC = (
+    "divsi divui ceildivsi ceildivui floordivsi remsi remui andi ori xori shrsi shrui maxsi maxui minsi minui"
+)
+FLOAT_ARITHMETIC = "addf subf mulf divf remf maximumf minimumf maxnumf minnumf"
+FLOAT_FUNCTIONS = (
+    "absf acos acosh asin asinh atan atanh cbrt ceil cos cosh erf exp exp2 expm1 floor log log10 log1p log2 "
+    "round roundeven rsqrt sin sinh sqrt tan tanh trunc"
+)
+CONVERSIONS = "extsi extui extf trunci truncf sitofp uitofp fptosi fptoui index_cast index_castui bitcast"
+
+_on_floats = partial(define, defaults=_EXACT, flags=_fastmath)
+
 define("arith.constant", "-> result", "{} @value", value=_constant)
 define(
-    "addi subi muli shli",
+    WRAPPING,
     *_BINARY,
     prefix="arith.",
     defaults={"overflowFlags": enum("arith.overflow", "none")},
     flags=_overflow,
 )
-define(
-    "divsi divui ceildivsi ceildivui floordivsi remsi remui andi ori xori shrsi shrui "
-    "maxsi maxui minsi minui",
-    *_PLAIN_BINARY,
-    prefix="arith.",
-)
-define(
-    "addf subf mulf divf remf maximumf minimumf maxnumf minnumf",
-    *_BINARY,
-    prefix="arith.",
-    defaults=_EXACT,
-    flags=_fastmath,
-)
-define("arith.negf", *_UNARY, defaults=_EXACT, flags=_fastmath)
+define(INTEGER_ARITHMETIC, *_PLAIN_BINARY, prefix="arith.")
+_on_floats(FLOAT_ARITHMETIC, *_BINARY, prefix="arith.")
+_on_floats("arith.negf mathExt.ilogb mathExt.lgamma", *_UNARY)
 define(
     "arith.mulsi_extended arith.mului_extended hfusion.mulext hfusion.mulextui",
     "lhs rhs -> low high",
     "%lhs , %rhs {} : !lhs,rhs,low,high",
 )
 define("arith.addui_extended", "lhs rhs -> sum overflow", "%lhs , %rhs {} : !lhs,rhs,sum , !overflow")
-define(
-    "extsi extui extf trunci truncf sitofp uitofp fptosi fptoui index_cast index_castui bitcast",
-    *_CAST,
-    prefix="arith.",
-    rounding=_rounding,
-    flags=_fastmath,
-)
+define(CONVERSIONS, *_CAST, prefix="arith.", rounding=_rounding, flags=_fastmath)
 for _name, _words, _defaults in (("cmpi", CMPI_PREDICATES, {}), ("cmpf", CMPF_PREDICATES, _EXACT)):
     define(
         f"arith.{_name}",
@@ -145,39 +137,18 @@ for _name, _words, _defaults in (("cmpi", CMPI_PREDICATES, {}), ("cmpf", CMPF_PR
         result=_mask_result,
     )
 define(
-    "arith.select",
+    "arith.select llvm.select",
     "condition true_value false_value -> result",
     "%condition , %true_value , %false_value {} : @types",
     types=_select_types,
 )
 
-define(
-    "absf acos acosh asin asinh atan atanh cbrt ceil cos cosh erf exp exp2 expm1 floor log log10 log1p log2 "
-    "round roundeven rsqrt sin sinh sqrt tan tanh trunc",
-    *_UNARY,
-    prefix="math.",
-    defaults=_EXACT,
-    flags=_fastmath,
-)
-define("mathExt.ilogb mathExt.lgamma", *_UNARY, defaults=_EXACT, flags=_fastmath)
+_on_floats(FLOAT_FUNCTIONS, *_UNARY, prefix="math.")
+_on_floats("math.atan2 math.copysign math.powf mathExt.ldexp mathExt.divfhp", *_BINARY)
+_on_floats("math.fpowi", "lhs rhs -> result", "%lhs , %rhs @flags {} : !lhs,result , !rhs")
+_on_floats("math.fma", "a b c -> result", "%a , %b , %c @flags {} : !a,b,c,result")
 define("absi ctlz cttz ctpop", *_UNARY, prefix="math.", flags=_fastmath)
-define(
-    "math.atan2 math.copysign math.powf mathExt.ldexp mathExt.divfhp",
-    *_BINARY,
-    defaults=_EXACT,
-    flags=_fastmath,
-)
 define("math.ipowi", *_PLAIN_BINARY)
-define(
-    "math.fpowi",
-    "lhs rhs -> result",
-    "%lhs , %rhs @flags {} : !lhs,result , !rhs",
-    defaults=_EXACT,
-    flags=_fastmath,
-)
-define(
-    "math.fma", "a b c -> result", "%a , %b , %c @flags {} : !a,b,c,result", defaults=_EXACT, flags=_fastmath
-)
 
 define("index.constant", "-> result:index", "{} $value:i64")
 define(
@@ -210,12 +181,6 @@ define(
     "@predicate %lhs , %rhs {} : !lhs,rhs @result",
     predicate=numbered("predicate", CMPI_PREDICATES),
     result=_mask_result,
-)
-define(
-    "llvm.select",
-    "condition true_value false_value -> result",
-    "%condition , %true_value , %false_value {} : @types",
-    types=_select_types,
 )
 define("llvm.load", "addr -> res", "@flags %addr {} : !addr -> !res", flags=_llvm_flags)
 define("llvm.store", "value addr", "@flags %value , %addr {} : !value , !addr", flags=_llvm_flags)

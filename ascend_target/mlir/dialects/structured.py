@@ -2,20 +2,28 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from ascend_target.mlir.attributes import DialectAttr, IntAttr
-from ascend_target.mlir.dialects.control import region
+from ascend_target.mlir.enums import ENUMS
 from ascend_target.mlir.ir import Block, Op, Value
 from ascend_target.mlir.parser import Parser
 from ascend_target.mlir.syntax import DEFINITIONS, Draft, define
 from ascend_target.mlir.types import ShapedType, TensorType
 from ascend_target.mlir.windows import WINDOWS
 
-_NAMED_LINALG = (
-    "copy fill elemwise_unary elemwise_binary exp log abs ceil floor negf reciprocal round sqrt rsqrt square "
-    "tanh erf add sub mul div div_unsigned max min powf select matmul matmul_transpose_a matmul_transpose_b "
-    "batch_matmul batch_matmul_transpose_a batch_matmul_transpose_b batch_reduce_matmul matvec vecmat "
-    "batch_matvec batch_vecmat dot "
-) + " ".join(name.removeprefix("linalg.") for name in WINDOWS)
+#: The functions that `linalg` has an op for, besides `elemwise_unary` and `elemwise_binary`.
+UNARY = ENUMS["linalg.unary_fn"]
+BINARY = ("add", "sub", "mul", "div", "div_unsigned", "max", "min", "powf")
+
+_NAMED_LINALG = " ".join(
+    [
+        "copy fill elemwise_unary elemwise_binary select",
+        *UNARY,
+        *BINARY,
+        *(name.removeprefix("linalg.") for name in WINDOWS),
+    ]
+)
 _NAMED_HFUSION = (
     "load store elemwise_unary elemwise_binary elemwise_ternary compare select cast bitcast group_matmul"
 )
@@ -102,16 +110,13 @@ for _prefix, _names in (("linalg.", _NAMED_LINALG), ("hfusion.", _NAMED_HFUSION)
         "inputs* outputs* -> result*",
         f"@properties {{}} {_INS_OUTS} {{}} {_RESULTS}",
         prefix=_prefix,
-        segments=True,
         properties=_properties,
     )
 define(
     "linalg.generic",
     "inputs* outputs* -> result*",
-    f"@trait {_INS_OUTS} (? attrs = {{}} )? @body {_RESULTS}",
-    segments=True,
+    f"@trait {_INS_OUTS} (? attrs = {{}} )? {{...}} {_RESULTS}",
     trait=read_trait,
-    body=region(),
 )
 for _name, _attribute in (("broadcast", "dimensions"), ("transpose", "permutation")):
     define(
@@ -124,6 +129,7 @@ define(
     "linalg.reduce",
     "inputs* inits* -> result*",
     "@short {} ins ( %inputs: ) outs ( %inits: ) dimensions = $dimensions:dims {} @body @results",
+    segments=False,
     short=_short_body,
     body=_body,
     results=_tensor_results,
@@ -144,10 +150,7 @@ define(
 define("linalg.index", "-> result", "$dim:i64 {} : !result")
 
 
-def _hfusion(names: str, signature: str, syntax: str, segments: bool = False) -> None:
-    define(names, signature, syntax, prefix="hfusion.", segments=segments, channel=_channel)
-
-
+_hfusion = partial(define, prefix="hfusion.", channel=_channel)
 _hfusion("print", "arg", "$prefix:string {} %arg:")
 _hfusion("assert", "cond", "$msg:string {} %cond:")
 _hfusion("barrier", "", "{}")
@@ -197,13 +200,11 @@ _hfusion(
     "inputs* inits* -> result*",
     "{} $reduce_kind:hfusion.reduce_with_index_kind ins ( %inputs: ) outs ( %inits: ) "
     f"dimensions = $dimensions:dims {_RESULTS}",
-    segments=True,
 )
 _hfusion(
     "arange",
     "offset?:index strides*:index init -> result?",
     f"{{}} (? offset [ %offset ] )? strides [ %strides ] {{}} outs ( %init: ) {_RESULTS}",
-    segments=True,
 )
 _hfusion(
     "gather",
@@ -225,6 +226,7 @@ define(
     "hfusion.gather_load hivm.hir.gather_load",
     "base indices burst_len mask? other? dst -> result?",
     f"ins ( %base: , %indices: , %burst_len: (? , %mask: )? (? , %other: )? ) outs ( %dst: ) {{}} {_RESULTS}",
+    segments=False,
 )
 define(
     "hfusion.scatter_store hivm.hir.scatter_store",

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from ascend_target.mlir.affine import AffineMap
-from ascend_target.mlir.dialects.control import element_of
 from ascend_target.mlir.dialects.structured import read_trait
 from ascend_target.mlir.parser import Parser
 from ascend_target.mlir.syntax import Draft, define, enum
@@ -42,35 +43,21 @@ def _outer_product_types(parser: Parser, draft: Draft) -> None:
     draft.types["acc"] = [result] if "acc" in draft.uses else []
 
 
-def _op(names: str, signature: str, syntax: str, segments: bool = False, kind: bool = False) -> None:
-    define(
-        names,
-        signature,
-        syntax,
-        prefix="vector.",
-        segments=segments,
-        defaults={"kind": enum("vector.kind", "add")} if kind else {},
-        transfer=_transfer,
-        trait=read_trait,
-        masked=_masked,
-        outer=_outer_product_types,
-        splat=element_of("aggregate", "input"),
-        extracted=element_of("vector", "result"),
-        inserted=element_of("dest", "source"),
-    )
+_ADDS = {"kind": enum("vector.kind", "add")}
+_op = partial(
+    define, prefix="vector.", transfer=_transfer, trait=read_trait, masked=_masked, outer=_outer_product_types
+)
 
 
 _op(
     "transfer_read",
     "source indices*:index padding mask? -> vector",
     "%source [ %indices ] , %padding (? , %mask )? {} : !source , !vector @transfer",
-    segments=True,
 )
 _op(
     "transfer_write",
     "vector source indices*:index mask? -> result?",
     "%vector , %source [ %indices ] (? , %mask )? {} : !vector , !source @transfer",
-    segments=True,
 )
 _op("load", "base indices*:index -> result", "%base [ %indices ] {} : !base , !result")
 _op(
@@ -104,7 +91,7 @@ _op("create_mask", "operands*:index -> result", "%operands {} : !result")
 _op("constant_mask", "-> result", "$mask_dim_sizes:dims {} : !result")
 _op("mask", "mask passthru? -> results*", "%mask (? , %passthru )? @masked {} : !mask (? -> !results )?")
 _op("broadcast shape_cast bitcast", "source -> result", "%source {} : !source to !result")
-_op("splat", "input -> aggregate", "%input {} : !aggregate @splat")
+_op("splat", "input -> aggregate", "%input {} : !aggregate ~input:aggregate")
 _op("step", "-> result", "{} : !result")
 _op("transpose", "vector -> result", "%vector , $permutation:dims {} : !vector to !result")
 _op("fma", "lhs rhs acc -> result", "%lhs , %rhs , %acc {} : !lhs,rhs,acc,result")
@@ -112,9 +99,14 @@ _op(
     "contract",
     "lhs rhs acc -> result",
     "@trait %lhs , %rhs , %acc {} : !lhs , !rhs into !acc,result",
-    kind=True,
+    defaults=_ADDS,
 )
-_op("outerproduct", "lhs rhs acc? -> result", "%lhs , %rhs (? , %acc )? {} : !lhs , !rhs @outer", kind=True)
+_op(
+    "outerproduct",
+    "lhs rhs acc? -> result",
+    "%lhs , %rhs (? , %acc )? {} : !lhs , !rhs @outer",
+    defaults=_ADDS,
+)
 _op(
     "reduction",
     "vector acc? -> dest",
@@ -136,11 +128,13 @@ _op(
     "source dest dynamic_position*:index -> result",
     "%source , %dest &dynamic_position:static_position {} : !source into !dest,result",
 )
-_op("extractelement", "vector position? -> result", "%vector [ (? %position: )? ] {} : !vector @extracted")
+_op(
+    "extractelement", "vector position? -> result", "%vector [ (? %position: )? ] {} : !vector ~result:vector"
+)
 _op(
     "insertelement",
     "source dest position? -> result",
-    "%source , %dest [ (? %position: )? ] {} : !dest,result @inserted",
+    "%source , %dest [ (? %position: )? ] {} : !dest,result ~source:dest",
 )
 _op("extract_strided_slice", "vector -> result", "%vector {} : !vector to !result")
 _op("insert_strided_slice", "source dest -> res", "%source , %dest {} : !source into !dest,res")
