@@ -15,7 +15,7 @@ from tilelang_ascend.errors import CapacityError, CompileError, Location, Note, 
 from tilelang_ascend.options import Options
 from tilelang_ascend.pipeline import PassHistory, compile_once, prepared
 from tilelang_ascend.runtime.program import Concession
-from tilelang_ascend.tile_ir import Launch, Space, instructions, tile_ops, walk
+from tilelang_ascend.tile_ir import Launch, Space, instructions, tile_ops, walk, with_launch_body
 from tilelang_ascend.tile_ir.annotations import KernelNotes
 from tilelang_ascend.tile_ir.restructure import keep_only
 
@@ -148,7 +148,7 @@ def _alike(prints: Sequence[tirx.Stmt]) -> Collection[list[tirx.Stmt]]:
 def _without_prints(func: tirx.PrimFunc, prints: Collection[tirx.Stmt]) -> tirx.PrimFunc:
     launch = Launch.of(func)
     needed = needed_without(launch.body, prints.__contains__)
-    return func.with_body(replace(launch, body=keep_only(launch.body, needed)).to_stmt(), func.span)
+    return with_launch_body(func, keep_only(launch.body, needed))
 
 
 def _arena_and_scratch(func: tirx.PrimFunc) -> tuple[int, int]:

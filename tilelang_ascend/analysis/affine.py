@@ -8,6 +8,7 @@ from typing import NamedTuple
 import tvm_ffi
 from tvm import ir, sym, tirx
 
+from tilelang_ascend.analysis.indices import variables
 from tilelang_ascend.tile_ir import dtype_of
 from tilelang_ascend.tile_ir.exprs import loads
 
@@ -133,7 +134,7 @@ class Linearizer:
         known = self._terms.get(key)
         if known is not None and tvm_ffi.structural_equal(known.expr, expr):
             return known
-        variables, reads = variables_of(expr), loads(expr)
+        used, reads = variables(expr), loads(expr)
         bounds = self._analyzer.const_int_bound(expr)
         self._count += 1
         term = Term(
@@ -141,8 +142,8 @@ class Linearizer:
             self._count,
             int(bounds.min_value),
             int(bounds.max_value),
-            VOLATILE if reads else max((self._depths.get(var, 0) for var in variables), default=0),
-            portable=not reads and not any(var in self._bound for var in variables),
+            VOLATILE if reads else max((self._depths.get(var, 0) for var in used), default=0),
+            portable=not reads and not any(var in self._bound for var in used),
         )
         if reads:
             return term
@@ -151,9 +152,3 @@ class Linearizer:
             term.dividend, term.divisor = self.linear(expr.a), int(expr.b.value)
         self._terms[key] = term
         return term
-
-
-def variables_of(expr: ir.Expr) -> list[ir.Var]:
-    found: list[ir.Var] = []
-    tvm_ffi.structural_walk(expr, (ir.Var, found.append))
-    return found

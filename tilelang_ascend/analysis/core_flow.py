@@ -5,19 +5,22 @@ The planning passes walk a section many times. Reading TIR once into this form k
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field, replace
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 
 from tvm import ir, tirx
 
-from tilelang_ascend.analysis.affine import ZERO, Linear, Linearizer, Term, variables_of
+from tilelang_ascend.analysis.affine import ZERO, Linear, Linearizer, Term
+from tilelang_ascend.analysis.indices import variables
 from tilelang_ascend.tile_ir import (
     Core,
     Launch,
     Region,
     Space,
     TileOp,
+    changed,
     children,
     core_of,
     dtype_of,
@@ -30,6 +33,7 @@ from tilelang_ascend.tile_ir import (
 )
 from tilelang_ascend.tile_ir.annotations import NO_NOTES, BufferNotes, LoopNotes
 from tilelang_ascend.tile_ir.exprs import loads
+from tilelang_ascend.tile_ir.restructure import with_children
 from tilelang_ascend.tile_ir.signatures import Broadcast, CubeOp, Pipe
 from tilelang_ascend.tile_ir.walk import Piece
 
@@ -82,10 +86,10 @@ class Access:
     reads: bool
     writes: bool
     step: Step
-    index: int
-    """Its place among the section's accesses, in program order."""
     region: Region | None = None
     """None for a scalar load or store."""
+    index: int = field(init=False)
+    """Its place among the section's accesses, in program order."""
 
 
 @dataclass(eq=False)
@@ -179,9 +183,16 @@ class CoreFlow:
     def on_chip(self) -> Iterator[Storage]:
         return (s for s in self.storages.values() if s.alloc is not None and not s.space.is_global)
 
+    def by_pipe(self) -> dict[str, int]:
+        """For each pipe, a bit set of its accesses."""
+        found: dict[str, int] = defaultdict(int)
+        for access in self.accesses:
+            found[access.pipe] |= 1 << access.index
+        return found
+
     def is_known_before(self, expr: ir.Expr, loop: Loop) -> bool:
         """Whether `expr`, from inside the loop, can be evaluated before it with the same result."""
-        inner = (self._indices.is_defined_since(var, loop.stmt.loop_var) for var in variables_of(expr))
+        inner = (self._indices.is_defined_since(var, loop.stmt.loop_var) for var in variables(expr))
         return not loads(expr) and not any(inner)
 
     def rebuild(
@@ -197,14 +208,21 @@ class CoreFlow:
                 pieces += gap(block, node.index)
                 if isinstance(node, Step):
                     pieces += step(node)
-                elif isinstance(node, Loop):
-                    pieces.append(with_body(node.stmt, build(node.body)))
                 else:
-                    then, otherwise = [*map(build, blocks_in(node)), None][:2]
-                    pieces.append(tirx.IfThenElse(node.stmt.condition, then, otherwise, node.stmt.span))
+                    pieces.append(with_children(node.stmt, [*map(build, blocks_in(node))]))
             return seq([*pieces, *gap(block, len(block.nodes))])
 
         return with_body(self.section, build(self.body))
+
+    def with_moved(self, moves: Mapping[Step, Node]) -> tirx.Stmt:
+        """The section with each of these steps put just before its node, in the order given."""
+        arrivals: dict[tuple[Body, int], list[tirx.Stmt]] = defaultdict(list)
+        for step, node in moves.items():
+            arrivals[node.block, node.index].append(step.stmt)
+        return self.rebuild(
+            lambda step: () if step in moves else [step.stmt],
+            lambda block, index: arrivals.get((block, index), ()),
+        )
 
     def _read_block(self, body: tirx.Stmt, owner: Loop | Branch | None, loops: tuple[Loop, ...]) -> Body:
         block = Body(owner, loops, first_access=len(self.accesses))
@@ -229,9 +247,7 @@ class CoreFlow:
     def _read_loop(self, stmt: tirx.For, block: Body) -> None:
         if _memory_loads(stmt.min) or _memory_loads(stmt.extent):
             first, trips = (self._hoist(bound, stmt, block) for bound in (stmt.min, stmt.extent))
-            stmt = tirx.For(
-                stmt.loop_var, first, trips, stmt.kind, stmt.body, None, stmt.annotations, span=stmt.span
-            )
+            stmt = changed(stmt, min=first, extent=trips)
         loop = Loop(
             stmt, block, len(block.nodes), first=self.linear(stmt.min), trips=self.linear(stmt.extent)
         )
@@ -247,7 +263,7 @@ class CoreFlow:
         binds = (node.stmt for node in loop.body.nodes[:2] if isinstance(node.stmt, tirx.Bind))
         numbers = {loop.stmt.loop_var}
         for name, bind in zip(loop.notes.persistent, binds, strict=False):
-            if bind.var.name != name or numbers.isdisjoint(variables_of(bind.value)):
+            if bind.var.name != name or numbers.isdisjoint(variables(bind.value)):
                 return  # This core does not need the number.
             numbers.add(bind.var)
             if len(terms := self.linear(bind.var).terms) == 1:
@@ -255,8 +271,7 @@ class CoreFlow:
 
     def _read_branch(self, stmt: tirx.IfThenElse, block: Body) -> None:
         if _memory_loads(stmt.condition):
-            condition = self._hoist(stmt.condition, stmt, block)
-            stmt = tirx.IfThenElse(condition, stmt.then_case, stmt.else_case, stmt.span)
+            stmt = changed(stmt, condition=self._hoist(stmt.condition, stmt, block))
         branch = Branch(stmt, block, len(block.nodes))
         self._open(branch)
         for arm in (stmt.then_case, stmt.else_case):
@@ -301,33 +316,22 @@ class CoreFlow:
         pipes = instructions.pipes(op)
         if pipes is None:
             return
-        sources = op.sources
-        for place, region in enumerate(sources + op.outs):
+        for place, region in enumerate(op.regions):
             if region.space is Space.SCALAR:
                 continue
             firsts = map(self.linear, region.mins)
             box = tuple((at, at.plus(self.linear(n))) for at, n in zip(firsts, region.extents, strict=True))
-            if place < len(sources):
-                self._touch(step, region.buffer, box, pipes.reads, True, False, region)
-            else:
-                self._touch(step, region.buffer, box, pipes.writes, op.accumulates, True, region)
+            writes = place >= len(op.sources)
+            pipe, reads = (pipes.writes, op.accumulates) if writes else (pipes.reads, True)
+            self._record(Access(self._storage(region.buffer), box, pipe, reads, writes, step, region))
 
     def _touch_element(self, step: Step, buffer: ir.Var, indices: Iterable[ir.Expr], writes: bool) -> None:
         box = tuple((at, at.plus(Linear(1))) for at in map(self.linear, indices))
-        self._touch(step, buffer, box, SCALAR_PIPE, not writes, writes, None)
+        self._record(Access(self._storage(buffer), box, SCALAR_PIPE, not writes, writes, step))
 
-    def _touch(
-        self,
-        step: Step,
-        buffer: ir.Var,
-        box: Box,
-        pipe: Pipe,
-        reads: bool,
-        writes: bool,
-        region: Region | None,
-    ) -> None:
-        access = Access(self._storage(buffer), box, pipe, reads, writes, step, len(self.accesses), region)
-        for accesses in (self.accesses, step.accesses, access.storage.accesses):
+    def _record(self, access: Access) -> None:
+        access.index = len(self.accesses)
+        for accesses in (self.accesses, access.step.accesses, access.storage.accesses):
             accesses.append(access)
 
     def _storage(self, buffer: ir.Var) -> Storage:
@@ -346,10 +350,6 @@ def programs(func: tirx.PrimFunc) -> tuple[CoreFlow, ...]:
     """The sections of a function whose cores are split."""
     launch = Launch.of(func)
     return tuple(CoreFlow(section, launch) for section in statements(launch.body))
-
-
-def with_sections(func: tirx.PrimFunc, sections: Iterable[tirx.Stmt]) -> tirx.PrimFunc:
-    return func.with_body(replace(Launch.of(func), body=seq(sections)).to_stmt(), func.span)
 
 
 def iteration_count(block: Body, modulus: int = 0) -> ir.Expr:

@@ -9,8 +9,8 @@ from tvm import ir, tirx
 
 from tilelang_ascend import tile_ir
 from tilelang_ascend.analysis.uses import is_scalar_definition, own_uses, uses
-from tilelang_ascend.tile_ir import Core, Space, TileOp
-from tilelang_ascend.tile_ir.signatures import Sync
+from tilelang_ascend.tile_ir import Core, Space, TileOp, allocations
+from tilelang_ascend.tile_ir.signatures import CoreFlag, PipeBarrier, PipeFlag
 
 _CORE_OF_SPACE = {Space.UB: Core.VECTOR, Space.L1: Core.CUBE, Space.L0C: Core.CUBE}
 _CORE_OF_PIPE = {"PIPE_V": Core.VECTOR, "PIPE_M": Core.CUBE, "PIPE_MTE1": Core.CUBE, "PIPE_FIX": Core.CUBE}
@@ -22,11 +22,11 @@ def core_needed(stmt: tirx.Stmt) -> Core | None:
         return (
             _CORE_OF_SPACE.get(tile_ir.space_of(stmt.buffer)) if isinstance(stmt, tirx.BufferStore) else None
         )
-    if isinstance(op, Sync):
-        cores = [_CORE_OF_PIPE.get(pipe) for pipe in op.pipes]
-    else:
-        cores = [_CORE_OF_SPACE.get(region.space) for region in op.regions]
-    return next(filter(None, cores), None)
+    if isinstance(op, PipeBarrier | CoreFlag):
+        return _CORE_OF_PIPE.get(op.pipe)
+    if isinstance(op, PipeFlag):
+        return _CORE_OF_PIPE.get(op.src) or _CORE_OF_PIPE.get(op.dst)
+    return next(filter(None, (_CORE_OF_SPACE.get(region.space) for region in op.regions)), None)
 
 
 def cores_needed(body: tirx.Stmt) -> set[Core]:
@@ -51,7 +51,7 @@ def is_scalar_store_to_gm(stmt: tirx.Stmt) -> bool:
 
 def written_tensors(body: tirx.Stmt) -> set[ir.Var]:
     """The buffers in GM that some core may write. Each section has its own name for a workspace."""
-    allocated = (stmt.buffer for stmt in tile_ir.walk(body) if isinstance(stmt, tirx.AllocBuffer))
+    allocated = (stmt.buffer for stmt in allocations(body))
     buffers = filter(tirx.is_buffer_var, (*uses(body).writes, *allocated))
     return {buffer for buffer in buffers if tile_ir.space_of(buffer).is_global}
 

@@ -10,7 +10,7 @@ from tvm import ir, tirx
 
 from tilelang_ascend import tile_ir
 from tilelang_ascend.analysis.indices import variables
-from tilelang_ascend.tile_ir import Space
+from tilelang_ascend.tile_ir import Space, allocations
 
 
 class DataFlow:
@@ -24,7 +24,7 @@ class DataFlow:
         self._starts: dict[ir.Var, ir.Expr] = {}
         self._visit(func.body, set())
         tensors = [param for param in func.params if tirx.is_buffer_var(param)]
-        allocated = [stmt.buffer for stmt in tile_ir.walk(func.body) if isinstance(stmt, tirx.AllocBuffer)]
+        allocated = [stmt.buffer for stmt in allocations(func.body)]
         memory = [*tensors, *(buffer for buffer in allocated if tile_ir.space_of(buffer) is not Space.SCALAR)]
         sources = {*func.params, *memory} - variables([tensor.ty.shape for tensor in tensors])
         self._loaded = _reached(memory, self._values)

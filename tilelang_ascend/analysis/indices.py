@@ -14,12 +14,22 @@ from tvm import ir, sym, tirx
 from tilelang_ascend.tile_ir import as_expr, const_int, dtype_of
 from tilelang_ascend.tile_ir.exprs import is_exact, loads, operands
 
+# Above any index. Without a limit, each `h = h ^ (h >> 3)` of a hash would double the expression.
+_MOST_NODES = 100
+
 
 def variables(node: Any) -> set[ir.Var]:
     """The variables and buffers that occur in `node`."""
     found: set[ir.Var] = set()
     tvm_ffi.structural_walk(node, (ir.Var, found.add))
     return found
+
+
+def is_large(expr: ir.Expr) -> bool:
+    """Whether `expr` is too large to repeat at each of its uses."""
+    nodes: list[ir.Expr] = []
+    tvm_ffi.structural_walk(expr, (ir.Expr, nodes.append))
+    return len(nodes) > _MOST_NODES
 
 
 def map_loads(node: Any, change: Callable[[ir.TensorLoad], ir.Expr]) -> Any:

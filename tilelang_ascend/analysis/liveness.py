@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from tvm import ir, tirx
 
 from tilelang_ascend.analysis import boxes
-from tilelang_ascend.analysis.affine import Linear, variables_of
+from tilelang_ascend.analysis.affine import Linear
 from tilelang_ascend.analysis.core_flow import (
     Access,
     Body,
@@ -26,6 +26,7 @@ from tilelang_ascend.analysis.core_flow import (
     Storage,
     blocks_in,
 )
+from tilelang_ascend.analysis.indices import variables
 from tilelang_ascend.tile_ir import const_int, simplify, substitute
 from tilelang_ascend.tile_ir.signatures import CubeOp, Elementwise
 
@@ -192,7 +193,7 @@ class Liveness:
                 condition = place.gemm.init
             found: set[Loop] = set()
             if condition is not None and isinstance(place, Node):
-                names = set(variables_of(condition))
+                names = variables(condition)
                 found.update(loop for loop in place.block.loops if loop.stmt.loop_var in names)
             for inner in place.nodes if isinstance(place, Body) else blocks_in(place):
                 found |= self._loops_tested(inner)

@@ -102,7 +102,12 @@ def overruns(stmt: tirx.Stmt, facts: IndexFacts, guards: Sequence[ir.Expr] = ())
     if isinstance(stmt, tirx.BufferStore):
         yield from _overruns(stmt.buffer, stmt.indices, None, tuple(guards), facts)
     elif (op := TileOp.of(stmt)) is not None:
-        for region in _corners(op) if isinstance(op, Gemm) else op.regions:
+        regions = op.regions
+        if isinstance(op, Gemm):
+            regions = tuple(
+                x.narrowed(0, 0, rows).narrowed(1, 0, columns) for x, (rows, columns) in op.corners()
+            )
+        for region in regions:
             if not region.space.is_global and not isinstance(op, VectorCall):
                 yield from _overruns(region.buffer, region.mins, region.extents, tuple(guards), facts)
 
@@ -128,10 +133,6 @@ def guarded_loads(
         yield from guarded_loads(part, (*guards, *need))
     if isinstance(expr, ir.TensorLoad):
         yield expr, guards
-
-
-def _corners(gemm: Gemm) -> list[Region]:
-    return [region.narrowed(0, 0, rows).narrowed(1, 0, columns) for region, (rows, columns) in gemm.corners()]
 
 
 def _overruns(

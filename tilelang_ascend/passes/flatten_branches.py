@@ -21,7 +21,7 @@ from tilelang_ascend.analysis.indices import (
     variables,
 )
 from tilelang_ascend.options import Options
-from tilelang_ascend.tile_ir import Space
+from tilelang_ascend.tile_ir import Space, changed
 from tilelang_ascend.tile_ir.exprs import loads, operands, with_operands
 from tilelang_ascend.tile_ir.numbers import may_divide_by_zero
 
@@ -104,13 +104,12 @@ class _Flattener:
         elif isinstance(stmt, tirx.IfThenElse):
             stmt = self._branch(stmt, facts, taken, before)
         elif isinstance(stmt, tirx.Bind):
-            stmt = tirx.Bind(stmt.var, self._eager(stmt.value, facts, before, stmt.span), stmt.span)
+            stmt = changed(stmt, value=self._eager(stmt.value, facts, before, stmt.span))
         elif isinstance(stmt, tirx.BufferStore):
             value = stmt.value
             if taken is not None:
                 value = tirx.Select(taken, value, tirx.BufferLoad(stmt.buffer, stmt.indices))
-            value = self._eager(value, facts, before, stmt.span)
-            stmt = tirx.BufferStore(stmt.buffer, value, stmt.indices, stmt.span)
+            stmt = changed(stmt, value=self._eager(value, facts, before, stmt.span))
         yield from (*before, stmt)
 
     def _branch(
@@ -124,7 +123,7 @@ class _Flattener:
         holds = tirx.Var("holds", "bool")
         self.data.add(holds)
         before.append(tirx.Bind(holds, self._eager(condition, facts, before, span), span))
-        if merged := _as_one_store(tirx.IfThenElse(holds, branch.then_case, branch.else_case, span)):
+        if merged := _as_one_store(changed(branch, condition=holds)):
             return self.block(merged, facts, taken)
         tests = [
             x if taken is None else tirx.Select(taken, x, tile_ir.as_expr(False)) for x in (holds, ~holds)

@@ -7,15 +7,14 @@ many blocks on one core.
 from __future__ import annotations
 
 import functools
-from collections import defaultdict
 
 import numpy as np
 from numpy.typing import NDArray
 from tvm import ir, tirx
 
-from tilelang_ascend.analysis.core_flow import Body, CoreFlow, Loop, Step, Storage, programs, with_sections
+from tilelang_ascend.analysis.core_flow import CoreFlow, Loop, Node, Step, Storage, programs
 from tilelang_ascend.options import Options
-from tilelang_ascend.tile_ir import Space, instructions
+from tilelang_ascend.tile_ir import Space, instructions, with_launch_body
 from tilelang_ascend.tile_ir.signatures import Copy, Elementwise
 
 
@@ -27,7 +26,7 @@ def hoist_invariants(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
     written = {a.storage.buffer for p in found for a in p.accesses if a.writes and a.storage.space.is_global}
     sections = [_Hoister(program, written, options).run() for program in found]
     unchanged = all(section is program.section for section, program in zip(sections, found, strict=True))
-    return func if unchanged else with_sections(func, sections)
+    return func if unchanged else with_launch_body(func, *sections)
 
 
 class _Hoister:
@@ -43,24 +42,15 @@ class _Hoister:
         )
 
     def run(self) -> tirx.Stmt:
-        moved: set[Step] = set()
-        arrivals: dict[tuple[Body, int], list[tirx.Stmt]] = defaultdict(list)
+        moves: dict[Step, Node] = {}
         for step in self._program.steps:
             if (loop := self._outermost_exit(step)) is None:
                 continue
             target = step.accesses[-1].storage
             self._depths[target] = len(loop.block.loops)
             assert target.alloc is not None
-            for leaving in (target.alloc, step):
-                if leaving.start > loop.start:
-                    moved.add(leaving)
-                    arrivals[loop.block, loop.index].append(leaving.stmt)
-        if not moved:
-            return self._program.section
-        return self._program.rebuild(
-            lambda step: () if step in moved else [step.stmt],
-            lambda block, index: arrivals.get((block, index), ()),
-        )
+            moves |= {leaving: loop for leaving in (target.alloc, step) if leaving.start > loop.start}
+        return self._program.with_moved(moves) if moves else self._program.section
 
     def _outermost_exit(self, step: Step) -> Loop | None:
         """The outermost loop that `step` can leave."""

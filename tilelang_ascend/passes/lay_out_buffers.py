@@ -14,12 +14,13 @@ from tvm import ir, tirx
 from tilelang_ascend import tile_ir
 from tilelang_ascend.options import Options
 from tilelang_ascend.rewrite.value_ranges import ValueRanges, rewrite_with_facts
-from tilelang_ascend.tile_ir import Region, Space, TileOp, layout
+from tilelang_ascend.tile_ir import Region, Space, TileOp, allocations, layout
+from tilelang_ascend.tile_ir.restructure import buffer_like
 from tilelang_ascend.tile_ir.signatures import Debug, Elementwise, Move
 
 
 def lay_out_buffers(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
-    buffers = [stmt.buffer for stmt in tile_ir.walk(func.body) if isinstance(stmt, tirx.AllocBuffer)]
+    buffers = [stmt.buffer for stmt in allocations(func.body)]
     ragged = {
         buffer
         for buffer in buffers
@@ -50,7 +51,7 @@ def lay_out_buffers(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
     while to_pad:
         buffer = to_pad.pop()
         if buffer not in laid_out:
-            laid_out[buffer] = _like(buffer, tile_ir.static_shape(buffer), layout.padded_strides(buffer))
+            laid_out[buffer] = buffer_like(buffer, strides=layout.padded_strides(buffer))
             to_pad += run_mates[buffer]
     return func.with_body(tile_ir.substitute(func.body, laid_out), func.span)
 
@@ -81,10 +82,4 @@ def _is_whole_blocks(region: Region, facts: ValueRanges) -> bool:
 def _with_spare_column(buffer: ir.Var) -> ir.Var:
     """A view of fractals that starts below the first row keeps its height, and so overhangs the matrix."""
     *others, columns = tile_ir.static_shape(buffer)
-    return _like(buffer, (*others, columns + layout.fractal_columns(buffer)))
-
-
-def _like(buffer: ir.Var, shape: tuple[int, ...], strides: tuple[int, ...] | None = None) -> ir.Var:
-    return tile_ir.new_buffer(
-        str(buffer.name), shape, tile_ir.dtype_of(buffer), tile_ir.space_of(buffer), buffer.span, strides
-    )
+    return buffer_like(buffer, shape=(*others, columns + layout.fractal_columns(buffer)))

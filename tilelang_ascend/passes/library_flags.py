@@ -134,7 +134,7 @@ def _off_ids_of_gemms(func: tirx.PrimFunc, flags: dict[tirx.Stmt, set[Flag]]) ->
 
     def change(stmt: tirx.Stmt) -> list[TileOp] | None:
         op = TileOp.of(stmt)
-        if op is None or not isinstance(op, s.PipeFlag) or op.pipes != L0_FREE:
+        if op is None or not isinstance(op, s.PipeFlag) or (op.src, op.dst) != L0_FREE:
             return None
         # A run-time id has a range without gaps, and so do the free ids, so its whole range moves as one.
         first = min((flag.id for flag in flags[stmt]), default=min(own))

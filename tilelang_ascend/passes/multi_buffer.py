@@ -12,26 +12,18 @@ from dataclasses import replace
 
 from tvm import ir, tirx
 
-from tilelang_ascend.analysis.core_flow import (
-    SCALAR_PIPE,
-    Body,
-    CoreFlow,
-    Step,
-    Storage,
-    programs,
-    with_sections,
-)
+from tilelang_ascend.analysis.core_flow import SCALAR_PIPE, Body, CoreFlow, Step, Storage, programs
 from tilelang_ascend.analysis.liveness import Lifetime, Liveness
 from tilelang_ascend.errors import warn
 from tilelang_ascend.options import Options
-from tilelang_ascend.tile_ir import Space, substitute
+from tilelang_ascend.tile_ir import Space, substitute, with_launch_body
 
 # A ring takes an event id for each slot. The vendor's library keeps one of the eight, and so do other flags.
 MOST_STAGES = 6
 
 
 def multi_buffer(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
-    return with_sections(func, [_split_buffers(program, options) for program in programs(func)])
+    return with_launch_body(func, *(_split_buffers(program, options) for program in programs(func)))
 
 
 def _split_buffers(program: CoreFlow, options: Options) -> tirx.Stmt:

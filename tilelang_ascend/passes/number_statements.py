@@ -8,16 +8,15 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import replace
 
 from tvm import ir, tirx
 
 from tilelang_ascend import tile_ir
 from tilelang_ascend.analysis.uses import own_uses
 from tilelang_ascend.options import Options
-from tilelang_ascend.tile_ir import Launch, TileOp
+from tilelang_ascend.tile_ir import Launch, TileOp, changed, with_launch_body
 from tilelang_ascend.tile_ir.origin import Origin
-from tilelang_ascend.tile_ir.restructure import with_children, with_span
+from tilelang_ascend.tile_ir.restructure import with_children
 
 
 def number_statements(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
@@ -42,14 +41,13 @@ def number_statements(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
 
     def numbered(stmt: tirx.Stmt, number: int) -> tirx.Stmt:
         def as_part(inner: tirx.Stmt) -> list[tirx.Stmt]:
-            return [with_span(inner, Origin.at(inner.span, number))]
+            return [changed(inner, span=Origin.at(inner.span, number))]
 
         if isinstance(stmt, tirx.For) and stmt.kind == tirx.ForKind.PARALLEL:
             return tile_ir.rewrite(stmt, as_part)
         return tile_ir.seq(as_part(with_children(stmt, [block(child) for child in tile_ir.children(stmt)])))
 
-    launch = Launch.of(func)
-    return func.with_body(replace(launch, body=block(launch.body)).to_stmt(), func.span)
+    return with_launch_body(func, block(Launch.of(func).body))
 
 
 def _operands_bound_before(items: Sequence[tirx.Stmt], position: int) -> list[int]:

@@ -19,7 +19,7 @@ from tilelang_ascend.analysis.indices import same
 from tilelang_ascend.analysis.uses import own_uses, variables_in
 from tilelang_ascend.errors import CompileError, warn
 from tilelang_ascend.options import Options
-from tilelang_ascend.tile_ir import Core, Launch, Region, Space, layout, ops_of
+from tilelang_ascend.tile_ir import Core, Launch, Region, Space, allocations, layout, ops_of
 from tilelang_ascend.tile_ir.annotations import KernelNotes, LoopNotes
 from tilelang_ascend.tile_ir.signatures import Copy, Sync
 
@@ -43,7 +43,7 @@ def order_blocks(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
 
 def _should_persist(launch: Launch, optimize: bool, options: Options) -> bool:
     """Each block has a workspace of its own, so a large or unknown grid persists even unoptimised."""
-    allocs = (stmt.buffer for stmt in tile_ir.walk(launch.body) if isinstance(stmt, tirx.AllocBuffer))
+    allocs = (stmt.buffer for stmt in allocations(launch.body))
     workspace = sum(layout.size_bytes(b) for b in allocs if tile_ir.space_of(b) is Space.WORKSPACE)
     blocks = tile_ir.const_int(tile_ir.simplify(launch.blocks))
     flags = list(ops_of(Sync, launch.body))

@@ -9,15 +9,13 @@ its two halves cannot deadlock once `split_cores` has divided it.
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from tvm import ir, tirx
 
 from tilelang_ascend import tile_ir
 from tilelang_ascend.analysis.cores import Transfer, core_needed, transfers
 from tilelang_ascend.analysis.uses import own_uses, uses
 from tilelang_ascend.options import Options
-from tilelang_ascend.tile_ir import Core, Launch, Region, Space, TileOp, ops_of
+from tilelang_ascend.tile_ir import Core, Launch, Region, Space, TileOp, changed, ops_of, with_launch_body
 from tilelang_ascend.tile_ir.annotations import LoopNotes
 from tilelang_ascend.tile_ir.restructure import buffer_like, when
 from tilelang_ascend.tile_ir.signatures import Copy, Sync
@@ -48,7 +46,7 @@ def overlap_cores(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
                 return body.skewed(late)
         return None
 
-    return func.with_body(replace(launch, body=tile_ir.rewrite(launch.body, change)).to_stmt(), func.span)
+    return with_launch_body(func, tile_ir.rewrite(launch.body, change))
 
 
 class _Body:
@@ -145,16 +143,7 @@ class _Body:
         ]
         if keep:
             body.append(when(has_early, keep, span))
-        longer = tirx.For(
-            loop.loop_var,
-            loop.min,
-            loop.extent + 1,
-            loop.kind,
-            tile_ir.seq(body),
-            None,
-            loop.annotations,
-            span=span,
-        )
+        longer = changed(loop, extent=loop.extent + 1, body=tile_ir.seq(body))
         return [*(tile_ir.allocate_temporary(copy, span) for copy in kept.values()), longer]
 
 

@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 from tvm import ir, tirx
 
-from tilelang_ascend.analysis.core_flow import Access, CoreFlow, Step, Storage, programs, with_sections
+from tilelang_ascend.analysis.core_flow import Access, CoreFlow, Step, Storage, programs
 from tilelang_ascend.analysis.liveness import Lifetime, Liveness
 from tilelang_ascend.options import Options
-from tilelang_ascend.tile_ir import Space, dtype_of, instructions, layout, substitute
+from tilelang_ascend.tile_ir import Space, dtype_of, instructions, layout, substitute, with_launch_body
 from tilelang_ascend.tile_ir.signatures import Copy
 
 # A round takes one link out of each chain of copies.
@@ -38,7 +38,7 @@ def remove_copies(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
         if all(section is None for section in sections):
             break
         kept = (old.section if new is None else new for old, new in zip(found, sections, strict=True))
-        func = with_sections(func, kept)
+        func = with_launch_body(func, *kept)
     return func
 
 

@@ -9,11 +9,10 @@ from __future__ import annotations
 from tvm import tirx
 
 from tilelang_ascend import tile_ir
-from tilelang_ascend.analysis.core_flow import with_sections
 from tilelang_ascend.analysis.cores import is_scalar_store_to_gm, written_tensors
 from tilelang_ascend.analysis.uses import loaded_elements, own_uses
 from tilelang_ascend.options import Options
-from tilelang_ascend.tile_ir import Core, Launch, Region, Space, TileOp, layout
+from tilelang_ascend.tile_ir import Core, Launch, Region, Space, TileOp, layout, with_launch_body
 from tilelang_ascend.tile_ir.annotations import BufferNotes
 from tilelang_ascend.tile_ir.exprs import loads
 from tilelang_ascend.tile_ir.numbers import converted
@@ -22,12 +21,11 @@ from tilelang_ascend.tile_ir.walk import Piece
 
 
 def store_past_cache(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
-    sections = tile_ir.statements(Launch.of(func).body)
     if not any(map(is_scalar_store_to_gm, tile_ir.walk(func.body))):
         return func
-    return with_sections(
-        func, [_flushed(s) if tile_ir.core_of(s) is Core.CUBE else _copied(s) for s in sections]
-    )
+    sections = tile_ir.statements(Launch.of(func).body)
+    rewritten = (_flushed(each) if tile_ir.core_of(each) is Core.CUBE else _copied(each) for each in sections)
+    return with_launch_body(func, *rewritten)
 
 
 def _copied(section: tirx.Stmt) -> tirx.Stmt:
@@ -81,7 +79,6 @@ def refresh_cache(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
     def change(stmt: tirx.Stmt) -> list[Piece] | None:
         return [CacheFlush(span=stmt.span), stmt] if is_at_risk(stmt) else None
 
-    launch = Launch.of(func)
-    if not any(load.source in written for load in loads(launch.body)):
+    if not any(load.source in written for load in loads(func.body)):
         return func
-    return with_sections(func, [tile_ir.rewrite(launch.body, change)])
+    return with_launch_body(func, tile_ir.rewrite(Launch.of(func).body, change))

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import enum
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import tvm_ffi
 from tvm import ir, tirx
 
 from tilelang_ascend.tile_ir.annotations import KernelNotes
 from tilelang_ascend.tile_ir.exprs import as_expr
+from tilelang_ascend.tile_ir.walk import seq
 
 _SECTION = "ascend.core"
 
@@ -47,6 +48,11 @@ class Launch:
         thread = tirx.IterVar(None, var, tirx.IterVar.ThreadIndex, tag)
         zero = tirx.IntImm(str(var.ty.dtype), 0)
         return tirx.For(var, zero, extent, tirx.ForKind.THREAD_BINDING, body, thread, span=self.span)
+
+
+def with_launch_body(func: tirx.PrimFunc, *pieces: tirx.Stmt) -> tirx.PrimFunc:
+    """`func` with other work in its launch."""
+    return func.with_body(replace(Launch.of(func), body=seq(pieces)).to_stmt(), func.span)
 
 
 def core_section(core: Core, body: tirx.Stmt, span: ir.Span | None = None) -> tirx.Stmt:

@@ -45,7 +45,7 @@ def block_elements(dtype: str) -> int:
 
 
 def alignment(space: Space) -> int:
-    """What a buffer's offset in `space` must be a multiple of, in bytes."""
+    """What a buffer's offset in `space` must be a multiple of, in bytes. GM is fastest at such addresses."""
     return BLOCK_BYTES if space in (Space.UB, Space.L1) else 512
 
 

@@ -13,15 +13,6 @@ from tilelang_ascend.tile_ir.region import Region
 from tilelang_ascend.tile_ir.tile_op import TileOp
 from tilelang_ascend.tile_ir.walk import Piece, children, rewrite_ops, seq, statements, walk, with_body
 
-_FIELDS = {
-    tirx.AllocBuffer: ("buffer", "annotations"),
-    tirx.AttrStmt: ("node", "attr_key", "value", "body"),
-    tirx.Bind: ("var", "value"),
-    tirx.BufferStore: ("buffer", "value", "indices"),
-    tirx.Evaluate: ("value",),
-    tirx.IfThenElse: ("condition", "then_case", "else_case"),
-}
-
 
 def with_children(stmt: tirx.Stmt, inner: Sequence[tirx.Stmt]) -> tirx.Stmt:
     """`stmt` with `inner` in place of `children(stmt)`."""
@@ -30,13 +21,6 @@ def with_children(stmt: tirx.Stmt, inner: Sequence[tirx.Stmt]) -> tirx.Stmt:
     if isinstance(stmt, tirx.IfThenElse):
         return tirx.IfThenElse(stmt.condition, inner[0], inner[1] if len(inner) > 1 else None, stmt.span)
     return with_body(stmt, inner[0]) if inner else stmt
-
-
-def with_span(stmt: tirx.Stmt, span: ir.Span) -> tirx.Stmt:
-    if isinstance(stmt, tirx.For):
-        header = stmt.loop_var, stmt.min, stmt.extent, stmt.kind
-        return tirx.For(*header, stmt.body, stmt.thread_binding, stmt.annotations, span=span)
-    return type(stmt)(*(getattr(stmt, field) for field in _FIELDS[type(stmt)]), span=span)
 
 
 def rewrite_sequences(body: tirx.Stmt, change: Callable[[list[tirx.Stmt]], Iterable[Piece]]) -> tirx.Stmt:
@@ -62,13 +46,16 @@ def serial_loop(
 
 
 def buffer_like(
-    buffer: ir.Var, space: Space | None = None, shape: Sequence[int] | None = None, suffix: str = ""
+    buffer: ir.Var,
+    space: Space | None = None,
+    shape: Sequence[int] | None = None,
+    suffix: str = "",
+    dtype: str | None = None,
+    strides: Sequence[int] | None = None,
 ) -> ir.Var:
-    """A new buffer that differs from `buffer` only as stated."""
-    shape = buffer.ty.shape if shape is None else shape
-    return new_buffer(
-        f"{buffer.name}{suffix}", shape, dtype_of(buffer), space or space_of(buffer), buffer.span
-    )
+    """A new buffer that differs from `buffer` only as stated. Without `strides` it has no padding."""
+    name, shape = f"{buffer.name}{suffix}", buffer.ty.shape if shape is None else shape
+    return new_buffer(name, shape, dtype or dtype_of(buffer), space or space_of(buffer), buffer.span, strides)
 
 
 def in_slot(stmt: tirx.Stmt, buffer: ir.Var, ring: ir.Var, slot: ir.Expr) -> tirx.Stmt:

@@ -6,7 +6,7 @@ Shapes are `Region.shape`, as the op sees them. `verify` holds every op to what 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import KW_ONLY, dataclass, field, replace
+from dataclasses import KW_ONLY, field, replace
 from typing import ClassVar, Literal, Self
 
 from tvm import ir
@@ -30,10 +30,14 @@ ChannelChoice = Literal["ALL_CHANNELS", "CHANNEL_0", "CHANNEL_1"]
 CoreFlagMode = Literal["intra_block", "inter_subblock", "inter_block"]
 
 
-class Producer(TileOp):
+class _HasResult:
+    out: Region
+    """Not a field here, so that each signature can put it after its inputs."""
+
+
+class Producer(TileOp, _HasResult):
     """An op that has a result. Its regions have one rank, and its `values` have one dtype with `out`."""
 
-    out: Region
     converts: ClassVar[bool] = False
     """Whether `out` may have another dtype."""
 
@@ -58,7 +62,6 @@ class Producer(TileOp):
 # Copies.
 
 
-@dataclass(frozen=True, eq=False)
 class Move(Producer):
     """Between regions of one shape, whose spaces decide the instruction. In GM they may overhang."""
 
@@ -73,9 +76,9 @@ class Move(Producer):
     coupled_dims = ()
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
 class Copy(Move):
     name = "copy"
+    _: KW_ONLY
     pad: bool = False
     """A load may write zeros from the end of each row to the next block."""
     scales: bool = False
@@ -90,7 +93,6 @@ class Copy(Move):
     """Within UB, and both regions are known to start on blocks."""
 
 
-@dataclass(frozen=True, eq=False)
 class Atomic(Move):
     """`out` is in GM, and is combined with `source`."""
 
@@ -102,7 +104,6 @@ class Atomic(Move):
 # The cube.
 
 
-@dataclass(frozen=True, eq=False)
 class CubeOp(Producer):
     """out = a b if `init`, else out += a b, on the top-left m, k, n corners of the three matrices.
 
@@ -154,11 +155,11 @@ class Gemm(CubeOp):
     name = "gemm"
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
 class GemmMx(CubeOp):
     """In an MX format. `init` is true, and `k` counts bytes."""
 
     name = "gemm_mx"
+    _: KW_ONLY
     a_scales: In
     b_scales: In
 
@@ -167,7 +168,6 @@ class GemmMx(CubeOp):
         return self.a_scales, self.b_scales
 
 
-@dataclass(frozen=True, eq=False)
 class GlobalMatmul(Producer):
     """out = a b on whole matrices in GM, which the vendor's library tiles. No pass ever sees it."""
 
@@ -183,7 +183,6 @@ class GlobalMatmul(Producer):
 # Elementwise ops.
 
 
-@dataclass(frozen=True, eq=False)
 class Elementwise(Producer):
     """An input axis of static extent 1 broadcasts. Integers wrap, and their div and mod truncate."""
 
@@ -192,14 +191,12 @@ class Elementwise(Producer):
     coupled_dims = ()
 
 
-@dataclass(frozen=True, eq=False)
 class UnaryOp(Elementwise):
     name: str
     x: InOrScalar
     out: Out
 
 
-@dataclass(frozen=True, eq=False)
 class BinaryOp(Elementwise):
     name: str
     x: InOrScalar
@@ -207,13 +204,11 @@ class BinaryOp(Elementwise):
     out: Out
 
 
-@dataclass(frozen=True, eq=False)
 class Shift(BinaryOp):
     round: bool = False
     """A right shift rounds to nearest, with ties upwards."""
 
 
-@dataclass(frozen=True, eq=False)
 class Broadcast(Elementwise):
     """Fills with a scalar, or repeats a tile."""
 
@@ -224,7 +219,6 @@ class Broadcast(Elementwise):
     """It stands alone in an `if`, and when it is skipped the next copy overwrites its region."""
 
 
-@dataclass(frozen=True, eq=False)
 class Bitcast(Elementwise):
     """Keeps the bits and the width."""
 
@@ -234,7 +228,6 @@ class Bitcast(Elementwise):
     converts = True
 
 
-@dataclass(frozen=True, eq=False)
 class Cast(Elementwise):
     """Wraps from one integer to another, and saturates from a float to an integer."""
 
@@ -250,7 +243,6 @@ class Cast(Elementwise):
         return self.round_mode == "truncwithoverflow"
 
 
-@dataclass(frozen=True, eq=False)
 class Compare(Elementwise):
     """Into a bool tile."""
 
@@ -262,7 +254,6 @@ class Compare(Elementwise):
     converts = True
 
 
-@dataclass(frozen=True, eq=False)
 class Select(Elementwise):
     name = "select"
     mask: InOrScalar
@@ -293,7 +284,6 @@ class AlongRows(CrossLane):
         return [self.out.rank - 1]
 
 
-@dataclass(frozen=True, eq=False)
 class AlongDim(CrossLane):
     dim: int = field(kw_only=True)
 
@@ -305,7 +295,6 @@ class AlongDim(CrossLane):
         return replace(self, dim=new_dim(self.dim))
 
 
-@dataclass(frozen=True, eq=False)
 class Reduce(CrossLane):
     """The results have extent 1 on the axes `dims`."""
 
@@ -330,7 +319,6 @@ class Reduce(CrossLane):
         return replace(self, dims=tuple(map(new_dim, self.dims)))
 
 
-@dataclass(frozen=True, eq=False)
 class Scan(AlongDim):
     """Inclusive running totals."""
 
@@ -340,7 +328,6 @@ class Scan(AlongDim):
     reverse: bool = False
 
 
-@dataclass(frozen=True, eq=False)
 class Arange(CrossLane):
     """out[i, j] = offset + i * steps[0] + j * steps[1]."""
 
@@ -350,7 +337,6 @@ class Arange(CrossLane):
     steps: tuple[Param, ...]
 
 
-@dataclass(frozen=True, eq=False)
 class Sort(AlongRows):
     name = "sort"
     source: In
@@ -359,7 +345,6 @@ class Sort(AlongRows):
     descending: bool = False
 
 
-@dataclass(frozen=True, eq=False)
 class Gather(AlongRows):
     """out[i, j] = source[i, indices[i, j]]."""
 
@@ -376,7 +361,6 @@ class Gather(AlongRows):
         return self.with_ins([*values, self.indices])
 
 
-@dataclass(frozen=True, eq=False)
 class Transpose(CrossLane):
     """Axis i of `out` is axis `permutation[i]` of `source`."""
 
@@ -386,14 +370,12 @@ class Transpose(CrossLane):
     permutation: tuple[int, ...]
 
 
-@dataclass(frozen=True, eq=False)
 class Flip(AlongDim):
     name = "flip"
     source: In
     out: Out
 
 
-@dataclass(frozen=True, eq=False)
 class Reshape(CrossLane):
     """Copies in row-major order. It alone may change the rank."""
 
@@ -402,14 +384,12 @@ class Reshape(CrossLane):
     out: Out
 
 
-@dataclass(frozen=True, eq=False)
 class Concat(AlongDim):
     name = "concat"
     parts: tuple[In, ...]
     out: Out
 
 
-@dataclass(frozen=True, eq=False)
 class Pad(CrossLane):
     """`source` starts at the position `starts` of `out`, and `filler` is everywhere else."""
 
@@ -420,14 +400,12 @@ class Pad(CrossLane):
     starts: tuple[Param, ...]
 
 
-@dataclass(frozen=True, eq=False)
 class Interleave(AlongRows):
     name = "interleave"
     parts: tuple[In, ...]
     out: Out
 
 
-@dataclass(frozen=True, eq=False)
 class Deinterleave(AlongRows):
     """`out` is the first of the channels that `index_mode` names, and `others` are the rest."""
 
@@ -439,7 +417,6 @@ class Deinterleave(AlongRows):
     others: tuple[Out, ...] = ()
 
 
-@dataclass(frozen=True, eq=False)
 class VectorCall(TileOp):
     """The call of a vector function, whose body is ops of its own. See vector_function.py."""
 
@@ -457,23 +434,15 @@ class VectorCall(TileOp):
 
 
 class Sync(TileOp):
-    @property
-    def pipes(self) -> tuple[Pipe, ...]:
-        """Those that it names."""
-        return ()
+    """It orders work, and has no operand in memory."""
 
 
-@dataclass(frozen=True, eq=False)
 class PipeFlag(Sync):
     """The pipe `src` sets the flag, and `dst` waits for it."""
 
     id: Param
     src: Pipe
     dst: Pipe
-
-    @property
-    def pipes(self) -> tuple[Pipe, Pipe]:
-        return self.src, self.dst
 
 
 class SetFlag(PipeFlag):
@@ -484,17 +453,11 @@ class WaitFlag(PipeFlag):
     name = "wait_flag"
 
 
-@dataclass(frozen=True, eq=False)
 class PipeBarrier(Sync):
     name = "pipe_barrier"
     pipe: Pipe
 
-    @property
-    def pipes(self) -> tuple[Pipe]:
-        return (self.pipe,)
 
-
-@dataclass(frozen=True, eq=False)
 class MemoryBarrier(Sync):
     """Orders the loads and stores of a vector function. V is the vector unit, and S the scalar unit."""
 
@@ -508,7 +471,6 @@ class CacheFlush(Sync):
     name = "dcci"
 
 
-@dataclass(frozen=True, eq=False)
 class CoreFlag(Sync):
     """A counter between cores."""
 
@@ -518,16 +480,11 @@ class CoreFlag(Sync):
     channel: str | None = None
     """The name of the channel whose slots it counts."""
 
-    @property
-    def pipes(self) -> tuple[Pipe]:
-        return (self.pipe,)
-
 
 class CoreSignal(CoreFlag):
     name = "sync_block_set"
 
 
-@dataclass(frozen=True, eq=False)
 class CoreWait(CoreFlag):
     name = "sync_block_wait"
     awaits: Literal["room", "tile", "drain"] | None = None
@@ -543,7 +500,6 @@ class Debug(TileOp):
     """It changes no memory."""
 
 
-@dataclass(frozen=True, eq=False)
 class Print(Debug):
     """An author's print. Its `texts` stand around the values that have `formats`. One more may follow."""
 
@@ -554,7 +510,6 @@ class Print(Debug):
     hex: bool = False
 
 
-@dataclass(frozen=True, eq=False)
 class PrintValue(Debug):
     """A print as a device has it. The simulator joins each `part` to the print that follows it."""
 
@@ -566,7 +521,6 @@ class PrintValue(Debug):
     part: Literal["value", "text"] | None = None
 
 
-@dataclass(frozen=True, eq=False)
 class Assert(Debug):
     """Build one with `Check`. With no `finding` it is the device's plain assert, and shows no values."""
 

@@ -12,7 +12,7 @@ import functools
 import typing
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Annotated, Any, NamedTuple, Self, TypeAlias
+from typing import Annotated, Any, NamedTuple, Self, TypeAlias, dataclass_transform
 
 import tvm_ffi
 from tvm import ir, tirx
@@ -65,13 +65,18 @@ OPS: dict[str, OpInfo] = {}
 """The op table, which ops.py fills."""
 
 
-class _Named:
+@dataclass_transform(frozen_default=True, eq_default=False, field_specifiers=(field,))
+class _Signature:
+    """Every subclass is a frozen dataclass."""
+
     name: str
     """The op's row. It is a field if several rows share the signature, else a constant of the class."""
 
+    def __init_subclass__(cls) -> None:
+        dataclass(frozen=True, eq=False)(cls)
 
-@dataclass(frozen=True, eq=False)
-class TileOp(_Named):
+
+class TileOp(_Signature):
     """Code for one kind of op reads its fields. `ins`, `outs` and `params` are for code that takes any op."""
 
     span: ir.Span | None = field(default=None, kw_only=True)

@@ -6,7 +6,7 @@ Plain Python recursion, so that a CompileError keeps its class, which it would l
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 from tvm import tirx
 
@@ -15,6 +15,16 @@ from tilelang_ascend.tile_ir.tile_op import TileOp
 
 Piece: TypeAlias = tirx.Stmt | TileOp
 AnyOp = TypeVar("AnyOp", bound=TileOp)
+
+_FIELDS = {
+    tirx.AllocBuffer: ("buffer", "annotations"),
+    tirx.AttrStmt: ("node", "attr_key", "value", "body"),
+    tirx.Bind: ("var", "value"),
+    tirx.BufferStore: ("buffer", "value", "indices"),
+    tirx.Evaluate: ("value",),
+    tirx.For: ("loop_var", "min", "extent", "kind", "body", "thread_binding", "annotations"),
+    tirx.IfThenElse: ("condition", "then_case", "else_case"),
+}
 
 
 def statements(stmt: tirx.Stmt | None) -> list[tirx.Stmt]:
@@ -50,6 +60,10 @@ def walk(stmt: tirx.Stmt) -> Iterator[tirx.Stmt]:
         yield from walk(child)
 
 
+def allocations(stmt: tirx.Stmt) -> list[tirx.AllocBuffer]:
+    return [inner for inner in walk(stmt) if isinstance(inner, tirx.AllocBuffer)]
+
+
 def tile_ops(stmt: tirx.Stmt) -> Iterator[TileOp]:
     return ops_of(TileOp, stmt)
 
@@ -59,20 +73,15 @@ def ops_of(kind: type[AnyOp], stmt: tirx.Stmt) -> Iterator[AnyOp]:
     return (op for inner in walk(stmt) if (op := kind.of(inner)) is not None)
 
 
+def changed(stmt: tirx.Stmt, **fields: Any) -> tirx.Stmt:
+    """As `dataclasses.replace`, for any statement of the tile IR but a sequence."""
+    own = {name: getattr(stmt, name) for name in _FIELDS[type(stmt)]}
+    return type(stmt)(**{"span": stmt.span, **own, **fields})
+
+
 def with_body(stmt: tirx.For | tirx.AttrStmt, body: tirx.Stmt) -> tirx.Stmt:
     """The same loop or section around another body."""
-    if isinstance(stmt, tirx.AttrStmt):
-        return tirx.AttrStmt(stmt.node, stmt.attr_key, stmt.value, body, stmt.span)
-    return tirx.For(
-        stmt.loop_var,
-        stmt.min,
-        stmt.extent,
-        stmt.kind,
-        body,
-        stmt.thread_binding,
-        stmt.annotations,
-        span=stmt.span,
-    )
+    return changed(stmt, body=body)
 
 
 def rewrite(stmt: tirx.Stmt, change: Callable[[tirx.Stmt], Iterable[Piece] | None]) -> tirx.Stmt:

@@ -12,7 +12,7 @@ from typing import Any
 
 from tvm import ir
 
-from tilelang_ascend.analysis.expression_size import is_large
+from tilelang_ascend.analysis.indices import is_large
 from tilelang_ascend.tile_ir.exprs import loads
 from tilelang_ascend.tracing.buffers import Element, Variable
 from tilelang_ascend.tracing.builder import current, error

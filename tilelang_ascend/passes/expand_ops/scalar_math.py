@@ -16,7 +16,7 @@ from tilelang_ascend.errors import CompileError
 from tilelang_ascend.rewrite.pieces import variable
 from tilelang_ascend.rewrite.rewriter import Rewriter
 from tilelang_ascend.rewrite.value_ranges import ValueRanges
-from tilelang_ascend.tile_ir import Core, Region, TileOp
+from tilelang_ascend.tile_ir import Core, Region, TileOp, with_launch_body
 from tilelang_ascend.tile_ir.exprs import loads, operands, with_operands
 from tilelang_ascend.tile_ir.math_functions import math_function_of
 from tilelang_ascend.tile_ir.numbers import constant, is_float, value_of
@@ -39,7 +39,7 @@ def move_math_to_vector_unit(func: tirx.PrimFunc) -> tirx.PrimFunc:
         return tile_ir.rewrite(stmt, lambda inner: _Hoister(facts, core, inner.span).statement(inner))
 
     body = tile_ir.seq(map(section, tile_ir.statements(launch.body)))
-    return func.with_body(replace(launch, body=body).to_stmt(), func.span)
+    return with_launch_body(func, body)
 
 
 def _function_of(expr: ir.Expr) -> tuple[str, Callable[..., Any]] | None:

@@ -19,7 +19,7 @@ from tilelang_ascend.rewrite.value_ranges import ValueRanges
 from tilelang_ascend.tile_ir import Space, TileOp, layout
 from tilelang_ascend.tile_ir.annotations import BufferNotes
 from tilelang_ascend.tile_ir.exprs import loads
-from tilelang_ascend.tile_ir.restructure import rewrite_sequences
+from tilelang_ascend.tile_ir.restructure import buffer_like, rewrite_sequences
 from tilelang_ascend.tile_ir.signatures import Assert, Copy, Producer, VectorCall
 from tilelang_ascend.tile_ir.walk import Piece
 
@@ -114,11 +114,10 @@ def _settle_buffers(body: tirx.Stmt) -> tirx.Stmt:
         if not isinstance(stmt, tirx.AllocBuffer) or tile_ir.space_of(buffer := stmt.buffer) is not Space.UB:
             return None
         if tile_ir.dtype_of(buffer) == "bool":
-            dense = tile_ir.new_buffer(str(buffer.name), buffer.ty.shape, "int8", Space.UB, buffer.span)
-            strides = layout.padded_strides(dense) if len(buffer.ty.strides) else None
-            in_bytes[buffer] = tile_ir.new_buffer(
-                str(buffer.name), buffer.ty.shape, "int8", Space.UB, buffer.span, strides
+            strides = (
+                layout.padded_strides(buffer_like(buffer, dtype="int8")) if len(buffer.ty.strides) else None
             )
+            in_bytes[buffer] = buffer_like(buffer, dtype="int8", strides=strides)
         return None if used[buffer] else []
 
     kept = tile_ir.rewrite(body, change)

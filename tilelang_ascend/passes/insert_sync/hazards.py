@@ -15,12 +15,10 @@ from tilelang_ascend.tile_ir.signatures import Copy
 
 class Hazards:
     def __init__(self, program: CoreFlow, unit_flagged: Collection[Step], options: Options) -> None:
+        on_pipe = program.by_pipe()
         self._dependences = dependences = Dependences(program)
         # The cube's library puts its own barrier between accumulations that need one.
         in_order = {SCALAR_PIPE, "PIPE_M", *(["PIPE_V"] if options.chip.has.in_order_vector_pipe else [])}
-        on_pipe: dict[str, int] = defaultdict(int)
-        for access in program.accesses:
-            on_pipe[access.pipe] |= 1 << access.index
         # The vendor may put the scratch of any two ops at one address.
         self._scratch = sum(
             1 << step.accesses[-1].index

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import bisect
-from collections import defaultdict
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -86,9 +85,7 @@ class Replay:
     def __init__(self, program: CoreFlow) -> None:
         self.timelines: dict[Body, BlockItems] = {}
         self._add_timelines(program.body)
-        self.on_pipe: dict[str, int] = defaultdict(int)
-        for access in program.accesses:
-            self.on_pipe[access.pipe] |= 1 << access.index
+        self.on_pipe = program.by_pipe()
         self._pipes = list(self.on_pipe)
 
     def _add_timelines(self, block: Body) -> None:

@@ -23,7 +23,7 @@ from tilelang_ascend.passes.lower_channels import misuses
 from tilelang_ascend.passes.lower_channels.between_cores import add_channel_flags
 from tilelang_ascend.passes.lower_channels.counting import NoClosedForm, resolved, runs_before, runs_in, total
 from tilelang_ascend.passes.lower_channels.deadlocks import refuse_deadlocks
-from tilelang_ascend.tile_ir import Launch, Space
+from tilelang_ascend.tile_ir import Launch, Space, with_launch_body
 from tilelang_ascend.tile_ir.annotations import BufferNotes, KernelNotes
 from tilelang_ascend.tile_ir.checks import Check
 from tilelang_ascend.tile_ir.restructure import in_slot, with_children
@@ -51,7 +51,7 @@ def lower_channels(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
         except NoClosedForm:
             counters = {role: tile_ir.new_buffer(f"{role}d", [1], "int32", Space.SCALAR) for role in _ROLES}
             body = _Lowering(ring, between_cores, counters).block(body, {}, facts)
-    return func.with_body(replace(launch, body=body).to_stmt(), func.span)
+    return with_launch_body(func, body)
 
 
 @dataclass

@@ -21,7 +21,7 @@ from tilelang_ascend.passes.place_buffers.corners import clobbered_accumulators
 from tilelang_ascend.passes.place_buffers.memories import choose_memories, mirror_for_cube_scalars
 from tilelang_ascend.passes.place_buffers.prints import hide_prints, reveal_prints
 from tilelang_ascend.passes.place_buffers.routes import check_spaces, route_copies
-from tilelang_ascend.tile_ir import Launch, Semantics, Space, ops_of
+from tilelang_ascend.tile_ir import Launch, Semantics, Space, allocations, ops_of, with_launch_body
 from tilelang_ascend.tile_ir.annotations import BufferNotes
 from tilelang_ascend.tile_ir.restructure import buffer_like
 from tilelang_ascend.tile_ir.signatures import CubeOp, Move
@@ -42,7 +42,7 @@ def place_buffers(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
     check_spaces(body)
     if not by_hand:
         body = mirror_for_cube_scalars(body)
-    return func.with_body(replace(launch, body=body).to_stmt(), func.span)
+    return with_launch_body(func, body)
 
 
 def _without_lost_lanes(func: tirx.PrimFunc, by_hand: bool) -> tuple[tirx.Stmt, Collection[ir.Var]]:
@@ -77,7 +77,7 @@ def _copied_out_of_l1(body: tirx.Stmt) -> set[ir.Var]:
 
 def _freed(body: tirx.Stmt, buffers: Collection[ir.Var]) -> tuple[tirx.Stmt, dict[ir.Var, ir.Var]]:
     """Let the compiler place `buffers`, apart from those with an address or in a channel."""
-    allocs = (stmt for stmt in tile_ir.walk(body) if isinstance(stmt, tirx.AllocBuffer)) if buffers else ()
+    allocs = allocations(body) if buffers else ()
     free = {
         alloc.buffer: buffer_like(alloc.buffer, Space.SHARED)
         for alloc in allocs

@@ -9,7 +9,7 @@ from tvm import ir, tirx
 
 from tilelang_ascend import tile_ir
 from tilelang_ascend.analysis.uses import own_uses, rewrite_uses, uses, variables_in
-from tilelang_ascend.tile_ir import Region, Space, TileOp, ops_of
+from tilelang_ascend.tile_ir import Region, Space, TileOp, layout, ops_of
 from tilelang_ascend.tile_ir.restructure import (
     bounding_shape,
     for_each_matrix,
@@ -19,8 +19,6 @@ from tilelang_ascend.tile_ir.restructure import (
 )
 from tilelang_ascend.tile_ir.signatures import BinaryOp, Broadcast, Copy, CubeOp, Gemm
 from tilelang_ascend.tile_ir.walk import Piece
-
-_FRACTAL = 16
 
 
 def isolate_accumulators(
@@ -51,7 +49,9 @@ def clear_on_the_cube(body: tirx.Stmt) -> tirx.Stmt:
             return None
         out = op.out
         rows, columns = tile_ir.static_shape(out.buffer)[-2:]
-        dtype, depth = ("int8", 2 * _FRACTAL) if out.dtype == "int32" else ("float16", _FRACTAL)
+        dtype, depth = (
+            ("int8", 2 * layout.FRACTAL_ROWS) if out.dtype == "int32" else ("float16", layout.FRACTAL_ROWS)
+        )
         zeros = [
             Region.of(tile_ir.new_buffer(f"{out.name}_zeros", shape, dtype, Space.L1, op.span))
             for shape in ((rows, depth), (depth, columns))

@@ -12,14 +12,11 @@ from tilelang_ascend import tile_ir
 from tilelang_ascend.analysis.cores import core_needed
 from tilelang_ascend.analysis.indices import map_loads
 from tilelang_ascend.analysis.uses import loaded_elements, own_uses, slice_for, uses
-from tilelang_ascend.tile_ir import Core, Region, Space, TileOp, layout
+from tilelang_ascend.tile_ir import Core, Region, Space, TileOp, allocations, layout
 from tilelang_ascend.tile_ir.annotations import BufferNotes
 from tilelang_ascend.tile_ir.restructure import buffer_like, for_each_matrix, with_children
 from tilelang_ascend.tile_ir.signatures import Broadcast, Copy, CubeOp, Move, Producer
 from tilelang_ascend.tile_ir.walk import Piece
-
-_FRACTAL_ROWS = 16
-_FRACTAL_BYTES = 32
 
 
 @dataclass
@@ -57,8 +54,8 @@ def choose_memories(body: tirx.Stmt, movable: Collection[Space]) -> tirx.Stmt:
     homes: dict[ir.Var, ir.Var] = {}
     mirrors: dict[Space, dict[ir.Var, ir.Var]] = {Space.UB: {}, Space.L1: {}}
     loaded_twice = set()
-    for stmt in tile_ir.walk(body):
-        if isinstance(stmt, tirx.AllocBuffer) and tile_ir.space_of(stmt.buffer) in movable:
+    for stmt in allocations(body):
+        if tile_ir.space_of(stmt.buffer) in movable:
             first, *others = roles[stmt.buffer].memories()
             home = homes[stmt.buffer] = buffer_like(stmt.buffer, first)
             for space in others:
@@ -134,7 +131,7 @@ def _on_fractals(region: Region) -> bool:
     if len(region.mins) < 2 or region.space.is_global:
         return False
     one_row = tile_ir.const_int(region.extents[-2]) == 1 and tile_ir.static_shape(region.buffer)[-2] > 1
-    steps = (_FRACTAL_ROWS, _FRACTAL_BYTES * 8 // max(layout.bits(region.dtype), 8))
+    steps = (layout.FRACTAL_ROWS, layout.BLOCK_BYTES * 8 // max(layout.bits(region.dtype), 8))
     starts = (tile_ir.simplify(low % step) for low, step in zip(region.mins[-2:], steps, strict=True))
     return not one_row and all(tile_ir.const_int(start) == 0 for start in starts)
 
@@ -181,7 +178,7 @@ def _refresh(body: tirx.Stmt, homes: Mapping[ir.Var, ir.Var]) -> tirx.Stmt:
         pieces: list[Piece] = []
         for stmt in tile_ir.statements(body):
             reads, written = uses(stmt)
-            allocated = {s.buffer for s in tile_ir.walk(stmt) if isinstance(s, tirx.AllocBuffer)}
+            allocated = {s.buffer for s in allocations(stmt)}
             needed = {var for var in reads if var in homes}
             for mirror in sorted(needed - fresh - allocated, key=ranks.__getitem__):
                 if mirror in own_uses(stmt).reads or homes[mirror] not in written:

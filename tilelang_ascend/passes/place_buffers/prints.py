@@ -16,7 +16,7 @@ from tilelang_ascend import tile_ir
 from tilelang_ascend.analysis.cores import cores_needed, is_split_by_hand, is_work
 from tilelang_ascend.analysis.prints import is_print, needed_without
 from tilelang_ascend.analysis.uses import own_uses, slice_for, uses
-from tilelang_ascend.tile_ir import Region, Space, TileOp
+from tilelang_ascend.tile_ir import Region, Space, TileOp, allocations
 from tilelang_ascend.tile_ir.annotations import BufferNotes
 from tilelang_ascend.tile_ir.restructure import (
     buffer_like,
@@ -58,8 +58,9 @@ def _is_tile(buffer: ir.Var) -> bool:
 
 def reveal_prints(body: tirx.Stmt, vector_core: ir.Var, at_writes: bool) -> tirx.Stmt:
     """With `at_writes`, a twin is updated as its tile is written, so that prints keep no tile alive."""
-    allocs = (stmt for stmt in tile_ir.walk(body) if isinstance(stmt, tirx.AllocBuffer))
-    tiles = {a.buffer: b.buffer for a, b in itertools.pairwise(allocs) if BufferNotes.of(a).for_print}
+    tiles = {
+        a.buffer: b.buffer for a, b in itertools.pairwise(allocations(body)) if BufferNotes.of(a).for_print
+    }
     if not tiles:
         return body
     needed = needed_without(body)

@@ -11,11 +11,11 @@ from dataclasses import replace
 
 from tvm import tirx
 
-from tilelang_ascend.analysis.core_flow import CoreFlow, Step, iteration_count, programs, with_sections
+from tilelang_ascend.analysis.core_flow import CoreFlow, Step, iteration_count, programs
 from tilelang_ascend.options import Options
 from tilelang_ascend.passes.plan_memory.arena import Arena, Place
 from tilelang_ascend.passes.plan_memory.search import need_of, plan_arena
-from tilelang_ascend.tile_ir import Space, instructions
+from tilelang_ascend.tile_ir import Space, instructions, with_launch_body
 from tilelang_ascend.tile_ir.annotations import BufferNotes, KernelNotes
 
 
@@ -44,7 +44,7 @@ def plan_memory(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
                     short_of_slots[f"{place.slots} of {wanted} for {storage.name}"] = None
         sections.append(_with_offsets(program, places))
     notes = KernelNotes(arenas=sizes, ub_need=ub_need, short_of_slots=tuple(short_of_slots))
-    return notes.added_to(with_sections(func, sections))
+    return notes.added_to(with_launch_body(func, *sections))
 
 
 def ub_without_sharing(func: tirx.PrimFunc) -> int:

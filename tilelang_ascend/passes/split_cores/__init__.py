@@ -7,8 +7,6 @@ work is then shared between both vector cores.
 
 from __future__ import annotations
 
-from dataclasses import replace
-
 from tvm import ir, tirx
 
 from tilelang_ascend import tile_ir
@@ -19,7 +17,7 @@ from tilelang_ascend.passes.split_cores.flags import FlagIds, add_cross_core_fla
 from tilelang_ascend.passes.split_cores.project import for_both_vector_cores, project, stores_on_vector_core
 from tilelang_ascend.passes.split_cores.share_rows import share_rows
 from tilelang_ascend.passes.split_cores.workspace import with_workspace
-from tilelang_ascend.tile_ir import Core, Launch, ops_of
+from tilelang_ascend.tile_ir import Core, Launch, ops_of, with_launch_body
 from tilelang_ascend.tile_ir.signatures import CoreFlag
 
 
@@ -48,10 +46,8 @@ def split_cores(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
         }
         if options.chip.has.direct_core_paths and options.planned and options.optimize:
             programs = couple(programs, rings, vid)
-    sections = tile_ir.seq(
-        tile_ir.core_section(core, program, launch.span) for core, program in programs.items()
-    )
-    return with_workspace(func, replace(launch, body=sections))
+    sections = (tile_ir.core_section(core, program, launch.span) for core, program in programs.items())
+    return with_workspace(with_launch_body(func, *sections))
 
 
 def _as_core_zero(program: tirx.Stmt, vector_core: ir.Var) -> tirx.Stmt:

@@ -33,8 +33,6 @@ from tilelang_ascend.tile_ir.signatures import (
 )
 from tilelang_ascend.tile_ir.walk import Piece
 
-_FRACTAL_ROWS = 16
-_BLOCK_BITS = 256
 _ALIGNMENT = 512
 
 
@@ -74,10 +72,6 @@ def _copy_of(workspace: ir.Var, program: tirx.Stmt) -> Copy | None:
     return Copy.of(next(s for s in tile_ir.walk(program) if workspace in own_uses(s).touched))
 
 
-def _fills_blocks(columns: int, dtype: str) -> bool:
-    return columns * layout.bits(dtype) % _BLOCK_BITS == 0
-
-
 def _is_at_origin(region: Region) -> bool:
     return all(tile_ir.const_int(tile_ir.simplify(low)) == 0 for low in region.mins[-2:])
 
@@ -85,7 +79,7 @@ def _is_at_origin(region: Region) -> bool:
 def _to_ub(send: Copy, receive: Copy, vid: ir.Var) -> _Coupling | None:
     source, target, part = send.source, send.out, receive.source
     slots, rows, columns = tile_ir.static_shape(target.buffer)
-    if not (_is_at_origin(source) and _is_at_origin(target) and _fills_blocks(columns, source.dtype)):
+    if not (_is_at_origin(source) and _is_at_origin(target)) or columns % layout.block_elements(source.dtype):
         return None
     half = rows // 2
     local_start = tile_ir.simplify(part.mins[1] - vid * half)
@@ -106,17 +100,12 @@ def _to_l1(send: Copy, receive: Copy, vid: ir.Var) -> _Coupling | None:
     target, part = send.out, receive.source
     shape = tile_ir.static_shape(target.buffer)
     rows, columns = (tile_ir.const_int(extent) for extent in target.extents[1:])
-    if (
-        rows is None
-        or rows % _FRACTAL_ROWS
-        or columns != shape[2]
-        or not _fills_blocks(shape[2], target.dtype)
-    ):
+    if rows is None or rows % layout.FRACTAL_ROWS:
         return None
-    if (
-        variables_in(*target.mins[1:]) - {vid}
-        or tile_ir.const_int(tile_ir.simplify(target.mins[1] % rows)) != 0
-    ):
+    if columns != shape[2] or shape[2] % layout.block_elements(target.dtype):
+        return None
+    offset = tile_ir.const_int(tile_ir.simplify(target.mins[1] % rows))
+    if variables_in(*target.mins[1:]) - {vid} or offset != 0:
         return None
     ring = tile_ir.new_buffer(target.name, shape, target.dtype, Space.L1, send.span)
     return _Coupling(ring, replace(send, out=replace(target, buffer=ring)), replace(part, buffer=ring))

@@ -15,10 +15,11 @@ from tvm import ir, tirx
 from tilelang_ascend import tile_ir
 from tilelang_ascend.analysis.cores import Transfer, core_needed, is_work, transfers
 from tilelang_ascend.analysis.flag_ids import unused_flag_ids
+from tilelang_ascend.analysis.indices import own_expressions
 from tilelang_ascend.analysis.uses import loaded_elements, own_uses, slice_for, uses
 from tilelang_ascend.errors import CompileError
 from tilelang_ascend.passes.split_cores.project import runs_on
-from tilelang_ascend.tile_ir import Core, Space, TileOp, ops_of
+from tilelang_ascend.tile_ir import Core, Space, TileOp, changed, ops_of
 from tilelang_ascend.tile_ir.instructions import pipes
 from tilelang_ascend.tile_ir.restructure import buffer_like, in_slot, with_children
 from tilelang_ascend.tile_ir.signatures import CoreFlag, CoreFlagMode, CoreSignal, CoreWait, Pipe, PipeBarrier
@@ -241,15 +242,8 @@ def _bind_loaded_conditions(body: tirx.Stmt) -> tirx.Stmt:
     def change(stmt: tirx.Stmt) -> list[Piece] | None:
         if not tile_ir.children(stmt) or not own_uses(stmt).reads & written:
             return None
-        values = [stmt.min, stmt.extent] if isinstance(stmt, tirx.For) else [stmt.condition]
-        binds = [tirx.Bind(ir.Var("loaded", value.ty), value, stmt.span) for value in values]
-        if isinstance(stmt, tirx.For):
-            low, count = (bind.var for bind in binds)
-            stmt = tirx.For(
-                stmt.loop_var, low, count, stmt.kind, stmt.body, None, stmt.annotations, span=stmt.span
-            )
-        else:
-            stmt = tirx.IfThenElse(binds[0].var, stmt.then_case, stmt.else_case, stmt.span)
-        return [*binds, stmt]
+        names = ["min", "extent"] if isinstance(stmt, tirx.For) else ["condition"]
+        binds = [tirx.Bind(ir.Var("loaded", value.ty), value, stmt.span) for value in own_expressions(stmt)]
+        return [*binds, changed(stmt, **{name: bind.var for name, bind in zip(names, binds, strict=True)})]
 
     return tile_ir.rewrite(body, change)

@@ -5,11 +5,11 @@ from __future__ import annotations
 import tvm_ffi
 from tvm import ir, tirx
 
-from tilelang_ascend.analysis.expression_size import is_large
 from tilelang_ascend.analysis.indices import (
     IndexFacts,
     accesses,
     is_integer,
+    is_large,
     linear,
     map_accesses,
     own_expressions,
