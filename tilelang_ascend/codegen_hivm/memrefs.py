@@ -9,7 +9,7 @@ from tvm import ir, tirx
 
 from tilelang_ascend import tile_ir
 from tilelang_ascend.codegen_hivm.scalars import Scalars
-from tilelang_ascend.codegen_hivm.writer import SsaValue
+from tilelang_ascend.codegen_hivm.writer import SsaValue, listed
 from tilelang_ascend.tile_ir import Region, Space, layout
 
 SPACES = {Space.GM: "gm", Space.WORKSPACE: "gm", Space.UB: "ub", Space.L1: "cbuf", Space.L0C: "cc"}
@@ -33,10 +33,6 @@ def memref_type(
 
 def _in_type(size: Size) -> str:
     return "?" if isinstance(size, SsaValue) else str(size)
-
-
-def _listed(sizes: Sequence[Size]) -> str:
-    return f"[{', '.join(size.name if isinstance(size, SsaValue) else str(size) for size in sizes)}]"
 
 
 @dataclass(frozen=True)
@@ -224,7 +220,7 @@ class Memrefs:
         if neutral in (left, right):
             return right if left == neutral else left
         a, b = (x if isinstance(x, SsaValue) else self.w.constant(x, "index") for x in (left, right))
-        return self.w.pure(f"arith.{op} {a.name}, {b.name} : index", "index")
+        return self.w.apply(f"arith.{op}", a, b)
 
     def _offset(self, array: _Array, starts: Sequence[Size]) -> Size:
         offset: Size = 0
@@ -250,14 +246,14 @@ class Memrefs:
         offset = self._offset(array, starts) if is_static else UNKNOWN
         kept = [sizes[axis] for axis in axes], [array.strides[axis] for axis in axes]
         type = memref_type(array.element, array.space, *kept, offset)
-        ranges = f"{_listed(starts)} {_listed(sizes)} {_listed([1] * len(sizes))}"
+        ranges = f"{listed(starts)} {listed(sizes)} {listed([1] * len(sizes))}"
         return self.w.pure(f"memref.subview {array.whole.name}{ranges} : {array.whole.type} to {type}", type)
 
     def _reinterpret(
         self, array: _Array, offset: Size, sizes: Sequence[Size], strides: Sequence[Size]
     ) -> SsaValue:
         type = memref_type(array.element, array.space, sizes, strides, offset)
-        form = f"offset: {_listed([offset])}, sizes: {_listed(sizes)}, strides: {_listed(strides)}"
+        form = f"offset: {listed([offset])}, sizes: {listed(sizes)}, strides: {listed(strides)}"
         return self.w.pure(
             f"memref.reinterpret_cast {array.base.name} to {form} : {array.base.type} to {type}", type
         )

@@ -6,7 +6,6 @@ from tvm import ir, tirx
 
 from tilelang_ascend import tile_ir
 from tilelang_ascend.analysis.widths import Widths
-from tilelang_ascend.codegen_hivm.checks import write_check
 from tilelang_ascend.codegen_hivm.convention import CORE_TYPES, Convention, sections_of
 from tilelang_ascend.codegen_hivm.memrefs import UNKNOWN, Memrefs, memref_type
 from tilelang_ascend.codegen_hivm.scalars import Scalars
@@ -18,8 +17,6 @@ from tilelang_ascend.options import Options
 from tilelang_ascend.runtime.program import WORKSPACE
 from tilelang_ascend.tile_ir import Core, Launch, Space, TileOp
 from tilelang_ascend.tile_ir.annotations import BufferNotes, KernelNotes
-from tilelang_ascend.tile_ir.checks import Check
-from tilelang_ascend.tile_ir.signatures import Assert
 
 
 def emit(func: tirx.PrimFunc, options: Options) -> str:
@@ -51,14 +48,12 @@ def emit_functions(func: tirx.PrimFunc, convention: Convention, options: Options
         lines += _workspace_function(sizer, func, convention, options)
     for core, body in sections_of(func).items():
         kind = CORE_TYPES[core]
-        attrs = [*shared, f"hivm.func_core_type = #hivm.func_core_type<{kind}>"] + [
-            "hivm.part_of_mix"
-        ] * is_mixed
+        attrs = [*shared, f"hivm.func_core_type = #hivm.func_core_type<{kind}>"]
+        attrs += ["hivm.part_of_mix"] * is_mixed
         function = _Function(func, convention, options, core, callees)
         arguments = function.write_all(body)
         own_name = symbol(f"{name}_mix_{kind.lower()}" if is_mixed else name)
-        lines.append(f"  func.func {own_name}({', '.join(arguments)}) attributes {{{', '.join(attrs)}}} {{")
-        lines += [*function.w.text(), "  }" + location(func.span)]
+        lines += function.w.function(own_name, arguments, attrs, func.span)
     return _ub_note(func, options) + callees.lines + lines
 
 
@@ -75,15 +70,11 @@ def _workspace_function(
     """A size that is not constant comes from the kernel's arguments."""
     size = convention.workspace_bytes
     host = _Function(func, convention, options, Core.VECTOR, VectorFunctions(name))
-    arguments = ", ".join(host.user_arguments()) if tile_ir.const_int(size) is None else ""
+    arguments = host.user_arguments() if tile_ir.const_int(size) is None else []
     host.w.line(f"return {host.scalars.index(size).name} : index")
     kind = "hacc.function_kind = #hacc.function_kind<HOST>"
     role = "hacc.host_func_type = #hacc.host_func_type<infer_workspace_shape_function>"
-    return [
-        f"  func.func {name}({arguments}) -> index attributes {{{kind}, {role}}} {{",
-        *host.w.text(),
-        "  }",
-    ]
+    return host.w.function(name, arguments, [kind, role], result=" -> index")
 
 
 class _Function(Statements):
@@ -144,10 +135,7 @@ class _Function(Statements):
         self.scalars.store(stmt.buffer, self.memrefs.for_stores(stmt.buffer), list(stmt.indices), stmt.value)
 
     def op(self, op: TileOp) -> None:
-        if isinstance(op, Assert) and op.finding:
-            write_check(Check.of(op), self.scalars, self.ops.core)
-        else:
-            self.ops.write(op)
+        self.ops.write(op)
 
     def _hidden_argument(self, role: str) -> str:
         if role == WORKSPACE:
@@ -191,8 +179,7 @@ class _Function(Statements):
                 dim = self.w.pure(
                     f"memref.dim {tensor.name}, {self.scalars.index(axis).name} : {tensor.type}", "index"
                 )
-                type = self.w.type_of(tile_ir.dtype_of(size))
-                values[size] = self.w.pure(f"arith.index_cast {dim.name} : index to {type}", type)
+                values[size] = self.w.convert("arith.index_cast", dim, self.w.type_of(tile_ir.dtype_of(size)))
 
     def _read_id(self, var: ir.Var, op: str) -> SsaValue:
         value = self.w.define(f"hivm.hir.{op} -> i64", "i64")

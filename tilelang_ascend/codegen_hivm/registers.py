@@ -93,14 +93,8 @@ class Registers:
     def _constant(self, value: float, dtype: str, lanes: int | None = None) -> SsaValue:
         return self.w.splat(value, dtype, self._type(dtype, lanes))
 
-    def _apply(self, op: str, *values: SsaValue, attrs: str = "") -> SsaValue:
-        names, type = ", ".join(value.name for value in values), values[-1].type
-        return self.w.pure(f"{op} {names}{attrs} : {type}", type)
-
     def _convert(self, op: str, value: SsaValue, type: str, attrs: str = "") -> SsaValue:
-        if value.type == type:
-            return value
-        return self.w.pure(f"{op} {value.name}{attrs} : {value.type} to {type}", type)
+        return value if value.type == type else self.w.convert(op, value, type, attrs)
 
     def _select(self, mask: SsaValue, yes: SsaValue, no: SsaValue) -> SsaValue:
         return self.w.pure(
@@ -179,11 +173,11 @@ class Registers:
         if isinstance(op, Select):
             return self._select(*values)
         if name in _MATH:
-            return self._apply(_MATH[name], *values)
+            return self.w.apply(_MATH[name], *values)
         if name in _BITWISE:
             words = f"int{bits(dtype)}" if is_float(dtype) else dtype
             values = [self._convert("arith.bitcast", value, self._type(words)) for value in values]
-            result = self._apply(
+            result = self.w.apply(
                 f"arith.{_BITWISE[name]}", *values, *[self._constant(-1, words)] * (name == "not")
             )
             return self._convert("arith.bitcast", result, self._type(dtype))
@@ -195,18 +189,18 @@ class Registers:
                 tirx.RShift, dtype, self._arithmetic(tirx.LShift, dtype, values[0], one), amount
             )
             shifted = self._arithmetic(tirx.RShift, dtype, *values)
-            return self._arithmetic(tirx.Add, dtype, shifted, self._apply("arith.andi", lost, one))
+            return self._arithmetic(tirx.Add, dtype, shifted, self.w.apply("arith.andi", lost, one))
         return self._arithmetic(op.info.element, dtype, *values, attrs=mark(op))
 
     def _arithmetic(self, node: object, dtype: str, *values: SsaValue, attrs: str = "") -> SsaValue:
-        return self._apply(f"arith.{ARITHMETIC[node][kind_of(dtype)]}", *values, attrs=attrs)
+        return self.w.apply(f"arith.{ARITHMETIC[node][kind_of(dtype)]}", *values, attrs=attrs)
 
     def _cast(self, value: SsaValue, source: str, target: str, mode: str) -> SsaValue:
         rounding = f"round_mode = #hfusion.round_mode<{mode}>"
         if source == "bool":
             return self._select(value, self._constant(1, target), self._constant(0, target))
         if source == target:
-            return self._apply("math.round", value, attrs=f" {{{rounding}}}")
+            return self.w.apply("math.round", value, attrs=f" {{{rounding}}}")
         is_wider, attrs = bits(target) > bits(source), f" {{{rounding}}}"
         if is_float(source) and is_float(target):
             op, attrs = ("extf", "") if is_wider else ("truncf", attrs)
@@ -227,8 +221,8 @@ class Registers:
         (stride,) = op.steps
         first, step = (self._read(tile_ir.as_expr(param).astype("int32")) for param in (op.offset, stride))
         if tile_ir.const_int(stride) != 1:
-            value = self._apply("arith.muli", value, step)
-        value, dtype = self._apply("arith.addi", value, first), op.out.dtype
+            value = self.w.apply("arith.muli", value, step)
+        value, dtype = self.w.apply("arith.addi", value, first), op.out.dtype
         if dtype == "float16":
             return self._cast(self._cast(value, "int32", "float32", "rint"), "float32", dtype, "rint")
         return value if dtype == "int32" else self._cast(value, "int32", dtype, "rint")

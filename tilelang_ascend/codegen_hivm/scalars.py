@@ -43,7 +43,7 @@ PREDICATES: dict[type, tuple[str, str, str]] = {
     tirx.GT: ("sgt", "ugt", "ogt"),
     tirx.GE: ("sge", "uge", "oge"),
 }
-_MATH = {name: row.mlir for name, row in MATH_FUNCTIONS.items() if row.on_scalar_unit}
+_MATH = {name: row.mlir for name, row in MATH_FUNCTIONS.items() if row.on_scalar_unit and row.mlir}
 
 
 def kind_of(dtype: str) -> int:
@@ -108,7 +108,7 @@ class Scalars:
             return counted
         value = self.of(expr)
         op = "index_castui" if is_unsigned(tile_ir.dtype_of(expr)) else "index_cast"
-        return self.w.pure(f"arith.{op} {value.name} : {value.type} to index", "index")
+        return self._cast(op, value, "index")
 
     def _counted(self, expr: Any) -> SsaValue | None:
         """`expr` in index arithmetic, if it is arithmetic."""
@@ -187,13 +187,10 @@ class Scalars:
         return self.convert(value, stored, tile_ir.dtype_of(buffer))
 
     def _cast(self, op: str, value: SsaValue, type: str, attrs: str = "") -> SsaValue:
-        return self.w.pure(f"arith.{op} {value.name}{attrs} : {value.type} to {type}", type)
+        return self.w.convert(f"arith.{op}", value, type, attrs)
 
     def _binary(self, op: str, left: SsaValue, right: SsaValue, attrs: str = "") -> SsaValue:
-        return self.w.pure(f"arith.{op} {left.name}, {right.name}{attrs} : {left.type}", left.type)
-
-    def _select(self, condition: SsaValue, yes: SsaValue, no: SsaValue) -> SsaValue:
-        return self.w.pure(f"arith.select {condition.name}, {yes.name}, {no.name} : {yes.type}", yes.type)
+        return self.w.apply(f"arith.{op}", left, right, attrs=attrs)
 
     def _compare(self, node: type, left: SsaValue, right: SsaValue, dtype: str) -> SsaValue:
         if dtype == "bfloat16":
@@ -256,8 +253,8 @@ class Scalars:
     def _call(self, name: str, args: list[ir.Expr], dtype: str) -> SsaValue:
         if name == "nonzero":  # see `never_by_zero`
             value, zero, one = self.of(args[0]), self.w.constant(0, dtype), self.w.constant(1, dtype)
-            choice = f"{self._compare(tirx.EQ, value, zero, dtype).name}, {one.name}, {value.name}"
-            return self.w.pure(f"arith.select {choice} {{tile.divisor}} : {value.type}", value.type)
+            is_zero = self._compare(tirx.EQ, value, zero, dtype)
+            return self.w.apply("arith.select", is_zero, one, value, attrs=" {tile.divisor}")
         if name == "if_then_else":
             return self._choose(*args)
         if name == "likely":
@@ -269,16 +266,14 @@ class Scalars:
             value, type = self.of(args[0]), self.w.type_of(dtype)
             return value if value.type == type else self._cast("bitcast", value, type)
         if name in _MATH:
-            return self._in_float32(
-                lambda x: self.w.pure(f"{_MATH[name]} {x.name} : {x.type}", x.type), self.of(args[0])
-            )
+            return self._in_float32(lambda x: self.w.apply(_MATH[name], x), self.of(args[0]))
         raise CompileError(f"T.{name} cannot be computed on the NPU", self.w.span)
 
     def _choose(self, condition: ir.Expr, yes: ir.Expr, no: ir.Expr) -> SsaValue:
         """A conditional expression. An arm that could fault is computed only if it is chosen."""
         test = self.as_dtype(condition, "bool")
         if not (_could_fault(yes) or _could_fault(no)):
-            return self._select(test, self.of(yes), self.of(no))
+            return self.w.apply("arith.select", test, self.of(yes), self.of(no))
         result = SsaValue(self.w.name(), self.w.type_of(tile_ir.dtype_of(yes)))
         for header, arm in ((f"{result.name} = scf.if {test.name} -> ({result.type})", yes), ("", no)):
             with self.w.block(header):
@@ -304,7 +299,7 @@ class Scalars:
         rounded = self._binary(
             "shrui", self._binary("addi", self._binary("addi", word, half), is_odd), sixteen
         )
-        kept = self._select(self._compare(tirx.NE, value, value, "float32"), nan, rounded)
+        kept = self.w.apply("arith.select", self._compare(tirx.NE, value, value, "float32"), nan, rounded)
         return self._cast("bitcast", self._cast("trunci", kept, "i16"), "bf16")
 
 

@@ -7,23 +7,20 @@ from collections.abc import Iterable
 from tvm import ir
 
 from tilelang_ascend import tile_ir
-from tilelang_ascend.codegen_hivm.l1_prints import write_l1_print
+from tilelang_ascend.codegen_hivm.debug import debug_op, print_notes, write_check, write_l1_print
 from tilelang_ascend.codegen_hivm.memrefs import Memrefs, memref_type
 from tilelang_ascend.codegen_hivm.opaque_views import is_single_point, needs_opaque_view
 from tilelang_ascend.codegen_hivm.vector_functions import VectorFunctions
-from tilelang_ascend.codegen_hivm.writer import SsaValue, mark, print_notes, quoted, typed
+from tilelang_ascend.codegen_hivm.writer import SsaValue, listed, mark, quoted, typed
 from tilelang_ascend.options import Options
 from tilelang_ascend.tile_ir import Core, Region, Space, TileOp, instructions, layout
 from tilelang_ascend.tile_ir import signatures as s
+from tilelang_ascend.tile_ir.checks import Check
 from tilelang_ascend.tile_ir.numbers import is_unsigned
 
 _FIXPIPE_CONVERSIONS = {"float16": "F322F16", "bfloat16": "F322BF16"}
 _PACKED_FP4 = 3
 _UNIT_FLAGS = {"update": ("WITH",), "keep": ("WITHOUT",), "update_if": ("WITH", "WITHOUT")}
-
-
-def _listed(numbers: Iterable[int]) -> str:
-    return f"[{', '.join(map(str, numbers))}]"
 
 
 def _flag(value: bool) -> str:
@@ -49,6 +46,14 @@ class TileOps:
             self.functions.call(op, self.memrefs)
         elif isinstance(op, s.PrintValue) and any(region.space is Space.L1 for region in op.sources):
             write_l1_print(op, self.scalars)
+        elif isinstance(op, s.PrintValue):
+            self.w.line(
+                debug_op("print", op.message, self._value(op, op.value), self.core, print_notes(op), op.hex)
+            )
+        elif isinstance(op, s.Assert) and op.finding:
+            write_check(Check.of(op), self.scalars, self.core)
+        elif isinstance(op, s.Assert):
+            self.w.line(debug_op("assert", op.message, self.scalars.as_dtype(op.holds, "bool"), self.core))
         else:
             self.w.line("hivm.hir." + self._text(op))
         if isinstance(op, s.CubeOp) and op.loses_lanes and self.planned:
@@ -66,10 +71,6 @@ class TileOps:
                 return self._elementwise(op)
             case s.CrossLane():
                 return self._vector(op)
-            case s.PrintValue():
-                return self._debug("print", op.message, self._value(op, op.value), op.hex, print_notes(op))
-            case s.Assert():
-                return self._debug("assert", op.message, self.scalars.as_dtype(op.holds, "bool"), False, [])
             case s.PipeBarrier():
                 return f"pipe_barrier[<{op.pipe}>]"
             case s.CacheFlush():
@@ -196,14 +197,14 @@ class TileOps:
                 text += " cast = <cast_unsigned>"
         dims = sorted({dim for source in op.sources for dim in source.broadcast_dims(out)})
         if dims:
-            text += f" {'broadcast_dims' if isinstance(op, s.Broadcast) else 'broadcast'} = {_listed(dims)}"
+            text += f" {'broadcast_dims' if isinstance(op, s.Broadcast) else 'broadcast'} = {listed(dims)}"
         return text
 
     def _vector(self, op: s.CrossLane) -> str:
         match op:
             case s.Reduce():
                 operands = self._operands(op) + self._scratch(op)
-                return f"vreduce <{op.mode}> {operands} reduce_dims = {_listed(op.dims)}"
+                return f"vreduce <{op.mode}> {operands} reduce_dims = {listed(op.dims)}"
             case s.Arange():
                 offset, *strides = (self.scalars.index(param).name for param in (op.offset, *op.steps))
                 out = typed(self._value(op, op.out))
@@ -219,7 +220,7 @@ class TileOps:
             case s.Sort():
                 settings = f"descending = {_flag(op.descending)} sort_axis = -1"
             case s.Transpose():
-                settings = f"permutation = {_listed(op.permutation)}"
+                settings = f"permutation = {listed(op.permutation)}"
             case s.Flip():
                 settings = f"flip_axis = {op.dim}"
             case s.Interleave():
@@ -243,8 +244,3 @@ class TileOps:
             return f"sync_block_wait{note}[<{core}>, <PIPE_S>, <{op.pipe}>] flag = {flag}"
         mode = f"{op.mode.upper()}_SYNCHRONIZATION"
         return f"sync_block_set[<{core}>, <{op.pipe}>, <PIPE_S>] flag = {flag} sync_instr_mode = <{mode}>"
-
-    def _debug(self, kind: str, message: str, value: SsaValue, is_hex: bool, notes: list[str]) -> str:
-        attrs = [f'debugtype = "{kind}"', f"hex = {_flag(is_hex)}", f"prefix = {quoted(message)}"]
-        attrs += [f"tcoretype = #hivm.tcore_type<{self.core.name}>", *notes]
-        return f"debug {{{', '.join(attrs)}}} {typed(value)}"

@@ -9,7 +9,7 @@ from tilelang_ascend.codegen_hivm.memrefs import Memrefs
 from tilelang_ascend.codegen_hivm.registers import Registers
 from tilelang_ascend.codegen_hivm.scalars import Scalars
 from tilelang_ascend.codegen_hivm.statements import Statements
-from tilelang_ascend.codegen_hivm.writer import SsaValue, Writer, location, symbol
+from tilelang_ascend.codegen_hivm.writer import SsaValue, Writer, symbol
 from tilelang_ascend.errors import CompileError
 from tilelang_ascend.tile_ir import Region, TileOp, const_int
 from tilelang_ascend.tile_ir.layout import block_elements
@@ -56,12 +56,8 @@ class VectorFunctions:
         body.w.span = op.span
         body.write(function.body)
         body.w.line("return")
-        attrs = f"hivm.func_core_type = #hivm.func_core_type<AIV>, {_MARKS}"
-        self.lines += [
-            f"  func.func {name}({', '.join(arguments)}) attributes {{{attrs}}} {{",
-            *body.w.text(),
-        ]
-        self.lines.append("  }" + location(op))
+        attrs = ["hivm.func_core_type = #hivm.func_core_type<AIV>", _MARKS]
+        self.lines += body.w.function(name, arguments, attrs, op)
         return name
 
 

@@ -6,7 +6,7 @@ import contextlib
 import math
 import re
 from collections import ChainMap, Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +16,7 @@ from tilelang_ascend.tile_ir import TileOp
 from tilelang_ascend.tile_ir.layout import bits
 from tilelang_ascend.tile_ir.numbers import is_float, numpy_type, wrapped
 from tilelang_ascend.tile_ir.ops import INTEGERS
-from tilelang_ascend.tile_ir.signatures import Elementwise, PrintValue
+from tilelang_ascend.tile_ir.signatures import Elementwise
 
 # Integers have no sign in MLIR: the ops that need one say so.
 _TYPES = {
@@ -60,10 +60,8 @@ def mark(op: TileOp) -> str:
     return f" {{tile.{op.mark}}}" if isinstance(op, Elementwise) and op.mark else ""
 
 
-def print_notes(op: PrintValue) -> list[str]:
-    """The attributes with which the simulator formats a value and joins the parts of a line."""
-    notes = {"format": op.format, "part": op.part}
-    return [f"tile.{key} = {quoted(text)}" for key, text in notes.items() if text is not None]
+def listed(items: Iterable[int | SsaValue]) -> str:
+    return f"[{', '.join(x.name if isinstance(x, SsaValue) else str(x) for x in items)}]"
 
 
 def typed(*values: SsaValue) -> str:
@@ -84,11 +82,13 @@ class Writer:
         self._uses: Counter[str] = Counter()
         self._count = 0
 
-    def text(self) -> list[str]:
-        constants = [
-            f"    {value.name} = arith.constant {literal}" for literal, value in self._constants.items()
-        ]
-        return constants + self._lines
+    def function(
+        self, name: str, arguments: Sequence[str], attrs: Sequence[str], where: Any = None, result: str = ""
+    ) -> list[str]:
+        """The lines of the function that has this body."""
+        header = f"  func.func {name}({', '.join(arguments)}){result} attributes {{{', '.join(attrs)}}} {{"
+        constants = [f"    {value.name} = arith.constant {text}" for text, value in self._constants.items()]
+        return [header, *constants, *self._lines, "  }" + location(where)]
 
     def type_of(self, dtype: str) -> str:
         if dtype not in _TYPES:
@@ -120,6 +120,14 @@ class Writer:
         if text not in self._known:
             self._known[text] = self.define(text, type)
         return self._known[text]
+
+    def apply(self, op: str, *values: SsaValue, attrs: str = "") -> SsaValue:
+        """A pure op whose result has the type of its last operand."""
+        names, type = ", ".join(value.name for value in values), values[-1].type
+        return self.pure(f"{op} {names}{attrs} : {type}", type)
+
+    def convert(self, op: str, value: SsaValue, type: str, attrs: str = "") -> SsaValue:
+        return self.pure(f"{op} {value.name}{attrs} : {value.type} to {type}", type)
 
     def constant(self, value: float, dtype: str) -> SsaValue:
         type, literal = self.type_of(dtype), _literal(value, dtype)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Any, TypeAlias, TypeVar
 
 from tvm import ir, tirx
@@ -28,30 +29,22 @@ Rule: TypeAlias = Callable[["Rewriter", AnyOp], None]
 _KIB = 1024
 
 
+@dataclass(eq=False)
 class Rewriter:
     """A list of statements in the making. Every op that is emitted goes through the pass's rule again."""
 
-    def __init__(
-        self,
-        rule: Rule,
-        facts: ValueRanges,
-        label: str,
-        span: ir.Span | None,
-        budget: float,
-        limit: int | None = None,
-    ) -> None:
-        self.rule = rule
-        self.facts = facts
-        self.label = label
-        """What the user wrote, for the names of temporaries and for messages."""
-        self.span = span
-        self.budget = budget
-        """The bytes of temporaries above which an op is done in strips."""
-        self.limit = limit
-        """`Options.temporary_bytes`. If it is set, recipes save memory at the price of time."""
-        self.pieces: list[Piece] = []
-        self.peak_bytes = 0
-        self.live_bytes = 0
+    rule: Rule
+    facts: ValueRanges
+    label: str
+    """What the user wrote, for the names of temporaries and for messages."""
+    span: ir.Span | None
+    budget: float
+    """The bytes of temporaries above which an op is done in strips."""
+    limit: int | None = None
+    """`Options.temporary_bytes`. If it is set, recipes save memory at the price of time."""
+    pieces: list[Piece] = field(default_factory=list)
+    peak_bytes: int = 0
+    live_bytes: int = 0
 
     def trial(self) -> Rewriter:
         """A builder whose statements can be measured, then taken or dropped."""

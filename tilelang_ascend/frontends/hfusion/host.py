@@ -92,6 +92,5 @@ def host_function(graph: TensorGraph, host: Convention, kernels: Sequence[Conven
             )
     w.span = graph.span
     w.line("return")
-    parameters, kind = ", ".join(arguments), "hacc.function_kind = #hacc.function_kind<HOST>"
-    header = f"  func.func {symbol(graph.name)}({parameters}) attributes {{{kind}}} {{"
-    return [*declarations, header, *w.text(), "  }" + location(graph.span)]
+    kind = "hacc.function_kind = #hacc.function_kind<HOST>"
+    return declarations + w.function(symbol(graph.name), arguments, [kind], graph.span)

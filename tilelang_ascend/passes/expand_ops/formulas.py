@@ -55,7 +55,7 @@ def _op_of(step: ir.Expr) -> tuple[str, dict[str, Any]]:
         return "cast", {"round_mode": "rint" if dtype_of(step) == "float32" else "trunc"}
     info = op_for(step)
     assert info is not None, f"a formula cannot use {step}"
-    return info.name, {"round": False} if info.name == "shr" else {}
+    return info.name, {}
 
 
 RECIPES: dict[str, Rule] = {

@@ -8,7 +8,8 @@ from tvm import ir, tirx
 
 from tilelang_ascend.analysis.indices import all_of, same, variables
 from tilelang_ascend.analysis.updates import identity
-from tilelang_ascend.tile_ir import Region, TileOp, as_expr, const_int, rewrite, seq, statements, with_body
+from tilelang_ascend.passes.vectorize.temporaries import same_elements
+from tilelang_ascend.tile_ir import TileOp, as_expr, const_int, rewrite, seq, statements, with_body
 from tilelang_ascend.tile_ir.exprs import loads
 from tilelang_ascend.tile_ir.numbers import is_float
 from tilelang_ascend.tile_ir.signatures import Broadcast, Gemm, Reduce
@@ -50,7 +51,7 @@ def _started(op: TileOp, fill: Broadcast, when: ir.Expr) -> TileOp | None:
         return None
     out = op.out
     if isinstance(op, Gemm):
-        if value.value == 0 and const_int(op.init) == 0 and _same_elements(op.product, filled):
+        if value.value == 0 and const_int(op.init) == 0 and same_elements(op.product, filled):
             return replace(op, init=all_of([when]))
         return None
     mode = op.mode
@@ -58,10 +59,6 @@ def _started(op: TileOp, fill: Broadcast, when: ir.Expr) -> TileOp | None:
         return None
     if mode == "sum" and is_float(out.dtype):  # 0.0 + -0.0 is 0.0
         return None
-    if same(value, identity(mode, out.dtype)) and _same_elements(out, filled):
+    if same(value, identity(mode, out.dtype)) and same_elements(out, filled):
         return replace(op, accumulate=False)
     return None
-
-
-def _same_elements(a: Region, b: Region) -> bool:
-    return a.buffer.same_as(b.buffer) and same([a.mins, a.extents], [b.mins, b.extents])

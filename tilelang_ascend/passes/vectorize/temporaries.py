@@ -112,7 +112,8 @@ class OpSequence:
                 return False
             in_place = at == 0 and isinstance(op, Elementwise)
             for source in op.sources:
-                if source.buffer.same_as(target.buffer) and not (in_place and same_region(source, target)):
+                is_same = in_place and source.axes == target.axes and same_elements(source, target)
+                if source.buffer.same_as(target.buffer) and not is_same:
                     return False
         for step in steps:
             step.op = step.op.map_regions(lambda region: target if region is tile else region)
@@ -167,5 +168,5 @@ def _interchangeable(a: ir.Var, b: ir.Var) -> bool:
     return dtype_of(a) == dtype_of(b) and static_shape(a) == static_shape(b)
 
 
-def same_region(a: Region, b: Region) -> bool:
-    return a.buffer.same_as(b.buffer) and a.axes == b.axes and same([a.mins, a.extents], [b.mins, b.extents])
+def same_elements(a: Region, b: Region) -> bool:
+    return a.buffer.same_as(b.buffer) and same([a.mins, a.extents], [b.mins, b.extents])
