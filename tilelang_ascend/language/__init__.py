@@ -8,19 +8,11 @@ import difflib as _difflib
 import operator as _operator
 from typing import Any as _Any
 
+from tilelang_ascend.language import buffers as _buffers
+from tilelang_ascend.language import copies as _copies
 from tilelang_ascend.language import ops as _ops
 from tilelang_ascend.language import other_branch as _other_branch
-from tilelang_ascend.language.buffers import (
-    Tensor,
-    alloc_fragment,
-    alloc_L0A,
-    alloc_L0C,
-    alloc_L1,
-    alloc_local,
-    alloc_shared,
-    alloc_ub,
-    alloc_var,
-)
+from tilelang_ascend.language.buffers import Tensor, alloc_L0A, alloc_var
 from tilelang_ascend.language.control import (
     GemmWarpPolicy,
     Kernel,
@@ -30,42 +22,9 @@ from tilelang_ascend.language.control import (
     func_attr,
     meta_var,
 )
-from tilelang_ascend.language.copies import (
-    atomic_add,
-    atomic_max,
-    atomic_min,
-    copy,
-    load_nd2nz,
-    store_fixpipe,
-)
+from tilelang_ascend.language.copies import copy, load_nd2nz, store_fixpipe
 from tilelang_ascend.language.dialect import macro, prim_func
-from tilelang_ascend.language.ops import (
-    gemm,
-    reduce_absmax,
-    reduce_abssum,
-    reduce_max,
-    reduce_min,
-    reduce_prod,
-    reduce_sum,
-    vadd,
-    vand,
-    vdiv,
-    vexp2,
-    vfloordiv,
-    vlog2,
-    vmax,
-    vmin,
-    vmul,
-    vneg,
-    vnot,
-    vor,
-    vrec,
-    vrelu,
-    vshl,
-    vshr,
-    vsub,
-    vxor,
-)
+from tilelang_ascend.language.ops import gemm, vexp2, vlog2, vshr
 from tilelang_ascend.language.sync import (
     block_barrier,
     rs,
@@ -88,10 +47,10 @@ from tilelang_ascend.statements.loops import (
     use_swizzle,
     vectorized,
 )
+from tilelang_ascend.statements.matmul import gemm_mx
 from tilelang_ascend.statements.placement import annotate_address, annotate_multi_buffer
 from tilelang_ascend.statements.reductions import cumprod, cumsum, reduce, sort
 from tilelang_ascend.statements.registers import alloc_reg, vf, vload, vmask, vstore
-from tilelang_ascend.statements.scaled_matmul import gemm_mx
 from tilelang_ascend.statements.shapes import (
     arange,
     concat,
@@ -104,6 +63,7 @@ from tilelang_ascend.statements.shapes import (
     transpose,
 )
 from tilelang_ascend.statements.sync import pipe_barrier
+from tilelang_ascend.tile_ir import Space as _Space
 from tilelang_ascend.tile_ir.math_functions import MATH_FUNCTIONS as _MATH_FUNCTIONS
 from tilelang_ascend.tracing import builder as _builder
 from tilelang_ascend.tracing import scalar_math as _math
@@ -133,6 +93,20 @@ int8, int16, int32, int64 = map(_scalars.TypeName, ["int8", "int16", "int32", "i
 uint8, uint16, uint32, uint64 = map(_scalars.TypeName, ["uint8", "uint16", "uint32", "uint64"])
 float8_e4m3fn, float8_e5m2 = map(_scalars.TypeName, ["float8_e4m3fn", "float8_e5m2"])
 
+alloc_ub = _buffers.allocator("alloc_ub", _Space.UB)
+alloc_L1 = _buffers.allocator("alloc_L1", _Space.L1)
+alloc_L0C = _buffers.allocator("alloc_L0C", _Space.L0C)
+alloc_shared = _buffers.allocator("alloc_shared", _Space.SHARED)
+alloc_fragment = _buffers.allocator("alloc_fragment", _Space.FRAGMENT)
+alloc_local = _buffers.allocator("alloc_local", _Space.FRAGMENT)
+
+vadd, vsub, vmul, vdiv, vfloordiv = map(_ops.on_tiles, ["add", "sub", "mul", "div", "floordiv"])
+vmax, vmin, vand, vor, vxor, vshl = map(_ops.on_tiles, ["max", "min", "and", "or", "xor", "shl"])
+vneg, vrelu, vnot, vrec = map(_ops.on_tiles, ["neg", "relu", "not", "rec"])
+atomic_add, atomic_max, atomic_min = _copies.atomic("add"), _copies.atomic("max"), _copies.atomic("min")
+reduce_sum, reduce_prod, reduce_max, reduce_min = map(_ops.along_one_axis, ["sum", "prod", "max", "min"])
+reduce_abssum, reduce_absmax = map(_ops.along_one_axis, ["abssum", "absmax"])
+
 # These would hide Python's own in the modules that define them.
 min, max, abs, pow, round = _math.minimum, _math.maximum, _math.absolute, _scalars.power, nearbyint
 all, any, print = _math.logical_and, _math.logical_or, _debug.print_
@@ -157,7 +131,7 @@ const, IntImm, FloatImm, npuir_dot, vsort = cast, Cast, Cast, gemm, sort
 # T.exp and T.vexp, T.atan and T.vatan, and so on, unless the name has a meaning of its own above.
 for _row in _MATH_FUNCTIONS.values():
     globals().setdefault(_row.name, _math.on_scalars(_row))
-    globals().setdefault(f"v{_row.op}", _ops.on_tiles(_row))
+    globals().setdefault(f"v{_row.op}", _ops.on_tiles(_row.op))
 
 
 class _UnknownName(_builder.CompileError, AttributeError):

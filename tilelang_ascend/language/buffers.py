@@ -3,10 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
-
-from tvm import ir
 
 from tilelang_ascend.tile_ir import Space
 from tilelang_ascend.tracing.buffers import (
@@ -23,31 +20,19 @@ from tilelang_ascend.tracing.dtypes import dtype_name
 from tilelang_ascend.tracing.scalars import Scalar, TypeName, is_scalar
 
 
-@dataclass(frozen=True)
-class TensorAnnotation:
-    """The annotation of a parameter in global memory."""
+class Tensor:
+    """`T.Tensor(shape, dtype)` or `T.Tensor[shape, dtype]`: a contiguous, row-major tensor in GM."""
 
-    shape: tuple[ir.Expr, ...]
-    dtype: str
+    def __init__(self, shape: Any, dtype: Any = "float32") -> None:
+        self.shape, self.dtype = checked_shape(shape), dtype_name(dtype)
 
-
-class _TensorAnnotation:
-    """`T.Tensor(shape, dtype)` or `T.Tensor[shape, dtype]`: a contiguous, row-major tensor."""
-
-    def __call__(self, shape: Any, dtype: Any = "float32") -> TensorAnnotation:
-        return TensorAnnotation(checked_shape(shape), dtype_name(dtype))
-
-    def __getitem__(self, key: Any) -> TensorAnnotation:
-        if isinstance(key, tuple) and len(key) == 2 and not is_scalar(key[1]):
-            return self(*key)
-        return self(key)
-
-
-Tensor = _TensorAnnotation()
+    def __class_getitem__(cls, key: Any) -> Tensor:
+        has_dtype = isinstance(key, tuple) and len(key) == 2 and not is_scalar(key[1])
+        return cls(*key) if has_dtype else cls(key)
 
 
 def parameter(name: str, annotation: Any) -> Tile | Scalar:
-    if isinstance(annotation, TensorAnnotation):
+    if isinstance(annotation, Tensor):
         return tensor_parameter(name, annotation.shape, annotation.dtype)
     if isinstance(annotation, TypeName) or annotation in (int, float, bool):
         return scalar_parameter(name, annotation)
@@ -57,20 +42,12 @@ def parameter(name: str, annotation: Any) -> Tile | Scalar:
     )
 
 
-def _allocator(name: str, space: Space) -> Callable[..., Tile]:
+def allocator(name: str, space: Space) -> Callable[..., Tile]:
     def alloc(shape: Any, dtype: Any = "float32", scope: str | None = None) -> Tile:
         return new_tile(shape, dtype, space)
 
     alloc.__name__ = alloc.__qualname__ = name
     return alloc
-
-
-alloc_ub = _allocator("alloc_ub", Space.UB)
-alloc_L1 = _allocator("alloc_L1", Space.L1)
-alloc_L0C = _allocator("alloc_L0C", Space.L0C)
-alloc_shared = _allocator("alloc_shared", Space.SHARED)
-alloc_fragment = _allocator("alloc_fragment", Space.FRAGMENT)
-alloc_local = _allocator("alloc_local", Space.FRAGMENT)
 
 
 def alloc_L0A(shape: Any, dtype: Any = "float32") -> Tile:

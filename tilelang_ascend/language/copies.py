@@ -46,7 +46,7 @@ def store_fixpipe(
     portability.note_strided_point(size, src, dst)
 
 
-def _atomic(kind: AtomicKind) -> Callable[..., None]:
+def atomic(kind: AtomicKind) -> Callable[..., None]:
     def function(dst: Any, src: Any, size: Any = None) -> None:
         """Combine a tile or a scalar into global memory. The destination comes first."""
         copies.atomic(kind, src, dst, size)
@@ -54,6 +54,3 @@ def _atomic(kind: AtomicKind) -> Callable[..., None]:
 
     function.__name__ = function.__qualname__ = f"T.atomic_{kind}"
     return function
-
-
-atomic_add, atomic_max, atomic_min = _atomic("add"), _atomic("max"), _atomic("min")

@@ -8,38 +8,24 @@ from typing import Any
 from tilelang_ascend.statements import matmul
 from tilelang_ascend.statements.elementwise import apply
 from tilelang_ascend.statements.reductions import reduce
-from tilelang_ascend.tile_ir.math_functions import MathFunction
+from tilelang_ascend.tile_ir.ops import OPS
+from tilelang_ascend.tile_ir.signatures import UnaryOp
 from tilelang_ascend.tracing.builder import warn
 from tilelang_ascend.tracing.scalar_math import logical_or
 
 
-def _named(function: Callable[..., None], op: str) -> Callable[..., None]:
-    function.__name__ = function.__qualname__ = f"T.v{op}"
-    return function
+def on_tiles(op: str) -> Callable[..., None]:
+    """`T.v<op>`, for an op of one operand or of two."""
 
-
-def _binary(op: str) -> Callable[..., None]:
-    def function(A: Any, B: Any, C: Any) -> None:
-        apply(op, [A, B], C)
-
-    return _named(function, op)
-
-
-def _unary(op: str) -> Callable[..., None]:
-    def function(A: Any, B: Any, size: Any = None) -> None:
+    def unary(A: Any, B: Any, size: Any = None) -> None:
         apply(op, [A], B, size)
 
-    return _named(function, op)
+    def binary(A: Any, B: Any, C: Any) -> None:
+        apply(op, [A, B], C)
 
-
-def on_tiles(row: MathFunction) -> Callable[..., None]:
-    """`T.v<op>`."""
-    return (_unary if row.arity == 1 else _binary)(row.op)
-
-
-vadd, vsub, vmul, vdiv, vfloordiv = map(_binary, ["add", "sub", "mul", "div", "floordiv"])
-vmax, vmin, vand, vor, vxor, vshl = map(_binary, ["max", "min", "and", "or", "xor", "shl"])
-vneg, vrelu, vnot, vrec = map(_unary, ["neg", "relu", "not", "rec"])
+    function = unary if OPS[op].signature is UnaryOp else binary
+    function.__name__ = function.__qualname__ = f"T.v{op}"
+    return function
 
 
 def vshr(A: Any, B: Any, C: Any, round: bool = False) -> None:
@@ -60,7 +46,9 @@ def vlog2(A: Any, B: Any, Tmp: Any = None) -> None:
     apply("log2", [A], B)
 
 
-def _along_one_axis(mode: str) -> Any:
+def along_one_axis(mode: str) -> Callable[..., None]:
+    """`T.reduce_<mode>`."""
+
     def function(buffer: Any, out: Any, dim: Any = -1, size: Any = None, clear: bool = True) -> None:
         if isinstance(size, bool):  # GPU TileLang has `clear` in this place
             size, clear = None, size
@@ -68,10 +56,6 @@ def _along_one_axis(mode: str) -> Any:
 
     function.__name__ = function.__qualname__ = f"T.reduce_{mode}"
     return function
-
-
-reduce_sum, reduce_prod, reduce_max, reduce_min = map(_along_one_axis, ["sum", "prod", "max", "min"])
-reduce_abssum, reduce_absmax = map(_along_one_axis, ["abssum", "absmax"])
 
 
 def gemm(

@@ -11,7 +11,7 @@ from tilelang_ascend.tile_ir.annotations import BufferNotes, KernelNotes
 from tilelang_ascend.tracing.buffers import Tile, checked_shape, shape_text
 from tilelang_ascend.tracing.builder import current, error, one_of
 from tilelang_ascend.tracing.dtypes import dtype_name
-from tilelang_ascend.tracing.scalars import index
+from tilelang_ascend.tracing.scalars import constant_at_least
 
 _SCOPES = {"ub": Space.UB, "l1": Space.L1, "l0c": Space.L0C, "workspace": Space.WORKSPACE}
 
@@ -56,9 +56,7 @@ def channel(shape: Any, dtype: Any = "float32", scope: str = "ub", depth: int = 
     if not all(extents):
         given = shape_text(checked_shape(shape))
         raise error(f"a channel's tiles need a static shape with elements, not {given}")
-    slots = const_int(index(depth, "a channel's depth"))
-    if slots is None or slots < 1:
-        raise error(f"a channel's depth must be a constant of at least 1, not {depth}")
+    slots = constant_at_least(1, depth, "a channel's depth")
     space = _SCOPES[one_of("scope", scope.lower() if isinstance(scope, str) else scope, _SCOPES)]
     ring = new_buffer(builder.name_or("channel"), [slots, *extents], dtype_name(dtype), space, builder.span)
     number = KernelNotes.of(builder).channels + 1

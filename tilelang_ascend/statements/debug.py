@@ -8,7 +8,6 @@ from typing import Any
 from tvm import ir, tirx
 
 from tilelang_ascend.statements.operands import checked
-from tilelang_ascend.statements.registers import in_vector_function
 from tilelang_ascend.tile_ir import Region, dtype_of
 from tilelang_ascend.tile_ir.checks import Check
 from tilelang_ascend.tile_ir.numbers import is_float
@@ -21,7 +20,7 @@ from tilelang_ascend.tracing.scalars import Scalar, convert, expr_of, truth
 
 def print_(obj: Any, msg: Any = "", hex: bool = False) -> None:
     """Print a scalar, a buffer, a slice or a text when the kernel runs."""
-    if in_vector_function():
+    if current().lanes:
         warn("this print is left out, since a vector function cannot print: print its result after T.vf")
         return
     message = _text(msg)

@@ -76,9 +76,8 @@ def apply(op: str, sources: Sequence[Any], out: Any, size: Any = None, **attrs: 
 def vclamp(src: Any, dst: Any, min_val: Any, max_val: Any) -> None:
     out = dst
     if isinstance(max_val, Tile) and max_val.region.buffer.same_as(on_chip(dst).buffer):
-        out = Tile(
-            temporary("clamp", on_chip(dst), on_chip(dst).dtype)
-        )  # the bound must outlive the first step
+        # The bound must outlive the first step.
+        out = Tile(temporary("clamp", on_chip(dst), on_chip(dst).dtype))
     apply("max", [src, min_val], out)
     apply("min", [out, max_val], dst)
 

@@ -4,11 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
-from tilelang_ascend.tile_ir import const_int
 from tilelang_ascend.tile_ir.annotations import KernelNotes, LoopNotes
 from tilelang_ascend.tracing.builder import current, error
 from tilelang_ascend.tracing.control import LoopRanges
-from tilelang_ascend.tracing.scalars import Scalar, index, wrap
+from tilelang_ascend.tracing.scalars import Scalar, constant_at_least, index, wrap
 
 
 def _range(start: Any, stop: Any, step: Any) -> tuple[Any, Any, Any]:
@@ -51,16 +50,12 @@ def Pipelined(
     group: Any = None,
 ) -> LoopRanges:
     """A serial loop whose buffers get `num_stages` copies. With 0, the compiler chooses."""
-    stages = const_int(index(num_stages, "num_stages"))
-    if stages is None or stages < 0:
-        raise error(f"num_stages must be a constant of at least 0, not {num_stages}")
+    stages = constant_at_least(0, num_stages, "num_stages")
     return LoopRanges([_range(start, stop, 1)], notes=LoopNotes(num_stages=stages))
 
 
 def use_swizzle(panel_size: int, order: str = "row", enable: bool = True) -> None:
     """Visit output tiles in panels of this width, so that they share more of their inputs in L2."""
-    width = const_int(index(panel_size, "panel_size"))
-    if width is None or width < 1:
-        raise error(f"panel_size must be a constant of at least 1, not {panel_size}")
+    width = constant_at_least(1, panel_size, "panel_size")
     if enable:
         current().attrs |= KernelNotes(swizzle=width).encoded()

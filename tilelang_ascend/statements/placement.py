@@ -12,16 +12,13 @@ from tilelang_ascend.tile_ir import Space, const_int
 from tilelang_ascend.tile_ir.annotations import BufferNotes
 from tilelang_ascend.tracing.buffers import Tile
 from tilelang_ascend.tracing.builder import current, error
-from tilelang_ascend.tracing.scalars import index
+from tilelang_ascend.tracing.scalars import constant_at_least, index
 
 
 def annotate_address(offsets: Mapping[Tile, int]) -> None:
     """Place buffers at byte offsets in their memory. Each then has one slot, and others keep clear of it."""
     for buffer, value in _entries("annotate_address", offsets, "0"):
-        offset = const_int(index(value, "an address"))
-        if offset is None or offset < 0:
-            raise error(f"the address of {buffer.name} must be a constant of at least 0, not {value}")
-        _annotate(buffer, address=offset)
+        _annotate(buffer, address=constant_at_least(0, value, f"the address of {buffer.name}"))
 
 
 def annotate_multi_buffer(slots: Mapping[Tile, int | bool]) -> None:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator
-from contextvars import ContextVar
 from typing import Any
 
 import tvm_ffi
 from tvm import ir, tirx
 
 from tilelang_ascend import tile_ir
+from tilelang_ascend.analysis.indices import map_loads
 from tilelang_ascend.analysis.uses import loaded_elements, slice_for
 from tilelang_ascend.errors import CompileError
 from tilelang_ascend.statements.operands import is_point, on_chip, region_of, same_dtype
@@ -21,8 +21,6 @@ from tilelang_ascend.tracing.buffers import Tile, allocate, describe
 from tilelang_ascend.tracing.builder import current, error, one_of
 from tilelang_ascend.tracing.dtypes import dtype_name
 from tilelang_ascend.tracing.scalars import index
-
-_LANES: ContextVar[int | None] = ContextVar("lanes", default=None)
 
 
 @contextlib.contextmanager
@@ -35,20 +33,12 @@ def vf(lanes: int = 64) -> Iterator[None]:
     span = builder.span
     if lanes not in (64, 128, 256):
         raise error(f"a vector function has 64, 128 or 256 lanes, not {lanes}")
-    if _LANES.get() is not None:
+    if builder.lanes is not None:
         raise error("vector functions cannot be nested")
-    token = _LANES.set(lanes)
-    try:
-        with builder.block() as body:
-            yield
-    finally:
-        _LANES.reset(token)
+    with builder.block(lanes=lanes) as body:
+        yield
     builder.span = span
     builder.emit(_as_call(tile_ir.seq(body), lanes).to_stmt())
-
-
-def in_vector_function() -> bool:
-    return _LANES.get() is not None
 
 
 def alloc_reg(dtype: Any = "float32", uniform: bool = False) -> Tile:
@@ -82,7 +72,7 @@ def vmask(dst: Tile, count: Any) -> None:
 
 
 def _lanes(what: str) -> int:
-    lanes = _LANES.get()
+    lanes = current().lanes
     if lanes is None:
         raise error(f"{what} works only inside a vector function", "put it under `with T.vf():`")
     return lanes
@@ -134,18 +124,12 @@ def _as_call(body: tirx.Stmt, lanes: int) -> TileOp:
     used: dict[ir.Var, None] = {}
     tvm_ffi.structural_walk(body, (ir.Var, used.setdefault))
     ins: list[tuple[ir.Var | None, Region | ir.Expr]] = []
+    values: dict[ir.Var, ir.Var] = {}  # of the mutable scalars, read before the call
     for var in (var for var in used if var not in own):
         if not tirx.is_buffer_var(var):
             ins.append((var, var))
         elif tile_ir.space_of(var) is Space.SCALAR:
-            value = builder.bind(str(var.name), tirx.BufferLoad(var, [0]))
-            body = tvm_ffi.structural_map(
-                body,
-                (
-                    ir.TensorLoad,
-                    lambda load, var=var, value=value: value if load.source.same_as(var) else load,
-                ),
-            )
+            value = values[var] = builder.bind(str(var.name), tirx.BufferLoad(var, [0]))
             ins.append((value, value))
         elif tile_ir.space_of(var).is_global:
             raise error(
@@ -155,4 +139,5 @@ def _as_call(body: tirx.Stmt, lanes: int) -> TileOp:
             ins.append((None if var in written else var, Region.of(var)))
     if not written:
         raise error("this vector function stores nothing", "write its result with T.vstore")
+    body = map_loads(body, lambda load: values.get(load.source, load))
     return vector_function.call(body, lanes, ins, [(var, Region.of(var)) for var in written], builder.span)

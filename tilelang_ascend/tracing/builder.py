@@ -43,6 +43,8 @@ class KernelBuilder:
     core: Core | None = None
     in_kernel: bool = False
     in_parallel: bool = False
+    lanes: int | None = None
+    """Of the vector function that is open."""
     depth: int = 0
     """How many run-time loops and branches are open."""
     target: str | None = None

@@ -127,17 +127,10 @@ class Interpreter:
     def _AugAssign(self, node: ast.AugAssign) -> None:
         target = node.target
         if isinstance(target, ast.Subscript):
-            old = self.value(target.value)[self._key(target.slice)]
+            old = self.value(target.value)[self.value(target.slice)]
         else:
             old = eval(ast.unparse(target), self.names.values)
         self._assign(target, _UPDATES[type(node.op)](old, self.value(node.value)))
-
-    def _key(self, node: ast.expr) -> Any:
-        if isinstance(node, ast.Slice):
-            return slice(*(part and self.value(part) for part in (node.lower, node.upper, node.step)))
-        if isinstance(node, ast.Tuple) and any(isinstance(each, ast.Slice) for each in node.elts):
-            return tuple(self._key(each) for each in node.elts)
-        return self.value(node)
 
     def _assign(self, target: ast.expr, value: Any) -> None:
         if isinstance(target, ast.Name):
@@ -146,7 +139,7 @@ class Interpreter:
             for each, item in _paired(target, snapshot("value", tuple(value))):
                 self._assign(each, item)
         elif isinstance(target, ast.Subscript):
-            self._store(self.value(target.value), self._key(target.slice), value)
+            self._store(self.value(target.value), self.value(target.slice), value)
         else:
             raise error("a kernel can assign only to names and to elements of buffers")
 

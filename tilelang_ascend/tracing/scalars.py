@@ -23,7 +23,7 @@ from tilelang_ascend.analysis.widths import (
     huge_constant,
     widened,
 )
-from tilelang_ascend.tile_ir import dtype_of
+from tilelang_ascend.tile_ir import const_int, dtype_of
 from tilelang_ascend.tile_ir.exprs import loads
 from tilelang_ascend.tile_ir.formulas import call
 from tilelang_ascend.tile_ir.numbers import constant
@@ -364,6 +364,13 @@ def index(value: Any, what: str = "an index") -> ir.Expr:
     if type_of(value) == "int32":
         return convert(value, "int32")
     return convert(folded(wrap(convert(value, "int32")), is_index=True), "int32")
+
+
+def constant_at_least(least: int, value: Any, what: str) -> int:
+    number = const_int(index(value, what))
+    if number is None or number < least:
+        raise error(f"{what} must be a constant of at least {least}, not {value}")
+    return number
 
 
 def show(expr: Any) -> str:
