@@ -12,7 +12,7 @@ import tvm_ffi
 from tvm import ir, sym, tirx
 
 from tilelang_ascend.tile_ir import as_expr, const_int, dtype_of
-from tilelang_ascend.tile_ir.exprs import is_exact, loads, operands
+from tilelang_ascend.tile_ir.exprs import IntegerFacts, is_exact, loads, nodes_of, operands
 
 # Above any index. Without a limit, each `h = h ^ (h >> 3)` of a hash would double the expression.
 _MOST_NODES = 100
@@ -27,9 +27,7 @@ def variables(node: Any) -> set[ir.Var]:
 
 def is_large(expr: ir.Expr) -> bool:
     """Whether `expr` is too large to repeat at each of its uses."""
-    nodes: list[ir.Expr] = []
-    tvm_ffi.structural_walk(expr, (ir.Expr, nodes.append))
-    return len(nodes) > _MOST_NODES
+    return len(nodes_of(ir.Expr, expr)) > _MOST_NODES
 
 
 def map_loads(node: Any, change: Callable[[ir.TensorLoad], ir.Expr]) -> Any:
@@ -146,11 +144,11 @@ def linear(expr: ir.Expr, over: Iterable[ir.Var]) -> LinearIndex | None:
 
 
 @dataclass(frozen=True, eq=False)
-class IndexFacts:
+class IndexFacts(IntegerFacts):
     """What is known of the integers at one place in a function.
 
     It knows only the bounds of a binding, so that what it simplifies can go back into the kernel.
-    `legalize.facts.Facts` knows their values too, and therefore only answers questions.
+    `ValueRanges` knows their values too, and therefore only answers questions.
     """
 
     sizes: Sequence[ir.Var] = ()
@@ -203,14 +201,4 @@ class IndexFacts:
 
     def proves(self, condition: Any) -> bool:
         expr = as_expr(condition)
-        if (known := const_int(expr)) is not None:
-            return bool(known)
-        # Not with ProofStrength.SYMBOLIC_BOUND, which proves false statements about a min or a ceildiv.
-        return is_exact(expr) and bool(self._ask(lambda analyzer: analyzer.can_prove(expr)))
-
-    def bounds(self, expr: ir.Expr) -> tuple[int, int]:
-        """The least and the greatest value that an integer may have."""
-        if (known := const_int(expr)) is not None:
-            return known, known
-        found = self._ask(lambda analyzer: analyzer.const_int_bound(expr))
-        return int(found.min_value), int(found.max_value)
+        return (isinstance(expr, tirx.IntImm) or is_exact(expr)) and super().proves(expr)

@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import math
 from dataclasses import dataclass
 
-import numpy as np
 from tvm import ir, tirx
 
-from tilelang_ascend.analysis.indices import constant, same, variables
+from tilelang_ascend.analysis.indices import same, variables
 from tilelang_ascend.tile_ir import dtype_of
+from tilelang_ascend.tile_ir.numbers import identity
 
 _MODES = {
     tirx.Add: "sum",
@@ -51,17 +50,6 @@ class Update:
     @property
     def identity(self) -> ir.Expr:
         return identity(self.mode, dtype_of(self.term))
-
-
-def identity(mode: str, dtype: str) -> ir.Expr:
-    """The value that leaves a reduction unchanged."""
-    if mode not in ("max", "min"):
-        return constant(mode in ("prod", "all"), dtype)
-    if "float" in dtype:
-        return constant(-math.inf if mode == "max" else math.inf, dtype)
-    if dtype == "bool":
-        return constant(mode == "min", dtype)
-    return tirx.const(int(np.iinfo(dtype).min if mode == "max" else np.iinfo(dtype).max), dtype)
 
 
 def as_drained(value: ir.Expr) -> tuple[ir.Expr, bool]:

@@ -25,7 +25,7 @@ from tilelang_ascend.analysis.uses import scalar_expressions
 from tilelang_ascend.tile_ir import Space, TileOp, const_int, dtype_of
 from tilelang_ascend.tile_ir.exprs import loads, operands, with_operands
 from tilelang_ascend.tile_ir.layout import bits
-from tilelang_ascend.tile_ir.numbers import is_float, is_unsigned
+from tilelang_ascend.tile_ir.numbers import is_float, limits
 from tilelang_ascend.tile_ir.signatures import Assert, CubeOp
 
 Range: TypeAlias = tuple[int, int]
@@ -46,13 +46,6 @@ _MONOTONIC: dict[type, Callable[[int, int], int]] = {
 }
 LARGEST_SIZE = 2**31 - 1
 _MOST_ROUNDS = 8
-
-
-def limits(dtype: str) -> Range:
-    if dtype == "bool":
-        return 0, 1
-    width = bits(dtype)
-    return (0, 2**width - 1) if is_unsigned(dtype) else (-(2 ** (width - 1)), 2 ** (width - 1) - 1)
 
 
 def fits(values: Range, dtype: str) -> bool:

@@ -259,7 +259,7 @@ class Registers:
         source, mode = op.source, op.mode
         if mode not in _REDUCTIONS:
             raise CompileError(f"a register reduces to its sum, max or min, not its {mode}", op)
-        value, neutral = self._read(source), identity(mode, source.dtype)
+        value, neutral = self._read(source), identity(mode, source.dtype).value
         if (mask := self._mask(source)) is not None:
             value = self._select(mask, value, self._constant(neutral, source.dtype))
         # The vendor's layout analysis takes only this spelling, with a result of one lane.

@@ -8,14 +8,14 @@ from typing import Any
 from tvm import ir, tirx
 
 from tilelang_ascend import tile_ir
-from tilelang_ascend.analysis.widths import Widths, limits, rounds_up
+from tilelang_ascend.analysis.widths import Widths, rounds_up
 from tilelang_ascend.codegen_hivm.writer import SsaValue, Writer
 from tilelang_ascend.errors import CompileError
 from tilelang_ascend.tile_ir import Space
-from tilelang_ascend.tile_ir.exprs import loads, operands
+from tilelang_ascend.tile_ir.exprs import as_choice, loads, operands
 from tilelang_ascend.tile_ir.layout import bits, stored_dtype
 from tilelang_ascend.tile_ir.math_functions import MATH_FUNCTIONS
-from tilelang_ascend.tile_ir.numbers import is_float, is_unsigned, may_divide_by_zero
+from tilelang_ascend.tile_ir.numbers import is_float, is_unsigned, limits, may_divide_by_zero
 
 # For signed integers, unsigned integers and floats.
 ARITHMETIC: dict[Any, tuple[str, str, str | None]] = {
@@ -88,8 +88,7 @@ class Scalars:
         if node is tirx.Select:
             return self._choose(expr.condition, expr.true_value, expr.false_value)
         if node in (tirx.And, tirx.Or) and loads(expr.b):
-            arms = (expr.b, tile_ir.as_expr(False)) if node is tirx.And else (tile_ir.as_expr(True), expr.b)
-            return self._choose(expr.a, *arms)
+            return self._choose(*as_choice(expr))
         if node in PREDICATES:
             return self._compare(node, self.of(expr.a), self.of(expr.b), tile_ir.dtype_of(expr.a))
         if node in ARITHMETIC or node is tirx.FloorMod:

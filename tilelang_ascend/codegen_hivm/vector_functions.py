@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import tvm_ffi
 from tvm import ir, tirx
 
 from tilelang_ascend.codegen_hivm.memrefs import Memrefs
@@ -12,6 +11,7 @@ from tilelang_ascend.codegen_hivm.statements import Statements
 from tilelang_ascend.codegen_hivm.writer import SsaValue, Writer, symbol
 from tilelang_ascend.errors import CompileError
 from tilelang_ascend.tile_ir import Region, TileOp, const_int
+from tilelang_ascend.tile_ir.exprs import nodes_of
 from tilelang_ascend.tile_ir.layout import block_elements
 from tilelang_ascend.tile_ir.signatures import MemoryBarrier, VectorCall
 from tilelang_ascend.tile_ir.vector_function import arguments_of, function_of
@@ -68,8 +68,7 @@ class _Body(Statements):
 
     def count(self, loop: tirx.For) -> tuple[str, str]:
         """The vendor sees that `i * 64` is aligned only if the loop itself steps by 64."""
-        products: list[tirx.Mul] = []
-        tvm_ffi.structural_walk(loop.body, (tirx.Mul, products.append))
+        products = nodes_of(tirx.Mul, loop.body)
         factors = (const_int(product.b) for product in products if product.a.same_as(loop.loop_var))
         step = self.registers.lanes if self.registers.lanes in factors else 1
         start, stop, stride = map(

@@ -5,18 +5,19 @@ from __future__ import annotations
 import functools
 from dataclasses import dataclass, field, replace
 
-import tvm_ffi
 from tvm import ir, tirx
 
 from tilelang_ascend import tile_ir
 from tilelang_ascend.analysis.data_flow import DataFlow
+from tilelang_ascend.analysis.indices import variables
 from tilelang_ascend.analysis.overruns import Overrun
 from tilelang_ascend.errors import warn
 from tilelang_ascend.options import Options
 from tilelang_ascend.rewrite.rewriter import Rewriter, apply_rule
 from tilelang_ascend.rewrite.value_ranges import ValueRanges
-from tilelang_ascend.tile_ir import Overhang, Region, Semantics, Space, TileOp, layout
-from tilelang_ascend.tile_ir.numbers import constant
+from tilelang_ascend.tile_ir import Overhang, Region, Semantics, Space, TileOp, dtype_of, layout
+from tilelang_ascend.tile_ir.exprs import nodes_of
+from tilelang_ascend.tile_ir.numbers import DIVISIONS, constant
 from tilelang_ascend.tile_ir.signatures import Broadcast, Copy, Move
 
 
@@ -123,22 +124,12 @@ def _without_negative_extents(facts: ValueRanges, region: Region) -> Region:
 
 def _may_be_negative(facts: ValueRanges, start: ir.Expr) -> bool:
     """Whether `start` can be negative although nothing that it is made of is."""
-    unknowns: dict[ir.Var, ir.Expr] = {}
-
-    def visit(var: ir.Var) -> None:
-        if (
-            not tirx.is_buffer_var(var)
-            and tile_ir.dtype_of(var).startswith("int")
-            and facts.range_of(var)[0] < -(2**30)
-        ):
-            unknowns[var] = tirx.IntImm(tile_ir.dtype_of(var), 0)
-
-    tvm_ffi.structural_walk(start, (ir.Var, visit))
-    divisions: list[ir.Expr] = []
-    tvm_ffi.structural_walk(start, ((tirx.FloorDiv, tirx.FloorMod, tirx.Div, tirx.Mod), divisions.append))
+    integers = (x for x in variables(start) if not tirx.is_buffer_var(x) and dtype_of(x).startswith("int"))
+    unknowns = {var: constant(0, dtype_of(var)) for var in integers if facts.bounds(var)[0] < -(2**30)}
+    divisions = nodes_of(DIVISIONS, start)
     if any(not tile_ir.substitute(each.b, unknowns).same_as(each.b) for each in divisions):
         return False  # A zero would divide, and TVM would stop.
-    return -(2**30) < facts.range_of(tile_ir.substitute(start, unknowns))[0] < 0
+    return -(2**30) < facts.bounds(tile_ir.substitute(start, unknowns))[0] < 0
 
 
 def _surely_overruns(facts: ValueRanges, tensor: Region) -> bool:
@@ -146,7 +137,7 @@ def _surely_overruns(facts: ValueRanges, tensor: Region) -> bool:
     for start, extent, size in zip(tensor.mins, tensor.extents, tensor.buffer.ty.shape, strict=True):
         length, limit = tile_ir.const_int(extent), tile_ir.const_int(size)
         if length is not None and limit is not None and length > 1:
-            last = facts.range_of(start)[1]
+            last = facts.bounds(start)[1]
             if last < limit < last + length and not facts.proves(start + extent <= size):
                 return True
     return False

@@ -22,7 +22,7 @@ from tilelang_ascend.analysis.indices import (
 )
 from tilelang_ascend.options import Options
 from tilelang_ascend.tile_ir import Space, changed
-from tilelang_ascend.tile_ir.exprs import loads, operands, with_operands
+from tilelang_ascend.tile_ir.exprs import as_choice, loads, operands, with_operands
 from tilelang_ascend.tile_ir.numbers import may_divide_by_zero
 
 # Longer arms cost too much when they are not taken.
@@ -64,10 +64,8 @@ def _tile_data(body: tirx.Stmt) -> set[ir.Var]:
 
 def _choice(expr: ir.Expr) -> list[ir.Expr] | None:
     """The condition and the arms, if `expr` evaluates only one of two."""
-    if isinstance(expr, tirx.And):
-        return [expr.a, expr.b, tile_ir.as_expr(False)]
-    if isinstance(expr, tirx.Or):
-        return [expr.a, tile_ir.as_expr(True), expr.b]
+    if isinstance(expr, tirx.And | tirx.Or):
+        return as_choice(expr)
     return operands(expr) if is_choice(expr) else None
 
 

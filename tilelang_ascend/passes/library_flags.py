@@ -48,7 +48,7 @@ def avoid_library_flags(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
 
 
 def _authors_flags(op: s.PipeFlag, facts: ValueRanges) -> set[Flag]:
-    low, high = facts.range_of(op.id)
+    low, high = facts.bounds(op.id)
     return {Flag(op.src, op.dst, id) for id in range(max(low, 0), min(high + 1, EVENT_IDS))}
 
 

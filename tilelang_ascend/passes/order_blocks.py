@@ -10,7 +10,6 @@ from __future__ import annotations
 from collections import Counter
 from dataclasses import replace
 
-import tvm_ffi
 from tvm import ir, sym, tirx
 
 from tilelang_ascend import tile_ir
@@ -21,6 +20,7 @@ from tilelang_ascend.errors import CompileError, warn
 from tilelang_ascend.options import Options
 from tilelang_ascend.tile_ir import Core, Launch, Region, Space, allocations, layout, ops_of
 from tilelang_ascend.tile_ir.annotations import KernelNotes, LoopNotes
+from tilelang_ascend.tile_ir.exprs import nodes_of
 from tilelang_ascend.tile_ir.signatures import Copy, Sync
 
 _LARGEST_WORKSPACE = 256 << 20
@@ -125,13 +125,11 @@ def _is_uneven(launch: Launch) -> bool:
 
 def _swizzled(launch: Launch, panel: int) -> Launch:
     """Walk the grid in panels of `panel` rows, column by column."""
-    divisors: list[ir.Expr] = []
-
-    def note(expr: ir.Expr) -> None:
-        if expr.a.same_as(launch.block) and not variables_in(expr.b) - variables_in(launch.blocks):
-            divisors.append(expr.b)
-
-    tvm_ffi.structural_walk(launch.body, (tirx.FloorMod, note))
+    divisors = [
+        remainder.b
+        for remainder in nodes_of(tirx.FloorMod, launch.body)
+        if remainder.a.same_as(launch.block) and variables_in(remainder.b) <= variables_in(launch.blocks)
+    ]
     whole = [d for d in divisors if tile_ir.const_int(tile_ir.simplify(launch.blocks % d)) == 0]
     if not whole:
         warn("T.use_swizzle has no effect: the kernel takes no `cid % columns` that divides its grid", launch)

@@ -5,18 +5,19 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 import tvm_ffi
 from tvm import ir, sym, tirx
 
 from tilelang_ascend import tile_ir
 from tilelang_ascend.tile_ir import Region, layout
-from tilelang_ascend.tile_ir.exprs import loads
+from tilelang_ascend.tile_ir.exprs import IntegerFacts, loads
 from tilelang_ascend.tile_ir.signatures import Assert
 from tilelang_ascend.tile_ir.walk import Piece
 
 
-class ValueRanges:
+class ValueRanges(IntegerFacts):
     """Ranges and divisibility from the loops, bindings and branches around a statement.
 
     It only answers questions. Its own simplifications may name variables that the kernel lacks.
@@ -28,6 +29,9 @@ class ValueRanges:
         """For each loop that counts up to a quotient, what is left of the dividend: never negative."""
         for size in tile_ir.size_symbols(func):
             self._analyzer.bind(size, ir.Range(tirx.IntImm(tile_ir.dtype_of(size), 0), _largest(size)))
+
+    def _ask(self, question: Callable[[sym.Analyzer], Any]) -> Any:
+        return question(self._analyzer)
 
     def add_loop(self, var: ir.Var, start: ir.Expr, extent: ir.Expr) -> None:
         span = ir.Range.from_min_extent(_snapshot(start), _snapshot(extent))
@@ -50,13 +54,6 @@ class ValueRanges:
         # What a condition says of memory may no longer hold inside the branch.
         with contextlib.nullcontext() if loads(condition) else self._analyzer.constraint_scope(condition):
             yield
-
-    def proves(self, condition: ir.Expr | bool) -> bool:
-        condition = tile_ir.as_expr(condition)
-        if isinstance(condition, tirx.IntImm):
-            return bool(condition.value)
-        # No stronger: TVM's SYMBOLIC_BOUND proves that the last tile of ceildiv(M, 32) ends inside M.
-        return bool(self._analyzer.can_prove(condition))
 
     def ends_by(self, start: ir.Expr, extent: ir.Expr, size: ir.Expr) -> bool:
         """Whether `start + extent <= size`."""
@@ -81,17 +78,13 @@ class ValueRanges:
             return True
         return self.equal(value % factor, 0)
 
-    def range_of(self, value: ir.Expr) -> tuple[int, int]:
-        bound = self._analyzer.const_int_bound(value)
-        return int(bound.min_value), int(bound.max_value)
-
     def largest_shape(self, region: Region) -> tuple[int, ...]:
         """A static shape that holds the region, whatever its extents are at run time."""
         shape = []
         for axis, extent in zip(region.axes, region.static_shape, strict=True):
             if extent is None:
                 size = tile_ir.const_int(region.buffer.ty.shape[axis])
-                extent = self.range_of(region.extents[axis or 0])[1]
+                extent = self.bounds(region.extents[axis or 0])[1]
                 extent = extent if size is None else min(extent, size)
             shape.append(max(extent, 1))
         return tuple(shape)

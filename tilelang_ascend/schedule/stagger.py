@@ -6,13 +6,13 @@ step, each fetches other lines, and then finds the rest in L2.
 
 from __future__ import annotations
 
-import tvm_ffi
 from tvm import ir, s_tir, tirx
 
 from tilelang_ascend.analysis.indices import variables
 from tilelang_ascend.errors import CompileError
 from tilelang_ascend.schedule.compact import terms_of
 from tilelang_ascend.tile_ir import const_int, dtype_of
+from tilelang_ascend.tile_ir.exprs import nodes_of
 
 STAGGER = "stagger"
 
@@ -23,12 +23,10 @@ def is_staggered(loop: tirx.For) -> bool:
 
 def staggered_step(loop: tirx.For, span: ir.Span) -> ir.Expr:
     """Which step the loop takes in each of its iterations."""
-    blocks: list[s_tir.SBlockRealize] = []
-    loops: list[tirx.For] = []
-    tvm_ffi.structural_walk(loop, [(s_tir.SBlockRealize, blocks.append), (tirx.For, loops.append)])
+    blocks, loops = nodes_of(s_tir.SBlockRealize, loop), nodes_of(tirx.For, loop)
     sums = [x for x in blocks if loop.loop_var in variables(_bound(x, tirx.IterVar.CommReduce))]
     totals = {region.source for x in sums for region in x.block.writes}
-    inner = {x for outer in sums for x in _blocks_in(outer.block)}
+    inner = {x for outer in sums for x in nodes_of(s_tir.SBlockRealize, outer.block)}
     others = [x.block for x in blocks if x not in sums and x not in inner]
     is_free = all(
         totals.isdisjoint(x.source for x in (*block.reads, *block.writes))
@@ -54,9 +52,3 @@ def staggered_step(loop: tirx.For, span: ir.Span) -> ir.Expr:
 def _bound(realize: s_tir.SBlockRealize, kind: int) -> list[ir.Expr]:
     pairs = zip(realize.block.iter_vars, realize.iter_values, strict=True)
     return [value for axis, value in pairs if axis.iter_type == kind]
-
-
-def _blocks_in(block: s_tir.SBlock) -> list[s_tir.SBlockRealize]:
-    found: list[s_tir.SBlockRealize] = []
-    tvm_ffi.structural_walk(block, (s_tir.SBlockRealize, found.append))
-    return found

@@ -14,10 +14,11 @@ from tilelang_ascend.statements.operands import (
     same_dtype,
 )
 from tilelang_ascend.tile_ir import Region, as_expr
+from tilelang_ascend.tile_ir.numbers import is_float
 from tilelang_ascend.tile_ir.signatures import Cast, IndexedMode, Reduce, ReduceMode, Scan, Sort
 from tilelang_ascend.tracing.buffers import Tile, describe, temporary
 from tilelang_ascend.tracing.builder import current, error, one_of, one_statement
-from tilelang_ascend.tracing.dtypes import common_dtype, is_float
+from tilelang_ascend.tracing.dtypes import common_dtype
 
 _COMBINED_BY = {"sum": "add", "abssum": "add", "prod": "mul", "max": "max", "absmax": "max", "min": "min"}
 

@@ -20,6 +20,7 @@ from tilelang_ascend.statements.operands import (
     same_dtype,
 )
 from tilelang_ascend.tile_ir import Region, Space, const_int
+from tilelang_ascend.tile_ir.numbers import is_float
 from tilelang_ascend.tile_ir.signatures import (
     Arange,
     BinaryOp,
@@ -36,7 +37,7 @@ from tilelang_ascend.tile_ir.signatures import (
 )
 from tilelang_ascend.tracing.buffers import describe, shape_text, temporary
 from tilelang_ascend.tracing.builder import current, error, one_of, one_statement
-from tilelang_ascend.tracing.dtypes import BITS, is_float
+from tilelang_ascend.tracing.dtypes import BITS
 from tilelang_ascend.tracing.scalars import convert, index, is_scalar, scalar, type_of, wrap
 
 

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import tvm_ffi
@@ -33,10 +34,16 @@ def simplify(value: Any) -> ir.Expr:
     return expr if isinstance(expr, tirx.IntImm | ir.Var) else sym.Analyzer().simplify(expr)
 
 
+def nodes_of(kinds: type | tuple[type, ...], node: Any) -> list[Any]:
+    """The nodes of these classes in an expression, a statement or a list of them, innermost first."""
+    found: list[Any] = []
+    tvm_ffi.structural_walk(node, (kinds, found.append))
+    return found
+
+
 def is_exact(expr: ir.Expr) -> bool:
     """Whether `expr` is free of floats, on which TVM's rewrite rules do not follow IEEE 754."""
-    leaves: list[ir.Expr] = []
-    tvm_ffi.structural_walk(expr, ((ir.Var, tirx.FloatImm, tirx.Cast), leaves.append))
+    leaves = nodes_of((ir.Var, tirx.FloatImm, tirx.Cast), expr)
     return not any("float" in str(leaf.ty.dtype) for leaf in leaves)
 
 
@@ -49,10 +56,8 @@ def substitute(node: Any, values: Mapping[ir.Var, ir.Expr]) -> Any:
 
 def loads(node: Any) -> list[ir.TensorLoad]:
     """The reads of memory, or of mutable scalars, in an expression, a statement or a list of them."""
-    found: list[ir.TensorLoad] = []
-    if not isinstance(node, tirx.IntImm | tirx.FloatImm | ir.Var | int):
-        tvm_ffi.structural_walk(node, (ir.TensorLoad, found.append))
-    return found
+    is_leaf = isinstance(node, tirx.IntImm | tirx.FloatImm | ir.Var | int)
+    return [] if is_leaf else nodes_of(ir.TensorLoad, node)
 
 
 def operands(expr: Any) -> list[ir.Expr]:
@@ -72,6 +77,13 @@ def operands(expr: Any) -> list[ir.Expr]:
     return [getattr(expr, field) for field in "ab" if hasattr(expr, field)]
 
 
+def as_choice(expr: tirx.And | tirx.Or) -> list[ir.Expr]:
+    """The condition and the two arms of the choice that evaluates `expr.b` only if it matters."""
+    if isinstance(expr, tirx.And):
+        return [expr.a, expr.b, as_expr(False)]
+    return [expr.a, as_expr(True), expr.b]
+
+
 def with_operands(expr: Any, parts: list[ir.Expr]) -> ir.Expr:
     """The same kind of expression on other `operands`."""
     if isinstance(expr, ir.Call):
@@ -81,3 +93,24 @@ def with_operands(expr: Any, parts: list[ir.Expr]) -> ir.Expr:
     if isinstance(expr, tirx.Cast):
         return tirx.Cast(expr.ty, *parts)
     return type(expr)(*parts)
+
+
+class IntegerFacts(ABC):
+    """The questions that TVM's analyser answers soundly. A subclass says what it is told."""
+
+    @abstractmethod
+    def _ask(self, question: Callable[[sym.Analyzer], Any]) -> Any: ...
+
+    def proves(self, condition: Any) -> bool:
+        expr = as_expr(condition)
+        if (known := const_int(expr)) is not None:
+            return bool(known)
+        # No stronger: TVM's SYMBOLIC_BOUND proves that the last tile of ceildiv(M, 32) ends inside M.
+        return bool(self._ask(lambda analyzer: analyzer.can_prove(expr)))
+
+    def bounds(self, expr: ir.Expr) -> tuple[int, int]:
+        """The least and the greatest value that an integer may have."""
+        if (known := const_int(expr)) is not None:
+            return known, known
+        found = self._ask(lambda analyzer: analyzer.const_int_bound(expr))
+        return int(found.min_value), int(found.max_value)

@@ -5,11 +5,10 @@ from __future__ import annotations
 import enum
 from dataclasses import dataclass, replace
 
-import tvm_ffi
 from tvm import ir, tirx
 
 from tilelang_ascend.tile_ir.annotations import KernelNotes
-from tilelang_ascend.tile_ir.exprs import as_expr
+from tilelang_ascend.tile_ir.exprs import as_expr, nodes_of
 from tilelang_ascend.tile_ir.walk import seq
 
 _SECTION = "ascend.core"
@@ -74,10 +73,8 @@ def declared_params(func: tirx.PrimFunc) -> list[ir.Var]:
 
 def size_symbols(func: tirx.PrimFunc) -> list[ir.Var]:
     """The variables in the parameters' shapes. The emitted kernel takes them last, in this order."""
-    found: dict[ir.Var, None] = {}
-    for param in declared_params(func):
-        if tirx.is_buffer_var(param):
-            tvm_ffi.structural_walk(param.ty.shape, (ir.Var, found.setdefault))
+    shapes = [param.ty.shape for param in declared_params(func) if tirx.is_buffer_var(param)]
+    found = dict.fromkeys(nodes_of(ir.Var, shapes))
     for param in func.params:
         found.pop(param, None)
     return list(found)

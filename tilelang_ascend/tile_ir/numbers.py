@@ -31,17 +31,30 @@ def numpy_type(dtype: str) -> np.dtype[Any]:
     return np.dtype(getattr(ml_dtypes, dtype, dtype))
 
 
+def limits(dtype: str) -> tuple[int, int]:
+    """The least and the greatest value of an integer type."""
+    if dtype == "bool":
+        return 0, 1
+    width = bits(dtype)
+    return (0, 2**width - 1) if is_unsigned(dtype) else (-(2 ** (width - 1)), 2 ** (width - 1) - 1)
+
+
 def wrapped(value: int, width: int, unsigned: bool) -> int:
     """The low `width` bits of `value`."""
     low = value % 2**width
     return low if unsigned or low < 2 ** (width - 1) else low - 2**width
 
 
+def rounded(value: float, dtype: str) -> float:
+    """The nearest value of a float type."""
+    with np.errstate(over="ignore"):
+        return float(np.float64(value).astype(numpy_type(dtype)))
+
+
 def constant(value: float, dtype: str) -> ir.Expr:
     """`value` as `dtype` holds it: rounded, or wrapped."""
     if is_float(dtype):
-        with np.errstate(over="ignore"):
-            return tirx.FloatImm(dtype, float(np.float64(value).astype(numpy_type(dtype))))
+        return tirx.FloatImm(dtype, rounded(value, dtype))
     if dtype == "bool":
         return tirx.IntImm(dtype, bool(value))
     number = wrapped(int(value), bits(dtype), is_unsigned(dtype))
@@ -93,10 +106,9 @@ def never_by_zero(expr: ir.Expr) -> ir.Expr:
     return type(expr)(expr.a, ir.Call(_NONZERO, [expr.b], ret_ty=dtype_of(expr.b)))
 
 
-def identity(mode: str, dtype: str) -> float:
+def identity(mode: str, dtype: str) -> ir.Expr:
     """The value that leaves a reduction as it is."""
     if mode not in ("max", "min"):
-        return int(mode == "prod")
-    if is_float(dtype):
-        return -math.inf if mode == "max" else math.inf
-    return int(np.iinfo(dtype).min if mode == "max" else np.iinfo(dtype).max)
+        return constant(mode in ("prod", "all"), dtype)
+    least, greatest = (-math.inf, math.inf) if is_float(dtype) else limits(dtype)
+    return constant(least if mode == "max" else greatest, dtype)

@@ -6,8 +6,9 @@ import math
 from typing import Any
 
 import ml_dtypes
-import numpy as np
 
+from tilelang_ascend.tile_ir import numbers
+from tilelang_ascend.tile_ir.numbers import is_float, rounded
 from tilelang_ascend.tracing.builder import error
 
 BITS = {
@@ -42,24 +43,12 @@ def dtype_name(dtype: Any) -> str:
     return name
 
 
-def is_float(dtype: str) -> bool:
-    return "float" in dtype
-
-
 def limits(dtype: str) -> tuple[Any, Any]:
     """The least and the greatest finite value."""
-    if dtype == "bool":
-        return 0, 1
     if is_float(dtype):
         largest = float(ml_dtypes.finfo(dtype).max)
         return -largest, largest
-    return int(np.iinfo(dtype).min), int(np.iinfo(dtype).max)
-
-
-def rounded(value: float, dtype: str) -> float:
-    """The nearest value of a float type."""
-    with np.errstate(over="ignore"):
-        return float(np.array(float(value)).astype(dtype))
+    return numbers.limits(dtype)
 
 
 def common_dtype(a: str, b: str) -> str:

@@ -5,15 +5,13 @@ from __future__ import annotations
 import math
 import operator
 from collections.abc import Callable
-from typing import Any
 
-import tvm_ffi
 from tvm import ir, tirx
 
 from tilelang_ascend.analysis.indices import variables
 from tilelang_ascend.analysis.widths import LARGEST_SIZE, Ranges
 from tilelang_ascend.tile_ir import dtype_of
-from tilelang_ascend.tile_ir.exprs import loads
+from tilelang_ascend.tile_ir.exprs import loads, nodes_of
 from tilelang_ascend.tile_ir.numbers import constant, is_unsigned
 from tilelang_ascend.tracing.builder import active, error
 from tilelang_ascend.tracing.dtypes import BITS, limits
@@ -91,8 +89,7 @@ def has_data(expr: ir.Expr) -> bool:
 
 def is_arithmetic(expr: ir.Expr) -> bool:
     # TVM's rules are not IEEE-safe, and assume that narrow integers do not wrap.
-    nodes: list[Any] = []
-    tvm_ffi.structural_walk(expr, ((ir.Var, ir.TensorLoad, tirx.Cast, tirx.FloatImm), nodes.append))
+    nodes = nodes_of((ir.Var, ir.TensorLoad, tirx.Cast, tirx.FloatImm), expr)
     return not any(
         isinstance(node, ir.TensorLoad) or dtype_of(node) not in ("int32", "int64", "bool") for node in nodes
     )

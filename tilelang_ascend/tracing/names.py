@@ -14,9 +14,10 @@ from tvm import ir
 
 from tilelang_ascend.analysis.indices import is_large
 from tilelang_ascend.tile_ir.exprs import loads
+from tilelang_ascend.tile_ir.numbers import is_float
 from tilelang_ascend.tracing.buffers import Element, Variable
 from tilelang_ascend.tracing.builder import current, error
-from tilelang_ascend.tracing.dtypes import common_dtype, is_float
+from tilelang_ascend.tracing.dtypes import common_dtype
 from tilelang_ascend.tracing.scalars import Scalar, folded, is_scalar, scalar, type_of
 
 _UNBOUND = object()

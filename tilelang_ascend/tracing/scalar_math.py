@@ -12,8 +12,9 @@ from tvm import ir, tirx
 
 from tilelang_ascend.tile_ir.exprs import loads
 from tilelang_ascend.tile_ir.math_functions import MATH_FUNCTIONS, MathFunction
+from tilelang_ascend.tile_ir.numbers import is_float
 from tilelang_ascend.tracing.builder import active, current, error
-from tilelang_ascend.tracing.dtypes import BITS, dtype_name, is_float, limits
+from tilelang_ascend.tracing.dtypes import BITS, dtype_name, limits
 from tilelang_ascend.tracing.integers import has_data, ranges
 from tilelang_ascend.tracing.scalars import (
     Scalar,

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Collection
 
-import tvm_ffi
 from tvm import ir, tirx
 
 from tilelang_ascend.errors import CompileError
 from tilelang_ascend.tile_ir import dtype_of, size_symbols, substitute, walk
+from tilelang_ascend.tile_ir.exprs import nodes_of
 
 
 def with_symbols_resolved(func: tirx.PrimFunc, variables: Collection[ir.Var]) -> tirx.PrimFunc:
@@ -37,6 +37,4 @@ def with_symbols_resolved(func: tirx.PrimFunc, variables: Collection[ir.Var]) ->
 
 
 def _scalars_in(statement: tirx.Stmt) -> dict[ir.Var, None]:
-    found: dict[ir.Var, None] = {}
-    tvm_ffi.structural_walk(statement, (ir.Var, found.setdefault))
-    return {var: None for var in found if not tirx.is_buffer_var(var) and str(var.name)}
+    return {var: None for var in nodes_of(ir.Var, statement) if not tirx.is_buffer_var(var) and str(var.name)}

@@ -19,6 +19,7 @@ from tilelang_ascend.frontends.relax.legalize import legalize
 from tilelang_ascend.schedule import why_not_one_kernel
 from tilelang_ascend.schedule.auto.read import SOURCE_LINE
 from tilelang_ascend.tile_ir import substitute
+from tilelang_ascend.tile_ir.exprs import nodes_of
 
 _Group = list[relax.VarBinding]
 _MOST_OPS = 48  # asking costs time in proportion to the group, once for each op that joins it
@@ -59,9 +60,7 @@ def _reads_from(binding: relax.Binding, group: _Group) -> bool:
 
 
 def _reduces(func: tirx.PrimFunc) -> bool:
-    blocks: list[s_tir.SBlock] = []
-    tvm_ffi.structural_walk(func.body, (s_tir.SBlock, blocks.append))
-    return any(block.init is not None for block in blocks)
+    return any(block.init is not None for block in nodes_of(s_tir.SBlock, func.body))
 
 
 def _source_lines(func: tirx.PrimFunc) -> list[tuple[str, int]]:

@@ -8,7 +8,6 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import tvm_ffi
 from tvm import ir, tirx
 
 from tilelang_ascend import tile_ir
@@ -17,7 +16,7 @@ from tilelang_ascend.rewrite.pieces import variable
 from tilelang_ascend.rewrite.rewriter import Rewriter
 from tilelang_ascend.rewrite.value_ranges import ValueRanges
 from tilelang_ascend.tile_ir import Core, Region, TileOp, with_launch_body
-from tilelang_ascend.tile_ir.exprs import loads, operands, with_operands
+from tilelang_ascend.tile_ir.exprs import as_choice, loads, nodes_of, operands, with_operands
 from tilelang_ascend.tile_ir.math_functions import math_function_of
 from tilelang_ascend.tile_ir.numbers import constant, is_float, value_of
 from tilelang_ascend.tile_ir.walk import Piece
@@ -51,9 +50,7 @@ def _function_of(expr: ir.Expr) -> tuple[str, Callable[..., Any]] | None:
 
 
 def _has_math(node: Any) -> bool:
-    found: list[ir.Expr] = []
-    tvm_ffi.structural_walk(node, [(kind, found.append) for kind in (ir.Call, *_FLOAT_DIVISIONS)])
-    return any(map(_function_of, found))
+    return any(map(_function_of, nodes_of((ir.Call, *_FLOAT_DIVISIONS), node)))
 
 
 class _Hoister:
@@ -87,12 +84,7 @@ class _Hoister:
             return expr
         parts = operands(expr)
         if isinstance(expr, tirx.And | tirx.Or) and loads(expr.b):
-            arms = (
-                (expr.b, tile_ir.as_expr(False))
-                if isinstance(expr, tirx.And)
-                else (tile_ir.as_expr(True), expr.b)
-            )
-            return self._choice(expr.a, *arms)
+            return self._choice(*as_choice(expr))
         if isinstance(expr, ir.Call) and str(expr.op.name).endswith("if_then_else"):
             return self._choice(*parts)
         parts = [self.value(part) for part in parts]

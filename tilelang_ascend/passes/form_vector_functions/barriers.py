@@ -107,10 +107,7 @@ class _Placer:
                 step = abs(
                     tile_ir.const_int(tile_ir.simplify(tile_ir.substitute(x, {var: var + 1}) - x)) or 0
                 )
-                if (
-                    step
-                    and min(max(self.facts.range_of(n)[1], self.facts.range_of(m)[1]), self.lanes) <= step
-                ):
+                if step and min(max(self.facts.bounds(n)[1], self.facts.bounds(m)[1]), self.lanes) <= step:
                     return True
         return False
 

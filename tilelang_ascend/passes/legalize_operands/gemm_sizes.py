@@ -33,7 +33,7 @@ def span_accumulator_rows(func: tirx.PrimFunc) -> tirx.PrimFunc:
         if (axis := region.axes[dim]) is not None:
             shape = shapes.setdefault(region.buffer, list(tile_ir.static_shape(region.buffer)))
             latest = tile_ir.static_shape(region.buffer)[axis] - (region.static_shape[dim] or 1)
-            shape[axis] = max(shape[axis], min(facts.range_of(region.mins[axis])[1], latest) + length)
+            shape[axis] = max(shape[axis], min(facts.bounds(region.mins[axis])[1], latest) + length)
 
     def change(stmt: tirx.Stmt, facts: ValueRanges) -> list[TileOp] | None:
         op = TileOp.of(stmt)
@@ -120,7 +120,7 @@ def overruns_l0b(facts: ValueRanges, op: CubeOp, chip: Chip) -> bool:
     if not op.b_transpose or facts.proves(n > short):
         return False
     columns = right.static_shape[1]
-    if columns and columns > _fractals(min(facts.range_of(n)[1], short)) * layout.block_elements(right.dtype):
+    if columns and columns > _fractals(min(facts.bounds(n)[1], short)) * layout.block_elements(right.dtype):
         return False
     return 0 < k_step(op, chip) < (columns or tile_ir.static_shape(right.buffer)[-1])
 
@@ -129,9 +129,7 @@ def _in_steps_of_k(b: Rewriter, op: CubeOp, step: int) -> None:
     """Take the library's own steps in a call each, so that B has no columns beyond the step's."""
     left, right, k = op.a, op.b, op.k
     left_dim = int(not op.a_transpose)
-    depth = min(
-        b.facts.range_of(k)[1], b.facts.largest_shape(left)[left_dim], b.facts.largest_shape(right)[1]
-    )
+    depth = min(b.facts.bounds(k)[1], b.facts.largest_shape(left)[left_dim], b.facts.largest_shape(right)[1])
     for start in range(0, depth, step):
         count = tile_ir.simplify(tirx.min(k - start, step))
         a_part, b_part = _part(left, left_dim, start, step, count), _part(right, 1, start, step, count)

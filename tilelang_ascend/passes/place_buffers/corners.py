@@ -157,7 +157,7 @@ class _History:
 
     def _hull(self, box: Box) -> Box:
         """What `box` may cover in any iteration."""
-        bounds = ((self.facts.range_of(start)[0], self.facts.range_of(end)[1]) for start, end in box)
+        bounds = ((self.facts.bounds(start)[0], self.facts.bounds(end)[1]) for start, end in box)
         return [(tile_ir.as_expr(max(low, 0)), tile_ir.as_expr(min(high, 2**30))) for low, high in bounds]
 
 

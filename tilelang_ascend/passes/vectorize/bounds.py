@@ -12,7 +12,7 @@ from dataclasses import replace
 from tvm import ir, tirx
 
 from tilelang_ascend.analysis.elimination import NotLinear, first_turn
-from tilelang_ascend.analysis.indices import all_of, conjuncts, constant, linear, load_at, own_expressions
+from tilelang_ascend.analysis.indices import all_of, conjuncts, linear, load_at, own_expressions
 from tilelang_ascend.analysis.overruns import Overrun, guarded_loads, overruns
 from tilelang_ascend.passes.vectorize.lanes import NestPosition
 from tilelang_ascend.passes.vectorize.positions import unwrapped_positions
@@ -29,6 +29,7 @@ from tilelang_ascend.tile_ir import (
 )
 from tilelang_ascend.tile_ir.checks import Check
 from tilelang_ascend.tile_ir.exprs import loads
+from tilelang_ascend.tile_ir.numbers import constant
 
 
 def check_indices(stmt: tirx.Stmt, scope: NestPosition) -> tuple[list[tirx.Stmt], NestPosition]:

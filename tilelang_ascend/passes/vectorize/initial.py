@@ -7,11 +7,10 @@ from dataclasses import replace
 from tvm import ir, tirx
 
 from tilelang_ascend.analysis.indices import all_of, same, variables
-from tilelang_ascend.analysis.updates import identity
 from tilelang_ascend.passes.vectorize.temporaries import same_elements
 from tilelang_ascend.tile_ir import TileOp, as_expr, const_int, rewrite, seq, statements, with_body
 from tilelang_ascend.tile_ir.exprs import loads
-from tilelang_ascend.tile_ir.numbers import is_float
+from tilelang_ascend.tile_ir.numbers import identity, is_float
 from tilelang_ascend.tile_ir.signatures import Broadcast, Gemm, Reduce
 
 

@@ -12,11 +12,11 @@ from typing import Any
 from tvm import ir, tirx
 
 from tilelang_ascend.analysis.indices import IndexFacts, is_choice, is_integer
-from tilelang_ascend.analysis.widths import RING, Range, Ranges, exact_operands, fits, limits
+from tilelang_ascend.analysis.widths import RING, Range, Ranges, exact_operands, fits
 from tilelang_ascend.tile_ir import dtype_of
 from tilelang_ascend.tile_ir.exprs import operands
 from tilelang_ascend.tile_ir.layout import bits
-from tilelang_ascend.tile_ir.numbers import constant
+from tilelang_ascend.tile_ir.numbers import constant, limits
 
 # No row on the chip is longer, and float32 holds every integer up to it.
 _LONGEST_ROW = 2**24

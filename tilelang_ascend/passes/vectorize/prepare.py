@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import tvm_ffi
 from tvm import ir, tirx
 
 from tilelang_ascend.analysis.indices import (
@@ -30,7 +29,7 @@ from tilelang_ascend.tile_ir import (
     walk,
     with_body,
 )
-from tilelang_ascend.tile_ir.exprs import loads, operands
+from tilelang_ascend.tile_ir.exprs import loads, nodes_of, operands
 
 
 def prepare(nest: tirx.Stmt) -> tirx.Stmt:
@@ -113,8 +112,7 @@ def _may_inline(binding: tirx.Bind, rest: list[tirx.Stmt]) -> bool:
         return False
     if is_integer(binding.var) and not is_large(binding.value):
         return True
-    uses: list[ir.Var] = []
-    tvm_ffi.structural_walk(last, (ir.Var, uses.append))
+    uses = nodes_of(ir.Var, last)
     return len(users) == 1 and is_store and sum(binding.var.same_as(use) for use in uses) == 1
 
 

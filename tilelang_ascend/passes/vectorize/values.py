@@ -10,16 +10,7 @@ import tvm
 import tvm_ffi
 from tvm import ir, tirx
 
-from tilelang_ascend.analysis.indices import (
-    IndexFacts,
-    all_of,
-    call_name,
-    constant,
-    is_choice,
-    linear,
-    map_loads,
-    same,
-)
+from tilelang_ascend.analysis.indices import IndexFacts, all_of, call_name, is_choice, linear, map_loads, same
 from tilelang_ascend.analysis.widths import Ranges
 from tilelang_ascend.passes.vectorize.lanes import Lane, LaneAccess, NestPosition, NotALane
 from tilelang_ascend.passes.vectorize.positions import unwrapped_positions
@@ -27,7 +18,7 @@ from tilelang_ascend.passes.vectorize.surroundings import VECTOR_SPACES
 from tilelang_ascend.passes.vectorize.temporaries import OpSequence
 from tilelang_ascend.tile_ir import Region, as_expr, const_int, dtype_of, space_of, substitute
 from tilelang_ascend.tile_ir.exprs import loads, operands
-from tilelang_ascend.tile_ir.numbers import DIVISIONS, never_by_zero
+from tilelang_ascend.tile_ir.numbers import DIVISIONS, constant, never_by_zero
 from tilelang_ascend.tile_ir.ops import COMPARISON_MODES, op_for
 
 # float32 holds every integer below this.

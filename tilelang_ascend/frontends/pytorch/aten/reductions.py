@@ -8,7 +8,6 @@ from typing import Any
 
 from tvm import relax, te, tirx
 
-from tilelang_ascend.analysis.updates import identity
 from tilelang_ascend.frontends.pytorch.aten.site import (
     Rule,
     RuleContext,
@@ -22,6 +21,7 @@ from tilelang_ascend.frontends.pytorch.aten.site import (
 )
 from tilelang_ascend.tile_ir import dtype_of
 from tilelang_ascend.tile_ir.formulas import call
+from tilelang_ascend.tile_ir.numbers import identity
 
 # Less work than this is over before a second kernel could start.
 _LONG = 2**17
