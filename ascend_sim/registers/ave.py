@@ -14,7 +14,7 @@ from ascend_sim.ops.elementwise import FUNCTIONS
 from ascend_sim.registers import barriers
 from ascend_sim.registers.trace import BOOL, CONSTANT, Register, Trace
 from ascend_sim.registers.tracer import handles, register_of, shape_of
-from ascend_sim.registers.vector import gather, offset_of, scatter
+from ascend_sim.registers.vector import gather, offset_of
 from ascend_target.dtypes import Array, as_unsigned
 from ascend_target.mlir import Op
 
@@ -274,11 +274,6 @@ def _gather(trace: Trace, op: Op, tile: MemrefView, *rest: Any) -> Register:
     *indices, offsets, mask = rest
     value = gather(trace, op, tile, offset_of(tile, indices), offsets, mask)
     return trace.resized(_under(trace, op, mask, value), shape_of(op, op.result)[1])
-
-
-@_ave("vscatter")
-def _scatter(trace: Trace, op: Op, tile: MemrefView, *rest: Any) -> None:
-    scatter(trace, op, tile, offset_of(tile, rest[:-3]), *rest[-3:])
 
 
 @_ave("membar")

@@ -55,8 +55,7 @@ def check(function: Op, registers: Sequence[Register], vendor_planned: bool) -> 
         waits_for[register] = place if register.kind == LOAD else waits
         if register.kind not in (LOAD, STORE):
             continue
-        tile, pieces = register.detail
-        spans = [slice(at, at + count * register.size) for _, at, count in pieces]
+        tile, spans = register.detail[0], [slice(*span) for span in register.spans]
         owner = tile.memory if vendor_planned else None
         for pair in _PAIRS:
             done = max(fenced[pair], waits if pair[0] == LOAD else 0)

@@ -26,8 +26,6 @@ LOAD, STORE, MOVE, REPEAT, COMBINE = range(5)
 COLUMNS = 6
 SLOT = 64  # Registers start at multiples of this.
 
-__all__ = ["LANES", "SLOT", "Batch", "RegisterFile", "RegisterPhase", "RegisterReplay", "move", "rows"]
-
 #: The slot of each execution's register, with their element type and lanes.
 Column = tuple[Array, DType, int]
 

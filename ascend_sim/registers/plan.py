@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,6 +13,7 @@ from ascend_sim.engine.faults import Fault
 from ascend_sim.engine.layout import round_up
 from ascend_sim.engine.memory import MemrefView
 from ascend_sim.engine.shadow import POISON
+from ascend_sim.numerics.native_vector import LANES
 from ascend_sim.registers import machine
 from ascend_sim.registers.machine import SLOT, Batch, RegisterPhase, RegisterReplay
 from ascend_sim.registers.trace import (
@@ -36,13 +37,12 @@ Region = tuple[int, int, tuple[tuple[int, int], ...]]
 _FIXED = (CONSTANT, UNDEFINED, PARAMETER)
 
 
-@dataclass
-class ArgumentSpan:
+class ArgumentSpan(NamedTuple):
     """What a function touches of one argument."""
 
-    reads: list[Region] = field(default_factory=list)
-    inputs: list[Region] = field(default_factory=list)  # The reads that no write of its own came before.
-    writes: list[Region] = field(default_factory=list)
+    reads: list[Region]
+    inputs: list[Region]  # The reads that no write of its own came before.
+    writes: list[Region]
 
 
 def plan(trace: Trace, arguments: Sequence[MemrefView]) -> tuple[RegisterReplay, list[ArgumentSpan], int]:
@@ -83,10 +83,6 @@ def _live(registers: Sequence[Register]) -> list[Register]:
     return [register for register in registers if register.live]
 
 
-def _spans(register: Register) -> list[tuple[int, int]]:
-    return [(at, at + count * register.size) for _, at, count in register.detail[1]]
-
-
 def _footprints(registers: Sequence[Register], arguments: Sequence[MemrefView]) -> list[ArgumentSpan]:
     """Also checks the bounds, and sets each register's phase: how many NumPy steps must come before it."""
     size = max((tile.buffer.end for tile in arguments), default=0)
@@ -98,7 +94,7 @@ def _footprints(registers: Sequence[Register], arguments: Sequence[MemrefView]) 
         register.phase = max(phases, default=0)
         if register.kind not in (LOAD, STORE):
             continue
-        tile, spans = register.detail[0], _spans(register)
+        tile, spans = register.detail[0], register.spans
         reads, inputs, writes = touched[_owner(tile, arguments)]
         for start, end in spans:
             _check(tile, start, end, register.kind == STORE)
@@ -275,4 +271,4 @@ def _sources(register: Register) -> list[Register]:
 
 
 def _bytes(register: Register) -> int:
-    return round_up(round_up(register.lanes, machine.LANES) * register.size, SLOT)
+    return round_up(round_up(register.lanes, LANES) * register.size, SLOT)

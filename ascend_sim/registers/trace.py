@@ -14,6 +14,7 @@ from ascend_sim.engine.faults import Refusal
 from ascend_sim.engine.layout import layout_of
 from ascend_sim.engine.memory import MemrefView, any_of, scalar_as
 from ascend_sim.numerics import native
+from ascend_sim.tensor.scalars import identity
 from ascend_target.dtypes import Array, DType, dtype_of
 from ascend_target.mlir import Op
 
@@ -55,6 +56,11 @@ class Register:
     @property
     def size(self) -> int:
         return self.dtype.storage.itemsize
+
+    @property
+    def spans(self) -> list[tuple[int, int]]:
+        """Of a load or store: the first byte of each piece, and the one past its last."""
+        return [(at, at + count * self.size) for _, at, count in self.detail[1]]
 
     @property
     def prefix(self) -> int | None:
@@ -194,12 +200,8 @@ class Trace:
         kind = dtype.raw if unsigned else dtype.compute
 
         def apply(values: Array, allowed: Array) -> Array:
-            empty: Any = ufunc.identity
-            if empty is None:
-                low, high = (-np.inf, np.inf) if dtype.is_float else (np.iinfo(kind).min, np.iinfo(kind).max)
-                empty = low if ufunc in (np.maximum, np.fmax) else high
             return ufunc.reduce(
-                np.where(allowed, values.astype(kind), scalar_as(empty, kind)), 1, keepdims=True
+                np.where(allowed, values.astype(kind), identity(ufunc, kind)), 1, keepdims=True
             )
 
         def spread(values: Sequence[Array], masks: Sequence[Array]) -> Any:

@@ -146,25 +146,20 @@ def gather(trace: Trace, op: Op, tile: MemrefView, start: int, offsets: Register
     )
 
 
-def scatter(
-    trace: Trace, op: Op, tile: MemrefView, start: int, offsets: Register, mask: Any, value: Register
-) -> None:
-    if offsets.values is None:
-        raise op.unsupported("a scatter whose indices are data is not supported")
-    trace.counts["vf_stores"] += 1
-    trace.counts["vf_slow_ops"] += 1
-    trace.store(tile, start + offsets.values.astype(np.int64), value, mask)
-
-
 @handles("vector.gather")
 def _gather(trace: Trace, op: Op, tile: MemrefView, *rest: Any) -> Register:
     *indices, offsets, mask, other = rest
     return trace.select(mask, gather(trace, op, tile, offset_of(tile, indices), offsets, mask), other)
 
 
-@handles("vector.scatter")
+@handles("vector.scatter", "ave.hir.vscatter")
 def _scatter(trace: Trace, op: Op, tile: MemrefView, *rest: Any) -> None:
-    scatter(trace, op, tile, offset_of(tile, rest[:-3]), *rest[-3:])
+    *indices, offsets, mask, value = rest
+    if offsets.values is None:
+        raise op.unsupported("a scatter whose indices are data is not supported")
+    trace.counts["vf_stores"] += 1
+    trace.counts["vf_slow_ops"] += 1
+    trace.store(tile, offset_of(tile, indices) + offsets.values.astype(np.int64), value, mask)
 
 
 @handles("vector.create_mask", "vector.constant_mask")

@@ -12,13 +12,13 @@ from typing import Any
 
 import numpy as np
 
+from ascend_sim.engine.memory import any_of
 from ascend_sim.engine.tensor_form import partial
 from ascend_sim.engine.translate import Translator, translates
 from ascend_sim.tensor.buffers import access
 from ascend_sim.tensor.values import (
     as_array,
     as_result,
-    either,
     element_type,
     empty,
     require_defined,
@@ -107,9 +107,9 @@ def moves(names: str, data: str, into: str = "") -> Callable[[Function], Functio
 
     def masks_of(group: str, value: Value, operand: Any) -> Array:
         array, mask = as_array(operand, value.type), undefined_lanes(operand)
-        return (
-            np.broadcast_to(False if mask is None else mask, array.shape) if group in data_groups else array
-        )
+        if group not in data_groups:
+            return array
+        return np.broadcast_to(False if mask is None else mask, array.shape)
 
     def register(function: Function) -> Function:
         def evaluate(op: Op, operands: Sequence[Any]) -> Sequence[Any]:
@@ -141,7 +141,7 @@ def computes(
             masks = [undefined_lanes(operand) for operand in operands[: len(operands) - len(op.group(into))]]
             first = masks[0] if masks else None
             spoiled = [np.asarray(mask.any()) for mask in masks[1:] if mask is not None]
-            mask = either(None if first is None else np.asarray(spread(op, first)), *spoiled)
+            mask = any_of(None if first is None else np.asarray(spread(op, first)), *spoiled)
             return results if mask is None else [partial(np.asarray(result), mask) for result in results]
 
         _register(names, evaluate, into)

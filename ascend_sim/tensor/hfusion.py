@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ascend_sim.engine.memory import MemrefView
+from ascend_sim.engine.memory import MemrefView, any_of
 from ascend_sim.engine.tensor_form import partial
 from ascend_sim.engine.translate import TRANSLATORS, Translator, translates
 from ascend_sim.tensor.buffers import BufferOperand, access
@@ -16,7 +16,6 @@ from ascend_sim.tensor.dispatch import computes, moves, widened
 from ascend_sim.tensor.loops import translate_nest
 from ascend_sim.tensor.values import (
     checked_indices,
-    either,
     element_type,
     index_grid,
     mismatch,
@@ -181,7 +180,7 @@ def _updated(op: Op, kind: str, old: Array, operands: Sequence[Array]) -> Array:
         with np.errstate(all="ignore"):
             new = _ATOMICS[kind](*(widened(array, op.operands[0]) for array in plain))
     replaces = kind in ("xchg", "none") and len(operands) == 1
-    mask = either(*map(undefined_lanes, operands if replaces else (old, *operands)))
+    mask = any_of(*map(undefined_lanes, operands if replaces else (old, *operands)))
     return partial(np.asarray(new).astype(old.dtype), mask)
 
 

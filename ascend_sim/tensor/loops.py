@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from ascend_sim.engine.faults import Fault, Refusal
+from ascend_sim.engine.memory import any_of
 from ascend_sim.engine.tensor_form import partial
 from ascend_sim.engine.translate import Translator, translates
 from ascend_sim.tensor import scalars
@@ -23,7 +24,6 @@ from ascend_sim.tensor.values import (
     Mask,
     as_array,
     checked_indices,
-    either,
     element_type,
     from_numbers,
     index_grid,
@@ -71,12 +71,12 @@ def run_body(
             continue
         arrays = [known[value][0] for value in op.operands]
         masks = [known[value][1] for value in op.operands]
-        mask = either(*masks)
+        mask = any_of(*masks)
         if op.name in scalars.NAMES:
             results = scalars.evaluate(op, arrays)
             if op.name == "arith.select" and mask is not None:
                 chosen = np.where(arrays[0], *(False if each is None else each for each in masks[1:]))
-                mask = either(masks[0], chosen)
+                mask = any_of(masks[0], chosen)
         elif op.name == "cf.assert":
             require_defined(partial(arrays[0], mask), "the condition")
             if not arrays[0].all():
@@ -91,10 +91,8 @@ def run_body(
             for array, undefined in zip(arrays[1:], masks[1:], strict=True):
                 require_defined(partial(array, undefined), "an index")
             at = tuple(map(checked_indices, arrays[1:], arrays[0].shape))
-            results, mask = (
-                [np.asarray(arrays[0][at])],
-                None if masks[0] is None else np.asarray(masks[0][at]),
-            )
+            results = [np.asarray(arrays[0][at])]
+            mask = None if masks[0] is None else np.asarray(masks[0][at])
         known.update((value, (array, mask)) for value, array in zip(op.results, results, strict=True))
 
 
@@ -141,14 +139,6 @@ def contract(a: Array, b: Array, reduced: Sequence[int]) -> Array:
     )
     total = np.einsum(f"{first},{second}->{result}", a.squeeze(), b.squeeze(), optimize=True)
     return np.asarray(total).reshape([size if axis in kept else 1 for axis, size in enumerate(shape)])
-
-
-def identity(name: str, dtype: np.dtype[Any]) -> Any:
-    """The value that leaves others as they are under the combiner `name`."""
-    if "max" in name or "min" in name:
-        limits = (-np.inf, np.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
-        return limits["min" in name]
-    return ~dtype.type(0) if "and" in name else int("mul" in name)
 
 
 class _Run:
@@ -203,7 +193,7 @@ class _Run:
             sources = product.operands if product else [term]
             terms = [self._over_reduced(scalars.for_arithmetic(combiner, 0, known[v][0])) for v in sources]
             function: Any = scalars.FUNCTIONS[combiner.name]
-            neutral = identity(combiner.name, terms[0].dtype)
+            neutral = scalars.identity(function, terms[0].dtype)
             if product:
                 total = contract(terms[0], terms[1], reduced)
             else:
@@ -212,17 +202,10 @@ class _Run:
                 total = function.reduce(terms[0], reduced, wide, keepdims=True, initial=neutral)
             start, unset = known[carried]
             start = scalars.for_arithmetic(combiner, 0, start)
-            total = (
-                function(start, total) if unset is None else np.where(unset, total, function(start, total))
-            )
-            masks = [known[value][1] for value in sources]
-            mask = either(
-                *(
-                    np.asarray(self._over_reduced(m).any(reduced, keepdims=True))
-                    for m in masks
-                    if m is not None
-                )
-            )
+            combined = function(start, total)
+            total = combined if unset is None else np.where(unset, total, combined)
+            masks = [self._over_reduced(mask) for v in sources if (mask := known[v][1]) is not None]
+            mask = any_of(*(np.asarray(each.any(reduced, keepdims=True)) for each in masks))
             outputs.append((scalars.stored(combiner, 0, total), mask))
         return outputs
 
@@ -298,7 +281,7 @@ def translate_nest(t: Translator, op: Op) -> None:
 
 def _on_scalars(op: Op, operands: Sequence[Any]) -> list[Array]:
     results = scalars.evaluate(op, list(map(as_array, operands, (value.type for value in op.operands))))
-    return [partial(result, either(*map(undefined_lanes, operands))) for result in results]
+    return [partial(result, any_of(*map(undefined_lanes, operands))) for result in results]
 
 
 def _constant(op: Op, t: Translator) -> Array:

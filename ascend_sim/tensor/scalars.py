@@ -74,15 +74,20 @@ _SPECIAL = ("constant", "select", "cmpi", "cmpf", "bitcast", *_CONVERSIONS)
 NAMES = frozenset([*FUNCTIONS, "scalar.cast", *(f"arith.{name}" for name in _SPECIAL)])
 
 
+def identity(ufunc: np.ufunc, dtype: np.dtype[Any]) -> Any:
+    """The value that leaves others as they are under `ufunc`."""
+    if ufunc.identity is not None:
+        return np.asarray(ufunc.identity).astype(dtype)
+    low, high = (-np.inf, np.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return dtype.type(low if ufunc in (np.maximum, np.fmax) else high)
+
+
 def for_arithmetic(op: Op, index: int, array: Array) -> Array:
     """An operand of `op` in the type that its function takes."""
     if array.dtype == bool:
         array = np.asarray(-array.astype(np.int8))
-    array = (
-        array.astype(element_type(op.operands[index].type).compute, copy=False)
-        if array.dtype != np.int8
-        else array
-    )
+    elif array.dtype != np.int8:
+        array = array.astype(element_type(op.operands[index].type).compute, copy=False)
     return as_unsigned(array) if "ui" in op.name else array
 
 

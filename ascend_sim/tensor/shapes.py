@@ -22,6 +22,7 @@ from ascend_sim.tensor.values import (
     empty,
     index_grid,
     mismatch,
+    placed,
     require_defined,
     shape_of,
     undefined_lanes,
@@ -199,36 +200,28 @@ def _concat(op: Op, given: SimpleNamespace) -> Array:
 @translates("tensor.pad", "tensor.generate", arrays=True)
 def _generate(t: Translator, op: Op) -> None:
     outside = captured(op)
-    first = op.name == "tensor.pad"
+    is_pad = op.name == "tensor.pad"
 
-    def evaluate(op: Op, operands: Sequence[Any]) -> list[Array]:
-        sizes = operands[first : len(op.operands)]
-        for size in sizes:
-            require_defined(size, "a size")
-        if first:
-            source = operands[0]
-            low = mixed(op, "static_low", sizes)
-            high = mixed(op, "static_high", sizes[len(op.group("low")) :])
-            if min(low + high, default=0) < 0:
-                raise Fault("out-of-bounds", f"the padding {low} and {high} must not be negative")
-            shape = checked_shape([sum(parts) for parts in zip(low, source.shape, high, strict=True)])
-        else:
-            shape = shape_of(op.result.type, sizes)
-        known: dict[Any, Lanes] = dict(
-            zip(outside, map(lanes_of, operands[len(op.operands) :], outside), strict=True)
-        )
+    def generated(shape: Sequence[int], captures: Sequence[Any]) -> Lanes:
+        known = dict(zip(outside, map(lanes_of, captures, outside), strict=True))
         known.update((index, (index_grid(shape, axis), None)) for axis, index in enumerate(op.body.args))
         run_body(op.body, known, ())
         values, mask = known[op.body.ops[-1].operands[0]]
-        values = np.array(np.broadcast_to(values, shape))
-        mask = np.array(np.broadcast_to(False if mask is None else mask, shape))
-        if first:
-            inner: Any = (
-                *(slice(start, start + size) for start, size in zip(low, source.shape, strict=True)),
-                ...,
-            )
-            values[inner] = source
-            mask[inner] = False if undefined_lanes(source) is None else undefined_lanes(source)
-        return [partial(values, mask)]
+        return np.broadcast_to(values, shape), mask
+
+    def evaluate(op: Op, operands: Sequence[Any]) -> list[Array]:
+        sizes, captures = operands[is_pad : len(op.operands)], operands[len(op.operands) :]
+        for size in sizes:
+            require_defined(size, "a size")
+        if not is_pad:
+            values, mask = generated(shape_of(op.result.type, sizes), captures)
+            return [partial(np.array(values), mask)]
+        source = operands[0]
+        low, high = mixed(op, "static_low", sizes), mixed(op, "static_high", sizes[len(op.group("low")) :])
+        if min(low + high, default=0) < 0:
+            raise Fault("out-of-bounds", f"the padding {low} and {high} must not be negative")
+        shape = checked_shape([sum(parts) for parts in zip(low, source.shape, high, strict=True)])
+        inner = [slice(start, start + size) for start, size in zip(low, source.shape, strict=True)]
+        return [placed(partial(*generated(shape, captures)), (*inner, ...), source, ...)]
 
     emit(t, op, evaluate, op.operands + outside)

@@ -25,12 +25,14 @@ def undefined_lanes(value: Any) -> Mask:
     return np.array(True) if type(value) is Undefined else getattr(value, "undefined", None)
 
 
-def either(*masks: Mask) -> Mask:
-    found = None
-    for mask in masks:
-        if mask is not None:
-            found = mask if found is None else found | mask
-    return found
+def placed(into: Any, at: Any, source: Any, taken: Any) -> Array:
+    """A copy of `into` whose elements `at` are the elements `taken` of `source`."""
+    values = np.array(into)
+    values[at] = np.asarray(source)[taken]
+    old, new = undefined_lanes(into), undefined_lanes(source)
+    mask = np.array(np.broadcast_to(False if old is None else old, values.shape))
+    mask[at] = False if new is None else new[taken]
+    return partial(values, mask)
 
 
 def require_defined(value: Any, use: str) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ascend_sim.engine.faults import Fault
-from ascend_sim.engine.memory import MemrefView
+from ascend_sim.engine.memory import MemrefView, any_of
 from ascend_sim.engine.tensor_form import partial
 from ascend_sim.engine.translate import ARRAY_TRANSLATORS, Translator, translates
 from ascend_sim.tensor import loops, scalars
@@ -19,9 +19,9 @@ from ascend_sim.tensor.values import (
     as_array,
     as_result,
     checked_indices,
-    either,
     element_type,
     index_grid,
+    placed,
     require_defined,
     shape_of,
     undefined_lanes,
@@ -29,8 +29,7 @@ from ascend_sim.tensor.values import (
 from ascend_target.dtypes import Array, as_unsigned
 from ascend_target.mlir import AffineMap, MemRefType, Op, ShapedType, Value
 from ascend_target.mlir.affine import Dim
-
-_COMBINERS = {"add": "addi", "mul": "muli", "and": "andi", "or": "ori", "xor": "xori"}
+from ascend_target.mlir.loop_nest import KINDS
 
 
 @computes("vector.create_mask vector.constant_mask")
@@ -106,12 +105,11 @@ def _insert(op: Op, given: SimpleNamespace) -> Array:
 def _combine(op: Op, terms: Array, axes: Sequence[int], start: Array | None, active: Array | None) -> Array:
     """`terms`, in their compute type, reduced over `axes` by the op's kind, and combined with `start`."""
     kind = str(op.attrs["kind"])
-    name = f"arith.{_COMBINERS.get(kind, kind)}"
-    function: Any = scalars.FUNCTIONS[name]
+    function: Any = scalars.FUNCTIONS[KINDS[kind]]
     if terms.dtype == bool:
         terms = terms.astype(np.uint8)
     terms = as_unsigned(terms) if kind.endswith("ui") else terms
-    neutral = loops.identity(name, terms.dtype)
+    neutral = scalars.identity(function, terms.dtype)
     where = True if active is None else active
     total = function.reduce(terms, tuple(axes), terms.dtype, initial=neutral, where=where)
     total = total if start is None else function(total, start.astype(terms.dtype))
@@ -133,7 +131,7 @@ def _reduction(t: Translator, op: Op) -> None:
         axes = tuple(op.attrs.get("reduction_dims", (0,)))
         mask = undefined_lanes(operands[0])
         mask = None if mask is None else np.asarray((mask if active is None else mask & active).any(axes))
-        mask = either(mask, *map(undefined_lanes, operands[1 : len(op.operands)]))
+        mask = any_of(mask, *map(undefined_lanes, operands[1 : len(op.operands)]))
         return [partial(_combine(op, terms, axes, start, active), mask)]
 
     emit(t, op, evaluate, op.operands + _guard(op))
@@ -232,16 +230,6 @@ class _Transfer:
         return part, tuple(index - index.min() for index in indices)
 
 
-def _placed(into: Any, at: Any, taken_from: Any, taken: Any) -> Array:
-    """A copy of `into` whose elements `at` are the elements `taken` of `taken_from`."""
-    values = np.array(into)
-    values[at] = np.asarray(taken_from)[taken]
-    old, new = undefined_lanes(into), undefined_lanes(taken_from)
-    mask = np.array(np.broadcast_to(False if old is None else old, values.shape))
-    mask[at] = False if new is None else new[taken]
-    return partial(values, mask)
-
-
 @translates(
     *(
         f"vector.{name}"
@@ -281,14 +269,14 @@ def _transfer(t: Translator, op: Op) -> None:
             return whole if stored else other
         if memory is None:
             at = tuple(map(checked_indices, indices, sizes))
-            return _placed(whole, at, other, active) if stored else _placed(other, active, whole, at)
+            return placed(whole, at, other, active) if stored else placed(other, active, whole, at)
         part, at = transfer.window(whole, indices)
         if not stored:
-            return as_result(_placed(other, active, memory.read(part), at), vector.type)
+            return as_result(placed(other, active, memory.read(part), at), vector.type)
         if not part.inside:
             memory.read(part)  # Raises the engine's fault.
             raise Fault("out-of-bounds", f"this store is outside {part.layout.name}")
-        memory.write(part, _placed(partial(part.array, part.undefined()), at, other, active))
+        memory.write(part, placed(partial(part.array, part.undefined()), at, other, active))
         return None
 
     def optional(values: list[Value]) -> str:
