@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ascend_sim import events as ev
 from ascend_sim.timing import steps as st
 from ascend_sim.timing.timeline import Timeline
-
-Array = NDArray[Any]
+from ascend_target.dtypes import Array
 
 
 class PipeRow(NamedTuple):

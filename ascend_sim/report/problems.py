@@ -65,14 +65,11 @@ class _Path:
         self.blocks, self.room = timeline.launch.block_dim, timeline.launch.resident_blocks
         # One core stands in for all that share a GM-level matmul, so the others only seem idle.
         self.cores_known = not any(f.pipe == ev.PIPE_ALL and f.operands for f in timeline.launch.forms)
+        loads = timeline.loads()
         # Short of moving fewer bytes, nothing can gain the time for which HBM is busy.
-        self.headroom = 1 - float(timeline.memory["hbm_busy"]) / timeline.cycles
+        self.headroom = 1 - loads["HBM"]
         # Nor can better overlap gain the time for which L2, the cube or the vector unit is.
-        busy = (
-            float(timeline.memory["l2_busy"]) / timeline.cycles,
-            *map(timeline.load, (ev.PIPE_M, ev.PIPE_V)),
-        )
-        self.slack = min(self.headroom, 1 - max(busy))
+        self.slack = 1 - max(loads.values())
 
     def runs(self, copy: Spot, in_gm: bool) -> tuple[np.ndarray, np.ndarray]:
         """The core, and the GM or the on-chip address, of each time that a copy ran."""

@@ -51,9 +51,8 @@ def render(timeline: Timeline) -> str:
         end = max(round(ends[n] * per_cycle), start + 1 + is_flag, source[2] + 3 if source else 0)
         free_from[thread], arrow_ends[i] = end, (*thread, end - 1)
         parts = [("block start" if kind == st.START else op_name(site), start, end)]
-        if (
-            kind == st.WAIT and end - start > 2
-        ):  # Perfetto turns round an arrow to a slice that starts earlier.
+        # Perfetto turns round an arrow to a slice that starts earlier.
+        if kind == st.WAIT and end - start > 2:
             parts = [("stalled", start, end - 2), (op_name(site), end - 2, end)]
         for name, first, last in parts:
             where = place_at(*thread, first) | {"dur": (last - first) / 1000}

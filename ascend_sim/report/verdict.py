@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections import defaultdict
 from typing import NamedTuple
 
-from ascend_sim import events as ev
 from ascend_sim.report.hotspots import Spot
 from ascend_sim.report.lanes import PIPE_NAMES
 from ascend_sim.timing import steps as st
@@ -21,12 +20,7 @@ class Verdict(NamedTuple):
 
 
 def judge(timeline: Timeline, spots: list[Spot]) -> Verdict:
-    loads = {
-        "HBM": float(timeline.memory["hbm_busy"]) / timeline.cycles,
-        "L2": float(timeline.memory["l2_busy"]) / timeline.cycles,
-        "cube": timeline.load(ev.PIPE_M),
-        "vector": timeline.load(ev.PIPE_V),
-    }
+    loads = timeline.loads()
     busiest = max(loads, key=lambda name: loads[name])
     if loads[busiest] >= SATURATED:
         busy = f"is busy {loads[busiest]:.0%} of the whole launch"

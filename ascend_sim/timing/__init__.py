@@ -17,7 +17,7 @@ from ascend_sim import events as ev
 from ascend_sim.events import LaunchRecord, Stall
 from ascend_sim.timing.costs import form_costs
 from ascend_sim.timing.memory import cold_memory
-from ascend_sim.timing.replay import Machine, replay
+from ascend_sim.timing.replay import replay
 from ascend_sim.timing.step_table import expand
 from ascend_sim.timing.timeline import Timeline
 from ascend_target.chips import Chip
@@ -49,19 +49,8 @@ class Timer:
 
 def predict(launch: LaunchRecord, rows: NDArray[np.int64], chip: Chip) -> Timeline:
     """Time a launch's events at the rates of `chip`."""
-    rates, per_ns = chip.rates, chip.rates.clock_mhz / 1000
     costs = form_costs(launch, chip)
-    program = expand(launch, rows, costs, int(rates.queue_depth))
+    program = expand(launch, rows, costs, int(chip.rates.queue_depth))
     memory = cold_memory(launch, rows, chip)
-    machine = Machine(
-        units=np.array(launch.units, np.int64),
-        slots=max(min(launch.resident_blocks, launch.block_dim), 1),
-        launch=rates.launch_ns * per_ns,
-        dispatch=rates.dispatch_ns * per_ns,
-        read_conflict=rates.read_conflict_cycles,
-        write_conflict=rates.write_conflict_cycles,
-    )
-    times, slot_of = replay(
-        program, costs.steps, rows, launch.form_table, launch.access_table, machine, memory
-    )
+    times, slot_of = replay(launch, rows, program, costs.steps, memory, chip.rates)
     return Timeline(launch, chip, rows, costs, program, times, slot_of, memory.state[0])

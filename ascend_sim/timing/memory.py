@@ -8,15 +8,13 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ascend_sim import events as ev
 from ascend_sim.compiling import compiled, native_entry, rarely_called
 from ascend_sim.events import LaunchRecord
 from ascend_sim.timing.steps import STORE
 from ascend_target.chips import Chip
-
-Array = NDArray[Any]
+from ascend_target.dtypes import Array
 
 LINE = 512  # what L2 keeps a record of
 SECTOR = 128  # what it delivers

@@ -6,14 +6,13 @@ from collections import defaultdict, deque
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ascend_sim import events as ev
 from ascend_sim.compiling import cached
 from ascend_sim.events import LaunchRecord
 from ascend_sim.timing.steps import PIPES
+from ascend_target.dtypes import Array
 
-Array = NDArray[Any]
 _TRACKED = 512  # regions of one core; the oldest is forgotten first
 
 

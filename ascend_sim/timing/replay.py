@@ -10,15 +10,15 @@ from __future__ import annotations
 from typing import Any, NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ascend_sim import events as ev
 from ascend_sim.compiling import compiled, native_entry, rarely_called
+from ascend_sim.events import LaunchRecord
 from ascend_sim.timing import steps as st
 from ascend_sim.timing.memory import SCALAR_LINE, MemorySystem, fill_scalar_line, transfer
 from ascend_sim.timing.step_table import StepTable
-
-Array = NDArray[Any]
+from ascend_target.chips.rates import Rates
+from ascend_target.dtypes import Array
 
 NEVER = np.inf
 _CACHE_LINES = 256  # of the scalar unit's data cache: 16 KiB.
@@ -61,15 +61,18 @@ class _State(NamedTuple):
 
 
 def replay(
-    program: StepTable,
-    steps: Array,
-    rows: Array,
-    forms: Array,
-    accesses: Array,
-    machine: Machine,
-    memory: MemorySystem,
+    launch: LaunchRecord, rows: Array, program: StepTable, steps: Array, memory: MemorySystem, rates: Rates
 ) -> tuple[Array, Array]:
     """The times of every step, and the slot of every block."""
+    per_ns = rates.clock_mhz / 1000
+    machine = Machine(
+        units=np.array(launch.units, np.int64),
+        slots=max(min(launch.resident_blocks, launch.block_dim), 1),
+        launch=rates.launch_ns * per_ns,
+        dispatch=rates.dispatch_ns * per_ns,
+        read_conflict=rates.read_conflict_cycles,
+        write_conflict=rates.write_conflict_cycles,
+    )
     times = np.zeros(len(program.step), TIME)
     times["end"] = -1
     cores = machine.slots * len(machine.units)
@@ -83,7 +86,8 @@ def replay(
         ended_by=np.full(machine.slots, -1),
         running=np.zeros(machine.slots, bool),
     )
-    _run(_Inputs(program, steps, rows, forms, accesses), machine, memory, state, times, slot_of)
+    inputs = _Inputs(program, steps, rows, launch.form_table, launch.access_table)
+    _run(inputs, machine, memory, state, times, slot_of)
     return times, slot_of
 
 

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ascend_sim import events as ev
 from ascend_sim.compiling import cached
@@ -13,8 +12,7 @@ from ascend_sim.events import LaunchRecord
 from ascend_sim.timing import steps as st
 from ascend_sim.timing.costs import Costs
 from ascend_sim.timing.ordering import waits_between_events
-
-Array = NDArray[Any]
+from ascend_target.dtypes import Array
 
 
 class StepTable(NamedTuple):

@@ -5,7 +5,6 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from ascend_sim import events as ev
 from ascend_sim.compiling import native_entry
@@ -14,13 +13,12 @@ from ascend_sim.timing import steps as st
 from ascend_sim.timing.costs import Costs
 from ascend_sim.timing.step_table import StepTable
 from ascend_target.chips import Chip
-
-Array = NDArray[Any]
+from ascend_target.dtypes import Array
 
 # Totals for each row of `Costs.steps`, in cycles. The `path` ones lie on the critical path:
 # `path_issue` is scalar time that held the step back, and `path_count` how often the path met it.
 TOTALS = np.dtype(
-    [(name, "f8") for name in ("busy", "stalled", "conflict", "path", "path_issue", "path_conflict")]
+    [(name, "f8") for name in ("busy", "stalled", "path", "path_issue", "path_conflict")]
     + [(name, "i8") for name in ("count", "path_count", "unit")]
 )
 
@@ -64,11 +62,20 @@ class Timeline:
         running = (self.ended - self.began)[cores].sum()
         return float(self.busy[cores, pipe].sum() / running) if running else 0.0
 
-    def load(self, pipe: int) -> float:
+    def _load(self, pipe: int) -> float:
         """A pipe's busy share of the whole launch, over the physical cores that used it."""
         cores = np.repeat(self.slot_of, ev.UNITS) * ev.UNITS + np.arange(len(self.busy)) % ev.UNITS
         busy = np.bincount(cores, self.busy[:, pipe])
         return float(busy[busy > 0].mean() / self.cycles) if busy.any() else 0.0
+
+    def loads(self) -> dict[str, float]:
+        """The busy share of the whole launch of each resource that can bound it."""
+        return {
+            "HBM": float(self.memory["hbm_busy"]) / self.cycles,
+            "L2": float(self.memory["l2_busy"]) / self.cycles,
+            "cube": self._load(ev.PIPE_M),
+            "vector": self._load(ev.PIPE_V),
+        }
 
     def steps_on(self, slot: int, unit: int) -> Array:
         """The steps that one physical core ran, in order."""
@@ -94,7 +101,6 @@ def _add_up(
                 total.stalled += times[i].span
             else:
                 total.busy += times[i].span
-                total.conflict += times[i].conflict
                 busy[core, step.pipe] += times[i].span
 
 
