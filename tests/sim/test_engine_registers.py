@@ -182,6 +182,20 @@ def test_a_gather_by_data_checks_its_indices():
     assert fault(with_function(body, x, y), x, np.full_like(y, 40), 0, 0).kind == "out-of-bounds"
 
 
+@pytest.mark.parametrize("op", ["vector.scatter", "ave.hir.vscatter"])
+def test_a_scatter_writes_its_active_lanes(op):
+    x, y = random(64), np.zeros(64, np.float32)
+    order = np.arange(64) * 5 % 63
+    body = f"""%m = vector.constant_mask [40] : {MASK}
+        %a = vector.load %x[%c0] : !x, {V}
+        %at = arith.constant dense<{order.tolist()}> : vector<64xi32>
+        {op} %y[%c1] [%at], %m, %a : !y, vector<64xi32>, {MASK}, {V}"""
+    expected = y.copy()
+    expected[1 + order[:40]] = x[:40]
+    run(with_function(body, x, y), x, y, 0, 0)
+    np.testing.assert_array_equal(y, expected)
+
+
 @BOTH
 @pytest.mark.parametrize(
     "signs, source, target", [("si2si", "i4", "i2"), ("si2ui", "i4", "u2"), ("ui2ui", "u4", "u2")]
