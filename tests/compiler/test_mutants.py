@@ -33,8 +33,15 @@ def test_a_mutant_is_reported_or_harmless(example, chip):
     assert subject.findings(subject.text) == []
     assert subject.harm(subject.text, orders=1) is None
     mutants = subject.mutants()
-    for mutant in random.Random(0).sample(mutants, min(len(mutants), 4)):
+    random.Random(0).shuffle(mutants)
+    for mutant in mutants[:4]:
         assert subject.findings(mutant.text) or not subject.harm(mutant.text, orders=8), mutant.description
+    # Those four may all be harmless. So of each kind, find one that does harm in the slow executor.
+    # The two buffers of softmax_registers may share their bytes.
+    for kind in ("op", "pair") if example == "softmax_registers" else ("op", "pair", "overlap"):
+        harmful = next((m for m in mutants if m.kind == kind and subject.harm(m.text, orders=8)), None)
+        assert harmful, f"no mutant of the kind {kind!r} does any harm"
+        assert any(finding.is_fault for finding in subject.findings(harmful.text)), harmful.description
 
 
 def test_the_slow_executor_computes_the_reference_and_shows_missing_flags():

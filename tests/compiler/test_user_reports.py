@@ -121,6 +121,7 @@ TARGETS = {
     "L1": "b = T.alloc_L1((16, 16), 'float32'); T.copy(a, b); T.gemm(b, eye, c, initC=True); T.copy(c, Out)",
     "L0C": "b = T.alloc_L0C((16, 16), 'float32'); T.copy(a, b); T.copy(b, Out)",
 }
+ROUTES = {"GM": ("UB", "L1"), "UB": ("GM", "UB", "L1"), "L1": ("GM",), "L0C": ("GM", "UB", "L1")}
 
 
 @pytest.mark.parametrize("source", SOURCES)
@@ -128,13 +129,16 @@ TARGETS = {
 def test_copy_between_any_two_memories_works_or_names_a_route(source, target):
     setup = "eye = T.alloc_L1((16, 16), 'float32'); c = T.alloc_L0C((16, 16), 'float32'); T.copy(Eye, eye)"
     x, body = X[:, :16], "\n".join([setup, SOURCES[source], TARGETS[target]])
-    try:
-        out = run_text(body, (x.shape, "float32"), X=x, Eye=np.eye(16, dtype=x.dtype))
-    except tla.CompileError as error:
-        assert error.location.line == FIRST_LINE + 2 and error.hint
-        assert (source, target) not in [("GM", "UB"), ("UB", "UB"), ("UB", "GM"), ("GM", "L1"), ("L0C", "GM")]
-    else:
-        np.testing.assert_array_equal(out, x)
+    inputs = {"X": x, "Eye": np.eye(16, dtype=x.dtype)}
+    if target in ROUTES[source]:
+        np.testing.assert_array_equal(run_text(body, (x.shape, "float32"), **inputs), x)
+        return
+    with pytest.raises(
+        tla.CompileError, match=f"nothing can copy from .* in {source} to .* in {target}"
+    ) as caught:
+        run_text(body, (x.shape, "float32"), **inputs)
+    assert caught.value.location.line == FIRST_LINE + 2
+    assert ("initC=True" if target == "L0C" else "the routes are") in caught.value.hint
 
 
 def test_sparse_attention_gathers_its_keys_by_index():

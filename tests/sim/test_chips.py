@@ -1,9 +1,16 @@
+import ast
+import json
 import re
+import shutil
+import tomllib
 from importlib.resources import files
+from pathlib import Path
 
 import pytest
 
-from ascend_target.chips import ChipError, chip_names, get_chip
+from ascend_target import chips
+from ascend_target.chips import ChipError, chip_names, from_table, get_chip, to_table
+from ascend_target.chips.capabilities import Capabilities
 from ascend_target.chips.rates import Rates
 
 
@@ -44,10 +51,10 @@ def test_an_unknown_name_lists_the_near_ones():
         get_chip("910B5")
 
 
-@pytest.mark.parametrize("file", ["a2.toml", "950.toml"])
-def test_every_rate_has_a_source_or_says_that_it_has_none(file):
+@pytest.mark.parametrize("file", ["a2.toml", "a3.toml", "950.toml"])
+def test_every_rate_and_capability_has_a_source_or_says_that_it_has_none(file):
     lines = files("ascend_target.chips").joinpath(file).read_text().splitlines()
-    rates = [line for line in lines if line.partition(" ")[0] in Rates._fields]
+    rates = [line for line in lines if line.partition(" ")[0] in Rates._fields + Capabilities._fields]
     assert rates
     assert [line for line in rates if not re.search(r"#.*(\[[A-Z0-9]+\]|fitted|guessed)", line)] == []
 
@@ -79,6 +86,10 @@ def test_a_users_file_changes_only_what_it_names(tmp_path):
         ('base = "910B1"\nrates.clock_mhz = 0', "positive number"),
         ('base = "910B1"\nrates.clock_mhz = nan', "positive number"),
         ('base = "910B1"\nrates = 3', "must be a table"),
+        ('base = "910B1"\ncapabilities.fp_8 = true', "Near names: fp8"),
+        ('base = "910B1"\ncapabilities.fp8 = 1', "true or false"),
+        ('base = "910B1"\nfamily = "B7"\ncapabilities.vector_registers = true', "'B7' lacks .*: byte_lanes"),
+        ('base = "910B1"\ntoolchain.program_suffix = "-x"', "unknown figure 'toolchain'"),
     ],
 )
 def test_a_bad_file_is_refused_by_name(tmp_path, text, complaint):
@@ -95,3 +106,71 @@ def test_a_file_reads_the_same_in_any_editors_encoding(tmp_path, encoding, newli
     text = 'base = "910B1"  # 注释, 5 µs\ncube_cores = 7\n'
     (tmp_path / "mine.toml").write_text(text, encoding, "replace", newline)
     assert get_chip(tmp_path / "mine.toml").cube_cores == 7
+
+
+def test_a_file_with_every_key_of_the_first_release_opens_whole():
+    chip = get_chip(Path(__file__).with_name("saved") / "chip_format_1.toml")
+    base = get_chip("Ascend950PR_9589")
+    assert (chip.name, chip.target, chip.family, chip.has) == ("every key", base.name, "950", base.has)
+    counts = [chip.cube_cores, chip.vector_cores, chip.ub_bytes, chip.l1_bytes, chip.l0a_bytes]
+    assert [*counts, chip.l0b_bytes, chip.l0c_bytes, chip.bias_bytes, chip.l2_bytes] == list(range(101, 110))
+    written = tomllib.loads((Path(__file__).with_name("saved") / "chip_format_1.toml").read_text())["rates"]
+    assert {name: getattr(chip.rates, name) for name in written} == written
+    assert from_table(json.loads(json.dumps(to_table(chip)))) == chip
+
+
+def test_a_users_file_may_change_one_capability():
+    chip = from_table({"base": "910B1", "capabilities": {"fp8": True}})
+    assert (chip.family, chip.has) == ("A2", get_chip().has._replace(fp8=True))
+    assert from_table(to_table(chip)) == chip
+
+
+@pytest.fixture
+def add_family(tmp_path, monkeypatch):
+    """Writes a family file beside copies of the built-in ones."""
+    for path in chips._FOLDER.glob("*.toml"):
+        shutil.copy(path, tmp_path)
+    monkeypatch.setattr(chips, "_FOLDER", tmp_path)
+    monkeypatch.setattr(chips, "_built_in", chips._built_in.__wrapped__)
+    a3 = (tmp_path / "a3.toml").read_text().partition("[[sku]]")[0]
+    head = a3.replace('"A3"', '"B7"').replace('calibration = "A2 and A3"', "")
+    sku = '[[sku]]\nnames = ["Ascend777"]\ncube_cores = 7\nvector_cores = 14\nrates.clock_mhz = 700\n'
+    return lambda old, new: (tmp_path / "b7.toml").write_text(head.replace(old, new) + sku)
+
+
+def test_a_new_family_is_only_a_file(add_family):
+    add_family("fp8 = false", "fp8 = true")
+    chip, a2 = get_chip("777"), get_chip()
+    assert (chip.family, chip.cube_cores, chip.ub_bytes, chip.calibration) == ("B7", 7, a2.ub_bytes, "")
+    assert chip.has == a2.has._replace(fp8=True)
+
+
+@pytest.mark.parametrize("line", ["fp8 = false", "torch_front_end = true"])
+def test_a_family_does_not_take_what_it_omits_from_the_one_that_it_is_like(add_family, line):
+    add_family(line, "")
+    with pytest.raises(ChipError, match=f"'B7' lacks .*: {line.split()[0]}$"):
+        get_chip("777")
+
+
+def name_tests(source):
+    """The lines that compare something with a chip's or a family's name, or that compare a chip's own."""
+    names = re.compile(r"Ascend\d|9[15]0[A-Z_]|^(950|A[235])$")
+    for node in ast.walk(ast.parse(source)):
+        is_search = isinstance(node, ast.Call) and re.search(r"with$|match$|search$", ast.unparse(node.func))
+        if is_search or isinstance(node, ast.Compare | ast.MatchValue):
+            strings = [
+                x.value for x in ast.walk(node) if isinstance(x, ast.Constant) and type(x.value) is str
+            ]
+            own = re.search(r"(?<!get_chip\()\bchip\.(name|target)|\.family\b", ast.unparse(node))
+            if own or any(map(names.search, strings)):
+                yield node.lineno
+
+
+def test_no_product_code_asks_for_a_chip_by_name():
+    samples = ['c.family == "950"', 'x.startswith("Ascend950")', '"950DT" in x', "a.family != b.family"]
+    assert [list(name_tests(sample)) for sample in [*samples, "chip.name in NEWER"]] == [[1]] * 5
+    root = Path(__file__).parents[2]
+    paths = [*root.glob("ascend_*/**/*.py"), *root.glob("tilelang_ascend/**/*.py")]
+    paths.remove(Path(chips.__file__))  # It reads the files, so names are its business.
+    assert len(paths) > 100
+    assert [f"{path}:{line}" for path in paths for line in name_tests(path.read_text("utf-8"))] == []
