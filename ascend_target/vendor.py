@@ -5,7 +5,6 @@ The wheel lacks `hivmc`, the last step to a binary, so lowering stops at calls i
 
 from __future__ import annotations
 
-import functools
 import importlib.util
 import re
 import subprocess
@@ -24,7 +23,6 @@ _DUMP_BANNER = re.compile(r"^// -----// IR Dump .*\n", re.MULTILINE)
 # A diagnostic starts its line; an IR line that happens to hold the word is indented or quotes it.
 _ERROR_LINE = re.compile(r'^(?:[^\s"][^"\n]*: |loc\(.*\): |)error: .*', re.MULTILINE)
 _DUMP_LINE = re.compile(r"[ }#!]|module\b|func\.func\b|$")
-_C_INTERFACE = b"_mlir_ciface_"
 
 # The 950's stock pipelines fail on memref-form mmadL1 and add their flags on top of the kernel's own.
 # This subset of their passes keeps flags and offsets.
@@ -79,10 +77,6 @@ class Lowered:
     """Of `lower_hivm`: `std` as it is right after that step. For the 950, `std` has gone on towards LLVM."""
 
 
-def is_installed() -> bool:
-    return importlib.util.find_spec("ascendnpuir") is not None
-
-
 def lower_hivm(
     text: str,
     *,
@@ -100,7 +94,7 @@ def lower_hivm(
     """
     debug = ["--mlir-print-debuginfo"] if locations else []
     spec = f"--hacc-append-device-spec=target={chip}"
-    with _Workspace(text, filename) as work:
+    with Workspace(text, filename) as work:
         if not _toolchain(chip).stock_hivm_pipeline:
             align, sync = ((), ()) if planned else (_A5_ALIGN, _A5_SYNC)
             passes = [spec, *_A5_PREPARE, *align, *_A5_PLAN, *sync, *_A5_VECTORIZE]
@@ -156,21 +150,21 @@ def lower_tensor(
     }
     arguments = [f"--{name}={str(value).lower()}" for name, value in switches.items() if value is not None]
     arguments += [*options, *_DUMP_OPTIONS, *(["--mlir-print-debuginfo"] if locations else [])]
-    with _Workspace(text, filename) as work:
+    with Workspace(text, filename) as work:
         std, log = work.compile(chip, arguments)
     return Lowered(_last_dump(log), std, chip)
 
 
 def convert_torch(text: str, *, filename: str = "kernel.mlir") -> str:
     """Torch-dialect text as HFusion and linalg. Each op's `loc` has its line in the input."""
-    with _Workspace(text, filename) as work:
+    with Workspace(text, filename) as work:
         passes = ["--torch-backend-to-named-op-backend-pipeline", "--mlir-print-debuginfo"]
         return work.opt(DEFAULT_CHIP, passes)[0]
 
 
 def to_object(lowered: Lowered) -> bytes:
     """The device binary, from CANN's `hivmc`. Without it, every step before that one still runs."""
-    with _Workspace(lowered.std, "kernel.mlir") as work:
+    with Workspace(lowered.std, "kernel.mlir") as work:
         work.compile(lowered.chip, ["--enable-hivm-compile=false"])
         binary = work.results / "kernel.o"
         if not binary.exists():
@@ -181,34 +175,7 @@ def to_object(lowered: Lowered) -> bytes:
         return binary.read_bytes()
 
 
-def generic_form(text: str, *, chip: str = DEFAULT_CHIP, locations: bool = False) -> str:
-    """The text in MLIR's generic syntax, as parsed and verified by the vendor."""
-    with _Workspace(text, "kernel.mlir") as work:
-        debug = ["--mlir-print-debuginfo"] if locations else []
-        return work.opt(chip, ["--mlir-print-op-generic", *debug])[0]
-
-
-def library_bitcode(chip: str = DEFAULT_CHIP) -> tuple[Path, ...]:
-    """The op library that the driver links for `chip`: for cube, vector, mixed cube and mixed vector code.
-
-    The wheel's `*.c220.bc` are another revision of the A2's library. Only the 950's driver names them, for
-    an A2 target, which we never give it.
-    """
-    suffix = _toolchain(chip).library_suffix
-    parts = ("aic", "aiv", "mix.aic", "mix.aiv")
-    return tuple(_package() / "lib" / f"meta_op.{part}{suffix}.bc" for part in parts)
-
-
-def missing_library_calls(lowered: Lowered) -> list[str]:
-    """What would fail to link: vector ops that were left unlowered, and calls that the library lacks."""
-    left_over = re.findall(r"\bhivm\.hir\.v\w+", lowered.std)
-    declared = re.findall(r"^\s*(?:func\.func private|llvm\.func) @(\w+)\(.*[^{\s]\s*$", lowered.std, re.M)
-    library = _library_functions(library_bitcode(lowered.chip))
-    names = (name.removeprefix(_C_INTERFACE.decode()) for name in declared)
-    return sorted({*left_over, *(name for name in names if name not in library)})
-
-
-class _Workspace:
+class Workspace:
     """A temporary folder that holds one input, and runs the tools on it."""
 
     def __init__(self, text: str, filename: str) -> None:
@@ -220,7 +187,7 @@ class _Workspace:
         self.results.mkdir()
         self.replace_input(text)
 
-    def __enter__(self) -> _Workspace:
+    def __enter__(self) -> Workspace:
         return self
 
     def __exit__(self, *exception: object) -> None:
@@ -249,7 +216,7 @@ class _Workspace:
         return results[-1].read_text(encoding="utf-8"), done.stderr
 
     def _run(self, tool: str, chip: str, arguments: Sequence[str]) -> subprocess.CompletedProcess[str]:
-        program = _package() / "bin" / f"{tool}{_toolchain(chip).program_suffix}"
+        program = package_folder() / "bin" / f"{tool}{_toolchain(chip).program_suffix}"
         try:
             done = subprocess.run(
                 [str(program), self._input, *arguments],
@@ -270,7 +237,8 @@ class _Workspace:
         return done
 
 
-def _package() -> Path:
+def package_folder() -> Path:
+    """Where the wheel has its programs and its op library."""
     spec = importlib.util.find_spec("ascendnpuir")
     if spec is None or spec.origin is None:
         raise VendorError(
@@ -309,15 +277,3 @@ def _last_dump(log: str) -> str:
             break
         lines.append(line)
     return "\n".join(lines).rstrip() + "\n"
-
-
-@functools.cache
-def _library_functions(bitcode: tuple[Path, ...]) -> frozenset[str]:
-    """The functions of an op library, from its bitcode's string tables."""
-    names: set[str] = set()
-    for path in bitcode:
-        # Names follow each other with no separator, so each ends where another symbol starts.
-        for part in path.read_bytes().split(_C_INTERFACE)[1:]:
-            name = re.split(rb"_Z[NL\d]|llvm\.|\d+\.\d|[^\w]", part[:200], maxsplit=1)[0]
-            names.add(name.decode())
-    return frozenset(names)

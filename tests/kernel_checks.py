@@ -8,12 +8,13 @@ from ascend_target import vendor
 from tilelang_ascend.build import as_prim_func, build
 from tilelang_ascend.options import make_options
 from tilelang_ascend.runtime.arguments import bind
+from tools.vendor_checks import missing_library_calls
 
 
 def lowered_by_vendor(text, planned, chip="Ascend910B1"):
     """The vendor's lowering of `text`, which must exist and call only functions that its library has."""
     lowered = vendor.lower_hivm(text, planned=planned, chip=chip)
-    assert vendor.missing_library_calls(lowered) == []
+    assert missing_library_calls(lowered) == []
     return lowered.hivm
 
 

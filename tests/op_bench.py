@@ -16,6 +16,7 @@ from tilelang_ascend.fitting import fit
 from tilelang_ascend.options import make_options
 from tilelang_ascend.tile_ir import Region, Space, instructions, named_op
 from tilelang_ascend.tile_ir.numbers import constant, numpy_type
+from tools.vendor_checks import missing_library_calls
 
 SPAN = ir.Span(ir.SourceName("<bench>"), 1, 1, 1, 1)
 # A result rounded once to its dtype is within half of these.
@@ -112,7 +113,7 @@ class Bench:
                 func = fit(self.function(), options).func
             text = emit(func, options)
             lowered = vendor.lower_hivm(text, planned=planned, chip=self.chip)
-            assert vendor.missing_library_calls(lowered) == []
+            assert missing_library_calls(lowered) == []
             for name, types in re.findall(r"func.func private @(\w+)\((.*)\)", lowered.std):
                 assert arities.setdefault(name, types.count("memref")) == types.count("memref"), name
             if planned:

@@ -23,6 +23,7 @@ from tilelang_ascend.cli.compile import CommandError
 from tilelang_ascend.errors import CompileError
 from tilelang_ascend.frontends.hfusion.lowering import Settings, import_module, lower
 from tilelang_ascend.options import make_options
+from tools.vendor_checks import missing_library_calls
 
 
 def outcome(text: str, filename: str, most_elements: int) -> tuple[str, str, str]:
@@ -36,7 +37,7 @@ def outcome(text: str, filename: str, most_elements: int) -> tuple[str, str, str
         has_host = any(graph.is_host for graph in graphs)
         on_device = [replace(graph, is_host=False) for graph in graphs]  # as for --emit=object
         kernels = lower(on_device, Settings(make_options())).hivm if has_host else hivm
-        missing = vendor.missing_library_calls(vendor.lower_hivm(kernels, planned=True))
+        missing = missing_library_calls(vendor.lower_hivm(kernels, planned=True))
         accepted = f"no library function {missing[0]}" if missing else "yes"
     except vendor.VendorError as error:
         accepted = f"no: {' '.join(str(error).split())[:120]}"

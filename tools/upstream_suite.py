@@ -28,6 +28,7 @@ LEFT_OUT = {"broken", "torch_tl_ops", "inference"}  # filed as broken, prebuilt 
 
 
 def main():
+    sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("checkout", type=lambda path: Path(path).resolve())
     parser.add_argument("--results", type=lambda path: Path(path).resolve(), help="keep the outcomes here")
@@ -58,7 +59,6 @@ def main():
 def judge_results(path):
     if path is None:
         return None
-    sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
     from tools.library_judge.results import Results
 
     return Results(path)
@@ -80,6 +80,8 @@ def warm_up():
     import tilelang
     import tilelang.language as T
     import torch
+
+    import tools.vendor_checks  # noqa: F401
 
     @T.prim_func
     def move(A: T.Tensor((64,)), B: T.Tensor((64,))):
@@ -230,6 +232,7 @@ def vendor_refusal(kernels):
 
     from ascend_target import vendor
     from tilelang_ascend.build import build
+    from tools.vendor_checks import missing_library_calls
 
     for func, options in kernels:
         for planned in (True, False):
@@ -241,7 +244,7 @@ def vendor_refusal(kernels):
                 )
             except Exception as error:
                 return f"{form}: {error}"
-            if missing := vendor.missing_library_calls(lowered):
+            if missing := missing_library_calls(lowered):
                 return f"{form}: its library lacks {', '.join(missing)}"
     return ""
 

@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 
 from ascend_sim.engine.convention import argument_name
-from ascend_sim.engine.layout import UNKNOWN_SIZE, Ints, Layout, layout_of, row_major
+from ascend_sim.engine.layout import UNKNOWN_SIZE, Ints, Layout, layout_of, strides_for
 from ascend_sim.engine.memory import Buffer, Memory, MemrefView
 from ascend_sim.engine.shared import SharedState
 from ascend_sim.events import GM, GM_SHIFT
@@ -235,9 +235,7 @@ def _spelling(param: Value) -> str:
 
 def _layout(param: Value, dtype: DType, shape: Ints) -> Layout:
     assert isinstance(param.type, MemRefType)
-    pairs = zip(param.type.strides, row_major(shape), strict=True)
-    strides = tuple(dense if own is None else own for own, dense in pairs)
-    return layout_of(argument_name(param), GM, dtype, shape, strides)
+    return layout_of(argument_name(param), GM, dtype, shape, strides_for(param.type.strides, shape))
 
 
 def _holds(given: np.dtype[Any], dtype: DType) -> bool:

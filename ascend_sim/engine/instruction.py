@@ -15,6 +15,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from ascend_sim import events
@@ -24,10 +25,10 @@ from ascend_sim.engine.layout import ANYWHERE, BLOCK_BYTES, Layout, round_up
 from ascend_sim.engine.memory import MemrefView
 from ascend_sim.engine.stream import PACKERS
 from ascend_sim.events import GM, OWN, READ, SPACE_NAMES, UB, WRITE, Form, Hidden, Operand
+from ascend_target.dtypes import DType
 from ascend_target.mlir import Op, ShapedType, Value
 
 MAX_ELEMENTS = 1 << 30
-_MAX_CACHED = 1 << 12
 _VECTOR_PIPES = (events.PIPE_V,)
 _CUBE_PIPES = (events.PIPE_M, events.PIPE_MTE1, events.PIPE_FIX)
 
@@ -144,7 +145,10 @@ class Call:
             raise self.op.invalid(message)
 
     def same_type(self, *uses: Use) -> None:
-        names = sorted({use.layout.dtype.name.lstrip("su") for use in uses})
+        self.one_dtype([use.layout.dtype for use in uses])
+
+    def one_dtype(self, dtypes: Sequence[DType]) -> None:
+        names = sorted({dtype.name.lstrip("su") for dtype in dtypes})
         self.require(len(names) == 1, f"its operands must have one element type, not {' and '.join(names)}")
 
     def refuse(self, what: str) -> Exception:
@@ -351,29 +355,21 @@ def out_of_bounds(tile: MemrefView, mode: int) -> Fault:
     )
 
 
-class ByLayout(dict[tuple[Any, ...], Prepared]):
+class ByLayout(Memo):
     """(*layouts, *keys) -> the prepared instruction."""
 
     def __init__(self, context: Context, site: InstructionSite) -> None:
-        self.context, self.site = context, site
-
-    def __missing__(self, key: tuple[Any, ...]) -> Prepared:
-        if len(self) > _MAX_CACHED:
-            self.clear()
-        found = self[key] = Prepared(self.context, self.site, key)
-        return found
+        super().__init__(partial(Prepared, context, site))
 
 
-class ByTile(dict[tuple[Any, ...], Callable[..., None]]):
+class ByTile(Memo):
     """(*tiles, *keys) -> the bound instruction, for ops whose operands are all on chip."""
 
     def __init__(self, context: Context, site: InstructionSite) -> None:
-        self.prepared = ByLayout(context, site)
-        self.arity = len(memref_operands(site.op))
+        prepared, arity = ByLayout(context, site), len(memref_operands(site.op))
 
-    def __missing__(self, key: tuple[Any, ...]) -> Callable[..., None]:
-        if len(self) > _MAX_CACHED:
-            self.clear()
-        tiles = key[: self.arity]
-        found = self[key] = self.prepared[(*(tile.layout for tile in tiles), *key[self.arity :])].bind(tiles)
-        return found
+        def bound(key: tuple[Any, ...]) -> Callable[..., None]:
+            tiles = key[:arity]
+            return prepared[(*(tile.layout for tile in tiles), *key[arity:])].bind(tiles)
+
+        super().__init__(bound)

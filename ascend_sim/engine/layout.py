@@ -126,5 +126,10 @@ def row_major(shape: Sequence[int]) -> Ints:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
+def strides_for(declared: Sequence[int | None], shape: Sequence[int]) -> Ints:
+    """A type's strides, with those of a dense array of this shape where it leaves them open."""
+    return tuple(dense if own is None else own for own, dense in zip(declared, row_major(shape), strict=True))
+
+
 def round_up(value: int, unit: int) -> int:
     return -(-value // unit) * unit

@@ -54,7 +54,6 @@ class Placement:
         self.space: dict[Op, int] = {}
         self.address: dict[Op, int] = {}
         self.shared: set[Op] = set()  # Allocs that another core may write before this one runs them.
-        self._top = [0] * len(self.capacity)
         ops = [op for functions in entries for function in functions for op in function.walk()]
         self.has_hivm = any(op.name.startswith("hivm.") for op in ops)
         self._users: dict[Value, list[Op]] = {}

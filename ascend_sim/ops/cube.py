@@ -290,8 +290,7 @@ class _Int4Product:
         def compute(a: MemrefView, b: MemrefView, c: MemrefView) -> None:
             product = (unpacked(a, self.k).astype(np.float64) @ unpacked(b, self.n)).astype(np.int64)
             left, right = fractal.undefined_matrix(a, self.k), fractal.undefined_matrix(b, self.n)
-            rows = None if left is None else left.any(axis=1, keepdims=True)
-            columns = None if right is None else right.any(axis=0).repeat(2)
-            fractal.accumulate(c, product, any_of(rows, columns), b if left is None else a, self.init)
+            undefined = fractal.undefined_in_product(left, None if right is None else right.repeat(2, axis=1))
+            fractal.accumulate(c, product, undefined, b if left is None else a, self.init)
 
         return compute

@@ -159,7 +159,8 @@ def _store(call: Call) -> Plan:
 def require_direct_path(call: Call, path: str) -> None:
     """Text that awaits the vendor may still name a path that its passes will route through GM."""
     if call.context.launch.planned and not call.chip.has.direct_core_paths:
-        raise Fault("wrong-space", f"{call.chip.name} has no path {path}", "go through a workspace in GM")
+        message = f"{call.chip.name} has no path {path}, unlike the Ascend 950"
+        raise Fault("wrong-space", message, "go through a workspace in GM")
 
 
 @instruction("hivm.hir.copy", "hivm.hir.l12ub", state=narrow_phases)

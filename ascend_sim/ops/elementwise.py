@@ -98,12 +98,6 @@ class Operands:
             use, [1 if axis in axes and own[axis] == 1 else size for axis, size in enumerate(shape)]
         )
 
-    def require_one_type(self, dtypes: Sequence[DType]) -> None:
-        names = sorted({dtype.name.lstrip("su") for dtype in dtypes})
-        self.call.require(
-            len(names) == 1, f"its operands must have one element type, not {' and '.join(names)}"
-        )
-
     def plan(self, compute: Callable[..., None]) -> Plan:
         return self.call.vector([*self.tiles, self.dst], compute, scalar_operands=self.is_tile.count(False))
 
@@ -160,7 +154,7 @@ def _elementwise(call: Call) -> Plan:
     # The library does the unaligned head of these by scalar code.
     operands = Operands(call, function.arity, aligned=False)
     dtype = operands.dst.layout.dtype
-    operands.require_one_type([dtype, *operands.dtypes])
+    call.one_dtype([dtype, *operands.dtypes])
     if function.domain in (FLOAT, INTEGER):
         call.require(
             dtype.is_float == (function.domain == FLOAT), f"it takes {function.domain}, not {dtype.name}"
@@ -187,7 +181,7 @@ def _unless_decided(absorbing: bool, values: Sequence[Array], masks: Sequence[An
 @instruction("hivm.hir.vcmp")
 def _compare(call: Call) -> Plan:
     operands = Operands(call, 2, aligned=False)
-    operands.require_one_type(operands.dtypes)
+    call.one_dtype(operands.dtypes)
     call.require(operands.dst.layout.dtype.name in ("i1", "i8"), "its result must be i1 or i8")
     compare = _as_declared(call, COMPARISONS[call.attrs["compare_mode"]], operands.dtypes[0])
     return operands.plan(operands.general(compare))
@@ -206,7 +200,7 @@ def _selected(values: Sequence[Array], masks: Sequence[Any]) -> Any:
 @instruction("hivm.hir.vsel")
 def _select(call: Call) -> Plan:
     operands = Operands(call, 3, aligned=False)
-    operands.require_one_type([operands.dst.layout.dtype, *operands.dtypes[1:]])
+    call.one_dtype([operands.dst.layout.dtype, *operands.dtypes[1:]])
     return operands.plan(operands.general(np.where, raw=True, spread=_selected))
 
 

@@ -73,6 +73,12 @@ def undefined_matrix(tile: MemrefView, cols: int) -> Array | None:
     return lanes if lanes.any() else None
 
 
+def undefined_in_product(left: Array | None, right: Array | None) -> Array | None:
+    """An undefined element of the left factor spoils its row, and one of the right its column."""
+    rows = None if left is None else left.any(axis=1, keepdims=True)
+    return any_of(rows, None if right is None else right.any(axis=0))
+
+
 def put_matrix(tile: MemrefView, matrix: Array, undefined: Array | None, source: MemrefView) -> None:
     """Write the blocks of `tile`. The rest of the last one gets zeros, as the DMA gives it."""
     shape = tile.layout.shape

@@ -16,6 +16,7 @@ from ascend_sim.engine.instruction import Call, Plan, PlannedEvent, Use
 from ascend_sim.engine.memory import MemrefView, any_of
 from ascend_sim.engine.translate import Translator, instruction
 from ascend_sim.events import GM, PIPE_ALL, READ
+from ascend_sim.ops.fractal import undefined_in_product
 from ascend_target.dtypes import Array
 from ascend_target.mlir import MemRefType, Op
 
@@ -37,7 +38,7 @@ def _matmul(call: Call) -> Plan:
     a, b = _matrix(call, "a", 2), _matrix(call, "b", 2)
 
     def multiply(a: MemrefView, b: MemrefView) -> tuple[Array, Array | None]:
-        return _product(_read(a), _read(b), a.undefined(), b.undefined())
+        return _read(a) @ _read(b), undefined_in_product(a.undefined(), b.undefined())
 
     return _plan(call, [a, b], a.layout.shape, b.layout.shape, multiply)
 
@@ -80,11 +81,6 @@ def _matrix(call: Call, group: str, rank: int) -> Use:
 def _read(tile: MemrefView) -> Array:
     values = tile.read()
     return values if values.dtype.kind == "f" else values.astype(np.float64)  # Exact, and much faster.
-
-
-def _product(a: Array, b: Array, bad_a: Array | None, bad_b: Array | None) -> tuple[Array, Array | None]:
-    rows = None if bad_a is None else bad_a.any(axis=1, keepdims=True)
-    return a @ b, any_of(rows, None if bad_b is None else bad_b.any(axis=0))
 
 
 def _plan(

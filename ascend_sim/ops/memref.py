@@ -11,7 +11,16 @@ import numpy as np
 from ascend_sim.engine.context import Context, Memo
 from ascend_sim.engine.cores import CoreState
 from ascend_sim.engine.faults import Fault, Refusal
-from ascend_sim.engine.layout import BLOCK_BYTES, UNKNOWN_SIZE, Ints, Layout, layout_of, round_up, row_major
+from ascend_sim.engine.layout import (
+    BLOCK_BYTES,
+    UNKNOWN_SIZE,
+    Ints,
+    Layout,
+    layout_of,
+    round_up,
+    row_major,
+    strides_for,
+)
 from ascend_sim.engine.memory import MemrefView
 from ascend_sim.engine.placement import ALLOCS
 from ascend_sim.engine.translate import Translator, translates
@@ -68,10 +77,7 @@ def _new_layout(t: Translator, op: Op, space: int) -> Callable[[Sequence[int]], 
         shape = _filled(memref.shape, sizes)
         if min(shape, default=0) < 0:
             raise Fault("out-of-bounds", f"{name} has a negative size: {shape}", buffer=name)
-        pairs = zip(memref.strides, row_major(shape), strict=True)
-        return layout_of(
-            name, space, dtype, shape, tuple(dense if own is None else own for own, dense in pairs)
-        )
+        return layout_of(name, space, dtype, shape, strides_for(memref.strides, shape))
 
     return make
 
@@ -384,8 +390,3 @@ def _global(t: Translator, op: Op) -> None:
         values = values.reshape(layout.shape if values.size > 1 else ())
     operands = ", ".join(map(t.constant, (found, layout, values)))
     t.line(f"{t[op.result]} = context.shared.global_buffer({operands})")
-
-
-@translates("memref.global", "memref.dealloc", "memref.assume_alignment")
-def _nothing(t: Translator, op: Op) -> None:
-    pass

@@ -104,7 +104,7 @@ class _Access:
             and self.raw.unpack_from(shadow.bits.data, start)[0]
         ):
             return Undefined(tile.origin)
-        return self.code.unpack_from(memory.data.data, start)[0]
+        return self.code.unpack_from(memory.bytes, start)[0]
 
     def store(self, tile: MemrefView, index: int, value: Any) -> None:
         start, memory = self.locate(tile, index), tile.memory
@@ -115,7 +115,7 @@ class _Access:
                 self.stream.note(notes)
             return
         if memory.space != GM:
-            self.code.pack_into(memory.data.data, start, value)
+            self.code.pack_into(memory.bytes, start, value)
         else:
             self.code.pack_into(self.staging.data, 0, value)
             place = (memory.pointer, start, self.element.geometry)
@@ -135,6 +135,8 @@ def _accesses(t: Translator, op: Op, mode: int) -> str:
 
 def _element(t: Translator, op: Op, mode: int) -> tuple[str, str]:
     """Expressions for the `_Access`, and for its arguments."""
+    if op.name.startswith(("llvm.", "hivm.")):
+        return _through(t, op, op.result if mode == READ else op.operands[0], mode)
     memref = op.group("memref")[0]
     if not isinstance(memref.type, MemRefType):
         raise op.invalid(f"it needs a memref, not {memref.type}")
@@ -148,14 +150,28 @@ def _element(t: Translator, op: Op, mode: int) -> tuple[str, str]:
     return f"{_accesses(t, op, mode)}[{t[memref]}.layout]", f"{t[memref]}, {index}"
 
 
-@translates("memref.load", "affine.load")
+def _typed(pointer: MemrefView, dtype: DType) -> MemrefView:
+    layout = layout_of(pointer.layout.name, GM, dtype, (), ())
+    start = pointer.start if pointer.start >= pointer.buffer.start else pointer.buffer.end
+    return MemrefView(pointer.buffer.part(start, pointer.buffer.end), layout, 0)
+
+
+def _through(t: Translator, op: Op, value: Value, mode: int) -> tuple[str, str]:
+    if not isinstance(value.type, ScalarType):
+        raise op.unsupported(f"{op.name} of {value.type} is not supported")
+    tile = t.temporary()
+    t.line(f"{tile} = {t.constant(_typed)}({t[op.operands[-1]]}, {t.constant(t.dtype(value))})")
+    return f"{_accesses(t, op, mode)}[{tile}.layout]", f"{tile}, 0"
+
+
+@translates("memref.load", "affine.load", "llvm.load", "hivm.hir.load_scalar")
 def _load(t: Translator, op: Op) -> None:
     access, place = _element(t, op, READ)
     t.line(f"{t[op.result]} = {access}.load({place})")
     t.doubt(op.result)
 
 
-@translates("memref.store", "affine.store")
+@translates("memref.store", "affine.store", "llvm.store")
 def _store(t: Translator, op: Op) -> None:
     access, place = _element(t, op, WRITE)
     t.line(f"{access}.store({place}, {t[op.operands[0]]})")
@@ -189,40 +205,17 @@ def _atomic_update(t: Translator, op: Op) -> None:
     t.doubt(op.result)
 
 
+def _pointer_into(tile: MemrefView, start: int) -> MemrefView:
+    layout = layout_of(tile.layout.name, GM, dtype_of("i8"), (), ())
+    return MemrefView(tile.buffer, layout, start - tile.buffer.start)
+
+
 def pointer_at(context: Context, address: int) -> MemrefView:
     for tile in context.shared.allocations:
         start = address - tile.memory.base
         if tile.buffer.start <= start < tile.buffer.end:
-            layout = layout_of(tile.layout.name, GM, dtype_of("i8"), (), ())
-            return MemrefView(tile.buffer, layout, start - tile.buffer.start)
+            return _pointer_into(tile, start)
     raise Fault("out-of-bounds", f"the address {address:#x} is in no argument or workspace")
-
-
-def _typed(pointer: MemrefView, dtype: DType) -> MemrefView:
-    layout = layout_of(pointer.layout.name, GM, dtype, (), ())
-    start = pointer.start if pointer.start >= pointer.buffer.start else pointer.buffer.end
-    return MemrefView(pointer.buffer.part(start, pointer.buffer.end), layout, 0)
-
-
-def _through(t: Translator, op: Op, value: Value, mode: int) -> tuple[str, str]:
-    if not isinstance(value.type, ScalarType):
-        raise op.unsupported(f"{op.name} of {value.type} is not supported")
-    tile = t.temporary()
-    t.line(f"{tile} = {t.constant(_typed)}({t[op.operands[-1]]}, {t.constant(t.dtype(value))})")
-    return f"{_accesses(t, op, mode)}[{tile}.layout]", f"{tile}, 0"
-
-
-@translates("llvm.load", "hivm.hir.load_scalar")
-def _load_through(t: Translator, op: Op) -> None:
-    access, place = _through(t, op, op.result, READ)
-    t.line(f"{t[op.result]} = {access}.load({place})")
-    t.doubt(op.result)
-
-
-@translates("llvm.store")
-def _store_through(t: Translator, op: Op) -> None:
-    access, place = _through(t, op, op.operands[0], WRITE)
-    t.line(f"{access}.store({place}, {t[op.operands[0]]})")
 
 
 @translates("llvm.ptrtoint")
@@ -237,9 +230,6 @@ def _advance(t: Translator, op: Op) -> None:
         raise op.unsupported("only a getelementptr with one index over numbers is supported")
 
     def advance(pointer: MemrefView, index: int = constants[0]) -> MemrefView:
-        layout = layout_of(pointer.layout.name, GM, dtype_of("i8"), (), ())
-        return MemrefView(
-            pointer.buffer, layout, pointer.start - pointer.buffer.start + index * element.bits // 8
-        )
+        return _pointer_into(pointer, pointer.start + index * element.bits // 8)
 
     t.call(op, advance)

@@ -63,6 +63,7 @@ def _set_up(t: Translator, op: Op) -> None:
 @translates(
     *("symbol.bind_symbolic_shape", "hivm.hir.anchor", "gpu.barrier"),
     *("hivm.hir.init_debug", "hivm.hir.finish_debug"),
+    *("memref.global", "memref.dealloc", "memref.assume_alignment"),
 )
 def _note(t: Translator, op: Op) -> None:
     pass

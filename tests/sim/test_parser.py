@@ -11,6 +11,7 @@ from ascend_target.errors import ParseError, UnsupportedError
 from ascend_target.files import MAX_TEXT_SIZE
 from ascend_target.mlir import AffineMap, DialectAttr, Loc, Position, parse
 from ascend_target.mlir.lexer import MAX_NESTING
+from tools.vendor_checks import generic_form
 
 SAMPLES = {path.stem: path.read_text() for path in (Path(__file__).parent / "syntax").glob("*.mlir")}
 
@@ -40,12 +41,12 @@ def outline(module):
 
 @pytest.mark.parametrize("name", SAMPLES)
 def test_custom_syntax_gives_the_vendors_generic_form(name):
-    assert outline(parse(SAMPLES[name])) == outline(parse(vendor.generic_form(SAMPLES[name])))
+    assert outline(parse(SAMPLES[name])) == outline(parse(generic_form(SAMPLES[name])))
 
 
 @pytest.mark.parametrize("name", SAMPLES)
 def test_the_vendors_own_spelling_reads_the_same(name):
-    with vendor._Workspace(SAMPLES[name], "k.mlir") as work:
+    with vendor.Workspace(SAMPLES[name], "k.mlir") as work:
         reprinted = work.opt(vendor.DEFAULT_CHIP, ["--mlir-print-debuginfo"])[0]
     assert [row[:3] for row in outline(parse(reprinted)) if "fixpipe" not in row[0]] == [
         row[:3] for row in outline(parse(SAMPLES[name])) if "fixpipe" not in row[0]
@@ -95,7 +96,7 @@ def test_locations_keep_names_and_positions():
     #late = loc("inner.py":7:2)"""
     for form in (
         text,
-        vendor.generic_form(text.replace("callsite(#late", 'callsite("inner.py":7:2'), locations=True),
+        generic_form(text.replace("callsite(#late", 'callsite("inner.py":7:2'), locations=True),
     ):
         body = parse(form).body.ops[0].body
         assert body.args[0].loc == Loc(Position("k.py", 3, 1), "a")
@@ -171,7 +172,7 @@ def test_a_mistake_is_reported_at_its_place(line, words):
     assert str(caught.value).startswith(f"k.mlir:2:{line.index('¦') + 1}: ")
     assert str(caught.value).endswith("^")
     with pytest.raises(vendor.VendorError):
-        vendor.generic_form(text)
+        generic_form(text)
 
 
 def test_an_unknown_op_is_refused_with_a_suggestion():
@@ -255,7 +256,7 @@ def functions(text):
 def test_fuzzed_text_raises_only_located_errors(name):
     rng = random.Random(name)
     refused = 0
-    for text in functions(SAMPLES[name]) + functions(vendor.generic_form(SAMPLES[name])):
+    for text in functions(SAMPLES[name]) + functions(generic_form(SAMPLES[name])):
         for _, mutant in zip(range(60), mutants(text, rng), strict=False):
             try:
                 parse(mutant)

@@ -7,7 +7,7 @@ import pytest
 from tensor_cases import ATOMICS, CASES, DEVICE, floats, integers
 
 import ascend_sim
-from ascend_target import vendor
+from tools.vendor_checks import generic_form
 
 HFUSION_OPS = (
     "arange assert atomic_cas atomic_rmw atomic_xchg barrier bitcast cast compare cumprod cumsum "
@@ -34,14 +34,14 @@ def test_the_vendor_accepts_the_cases_and_its_generic_form_runs_too():
     for number, case in enumerate(cases):
         text = re.sub(r"!([ar]\d)", rf"!c{number}\1", case.text)
         modules.append(text.replace("@case", f"@case{number}"))
-    generic = vendor.generic_form("\n".join(modules))
+    generic = generic_form("\n".join(modules))
     for number, case in enumerate(cases):
         case.check(ascend_sim.run(generic, *case.inputs, entry=f"case{number}").outputs)
 
 
 def run(arguments, body, *inputs, results="", **options):
     text = f"func.func @f({arguments}) -> ({results}) {DEVICE} {{\n{body}\n}}"
-    vendor.generic_form(text)
+    generic_form(text)
     return ascend_sim.run(text, *inputs, **options).outputs
 
 

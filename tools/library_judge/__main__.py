@@ -11,6 +11,7 @@ from __future__ import annotations
 
 import argparse
 import collections
+import importlib.util
 import runpy
 import sys
 from pathlib import Path
@@ -114,7 +115,7 @@ def _run_script(options: argparse.Namespace, results: Results) -> int:
 def main() -> int:
     parser = _parser()
     options, failed = parser.parse_args(), 0
-    if not vendor.is_installed():
+    if importlib.util.find_spec("ascendnpuir") is None:
         parser.error("the library comes with Huawei's compiler: pip install ascendnpu-ir==1.2.0")
     needed = options.results if options.command == "table" else None
     if options.command == "script" and not options.is_module:

@@ -11,10 +11,10 @@ from pathlib import Path
 
 import llvmlite.binding as llvm
 
-from ascend_target import vendor
 from tools.library_judge.library import rewrite
 from tools.library_judge.library.index import Index, digest
 from tools.library_judge.verdict import NotJudged
+from tools.vendor_checks import library_bitcode
 
 Hook = Callable[[bytes, Sequence[int]], int | None]
 """Runs one instruction, given its name and its operands as unsigned words."""
@@ -63,7 +63,7 @@ class Function:
 
 def library_function(chip: str, on_cube: bool, name: str) -> Function | None:
     """What the vendor's driver would link for a call of `name`, or None if there is no such function."""
-    return _function(vendor.library_bitcode(chip)[0 if on_cube else 1], name)
+    return _function(library_bitcode(chip)[0 if on_cube else 1], name)
 
 
 _index = functools.cache(Index)
