@@ -55,6 +55,15 @@ OPS_TO_SPOIL = [
     (s.Copy(GM, X), {"source": replace(GM, axes=(1, 0))}, "its region of G does not follow"),
     (s.Copy(GM, X), {"source": replace(GM, axes=(None, 1))}, "leaves out an axis that is longer than 1"),
     (s.Atomic(X, GM, "add"), {"kind": "sub"}, "`kind` must be one of add, max, min, not 'sub'"),
+    (s.Atomic(X, GM, "add"), {"out": Y}, "it updates GM, and y is on the chip"),
+    (s.Copy(GM, X), {"relu": True}, "only a copy of an accumulator can apply a ReLU"),
+    (s.Shift("shr", WORDS, as_expr(1), WORDS, round=True), {"name": "shl"}, "only a right shift rounds"),
+    (s.Concat((X,), Y, dim=0), {"parts": ()}, "too few parts"),
+    (
+        s.Deinterleave(X, Y.narrowed(1, 0, 16), 2, "CHANNEL_0"),
+        {"index_mode": "ALL_CHANNELS"},
+        "it has 1 outputs",
+    ),
     (s.BinaryOp("add", X, COLUMN, Y), {"y": HALF}, "one dtype, not float32 and float16"),
     (s.BinaryOp("add", X, ONE, Y), {"y": as_expr(1)}, "one dtype, not float32 and int32"),
     (s.BinaryOp("add", X, ONE, Y), {"y": 1.0}, "`y` must be a region or a scalar, not 1.0"),
@@ -96,7 +105,7 @@ def test_a_malformed_op_is_refused(op, spoilt, problem):
 
 
 def raw_barrier(args=(), **attrs):
-    attrs = {"_counts": (0, 0), "_axes": [], **attrs}
+    attrs = {"_operands": "[0, 0, []]", **attrs}
     return tirx.Evaluate(ir.Call("tirx.ascend.pipe_barrier", list(args), attrs=attrs, ret_ty="void"), HERE)
 
 
@@ -130,7 +139,7 @@ STATEMENTS = [
     ([BARRIER], [raw_barrier()], "op `pipe_barrier`: the attribute `pipe` is missing"),
     ([BARRIER], [raw_barrier(pipe=1)], "op `pipe_barrier`: `pipe` must be one of"),
     ([BARRIER], [raw_barrier([ZERO], pipe="PIPE_V")], "its parameters are (), but it has 1"),
-    ([BARRIER], [raw_barrier(_counts=0)], "op `pipe_barrier`: this call is not what TileOp.to_stmt gives"),
+    ([BARRIER], [raw_barrier(_operands="")], "op `pipe_barrier`: this call is not what TileOp.to_stmt gives"),
     ([bind(VAR), store(VAR)], [store(VAR), bind(VAR)], "`i` has no value here"),
     ([loop(VAR, store(VAR))], [loop(VAR, BARRIER), store(VAR)], "`i` has no value here"),
     ([bind(VAR)], [bind(VAR, VAR + 1)], "`i` has no value here"),

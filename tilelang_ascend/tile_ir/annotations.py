@@ -12,6 +12,7 @@ from tvm import ir, tirx
 
 from tilelang_ascend.errors import CompileError
 from tilelang_ascend.tile_ir.fields import plain, type_test
+from tilelang_ascend.tile_ir.memo import remembered
 
 
 class _Notes:
@@ -84,9 +85,7 @@ class BufferNotes(_Notes):
     @staticmethod
     def of(stmt: tirx.Stmt) -> BufferNotes:
         """Any statement but an AllocBuffer has the defaults."""
-        return (
-            BufferNotes.read(stmt.annotations, stmt.span) if isinstance(stmt, tirx.AllocBuffer) else NO_NOTES
-        )
+        return _buffer_notes(stmt) if isinstance(stmt, tirx.AllocBuffer) else NO_NOTES
 
     @property
     def is_pinned(self) -> bool:
@@ -98,6 +97,7 @@ class BufferNotes(_Notes):
 
 
 NO_NOTES = BufferNotes()
+_buffer_notes = remembered(lambda stmt: BufferNotes.read(stmt.annotations, stmt.span))
 
 
 def allocate_temporary(buffer: ir.Var, span: ir.Span | None) -> tirx.Stmt:

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import json
 import typing
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -169,8 +170,9 @@ class TileOp(_Signature):
         self.checked()
         defaults = _declaration(self.name).attributes
         attrs = {name: value for name in defaults if (value := getattr(self, name)) != defaults[name]}
-        attrs["_counts"] = len(self.ins), len(self.outs)
-        attrs["_axes"] = [[-1 if axis is None else axis for axis in region.axes] for region in self.regions]
+        # One string, since reading each item of an array back would be a call into TVM.
+        layout = len(self.ins), len(self.outs), [region.axes for region in self.regions]
+        attrs["_operands"] = json.dumps(layout, default=int)
         args = [x.to_expr() if isinstance(x, Region) else x for x in self.ins + self.outs]
         args += map(as_expr, self.params)
         call = ir.Call(PREFIX + self.name, args, attrs=attrs, ret_ty="void", span=self.span)
@@ -268,20 +270,14 @@ def _decode(stmt: tirx.Evaluate) -> TileOp | None:
         return None
     try:
         attrs = {str(key): plain(value) for key, value in call.attrs.items()}
-        n_ins, n_outs = attrs.pop("_counts")
-        axes = list(reversed(attrs.pop("_axes")))
-        args = [_region(arg, axes.pop()) if isinstance(arg, ir.TensorRegion) else arg for arg in call.args]
+        n_ins, n_outs, axes = json.loads(attrs.pop("_operands"))
+        args = [_region(arg, axes.pop(0)) if isinstance(arg, ir.TensorRegion) else arg for arg in call.args]
     except (AttributeError, LookupError, TypeError, ValueError):
         raise _malformed(name, "this call is not what TileOp.to_stmt gives", stmt.span) from None
     ins, outs, params = args[:n_ins], args[n_ins : n_ins + n_outs], args[n_ins + n_outs :]
     return named_op(name, ins, outs, params, stmt.span, **attrs).checked()
 
 
-def _region(expr: ir.TensorRegion, axes: tuple[int, ...]) -> Region:
+def _region(expr: ir.TensorRegion, axes: Sequence[int | None]) -> Region:
     ranges = list(expr.region)
-    return Region(
-        expr.source,
-        tuple(r.min for r in ranges),
-        tuple(r.extent for r in ranges),
-        tuple(None if axis < 0 else axis for axis in axes),
-    )
+    return Region(expr.source, tuple(r.min for r in ranges), tuple(r.extent for r in ranges), tuple(axes))

@@ -19,7 +19,7 @@ from tilelang_ascend.tile_ir import signatures as s
 from tilelang_ascend.tile_ir.annotations import BufferNotes, LoopNotes
 from tilelang_ascend.tile_ir.buffers import Space, dtype_of
 from tilelang_ascend.tile_ir.exprs import const_int
-from tilelang_ascend.tile_ir.launch import Core, Launch, core_of, size_symbols
+from tilelang_ascend.tile_ir.launch import Launch, core_of, size_symbols
 from tilelang_ascend.tile_ir.layout import bits
 from tilelang_ascend.tile_ir.memo import remembered
 from tilelang_ascend.tile_ir.ops import INTEGERS
@@ -29,6 +29,7 @@ from tilelang_ascend.tile_ir.vector_function import function_of
 from tilelang_ascend.tile_ir.walk import children, statements
 
 _LOOP_KINDS = (tirx.ForKind.SERIAL, tirx.ForKind.PARALLEL)
+_NO_SPAN = "has no span, so nothing could point to its line"
 _SIZE_HINT = "a size must be an axis of a tensor parameter, or a scalar parameter"
 
 
@@ -75,7 +76,7 @@ def _checked(stmt: Any, in_registers: bool) -> tuple[set[ir.Var], ir.Var | None,
     """Check `stmt` itself. Gives the variables that it uses, the one that it binds, and its children."""
     var, parts = None, [stmt]
     if (op := TileOp.of(stmt)) is not None:
-        verify_op(op, in_registers)
+        _check_op(op, in_registers)
     elif isinstance(stmt, tirx.For):
         if stmt.kind not in _LOOP_KINDS or (stmt.step is not None and const_int(stmt.step) != 1):
             raise _malformed("a loop must be serial or parallel, in steps of 1", stmt.span)
@@ -92,19 +93,13 @@ def _checked(stmt: Any, in_registers: bool) -> tuple[set[ir.Var], ir.Var | None,
         var, parts = stmt.var, [stmt.value]
     elif isinstance(stmt, tirx.IfThenElse):
         parts = [stmt.condition]
-    elif core_of(stmt) in list(Core):
+    elif core_of(stmt) is not None:
         parts = []
     elif not isinstance(stmt, tirx.BufferStore):
-        raise _malformed(
-            f"`{str(stmt).strip().splitlines()[0]}` is not a statement of the tile IR", stmt.span
-        )
-    if stmt.span is None and (isinstance(stmt, tirx.BufferStore) or (op and not isinstance(op, s.Sync))):
-        problem = "has no span, so nothing could point to its line"
-        raise (
-            op.malformed(f"it {problem}")
-            if op
-            else _malformed(f"a store to {stmt.buffer.name} {problem}", None)
-        )
+        first_line = str(stmt).strip().splitlines()[0]
+        raise _malformed(f"`{first_line}` is not a statement of the tile IR", stmt.span)
+    elif stmt.span is None:
+        raise _malformed(f"a store to {stmt.buffer.name} {_NO_SPAN}", None)
     used: set[ir.Var] = set()
     lets: list[tirx.Let] = []
     tvm_ffi.structural_walk(parts, [(ir.Var, used.add), (tirx.Let, lets.append)])
@@ -119,7 +114,7 @@ def _scope(buffer: ir.Var) -> str:
     return str(buffer.ty.storage_scope) or Space.GM
 
 
-def verify_op(op: TileOp, in_registers: bool = False) -> None:
+def _check_op(op: TileOp, in_registers: bool) -> None:
     """In a vector function operands may differ in shape, since a short one is masked."""
     for problem in _problems(op, in_registers):
         raise op.malformed(problem)
@@ -138,14 +133,29 @@ def _problems(op: TileOp, in_registers: bool) -> Iterator[str]:
     for scalar in op.scalars:
         if not isinstance(scalar.ty, ir.PrimType):
             yield f"`{scalar}` is not a scalar"
-    if isinstance(op, s.Producer):
-        yield from _dtype_problems(op)
-        yield from () if in_registers else _shape_problems(op)
-    elif isinstance(op, s.Print):
-        if len(op.texts) != len(op.formats) + 1 or len(op.shown) - len(op.formats) not in (0, 1):
+    match op:
+        case s.Producer() | s.Debug() | s.VectorCall() if op.span is None:
+            yield f"it {_NO_SPAN}"
+        case s.Atomic() if not op.out.space.is_global:
+            yield f"it updates GM, and {op.out.name} is on the chip"
+        case s.Move(relu=True) if op.source.space.is_global:
+            yield f"only a copy of an accumulator can apply a ReLU, and {op.source.name} is in GM"
+        case s.Shift(name="shl", round=True):
+            yield "only a right shift rounds"
+        case s.Concat(parts=()) | s.Interleave(parts=() | (_,)):
+            yield "it has too few parts to join"
+        case s.Deinterleave() if len(op.outs) != (op.channels if op.index_mode == "ALL_CHANNELS" else 1):
+            yield f"it has {len(op.outs)} outputs for {op.index_mode} of {op.channels} channels"
+        case s.Print() if len(op.texts) != len(op.formats) + 1 or len(op.shown) - len(op.formats) not in (
+            0,
+            1,
+        ):
             yield "each format needs a value, and a text on either side"
-    elif isinstance(op, s.Assert) and (len(op.shown) != len(op.labels) or (op.shown and not op.finding)):
-        yield "each value that it shows needs a label, and the op a finding"
+        case s.Assert() if len(op.shown) != len(op.labels) or (op.shown and not op.finding):
+            yield "each value that it shows needs a label, and the op a finding"
+        case s.Producer():
+            yield from _dtype_problems(op)
+            yield from () if in_registers else _shape_problems(op)
 
 
 def _dtype_problems(op: s.Producer) -> Iterator[str]:
