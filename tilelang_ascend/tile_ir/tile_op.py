@@ -33,6 +33,7 @@ Param: TypeAlias = Annotated[ir.Expr | int | tvm_ffi.ObjectConvertible, "paramet
 """An integer or a condition that may be known only at run time."""
 
 _KINDS = (In, InOrScalar, Out, Param)
+_ROLES = ("input", "output", "parameter")
 PREFIX = "tirx.ascend."
 
 
@@ -126,10 +127,10 @@ class TileOp(_Signature):
         return [operand for operand in self.ins + self.params if not isinstance(operand, Region)]
 
     def with_ins(self, ins: Iterable[Region | ir.Expr]) -> Self:
-        return replace(self, **_as_fields(self.info, "input", tuple(ins), self.span))
+        return replace(self, **_as_fields(self.name, "input", tuple(ins), self.span))
 
     def with_outs(self, outs: Iterable[Region]) -> Self:
-        return replace(self, **_as_fields(self.info, "output", tuple(outs), self.span))
+        return replace(self, **_as_fields(self.name, "output", tuple(outs), self.span))
 
     def map_regions(self, change: Callable[[Region], Region]) -> Self:
         return self._map(lambda x: change(x) if isinstance(x, Region) else x)
@@ -139,17 +140,14 @@ class TileOp(_Signature):
 
     def _map(self, change: Callable[[Any], Any]) -> Self:
         changed: dict[str, Any] = {}
-        for role, operands in _declaration(self.name).operands.items():
-            if operands:
-                changed |= _as_fields(self.info, role, [*map(change, self._operands(role))], self.span)
+        for role, operands in zip(_ROLES, (self.ins, self.outs, self.params), strict=True):
+            changed |= _as_fields(self.name, role, [*map(change, operands)], self.span)
         return replace(self, **changed)
 
     def _operands(self, role: str) -> tuple[Any, ...]:
-        found: tuple[Any, ...] = ()
-        for operand in _declaration(self.name).operands[role]:
-            value = getattr(self, operand.name)
-            found += value if operand.is_list else () if value is None else (value,)
-        return found
+        declared, fields = _declaration(self.name).roles[role], vars(self)
+        found = [value for name in declared.single if (value := fields[name]) is not None]
+        return (*found, *fields[declared.rest]) if declared.rest else tuple(found)
 
     def malformed(self, problem: str) -> CompileError:
         return _malformed(self.name, problem, self.span)
@@ -160,21 +158,21 @@ class TileOp(_Signature):
             raise self.malformed(
                 f"its signature is {self.info.signature.__name__}, not {type(self).__name__}"
             )
-        for name, fits, wanted in _declaration(self.name).types:
-            if not fits(value := getattr(self, name)):
+        fields = vars(self)
+        for name, default, fits, wanted in _declaration(self.name).types:
+            if (value := fields[name]) is not default and not fits(value):
                 given = f"the region of {value.name}" if isinstance(value, Region) else repr(value)
                 raise self.malformed(f"`{name}` must be {wanted}, not {given}")
         return self
 
     def to_stmt(self) -> tirx.Stmt:
         self.checked()
-        defaults = _declaration(self.name).attributes
-        attrs = {name: value for name in defaults if (value := getattr(self, name)) != defaults[name]}
-        # One string, since reading each item of an array back would be a call into TVM.
-        layout = len(self.ins), len(self.outs), [region.axes for region in self.regions]
-        attrs["_operands"] = json.dumps(layout, default=int)
-        args = [x.to_expr() if isinstance(x, Region) else x for x in self.ins + self.outs]
-        args += map(as_expr, self.params)
+        fields, defaults = vars(self), _declaration(self.name).attributes
+        attrs = {name: fields[name] for name, default in defaults.items() if fields[name] != default}
+        ins, outs, params = map(self._operands, _ROLES)
+        axes = tuple(x.axes for x in ins + outs if isinstance(x, Region))
+        attrs["_operands"] = _layout_text(len(ins), len(outs), axes)
+        args = [*(x.to_expr() if isinstance(x, Region) else x for x in ins + outs), *map(as_expr, params)]
         call = ir.Call(PREFIX + self.name, args, attrs=attrs, ret_ty="void", span=self.span)
         return tirx.Evaluate(call, self.span)
 
@@ -189,13 +187,13 @@ def named_op(
 ) -> TileOp:
     """The op of the row `name`, for code that takes any row. Operands come in the order of their fields."""
     info = _info(name, span)
-    declared = _declaration(info.name)
+    declared = _declaration(name)
     for key in attributes.keys() - declared.attributes.keys():
         raise _malformed(name, f"it has no attribute `{key}`, only {', '.join(declared.attributes)}", span)
     for key in declared.required - attributes.keys():
         raise _malformed(name, f"the attribute `{key}` is missing", span)
-    for role, operands in zip(declared.operands, (ins, outs, params), strict=True):
-        attributes |= _as_fields(info, role, operands, span)
+    for role, operands in zip(_ROLES, (ins, outs, params), strict=True):
+        attributes |= _as_fields(name, role, operands, span)
     if declared.has_name:
         attributes["name"] = name
     return info.signature(**attributes, span=span)
@@ -211,22 +209,25 @@ def _info(name: str, span: ir.Span | None) -> OpInfo:
     return OPS[name]
 
 
-class _OperandField(NamedTuple):
-    name: str
-    is_list: bool
-    """A tuple of operands. Only the last field of a role can be one."""
-    default: Any
+@dataclass
+class _Role:
+    """The fields of a signature's inputs, of its outputs or of its parameters."""
+
+    single: list[str] = field(default_factory=list)
+    defaults: dict[str, Any] = field(default_factory=dict)
+    """Of those at the end that may be left out."""
+    rest: str = ""
+    """A last field, which holds any further operands as a tuple."""
 
 
 class _Declaration(NamedTuple):
-    operands: Mapping[str, list[_OperandField]]
-    """By role: input, output and parameter."""
+    roles: Mapping[str, _Role]
     attributes: Mapping[str, Any]
     """Each with its default, or MISSING."""
     required: set[str]
     """The attributes that have no default."""
-    types: list[tuple[str, Callable[[Any], bool], str]]
-    """For each field, a test of its values, and the same in words."""
+    types: list[tuple[str, Any, Callable[[Any], bool], str]]
+    """For each field: its default, a test of its values, and the same in words."""
     has_name: bool
 
 
@@ -236,29 +237,41 @@ def _declaration(row: str) -> _Declaration:
     hints = typing.get_type_hints(signature, include_extras=True)
     defaults = {each.name: each.default for each in dataclasses.fields(signature) if each.name != "span"}
     has_name = defaults.pop("name", None) is not None
-    operands: dict[str, list[_OperandField]] = {"input": [], "output": [], "parameter": []}
-    attributes = {}
+    roles, attributes = {role: _Role() for role in _ROLES}, {}
     for name, default in defaults.items():
         hint = hints[name]
-        if kind := next((part for part in (hint, *typing.get_args(hint)) if part in _KINDS), None):
-            _, role, _ = typing.get_args(kind)
-            operands[role].append(_OperandField(name, typing.get_origin(hint) is tuple, default))
-        else:
+        if not (kind := next((part for part in (hint, *typing.get_args(hint)) if part in _KINDS), None)):
             attributes[name] = default
+            continue
+        _, role, _ = typing.get_args(kind)
+        if typing.get_origin(hint) is tuple:
+            roles[role].rest = name
+        else:
+            roles[role].single.append(name)
+            roles[role].defaults |= {} if default is dataclasses.MISSING else {name: default}
     required = {name for name, default in attributes.items() if default is dataclasses.MISSING}
-    types = [(name, *type_test(hints[name])) for name in defaults]
-    return _Declaration(operands, attributes, required, types, has_name)
+    types = [(name, default, *type_test(hints[name])) for name, default in defaults.items()]
+    return _Declaration(roles, attributes, required, types, has_name)
 
 
-def _as_fields(info: OpInfo, role: str, operands: Sequence[Any], span: ir.Span | None) -> dict[str, Any]:
-    declared = _declaration(info.name).operands[role]
-    rest = iter(operands)
-    fields = {x.name: tuple(rest) if x.is_list else next(rest, x.default) for x in declared}
-    if any(value is dataclasses.MISSING for value in fields.values()) or [*rest]:
-        raise _malformed(
-            info.name, f"its {role}s are ({', '.join(fields)}), but it has {len(operands)}", span
-        )
+def _as_fields(row: str, role: str, operands: Sequence[Any], span: ir.Span | None) -> dict[str, Any]:
+    declared = _declaration(row).roles[role]
+    fields, count = (
+        declared.defaults | dict(zip(declared.single, operands, strict=False)),
+        len(declared.single),
+    )
+    if len(fields) < count or (len(operands) > count and not declared.rest):
+        names = ", ".join(filter(None, [*declared.single, declared.rest]))
+        raise _malformed(row, f"its {role}s are ({names}), but it has {len(operands)}", span)
+    if declared.rest:
+        fields[declared.rest] = tuple(operands[count:])
     return fields
+
+
+@functools.cache
+def _layout_text(ins: int, outs: int, axes: tuple[tuple[int | None, ...], ...]) -> str:
+    """One string, since reading each item of an array back would be a call into TVM."""
+    return json.dumps([ins, outs, axes], default=int)
 
 
 @remembered
