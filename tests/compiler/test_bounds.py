@@ -212,10 +212,11 @@ def test_a_vector_function_is_checked_before_it_is_called(lines, inside, outside
 
 
 def test_an_assertion_on_what_a_vector_function_computes_warns():
+    func = kernel_with(vector_function("T.vload(x[i, 8], v, 8)", "assert v[0] > 0"))
     with pytest.warns(tla.KernelWarning, match="this is not checked") as caught:
-        func = kernel_with(vector_function("T.vload(x[i, 8], v, 8)", "assert v[0] > 0"))
+        kernel = tla.compile(func, out_idx=[-1], chip=A5)
     assert [warning.lineno for warning in caught] == [FIRST_LINE + 6]
-    np.testing.assert_array_equal(tla.compile(func, out_idx=[-1], chip=A5)(X, INDEX, 0)[:6, :8], X[:6, 8:])
+    np.testing.assert_array_equal(kernel(X, INDEX, 0)[:6, :8], X[:6, 8:])
 
 
 I, J, N = (tirx.Var(name, "int32") for name in "ijn")  # noqa: E741

@@ -10,7 +10,10 @@ from plans import MANUAL_SYNC, Plan
 from tvm import ir, tirx
 
 import tilelang_ascend as tla
-from tilelang_ascend.tile_ir import walk
+from tilelang_ascend.build import as_prim_func
+from tilelang_ascend.options import make_options
+from tilelang_ascend.schedule.to_tile_level import to_tile_level
+from tilelang_ascend.tile_ir import changed, rewrite, walk
 from tilelang_ascend.tracing.source import FunctionSource
 from tools.library_judge.suites import examples
 
@@ -19,6 +22,7 @@ both_syncs = pytest.mark.parametrize("configs", [None, MANUAL_SYNC], ids=["auto"
 TENSORS = {"A": ((8, 250), "float32"), "I": ((8,), "int32"), "B": ((8, 256), "float32")}
 PLACE = r'"[^"]*":\d+:\d+'
 LOC = re.compile(rf' loc\(({PLACE}|"[^"]*"(\({PLACE}\))?)\)')
+ONE_SPAN = ir.Span(ir.SourceName("one.py"), 1, 1, 1, 1)
 ALLOCATE = 'x = T.alloc_ub((256,), "float32")'
 
 
@@ -74,10 +78,18 @@ def test_two_lines_may_move_into_a_helper_or_a_macro_or_onto_one_line(pair, conf
 @pytest.mark.parametrize("name", [name for name in examples.names("Ascend910B1") if "schedule" not in name])
 def test_an_example_compiles_the_same_with_one_span_for_all_its_statements(name, configs, monkeypatch):
     expected = code(examples.case(name, "Ascend910B1").function(name), configs)
-    monkeypatch.setattr(FunctionSource, "span", lambda *_: ir.Span(ir.SourceName("one.py"), 1, 1, 1, 1))
+    monkeypatch.setattr(FunctionSource, "span", lambda *_: ONE_SPAN)
     func = examples.case(name, "Ascend910B1").function(name)
     assert func.span.source_name.name == "one.py"
     assert code(func, configs) == expected
+
+
+@both_syncs
+@pytest.mark.parametrize("name", [name for name in examples.names("Ascend910B1") if "schedule" in name])
+def test_a_schedule_compiles_the_same_with_one_span_for_all_its_statements(name, configs):
+    func = to_tile_level(as_prim_func(examples.case(name, "Ascend910B1").function(name)), make_options())
+    body = rewrite(func.body, lambda stmt: [changed(stmt, span=ONE_SPAN)])
+    assert code(func.with_body(body, ONE_SPAN), configs) == code(func, configs)
 
 
 def test_with_manual_sync_the_compiler_adds_no_flag_between_the_authors_statements():

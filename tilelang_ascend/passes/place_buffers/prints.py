@@ -109,14 +109,14 @@ def _with_l1_elements_as_regions(body: tirx.Stmt) -> tirx.Stmt:
         return body
 
     def change(items: list[tirx.Stmt]) -> Iterator[Piece]:
-        elements: dict[ir.Var, Region] = {}  # Those that nothing can have overwritten since their load.
+        elements: dict[ir.Var, Region] = {}  # Those that nothing has overwritten since their load.
         for stmt in items:
             if _loads_from_l1(stmt):
                 elements[stmt.var] = Region.of(
                     stmt.value.source, stmt.value.indices, [1] * len(stmt.value.indices)
                 )
-            elif not isinstance(stmt, tirx.Bind) and not is_print(stmt):
-                elements.clear()
+            else:
+                elements = {var: x for var, x in elements.items() if x.buffer not in uses(stmt).writes}
             if op := Print.of(stmt):
                 yield op.with_ins(elements.get(x, x) for x in op.ins)
             else:
