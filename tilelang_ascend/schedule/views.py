@@ -31,7 +31,24 @@ def row_major_steps(shape: Sequence[ir.Expr]) -> list[ir.Expr]:
     return [simplify(math.prod(sizes[axis + 1 :])) for axis in range(len(sizes))]
 
 
+def flattened(index: Sequence[ir.Expr], shape: Sequence[ir.Expr]) -> ir.Expr:
+    flat = as_expr(0)
+    for at, size in zip(index, shape, strict=True):
+        flat = flat if const_int(size) == 1 else flat * size + at
+    return flat
+
+
+def unflattened(flat: ir.Expr, shape: Sequence[ir.Expr]) -> list[ir.Expr]:
+    index = []
+    for axis, size in reversed(list(enumerate(shape))):
+        is_first = all(const_int(outer) == 1 for outer in shape[:axis])
+        index.append(as_expr(0) if const_int(size) == 1 else flat if is_first else flat % size)
+        flat = flat if is_first or const_int(size) == 1 else flat // size
+    return index[::-1]
+
+
 def flat_index(indices: Sequence[ir.Expr], shape: Sequence[ir.Expr], facts: IndexFacts) -> ir.Expr:
+    """`flattened`, simplified at each axis."""
     flat = as_expr(0)
     for index, size in zip(indices, shape, strict=True):
         flat = facts.simplify(flat * size + index)

@@ -13,9 +13,9 @@ from tvm.tirx import compilation_pipeline
 
 from tilelang_ascend.analysis.indices import variables
 from tilelang_ascend.errors import ArgumentError
-from tilelang_ascend.frontends.hfusion.graph import TensorGraph, in_loops, index_of
+from tilelang_ascend.frontends.hfusion.graph import TensorGraph
 from tilelang_ascend.frontends.hfusion.scalars import is_nan
-from tilelang_ascend.schedule.auto.graph import Stage
+from tilelang_ascend.schedule.auto.graph import Stage, in_loops, index_of
 from tilelang_ascend.tile_ir import Space, as_expr, const_int, dtype_of, new_buffer, seq, simplify, substitute
 from tilelang_ascend.tile_ir.formulas import call
 from tilelang_ascend.tile_ir.math_functions import MATH_FUNCTIONS, math_function_of

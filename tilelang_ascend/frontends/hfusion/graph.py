@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from tvm import ir, tirx
 
 from ascend_target.chips import Chip
+from tilelang_ascend.analysis.indices import load_at
 from tilelang_ascend.frontends.hfusion.requirements import Interface
-from tilelang_ascend.schedule.auto.graph import Axis, Stage
-from tilelang_ascend.tile_ir import Launch, as_expr, dtype_of
+from tilelang_ascend.schedule.auto.graph import Stage
+from tilelang_ascend.tile_ir import Launch, dtype_of
 
 Index = Sequence[ir.Expr]
 
@@ -30,10 +32,7 @@ class Tensor:
 
     @staticmethod
     def of(buffer: ir.Var) -> Tensor:
-        def load(index: Index) -> ir.Expr:
-            return tirx.BufferLoad(buffer, [as_expr(each) for each in index])
-
-        return Tensor(tuple(buffer.ty.shape), dtype_of(buffer), load, buffer)
+        return Tensor(tuple(buffer.ty.shape), dtype_of(buffer), partial(load_at, buffer), buffer)
 
     @staticmethod
     def filled(shape: Sequence[ir.Expr], value: ir.Expr, is_empty: bool = False) -> Tensor:
@@ -90,20 +89,6 @@ class TensorGraph:
         written = dict.fromkeys(buffer for node in self.nodes for buffer in outputs_of(node))
         params = set(self.params)
         return [buffer for buffer in written if buffer not in params]
-
-
-def new_axes(shape: Iterable[Any], stem: str = "i") -> tuple[Axis, ...]:
-    return tuple(Axis.new(f"{stem}{number}", as_expr(size)) for number, size in enumerate(shape))
-
-
-def index_of(axes: Iterable[Axis]) -> list[ir.Expr]:
-    return [axis.var for axis in axes]
-
-
-def in_loops(axes: Sequence[Axis], body: tirx.Stmt, span: ir.Span) -> tirx.Stmt:
-    for axis in reversed(axes):
-        body = tirx.For(axis.var, as_expr(0), axis.extent, tirx.ForKind.SERIAL, body, span=span)
-    return body
 
 
 def replaced(items: Sequence[Any], position: int, item: Any) -> list[Any]:

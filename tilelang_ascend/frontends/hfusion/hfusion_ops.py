@@ -11,18 +11,10 @@ from ascend_target.mlir import MemRefType, Op
 from tilelang_ascend.analysis.updates import identity
 from tilelang_ascend.frontends.hfusion import kernels, scalars
 from tilelang_ascend.frontends.hfusion.cpu import stage_loops
-from tilelang_ascend.frontends.hfusion.graph import (
-    Index,
-    StandaloneOp,
-    Tensor,
-    in_loops,
-    index_of,
-    new_axes,
-    replaced,
-)
+from tilelang_ascend.frontends.hfusion.graph import Index, StandaloneOp, Tensor, replaced
 from tilelang_ascend.frontends.hfusion.importer import Importer, imports, span_of
 from tilelang_ascend.frontends.hfusion.nests import add_check, import_nest, reduce_over
-from tilelang_ascend.schedule.auto.graph import Axis, Stage
+from tilelang_ascend.schedule.auto.graph import Axis, Stage, in_loops, index_of, new_axes
 from tilelang_ascend.tile_ir import Space, as_expr, const_int, dtype_of, new_buffer, seq
 from tilelang_ascend.tile_ir.exprs import loads
 from tilelang_ascend.tile_ir.formulas import call

@@ -14,18 +14,9 @@ from ascend_target.mlir import Block, MemRefType, Op, ShapedType, Value
 from tilelang_ascend.analysis.indices import IndexFacts, all_of, is_choice, same, variables
 from tilelang_ascend.errors import warn
 from tilelang_ascend.frontends.hfusion import scalars
-from tilelang_ascend.frontends.hfusion.graph import (
-    Index,
-    Node,
-    StandaloneOp,
-    Tensor,
-    TensorGraph,
-    index_of,
-    new_axes,
-    outputs_of,
-)
+from tilelang_ascend.frontends.hfusion.graph import Index, Node, StandaloneOp, Tensor, TensorGraph, outputs_of
 from tilelang_ascend.frontends.hfusion.requirements import Requirement, interface_of, shown
-from tilelang_ascend.schedule.auto.graph import Axis, Stage
+from tilelang_ascend.schedule.auto.graph import Axis, Stage, index_of, new_axes
 from tilelang_ascend.schedule.int32 import narrow_index
 from tilelang_ascend.tile_ir import Space, as_expr, const_int, dtype_of, new_buffer, simplify, substitute
 from tilelang_ascend.tile_ir.exprs import loads, operands

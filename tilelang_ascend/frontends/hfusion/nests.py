@@ -16,10 +16,10 @@ from ascend_target.mlir.syntax import DEFINITIONS
 from tilelang_ascend.analysis.indices import linear, same, subexpressions, variables
 from tilelang_ascend.analysis.updates import identity
 from tilelang_ascend.frontends.hfusion import kernels, scalars
-from tilelang_ascend.frontends.hfusion.graph import Index, StandaloneOp, Tensor, in_loops, index_of, new_axes
+from tilelang_ascend.frontends.hfusion.graph import Index, StandaloneOp, Tensor
 from tilelang_ascend.frontends.hfusion.importer import Importer, imports, span_of
 from tilelang_ascend.frontends.hfusion.requirements import Requirement
-from tilelang_ascend.schedule.auto.graph import Axis, Stage
+from tilelang_ascend.schedule.auto.graph import Axis, Stage, in_loops, index_of, new_axes
 from tilelang_ascend.schedule.int32 import narrow_index
 from tilelang_ascend.tile_ir import Space, as_expr, const_int, dtype_of, new_buffer, seq, substitute
 from tilelang_ascend.tile_ir.exprs import loads

@@ -12,9 +12,11 @@ from ascend_target.mlir import DenseAttr, Op, Value
 from ascend_target.mlir.symbols import bound_size
 from tilelang_ascend.analysis.indices import all_of, same
 from tilelang_ascend.frontends.hfusion import nests
-from tilelang_ascend.frontends.hfusion.graph import Index, Tensor, index_of, new_axes, replaced
+from tilelang_ascend.frontends.hfusion.graph import Index, Tensor, replaced
 from tilelang_ascend.frontends.hfusion.importer import Importer, imports, select_by
 from tilelang_ascend.frontends.hfusion.requirements import shown
+from tilelang_ascend.schedule.auto.graph import index_of, new_axes
+from tilelang_ascend.schedule.views import flattened, unflattened
 from tilelang_ascend.tile_ir import as_expr, const_int, dtype_of, simplify
 from tilelang_ascend.tile_ir.exprs import loads
 from tilelang_ascend.tile_ir.numbers import constant, converted
@@ -29,27 +31,11 @@ def choose(condition: ir.Expr, a: ir.Expr, b: ir.Expr) -> ir.Expr:
     return tirx.if_then_else(condition, a, b) if known is None else a if known else b
 
 
-def _flat(index: Index, shape: Sequence[ir.Expr]) -> ir.Expr:
-    flat = as_expr(0)
-    for at, size in zip(index, shape, strict=True):
-        flat = flat if const_int(size) == 1 else flat * size + at
-    return flat
-
-
-def _unflat(flat: ir.Expr, shape: Sequence[ir.Expr]) -> list[ir.Expr]:
-    index = []
-    for axis, size in reversed(list(enumerate(shape))):
-        is_first = all(const_int(outer) == 1 for outer in shape[:axis])
-        index.append(as_expr(0) if const_int(size) == 1 else flat if is_first else flat % size)
-        flat = flat if is_first or const_int(size) == 1 else flat // size
-    return index[::-1]
-
-
 def _listed(importer: Importer, op: Op, values: Sequence[ir.Expr]) -> Tensor:
     shape = importer.shape(op.result.type)
     if not values:
         return importer.empty(shape, importer.dtype(op.result))
-    return Tensor(tuple(shape), importer.dtype(op.result), lambda at: select_by(_flat(at, shape), values))
+    return Tensor(tuple(shape), importer.dtype(op.result), lambda at: select_by(flattened(at, shape), values))
 
 
 @imports("arith.constant")
@@ -266,7 +252,7 @@ def _collapse(importer: Importer, op: Op) -> Tensor:
 
     def source_index(index: Index) -> Index:
         found = [
-            each for at, sizes in zip(index, groups, strict=True) for each in _unflat(as_expr(at), sizes)
+            each for at, sizes in zip(index, groups, strict=True) for each in unflattened(as_expr(at), sizes)
         ]
         return found or [as_expr(0)] * len(source.shape)
 
@@ -280,7 +266,7 @@ def _expand(importer: Importer, op: Op) -> Tensor:
     for size, group in zip(source.shape, groups, strict=True):
         importer.unify(size, importer.product([shape[axis] for axis in group]))
     return source.viewed(
-        shape, lambda at: [_flat([at[a] for a in group], [shape[a] for a in group]) for group in groups]
+        shape, lambda at: [flattened([at[a] for a in group], [shape[a] for a in group]) for group in groups]
     )
 
 
@@ -297,7 +283,7 @@ def _reshape(importer: Importer, op: Op) -> Tensor:
     while min(old, new) > 1 and same(source.shape[old - 1], shape[new - 1]):  # These axes need no division.
         old, new = old - 1, new - 1
     return source.viewed(
-        shape, lambda at: [*_unflat(_flat(at[:new], shape[:new]), source.shape[:old]), *at[new:]]
+        shape, lambda at: [*unflattened(flattened(at[:new], shape[:new]), source.shape[:old]), *at[new:]]
     )
 
 

@@ -7,8 +7,8 @@ from dataclasses import replace
 
 from tvm import tirx
 
-from tilelang_ascend.frontends.hfusion.graph import Node, TensorGraph, index_of
-from tilelang_ascend.schedule.auto.graph import Axis, Stage
+from tilelang_ascend.frontends.hfusion.graph import Node, TensorGraph
+from tilelang_ascend.schedule.auto.graph import Axis, Stage, index_of
 from tilelang_ascend.schedule.auto.matmul import Matmul
 from tilelang_ascend.tile_ir import Space, const_int, dtype_of, new_buffer, substitute
 from tilelang_ascend.tile_ir.exprs import loads

@@ -1,14 +1,14 @@
 """The auto-scheduler: a schedule for a TensorIR function that has none.
 
 graph       the function as stages
-read, ragged, write    from TensorIR to stages, and back
+read, write    from TensorIR to stages, and back
 fuse        which results get a buffer
 reshape     the shapes in which buffers are seen
 groups      the axes that can be spread over blocks
 tiles       tile sizes for vector work
 matmul      matrix products and their tiles
-plans       chooses among the ways
-drawbacks   when several kernels would be faster
+tiling      chooses among the ways
+slowdowns   when several kernels would be faster
 primitives  applies the choice to an `s_tir.Schedule`
 """
 
@@ -23,7 +23,7 @@ from tvm import ir, s_tir, tirx
 from tilelang_ascend.errors import CompileError, caller
 from tilelang_ascend.options import make_options
 from tilelang_ascend.schedule.auto.graph import Unschedulable
-from tilelang_ascend.schedule.auto.primitives import apply_cube_plan, apply_vector_plan
+from tilelang_ascend.schedule.auto.primitives import apply_cube_tiling, apply_vector_tiling
 from tilelang_ascend.schedule.auto.read import read_graph
 from tilelang_ascend.schedule.auto.tiling import CubeTiling, Tiling, choose_tiling
 from tilelang_ascend.schedule.auto.write import write_graph
@@ -32,19 +32,19 @@ from tilelang_ascend.tile_ir import const_int
 
 def auto_schedule(func: tirx.PrimFunc | tvm.IRModule, chip: Any = None) -> s_tir.Schedule:
     """The schedule that compiling `func` would apply. Raises CompileError if there is none."""
-    chosen = _plan(func, chip)
+    chosen = _tiling_for(func, chip)
     sch = s_tir.Schedule(write_graph(chosen.graph))
     for part in chosen.parts:
         if isinstance(part, CubeTiling):
-            apply_cube_plan(sch, part, chosen.graph)
+            apply_cube_tiling(sch, part, chosen.graph)
         else:
-            apply_vector_plan(sch, part, chosen.graph)
+            apply_vector_tiling(sch, part, chosen.graph)
     return sch
 
 
 def fused(func: tirx.PrimFunc | tvm.IRModule, chip: Any = None) -> tirx.PrimFunc:
     """`func` as its automatic schedule starts from it: elementwise blocks inlined, and reshapes resolved."""
-    return write_graph(_plan(func, chip).graph)
+    return write_graph(_tiling_for(func, chip).graph)
 
 
 def schedule_script(func: tirx.PrimFunc | tvm.IRModule, chip: Any = None) -> str:
@@ -59,7 +59,7 @@ def schedule_script(func: tirx.PrimFunc | tvm.IRModule, chip: Any = None) -> str
 def why_not_one_kernel(func: tirx.PrimFunc | tvm.IRModule, chip: Any = None) -> str | None:
     """Why `func` cannot be scheduled, or would be much faster as several kernels. None if it is fine."""
     try:
-        return _plan(func, chip).drawback
+        return _tiling_for(func, chip).slowdown
     except Unschedulable as refusal:
         return refusal.reason
 
@@ -79,7 +79,7 @@ def wants_a_schedule(func: tirx.PrimFunc) -> bool:
     )
 
 
-def _plan(func: tirx.PrimFunc | tvm.IRModule, chip: Any) -> Tiling:
+def _tiling_for(func: tirx.PrimFunc | tvm.IRModule, chip: Any) -> Tiling:
     if isinstance(func, tvm.IRModule) and len(func.functions) == 1:
         (func,) = func.functions.values()
     if not isinstance(func, tirx.PrimFunc):

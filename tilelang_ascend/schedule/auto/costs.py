@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from tvm import ir, tirx
 
 from tilelang_ascend.analysis.indices import accesses, variables
-from tilelang_ascend.schedule.auto.graph import Axis, Stage, StageGraph
+from tilelang_ascend.schedule.auto.graph import Axis, Stage, StageGraph, index_of
 from tilelang_ascend.schedule.auto.groups import StageGroup
 from tilelang_ascend.tile_ir import const_int, dtype_of
 from tilelang_ascend.tile_ir.exprs import operands
@@ -92,7 +92,7 @@ class UbEstimate:
         computed = [x for x in whole if not isinstance(x, ir.TensorLoad | tirx.Cast)]
         hidden = max(map(scratch_for, computed), default=0)
         hidden += 2 * any(dtype_of(x) == "bfloat16" for x in computed)  # the arithmetic is done in float32
-        count: float = _temporaries(stage.value, len(order), stage)
+        count: float = _temporaries(stage)
         if stage.reduced:
             is_along_rows = order[-1] in stage.reduced and const_int(order[-1].extent) is not None
             count += (0.5 if is_along_rows else 1) + (not whole)
@@ -117,12 +117,12 @@ def _values(expr: ir.Expr) -> list[ir.Expr]:
     return [expr, *(value for operand in inner for value in _values(operand))]
 
 
-def _temporaries(value: ir.Expr, rank: int, stage: Stage) -> int:
+def _temporaries(stage: Stage) -> int:
     """How many whole tiles of results are alive at once."""
-    axes = {axis.var for axis in stage.domain}
+    value, axes = stage.value, set(index_of(stage.domain))
 
     def need(expr: ir.Expr) -> int:
-        if isinstance(expr, ir.TensorLoad) or len(variables(expr) & axes) < rank:
+        if isinstance(expr, ir.TensorLoad) or not axes <= variables(expr):
             return 0
         needs = [count for count in map(need, operands(expr)) if count]
         converts = isinstance(expr, tirx.Cast) and bool(needs)

@@ -13,14 +13,13 @@ from tilelang_ascend.analysis.indices import (
     is_choice,
     linear,
     load_at,
-    map_accesses,
     map_loads,
     same,
     subexpressions,
     variables,
 )
 from tilelang_ascend.analysis.updates import Update, identity
-from tilelang_ascend.schedule.auto.graph import Axis, Stage, StageGraph
+from tilelang_ascend.schedule.auto.graph import Axis, Stage, StageGraph, index_of, new_axes
 from tilelang_ascend.schedule.blocks import is_span_of_block
 from tilelang_ascend.schedule.views import reshaped
 from tilelang_ascend.tile_ir import as_expr, const_int, dtype_of, substitute
@@ -53,18 +52,13 @@ def separate_results(graph: StageGraph) -> StageGraph:
     for stage in graph.stages:
         stage = next(x for x in graph.stages if x.buffer.same_as(stage.buffer))
         is_reread = any(reader is not stage for reader in graph.readers(stage.buffer))
-        if stage.combine is not None and all(const_int(axis.extent) == 1 for axis in stage.reduced):
-            value = substitute(stage.value, {axis.var: as_expr(0) for axis in stage.reduced})
-            plain = Stage(stage.name, stage.buffer, stage.axes, stage.combine(stage.init, value), stage.span)
-            graph, stage = _replaced(graph, stage, [plain]), plain
         if stage.combine is not None:
-            graph = _replaced(graph, stage, _accumulated(stage))
-            stage = next(x for x in graph.stages if x.buffer.same_as(stage.buffer))
+            *steps, last = _accumulated(stage)
+            graph, stage = graph.replaced(stage, *steps, last), last
         if is_reread and graph.is_param(stage.buffer):
             inner = replace(stage, buffer=_like(stage.buffer, "value"), name=f"{stage.name}_value")
-            params = graph.params
-            graph = _replaced(graph, stage, [inner]).redirected(stage.buffer, inner.buffer, list)
-            graph = StageGraph(graph.source, params, (*graph.stages, _reading(stage, inner.buffer)))
+            stages = graph.replaced(stage, inner).redirected(stage.buffer, inner.buffer, list).stages
+            graph = graph.with_stages([*stages, inner.copied_to(stage.buffer, stage.name)])
     return graph
 
 
@@ -72,19 +66,12 @@ def _like(buffer: ir.Var, suffix: str, dtype: str | None = None) -> ir.Var:
     return reshaped(buffer, buffer.ty.shape, dtype, f"{buffer.name}_{suffix}")
 
 
-def _replaced(graph: StageGraph, old: Stage, new: Sequence[Stage]) -> StageGraph:
-    return graph.with_stages([x for stage in graph.stages for x in (new if stage is old else [stage])])
-
-
-def _reading(stage: Stage, source: ir.Var) -> Stage:
-    """A stage with the buffer and the name of `stage`, that copies `source`."""
-    axes = tuple(Axis.new(axis.var.name, axis.extent) for axis in stage.axes)
-    return Stage(stage.name, stage.buffer, axes, load_at(source, [axis.var for axis in axes]), stage.span)
-
-
 def _accumulated(stage: Stage) -> list[Stage]:
     """A reduction from a constant, summing in float32, and the stage that finishes it."""
     assert stage.combine is not None and stage.init is not None
+    if all(const_int(axis.extent) == 1 for axis in stage.reduced):  # one term needs no reduction
+        value = substitute(stage.value, {axis.var: as_expr(0) for axis in stage.reduced})
+        return [Stage(stage.name, stage.buffer, stage.axes, stage.combine(stage.init, value), stage.span)]
     dtype, term = dtype_of(stage.buffer), stage.value
     wide = "float32" if stage.combine is tirx.Add and dtype in ("float16", "bfloat16") else dtype
     if wide != dtype:
@@ -94,7 +81,7 @@ def _accumulated(stage: Stage) -> list[Stage]:
     if isinstance(stage.init, tirx.FloatImm) and stage.init.value == start.value:
         start = constant(stage.init.value, wide)  # with its sign, if it is a zero
     total = replace(stage, buffer=_like(stage.buffer, "total", wide), value=term, init=start)
-    finish = replace(_reading(stage, total.buffer), name=f"{stage.name}_result")
+    finish = total.copied_to(stage.buffer, f"{stage.name}_result")
     value = finish.value
     if not (isinstance(stage.init, tirx.FloatImm | tirx.IntImm) and stage.init.value == start.value):
         init = substitute(stage.init, {a.var: b.var for a, b in zip(stage.axes, finish.axes, strict=True)})
@@ -164,10 +151,10 @@ def load_inputs_once(graph: StageGraph) -> StageGraph:
         uses = [x for x in parts if _loads(x, param)]
         if len(readers) < 2 or not all(map(_is_plain, uses)):
             continue
-        axes = tuple(Axis.new(f"i{at}", size) for at, size in enumerate(param.ty.shape))
+        axes = new_axes(param.ty.shape)
         casts = [dtype_of(x) for x in parts if isinstance(x, tirx.Cast) and _loads(x.value, param)]
         dtype = casts[0] if len(casts) == len(uses) and len(set(casts)) == 1 else dtype_of(param)
-        value = load_at(param, [axis.var for axis in axes]).astype(dtype)
+        value = load_at(param, index_of(axes)).astype(dtype)
         tile = Stage(f"{param.name}_tile", _like(param, "tile", dtype), axes, value, readers[0].span)
         if tile.size == largest:
             graph = graph.with_stages(
@@ -182,7 +169,7 @@ def _loads(expr: ir.Expr, buffer: ir.Var) -> bool:
 
 def _from_tile(stage: Stage, param: ir.Var, tile: ir.Var) -> Stage:
     if dtype_of(param) == dtype_of(tile):
-        value = map_accesses(stage.value, lambda buffer, at: (tile, at) if buffer.same_as(param) else None)
+        value = substitute(stage.value, {param: tile})
     else:
         value = tvm_ffi.structural_map(
             stage.value,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -15,18 +15,15 @@ from tilelang_ascend.analysis.indices import (
     IndexFacts,
     accesses,
     is_choice,
+    load_at,
     map_accesses,
     subexpressions,
     variables,
 )
 from tilelang_ascend.errors import CompileError
-from tilelang_ascend.tile_ir import (
-    const_int,
-    dtype_of,
-    simplify,
-    substitute,
-)
+from tilelang_ascend.tile_ir import const_int, dtype_of, simplify, substitute
 from tilelang_ascend.tile_ir.exprs import loads
+from tilelang_ascend.tile_ir.restructure import serial_loop
 
 # What a symbolic size counts as when tiles are chosen.
 TYPICAL_SIZE = 4096
@@ -51,6 +48,20 @@ class Axis:
     @cached_property
     def size(self) -> int:
         return typical(self.extent)
+
+
+def new_axes(shape: Iterable[Any], stem: str = "i") -> tuple[Axis, ...]:
+    return tuple(Axis.new(f"{stem}{number}", size) for number, size in enumerate(shape))
+
+
+def index_of(axes: Iterable[Axis]) -> list[ir.Expr]:
+    return [axis.var for axis in axes]
+
+
+def in_loops(axes: Sequence[Axis], body: tirx.Stmt, span: ir.Span | None) -> tirx.Stmt:
+    for axis in reversed(axes):
+        body = serial_loop(axis.var, axis.extent, [body], span)
+    return body
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,9 +120,14 @@ class Stage:
         axes, reduced = (tuple(new[axis] for axis in part) for part in (self.axes, self.reduced))
         return replace(self, axes=axes, reduced=reduced, value=value, init=init)
 
+    def copied_to(self, buffer: ir.Var, name: str) -> Stage:
+        """A stage that copies this one's result."""
+        value = load_at(self.buffer, index_of(self.axes))
+        return Stage(name, buffer, self.axes, value, self.span).with_new_axes()
+
     def is_data(self, index: ir.Expr, sizes: Sequence[ir.Var]) -> bool:
         """Whether `index` depends on memory or on a scalar argument."""
-        return not variables(index) <= {*sizes, *(axis.var for axis in self.domain)}
+        return not variables(index) <= {*sizes, *index_of(self.domain)}
 
     def picks(self, sizes: Sequence[ir.Var]) -> bool:
         return any(self.is_data(index, sizes) for _, at in accesses(self.value) for index in at)
@@ -148,20 +164,22 @@ class StageGraph:
         """The axes of `buffer` with an index from data that may miss them. They must stay, to be checked."""
 
         def may_miss(stage: Stage, index: ir.Expr, size: ir.Expr) -> bool:
-            low, high = stage.facts(sizes).bounds(index)
+            low, high = stage.facts(self.sizes).bounds(index)
             return low < 0 or high >= (const_int(size) or 0)
 
-        sizes = self.sizes
         return {
             dim
             for stage in self.readers(buffer)
             for source, at in accesses(stage.value)
             for dim, index in enumerate(at if source.same_as(buffer) else ())
-            if stage.is_data(index, sizes) and may_miss(stage, index, buffer.ty.shape[dim])
+            if stage.is_data(index, self.sizes) and may_miss(stage, index, buffer.ty.shape[dim])
         }
 
     def with_stages(self, stages: Sequence[Stage]) -> StageGraph:
         return replace(self, stages=tuple(stages))
+
+    def replaced(self, old: Stage, *new: Stage) -> StageGraph:
+        return self.with_stages([x for stage in self.stages for x in (new if stage is old else [stage])])
 
     def redirected(
         self, old: ir.Var, new: ir.Var, indices: Callable[[Sequence[ir.Expr]], Sequence[Any]]
@@ -171,13 +189,11 @@ class StageGraph:
         def change(buffer: ir.Var, at: Sequence[ir.Expr]) -> tuple[ir.Var, Sequence[Any]] | None:
             return (new, indices(at)) if buffer.same_as(old) else None
 
-        sizes = self.sizes
-        stages = [
-            x.with_value(map_accesses(x.value, change), sizes) if old in x.inputs else x for x in self.stages
-        ]
-        return StageGraph(
-            self.source, tuple(new if x.same_as(old) else x for x in self.params), tuple(stages)
+        stages = tuple(
+            x.with_value(map_accesses(x.value, change), self.sizes) if old in x.inputs else x
+            for x in self.stages
         )
+        return StageGraph(self.source, tuple(new if x.same_as(old) else x for x in self.params), stages)
 
 
 def typical(extent: ir.Expr) -> int:

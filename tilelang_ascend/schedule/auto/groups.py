@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass
 from typing import Generic, TypeVar
@@ -28,10 +29,7 @@ class StageGroup:
 
     @property
     def independent_parts(self) -> int:
-        parts = 1
-        for axes in self.shared:
-            parts *= axes[self.main].size
-        return parts
+        return math.prod(axis.size for axis in self.shared_in(self.main))
 
     def shared_in(self, stage: Stage) -> list[Axis]:
         return [axes[stage] for axes in self.shared]

@@ -12,10 +12,10 @@ from tvm import ir, tirx
 
 from ascend_target.chips import Chip
 from tilelang_ascend.analysis.indices import constant, linear, load_at, same, variables
-from tilelang_ascend.schedule.auto.graph import Axis, Stage, StageGraph
+from tilelang_ascend.schedule.auto.graph import Axis, Stage, StageGraph, index_of
 from tilelang_ascend.schedule.intrinsics import ACCUMULATORS
 from tilelang_ascend.schedule.views import reshaped
-from tilelang_ascend.tile_ir import const_int, dtype_of, substitute
+from tilelang_ascend.tile_ir import const_int, dtype_of
 from tilelang_ascend.tile_ir.exprs import loads, operands
 from tilelang_ascend.tile_ir.layout import FRACTAL_ROWS, bits, round_up
 
@@ -91,8 +91,7 @@ def matrices_last(graph: StageGraph) -> StageGraph:
         axes = (*(x for x in stage.axes if x not in (product.m, product.n)), product.m, product.n)
         order = [stage.axes.index(axis) for axis in axes]
         new = replace(stage, axes=axes, buffer=reshaped(stage.buffer, [axis.extent for axis in axes]))
-        graph = graph.with_stages([new if x is stage else x for x in graph.stages])
-        graph = graph.redirected(stage.buffer, new.buffer, itemgetter(*order))
+        graph = graph.replaced(stage, new).redirected(stage.buffer, new.buffer, itemgetter(*order))
     return graph
 
 
@@ -105,17 +104,16 @@ def operand_stages(product: Matmul) -> tuple[list[Stage], Stage]:
         if outer.var in last and product.k.var not in last:
             matrix.reverse()
         along = [x for x in stage.domain if x.var in variables(operand) and x not in matrix] + matrix
-        axes = tuple(Axis.new(axis.var.name, axis.extent) for axis in along)
         name = f"{stage.name}_{name}"
-        buffer = reshaped(stage.buffer, [axis.extent for axis in axes], dtype_of(operand), name)
-        value = substitute(operand, {old.var: new.var for old, new in zip(along, axes, strict=True)})
-        if isinstance(operand, ir.TensorLoad) and last.isdisjoint(axis.var for axis in matrix):
+        buffer = reshaped(stage.buffer, [axis.extent for axis in along], dtype_of(operand), name)
+        fill = Stage(name, buffer, tuple(along), operand, stage.span).with_new_axes()
+        if isinstance(operand, ir.TensorLoad) and last.isdisjoint(index_of(matrix)):
             # A copy into L1 moves rows, and this matrix has none, so UB collects it.
-            collected = reshaped(buffer, buffer.ty.shape, name=f"{name}_ub")
-            stages.append(Stage(collected.name, collected, axes, value, stage.span).with_new_axes())
-            value = load_at(collected, [axis.var for axis in axes])
-        stages.append(Stage(name, buffer, axes, value, stage.span))
-        factors.append(load_at(buffer, [axis.var for axis in along]).astype(dtype_of(stage.buffer)))
+            in_ub = reshaped(buffer, buffer.ty.shape, name=f"{name}_ub")
+            stages.append(replace(fill, name=in_ub.name, buffer=in_ub))
+            fill = stages[-1].copied_to(buffer, name)
+        stages.append(fill)
+        factors.append(load_at(buffer, index_of(along)).astype(dtype_of(stage.buffer)))
     return stages, replace(stage, value=tirx.Mul(*factors))
 
 
@@ -176,17 +174,11 @@ def with_plain_relu(graph: StageGraph, product: Matmul) -> StageGraph:
 
     def plain(choice: tirx.Select) -> ir.Expr:
         x, zero = choice.false_value, constant(0, dtype_of(choice))
-        return (
-            tirx.Max(x, zero)
-            if is_sum(x) and same(choice, tirx.Select(tirx.LT(x, zero), zero, x))
-            else choice
-        )
+        is_relu = is_sum(x) and same(choice, tirx.Select(tirx.LT(x, zero), zero, x))
+        return tirx.Max(x, zero) if is_relu else choice
 
-    return graph.with_stages(
-        [
-            x
-            if x is product.stage
-            else replace(x, value=tvm_ffi.structural_map(x.value, (tirx.Select, plain)))
-            for x in graph.stages
-        ]
-    )
+    for stage in graph.stages:
+        if stage is not product.stage:
+            value = tvm_ffi.structural_map(stage.value, (tirx.Select, plain))
+            graph = graph.replaced(stage, replace(stage, value=value))
+    return graph

@@ -1,4 +1,4 @@
-"""Carry a plan out with the primitives of `s_tir.Schedule`, as a user could by hand."""
+"""Carry a tiling out with the primitives of `s_tir.Schedule`, as a user could by hand."""
 
 from __future__ import annotations
 
@@ -23,8 +23,6 @@ class _Nest:
 
     block: Any
     grid: Any
-    levels: list[Any]
-    """Loops between the grid and the tile that the stages have in common."""
     steps: list[Any]
     """The stage's own loops over tiles."""
 
@@ -60,55 +58,50 @@ def _tile(
     order = [*grid, *middle, *outer.values(), *inner]
     if len(order) > 1:
         sch.reorder(*order)
-    fused = (
-        sch.fuse(*grid)
-        if len(grid) > 1
-        else grid[0]
-        if grid
-        else sch.add_unit_loop(order[0] if order else block)
-    )
-    return _Nest(block, fused, middle, list(outer.values()))
+    grid = grid or [sch.add_unit_loop(order[0] if order else block)]
+    return _Nest(block, sch.fuse(*grid) if len(grid) > 1 else grid[0], list(outer.values()))
 
 
 def _merged(sch: s_tir.Schedule, loops: Sequence[Any]) -> Any:
     return sch.merge(*loops) if len(loops) > 1 else loops[0]
 
 
-def apply_vector_plan(sch: s_tir.Schedule, plan: VectorTiling, graph: StageGraph) -> None:
-    nests = [_tile(sch, graph, stage, plan.group.shared_in(stage), plan.tiles) for stage in plan.stages]
-    for stage, nest in zip(plan.stages, nests, strict=True):
+def apply_vector_tiling(sch: s_tir.Schedule, tiling: VectorTiling, graph: StageGraph) -> None:
+    nests = [
+        _tile(sch, graph, stage, tiling.group.shared_in(stage), tiling.tiles) for stage in tiling.group.stages
+    ]
+    for stage, nest in zip(tiling.group.stages, nests, strict=True):
         if not graph.is_param(stage.buffer):
             sch.set_scope(nest.block, 0, Space.UB.value)
-    steps = [len(nest.steps) for nest in nests]
     grid = _merged(sch, [nest.grid for nest in nests])
-    for nest, count in zip(nests, steps, strict=True):
-        if count:  # merging renews the loops
-            sch.annotate(sch.get_loops(nest.block)[count], "num_stages", 2)
+    for nest in nests:
+        if nest.steps:  # merging renews the loops
+            sch.annotate(sch.get_loops(nest.block)[len(nest.steps)], "num_stages", 2)
     sch.bind(grid, BLOCK)
 
 
-def apply_cube_plan(sch: s_tir.Schedule, plan: CubeTiling, graph: StageGraph) -> None:
+def apply_cube_tiling(sch: s_tir.Schedule, tiling: CubeTiling, graph: StageGraph) -> None:
     def tile(stage: Stage, levels: Sequence[int] = ()) -> _Nest:
-        rows = plan.rows[stage] if plan.rows and levels else None
-        return _tile(sch, graph, stage, [axes[stage] for axes in plan.shared], plan.tiles, rows, levels)
+        rows = tiling.rows[stage] if tiling.rows and levels else None
+        return _tile(sch, graph, stage, [axes[stage] for axes in tiling.shared], tiling.tiles, rows, levels)
 
-    product = tile(plan.product)
+    product = tile(tiling.product)
     sch.set_scope(product.block, 0, Space.L0C.value)
-    for stage in reversed(plan.operands):
+    for stage in reversed(tiling.operands):
         block = sch.get_sblock(block_names(graph)[stage])
-        sch.set_scope(block, 0, (Space.L1 if stage.buffer in plan.product.inputs else Space.UB).value)
+        sch.set_scope(block, 0, (Space.L1 if stage.buffer in tiling.product.inputs else Space.UB).value)
         sch.compute_at(block, (product.steps or [product.grid])[-1])
-    if plan.rows is None:
-        epilogue = [tile(stage) for stage in plan.epilogue]
+    if tiling.rows is None:
+        epilogue = [tile(stage) for stage in tiling.epilogue]
     else:
-        fetch, *rest = plan.epilogue
-        strips = plan.tiles[plan.rows[fetch]] // 2 // plan.strip
+        fetch, *rest = tiling.epilogue
+        strips = tiling.tiles[tiling.rows[fetch]] // 2 // tiling.strip
         epilogue = [tile(fetch, [2]), *(tile(stage, [2, strips]) for stage in rest)]
-    for stage, nest in zip(plan.epilogue, epilogue, strict=True):
+    for stage, nest in zip(tiling.epilogue, epilogue, strict=True):
         if not graph.is_param(stage.buffer):
             sch.set_scope(nest.block, 0, Space.UB.value)
     grid = _merged(sch, [nest.grid for nest in (product, *epilogue)])
-    if plan.rows is not None:
+    if tiling.rows is not None:
         _merged(sch, [sch.get_loops(nest.block)[1] for nest in epilogue])
         strip = _merged(sch, [sch.get_loops(nest.block)[2] for nest in epilogue[1:]])
         sch.annotate(strip, "num_stages", 2)
@@ -118,5 +111,5 @@ def apply_cube_plan(sch: s_tir.Schedule, plan: CubeTiling, graph: StageGraph) ->
         sch.annotate(steps, "num_stages", 2)
         sch.annotate(steps, STAGGER, 1)
     sch.bind(grid, BLOCK)
-    if any(const_int(axis.extent) is None for axis in plan.product.reduced):  # there may be no first step
+    if any(const_int(axis.extent) is None for axis in tiling.product.reduced):  # there may be no first step
         sch.decompose_reduction(product.block, sch.get_loops(product.block)[1])

@@ -7,10 +7,9 @@ from dataclasses import dataclass, replace
 
 from tvm import ir, s_tir, tirx
 
-from tilelang_ascend.analysis.indices import all_of, same
+from tilelang_ascend.analysis.indices import IndexFacts, all_of, same
 from tilelang_ascend.analysis.updates import Update, identity
-from tilelang_ascend.schedule.auto.graph import Axis, Stage, StageGraph, Unschedulable
-from tilelang_ascend.schedule.auto.ragged import over_longest_ranges
+from tilelang_ascend.schedule.auto.graph import Axis, Stage, StageGraph, Unschedulable, index_of
 from tilelang_ascend.schedule.blocks import span_of_block
 from tilelang_ascend.schedule.functions import expanded
 from tilelang_ascend.schedule.int32 import narrow_expressions, narrow_index, narrow_signature
@@ -29,6 +28,7 @@ from tilelang_ascend.tile_ir.numbers import is_float
 
 SOURCE_LINE = "ascend.source_line"
 """A block's annotation with a file and a line. Unlike a span, it keeps equal functions from being merged."""
+_LONGEST_RANGE = 2**24
 
 
 def read_graph(func: tirx.PrimFunc) -> StageGraph:
@@ -47,7 +47,7 @@ def read_graph(func: tirx.PrimFunc) -> StageGraph:
         old = [
             x for earlier in stages[: at + 1] for x in loads(earlier.value) if x.source.same_as(stage.buffer)
         ]
-        here = [axis.var for axis in stage.axes]
+        here = index_of(stage.axes)
         if old and (len(stages) > 1 or stage.reduced or not all(same(list(x.indices), here) for x in old)):
             raise stage.refusal(f"it overwrites {stage.buffer.name}, which has been read at other places")
         for buffer in stage.inputs - written:
@@ -63,7 +63,7 @@ def _read_nest(nest: tirx.Stmt, sizes: set[ir.Var], span: ir.Span | None) -> lis
         nest = nest.body
     if not isinstance(nest, s_tir.SBlockRealize):
         raise Unschedulable("root", "it has a loop nest that is not one block", nest.span or span)
-    more, nest, counts = over_longest_ranges(nest)
+    more, nest, counts = _over_longest_ranges(nest)
     loops |= {loop.loop_var: loop for loop in more}
     block = nest.block
     name, span = str(block.name_hint), block.span or span or span_of_block(block.name_hint)
@@ -110,14 +110,7 @@ def _read_nest(nest: tirx.Stmt, sizes: set[ir.Var], span: ir.Span | None) -> lis
     extremum = _as_extremum(updates) if reduced and not counts else None
     result = []
     for store in updates:
-        axes = [
-            spatial.get(index)
-            if isinstance(index, ir.Var)
-            else Axis.new("unit", 1)
-            if const_int(index) == 0
-            else None
-            for index in store.indices
-        ]
+        axes = [Axis.new("unit", 1) if const_int(x) == 0 else spatial.get(x) for x in store.indices]
         whole = [
             x
             for x, size in zip(axes, store.buffer.ty.shape, strict=True)
@@ -150,6 +143,46 @@ def _read_nest(nest: tirx.Stmt, sizes: set[ir.Var], span: ir.Span | None) -> lis
     return [replace(stage, value=substitute(stage.value, units)).with_new_axes() for stage in stages]
 
 
+def _over_longest_ranges(
+    outer: s_tir.SBlockRealize,
+) -> tuple[list[tirx.For], s_tir.SBlockRealize, list[ir.Expr]]:
+    """One block that reduces over fixed ranges, with its new loops, and the tests for the terms that count.
+
+    This is for a reduction whose range depends on the element, as in adaptive pooling, which TE writes as
+    nested blocks. Any other block comes back as it is.
+    """
+    block, ranges = outer.block, []
+    inner = block.body
+    while isinstance(inner, tirx.For):
+        ranges.append(inner)
+        inner = inner.body
+    if not ranges or not isinstance(inner, s_tir.SBlockRealize) or not (inner.block.init or block.init):
+        return [], outer, []
+    facts = IndexFacts()
+    for axis in block.iter_vars:
+        facts = facts.in_loop(axis.var, axis.dom.min, axis.dom.extent)
+    loops, axes, tests = [], [], []
+    places: dict[ir.Var, ir.Expr] = {}
+    for loop in ranges:
+        dtype, longest = dtype_of(loop.loop_var), facts.bounds(facts.simplify(loop.extent))[1]
+        if not 0 < longest <= _LONGEST_RANGE or const_int(inner.predicate) != 1:
+            return [], outer, []
+        zero, extent = tirx.IntImm(dtype, 0), tirx.IntImm(dtype, longest)
+        counter, axis = (tirx.Var(loop.loop_var.name, dtype) for _ in range(2))
+        loops.append(tirx.For(counter, zero, extent, tirx.ForKind.SERIAL, inner))
+        axes.append(tirx.IterVar(ir.Range(zero, extent), axis, tirx.IterVar.CommReduce))
+        tests.append(axis < substitute(loop.extent, places))
+        places[loop.loop_var] = substitute(loop.min, places) + axis
+    pairs = zip(inner.block.iter_vars, inner.iter_values, strict=True)
+    values = {axis.var: substitute(value, places) for axis, value in pairs}
+    body, init = substitute([inner.block.body, inner.block.init or block.init], values)
+    whole = s_tir.SBlock(
+        [*block.iter_vars, *axes], [], [], inner.block.name_hint, body, init, span=block.span
+    )
+    counters = [*outer.iter_values, *(loop.loop_var for loop in loops)]
+    return loops, s_tir.SBlockRealize(counters, outer.predicate, whole), tests
+
+
 @dataclass(frozen=True, eq=False)
 class _Extremum:
     """TOPI's argmax or argmin, which carries an index beside the best value so far."""
@@ -163,7 +196,7 @@ class _Extremum:
         """Two plain reductions: the best value, then the first or last position that has it."""
         mode, combine = ("max", tirx.Max) if self.largest else ("min", tirx.Min)
         best = replace(value, value=self.term, combine=combine, init=identity(mode, dtype_of(self.term)))
-        found = tirx.BufferLoad(best.buffer, [axis.var for axis in index.axes])
+        found = tirx.BufferLoad(best.buffer, index_of(index.axes))
         is_best = tirx.EQ(self.term, found)
         if is_float(dtype_of(found)):  # a NaN is better than any other value, as in NumPy
             is_best = tirx.Or(is_best, call("isnan", self.term, dtype="bool"))

@@ -13,8 +13,8 @@ from dataclasses import replace
 from tvm import ir, tirx
 
 from tilelang_ascend.analysis.indices import accesses, linear, same, subexpressions, variables
-from tilelang_ascend.schedule.auto.graph import Axis, Stage, StageGraph, typical
-from tilelang_ascend.schedule.views import flat_index, reshaped
+from tilelang_ascend.schedule.auto.graph import Axis, Stage, StageGraph, index_of, typical
+from tilelang_ascend.schedule.views import flat_index, flattened, reshaped, unflattened
 from tilelang_ascend.tile_ir import as_expr, const_int, simplify, substitute
 
 
@@ -42,11 +42,8 @@ def _regrouped(
 
     def indices(at: Sequence[ir.Expr]) -> list[ir.Expr]:
         at = list(at)
-        return [
-            *at[:dim],
-            *_unflattened(_flattened(at[dim : dim + count], old_sizes), sizes),
-            *at[dim + count :],
-        ]
+        at[dim : dim + count] = unflattened(_flattened(at[dim : dim + count], old_sizes), sizes)
+        return at
 
     stages = []
     for stage in graph.stages:
@@ -63,7 +60,7 @@ def _regrouped_axes(
     old = axes[dim : dim + count]
     name = old[0].var.name if old else "unit"
     new = [Axis.new(name if len(sizes) == 1 else f"{name}_{at}", size) for at, size in enumerate(sizes)]
-    places = _unflattened(_flattened([x.var for x in new], sizes), [x.extent for x in old])
+    places = unflattened(flattened(index_of(new), sizes), [x.extent for x in old])
     value = substitute(value, {axis.var: place for axis, place in zip(old, places, strict=True)})
     return (*axes[:dim], *new, *axes[dim + count :]), value
 
@@ -73,25 +70,14 @@ def _flattened(indices: Sequence[ir.Expr], sizes: Sequence[ir.Expr]) -> ir.Expr:
         high, low = indices  # TVM does not put these together again if the size is symbolic
         if same([high.a, high.b, low.b], [low.a, sizes[1], sizes[1]]):
             return low.a
-    flat = as_expr(0)
-    for index, size in zip(indices, sizes, strict=True):
-        flat = flat * size + index
-    return flat
-
-
-def _unflattened(flat: ir.Expr, sizes: Sequence[ir.Expr]) -> list[ir.Expr]:
-    low: list[ir.Expr] = []
-    for size in reversed(sizes[1:]):
-        flat, low = flat // size, [flat % size, *low]
-    return [flat, *low] if sizes else []
+    return flattened(indices, sizes)
 
 
 def _with_reduced(
     graph: StageGraph, stage: Stage, dim: int, count: int, sizes: Sequence[ir.Expr]
 ) -> StageGraph:
     reduced, value = _regrouped_axes(stage.reduced, stage.value, dim, count, sizes)
-    new = replace(stage, reduced=reduced).with_value(value, graph.sizes)
-    return graph.with_stages([new if x is stage else x for x in graph.stages])
+    return graph.replaced(stage, replace(stage, reduced=reduced).with_value(value, graph.sizes))
 
 
 def _drop_unit_axes(graph: StageGraph) -> StageGraph:
@@ -116,7 +102,7 @@ def _flatten_reshaped_inputs(graph: StageGraph) -> StageGraph:
             continue
         before, after = True, True
         for stage in graph.readers(buffer):
-            axes, facts = [axis.var for axis in stage.domain], stage.facts(graph.sizes)
+            axes, facts = index_of(stage.domain), stage.facts(graph.sizes)
             for at in (at for source, at in accesses(stage.value) if source.same_as(buffer)):
                 before &= all(linear(index, axes) for index in at)
                 after &= linear(flat_index(at, shape, facts), axes) is not None
@@ -129,7 +115,7 @@ def _split_once(graph: StageGraph) -> StageGraph | None:
     for stage in graph.stages:
         if finer := _split_axis(graph, stage):
             return finer
-        axes, facts = [axis.var for axis in stage.domain], stage.facts(graph.sizes)
+        axes, facts = index_of(stage.domain), stage.facts(graph.sizes)
         for buffer, indices in accesses(stage.value):
             for dim, index in enumerate(indices):
                 form = linear(index, axes)
@@ -145,7 +131,7 @@ def _split_once(graph: StageGraph) -> StageGraph | None:
 def _split_axis(graph: StageGraph, stage: Stage) -> StageGraph | None:
     for part in subexpressions(stage.value):
         divisor = const_int(part.b) if isinstance(part, tirx.FloorDiv | tirx.FloorMod) else None
-        form = linear(part.a, [axis.var for axis in stage.domain]) if divisor else None
+        form = linear(part.a, index_of(stage.domain)) if divisor else None
         if divisor is None or form is None:
             continue
         for dim, axis in enumerate(stage.domain):
@@ -198,7 +184,7 @@ def _neighbours(graph: StageGraph, start: Stage, dim: int) -> tuple[dict[ir.Var,
             if stage.buffer.same_as(buffer) and not join(stage, first):
                 return False
             for at in (at for source, at in accesses(stage.value) if source.same_as(buffer)):
-                place = _place_of_pair(list(at)[first : first + 2], [axis.var for axis in stage.domain])
+                place = _place_of_pair(list(at)[first : first + 2], index_of(stage.domain))
                 if place is None or not join(stage, place):
                     return False
         return True
@@ -207,7 +193,7 @@ def _neighbours(graph: StageGraph, start: Stage, dim: int) -> tuple[dict[ir.Var,
         stage = pending.pop()
         first = stages[stage]
         pair = stage.domain[first : first + 2]
-        axes, explained = [axis.var for axis in pair], 0
+        axes, explained = index_of(pair), 0
         if first == len(stage.axes) - 1 or pair[0].size * pair[1].size >= 2**31:
             return None
         if first < len(stage.axes) and not join_buffer(stage.buffer, first):

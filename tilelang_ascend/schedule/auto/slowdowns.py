@@ -1,4 +1,4 @@
-"""Why a plan would be much slower than several kernels. The front ends cut their graphs where one is."""
+"""Why a tiling would be much slower than several kernels. The front ends cut their graphs where one is."""
 
 from __future__ import annotations
 
@@ -9,8 +9,8 @@ from tvm import ir
 from ascend_target.chips import Chip
 from tilelang_ascend.analysis.indices import accesses, call_name, linear, subexpressions, variables
 from tilelang_ascend.schedule.auto.costs import Tiles
-from tilelang_ascend.schedule.auto.graph import Stage, StageGraph
-from tilelang_ascend.schedule.auto.groups import StageGroup, find_groups
+from tilelang_ascend.schedule.auto.graph import Stage, StageGraph, index_of
+from tilelang_ascend.schedule.auto.groups import find_groups
 from tilelang_ascend.schedule.auto.matmul import Matmul, cube_cycles, cube_tiles
 from tilelang_ascend.tile_ir.exprs import loads
 from tilelang_ascend.tile_ir.ops import scratch_for
@@ -25,7 +25,7 @@ _EPILOGUE_CYCLES, _SERIES_CYCLES = 0.5, 3
 def idle_cores(graph: StageGraph, chip: Chip) -> str | None:
     for group in find_groups(graph):
         for stage in group.stages:
-            alone = StageGroup((stage,), tuple({stage: axis} for axis in stage.axes)).independent_parts
+            alone = math.prod(axis.size for axis in stage.axes)
             if stage.size > _SMALL and group.independent_parts * 4 < min(alone, chip.vector_cores):
                 return stage.refusal(
                     f"beside the other blocks it has only {group.independent_parts} independent parts"
@@ -36,20 +36,20 @@ def idle_cores(graph: StageGraph, chip: Chip) -> str | None:
 def scattered_reads(graph: StageGraph) -> str | None:
     """A reshape that no split of the axes resolves, such as one across a transpose, is scalar work."""
     for stage in graph.stages:
-        if stage.size > _SMALL // 16 and (padded := _window_over_padding(stage)) is not None:
+        if stage.size <= _SMALL // 16:
+            continue
+        if (padded := _window_over_padding(stage)) is not None:
             return stage.refusal(f"it would pad {padded.name} again for each part of a window").reason
-        last = [axis.var for axis in stage.domain[-1:]]
+        last = index_of(stage.domain[-1:])
         for buffer, indices in accesses(stage.value):
-            if stage.size > _SMALL // 16 and any(
-                not linear(x, last) and not loads(x) for x in list(indices)[:-1]
-            ):
+            if any(not linear(x, last) and not loads(x) for x in list(indices)[:-1]):
                 return stage.refusal(f"it would read {buffer.name} one element at a time").reason
     return None
 
 
 def _window_over_padding(stage: Stage) -> ir.Var | None:
     """A padded tensor that is read in windows or in steps. Padded first, it would need no masks."""
-    axes = [axis.var for axis in stage.domain]
+    axes = index_of(stage.domain)
     for choice in (x for x in subexpressions(stage.value) if call_name(x) == "if_then_else"):
         for load in (x for x in loads(list(choice.args)[1:]) if len(x.indices)):
             form = linear(load.indices[-1], axes)

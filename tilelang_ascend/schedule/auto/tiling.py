@@ -7,9 +7,8 @@ from dataclasses import dataclass, replace
 from tvm import ir
 
 from ascend_target.chips import Chip
-from tilelang_ascend.analysis.indices import load_at, map_accesses, same
+from tilelang_ascend.analysis.indices import same
 from tilelang_ascend.analysis.updates import as_drained
-from tilelang_ascend.schedule.auto import slowdowns
 from tilelang_ascend.schedule.auto.costs import Tiles, UbEstimate
 from tilelang_ascend.schedule.auto.fuse import (
     drop_empty_work,
@@ -18,7 +17,7 @@ from tilelang_ascend.schedule.auto.fuse import (
     separate_results,
     split_concatenations,
 )
-from tilelang_ascend.schedule.auto.graph import Axis, Stage, StageGraph
+from tilelang_ascend.schedule.auto.graph import Axis, Stage, StageGraph, index_of
 from tilelang_ascend.schedule.auto.groups import StageGroup, find_groups
 from tilelang_ascend.schedule.auto.matmul import (
     Matmul,
@@ -28,9 +27,10 @@ from tilelang_ascend.schedule.auto.matmul import (
     with_plain_relu,
 )
 from tilelang_ascend.schedule.auto.reshape import simplify_shapes
+from tilelang_ascend.schedule.auto.slowdowns import idle_cores, repeated_math, scattered_reads, slow_product
 from tilelang_ascend.schedule.auto.tiles import vector_tiles
 from tilelang_ascend.schedule.views import reshaped
-from tilelang_ascend.tile_ir import const_int
+from tilelang_ascend.tile_ir import const_int, substitute
 
 # The footprint is an estimate, and the vendor's library takes some scratch of its own.
 _USABLE_UB = 0.94
@@ -40,10 +40,6 @@ _USABLE_UB = 0.94
 class VectorTiling:
     group: StageGroup
     tiles: Tiles
-
-    @property
-    def stages(self) -> tuple[Stage, ...]:
-        return self.group.stages
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +65,7 @@ class CubeTiling:
 class Tiling:
     graph: StageGraph
     parts: tuple[VectorTiling | CubeTiling, ...]
-    drawback: str | None = None
+    slowdown: str | None = None
     """Why several kernels would be much faster, if they would."""
 
 
@@ -78,17 +74,16 @@ def choose_tiling(graph: StageGraph, chip: Chip) -> Tiling:
     if not any(graph.is_param(stage.buffer) for stage in graph.stages):
         return Tiling(graph.with_stages([]), ())
     # Keeping what several stages use saves loads and arithmetic, but needs whole rows on chip.
-    lean = _arranged(inline(graph, keep_shared=False), share_inputs=False)
+    lean = _arranged(inline(graph, keep_shared=False))
     products = [product for stage in lean.stages if (product := Matmul.of(stage))]
     if products:
-        lean = with_plain_relu(lean, products[0])
-        return _plan_cube(lean, products, chip)
-    kept = _arranged(inline(graph, keep_shared=True), share_inputs=True)
+        return _cube_tiling(with_plain_relu(lean, products[0]), products, chip)
+    kept = load_inputs_once(_arranged(inline(graph, keep_shared=True)))
     is_parallel = _fewest_parts(kept) >= min(_fewest_parts(lean), 4 * chip.vector_cores)
-    if is_parallel and (parts := _plan_vector(kept, chip, whole_rows=True)):
-        return Tiling(kept, parts, _drawback(kept, parts, chip))
-    if parts := _plan_vector(lean, chip, whole_rows=False):
-        return Tiling(lean, parts, _drawback(lean, parts, chip))
+    if is_parallel and (tiling := _vector_tiling(kept, chip, whole_rows=True)):
+        return tiling
+    if tiling := _vector_tiling(lean, chip, whole_rows=False):
+        return tiling
     stage = max(
         (x for x in lean.stages if not lean.is_param(x.buffer)), key=lambda x: x.size, default=lean.stages[0]
     )
@@ -96,34 +91,26 @@ def choose_tiling(graph: StageGraph, chip: Chip) -> Tiling:
     raise stage.refusal(f"its result of shape ({shape}) is needed across blocks, and may not fit in UB")
 
 
-def _drawback(graph: StageGraph, parts: tuple[VectorTiling, ...], chip: Chip) -> str | None:
-    tiles = {axis: size for part in parts for axis, size in part.tiles.items()}
-    return (
-        slowdowns.idle_cores(graph, chip)
-        or slowdowns.scattered_reads(graph)
-        or slowdowns.repeated_math(graph, tiles, chip)
-    )
-
-
-def _arranged(graph: StageGraph, share_inputs: bool) -> StageGraph:
-    graph = matrices_last(split_concatenations(simplify_shapes(graph)))
-    return load_inputs_once(graph) if share_inputs else graph
+def _arranged(graph: StageGraph) -> StageGraph:
+    return matrices_last(split_concatenations(simplify_shapes(graph)))
 
 
 def _fewest_parts(graph: StageGraph) -> int:
     return max(find_groups(graph), key=lambda group: group.main.size).independent_parts
 
 
-def _plan_vector(graph: StageGraph, chip: Chip, whole_rows: bool) -> tuple[VectorTiling, ...] | None:
+def _vector_tiling(graph: StageGraph, chip: Chip, whole_rows: bool) -> Tiling | None:
     groups = find_groups(graph)
     budget = int(chip.ub_bytes * _USABLE_UB) // len(groups)
-    plans = []
+    parts = []
     for group in groups:
         tiles = vector_tiles(group, graph, budget, chip.vector_cores, whole_rows)
         if tiles is None or (whole_rows and _has_short_rows(group, tiles, graph)):
             return None
-        plans.append(VectorTiling(group, tiles))
-    return tuple(plans)
+        parts.append(VectorTiling(group, tiles))
+    tiles = {axis: size for part in parts for axis, size in part.tiles.items()}
+    slowdown = idle_cores(graph, chip) or scattered_reads(graph) or repeated_math(graph, tiles, chip)
+    return Tiling(graph, tuple(parts), slowdown)
 
 
 def _has_short_rows(group: StageGroup, tiles: Tiles, graph: StageGraph) -> bool:
@@ -132,7 +119,7 @@ def _has_short_rows(group: StageGroup, tiles: Tiles, graph: StageGraph) -> bool:
     return any(tiles.get(axis, axis.size) < min(axis.size, 64) for axis in last)
 
 
-def _plan_cube(graph: StageGraph, products: list[Matmul], chip: Chip) -> Tiling:
+def _cube_tiling(graph: StageGraph, products: list[Matmul], chip: Chip) -> Tiling:
     product, *others = products
     if others:
         raise others[0].stage.refusal(
@@ -168,23 +155,18 @@ def _plan_cube(graph: StageGraph, products: list[Matmul], chip: Chip) -> Tiling:
     operands, multiply = operand_stages(product)
     links = [{**axes, multiply: key} for key, axes in shared.items()]
     cube = CubeTiling(tuple(operands), multiply, tuple(epilogue), tuple(links), tiles)
-    if not direct:
-        with_vectors = _with_vector_epilogue(cube, product.m, graph, chip)
-        if with_vectors is None:
-            raise refusal
-        cube = with_vectors
-    return Tiling(
-        graph.with_stages(cube.stages),
-        (cube,),
-        slowdowns.slow_product(product, sizes, not direct, graph, chip),
-    )
+    part = cube if direct else _with_vector_epilogue(cube, product.m, graph, chip)
+    if part is None:
+        raise refusal
+    slowdown = slow_product(product, sizes, not direct, graph, chip)
+    return Tiling(graph.with_stages(part.stages), (part,), slowdown)
 
 
 def _only_drains(stage: Stage, product: Matmul) -> bool:
     load, _ = as_drained(stage.value)
     if not isinstance(load, ir.TensorLoad) or stage.combine is not None:
         return False
-    axes = [axis.var for axis in stage.axes]
+    axes = index_of(stage.axes)
     return (
         len(load.indices) == len(axes)
         and all(isinstance(x, ir.Var) for x in load.indices)
@@ -195,16 +177,10 @@ def _only_drains(stage: Stage, product: Matmul) -> bool:
 def _with_vector_epilogue(cube: CubeTiling, m: Axis, graph: StageGraph, chip: Chip) -> CubeTiling | None:
     """Fetch the product into UB, and cut the work on it into strips of rows that fit beside it."""
     product = cube.product
-    own = {axis: Axis.new(axis.var.name, axis.extent) for axis in product.axes}
     buffer = reshaped(product.buffer, product.buffer.ty.shape, name=f"{product.name}_ub")
-    value = load_at(product.buffer, [axis.var for axis in own.values()])
-    fetch = Stage(buffer.name, buffer, tuple(own.values()), value, product.span)
-
-    def from_ub(stage: Stage) -> Stage:
-        value = map_accesses(stage.value, lambda x, at: (buffer, at) if x.same_as(product.buffer) else None)
-        return replace(stage, value=value)
-
-    renewed = {stage: from_ub(stage) for stage in cube.epilogue}
+    fetch = product.copied_to(buffer, buffer.name)
+    own = dict(zip(product.axes, fetch.axes, strict=True))
+    renewed = {x: replace(x, value=substitute(x.value, {product.buffer: buffer})) for x in cube.epilogue}
     shared = [
         {renewed.get(s, s): x for s, x in axes.items()} | {fetch: own[axes[product]]} for axes in cube.shared
     ]

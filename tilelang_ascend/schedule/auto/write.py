@@ -9,15 +9,10 @@ from collections.abc import Sequence
 from tvm import ir, s_tir, tirx
 
 from tilelang_ascend.analysis.indices import accesses, same
-from tilelang_ascend.schedule.auto.graph import Stage, StageGraph
+from tilelang_ascend.schedule.auto.graph import Axis, Stage, StageGraph, in_loops, index_of
 from tilelang_ascend.schedule.grid import DISJOINT
 from tilelang_ascend.schedule.views import with_params
-from tilelang_ascend.tile_ir import (
-    Region,
-    as_expr,
-    seq,
-    substitute,
-)
+from tilelang_ascend.tile_ir import Region, seq, substitute
 from tilelang_ascend.tile_ir.exprs import loads
 
 
@@ -65,11 +60,8 @@ def _write_nest(stage: Stage, name: str) -> tirx.Stmt:
         init,
         span=stage.span,
     )
-    loops = [tirx.Var(axis.var.name, "int32") for axis in stage.domain]
-    nest = s_tir.SBlockRealize(loops, True, block)
-    for var, axis in reversed(list(zip(loops, stage.domain, strict=True))):
-        nest = tirx.For(var, as_expr(0), axis.extent, tirx.ForKind.SERIAL, nest)
-    return nest
+    loops = [Axis(tirx.Var(axis.var.name, "int32"), axis.extent) for axis in stage.domain]
+    return in_loops(loops, s_tir.SBlockRealize(index_of(loops), True, block), None)
 
 
 def _touched(buffer: ir.Var, indices: Sequence[ir.Expr]) -> ir.TensorRegion:
