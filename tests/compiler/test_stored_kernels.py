@@ -13,7 +13,7 @@ import tilelang_ascend as tla
 import tilelang_ascend.language as T
 from tilelang_ascend import build
 from tilelang_ascend.runtime import cache
-from tilelang_ascend.runtime.checksum import digest
+from tilelang_ascend.runtime.cache import digest
 
 X = np.arange(100, dtype=np.float32)
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import threading
+import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -25,7 +26,7 @@ _PRODUCTS = {"matmul", "__matmul__", "mm", "bmm", "mv", "addmm", "baddbmm", "ein
 
 
 def install() -> None:
-    from tilelang_ascend.compat import npu_library, npu_module
+    from tilelang_ascend.compat import npu_module
 
     torch.utils.rename_privateuse1_backend("npu")
     torch._register_device_module("npu", npu_module)
@@ -36,7 +37,7 @@ def install() -> None:
     _replace(DeviceContext, "__torch_function__", _with_default_device)
     _replace(torch.autograd.function.BackwardCFunction, "apply", _backward)
     _replace(threading.Thread, "start", _start_thread)
-    _replace(torch.library.Library, "impl", npu_library.register)
+    _replace(torch.library.Library, "impl", _register)
     torch.Generator = _Generator
     # Nothing is transferred and no stream runs ahead, so these have nothing to do.
     torch.Tensor.pin_memory = lambda self, *_, **__: self
@@ -79,18 +80,18 @@ def is_on_npu(tensor: Any) -> bool:
 
 
 def _marked(value: Any) -> Any:
-    for tensor in tensors_in(value):
+    for tensor in _tensors_in(value):
         setattr(_storage(tensor), _MARK, True)
     return value
 
 
-def tensors_in(value: Any) -> Iterator[Any]:
+def _tensors_in(value: Any) -> Iterator[Any]:
     if isinstance(value, torch.Tensor):
         yield value
     elif isinstance(value, tuple | list | dict):
         for item in value.values() if isinstance(value, dict) else value:
             if not isinstance(item, int | float):
-                yield from tensors_in(item)
+                yield from _tensors_in(item)
 
 
 def _is_npu(device: Any) -> bool:
@@ -115,7 +116,7 @@ def _dispatch(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     if name == "get_device" and is_on_npu(args[0]):
         return 0
     kwargs.pop("pin_memory", None)
-    inputs = list(tensors_in([args, kwargs]))
+    inputs = list(_tensors_in([args, kwargs]))
     args, target = _on_cpu(name, args, kwargs)
     unmarked = [_storage(tensor) for tensor in inputs if not is_on_npu(tensor)]
     to_npu = len(unmarked) < len(inputs) if target is None else target
@@ -133,12 +134,12 @@ def _dispatch(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     if empty_tensors.follow(name, sources, _held(result)):
         empty_tensors.warn_of_reads(name, sources)
     if to_npu:
-        _marked([out for out in tensors_in(result) if not any(_storage(out) is each for each in unmarked)])
+        _marked([out for out in _tensors_in(result) if not any(_storage(out) is each for each in unmarked)])
     return result
 
 
 def _held(value: Any) -> list[empty_tensors.Held]:
-    return [(tensor, _storage(tensor)) for tensor in tensors_in(value)]
+    return [(tensor, _storage(tensor)) for tensor in _tensors_in(value)]
 
 
 def _attribute(getter: Any, tensor: Any) -> Any:
@@ -183,11 +184,9 @@ def _retyped(value: Any, old: Any, new: Any) -> Any:
         return value.to(new) if value.dtype in old else value
     if isinstance(value, dict):
         return {key: _retyped(item, old, new) for key, item in value.items()}
-    return (
-        type(value)([_retyped(item, old, new) for item in value])
-        if isinstance(value, tuple | list)
-        else value
-    )
+    if isinstance(value, tuple | list):
+        return type(value)([_retyped(item, old, new) for item in value])
+    return value
 
 
 def _with_default_device(
@@ -228,6 +227,44 @@ def _start_thread(original: Any, thread: Any) -> None:
 
     thread.run = run_in_mode
     original(thread)
+
+
+_CPU_KEYS = {
+    "PrivateUse1": "CPU",
+    "NPU": "CPU",
+    "AutogradPrivateUse1": "AutogradCPU",
+    "AutogradNPU": "AutogradCPU",
+}
+_GENERAL_KEYS = ("", "CompositeExplicitAutograd", "CompositeImplicitAutograd", "Autograd")
+
+# For each library, operator and CPU key: the NPU's implementation under True, and the CPU's under False.
+_registered: weakref.WeakKeyDictionary[Any, dict[Any, dict[bool, Any]]] = weakref.WeakKeyDictionary()
+
+
+def _register(
+    original: Any, library: Any, op_name: Any, fn: Callable[..., Any], dispatch_key: str = "", **options: Any
+) -> None:
+    """Stands in for `Library.impl`, with which op libraries register operators around their kernels.
+
+    torch's dispatcher sees only CPU tensors, so an implementation for the NPU is registered for the CPU.
+    """
+    key = dispatch_key or library.dispatch_key
+    is_torchs = library.ns in ("aten", "prims") or fn is torch.library.fallthrough_kernel
+    if is_torchs or key not in (*_CPU_KEYS, *_CPU_KEYS.values(), *_GENERAL_KEYS):
+        original(library, op_name, fn, dispatch_key, **options)
+        return
+    is_for_npu, key = key in _CPU_KEYS, _CPU_KEYS.get(key, key)
+    choices = _registered.setdefault(library, {}).setdefault((str(op_name), key), {})
+    choices[is_for_npu] = fn
+
+    @functools.wraps(fn)
+    def call(*args: Any, **kwargs: Any) -> Any:
+        chosen = choices.get(any(map(is_on_npu, _tensors_in([args, kwargs]))), fn)
+        with NpuMode():  # torch has switched it off for the length of the operator
+            return chosen(*args, **kwargs)
+
+    if len(choices) == 1:
+        original(library, op_name, call, key, **options)
 
 
 _CpuGenerator = torch.Generator

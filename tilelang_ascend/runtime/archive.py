@@ -13,7 +13,7 @@ from ascend_target.errors import ParseError
 from ascend_target.files import write_whole
 from ascend_target.mlir import parse
 from tilelang_ascend.errors import ArgumentError
-from tilelang_ascend.runtime.checksum import digest
+from tilelang_ascend.runtime.cache import digest
 from tilelang_ascend.runtime.program import Program
 
 FORMAT = "tilelang-ascend-kernel"

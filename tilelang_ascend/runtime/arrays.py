@@ -48,18 +48,12 @@ def as_numpy(value: Any) -> np.ndarray | None:
 def _torch_view(tensor: Any) -> np.ndarray:
     torch = sys.modules["torch"]
     with torch._C.DisableTorchFunction():  # To a mode, this is not the program's own use of the tensor.
-        return _plain_view(torch, tensor)
-
-
-def _plain_view(torch: Any, tensor: Any) -> np.ndarray:
-    name = str(tensor.dtype).removeprefix("torch.")
-    plain = tensor.detach().resolve_neg()
-    if name.startswith(("bfloat", "float8")):  # NumPy has no such type of its own
-        array = plain.view(getattr(torch, f"int{8 * tensor.element_size()}")).numpy().view(numpy_dtype(name))
-    else:
-        array = plain.numpy()
-    if tensor.is_neg():  # Then this is a copy, and a write would be lost.
-        array.flags.writeable = False
+        name, plain = str(tensor.dtype).removeprefix("torch."), tensor.detach().resolve_neg()
+        if name.startswith(("bfloat", "float8")):  # NumPy has no such type of its own
+            plain = plain.view(getattr(torch, f"int{8 * tensor.element_size()}"))
+        array = plain.numpy().view(numpy_dtype(name))
+        if tensor.is_neg():  # Then this is a copy, and a write would be lost.
+            array.flags.writeable = False
     return array
 
 

@@ -18,7 +18,6 @@ import ascend_sim
 import ascend_target
 import tilelang_ascend
 from ascend_target.files import write_whole
-from tilelang_ascend.runtime.checksum import digest
 
 _MOST_ENTRIES = 4000
 _ENTRY = "[0-9a-f]" * 64 + ".json"
@@ -32,6 +31,11 @@ def folder() -> Path:
 
 def is_enabled() -> bool:
     return os.environ.get("TILELANG_DISABLE_CACHE", "").lower() not in ("1", "true", "yes", "on")
+
+
+def digest(value: Any) -> str:
+    """The SHA-256 of a JSON value's canonical text. It shows when a file is damaged."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True, separators=(",", ":")).encode()).hexdigest()
 
 
 def key(*parts: str) -> str:

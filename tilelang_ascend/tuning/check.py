@@ -26,6 +26,7 @@ class ResultCheck:
     rtol: float
     atol: float
     max_mismatched_ratio: float | None
+    is_skipped: bool
 
     def inputs(self, kernel: Kernel, config: Mapping[str, Any]) -> list[Any]:
         if self.supply_prog is not None:
@@ -46,13 +47,10 @@ class ResultCheck:
             ours, theirs = [inputs[i] for i in written], theirs or [originals[i] for i in written]
         if self.manual_check_prog is not None:
             try:
-                return (
-                    "manual_check_prog returned False"
-                    if self.manual_check_prog(ours, theirs) is False
-                    else ""
-                )
+                verdict = self.manual_check_prog(ours, theirs)
             except AssertionError as error:
                 return f"manual_check_prog failed: {' '.join(str(error).split())[:200]}"
+            return "manual_check_prog returned False" if verdict is False else ""
         if len(ours) != len(theirs):
             raise ArgumentError(f"ref_prog gives {len(theirs)} results, but the kernel gives {len(ours)}")
         return next(filter(None, map(self._difference, ours, theirs)), "")

@@ -54,22 +54,15 @@ def autotune(
     if timeout <= 0:
         raise ArgumentError(f"timeout must be a positive number of seconds, not {timeout}")
     check = ResultCheck(
-        ref_prog, supply_prog, supply_type, manual_check_prog, rtol, atol, max_mismatched_ratio
+        ref_prog, supply_prog, supply_type, manual_check_prog, rtol, atol, max_mismatched_ratio, skip_check
     )
     listed = configs if callable(configs) or isinstance(configs, Mapping) else list(configs)
-    settings = _Settings(listed, check, skip_check, timeout, executor)
-    return lambda factory: Tuner(
-        factory if isinstance(factory, JitFactory) else JitFactory(factory, None, None, None), settings
-    )
 
+    def decorate(factory: Any) -> Tuner:
+        jit = factory if isinstance(factory, JitFactory) else JitFactory(factory, None, None, None)
+        return Tuner(jit, listed, check, functools.partial(sweep, timeout=timeout, executor=executor))
 
-@dataclass(frozen=True)
-class _Settings:
-    configs: Any
-    check: ResultCheck
-    skip_check: bool
-    timeout: float
-    executor: Executor | None
+    return decorate
 
 
 @dataclass(frozen=True)
@@ -83,10 +76,12 @@ class _Winner:
 class Tuner:
     """A kernel factory under `autotune`."""
 
-    def __init__(self, jit: JitFactory, settings: _Settings) -> None:
+    def __init__(self, jit: JitFactory, configs: Any, check: ResultCheck, sweep: Callable[..., Any]) -> None:
         functools.update_wrapper(self, jit.factory)
         self._jit = jit
-        self._settings = settings
+        self._given = configs
+        self._check = check
+        self._sweep = sweep
         self._winners: dict[str, _Winner] = {}
 
     @user_facing
@@ -111,7 +106,7 @@ class Tuner:
 
     def _configs(self, args: tuple[Any, ...], kwargs: Config) -> list[Config]:
         """The distinct configurations, without the arguments that the call has fixed."""
-        configs = self._settings.configs
+        configs = self._given
         if callable(configs):
             configs = configs(*args, **kwargs) if inspect.signature(configs).parameters else configs()
         if isinstance(configs, Mapping):
@@ -140,7 +135,7 @@ class Tuner:
         return getattr(self._jit.factory, "__name__", "the kernel")
 
     def _tune(self, configs: list[Config], args: tuple[Any, ...], kwargs: Config, options: Options) -> Kernel:
-        factory, settings = self._jit.factory, self._settings
+        factory = self._jit.factory
         trials = [Trial(factory, args, kwargs | config, options) for config in configs]
 
         def kernel_for(i: int) -> Kernel:
@@ -151,7 +146,7 @@ class Tuner:
         columns = (*Progress.get_default_columns(), MofNCompleteColumn())
         with Progress(*columns, console=console, transient=True) as progress:
             task = progress.add_task("Tuning", total=len(trials))
-            for i, outcome in sweep(trials, settings.timeout, settings.executor):
+            for i, outcome in self._sweep(trials):
                 if outcome.time_us is None and not outcome.reason:
                     with held_warnings():
                         outcome = self._profiled(kernel_for(i), configs[i])
@@ -184,13 +179,13 @@ class Tuner:
     def _profiled(self, kernel: Kernel, config: Config) -> Outcome:
         """For a kernel whose sizes or control flow depend on its data."""
         try:
-            return Outcome(kernel.profile(*self._settings.check.inputs(kernel, config)).time_us)
+            return Outcome(kernel.profile(*self._check.inputs(kernel, config)).time_us)
         except KernelFault as fault:
             return Outcome(reason=reason_for(fault))
 
     def _failure(self, kernel: Kernel, config: Config) -> str:
         try:
-            return "" if self._settings.skip_check else self._settings.check.failure(kernel, config)
+            return "" if self._check.is_skipped else self._check.failure(kernel, config)
         except KernelFault as fault:
             return reason_for(fault)
 

@@ -1,11 +1,11 @@
 """Compiles HFusion, linalg and tensor ops: into TensorIR, through the auto-scheduler and the one pipeline.
 
-graph       an imported function: stages for the auto-scheduler, and routines that are no loop nest
+graph       an imported function: stages for the auto-scheduler, and standalone ops that are no loop nest
 importer    walks a function, and finds which run-time sizes are equal
 requirements    what the sizes must satisfy, which is checked at run time
 scalars     `arith` and `math` as TIR expressions
-nests, shapes, others    the ops
-kernels     tile-level kernels for the routines
+nests, shapes, hfusion_ops    the ops
+kernels     tile-level kernels for the standalone ops
 split_reductions    long reductions in two steps
 partition   which stages share a kernel
 phases      several pieces as one kernel

@@ -16,10 +16,19 @@ from tilelang_ascend.errors import ArgumentError
 from tilelang_ascend.frontends.hfusion.graph import TensorGraph
 from tilelang_ascend.frontends.hfusion.scalars import is_nan
 from tilelang_ascend.schedule.auto.graph import Stage, in_loops, index_of
-from tilelang_ascend.tile_ir import Space, as_expr, const_int, dtype_of, new_buffer, seq, simplify, substitute
+from tilelang_ascend.tile_ir import Space, as_expr, dtype_of, new_buffer, seq, simplify, substitute
 from tilelang_ascend.tile_ir.formulas import call
 from tilelang_ascend.tile_ir.math_functions import MATH_FUNCTIONS, math_function_of
-from tilelang_ascend.tile_ir.numbers import constant, converted, is_float, like, numpy_type, widened
+from tilelang_ascend.tile_ir.numbers import (
+    DIVISIONS,
+    constant,
+    converted,
+    is_float,
+    like,
+    may_divide_by_zero,
+    numpy_type,
+    widened,
+)
 
 
 def stage_loops(stage: Stage) -> tirx.Stmt:
@@ -75,7 +84,7 @@ def _extremum(expr: ir.Expr) -> ir.Expr:
 
 def _division(expr: ir.Expr) -> ir.Expr:
     """A zero divisor would stop the process."""
-    if is_float(dtype_of(expr)) or const_int(expr.b):
+    if not may_divide_by_zero(expr):
         return expr
     return type(expr)(expr.a, tirx.Select(tirx.EQ(expr.b, like(0, expr)), like(1, expr), expr.b))
 
@@ -112,14 +121,14 @@ def _pipeline() -> tuple[Any, Any, Any]:
     """TVM's passes without its optimisations, whose rules assume that there are no NaNs."""
     passes = tirx.transform
     needed = [
-        passes.FlattenBuffer,
-        passes.BF16ComputeLegalize,
-        passes.AnnotateEntryFunc,
-        passes.SplitHostDevice,
+        passes.FlattenBuffer(),
+        passes.BF16ComputeLegalize(),
+        passes.AnnotateEntryFunc(),
+        passes.SplitHostDevice(),
+        passes.MakePackedAPI(),
+        passes.BF16StorageLegalize(),
     ]
-    sequence = tvm.transform.Sequential(
-        [make() for make in (*needed, passes.MakePackedAPI, passes.BF16StorageLegalize)]
-    )
+    sequence = tvm.transform.Sequential(needed)
     return sequence, compilation_pipeline.finalize_host_passes, compilation_pipeline.finalize_device_passes
 
 
@@ -136,7 +145,7 @@ class CpuProgram:
         rules = [
             (tirx.Cast, _cast),
             ((tirx.Max, tirx.Min), _extremum),
-            ((tirx.Div, tirx.Mod, tirx.FloorDiv, tirx.FloorMod), _division),
+            (DIVISIONS, _division),
             (ir.Call, _call),
         ]
         func = func.with_body(tvm_ffi.structural_map(func.body, rules))

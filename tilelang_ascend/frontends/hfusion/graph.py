@@ -16,6 +16,7 @@ from tilelang_ascend.schedule.auto.graph import Stage
 from tilelang_ascend.tile_ir import Launch, dtype_of
 
 Index = Sequence[ir.Expr]
+Element = Callable[[Index], ir.Expr]
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +25,7 @@ class Tensor:
 
     shape: tuple[ir.Expr, ...]
     dtype: str
-    at: Callable[[Index], ir.Expr]
+    at: Element
     buffer: ir.Var = None
     """The buffer that this is the whole of, if any."""
     is_empty: bool = False
@@ -44,7 +45,7 @@ class Tensor:
 
 @dataclass(frozen=True, eq=False)
 class Tiled:
-    """A tile-level kernel's body. It may see the routine's buffers through `views` of other shapes."""
+    """A tile-level kernel's body. It may see the op's buffers through `views` of other shapes."""
 
     launch: Launch
     views: dict[ir.Var, ir.Var]

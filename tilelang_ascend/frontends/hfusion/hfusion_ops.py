@@ -14,19 +14,13 @@ from tilelang_ascend.frontends.hfusion.cpu import stage_loops
 from tilelang_ascend.frontends.hfusion.graph import Index, StandaloneOp, Tensor, replaced
 from tilelang_ascend.frontends.hfusion.importer import Importer, imports, span_of
 from tilelang_ascend.frontends.hfusion.nests import add_check, import_nest, reduce_over
-from tilelang_ascend.schedule.auto.graph import Axis, Stage, in_loops, index_of, new_axes
+from tilelang_ascend.schedule.auto.graph import COMBINERS, Axis, Stage, in_loops, index_of, new_axes
 from tilelang_ascend.tile_ir import Space, as_expr, const_int, dtype_of, new_buffer, seq
 from tilelang_ascend.tile_ir.exprs import loads
 from tilelang_ascend.tile_ir.formulas import call
 from tilelang_ascend.tile_ir.layout import bits
 from tilelang_ascend.tile_ir.numbers import converted, is_float, widened
 
-_SCANS = {
-    "cumsum": ("sum", tirx.Add),
-    "cumprod": ("prod", tirx.Mul),
-    "cummax": ("max", tirx.Max),
-    "cummin": ("min", tirx.Min),
-}
 _ATOMICS = {
     "add": "addi",
     "max": "maximumf",
@@ -66,7 +60,7 @@ def _softmax(importer: Importer, op: Op) -> list[Tensor]:
         source.shape,
         lambda at: call("exp", tirx.Sub(widened(source.at(at)), peak.at(row(at)))),
     )
-    total = _along(importer, "add", source.shape, axis, lambda at, _: powers.at(at))
+    total = _along(importer, "sum", source.shape, axis, lambda at, _: powers.at(at))
     result = importer.compute(
         source.shape, lambda at: converted(tirx.Div(powers.at(at), total.at(row(at))), source.dtype)
     )
@@ -104,11 +98,9 @@ def _reduce_with_index(importer: Importer, op: Op) -> list[Tensor]:
 
 
 def _as_dtype(importer: Importer, tensor: Tensor, dtype: str) -> Tensor:
-    return (
-        tensor
-        if tensor.dtype == dtype
-        else importer.compute(tensor.shape, lambda at: converted(tensor.at(at), dtype))
-    )
+    if tensor.dtype == dtype:
+        return tensor
+    return importer.compute(tensor.shape, lambda at: converted(tensor.at(at), dtype))
 
 
 def _count(condition: ir.Expr) -> ir.Expr:
@@ -127,20 +119,17 @@ def _histogram(importer: Importer, op: Op) -> Tensor:
     for mask in masks:
         hit = tirx.And(hit, scalars.cast(mask.at(index_of(axes)), "bool"))
     return _as_dtype(
-        importer, reduce_over(importer, "add", _count(hit), bins, axes), importer.dtype(op.result)
+        importer, reduce_over(importer, "sum", _count(hit), bins, axes), importer.dtype(op.result)
     )
 
 
-@imports(*(f"hfusion.{name}" for name in _SCANS))
+@imports("hfusion.cumsum", "hfusion.cumprod", "hfusion.cummax", "hfusion.cummin")
 def _scan(importer: Importer, op: Op) -> Tensor:
     tensor, span = importer.tensor(op.operands[0]), span_of(op)
-    name, (axis,), reverse = (
-        op.name.removeprefix("hfusion."),
-        op.attrs["cum_dims"],
-        bool(op.attrs.get("reverse")),
-    )
-    source, output = importer.stored(tensor), importer.buffer(tensor.shape, tensor.dtype)
-    axes, (mode, combine) = new_axes(tensor.shape), _SCANS[name]
+    name, mode = op.name.removeprefix("hfusion."), op.name.removeprefix("hfusion.cum")
+    (axis,), reverse = op.attrs["cum_dims"], bool(op.attrs.get("reverse"))
+    source, output = importer.stored(tensor).buffer, importer.buffer(tensor.shape, tensor.dtype)
+    axes, combine = new_axes(tensor.shape), COMBINERS[mode]
     step, first = axes[axis], [as_expr(0)]
     index = replaced(index_of(axes), axis, step.extent - 1 - step.var if reverse else step.var)
     term = widened(tirx.BufferLoad(source, index))
@@ -159,7 +148,7 @@ def _scan(importer: Importer, op: Op) -> Tensor:
     return Tensor.of(output)
 
 
-def _as_routine(importer: Importer, first: int, results: Sequence[Tensor], tiled: Any) -> None:
+def _as_standalone(importer: Importer, first: int, results: Sequence[Tensor], tiled: Any) -> None:
     """Let a kernel stand for the stages from `first` on, which then only say what it computes."""
     stages = [node for node in importer.nodes[first:] if isinstance(node, Stage)]
     outputs, own = tuple(result.buffer for result in results), {stage.buffer for stage in stages}
@@ -185,7 +174,7 @@ def _sort(importer: Importer, op: Op) -> list[Tensor]:
     """An element's place is the count of those that go before it, unless the sort instruction applies."""
     given, descending = importer.tensor(op.operands[0]), bool(op.attrs["descending"])
     axis = op.attrs["sort_axis"] % len(given.shape)
-    source = Tensor.of(importer.stored(_moved_last(given, axis)))
+    source = importer.stored(_moved_last(given, axis))
     first, axes = len(importer.nodes), new_axes(source.shape)
     index, other = index_of(axes), Axis.new("other", source.shape[-1])
     mine, theirs = source.at(index), source.at([*index[:-1], other.var])
@@ -199,14 +188,14 @@ def _sort(importer: Importer, op: Op) -> list[Tensor]:
     goes_before = tirx.Or(
         is_less(theirs, mine), tirx.And(tirx.Not(is_less(mine, theirs)), other.var < index[-1])
     )
-    place = reduce_over(importer, "add", _count(goes_before), axes, [other])
+    place = reduce_over(importer, "sum", _count(goes_before), axes, [other])
     lands_here = tirx.EQ(place.at([*index[:-1], other.var]), index[-1])
-    order = reduce_over(importer, "add", tirx.Select(lands_here, other.var, as_expr(0)), axes, [other])
+    order = reduce_over(importer, "sum", tirx.Select(lands_here, other.var, as_expr(0)), axes, [other])
     values = importer.add_stage(axes, source.at([*index[:-1], order.at(index)]))
     results = [values, order][: max(len(op.results), 1)]
     tiled = kernels.sort(source.buffer, [result.buffer for result in results], descending, span_of(op))
     if tiled is not None:
-        _as_routine(importer, first, results, tiled)
+        _as_standalone(importer, first, results, tiled)
     return [
         _as_dtype(importer, _moved_last(tensor, axis), importer.dtype(result))
         for tensor, result in zip(results, op.results, strict=False)
@@ -215,23 +204,18 @@ def _sort(importer: Importer, op: Op) -> list[Tensor]:
 
 @imports("hfusion.group_matmul")
 def _group_matmul(importer: Importer, op: Op) -> list[Tensor]:
-    weights, tokens, counts = (
-        Tensor.of(importer.stored(importer.tensor(value))) for value in op.operands[:3]
-    )
+    weights, tokens, counts = (importer.stored(importer.tensor(value)) for value in op.operands[:3])
     output = importer.tensor(op.operands[3])
     (experts, depth, width), rows = weights.shape, tokens.shape[0]
-    for pair in (
-        (experts, counts.shape[0]),
-        (depth, tokens.shape[1]),
-        (rows, output.shape[0]),
-        (width, output.shape[1]),
-    ):
-        importer.unify(*pair)
+    importer.unify(experts, counts.shape[0])
+    importer.unify(depth, tokens.shape[1])
+    importer.unify(rows, output.shape[0])
+    importer.unify(width, output.shape[1])
     first = len(importer.nodes)
     row, column, k, expert, earlier = new_axes([rows, width, depth, experts, experts])
     share = tirx.Select(earlier.var <= expert.var, converted(counts.at([earlier.var]), "int32"), as_expr(0))
-    ends = reduce_over(importer, "add", share, [expert], [earlier])
-    owner = reduce_over(importer, "add", _count(ends.at([expert.var]) <= row.var), [row], [expert])
+    ends = reduce_over(importer, "sum", share, [expert], [earlier])
+    owner = reduce_over(importer, "sum", _count(ends.at([expert.var]) <= row.var), [row], [expert])
     factors = (
         tokens.at([row.var, k.var]),
         weights.at([tirx.Min(owner.at([row.var]), experts - 1), k.var, column.var]),
@@ -239,10 +223,10 @@ def _group_matmul(importer: Importer, op: Op) -> list[Tensor]:
     term = tirx.Mul(
         *(converted(factor, "float32" if is_float(output.dtype) else output.dtype) for factor in factors)
     )
-    result = _as_dtype(importer, reduce_over(importer, "add", term, [row, column], [k]), output.dtype)
+    result = _as_dtype(importer, reduce_over(importer, "sum", term, [row, column], [k]), output.dtype)
     tiled = kernels.group_matmul(weights.buffer, tokens.buffer, counts.buffer, result.buffer, span_of(op))
     if tiled is not None:
-        _as_routine(importer, first, [result], tiled)
+        _as_standalone(importer, first, [result], tiled)
     return importer.write(op.operands[3:], [result])
 
 
@@ -294,7 +278,7 @@ def _assert(importer: Importer, op: Op) -> None:
 @imports("hfusion.print")
 def _print(importer: Importer, op: Op) -> None:
     value, span = importer[op.operands[0]], span_of(op)
-    source = importer.stored(value) if isinstance(value, Tensor) else value
+    source = importer.stored(value).buffer if isinstance(value, Tensor) else value
     inputs = {source} if isinstance(value, Tensor) else {load.source for load in loads(value)}
     tiled = kernels.show(source, op.attrs["prefix"], bool(op.attrs.get("hex")), span)
     importer.nodes.append(StandaloneOp("show", inputs, (), span, tirx.Evaluate(as_expr(0)), tiled))

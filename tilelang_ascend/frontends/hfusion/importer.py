@@ -12,9 +12,17 @@ from tvm import ir, tirx
 
 from ascend_target.mlir import Block, MemRefType, Op, ShapedType, Value
 from tilelang_ascend.analysis.indices import IndexFacts, all_of, is_choice, same, variables
+from tilelang_ascend.analysis.widths import LARGEST_SIZE
 from tilelang_ascend.errors import warn
 from tilelang_ascend.frontends.hfusion import scalars
-from tilelang_ascend.frontends.hfusion.graph import Index, Node, StandaloneOp, Tensor, TensorGraph, outputs_of
+from tilelang_ascend.frontends.hfusion.graph import (
+    Element,
+    Node,
+    StandaloneOp,
+    Tensor,
+    TensorGraph,
+    outputs_of,
+)
 from tilelang_ascend.frontends.hfusion.requirements import Requirement, interface_of, shown
 from tilelang_ascend.schedule.auto.graph import Axis, Stage, index_of, new_axes
 from tilelang_ascend.schedule.int32 import narrow_index
@@ -25,8 +33,6 @@ from tilelang_ascend.tile_ir.numbers import constant, converted, is_float
 #: Loops are unrolled and calls inlined, up to this many ops in all.
 MAX_OPS = 20_000
 MAX_ELEMENTS = 2**40
-#: Indices are int32.
-MAX_SIZE = 2**31 - 1
 
 Handler = Callable[["Importer", Op], Any]
 HANDLERS: dict[str, Handler] = {}
@@ -45,6 +51,10 @@ def imports(*names: str) -> Callable[[Handler], Handler]:
 def span_of(op: Op) -> ir.Span:
     at = op.position
     return ir.Span(ir.SourceName(at.filename), at.line, at.line, at.column, at.column)
+
+
+def has_tensors(op: Op) -> bool:
+    return any(isinstance(value.type, ShapedType) for value in op.operands + op.results)
 
 
 def import_function(function: Op) -> TensorGraph:
@@ -83,11 +93,11 @@ class Importer:
         function = self.function
         arguments = tuple(map(self._argument, function.body.args))
         results: list[ir.Var] = []
-        for value in self.run(function, function.body):
-            self.op = function.body.ops[-1]
-            tensor = value if isinstance(value, Tensor) else Tensor.filled((), value)
+        self.run(function, function.body)
+        self.op = returned = function.body.ops[-1]
+        for tensor in map(self.tensor, returned.operands):
             if tensor.buffer is None or tensor.buffer in {*arguments, *results}:
-                tensor = self.compute(tensor.shape, tensor.at, "result")
+                tensor = self.copy(tensor, "result")
             results.append(tensor.buffer)
         nodes = _needed(self.nodes, {*arguments, *results})
         is_host = function.attrs.get("hacc.function_kind") == "HOST"
@@ -95,10 +105,10 @@ class Importer:
             (self._arguments[value], axis): (f", for {op.name}", span_of(op))
             for (value, axis), op in self._tied_by.items()
         }
-        for result, value in zip(results, function.body.ops[-1].operands, strict=True):
+        for result, value in zip(results, returned.operands, strict=True):
             for axis, size in enumerate(value.type.shape if isinstance(value.type, ShapedType) else ()):
                 if size is None:
-                    reasons[result, axis] = (", to take the result", span_of(function.body.ops[-1]))
+                    reasons[result, axis] = (", to take the result", span_of(returned))
         interface = interface_of([*arguments, *results], reasons, list(self._requirements.values()))
         name = function.attrs["sym_name"]
         return TensorGraph(name, is_host, arguments, tuple(results), nodes, span_of(function), interface)
@@ -135,7 +145,7 @@ class Importer:
     def _import(self, op: Op) -> None:
         if op.name in HANDLERS:
             given = HANDLERS[op.name](self, op)
-        elif any(isinstance(value.type, ShapedType) for value in op.operands + op.results):
+        elif has_tensors(op):
             hint = ". Text in HIVM, or from Triton's adapter, goes through the vendor's compiler"
             raise op.unsupported(
                 f"this op cannot be compiled{hint * op.name.startswith(('hivm.', 'memref.'))}"
@@ -177,8 +187,8 @@ class Importer:
 
     def product(self, sizes: Sequence[Any]) -> ir.Expr:
         """The size of an axis that has all of these in it."""
-        if math.prod(const_int(size) or 1 for size in sizes) > MAX_SIZE:
-            raise self.op.unsupported(f"an axis may have at most {MAX_SIZE} elements")
+        if math.prod(const_int(size) or 1 for size in sizes) > LARGEST_SIZE:  # indices are int32
+            raise self.op.unsupported(f"an axis may have at most {LARGEST_SIZE} elements")
         return simplify(math.prod(sizes))
 
     def shape(self, type: Any, dynamic: Sequence[Value] = ()) -> list[ir.Expr]:
@@ -276,18 +286,16 @@ class Importer:
         self.nodes.append(stage.with_new_axes())
         return Tensor.of(buffer)
 
-    def compute(
-        self, shape: Sequence[ir.Expr], element: Callable[[Index], ir.Expr], name: str = ""
-    ) -> Tensor:
+    def compute(self, shape: Sequence[ir.Expr], element: Element, name: str = "") -> Tensor:
         axes = new_axes(shape)
         return self.add_stage(axes, element(index_of(axes)), name)
 
-    def stored(self, tensor: Tensor) -> ir.Var:
-        return tensor.buffer if tensor.buffer is not None else self.compute(tensor.shape, tensor.at).buffer
+    def copy(self, tensor: Tensor, name: str = "") -> Tensor:
+        return self.compute(tensor.shape, tensor.at, name)
 
-    def to_pick_from(self, tensor: Tensor) -> Tensor:
-        """`tensor` with axes of its own, against which indices from data are checked. A view has none."""
-        return Tensor.of(self.stored(tensor))
+    def stored(self, tensor: Tensor) -> Tensor:
+        """`tensor` in a buffer. Indices from data are checked against its axes, and a view has none."""
+        return tensor if tensor.buffer is not None else self.copy(tensor)
 
     def empty(self, shape: Sequence[ir.Expr], dtype: str) -> Tensor:
         """Zeros would hide a missing fill, which on a device gives whatever the memory held."""
@@ -300,12 +308,8 @@ class Importer:
 
     def snapshot(self, value: Value) -> Tensor:
         """The contents of a tensor or memref now, safe from later writes."""
-        tensor = self[value]
-        return (
-            self.compute(tensor.shape, tensor.at)
-            if value in self._arguments and isinstance(value.type, MemRefType)
-            else tensor
-        )
+        may_change = value in self._arguments and isinstance(value.type, MemRefType)
+        return self.copy(self[value]) if may_change else self[value]
 
     def write(self, destinations: Sequence[Value], tensors: Sequence[Tensor]) -> list[Tensor]:
         """Give memrefs their new contents. Returns the new values of the other destinations."""
@@ -319,24 +323,16 @@ class Importer:
             if destination not in self._arguments:
                 if not isinstance(destination.owner, Op) or destination.owner.name != "memref.alloc":
                     raise self.op.unsupported("only the function's own arguments and allocs can be written")
-                self._values[destination] = self.compute(tensor.shape, tensor.at)
+                self._values[destination] = self.copy(tensor)
                 continue
             buffer = self._arguments[destination]
             axes = new_axes(buffer.ty.shape)
             value = tensor.at(index_of(axes))
-            if any(
-                x.source.same_as(buffer) and not same(list(x.indices), index_of(axes)) for x in loads(value)
-            ):
-                value = self.compute(tensor.shape, tensor.at).at(index_of(axes))
-            self.nodes.append(
-                Stage(
-                    self._name(f"write_{buffer.name}"),
-                    buffer,
-                    axes,
-                    converted(value, dtype_of(buffer)),
-                    span_of(self.op),
-                )
-            )
+            old = [list(load.indices) for load in loads(value) if load.source.same_as(buffer)]
+            if not all(same(index, index_of(axes)) for index in old):
+                value = self.copy(tensor).at(index_of(axes))
+            name = self._name(f"write_{buffer.name}")
+            self.nodes.append(Stage(name, buffer, axes, converted(value, dtype_of(buffer)), span_of(self.op)))
         return results
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from tvm import ir, tirx
 
-from ascend_target.mlir import Block, MemRefType, Op, ShapedType, Value, loop_nest
+from ascend_target.mlir import Block, MemRefType, Op, Value, loop_nest
 from ascend_target.mlir.affine import AffineMap, Dim
 from ascend_target.mlir.loop_nest import LoopNest
 from ascend_target.mlir.syntax import DEFINITIONS
@@ -17,9 +17,9 @@ from tilelang_ascend.analysis.indices import linear, same, subexpressions, varia
 from tilelang_ascend.analysis.updates import identity
 from tilelang_ascend.frontends.hfusion import kernels, scalars
 from tilelang_ascend.frontends.hfusion.graph import Index, StandaloneOp, Tensor
-from tilelang_ascend.frontends.hfusion.importer import Importer, imports, span_of
+from tilelang_ascend.frontends.hfusion.importer import Importer, has_tensors, imports, span_of
 from tilelang_ascend.frontends.hfusion.requirements import Requirement
-from tilelang_ascend.schedule.auto.graph import Axis, Stage, in_loops, index_of, new_axes
+from tilelang_ascend.schedule.auto.graph import COMBINERS, Axis, Stage, in_loops, index_of, new_axes
 from tilelang_ascend.schedule.int32 import narrow_index
 from tilelang_ascend.tile_ir import Space, as_expr, const_int, dtype_of, new_buffer, seq, substitute
 from tilelang_ascend.tile_ir.exprs import loads
@@ -28,12 +28,6 @@ from tilelang_ascend.tile_ir.numbers import constant, converted, is_float, value
 # An expression with more nodes than this gets a buffer before it is repeated, or it could grow exponentially.
 _LARGEST_REPEAT = 16
 _DEEPEST = 200
-_REDUCTIONS = {
-    "add": ("sum", tirx.Add),
-    "mul": ("prod", tirx.Mul),
-    "max": ("max", tirx.Max),
-    "min": ("min", tirx.Min),
-}
 
 
 def _size(expr: ir.Expr) -> int:
@@ -58,8 +52,8 @@ def read_body(
         elif op.name == "tensor.extract":
             source, index = operand(op.operands[0]), [narrow_index(operand(x)) for x in op.operands[1:]]
             is_data = not variables(index) <= variables([index_of(axes), list(source.shape)])
-            results = [(importer.to_pick_from(source) if is_data else source).at(index)]
-        elif any(isinstance(value.type, ShapedType) for value in op.operands + op.results):
+            results = [(importer.stored(source) if is_data else source).at(index)]
+        elif has_tensors(op):
             raise op.unsupported(f"this op cannot be compiled in the body of {importer.op.name}")
         elif all(value in known or value.owner is not body for value in op.operands):
             results = scalars.translate(op, [operand(value) for value in op.operands])
@@ -105,9 +99,10 @@ def _output_axes(op: Op, nest: LoopNest, map: AffineMap, axes: Sequence[Axis]) -
     return own
 
 
-def _require_inside(importer: Importer, tensor: Tensor, map: AffineMap, axes: Sequence[Axis]) -> None:
+def _element(importer: Importer, tensor: Tensor, map: AffineMap, axes: Sequence[Axis]) -> ir.Expr:
     """An index such as `i + j` must stay inside its axis. Its extremes are in corners of the loops."""
-    for position, (index, size) in enumerate(zip(map(*index_of(axes)), tensor.shape, strict=True)):
+    indices = map(*index_of(axes))
+    for position, (index, size) in enumerate(zip(indices, tensor.shape, strict=True)):
         form = linear(as_expr(index), index_of(axes))
         if isinstance(map.results[position], Dim) or form is None:
             continue
@@ -117,17 +112,14 @@ def _require_inside(importer: Importer, tensor: Tensor, map: AffineMap, axes: Se
         is_idle = [tirx.EQ(axis.extent, as_expr(0)) for axis in axes]
         message = f"the index {index} must stay inside axis {position} of its operand"
         importer.require([tirx.any(tirx.all(low >= 0, high < size), *is_idle)], message)
-
-
-def _element(tensor: Tensor, map: AffineMap, axes: Sequence[Axis]) -> ir.Expr:
-    return tensor.at([as_expr(index) for index in map(*index_of(axes))])
+    return tensor.at([as_expr(index) for index in indices])
 
 
 @imports(
     *loop_nest.NAMES, *(name for name in DEFINITIONS if name.startswith(("arith.", "math", "hfusion.mulext")))
 )
 def import_nest(importer: Importer, op: Op) -> list[Any]:
-    if not any(isinstance(value.type, ShapedType) for value in op.operands + op.results):
+    if not has_tensors(op):
         return scalars.translate(op, [importer[value] for value in op.operands])
     nest = loop_nest.loop_nest(op)
     tensors = [importer.tensor(value) for value in op.operands]
@@ -137,9 +129,7 @@ def import_nest(importer: Importer, op: Op) -> list[Any]:
             if isinstance(index, Dim):
                 importer.unify(extents.setdefault(index.position, size), size)
     axes = new_axes(extents[axis] for axis in range(nest.rank))
-    for tensor, map in zip(tensors, nest.maps, strict=False):
-        _require_inside(importer, tensor, map, axes)
-    elements = [_element(tensor, map, axes) for tensor, map in zip(tensors, nest.maps, strict=False)]
+    elements = [_element(importer, x, map, axes) for x, map in zip(tensors, nest.maps, strict=False)]
     own_axes = [_output_axes(op, nest, map, axes) for map in nest.maps[len(nest.inputs) :]]
     known = dict(zip(nest.body.args, elements, strict=False))
     starts = tensors[len(nest.inputs) :]
@@ -184,11 +174,10 @@ def _pointwise(importer: Importer, axes: Sequence[Axis], value: ir.Expr, may_vie
 def reduce_over(
     importer: Importer, kind: str, term: ir.Expr, axes: Sequence[Axis], reduced: Sequence[Axis]
 ) -> Tensor:
-    """The sum ("add"), product, maximum, minimum, or bitwise combination of `term`."""
+    """`kind` is "sum", "prod", "max", "min", "and", "or" or "xor"."""
     dtype = dtype_of(term)
-    if kind in _REDUCTIONS:
-        mode, combine = _REDUCTIONS[kind]
-        init = identity(mode, dtype)
+    if kind in COMBINERS:
+        combine, init = COMBINERS[kind], identity(kind, dtype)
     elif dtype == "bool":
         combine, init = {"and": tirx.And, "or": tirx.Or}[kind], constant(kind == "and", dtype)
     else:
@@ -207,7 +196,7 @@ def _reduction(
 ) -> Tensor:
     """Narrow floats add up in f32. A destination that is a `tensor.empty` plays no part."""
     name, dtype = combiner.name.removeprefix("arith."), start.dtype
-    kind = "or" if name == "ori" else name[:3]
+    kind = {"add": "sum", "mul": "prod", "ori": "or"}.get(name[:3], name[:3])
     if dtype == "bool":
         kind = {
             "addi": "xor",
@@ -218,9 +207,9 @@ def _reduction(
             "minsi": "or",
         }.get(name, kind)
         term = converted(term, "int16") if kind == "xor" else term
-    elif kind == "add" and isinstance(term, tirx.Mul) and is_float(dtype):
+    elif kind == "sum" and isinstance(term, tirx.Mul) and is_float(dtype):
         term = tirx.Mul(widened(term.a), widened(term.b))
-    elif kind in ("add", "mul"):
+    elif kind in ("sum", "prod"):
         term = widened(term)
     elif name.endswith("ui"):
         term = scalars.unsigned(term)
@@ -229,20 +218,14 @@ def _reduction(
     total = reduce_over(importer, kind, term, axes, reduced)
     first, stage = converted(start.at(index_of(axes)), total.dtype), importer.nodes[-1]
     assert isinstance(stage, Stage)
-    if kind == "add" and value_of(first) == 0:  # either zero
+    if kind == "sum" and value_of(first) == 0:  # either zero
         stage = importer.nodes[-1] = replace(stage, init=first)
-    if start.is_empty or same(first, stage.init):
-        if total.dtype == dtype:
-            return total
-        return importer.add_stage(axes, converted(total.at(index_of(axes)), dtype))
-    operands = [first, total.at(index_of(axes))]
-    return importer.add_stage(
-        axes,
-        converted(
-            scalars.FUNCTIONS[combiner.name if dtype != "bool" or kind != "xor" else "arith.xori"](*operands),
-            dtype,
-        ),
-    )
+    value = total.at(index_of(axes))
+    if not start.is_empty and not same(first, stage.init):
+        value = scalars.FUNCTIONS["arith.xori" if kind == "xor" else combiner.name](first, value)
+    elif total.dtype == dtype:
+        return total
+    return importer.add_stage(axes, converted(value, dtype))
 
 
 def _in_order(
@@ -258,13 +241,9 @@ def _in_order(
     outputs = [importer.buffer(start.shape, start.dtype) for start in starts]
     cells = [new_buffer("carried", [1], start.dtype, Space.SCALAR, span) for start in starts]
     before = [tirx.AllocBuffer(cell, span=span) for cell in cells]
-    before += [
-        tirx.BufferStore(cell, known[carried], zero, span)
-        for cell, carried in zip(cells, nest.carried, strict=True)
-    ]
-    known.update(
-        (carried, tirx.BufferLoad(cell, zero)) for cell, carried in zip(cells, nest.carried, strict=True)
-    )
+    for cell, carried in zip(cells, nest.carried, strict=True):
+        before.append(tirx.BufferStore(cell, known[carried], zero, span))
+        known[carried] = tirx.BufferLoad(cell, zero)
     read_body(importer, nest.body, known, axes)
     updated = [ir.Var("next", dtype_of(cell)) for cell in cells]
     step = [tirx.Bind(var, known[value], span) for var, value in zip(updated, nest.yields, strict=True)]

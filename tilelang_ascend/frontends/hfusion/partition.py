@@ -12,8 +12,7 @@ from tilelang_ascend.frontends.fusion import grow_groups, just_in_time
 from tilelang_ascend.frontends.hfusion.graph import Node, StandaloneOp, TensorGraph, outputs_of
 from tilelang_ascend.frontends.hfusion.kernels import on_one_core
 from tilelang_ascend.schedule import why_not_one_kernel
-from tilelang_ascend.schedule.auto import graph as stage_graph
-from tilelang_ascend.schedule.auto.graph import Stage
+from tilelang_ascend.schedule.auto.graph import Stage, StageGraph
 from tilelang_ascend.schedule.auto.matmul import Matmul
 from tilelang_ascend.schedule.auto.write import write_graph
 from tilelang_ascend.schedule.functions import expanded
@@ -61,7 +60,7 @@ class Partition:
         func = func.with_attr("global_symbol", name or self.graph.name).with_attr("s_tir", True)
         if not piece or not isinstance(standalone := piece[0], StandaloneOp):
             stages = tuple(node for node in piece if isinstance(node, Stage))
-            return write_graph(stage_graph.StageGraph(func, tuple(params), stages)) if stages else func
+            return write_graph(StageGraph(func, tuple(params), stages)) if stages else func
         tiled = (standalone.tiled or on_one_core([standalone.loops], standalone.span))(self.chip)
         views = [tiled.views.get(param, param) for param in params]
         return KernelNotes(tile_level=True).added_to(
@@ -73,24 +72,18 @@ class Partition:
         func = self.function(piece)
         touched = {buffer for node in piece for buffer in (*node.inputs, *outputs_of(node))}
         wanted = variables([func.body, *(buffer.ty.shape for buffer in touched)])
-        known = {
-            size
-            for param in func.params
-            if param in touched
-            for size in param.ty.shape
-            if isinstance(size, ir.Var)
-        }
+        known = {size for param in func.params if param in touched for size in _told_by(param)}
         params = []
         for param in [*self.graph.params, *self.passed(piece)]:
-            tells = (
-                {size for size in param.ty.shape if isinstance(size, ir.Var)}
-                if tirx.is_buffer_var(param)
-                else {param}
-            )
-            if param in touched or (tells & wanted) - known:
+            if param in touched or (_told_by(param) & wanted) - known:
                 params.append(param)
-                known |= tells
+                known |= _told_by(param)
         return params
+
+
+def _told_by(param: ir.Var) -> set[ir.Var]:
+    """The sizes that a tensor carries, or the scalar itself."""
+    return {x for x in param.ty.shape if isinstance(x, ir.Var)} if tirx.is_buffer_var(param) else {param}
 
 
 def _shares_data(node: Node, piece: Piece) -> bool:

@@ -16,6 +16,7 @@ from tvm.ir import Expr
 
 from ascend_target.mlir import CMPF_PREDICATES, CMPI_PREDICATES, Op, ScalarType, ShapedType, Type
 from tilelang_ascend.analysis.indices import same
+from tilelang_ascend.analysis.widths import limits
 from tilelang_ascend.tile_ir import dtype_of
 from tilelang_ascend.tile_ir.formulas import call, magnitude
 from tilelang_ascend.tile_ir.layout import bits
@@ -107,15 +108,13 @@ def cast(x: Expr, dtype: str, mode: str = "rint", is_unsigned: bool = False, wra
         if mode == "rint" or is_exact or (known is not None and value_of(converted(x, dtype)) == known):
             return converted(x, dtype)
         return _directed(x, dtype, mode)
-    limits = f"u{dtype}" if is_unsigned and dtype.startswith("int") else dtype
+    target = f"u{dtype}" if is_unsigned and dtype.startswith("int") else dtype
     if is_float(source):
         whole = x if mode == "trunc" else _whole(widened(x), mode)
-        return converted(tirx.Cast(f"int{max(bits(dtype), 32)}" if wrap else limits, whole), dtype)
+        return converted(tirx.Cast(f"int{max(bits(dtype), 32)}" if wrap else target, whole), dtype)
     if not wrap and bits(dtype) < bits(source):
-        low, high = (
-            (0, 2 ** bits(dtype)) if limits[0] == "u" else (-(2 ** (bits(dtype) - 1)), 2 ** (bits(dtype) - 1))
-        )
-        x = tirx.Min(tirx.Max(x, like(low if dtype_of(x)[0] != "u" else 0, x)), like(high - 1, x))
+        low, high = limits(target)
+        x = tirx.Min(tirx.Max(x, like(low if dtype_of(x)[0] != "u" else 0, x)), like(high, x))
     return converted(x, dtype)
 
 

@@ -15,7 +15,6 @@ from tilelang_ascend.frontends.hfusion import nests
 from tilelang_ascend.frontends.hfusion.graph import Index, Tensor, replaced
 from tilelang_ascend.frontends.hfusion.importer import Importer, imports, select_by
 from tilelang_ascend.frontends.hfusion.requirements import shown
-from tilelang_ascend.schedule.auto.graph import index_of, new_axes
 from tilelang_ascend.schedule.views import flattened, unflattened
 from tilelang_ascend.tile_ir import as_expr, const_int, dtype_of, simplify
 from tilelang_ascend.tile_ir.exprs import loads
@@ -56,18 +55,12 @@ def _from_elements(importer: Importer, op: Op) -> Tensor:
     return _listed(importer, op, [importer[value] for value in op.operands])
 
 
-@imports("tensor.empty", "memref.alloc")
+@imports("tensor.empty", "memref.alloc", "bufferization.alloc_tensor")
 def _empty(importer: Importer, op: Op) -> Tensor:
-    return importer.empty(importer.shape(op.result.type, op.group("dynamicSizes")), importer.dtype(op.result))
-
-
-@imports("bufferization.alloc_tensor")
-def _alloc_tensor(importer: Importer, op: Op) -> Tensor:
     if (source := op.operand("copy")) is not None:
         return importer.tensor(source)
-    return importer.empty(
-        importer.shape(op.result.type, op.group("dynamic_sizes")), importer.dtype(op.result)
-    )
+    sizes = op.group("dynamicSizes") or op.group("dynamic_sizes")
+    return importer.empty(importer.shape(op.result.type, sizes), importer.dtype(op.result))
 
 
 @imports("tensor.splat")
@@ -337,7 +330,8 @@ def _gather(importer: Importer, op: Op) -> list[Tensor]:
     importer.same_shape(
         picks, output, replace(source, shape=tuple(replaced(source.shape, axis, picks.shape[axis])))
     )
-    axes = new_axes(picks.shape)
-    index = index_of(axes)
-    value = importer.to_pick_from(source).at(replaced(index, axis, converted(picks.at(index), "int32")))
-    return importer.write(op.operands[2:], [importer.add_stage(axes, value)])
+    table = importer.stored(source)
+    picked = importer.compute(
+        picks.shape, lambda at: table.at(replaced(at, axis, converted(picks.at(at), "int32")))
+    )
+    return importer.write(op.operands[2:], [picked])

@@ -13,7 +13,7 @@ import torch
 from torch import fx
 
 from tilelang_ascend.errors import CompileError, held_warnings
-from tilelang_ascend.frontends.pytorch.aten import UnsupportedOpError
+from tilelang_ascend.frontends.pytorch.aten.site import UnsupportedOpError
 from tilelang_ascend.frontends.pytorch.messages import warn_eager
 from tilelang_ascend.frontends.pytorch.segment import Segment, obstacle
 from tilelang_ascend.options import Options

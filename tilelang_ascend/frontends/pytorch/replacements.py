@@ -35,10 +35,7 @@ def replace_functions(graph: fx.GraphModule) -> None:
     }
     for node in graph.graph.nodes:
         if node.op == "call_function" and node.target in own:
-            with graph.graph.inserting_before(node):
-                new = graph.graph.call_function(own[node.target], node.args, node.kwargs)
-            node.replace_all_uses_with(new, propagate_meta=True)
-            graph.graph.erase_node(node)
+            node.target = own[node.target]
             graph.recompile()
 
 

@@ -13,11 +13,18 @@ from torch import fx
 from tvm import relax
 
 from tilelang_ascend.build import build
-from tilelang_ascend.frontends.pytorch.aten import DTYPES, RULES, RuleContext, UnsupportedOpError, dtype_name
+from tilelang_ascend.frontends.pytorch.aten.site import (
+    DTYPES,
+    RULES,
+    RuleContext,
+    UnsupportedOpError,
+    dtype_name,
+)
 from tilelang_ascend.frontends.pytorch.known_indices import stays_inside
 from tilelang_ascend.frontends.pytorch.messages import line_of
 from tilelang_ascend.frontends.relax.fuse import fuse_ops, is_call_to
 from tilelang_ascend.options import Options
+from tilelang_ascend.runtime.arrays import as_list
 from tilelang_ascend.runtime.kernel import Kernel
 
 # A Relax tensor has no device and no strides, and a rule gets the result's dtype from its site.
@@ -114,15 +121,15 @@ class Segment:
             if (kernel := self._kernels.get(binding.var)) is None:
                 values[binding.var] = value_of(binding.value)
             else:
-                types = (
-                    binding.var.ty.fields if isinstance(binding.var.ty, relax.TupleType) else [binding.var.ty]
-                )
-                results = [
-                    torch.empty(tuple(map(int, t.shape)), dtype=getattr(torch, str(t.dtype))) for t in types
-                ]
-                kernel(*value_of(binding.value.args[1]), *results)
-                values[binding.var] = results if isinstance(binding.var.ty, relax.TupleType) else results[0]
+                values[binding.var] = results = _allocated(binding.var.ty)
+                kernel(*value_of(binding.value.args[1]), *as_list(results))
         return value_of(self._function.body.body)
+
+
+def _allocated(type: Any) -> Any:
+    if isinstance(type, relax.TupleType):
+        return [_allocated(field) for field in type.fields]
+    return torch.empty(tuple(map(int, type.shape)), dtype=getattr(torch, str(type.dtype)))
 
 
 def _imported_op(builder: relax.BlockBuilder, node: fx.Node, values: dict[fx.Node, Any]) -> relax.Var:

@@ -27,6 +27,7 @@ from tilelang_ascend.tile_ir.restructure import serial_loop
 
 # What a symbolic size counts as when tiles are chosen.
 TYPICAL_SIZE = 4096
+COMBINERS = {"sum": tirx.Add, "prod": tirx.Mul, "max": tirx.Max, "min": tirx.Min}
 
 
 class Unschedulable(CompileError):

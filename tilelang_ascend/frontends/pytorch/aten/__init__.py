@@ -10,12 +10,3 @@ elementwise, movement, reductions, windows    the rules
 """
 
 from tilelang_ascend.frontends.pytorch.aten import elementwise, movement, reductions, windows  # noqa: F401
-from tilelang_ascend.frontends.pytorch.aten.site import (
-    DTYPES,
-    RULES,
-    RuleContext,
-    UnsupportedOpError,
-    dtype_name,
-)
-
-__all__ = ["DTYPES", "RULES", "RuleContext", "UnsupportedOpError", "dtype_name"]

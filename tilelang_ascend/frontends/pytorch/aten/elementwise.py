@@ -35,10 +35,6 @@ def _comparison(formula: Callable[..., Any]) -> Rule:
     return lambda site, a, b: site.map(formula, (a, site.promoted), (b, site.promoted))
 
 
-def _test(formula: Callable[..., Any]) -> Rule:
-    return lambda site, x: site.map(formula, (x, "float32"))
-
-
 def _either(a: Any, b: Any) -> Any:
     return tirx.And(tirx.Or(a, b), tirx.Not(tirx.And(a, b)))
 
@@ -71,15 +67,13 @@ def _floored_quotient(a: Any, b: Any) -> Any:
     return tirx.Select(tirx.EQ(b, zero), quotient, signed)
 
 
-def _logical(formula: Callable[..., Any]) -> Rule:
-    return lambda site, *operands: site.map(formula, *((x, "bool") for x in operands))
+def _in_dtype(dtype: str, formula: Callable[..., Any]) -> Rule:
+    return lambda site, *operands: site.map(formula, *((x, dtype) for x in operands))
 
 
 def _bitwise(on_bool: Callable[..., Any], on_integers: Callable[..., Any]) -> Rule:
     def build(site: RuleContext, *operands: Any) -> relax.Expr:
-        return site.map(
-            on_bool if site.dtype == "bool" else on_integers, *((x, site.dtype) for x in operands)
-        )
+        return _in_dtype(site.dtype, on_bool if site.dtype == "bool" else on_integers)(site, *operands)
 
     return build
 
@@ -110,18 +104,18 @@ rule(aten.sign.default)(
         )
     )
 )
-rule(aten.isnan.default)(_test(lambda x: call("isnan", x, dtype="bool")))
-rule(aten.isinf.default)(_test(lambda x: tirx.EQ(call("fabs", x), like(math.inf, x))))
+rule(aten.isnan.default)(_in_dtype("float32", partial(call, "isnan", dtype="bool")))
+rule(aten.isinf.default)(_in_dtype("float32", lambda x: tirx.EQ(call("fabs", x), like(math.inf, x))))
 rule(aten.remainder.Tensor, aten.remainder.Scalar)(_arithmetic(_floored_remainder))
 rule(aten.fmod.Tensor, aten.fmod.Scalar)(_arithmetic(_remainder))
-rule(aten.logical_xor.default)(_logical(_either))
+rule(aten.logical_xor.default)(_in_dtype("bool", _either))
 rule(aten.bitwise_xor.Tensor, aten.bitwise_xor.Scalar)(_bitwise(_either, tirx.bitwise_xor))
 rule(aten.div.Tensor, aten.div.Scalar)(_arithmetic(tirx.Div))
 rule(aten.maximum.default)(_arithmetic(tirx.Max))
 rule(aten.minimum.default)(_arithmetic(tirx.Min))
-rule(aten.logical_not.default)(_logical(tirx.Not))
-rule(aten.logical_and.default)(_logical(tirx.And))
-rule(aten.logical_or.default)(_logical(tirx.Or))
+rule(aten.logical_not.default)(_in_dtype("bool", tirx.Not))
+rule(aten.logical_and.default)(_in_dtype("bool", tirx.And))
+rule(aten.logical_or.default)(_in_dtype("bool", tirx.Or))
 rule(aten.bitwise_not.default)(_bitwise(tirx.Not, tirx.bitwise_not))
 rule(aten.bitwise_and.Tensor, aten.bitwise_and.Scalar)(_bitwise(tirx.And, tirx.bitwise_and))
 rule(aten.bitwise_or.Tensor, aten.bitwise_or.Scalar)(_bitwise(tirx.Or, tirx.bitwise_or))
@@ -129,7 +123,9 @@ rule(aten.bitwise_or.Tensor, aten.bitwise_or.Scalar)(_bitwise(tirx.Or, tirx.bitw
 
 @rule(aten.mul.Tensor, aten.mul.Scalar)
 def _mul(site: RuleContext, a: Any, b: Any) -> relax.Expr:
-    return _logical(tirx.And)(site, a, b) if site.dtype == "bool" else site.arithmetic(tirx.Mul, a, b)
+    return (
+        _in_dtype("bool", tirx.And)(site, a, b) if site.dtype == "bool" else site.arithmetic(tirx.Mul, a, b)
+    )
 
 
 @rule(aten.div.Tensor_mode, aten.div.Scalar_mode)
@@ -142,7 +138,7 @@ def _whole_quotient(site: RuleContext, a: Any, b: Any, rounding_mode: str | None
 @rule(aten.add.Tensor, aten.add.Scalar)
 def _add(site: RuleContext, a: Any, b: Any, alpha: float = 1) -> relax.Expr:
     if site.dtype == "bool" and alpha == 1:
-        return _logical(tirx.Or)(site, a, b)
+        return _in_dtype("bool", tirx.Or)(site, a, b)
     return site.arithmetic(lambda a, b: tirx.Add(a, scaled(b, alpha)), a, b)
 
 

@@ -12,6 +12,7 @@ from tvm import relax, te, tirx
 from tilelang_ascend.analysis.updates import identity
 from tilelang_ascend.errors import Location
 from tilelang_ascend.frontends.relax.exact import at_broadcast, call_exact
+from tilelang_ascend.schedule.auto.graph import COMBINERS
 from tilelang_ascend.tile_ir import dtype_of
 from tilelang_ascend.tile_ir.numbers import constant
 
@@ -72,10 +73,9 @@ class RuleContext:
 
     def pick(self, element: Callable[..., Any], *tensors: relax.Expr) -> relax.Expr:
         """As `compute`, with indices from data. One that misses its axis is a fault at the user's line."""
-        if self.stays_inside:
-            return self.compute(element, *tensors)
+        line = None if self.stays_inside else self.line
         return self.builder.emit(
-            call_exact(self.builder, self.name, self.shape, element, *tensors, line=self.line)
+            call_exact(self.builder, self.name, self.shape, element, *tensors, line=line)
         )
 
     def view(self, x: relax.Expr, shape: Sequence[int]) -> relax.Expr:
@@ -87,12 +87,8 @@ class RuleContext:
         return self.map(formula, *((x, widened(self.dtype)) for x in operands))
 
     def cast(self, x: relax.Expr, dtype: str) -> relax.Expr:
-        if "float" in str(x.ty.dtype) and dtype in (
-            "int16",
-            "int8",
-            "uint8",
-        ):  # PyTorch wraps, and TIR saturates
-            x = self.cast(x, "int32")
+        if "float" in str(x.ty.dtype) and dtype in ("int16", "int8", "uint8"):
+            x = self.cast(x, "int32")  # PyTorch wraps, and TIR saturates
         return x if str(x.ty.dtype) == dtype else self.builder.emit(relax.op.astype(x, dtype))
 
 
@@ -109,8 +105,7 @@ def scaled(x: Any, factor: float) -> Any:
 
 def reducer(mode: str) -> Callable[..., Any]:
     """For "sum", "prod", "max" or "min". TE's own maximum starts from a finite number, and so loses -inf."""
-    combine = {"sum": tirx.Add, "prod": tirx.Mul, "max": tirx.Max, "min": tirx.Min}[mode]
-    return te.comm_reducer(lambda a, b: combine(a, b), lambda dtype: identity(mode, str(dtype)))
+    return te.comm_reducer(lambda a, b: COMBINERS[mode](a, b), lambda dtype: identity(mode, str(dtype)))
 
 
 def reduced_axis(size: int) -> Any:
