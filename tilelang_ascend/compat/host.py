@@ -8,10 +8,10 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-import tvm_ffi
-from tvm import ir, tirx
+from tvm import tirx
 
 from tilelang_ascend import api
+from tilelang_ascend.analysis.indices import variables
 from tilelang_ascend.build import as_prim_func
 from tilelang_ascend.compat.profiler import Profiler, TensorSupplyType
 from tilelang_ascend.errors import CompileError, user_facing
@@ -77,8 +77,7 @@ def _on_npu(array: np.ndarray) -> Any:
 def _compile(func: Any, out_idx: api.OutIdx, options: Options) -> NpuKernel:
     func = as_prim_func(func)
     kernel = api.new_kernel(NpuKernel, func, options, out_idx)
-    used: set[ir.Var] = set()
-    tvm_ffi.structural_walk(func.body, (ir.Var, used.add))
+    used = variables(func.body)
     kernel.unused = frozenset(i for i, p in enumerate(func.params) if tirx.is_buffer_var(p) and p not in used)
     return kernel
 

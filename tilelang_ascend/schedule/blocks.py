@@ -10,6 +10,7 @@ from tilelang_ascend.analysis.indices import all_of, conjuncts, map_accesses, va
 from tilelang_ascend.errors import CompileError
 from tilelang_ascend.schedule.stagger import is_staggered, staggered_step
 from tilelang_ascend.tile_ir import (
+    changed,
     const_int,
     dtype_of,
     rewrite,
@@ -17,7 +18,6 @@ from tilelang_ascend.tile_ir import (
     simplify,
     statements,
     substitute,
-    with_body,
 )
 from tilelang_ascend.tile_ir.annotations import LoopNotes
 
@@ -59,7 +59,7 @@ class _Remover:
             if not isinstance(loop, tirx.For) or loop.loop_var not in steps:
                 return None
             own = {var: steps[var] for var in (loop.loop_var, self._counts[loop.loop_var])}
-            return [with_body(loop, substitute(loop.body, own))]
+            return [changed(loop, body=substitute(loop.body, own))]
 
         lowered = self._in_loops(loops, stmt, span)
         return rewrite(lowered, staggered) if steps else lowered
@@ -72,10 +72,8 @@ class _Remover:
         if isinstance(stmt, tirx.IfThenElse):
             otherwise = stmt.else_case and self.lower(stmt.else_case, span)
             return tirx.IfThenElse(stmt.condition, self.lower(stmt.then_case, span), otherwise, span)
-        if isinstance(stmt, tirx.BufferStore):
-            return tirx.BufferStore(stmt.buffer, stmt.value, stmt.indices, span)
-        if isinstance(stmt, tirx.Bind):
-            return tirx.Bind(stmt.var, stmt.value, span)
+        if isinstance(stmt, tirx.BufferStore | tirx.Bind):
+            return changed(stmt, span=span)
         if isinstance(stmt, tirx.AllocBuffer):
             self.buffers.append(stmt.buffer)
             return seq([])

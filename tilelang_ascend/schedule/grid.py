@@ -23,6 +23,7 @@ from tilelang_ascend.tile_ir import (
     with_body,
 )
 from tilelang_ascend.tile_ir.exprs import loads
+from tilelang_ascend.tile_ir.restructure import serial_loop
 
 BLOCK, VECTOR_CORE = "blockIdx.x", "blockIdx.y"
 DISJOINT = "ascend.disjoint_writes"
@@ -144,8 +145,6 @@ def _on_vector_cores(body: tirx.Stmt, vector_core: ir.Var, has_cube: bool) -> ti
         if has_cube and leaves_core and const_int(loop.extent) == 2:
             return [substitute(loop.body, {loop.loop_var: vector_core})]
         # A block has one cube core, and its vector cores share no UB: such work takes turns.
-        return [
-            tirx.For(loop.loop_var, loop.min, loop.extent, tirx.ForKind.SERIAL, loop.body, span=loop.span)
-        ]
+        return [serial_loop(loop.loop_var, loop.extent, [loop.body], loop.span)]
 
     return rewrite(body, place)

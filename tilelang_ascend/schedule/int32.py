@@ -15,26 +15,18 @@ from tilelang_ascend.schedule.views import reshaped
 from tilelang_ascend.tile_ir import as_expr, const_int, dtype_of, rewrite, size_symbols, substitute, walk
 from tilelang_ascend.tile_ir.annotations import KernelNotes
 from tilelang_ascend.tile_ir.exprs import loads, operands
+from tilelang_ascend.tile_ir.numbers import DIVISIONS
+from tilelang_ascend.tile_ir.ops import COMPARISONS
+from tilelang_ascend.tile_ir.walk import changed
 
-_ARITHMETIC = (
-    tirx.Add,
-    tirx.Sub,
-    tirx.Mul,
-    tirx.FloorDiv,
-    tirx.FloorMod,
-    tirx.Div,
-    tirx.Mod,
-    tirx.Min,
-    tirx.Max,
-)
-_COMPARISONS = (tirx.EQ, tirx.NE, tirx.LT, tirx.LE, tirx.GT, tirx.GE)
+ARITHMETIC = (tirx.Add, tirx.Sub, tirx.Mul, tirx.Min, tirx.Max, *DIVISIONS)
 
 
 def narrow_index(index: ir.Expr) -> ir.Expr:
     """The same value in 32 bits. A step that does not fit them is a fault when the kernel runs."""
     if (value := const_int(index)) is not None:
         return as_expr(value) if fits((value, value), "int32") else tirx.Cast("int32", as_expr(value))
-    if isinstance(index, _ARITHMETIC) and dtype_of(index) == "int64" and _stays_small(index):
+    if isinstance(index, ARITHMETIC) and dtype_of(index) == "int64" and _stays_small(index):
         narrowed = type(index)(narrow_index(index.a), narrow_index(index.b))
         if not any(map(huge_constant, subexpressions(narrowed))):
             return narrowed
@@ -53,7 +45,7 @@ def _stays_small(expr: ir.Expr) -> bool:
         return abs(expr.value) < 2**31
     if isinstance(expr, tirx.Mul) and loads(expr):  # data may need the bits, as in a hash
         return False
-    if isinstance(expr, _ARITHMETIC) or (isinstance(expr, tirx.Cast) and dtype_of(expr) == "int64"):
+    if isinstance(expr, ARITHMETIC) or (isinstance(expr, tirx.Cast) and dtype_of(expr) == "int64"):
         return all(map(_stays_small, operands(expr)))
     return dtype_of(expr) == "int32"
 
@@ -111,35 +103,25 @@ def narrow_body(body: tirx.Stmt, sizes: Collection[ir.Var]) -> tirx.Stmt:
             return None
         var = tirx.Var(stmt.loop_var.name, "int32")
         inner = substitute(stmt.body, {stmt.loop_var: var.astype(dtype_of(stmt.loop_var))})
-        thread, notes = stmt.thread_binding, stmt.annotations
-        return [
-            tirx.For(
-                var, as_expr(0), narrow_index(stmt.extent), stmt.kind, inner, thread, notes, span=stmt.span
-            )
-        ]
+        return [changed(stmt, loop_var=var, min=as_expr(0), extent=narrow_index(stmt.extent), body=inner)]
 
     def extent(stmt: tirx.Stmt) -> list[tirx.Stmt] | None:
         """An extent may use an outer loop's variable, which was replaced after it."""
-        if not isinstance(stmt, tirx.For):
-            return None
-        thread, notes, count = stmt.thread_binding, stmt.annotations, narrow_index(stmt.extent)
-        return [tirx.For(stmt.loop_var, stmt.min, count, stmt.kind, stmt.body, thread, notes, span=stmt.span)]
+        return [changed(stmt, extent=narrow_index(stmt.extent))] if isinstance(stmt, tirx.For) else None
 
     body = rewrite(rewrite(body, loop), extent)
     extents = {stmt.loop_var: stmt.extent for stmt in walk(body) if isinstance(stmt, tirx.For)}
     return narrow_expressions(body, {*sizes, *extents}, extents)
 
 
-def narrow_expressions(
-    node: Any, counters: set[ir.Var], extents: Mapping[ir.Var, ir.Expr] | None = None
-) -> Any:
+def narrow_expressions(node: Any, counters: set[ir.Var], extents: Mapping[ir.Var, ir.Expr]) -> Any:
     """Narrow all indices, and the comparisons among `counters` that fit. Other int64 arithmetic is data.
 
-    `extents` has those of the loops. Without them, no comparison of a product fits.
+    `extents` has those of the loops.
     """
 
     def known(var: ir.Var) -> Range:
-        if extents is None or var not in extents:
+        if var not in extents:
             return 0, LARGEST_SIZE
         return 0, max(min(ranges.of(extents[var])[1], LARGEST_SIZE) - 1, 0)
 
@@ -149,7 +131,7 @@ def narrow_expressions(
 
     ranges = Ranges(known)
     branches = (x for x in walk(node) if isinstance(x, tirx.IfThenElse)) if extents else ()
-    tails = {x for branch in branches for x in conjuncts(branch.condition) if _is_tail(x, extents or {})}
+    tails = {x for branch in branches for x in conjuncts(branch.condition) if _is_tail(x, extents)}
 
     def comparison(test: ir.Expr) -> ir.Expr:
         sides = (test.a, test.b)
@@ -163,7 +145,7 @@ def narrow_expressions(
             return type(test)(*map(narrow_index, sides))
         return test
 
-    node = tvm_ffi.structural_map(node, (_COMPARISONS, comparison))
+    node = tvm_ffi.structural_map(node, (tuple(COMPARISONS.values()), comparison))
     return map_accesses(node, lambda buffer, indices: (buffer, [narrow_index(x) for x in indices]))
 
 

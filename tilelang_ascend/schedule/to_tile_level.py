@@ -20,7 +20,7 @@ from tilelang_ascend.schedule.functions import expanded
 from tilelang_ascend.schedule.grid import to_launch
 from tilelang_ascend.schedule.int32 import narrow_body, narrow_signature
 from tilelang_ascend.schedule.views import flatten_fused_accesses, with_params
-from tilelang_ascend.tile_ir import Semantics, rewrite, size_symbols, statements, static_shape
+from tilelang_ascend.tile_ir import Semantics, changed, rewrite, size_symbols, statements, static_shape
 from tilelang_ascend.tile_ir.annotations import KernelNotes
 
 
@@ -46,9 +46,7 @@ def _mark_parallel(stmt: tirx.Stmt) -> Iterable[tirx.Stmt] | None:
     """Hand each innermost nest to the vectoriser, which checks for itself what may run at once."""
     if not isinstance(stmt, tirx.For) or stmt.kind != tirx.ForKind.SERIAL or stmt.annotations:
         return None
-    if not _is_nest(stmt.body):
-        return None
-    return [tirx.For(stmt.loop_var, stmt.min, stmt.extent, tirx.ForKind.PARALLEL, stmt.body, span=stmt.span)]
+    return [changed(stmt, kind=tirx.ForKind.PARALLEL)] if _is_nest(stmt.body) else None
 
 
 def _is_nest(body: tirx.Stmt) -> bool:

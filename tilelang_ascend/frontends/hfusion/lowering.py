@@ -73,11 +73,9 @@ def lower(graphs: Sequence[TensorGraph], settings: Settings) -> Program:
         if graph.is_host:
             host = host_convention(graph, conventions)
             lines += host_function(graph, host, conventions)
-            reads, writes = (
-                (x for each in uses for x in each.reads),
-                (x for each in uses for x in each.writes),
-            )
-            signatures.append(host.signature(Uses(frozenset(reads), frozenset(writes))))
+            reads = frozenset(x for each in uses for x in each.reads)
+            writes = frozenset(x for each in uses for x in each.writes)
+            signatures.append(host.signature(Uses(reads, writes)))
         signatures += map(Convention.signature, conventions, uses)
     core_types = {signature.core_type for signature in signatures} - {"HOST"}
     core_type = "MIX" if len(core_types) > 1 else min(core_types, default="AIV")

@@ -17,12 +17,12 @@ from tvm import ir, relax, s_tir, te, tirx
 from tilelang_ascend.analysis.indices import call_name
 from tilelang_ascend.errors import Location
 from tilelang_ascend.schedule.auto.read import SOURCE_LINE
+from tilelang_ascend.schedule.int32 import ARITHMETIC
 from tilelang_ascend.tile_ir import const_int, dtype_of
 from tilelang_ascend.tile_ir.numbers import is_float
+from tilelang_ascend.tile_ir.ops import COMPARISONS
 
 _OPAQUE = "ascend.as_written"
-_ARITHMETIC = (tirx.Add, tirx.Sub, tirx.Mul, tirx.Div, tirx.FloorDiv, tirx.FloorMod, tirx.Min, tirx.Max)
-_COMPARISONS = (tirx.EQ, tirx.NE, tirx.LT, tirx.LE, tirx.GT, tirx.GE)
 
 
 def call_exact(
@@ -65,7 +65,7 @@ def _hidden(value: ir.Expr) -> ir.Expr:
     def hide(x: ir.Expr) -> ir.Expr:
         return opaque(type(x)(opaque(x.a), opaque(x.b))) if is_float(dtype_of(x.a)) else x
 
-    return tvm_ffi.structural_map(value, ((*_ARITHMETIC, *_COMPARISONS), hide))
+    return tvm_ffi.structural_map(value, ((*ARITHMETIC, *COMPARISONS.values()), hide))
 
 
 def _shown(call: ir.Call) -> ir.Expr:

@@ -13,12 +13,11 @@ import tvm_ffi
 from tvm import ir, relax, s_tir, te, tirx
 
 from tilelang_ascend.analysis.indices import IndexFacts, variables
+from tilelang_ascend.analysis.widths import LARGEST_SIZE
 from tilelang_ascend.frontends.relax.exact import at_broadcast, call_exact
 from tilelang_ascend.tile_ir import const_int, dtype_of
 from tilelang_ascend.tile_ir.formulas import call, magnitude
 from tilelang_ascend.tile_ir.numbers import constant, converted, is_float, like, numpy_type, widened
-
-_LARGEST_SIZE = 2**31 - 1
 
 
 def legalize(mod: tvm.IRModule) -> tvm.IRModule:
@@ -108,7 +107,7 @@ def _strided_slice(builder: relax.BlockBuilder, op: ir.Call) -> Any:
     def place(index: ir.Expr, size: ir.Expr, step: int) -> ir.Expr:
         """As in Python: a negative index counts from the end, and one beyond an end stops there."""
         if (known := const_int(index)) is not None:
-            index = tirx.IntImm("int64", max(min(known, _LARGEST_SIZE), -_LARGEST_SIZE))
+            index = tirx.IntImm("int64", max(min(known, LARGEST_SIZE), -LARGEST_SIZE))
         low, is_negative = -1 if step < 0 else 0, facts.simplify(tirx.min(tirx.max(0 - index, 0), 1))
         return tirx.min(tirx.max(index + size * is_negative, low), size + low)
 
