@@ -43,10 +43,6 @@ def is_integer(expr: ir.Expr) -> bool:
     return dtype_of(expr).startswith(("int", "uint"))
 
 
-def constant(value: float, dtype: str) -> ir.Expr:
-    return tirx.FloatImm(dtype, value) if "float" in dtype else tirx.IntImm(dtype, int(value))
-
-
 def load_at(buffer: ir.Var, indices: Sequence[int | ir.Expr]) -> ir.TensorLoad:
     return tirx.BufferLoad(buffer, [as_expr(index) for index in indices])
 

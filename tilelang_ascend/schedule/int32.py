@@ -14,7 +14,7 @@ from tilelang_ascend.errors import CompileError
 from tilelang_ascend.schedule.views import reshaped
 from tilelang_ascend.tile_ir import as_expr, const_int, dtype_of, rewrite, size_symbols, substitute, walk
 from tilelang_ascend.tile_ir.annotations import KernelNotes
-from tilelang_ascend.tile_ir.exprs import loads, operands
+from tilelang_ascend.tile_ir.exprs import loads, nodes_of, operands
 from tilelang_ascend.tile_ir.numbers import DIVISIONS
 from tilelang_ascend.tile_ir.ops import COMPARISONS
 from tilelang_ascend.tile_ir.walk import changed
@@ -51,8 +51,7 @@ def _stays_small(expr: ir.Expr) -> bool:
 
 
 def _refuse_long_axes(buffers: Sequence[ir.Var], body: tirx.Stmt, span: ir.Span | None) -> None:
-    loops: list[tirx.For] = []
-    tvm_ffi.structural_walk(body, (tirx.For, loops.append))
+    loops = nodes_of(tirx.For, body)
     lengths = [(f"an axis of {x.name}", n, x) for x in buffers if tirx.is_buffer_var(x) for n in x.ty.shape]
     lengths += [(f"the loop over {loop.loop_var.name}", loop.extent, loop) for loop in loops]
     for what, length, where in lengths:
@@ -63,8 +62,7 @@ def _refuse_long_axes(buffers: Sequence[ir.Var], body: tirx.Stmt, span: ir.Span 
 
 def _refuse_far_indices(body: tirx.Stmt, func: tirx.PrimFunc) -> None:
     """TVM would stop at narrowing an index that no value of its variables brings into 32 bits."""
-    data = set(func.params)
-    tvm_ffi.structural_walk(body, (tirx.Bind, lambda binding: data.add(binding.var)))
+    data = {*func.params, *(binding.var for binding in nodes_of(tirx.Bind, body))}
     ranges = Ranges(lambda var: None if var in data else (0, LARGEST_SIZE))
     for buffer, indices in accesses(body):
         for index in indices:

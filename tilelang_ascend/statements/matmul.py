@@ -9,11 +9,11 @@ from tvm import ir
 
 from tilelang_ascend.statements.operands import checked, extents_of, is_point, is_whole, region_of, views
 from tilelang_ascend.tile_ir import Region, const_int
+from tilelang_ascend.tile_ir.numbers import is_float
 from tilelang_ascend.tile_ir.ops import EIGHT_BIT_FLOATS, MX_GROUP
 from tilelang_ascend.tile_ir.signatures import Gemm, GemmMx
 from tilelang_ascend.tracing.buffers import describe, shape_text
 from tilelang_ascend.tracing.builder import current, error
-from tilelang_ascend.tracing.dtypes import is_float
 from tilelang_ascend.tracing.scalars import convert, show
 
 

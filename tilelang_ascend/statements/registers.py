@@ -6,7 +6,6 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-import tvm_ffi
 from tvm import ir, tirx
 
 from tilelang_ascend import tile_ir
@@ -16,6 +15,7 @@ from tilelang_ascend.errors import CompileError
 from tilelang_ascend.statements.operands import is_point, on_chip, region_of, same_dtype
 from tilelang_ascend.tile_ir import Region, Space, TileOp, vector_function
 from tilelang_ascend.tile_ir.checks import is_assertion
+from tilelang_ascend.tile_ir.exprs import nodes_of
 from tilelang_ascend.tile_ir.signatures import Arange, Compare, Copy
 from tilelang_ascend.tracing.buffers import Tile, allocate, describe
 from tilelang_ascend.tracing.builder import current, error, one_of
@@ -121,8 +121,7 @@ def _as_call(body: tirx.Stmt, lanes: int) -> TileOp:
             raise error(f"a vector function cannot assign to {stmt.buffer.name}", "use T.vstore")
         elif (op := TileOp.of(stmt)) is not None:
             written |= {out.buffer: None for out in op.outs if out.buffer not in own}
-    used: dict[ir.Var, None] = {}
-    tvm_ffi.structural_walk(body, (ir.Var, used.setdefault))
+    used = dict.fromkeys(nodes_of(ir.Var, body))
     ins: list[tuple[ir.Var | None, Region | ir.Expr]] = []
     values: dict[ir.Var, ir.Var] = {}  # of the mutable scalars, read before the call
     for var in (var for var in used if var not in own):

@@ -16,7 +16,7 @@ from tilelang_ascend import errors
 from tilelang_ascend.analysis.uses import uses
 from tilelang_ascend.errors import CompileError
 from tilelang_ascend.tile_ir import Core, Launch, Semantics, TileOp, as_expr, children, dtype_of
-from tilelang_ascend.tile_ir.exprs import loads
+from tilelang_ascend.tile_ir.exprs import loads, nodes_of
 from tilelang_ascend.tracing import helpers
 from tilelang_ascend.tracing.dialect import Dialect
 from tilelang_ascend.tracing.unrolling import Unrolling
@@ -97,9 +97,7 @@ class KernelBuilder:
         """`value` with what it reads from memory read now, into variables."""
         if not loads(value):
             return value
-        calls: list[ir.Call] = []
-        tvm_ffi.structural_walk(value, (ir.Call, calls.append))
-        if calls:  # if_then_else may guard a load, which must stay under it
+        if nodes_of(ir.Call, value):  # if_then_else may guard a load, which must stay under it
             return self.bind("value", value)
         return tvm_ffi.structural_map(value, (ir.TensorLoad, lambda x: self.bind(str(x.source.name), x)))
 

@@ -26,19 +26,11 @@ from tilelang_ascend.analysis.widths import (
 from tilelang_ascend.tile_ir import const_int, dtype_of
 from tilelang_ascend.tile_ir.exprs import loads
 from tilelang_ascend.tile_ir.formulas import call
-from tilelang_ascend.tile_ir.numbers import constant
+from tilelang_ascend.tile_ir.numbers import constant, is_float
 from tilelang_ascend.tile_ir.ops import COMPARISONS
 from tilelang_ascend.tracing import integers
 from tilelang_ascend.tracing.builder import active, error
-from tilelang_ascend.tracing.dtypes import (
-    BITS,
-    common_dtype,
-    dtype_name,
-    is_float,
-    limits,
-    literal_dtype,
-    rounded,
-)
+from tilelang_ascend.tracing.dtypes import BITS, common_dtype, dtype_name, limits, literal_dtype
 from tilelang_ascend.tracing.integers import has_data, number_in, ranges
 from tilelang_ascend.tracing.messages import quote
 
@@ -219,16 +211,13 @@ def convert(value: Any, dtype: str) -> ir.Expr:
 
 def _cast_number(value: Number, dtype: str) -> ir.Expr:
     """What the same cast gives at run time: an integer keeps its low bits, and a float saturates."""
-    if is_float(dtype) or dtype == "bool":
-        return _constant(value, dtype)
-    return constant(integers.saturated(value, dtype) if isinstance(value, float) else value, dtype)
+    saturates = isinstance(value, float) and "int" in dtype
+    return constant(integers.saturated(value, dtype) if saturates else value, dtype)
 
 
 def _constant(value: Number, dtype: str) -> ir.Expr:
-    if is_float(dtype):
-        return tirx.FloatImm(dtype, rounded(value, dtype))
-    if dtype == "bool":
-        return tirx.IntImm("bool", bool(value))
+    if is_float(dtype) or dtype == "bool":
+        return constant(value, dtype)
     low, high = limits(dtype)
     if isinstance(value, int) and high < value <= high - low:  # a bit mask, such as 0xFFFF for int16
         value -= high - low + 1

@@ -8,7 +8,6 @@ from typing import Any
 from tvm import ir, tirx
 
 from ascend_target.mlir import MemRefType, Op
-from tilelang_ascend.analysis.updates import identity
 from tilelang_ascend.frontends.hfusion import kernels, scalars
 from tilelang_ascend.frontends.hfusion.cpu import stage_loops
 from tilelang_ascend.frontends.hfusion.graph import Index, StandaloneOp, Tensor, replaced
@@ -19,7 +18,7 @@ from tilelang_ascend.tile_ir import Space, as_expr, const_int, dtype_of, new_buf
 from tilelang_ascend.tile_ir.exprs import loads
 from tilelang_ascend.tile_ir.formulas import call
 from tilelang_ascend.tile_ir.layout import bits
-from tilelang_ascend.tile_ir.numbers import converted, is_float, widened
+from tilelang_ascend.tile_ir.numbers import converted, identity, is_float, widened
 
 _ATOMICS = {
     "add": "addi",

@@ -14,7 +14,6 @@ from ascend_target.mlir.affine import AffineMap, Dim
 from ascend_target.mlir.loop_nest import LoopNest
 from ascend_target.mlir.syntax import DEFINITIONS
 from tilelang_ascend.analysis.indices import linear, same, subexpressions, variables
-from tilelang_ascend.analysis.updates import identity
 from tilelang_ascend.frontends.hfusion import kernels, scalars
 from tilelang_ascend.frontends.hfusion.graph import Index, StandaloneOp, Tensor
 from tilelang_ascend.frontends.hfusion.importer import Importer, has_tensors, imports, span_of
@@ -23,7 +22,7 @@ from tilelang_ascend.schedule.auto.graph import COMBINERS, Axis, Stage, in_loops
 from tilelang_ascend.schedule.int32 import narrow_index
 from tilelang_ascend.tile_ir import Space, as_expr, const_int, dtype_of, new_buffer, seq, substitute
 from tilelang_ascend.tile_ir.exprs import loads
-from tilelang_ascend.tile_ir.numbers import constant, converted, is_float, value_of, widened
+from tilelang_ascend.tile_ir.numbers import constant, converted, identity, is_float, value_of, widened
 
 # An expression with more nodes than this gets a buffer before it is repeated, or it could grow exponentially.
 _LARGEST_REPEAT = 16

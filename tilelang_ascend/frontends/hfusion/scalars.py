@@ -16,12 +16,11 @@ from tvm.ir import Expr
 
 from ascend_target.mlir import CMPF_PREDICATES, CMPI_PREDICATES, Op, ScalarType, ShapedType, Type
 from tilelang_ascend.analysis.indices import same
-from tilelang_ascend.analysis.widths import limits
 from tilelang_ascend.tile_ir import dtype_of
 from tilelang_ascend.tile_ir.formulas import call, magnitude
 from tilelang_ascend.tile_ir.layout import bits
 from tilelang_ascend.tile_ir.math_functions import MATH_FUNCTIONS
-from tilelang_ascend.tile_ir.numbers import constant, converted, is_float, like, value_of, widened
+from tilelang_ascend.tile_ir.numbers import constant, converted, is_float, like, limits, value_of, widened
 from tilelang_ascend.tile_ir.ops import COMPARISONS
 
 _DTYPES = {

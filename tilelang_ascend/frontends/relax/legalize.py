@@ -16,6 +16,7 @@ from tilelang_ascend.analysis.indices import IndexFacts, variables
 from tilelang_ascend.analysis.widths import LARGEST_SIZE
 from tilelang_ascend.frontends.relax.exact import at_broadcast, call_exact
 from tilelang_ascend.tile_ir import const_int, dtype_of
+from tilelang_ascend.tile_ir.exprs import nodes_of
 from tilelang_ascend.tile_ir.formulas import call, magnitude
 from tilelang_ascend.tile_ir.numbers import constant, converted, is_float, like, numpy_type, widened
 
@@ -37,10 +38,7 @@ def _own_or_stock(rule: Callable[..., Any], builder: relax.BlockBuilder, op: ir.
 
 def _starting_from_infinity(func: tirx.PrimFunc) -> tirx.PrimFunc:
     """TOPI starts a maximum, and pads a pooling, with the least finite number, and so loses -inf."""
-    blocks: list[s_tir.SBlock] = []
-    tvm_ffi.structural_walk(func.body, (s_tir.SBlock, blocks.append))
-    starts: list[tirx.FloatImm] = []
-    tvm_ffi.structural_walk([block.init for block in blocks], (tirx.FloatImm, starts.append))
+    starts = nodes_of(tirx.FloatImm, [block.init for block in nodes_of(s_tir.SBlock, func.body)])
     limits = {x.value for x in starts if abs(x.value) >= float(ml_dtypes.finfo(numpy_type(dtype_of(x))).max)}
 
     def infinite(x: tirx.FloatImm) -> ir.Expr:

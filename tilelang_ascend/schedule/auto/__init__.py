@@ -17,7 +17,6 @@ from __future__ import annotations
 from typing import Any
 
 import tvm
-import tvm_ffi
 from tvm import ir, s_tir, tirx
 
 from tilelang_ascend.errors import CompileError, caller
@@ -28,6 +27,7 @@ from tilelang_ascend.schedule.auto.read import read_graph
 from tilelang_ascend.schedule.auto.tiling import CubeTiling, Tiling, choose_tiling
 from tilelang_ascend.schedule.auto.write import write_graph
 from tilelang_ascend.tile_ir import const_int
+from tilelang_ascend.tile_ir.exprs import nodes_of
 
 
 def auto_schedule(func: tirx.PrimFunc | tvm.IRModule, chip: Any = None) -> s_tir.Schedule:
@@ -66,9 +66,7 @@ def why_not_one_kernel(func: tirx.PrimFunc | tvm.IRModule, chip: Any = None) -> 
 
 def wants_a_schedule(func: tirx.PrimFunc) -> bool:
     """Whether `func` is made of blocks that nobody has scheduled."""
-    blocks: list[s_tir.SBlockRealize] = []
-    loops: list[tirx.For] = []
-    tvm_ffi.structural_walk(func.body, [(s_tir.SBlockRealize, blocks.append), (tirx.For, loops.append)])
+    blocks, loops = nodes_of(s_tir.SBlockRealize, func.body), nodes_of(tirx.For, func.body)
     scopes = {str(buffer.ty.storage_scope) or "global" for x in blocks for buffer in x.block.alloc_buffers}
     bindings = [value for block in blocks for value in block.iter_values]
     return (

@@ -9,7 +9,6 @@ import tvm_ffi
 from tvm import ir, tirx
 
 from tilelang_ascend.analysis.indices import (
-    constant,
     is_choice,
     linear,
     load_at,
@@ -18,12 +17,13 @@ from tilelang_ascend.analysis.indices import (
     subexpressions,
     variables,
 )
-from tilelang_ascend.analysis.updates import Update, identity
+from tilelang_ascend.analysis.updates import Update
 from tilelang_ascend.schedule.auto.graph import Axis, Stage, StageGraph, index_of, new_axes
 from tilelang_ascend.schedule.blocks import is_span_of_block
 from tilelang_ascend.schedule.views import reshaped
 from tilelang_ascend.tile_ir import as_expr, const_int, dtype_of, substitute
 from tilelang_ascend.tile_ir.exprs import loads, operands
+from tilelang_ascend.tile_ir.numbers import constant, identity
 
 # An expression is a tree, so inlining a result that is used twice doubles it. Past this it keeps its buffer.
 _LARGEST_REPEAT = 200

@@ -11,13 +11,14 @@ import tvm_ffi
 from tvm import ir, tirx
 
 from ascend_target.chips import Chip
-from tilelang_ascend.analysis.indices import constant, linear, load_at, same, variables
+from tilelang_ascend.analysis.indices import linear, load_at, same, variables
 from tilelang_ascend.schedule.auto.graph import Axis, Stage, StageGraph, index_of
 from tilelang_ascend.schedule.intrinsics import ACCUMULATORS
 from tilelang_ascend.schedule.views import reshaped
 from tilelang_ascend.tile_ir import const_int, dtype_of
 from tilelang_ascend.tile_ir.exprs import loads, operands
 from tilelang_ascend.tile_ir.layout import FRACTAL_ROWS, bits, round_up
+from tilelang_ascend.tile_ir.numbers import constant
 
 # Only the ratios of these matter. Multiply-adds per cycle by operand width, and bytes per cycle.
 _MACS = {8: 8192, 16: 4096, 32: 1024}

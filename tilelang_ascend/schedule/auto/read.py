@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from tvm import ir, s_tir, tirx
 
 from tilelang_ascend.analysis.indices import IndexFacts, all_of, same
-from tilelang_ascend.analysis.updates import Update, identity
+from tilelang_ascend.analysis.updates import Update
 from tilelang_ascend.schedule.auto.graph import Axis, Stage, StageGraph, Unschedulable, index_of
 from tilelang_ascend.schedule.blocks import span_of_block
 from tilelang_ascend.schedule.functions import expanded
@@ -24,7 +24,7 @@ from tilelang_ascend.tile_ir import (
 )
 from tilelang_ascend.tile_ir.exprs import loads
 from tilelang_ascend.tile_ir.formulas import call
-from tilelang_ascend.tile_ir.numbers import is_float
+from tilelang_ascend.tile_ir.numbers import identity, is_float
 
 SOURCE_LINE = "ascend.source_line"
 """A block's annotation with a file and a line. Unlike a span, it keeps equal functions from being merged."""

@@ -9,12 +9,11 @@ from typing import Any
 import torch
 from tvm import relax, te, tirx
 
-from tilelang_ascend.analysis.updates import identity
 from tilelang_ascend.errors import Location
 from tilelang_ascend.frontends.relax.exact import at_broadcast, call_exact
 from tilelang_ascend.schedule.auto.graph import COMBINERS
 from tilelang_ascend.tile_ir import dtype_of
-from tilelang_ascend.tile_ir.numbers import constant
+from tilelang_ascend.tile_ir.numbers import constant, identity
 
 aten, prims = torch.ops.aten, torch.ops.prims
 DTYPES = ("float32", "float16", "bfloat16", "int64", "int32", "int16", "int8", "uint8", "bool")
