@@ -11,19 +11,13 @@ import numpy as np
 from ascend_sim import events
 from ascend_sim.engine.faults import Undefined
 from ascend_sim.engine.instruction import Call, Plan, Use, memref_operands
-from ascend_sim.engine.memory import any_of, copy, fill, scalar_as
+from ascend_sim.engine.memory import any_of, fill, scalar_as
 from ascend_sim.engine.translate import instruction
 from ascend_sim.events import L1, READ, UB
 from ascend_sim.numerics import casts, functions, native_vector
 from ascend_sim.numerics.functions import COMPARISONS, FLOAT_FUNCTIONS, unsigned
+from ascend_sim.ops import library_paths as library
 from ascend_sim.ops.fast_paths import natively
-from ascend_sim.ops.library_paths import (
-    check_broadcast_column,
-    fill_plan,
-    in_whole_lanes,
-    narrow_phases,
-    require_own_allocations,
-)
 from ascend_target.dtypes import Array, DType, dtype_of
 from ascend_target.mlir import ShapedType
 
@@ -148,7 +142,7 @@ def _as_declared(call: Call, function: Callable[..., Array], dtype: DType) -> Ca
     return function if signed or dtype.is_float else unsigned(function)
 
 
-@instruction(*(f"hivm.hir.{name}" for name in FUNCTIONS), state=narrow_phases)
+@instruction(*(f"hivm.hir.{name}" for name in FUNCTIONS), state=library.narrow_phases)
 def _elementwise(call: Call) -> Plan:
     function = FUNCTIONS[call.op.name.removeprefix("hivm.hir.")]
     # The library does the unaligned head of these by scalar code.
@@ -159,10 +153,9 @@ def _elementwise(call: Call) -> Plan:
         call.require(
             dtype.is_float == (function.domain == FLOAT), f"it takes {function.domain}, not {dtype.name}"
         )
-    if call.attrs.get("broadcast"):
-        check_broadcast_column(call, operands.tiles, operands.dst)
+    library.check_three_axes(call, operands.tiles, operands.dst)
     if function.domain == BITS:
-        *operands.tiles, operands.dst = in_whole_lanes(call, [*operands.tiles, operands.dst])
+        *operands.tiles, operands.dst = library.in_whole_lanes(call, [*operands.tiles, operands.dst])
     apply = _as_declared(call, function.apply, dtype)
     absorbing = {"hivm.hir.vand": False, "hivm.hir.vor": True}.get(call.op.name) if dtype.bits == 1 else None
     spread = None if absorbing is None else partial(_unless_decided, absorbing)
@@ -204,13 +197,14 @@ def _select(call: Call) -> Plan:
     return operands.plan(operands.general(np.where, raw=True, spread=_selected))
 
 
-@instruction("hivm.hir.vcast")
+@instruction("hivm.hir.vcast", state=library.mask_offsets)
 def _cast(call: Call) -> Plan:
     mode, kind = str(call.attrs["round_mode"]), call.attrs["cast"]
     # The library's scalar code for unaligned operands skips bf16, and cannot wrap.
     has_bf16 = any(call.value(value).dtype.name == "bf16" for value in memref_operands(call.op))
     operands = Operands(call, 1, aligned=has_bf16 or mode == "truncwithoverflow")
     source, target = operands.dtypes[0], operands.dst.layout.dtype
+    library.check_mask_offset(call, [*operands.tiles, operands.dst])
     if kind == "bitcast":
         call.require(source.bits == target.bits, "a bitcast cannot change the width")
         return operands.plan(operands.general(lambda values: values.view(target.storage), raw=True))
@@ -221,14 +215,14 @@ def _cast(call: Call) -> Plan:
     signs = call.attrs.get("hivm.unsigned_mode", "si2si")
     narrows = not (source.is_float or target.is_float) and 1 < target.bits < source.bits
     if narrows and target.bits == 8 and mode == "truncwithoverflow":  # Cast1D.cpp and CastUtils.h
-        require_own_allocations(call, "to wrap integers to 8 bits", "mask the low byte, then cast it")
+        library.require_own_allocations(call, "to wrap integers to 8 bits", "mask the low byte, then cast it")
     if signs != "si2si" and narrows and mode != "truncwithoverflow":
         return operands.plan(operands.general(partial(casts.narrow, target=target, signs=signs)))
     convert = partial(casts.cast, source=source, target=target, mode=mode, unsigned=kind == "cast_unsigned")
     return operands.plan(operands.general(convert))
 
 
-@instruction("hivm.hir.vbrc", state=narrow_phases)
+@instruction("hivm.hir.vbrc", state=library.narrow_phases)
 def _broadcast(call: Call) -> Plan:
     dst, value = call.write("dst", UB, L1), call.op.operands[0]
     if dst.layout.space == UB:
@@ -239,11 +233,11 @@ def _broadcast(call: Call) -> Plan:
         )
         if dst.layout.space == L1:
             return call.single(events.PIPE_MTE2, [dst], fill, scalar_operands=1)
-        return fill_plan(call, dst)
+        return library.fill_plan(call, dst)
     src, shape = call.read("src"), dst.layout.shape
     call.same_type(src, dst)
     call.require(len(src.layout.shape) in (0, len(shape)), "its operands must have one rank")
     axes = call.attrs["broadcast_dims"]
     if src.layout.shape:
         src = call.fit(src, [1 if axis in axes else size for axis, size in enumerate(shape)])
-    return call.vector([src.viewed(src.layout, aligned=False), dst], copy)
+    return library.broadcast_plan(call, src.viewed(src.layout, aligned=False), dst)

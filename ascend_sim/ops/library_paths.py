@@ -14,13 +14,18 @@ from ascend_sim import events
 from ascend_sim.engine.faults import Fault, Undefined
 from ascend_sim.engine.instruction import Call, Plan, PlannedEvent, Use, memref_operands
 from ascend_sim.engine.layout import BLOCK_BYTES, Layout
-from ascend_sim.engine.memory import fill
+from ascend_sim.engine.memory import copy, fill
 from ascend_sim.engine.translate import Translator
 from ascend_sim.events import GM, LIBRARY_EVENT_ID, PIPE_MTE2, PIPE_MTE3, PIPE_S, PIPE_V, UB, Hidden
 from ascend_sim.ops.fast_paths import merged_axes
 from ascend_target.mlir import MemRefType, Op, ShapedType, Value
 
 _LANE_BITS = 16  # The A2's vector unit has no narrower lanes for copies, fills and bitwise ops.
+
+
+def calls_library(call: Call) -> bool:
+    """Whether a vector op becomes a library call on these very operands."""
+    return call.context.launch.planned and not call.chip.has.vector_registers
 
 
 def phase_of(t: Translator, value: Value) -> str:
@@ -136,6 +141,21 @@ def in_whole_lanes(call: Call, uses: Sequence[Use]) -> Sequence[Use]:
     return [use.viewed(one.reshaped(shape), padded=True) for use, one in zip(uses, layouts, strict=True)]
 
 
+def mask_offsets(t: Translator, op: Op) -> list[str]:
+    """The `state` of a cast from bits: whether its source starts after its buffer does."""
+    source = op.operands[0]
+    is_mask = isinstance(source.type, MemRefType) and t.dtype(source).bits == 1
+    return [f"{t[source]}.start != {t[source]}.buffer.start"] if is_mask else []
+
+
+def check_mask_offset(call: Call, uses: Sequence[Use]) -> None:
+    """See Cast1D.cpp. The function for two axes is right."""
+    if any(call.state) and calls_library(call) and len(_flattened(uses)[0].shape) == 1:
+        name = uses[0].layout.name
+        message = f"{name} is one run of bits, whose offset the library takes for a number of bytes"
+        raise Fault("layout", message, "copy it to the start of a buffer first", f"UB {name}")
+
+
 def fill_plan(call: Call, dst: Use) -> Plan:
     """A fill of UB with a scalar."""
     if dst.layout.bits == 1:
@@ -187,19 +207,32 @@ def _is_shifted_view(value: Value) -> bool:
 
 
 def require_own_allocations(call: Call, what: str, fix: str) -> None:
-    if not call.context.launch.planned or call.chip.has.vector_registers:
-        return
-    for value in memref_operands(call.op):
+    for value in memref_operands(call.op) if calls_library(call) else ():
         if _is_shifted_view(value):
             message = f"{what}, the library ignores the byte shift of the memref.view behind {value.name}"
             raise Fault("layout", message, fix, f"UB {value.name}")
 
 
-def check_broadcast_column(call: Call, sources: Sequence[Use], dst: Use) -> None:
-    """See EltWise3D.cpp. Its scalar code, for rows that do not start on blocks, is right."""
-    axes = merged_axes([use.layout for use in (*sources, dst)])
-    if len(axes) > 2 and 0 in axes[-1][1] and on_blocks(dst.layout, [steps[-1] for _, steps in axes[:-1]]):
-        require_own_allocations(call, "to broadcast a column over three axes", "loop over the first axis")
+def check_three_axes(call: Call, sources: Sequence[Use], dst: Use) -> None:
+    """Report what EltWise3D.cpp gets wrong. Its scalar code, for rows that are off their blocks, is right."""
+    axes = merged_axes([use.layout for use in (*sources, dst)])[-3:] if len(dst.layout.shape) > 2 else []
+    if len(axes) < 3 or not calls_library(call):
+        return
+    (matrices, outer), (rows, pitches), (length, steps) = axes
+    block, fix = BLOCK_BYTES * 8 // dst.layout.bits, "loop over the first or the second axis"
+    if not on_blocks(dst.layout, [outer[-1], pitches[-1]]):
+        return
+    if 0 in steps:
+        require_own_allocations(call, "to broadcast a column over three axes", fix)
+    elif len(sources) == 2 and length == pitches[-1] == block and 0 not in outer:
+        # It takes eight rows in one repeat. If there are more such groups than matrices, it loops over those.
+        for use, pitch, stride in zip(sources, pitches, outer, strict=False):
+            if pitch not in (0, block) or (
+                rows // 8 > matrices and stride != (outer[-1] if pitch else block)
+            ):
+                name = use.layout.name
+                message = f"the result's rows are one block each, so the library takes {name} to be dense too"
+                raise Fault("layout", message, fix, f"UB {name}")
 
 
 # Results that the library makes larger than the op says
@@ -228,3 +261,20 @@ def with_spills(plan: Plan, spills: Sequence[Spill], origin: str) -> Plan:
     return Plan(
         steps, [*(dataclasses.replace(spill.extra, role="temp") for spill in spills), *plan.uses], compute
     )
+
+
+def broadcast_plan(call: Call, src: Use, dst: Use) -> Plan:
+    """Along the first of three axes, the library copies the shorter of the two pitches for each row."""
+    plan = call.vector([src, dst], copy)
+    axes = merged_axes([src.layout, dst.layout]) if len(dst.layout.shape) > 2 and calls_library(call) else []
+    if len(axes) != 3 or axes[0][1][0] or not all(axes[1][1]) or axes[2][1] != [1, 1]:
+        return plan
+    (matrices, (_, stride)), (rows, pitches), (length, _) = axes
+    if length >= min(pitches) or not on_blocks(dst.layout, pitches):
+        return plan
+    written, extra = (
+        dst.layout.reshaped([matrices, rows, size], [stride, pitches[1], 1])
+        for size in (min(pitches), min(pitches) - length)
+    )
+    spill = Spill(dst, dst.viewed(written), dst.viewed(extra, length))
+    return with_spills(plan, [spill], f"the gaps between the rows of {dst.layout.name}")

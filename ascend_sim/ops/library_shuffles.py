@@ -10,14 +10,10 @@ from ascend_sim.engine.faults import Fault
 from ascend_sim.engine.instruction import Call, Plan, Use
 from ascend_sim.engine.layout import round_up
 from ascend_sim.engine.translate import Translator
-from ascend_sim.ops.library_paths import Spill, after_scalar_write, on_blocks, with_spills
+from ascend_sim.ops.library_paths import Spill, after_scalar_write, calls_library, on_blocks, with_spills
 from ascend_target.mlir import Op
 
 _SORT_RUN = 32
-
-
-def _calls_library(call: Call) -> bool:
-    return call.context.launch.planned and not call.chip.has.vector_registers
 
 
 def arange_steps(t: Translator, op: Op) -> list[str]:
@@ -29,7 +25,7 @@ def arange_steps(t: Translator, op: Op) -> list[str]:
 def arange_plan(call: Call, plan: Plan, dst: Use) -> Plan:
     """With several axes it is scalar code, which waits for no pipe."""
     steps, layout = call.state, dst.layout
-    if not (_calls_library(call) and steps and layout.count and all(type(step) is int for step in steps)):
+    if not (calls_library(call) and steps and layout.count and all(type(step) is int for step in steps)):
         return plan
     if not steps[-1]:
         message = "the library divides by the last step of an arange with several axes, which is 0"
@@ -49,7 +45,7 @@ def sort_plan(call: Call, plan: Plan, src: Use, results: list[Use]) -> Plan:
     """It sorts runs of 32, and pads the source and the indices to that length where they lie."""
     *rows, length = src.layout.shape
     padding = round_up(length, _SORT_RUN) - length
-    if not _calls_library(call) or length == 1 or not padding:
+    if not calls_library(call) or length == 1 or not padding:
         return plan
     spills = []
     for use in (src, *results[1:]):
@@ -68,7 +64,7 @@ def is_first_channel(call: Call, src: Use, dst: Use) -> bool:
     layout, result = src.layout, dst.layout
     if layout.shape == result.shape and on_blocks(layout, layout.strides[-1:]):
         return True
-    if _calls_library(call) and result.count:
+    if calls_library(call) and result.count:
         is_flat = len(layout.shape) == 1 or (layout.is_dense and result.is_dense)
         step, rest = (1, 0) if is_flat else divmod(layout.strides[-2], max(result.strides[-2], 1))
         is_right_step = step == call.attrs["channel_num"] or result.shape[-1] == 1

@@ -37,27 +37,78 @@ def scope(name):
     return T.Scope(name) if name else contextlib.nullcontext()
 
 
-def columns_of_a_stack(shape=(6, 4, 16), column=(6, 4, 1)):
-    """The column's rows are padded, so the library gets three axes."""
+def on_three_axes(op, small, part, reference):
+    """`op(small, part of a tile)`, with operands whose axes the vendor cannot merge."""
+    shape = (3, 9, 32)
 
     @T.prim_func
-    def main(X: T.Tensor(shape, "float32"), C: T.Tensor(column, "float32"), Y: T.Tensor(shape, "float32")):
+    def main(X: T.Tensor(shape, "float32"), S: T.Tensor(small, "float32"), Y: T.Tensor(shape, "float32")):
         with T.Kernel(1, is_npu=True):
-            x, c = T.alloc_ub(shape, "float32"), T.alloc_ub(column, "float32")
+            x, s = T.alloc_ub(shape, "float32"), T.alloc_ub(small, "float32")
             T.copy(X, x)
-            T.copy(C, c)
-            T.vsub(x, c, x)
+            T.copy(S, s)
+            op(s, x[part])
             T.copy(x, Y)
 
-    x, c = whole_numbers(shape, column, dtype="float32")
-    return main, [x, c], x - c
+    x, s = whole_numbers(shape, small, dtype="float32")
+    expected = x.copy()
+    expected[part] = reference(s, x[part])
+    return main, [x, s], expected
 
 
-@pytest.mark.parametrize("rows", [4, 8])
-def test_a_column_is_broadcast_over_a_stack_of_matrices(rows):
-    main, inputs, expected = columns_of_a_stack((6, rows, 16), (6, rows, 1))
+def stacked_columns():
+    return on_three_axes(lambda s, x: T.vsub(s, x, x), (3, 9, 1), np.s_[:, :, :], np.subtract)
+
+
+def rows_of_one_block():
+    return on_three_axes(lambda s, x: (T.vadd(s, x, s), T.copy(s, x)), (3, 8, 8), np.s_[:, :8, :8], np.add)
+
+
+def repeated_matrix():
+    return on_three_axes(T.vbrc, (1, 9, 3), np.s_[:, :, :3], lambda s, _: s)
+
+
+@pytest.mark.parametrize("kernel", [stacked_columns, rows_of_one_block, repeated_matrix])
+def test_ops_of_three_axes_reach_the_library_with_two(kernel):
+    main, inputs, expected = kernel()
     np.testing.assert_array_equal(run(main, *inputs), expected)
-    assert "vsub_2d" in vendor.lower_hivm(tla.lower(main), planned=True).calls
+    assert not re.search(r"@(v|broadcast)\w+_3d", vendor.lower_hivm(tla.lower(main), planned=True).calls)
+
+
+def second_row_of_a_mask():
+    @T.prim_func
+    def main(X: T.Tensor((2, 64), "float16"), Y: T.Tensor((1, 64), "float16")):
+        with T.Kernel(1, is_npu=True):
+            x, mask = T.alloc_ub((2, 64), "float16"), T.alloc_ub((2, 64), "bool")
+            T.copy(X, x)
+            T.vcmp(x, 0, mask, "gt")
+            T.vcast(mask[1:2, :], x[0:1, :])
+            T.copy(x[0:1, :], Y)
+
+    (x,) = whole_numbers((2, 64))
+    return main, [x], x[1:] > 0
+
+
+def test_a_row_of_a_mask_is_converted():
+    main, inputs, expected = second_row_of_a_mask()
+    np.testing.assert_array_equal(run(main, *inputs), expected)
+
+
+@pytest.mark.parametrize("chip", CHIPS)
+def test_an_atomic_after_a_load_of_its_place_asks_the_vendor_for_no_lock(chip):
+    @T.prim_func
+    def main(X: T.Tensor((64,), "float32")):
+        with T.Kernel(1, is_npu=True):
+            x = T.alloc_ub((64,), "float32")
+            T.copy(X, x)
+            T.atomic_add(X, x)
+
+    x = np.arange(64, dtype=np.float32)
+    tla.compile(main, chip=chip)(x)
+    np.testing.assert_array_equal(x, 2 * np.arange(64))
+    for planned in (True, False):
+        text = tla.lower(main, chip=chip, planned=planned)
+        assert "sync_block_lock" not in vendor.lower_hivm(text, planned=planned, chip=chip).hivm
 
 
 def corner_gemm(tile, sizes, rows=None, dtype="float16", flip_a=False, flip_b=False):

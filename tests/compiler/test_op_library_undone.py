@@ -45,6 +45,7 @@ def nothing(*_):
 
 
 GEMMS, BYTES, WRONG = "legalize_operands.gemm_sizes", "legalize_operands.one_byte", "wrong values"
+DETOURS = "legalize_operands.detours"
 short_m = partial(kernels.corner_gemm, *kernels.SHORT_M)
 short_n = partial(kernels.corner_gemm, *kernels.SHORT_N, flip_b=True)
 short_a = partial(kernels.corner_gemm, (16, 512, 16), (16, 512, 16), rows=128)
@@ -52,7 +53,7 @@ shifted, chosen_rows = kernels.shifted_rows, kernels.rows_chosen_by_vector_cores
 around_sum, around_gemm = (
     partial(kernels.flagged, *x) for x in ((kernels.V_TO_S, 7), (kernels.M_TO_MTE1, 0))
 )
-reloading, stacked = partial(kernels.doubled_in_registers, 64), kernels.columns_of_a_stack
+reloading = partial(kernels.doubled_in_registers, 64)
 
 # The rule's module and name, what stands in for it, a chip, a kernel, and the simulator's verdict.
 RULES = [
@@ -61,7 +62,10 @@ RULES = [
     (GEMMS, "span_accumulator_rows", unchanged, A2, short_a, "out-of-bounds"),
     (BYTES, "keep_inside_slices", unchanged, A2, filled_slice, WRONG),
     (BYTES, "keep_inside_slices", unchanged, A2, inverted_slice, WRONG),
-    ("legalize_operands.columns", "one_matrix_at_a_time", unchanged, A2, stacked, "layout"),
+    (DETOURS, "take_detours", unchanged, A2, kernels.stacked_columns, "layout"),
+    (DETOURS, "take_detours", unchanged, A2, kernels.rows_of_one_block, "layout"),
+    (DETOURS, "take_detours", unchanged, A2, kernels.repeated_matrix, "uninitialized"),
+    (DETOURS, "take_detours", unchanged, A2, kernels.second_row_of_a_mask, "layout"),
     ("scalar_cache", "_copied", unchanged, A2, kernels.one_element_each, "cache"),
     ("scalar_cache", "written_tensors", nothing, A2, chosen_rows, "cache"),
     ("legalize_operands.copies", "_store_from_mid_block", Rewriter.keep, A2, shifted, "cache"),

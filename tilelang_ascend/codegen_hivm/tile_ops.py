@@ -40,6 +40,7 @@ class TileOps:
         self.planned = options.planned
         self.has = options.chip.has
         self.functions = functions
+        self._loaded: set[ir.Var] = set()
 
     def write(self, op: TileOp) -> None:
         if isinstance(op, s.VectorCall):
@@ -130,8 +131,12 @@ class TileOps:
             return f"set_atomic kind = <none>{mode}"
         if out.space is Space.L1:
             return f"nd2nz {{dst_continuous}} {operands}"
+        if isinstance(op, s.Atomic):
+            # After a load of its place, the vendor would take it for a fetch-and-add, and ask for a lock.
+            return f"store {operands}{' {already_sync}' * (out.buffer in self._loaded)} atomic = <{op.kind}>"
         if out.space.is_global:
-            return f"store {operands}" + (f" atomic = <{op.kind}>" if isinstance(op, s.Atomic) else "")
+            return f"store {operands}"
+        self._loaded.add(source.buffer)
         if not source.space.is_global:
             return f"copy {operands}"
         if not (isinstance(op, s.Copy) and op.pad):

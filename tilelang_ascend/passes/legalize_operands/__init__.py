@@ -6,7 +6,7 @@ from tvm import tirx
 
 from tilelang_ascend.analysis.cores import written_tensors
 from tilelang_ascend.options import Options
-from tilelang_ascend.passes.legalize_operands import columns, copies, cube, gemm_sizes, one_byte, vector
+from tilelang_ascend.passes.legalize_operands import copies, cube, detours, gemm_sizes, one_byte, vector
 from tilelang_ascend.rewrite.rewriter import Rewriter, apply_rule
 from tilelang_ascend.tile_ir import TileOp, layout
 from tilelang_ascend.tile_ir.signatures import Arange, Move, Producer
@@ -30,6 +30,6 @@ def legalize_operands(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
             vector.legalize(b, op)
 
     func = apply_rule(func, options, rule)
-    if options.planned and not options.chip.has.vector_registers:
-        func = columns.one_matrix_at_a_time(func, options)
+    if not options.chip.has.vector_registers:
+        func = detours.take_detours(func, options)
     return func if options.chip.has.byte_lanes else one_byte.keep_inside_slices(func, options)
