@@ -42,6 +42,9 @@ def cached(**options: Any) -> Callable[[Function], Function]:
 native_entry = cached(_nrt=False, no_cfunc_wrapper=True)
 """For a function that Python calls."""
 
+inlined_entry = cached(_nrt=False, no_cfunc_wrapper=True, forceinline=True)
+"""For one that Python calls, and a hot loop too."""
+
 compiled = register_jitable(_nrt=False, no_cfunc_wrapper=True, forceinline=True)
 """For one that only compiled code calls, and that is inlined and cached with it."""
 

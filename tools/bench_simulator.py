@@ -134,6 +134,7 @@ def softmax_function(rows: int, size: int) -> str:
         }}
         %total = vector.reduction <add>, %sums : {v} into f32
         %by = vector.broadcast %total : f32 to {v}
+        annotation.mark %zero {{SYNC_IN_VF = "VST_VLD"}} : index
         {across} {{
           %e = vector.load %w[%r, %i] : {wide}, {v}
           %q = arith.divf %e, %by : {v}

@@ -137,7 +137,7 @@ class Checker:
     def _double_records(self) -> None:
         state = self._state
         records = grown(state.records, (2 * len(state.records), state.records.shape[1]))
-        self._state = state._replace(records=records, nearby=np.zeros(len(records) - 1, np.int64))
+        self._state = state._replace(records=records, nearby=np.zeros(len(records), np.int64))
 
     def _publish_races(self) -> None:
         conflicts = self._state.conflicts[: self._state.scalars[CONFLICT_COUNT]]

@@ -10,6 +10,8 @@ record that was put nearby, if one is known, so its steps seldom depend on how f
 
 from __future__ import annotations
 
+import math
+
 from ascend_sim.checks.footprints import Table, power_of_two, same_shape
 from ascend_sim.checks.state import (
     FREE_RECORD,
@@ -27,6 +29,7 @@ from ascend_sim.checks.state import (
     S_RANK,
     S_ROOT,
     S_RUN,
+    S_SHIFT,
     S_SPAN,
     USED_RECORDS,
     State,
@@ -71,6 +74,7 @@ def shelf_for(state: State, accesses: Table, group: int, access: int) -> int:
     shelf = new_record(state)
     records[shelf, S_ROOT] = records[shelf, S_SPAN] = records[shelf, R_TIME] = 0
     records[shelf, S_ACCESS], records[shelf, S_RANK], records[shelf, S_RUN] = access, rank, run
+    records[shelf, S_SHIFT] = int(math.log2(run)) + 2
     records[shelf, S_NEXT], state.shelves[group] = state.shelves[group], shelf
     return shelf
 
@@ -113,7 +117,9 @@ def search(state: State, shelf: int, start: int, end: int) -> tuple[int, int]:
 @compiled
 def _place(state: State, shelf: int, start: int) -> int:
     """An entry of `State.nearby`, which a few neighbouring tiles share."""
-    return (start // (4 * state.records[shelf, S_RUN]) + 7919 * shelf) % len(state.nearby)
+    place = start >> state.records[shelf, S_SHIFT]
+    # The middle term keeps apart the rows of a matrix whose pitch is a power of two.
+    return (place + (place >> 10) + 7919 * shelf) & len(state.nearby) - 1
 
 
 @compiled

@@ -43,7 +43,7 @@ from ascend_sim.checks.state import (
     State,
 )
 from ascend_sim.checks.unit_flags import flip, undrained, wrong_piece
-from ascend_sim.compiling import compiled, native_entry
+from ascend_sim.compiling import compiled, inlined_entry, native_entry
 from ascend_sim.events import (
     ADDRESS,
     CORE,
@@ -254,7 +254,7 @@ def _receive(state: State, core: int, slot: int, links: Links, index: int) -> No
     acquire(state, slot, pipe, clock)
 
 
-@native_entry
+@inlined_entry
 def release(state: State, slot: int, pipe: int, into: Table) -> None:
     """Add to the clock `into` all that is complete once the work so far of `pipe` is."""
     own = slot % state.scalars[UNIT_COUNT] * PIPES
@@ -264,7 +264,7 @@ def release(state: State, slot: int, pipe: int, into: Table) -> None:
             into[own + source] = state.scalars[TIME]
 
 
-@native_entry
+@inlined_entry
 def acquire(state: State, slot: int, pipe: int, clock: Table) -> None:
     """Order the later work of `pipe` after `clock`. The scalar pipe issues all work, so it holds up all."""
     for target in range(PIPES):

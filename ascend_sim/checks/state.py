@@ -53,6 +53,7 @@ RECORD_COLUMNS = 12
 # S_RANK strides of the access S_ACCESS, and at most a run of S_RUN and a span of S_SPAN.
 S_ROOT = R_LEFT
 S_NEXT, S_RUN, S_SPAN, S_RANK, S_ACCESS = range(1, 6)
+S_SHIFT = 6  # How many low bits of an address `State.nearby` ignores.
 
 # Columns of `State.conflicts`. The form, access, core and start of the earlier access are at C_EARLIER,
 # and those of the later one at C_LATER.
@@ -112,7 +113,7 @@ def initial_state(launch: LaunchRecord) -> State:
         pieces=np.zeros((slots, -(-launch.extents[events.L0C] // PIECE_BYTES), 3), np.int64),
         records=np.zeros((1024, RECORD_COLUMNS), np.int64),
         shelves=np.zeros(0, np.int64),
-        nearby=np.zeros(1023, np.int64),
+        nearby=np.zeros(1024, np.int64),
         conflicts=np.zeros((_MAX_CONFLICTS, C_LATER + 4), np.int64),
         scratch=overlap_scratch(),
         lattice=overlap_scratch(),

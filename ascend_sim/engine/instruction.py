@@ -283,11 +283,11 @@ class Prepared:
         emit = stream.pending.extend
         if compute is None:
             return lambda *scalars: emit(rows)
-        arguments = [tiles[use] for use in self.arguments]
+        on_tiles = partial(compute, *(tiles[use] for use in self.arguments))
 
         def execute(*scalars: Any) -> None:
             emit(rows)
-            if notes := compute(*arguments, *scalars):
+            if notes := on_tiles(*scalars):
                 stream.note(notes)
 
         return execute

@@ -202,7 +202,9 @@ class MemrefView:
 
     def put_bytes(self, pointer: int) -> int:
         """Write this GM tile from dense elements at `pointer`."""
-        written = self.begin_write()
+        written = self.memory.written
+        if written is None or not self.buffer.whole.was_written:
+            written = self.begin_write()
         return native.write_tracked(pointer, self.memory.pointer, self.start, self.layout.geometry, written)
 
     def begin_write(self) -> Array:
