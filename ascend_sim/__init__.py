@@ -5,8 +5,7 @@ from __future__ import annotations
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from ascend_sim.errors import KernelFault
-from ascend_target.errors import ParseError, UnsupportedError
+from ascend_sim.errors import KernelFault, ParseError, UnsupportedError
 
 if TYPE_CHECKING:
     from ascend_sim.api import estimate, profile, record, run

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ascend_sim.chips import Chip, get_chip
 from ascend_sim.engine import convention
 from ascend_sim.engine.arguments import Arguments
 from ascend_sim.engine.budget import Budget
@@ -22,12 +23,10 @@ from ascend_sim.engine.memory import MemrefView
 from ascend_sim.engine.session import MAX_BLOCKS, Session
 from ascend_sim.engine.shared import SharedState
 from ascend_sim.engine.translated import TranslatedModule, is_kernel
-from ascend_sim.errors import KernelFault
+from ascend_sim.errors import KernelFault, UnsupportedError
 from ascend_sim.events import Consumer
 from ascend_sim.findings import Finding, FindingLog
 from ascend_sim.loading import load
-from ascend_target.chips import Chip, get_chip
-from ascend_target.errors import UnsupportedError
 
 if TYPE_CHECKING:
     from ascend_sim.report import Launches, Profile

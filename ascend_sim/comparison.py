@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ascend_target.dtypes import Array
+from ascend_sim.dtypes import Array
 
 _TOLERANCES = {"bf16": 3e-2, "f16": 4e-3, "f32": 1e-4}
 

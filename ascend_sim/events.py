@@ -35,7 +35,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 if TYPE_CHECKING:
-    from ascend_target.chips import Chip
+    from ascend_sim.chips import Chip
 
 # The constants are plain ints so that numba functions can use them.
 

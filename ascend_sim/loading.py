@@ -10,8 +10,8 @@ from functools import lru_cache, partial
 
 from ascend_sim.engine.translate import ARRAY_TRANSLATORS, TRANSLATORS, OpTable, Translate, Translator
 from ascend_sim.engine.translated import TranslatedModule
+from ascend_sim.mlir import Op, TensorType, VectorType
 from ascend_sim.taint.tags import has_marks
-from ascend_target.mlir import Op, TensorType, VectorType
 
 
 @lru_cache(maxsize=32)

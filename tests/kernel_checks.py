@@ -4,7 +4,7 @@ import numpy as np
 
 import ascend_sim
 import tilelang_ascend as tla
-from ascend_target import vendor
+from ascend_sim import vendor
 from tilelang_ascend.build import as_prim_func, build
 from tilelang_ascend.options import make_options
 from tilelang_ascend.runtime.arguments import bind

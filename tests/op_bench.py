@@ -8,7 +8,7 @@ import numpy as np
 from tvm import ir, tirx
 
 import ascend_sim
-from ascend_target import vendor
+from ascend_sim import vendor
 from tilelang_ascend import tile_ir
 from tilelang_ascend.codegen_hivm import emit
 from tilelang_ascend.errors import KernelWarning

@@ -7,7 +7,7 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
-FOLDERS = ("ascend_sim", "ascend_target", "tilelang_ascend", "tools", "tests", "examples", "docs")
+FOLDERS = ("ascend_sim", "tilelang_ascend", "tools", "tests", "examples", "docs")
 SOURCES = [
     f"/{path.relative_to(ROOT).as_posix()}"
     for folder in FOLDERS

@@ -64,12 +64,11 @@ def test_wheel_carries_the_data_files_and_the_examples(tmp_path):
     subprocess.run(command, cwd=ROOT, check=True, capture_output=True)
     names = set(zipfile.ZipFile(next(tmp_path.glob("*.whl"))).namelist())
     assert {
-        "ascend_target/chips/a2.toml",
+        "ascend_sim/chips/a2.toml",
         "ascend_sim/report/page.js",
         "tilelang_ascend/_examples/gemm.py",
     } <= names
     assert {name.split("/")[0] for name in names if ".dist-info" not in name} == {
         "ascend_sim",
-        "ascend_target",
         "tilelang_ascend",
     }

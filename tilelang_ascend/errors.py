@@ -17,7 +17,7 @@ R = TypeVar("R")
 _NOT_THE_USERS = (
     "tilelang_ascend",
     "ascend_sim",
-    "ascend_target",
+    "ascend_sim",
     "tvm",
     "tvm_ffi",
     "contextlib",
@@ -106,8 +106,7 @@ class ArgumentError(UserError, TypeError, ValueError):
 
 def user_facing(function: Callable[P, R]) -> Callable[P, R]:
     """Keep our own frames out of the traceback of a user's mistake or a kernel's fault."""
-    from ascend_sim.errors import KernelFault
-    from ascend_target.errors import UnsupportedError
+    from ascend_sim.errors import KernelFault, UnsupportedError
 
     @functools.wraps(function)
     def wrapper(*args: P.args, **kwargs: P.kwargs) -> R:

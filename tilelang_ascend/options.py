@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from ascend_target import chips
-from ascend_target.chips import Chip
+from ascend_sim import chips
+from ascend_sim.chips import Chip
 from tilelang_ascend.errors import CompileError, warn
 
 

@@ -23,8 +23,8 @@ from tvm import tirx
 
 import tilelang_ascend as tla
 import tilelang_ascend.language as T
-from ascend_target import vendor
-from ascend_target.chips import get_chip
+from ascend_sim import vendor
+from ascend_sim.chips import get_chip
 from tools.bench_planning import suite
 
 RATIO_GOAL, GROWTH_GOAL = 3.0, 15.0

@@ -11,8 +11,8 @@ import argparse
 import statistics
 
 import ascend_sim
-from ascend_target import vendor
-from ascend_target.mlir import parse
+from ascend_sim import vendor
+from ascend_sim.mlir import parse
 from tilelang_ascend.frontends.hfusion.lowering import Settings, import_module, lower
 from tilelang_ascend.options import Options, make_options
 from tools.hfusion_graphs import GRAPHS, Problem, problem

@@ -21,8 +21,8 @@ from tvm import tirx
 import ascend_sim
 import tilelang_ascend as tla
 import tilelang_ascend.language as T
-from ascend_target import vendor
-from ascend_target.chips import Chip, get_chip
+from ascend_sim import vendor
+from ascend_sim.chips import Chip, get_chip
 from examples import (
     flash_attention,
     flash_attention_split,

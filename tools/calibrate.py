@@ -120,7 +120,7 @@ def main() -> None:
     for group, file in CHIP_FILES.items():
         for name, value in fitted[group].items():
             rewrite(
-                ROOT / "ascend_target/chips" / file,
+                ROOT / "ascend_sim/chips" / file,
                 rf"^{name} = \S+  # fitted",
                 f"{name} = {value:g}  # fitted",
             )

@@ -26,12 +26,12 @@ from typing import Any
 import numpy as np
 
 import ascend_sim
+from ascend_sim import vendor
 from ascend_sim.cli.inputs import Argument, declared_shape
 from ascend_sim.engine import convention
 from ascend_sim.engine.translated import is_host, is_kernel
 from ascend_sim.loading import load
-from ascend_target import vendor
-from ascend_target.mlir import Op, TensorType
+from ascend_sim.mlir import Op, TensorType
 
 _DYNAMIC_SIZE = 64
 _LENGTH = 1024

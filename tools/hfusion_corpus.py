@@ -15,9 +15,8 @@ import warnings
 from dataclasses import replace
 from pathlib import Path
 
-from ascend_sim import ParseError, UnsupportedError
-from ascend_target import vendor
-from ascend_target.mlir import parse
+from ascend_sim import ParseError, UnsupportedError, vendor
+from ascend_sim.mlir import parse
 from tilelang_ascend.cli import verify
 from tilelang_ascend.cli.compile import CommandError
 from tilelang_ascend.errors import CompileError

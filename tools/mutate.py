@@ -19,7 +19,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ascend_target.chips import get_chip
+from ascend_sim.chips import get_chip
 from tilelang_ascend.build import as_prim_func, build
 from tilelang_ascend.errors import KernelWarning
 from tilelang_ascend.options import make_options

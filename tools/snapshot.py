@@ -20,7 +20,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import tilelang_ascend as tla
-from ascend_target.mlir import parse
+from ascend_sim.mlir import parse
 from tilelang_ascend.frontends.hfusion.lowering import Settings, import_module, lower
 from tilelang_ascend.options import make_options
 from tools import hfusion_graphs

@@ -230,7 +230,7 @@ def vendor_refusal(kernels):
     """Why Huawei's compiler refuses one of these kernels, or "" if it takes them all."""
     from dataclasses import replace
 
-    from ascend_target import vendor
+    from ascend_sim import vendor
     from tilelang_ascend.build import build
     from tools.vendor_checks import missing_library_calls
 

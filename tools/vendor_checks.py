@@ -6,8 +6,8 @@ import functools
 import re
 from pathlib import Path
 
-from ascend_target.chips import DEFAULT_CHIP, get_chip
-from ascend_target.vendor import Lowered, Workspace, package_folder
+from ascend_sim.chips import DEFAULT_CHIP, get_chip
+from ascend_sim.vendor import Lowered, Workspace, package_folder
 
 _C_INTERFACE = b"_mlir_ciface_"
 

@@ -9,10 +9,9 @@ import sys
 from collections.abc import Sequence
 from typing import Any
 
-from ascend_sim.errors import KernelFault
-from ascend_target.chips import DEFAULT_CHIP
-from ascend_target.errors import ParseError, UnsupportedError
-from ascend_target.vendor import VendorError
+from ascend_sim.chips import DEFAULT_CHIP
+from ascend_sim.errors import KernelFault, ParseError, UnsupportedError
+from ascend_sim.vendor import VendorError
 
 OK, FAULT, BAD_INPUT, UNSUPPORTED, VENDOR, INTERRUPTED = 0, 1, 2, 3, 4, 130
 

@@ -13,17 +13,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ascend_sim import api
+from ascend_sim import api, files
 from ascend_sim.cli import inputs
 from ascend_sim.cli.lowering import lower, run_as_written
 from ascend_sim.cli.outputs import OutputFolder, file_stem
 from ascend_sim.comparison import MismatchError, compare
 from ascend_sim.engine.translated import kernel_name
-from ascend_sim.errors import KernelFault
+from ascend_sim.errors import KernelFault, ParseError, UnsupportedError
 from ascend_sim.loading import load
-from ascend_target import files
-from ascend_target.errors import ParseError, UnsupportedError
-from ascend_target.vendor import VendorError
+from ascend_sim.vendor import VendorError
 
 if TYPE_CHECKING:
     from ascend_sim.report import Profile

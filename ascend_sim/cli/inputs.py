@@ -10,11 +10,11 @@ from typing import Any
 
 import numpy as np
 
+from ascend_sim.dtypes import Array, dtype_of
 from ascend_sim.engine import convention
 from ascend_sim.engine.convention import UserArgument
-from ascend_target.dtypes import Array, dtype_of
-from ascend_target.errors import UnsupportedError
-from ascend_target.mlir import MemRefType, Op
+from ascend_sim.errors import UnsupportedError
+from ascend_sim.mlir import MemRefType, Op
 
 MAX_ARRAY_BYTES = 1 << 32
 """The largest array that the command makes up."""

@@ -12,12 +12,11 @@ from typing import Any
 
 import numpy as np
 
-from ascend_sim import api
+from ascend_sim import api, vendor
+from ascend_sim.chips import Chip, get_chip
 from ascend_sim.engine import convention
 from ascend_sim.loading import load
-from ascend_target import vendor
-from ascend_target.chips import Chip, get_chip
-from ascend_target.mlir import TensorType
+from ascend_sim.mlir import TensorType
 
 
 def lower(

@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from ascend_target.files import write_whole
+from ascend_sim.files import write_whole
 
 
 class OutputFolder:

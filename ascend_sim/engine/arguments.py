@@ -17,16 +17,16 @@ from typing import Any
 
 import numpy as np
 
+from ascend_sim import arrays
+from ascend_sim.dtypes import Array, DType, dtype_of
 from ascend_sim.engine.convention import argument_name
 from ascend_sim.engine.layout import UNKNOWN_SIZE, Ints, Layout, layout_of, strides_for
 from ascend_sim.engine.memory import Buffer, Memory, MemrefView
 from ascend_sim.engine.shared import SharedState
 from ascend_sim.events import GM, GM_SHIFT
 from ascend_sim.findings import Finding
+from ascend_sim.mlir import MemRefType, Op, ScalarType, ShapedType, Value
 from ascend_sim.numerics import scalars
-from ascend_target import arrays
-from ascend_target.dtypes import Array, DType, dtype_of
-from ascend_target.mlir import MemRefType, Op, ScalarType, ShapedType, Value
 
 _TORCH_TYPES = {"torch.bfloat16": "bf16", "torch.float8_e4m3fn": "f8E4M3FN", "torch.float8_e5m2": "f8E5M2"}
 

@@ -18,7 +18,7 @@ from types import FrameType
 
 from ascend_sim.engine import convention
 from ascend_sim.engine.faults import Refusal
-from ascend_target.mlir import Block, Op, Value
+from ascend_sim.mlir import Block, Op, Value
 
 MAX_INSTRUCTIONS = 200_000_000
 #: A prediction keeps every instruction in memory.

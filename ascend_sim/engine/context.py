@@ -9,7 +9,7 @@ from typing import Any
 from ascend_sim.engine.shared import SharedState
 from ascend_sim.engine.stream import EventStream
 from ascend_sim.events import LaunchRecord
-from ascend_target.mlir import Op
+from ascend_sim.mlir import Op
 
 _MAX_CACHED = 1 << 12
 

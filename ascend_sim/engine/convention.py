@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from ascend_target.mlir import Op, ShapedType, Value
+from ascend_sim.mlir import Op, ShapedType, Value
 
 USER = "user"
 GRID = ("grid_x", "grid_y", "grid_z", "program_x", "program_y", "program_z")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from ascend_sim.findings import Site
-from ascend_target.mlir import Op
+from ascend_sim.mlir import Op
 
 
 class Fault(Exception):

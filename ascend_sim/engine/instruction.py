@@ -19,14 +19,14 @@ from functools import partial
 from typing import Any
 
 from ascend_sim import events
+from ascend_sim.dtypes import DType
 from ascend_sim.engine.context import Context, Memo
 from ascend_sim.engine.faults import Fault, Refusal
 from ascend_sim.engine.layout import ANYWHERE, BLOCK_BYTES, Layout, round_up
 from ascend_sim.engine.memory import MemrefView
 from ascend_sim.engine.stream import PACKERS
 from ascend_sim.events import GM, OWN, READ, SPACE_NAMES, UB, WRITE, Form, Hidden, Operand
-from ascend_target.dtypes import DType
-from ascend_target.mlir import Op, ShapedType, Value
+from ascend_sim.mlir import Op, ShapedType, Value
 
 MAX_ELEMENTS = 1 << 30
 _VECTOR_PIPES = (events.PIPE_V,)

@@ -16,11 +16,10 @@ from ascend_sim.engine.faults import Fault, ReadOnlyWrite, Refusal, site_of
 from ascend_sim.engine.shared import SharedState
 from ascend_sim.engine.stream import EventStream
 from ascend_sim.engine.translated import TranslatedKernel
-from ascend_sim.errors import KernelFault
+from ascend_sim.errors import KernelFault, UnsupportedError
 from ascend_sim.events import AIV0, Form, LaunchRecord, Stall
 from ascend_sim.findings import Finding, Site
-from ascend_target.errors import UnsupportedError
-from ascend_target.mlir import Op
+from ascend_sim.mlir import Op
 
 
 class _Stop(Exception):

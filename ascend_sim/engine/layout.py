@@ -8,7 +8,7 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
-from ascend_target.dtypes import Array, DType
+from ascend_sim.dtypes import Array, DType
 
 #: The space of a tensor value that stands in for a memref. It has no address, and suits any op.
 ANYWHERE = -1

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from ascend_sim.dtypes import Array, DType
 from ascend_sim.engine.faults import Fault, ReadOnlyWrite, Undefined
 from ascend_sim.engine.layout import ANYWHERE, BLOCK_BYTES, Layout, layout_of, row_major
 from ascend_sim.engine.shadow import POISON, Shadow
 from ascend_sim.events import GM, SPACE_NAMES
 from ascend_sim.numerics import native
-from ascend_target.dtypes import Array, DType
 
 _MAX_CACHED = 1 << 12
 _NOTHING = np.zeros(0, np.uint8)

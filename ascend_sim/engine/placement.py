@@ -6,10 +6,10 @@ import math
 from collections.abc import Iterator, Sequence
 
 from ascend_sim import events
+from ascend_sim.chips import Chip
 from ascend_sim.engine.layout import round_up
 from ascend_sim.events import GM, L0C, L1, UB
-from ascend_target.chips import Chip
-from ascend_target.mlir import MemRefType, Op, TensorType, Value
+from ascend_sim.mlir import MemRefType, Op, TensorType, Value
 
 SPACES = {"gm": GM, "ub": UB, "cbuf": L1, "ca": events.L0A, "cb": events.L0B, "cc": L0C}
 ALLOCS = ("memref.alloc", "memref.alloca")

@@ -6,6 +6,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
+from ascend_sim.dtypes import dtype_of
 from ascend_sim.engine import convention
 from ascend_sim.engine.convention import GRID, USER
 from ascend_sim.engine.faults import Refusal, Undefined
@@ -15,8 +16,7 @@ from ascend_sim.engine.memory import MemrefView
 from ascend_sim.engine.shared import SharedState
 from ascend_sim.engine.translated import TranslatedModule, is_host, kernel_name, name_of
 from ascend_sim.events import GM
-from ascend_target.dtypes import dtype_of
-from ascend_target.mlir import MemRefType, Op, Value
+from ascend_sim.mlir import MemRefType, Op, Value
 
 #: The workspace of a kernel that uses one but has no function to say how much.
 DEFAULT_WORKSPACE_BYTES = 1 << 24

@@ -12,8 +12,8 @@ from typing import Protocol
 
 import numpy as np
 
+from ascend_sim.dtypes import Array
 from ascend_sim.engine.layout import Layout
-from ascend_target.dtypes import Array
 
 #: What fresh memory holds, and its shadow: a NaN in every float type, and -1 in every integer type.
 POISON = 0xFF

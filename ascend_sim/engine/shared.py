@@ -9,15 +9,15 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 
 from ascend_sim import events
+from ascend_sim.chips import Chip
+from ascend_sim.dtypes import Array
 from ascend_sim.engine.budget import Budget
 from ascend_sim.engine.faults import Fault, Refusal
 from ascend_sim.engine.layout import Layout
 from ascend_sim.engine.memory import Buffer, Memory, MemrefView
 from ascend_sim.events import GM, GM_SHIFT, Consumer
 from ascend_sim.findings import FindingLog
-from ascend_target.chips import Chip
-from ascend_target.dtypes import Array
-from ascend_target.mlir import Op
+from ascend_sim.mlir import Op
 
 #: The most GM that a call may allocate for itself, in one workspace or host buffer.
 MAX_SCRATCH_BYTES = 1 << 32

@@ -8,9 +8,9 @@ from collections.abc import Callable, Hashable, Sequence
 import numpy as np
 
 from ascend_sim import events
+from ascend_sim.dtypes import Array
 from ascend_sim.engine.faults import Refusal
 from ascend_sim.events import Consumer, Form, LaunchRecord
-from ascend_target.dtypes import Array
 
 ROW_BYTES = events.ROW * 8
 #: Generated code flushes at the top of a loop once this much is waiting.

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from ascend_sim.dtypes import Array, dtype_of
 from ascend_sim.engine.context import Context
 from ascend_sim.engine.faults import Refusal
 from ascend_sim.engine.instruction import ByLayout, InstructionSite, memref_operands
 from ascend_sim.engine.memory import MemrefView
-from ascend_target.dtypes import Array, dtype_of
-from ascend_target.mlir import ShapedType, TensorType
+from ascend_sim.mlir import ShapedType, TensorType
 
 _RESULT_GROUPS = ("dst", "c", "init")
 

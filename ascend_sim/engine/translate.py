@@ -18,6 +18,7 @@ from types import CodeType
 from typing import Any, NamedTuple, TypeVar
 
 from ascend_sim import events
+from ascend_sim.dtypes import DType, dtype_of
 from ascend_sim.engine.budget import WatchedLoop
 from ascend_sim.engine.context import Context, Memo
 from ascend_sim.engine.faults import Undefined
@@ -33,8 +34,7 @@ from ascend_sim.engine.placement import Placement
 from ascend_sim.engine.stream import CHUNK_BYTES
 from ascend_sim.engine.tensor_form import OnTensors
 from ascend_sim.events import Form, OpSite
-from ascend_target.dtypes import DType, dtype_of
-from ascend_target.mlir import Block, MemRefType, Op, ScalarType, ShapedType, Value
+from ascend_sim.mlir import Block, MemRefType, Op, ScalarType, ShapedType, Value
 
 FILENAME = "<ascend_sim kernel>"
 MAX_NESTED_LOOPS = 18  # Python compiles at most 20 nested blocks.

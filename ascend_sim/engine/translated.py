@@ -6,11 +6,11 @@ import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from ascend_sim.chips import Chip, ChipError, chip_names, get_chip
 from ascend_sim.engine.placement import Placement, capacities
 from ascend_sim.engine.translate import Code, Translator
 from ascend_sim.events import AIC, AIV0, AIV1
-from ascend_target.chips import Chip, ChipError, chip_names, get_chip
-from ascend_target.mlir import MemRefType, Op, ScalarType, TensorType, parse
+from ascend_sim.mlir import MemRefType, Op, ScalarType, TensorType, parse
 
 _HALVES = ("_mix_aic", "_mix_aiv")
 _HELPER_SUFFIXES = ("_tiling_function", "_size_function", "_shape_function", "_type_function")

@@ -7,7 +7,7 @@ from functools import cache
 
 import numpy as np
 
-from ascend_target.dtypes import Array, DType, as_unsigned
+from ascend_sim.dtypes import Array, DType, as_unsigned
 
 TRUNCF_MODES = ("rint", "floor", "ceil", "trunc", "round")  # By the numbers of `arith.truncf`.
 

@@ -12,8 +12,8 @@ from typing import Any
 
 import numpy as np
 
+from ascend_sim.dtypes import Array, as_unsigned
 from ascend_sim.numerics.casts import round_half_away
-from ascend_target.dtypes import Array, as_unsigned
 
 COMPARISONS = {
     "eq": np.equal,

@@ -16,8 +16,8 @@ from numba.core.registry import cpu_target
 from numba.extending import intrinsic
 
 from ascend_sim.compiling import cached
+from ascend_sim.dtypes import Array
 from ascend_sim.events import CHANGED_END_SHIFT, CHANGED_FIRST_SHIFT, OVERWROTE
-from ascend_target.dtypes import Array
 
 _TRIPLE, _, _FEATURES = cpu_target.target_context.codegen().magic_tuple()
 FEATURES = frozenset(_FEATURES.split(","))

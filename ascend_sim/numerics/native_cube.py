@@ -14,8 +14,8 @@ from numba import carray, types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from ascend_sim.dtypes import Array
 from ascend_sim.numerics.native import FEATURES, compiled, pointer
-from ascend_target.dtypes import Array
 
 WIDTH = 16  # Of a panel of B, and of a fractal of C.
 # As many rows of accumulators as the vector registers hold.

@@ -15,8 +15,8 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
+from ascend_sim.dtypes import Array
 from ascend_sim.numerics.native import HAS_F16, compiled
-from ascend_target.dtypes import Array
 
 ADD, SUBTRACT, MULTIPLY, DIVIDE, MAXIMUM, MINIMUM, EXP, COPY, SUBTRACT_FROM, DIVIDE_INTO = range(10)
 #: Operation -> the one that gives the same with its sources swapped.

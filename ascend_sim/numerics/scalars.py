@@ -12,7 +12,7 @@ from functools import cache
 
 import numpy as np
 
-from ascend_target.dtypes import DType
+from ascend_sim.dtypes import DType
 
 
 def wrap(value: int, bits: int) -> int:

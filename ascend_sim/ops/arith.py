@@ -7,13 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from ascend_sim.dtypes import DType
 from ascend_sim.engine.faults import Undefined
 from ascend_sim.engine.translate import TRANSLATORS, Translator, translates
+from ascend_sim.mlir import CMPF_PREDICATES, CMPI_PREDICATES, Op, ScalarType, Value
 from ascend_sim.numerics import casts, functions, scalars
 from ascend_sim.ops.overflow import translate_if_exact
 from ascend_sim.ops.scalar_access import pointer_at
-from ascend_target.dtypes import DType
-from ascend_target.mlir import CMPF_PREDICATES, CMPI_PREDICATES, Op, ScalarType, Value
 
 # Their results stay in their operands' range. Addresses are full of them, so they skip the test for it.
 _NEVER_GROW = {

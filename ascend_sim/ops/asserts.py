@@ -15,14 +15,14 @@ from typing import Any
 import numpy as np
 
 from ascend_sim import events
+from ascend_sim.dtypes import Array, DType
 from ascend_sim.engine.context import Context
 from ascend_sim.engine.faults import Fault, Undefined, site_of
 from ascend_sim.engine.instruction import out_of_bounds
 from ascend_sim.engine.memory import MemrefView, scalar_as
 from ascend_sim.engine.translate import Translator, translates
 from ascend_sim.findings import Finding
-from ascend_target.dtypes import Array, DType
-from ascend_target.mlir import Block, Op, ScalarType
+from ascend_sim.mlir import Block, Op, ScalarType
 
 
 def contents(value: Any, dtype: DType) -> tuple[Array, Array]:

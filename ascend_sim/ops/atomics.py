@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 
 from ascend_sim import events
+from ascend_sim.dtypes import Array, DType, as_unsigned
 from ascend_sim.engine.faults import Undefined
 from ascend_sim.engine.instruction import Call, Plan, Use
 from ascend_sim.engine.memory import MemrefView, any_of
 from ascend_sim.engine.translate import instruction
 from ascend_sim.events import GM, PIPE_MTE3, READ
-from ascend_target.dtypes import Array, DType, as_unsigned
 
 _UPDATES: dict[str, Callable[[Array, Array], Array]] = {
     "add": np.add,

@@ -11,8 +11,8 @@ from ascend_sim.engine.faults import Fault
 from ascend_sim.engine.stream import CHUNK_BYTES
 from ascend_sim.engine.translate import Translator, translates
 from ascend_sim.engine.translated import is_kernel, is_vector_function
+from ascend_sim.mlir import Block, Op, Region, TensorType, Value
 from ascend_sim.ops.asserts import is_check, translate_check
-from ascend_target.mlir import Block, Op, Region, TensorType, Value
 
 _BRANCH = "a branch"
 _BOUND = "a loop bound"

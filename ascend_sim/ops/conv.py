@@ -14,15 +14,15 @@ from typing import Any
 
 import numpy as np
 
+from ascend_sim.dtypes import Array
 from ascend_sim.engine.instruction import Call, Plan, Use
 from ascend_sim.engine.layout import round_up
 from ascend_sim.engine.memory import MemrefView, any_of
 from ascend_sim.engine.translate import Translator, instruction
 from ascend_sim.events import L0C, L1, READ, READ_WRITE, WRITE
+from ascend_sim.mlir import Op
 from ascend_sim.ops import fractal
 from ascend_sim.ops.cube import cube_events
-from ascend_target.dtypes import Array
-from ascend_target.mlir import Op
 
 
 def _sync_state(t: Translator, op: Op) -> list[str]:

@@ -10,18 +10,18 @@ from typing import Any
 import numpy as np
 
 from ascend_sim import events
+from ascend_sim.dtypes import Array
 from ascend_sim.engine.instruction import Call, Plan, PlannedEvent, Use
 from ascend_sim.engine.layout import Layout, round_up
 from ascend_sim.engine.memory import MemrefView, any_of
 from ascend_sim.engine.translate import Translator, instruction
 from ascend_sim.events import L0C, L1, PIPE_M, PIPE_MTE1, PIPE_MTE2, READ, READ_WRITE, WRITE
+from ascend_sim.mlir import MemRefType, Op
 from ascend_sim.numerics import functions, native, native_cube
 from ascend_sim.numerics.native_cube import WIDTH
 from ascend_sim.ops import fractal, library_cube
 from ascend_sim.ops.fixpipe import unit_flag
 from ascend_sim.ops.library_paths import Spill, with_spills
-from ascend_target.dtypes import Array
-from ascend_target.mlir import MemRefType, Op
 
 _NO_FLAGS = (-1,) * 7
 _SPARE_ROWS = "the rows of L0A past those of the left operand"

@@ -7,7 +7,7 @@ import functools
 from ascend_sim import events
 from ascend_sim.engine.stream import PACKERS
 from ascend_sim.engine.translate import Translator, translates
-from ascend_target.mlir import Block, MemRefType, Op, Value
+from ascend_sim.mlir import Block, MemRefType, Op, Value
 
 _VIEWS = (
     *("memref.view", "memref.subview", "memref.reinterpret_cast", "memref.cast", "memref.memory_space_cast"),

@@ -13,14 +13,14 @@ from typing import Any
 import numpy as np
 
 from ascend_sim import events
+from ascend_sim.dtypes import Array, DType
 from ascend_sim.engine.context import Context
 from ascend_sim.engine.cores import CoreState
 from ascend_sim.engine.memory import MemrefView
 from ascend_sim.engine.translate import Translator, translates
+from ascend_sim.mlir import MemRefType, Op
 from ascend_sim.ops.asserts import contents, formatted, translate_assert
 from ascend_sim.ops.fractal import spoil_beyond
-from ascend_target.dtypes import Array, DType
-from ascend_target.mlir import MemRefType, Op
 
 
 def _text(op: Op, dtype: DType, values: Array, undefined: Array) -> str:

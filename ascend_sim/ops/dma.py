@@ -12,10 +12,10 @@ from ascend_sim.engine.layout import ANYWHERE, BLOCK_BYTES, row_major
 from ascend_sim.engine.memory import MemrefView, copier, copy, fill
 from ascend_sim.engine.translate import Translator, instruction
 from ascend_sim.events import GM, INSTRUCTION, L1, PIPE_MTE2, PIPE_MTE3, PIPE_V, READ, UB, WRITE
+from ascend_sim.mlir import MemRefType, Op
 from ascend_sim.ops.atomics import atomic_write
 from ascend_sim.ops.library_paths import copy_work, in_whole_lanes, narrow_phases, phase_of
 from ascend_sim.ops.system import atomic_state
-from ascend_target.mlir import MemRefType, Op
 
 
 def _pair(call: Call, src: Use, dst: Use) -> tuple[Use, Use]:

@@ -9,17 +9,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ascend_sim import events
+from ascend_sim.dtypes import Array, DType, dtype_of
 from ascend_sim.engine.faults import Undefined
 from ascend_sim.engine.instruction import Call, Plan, Use, memref_operands
 from ascend_sim.engine.memory import any_of, fill, scalar_as
 from ascend_sim.engine.translate import instruction
 from ascend_sim.events import L1, READ, UB
+from ascend_sim.mlir import ShapedType
 from ascend_sim.numerics import casts, functions, native_vector
 from ascend_sim.numerics.functions import COMPARISONS, FLOAT_FUNCTIONS, unsigned
 from ascend_sim.ops import library_paths as library
 from ascend_sim.ops.fast_paths import natively
-from ascend_target.dtypes import Array, DType, dtype_of
-from ascend_target.mlir import ShapedType
 
 FLOAT, INTEGER, ANY, BITS = "floats", "integers", "numbers", "bits"
 

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from ascend_sim.dtypes import Array
 from ascend_sim.engine.faults import Undefined
 from ascend_sim.engine.layout import Layout
 from ascend_sim.engine.memory import MemrefView, any_of
 from ascend_sim.numerics import native, native_vector
-from ascend_target.dtypes import Array
 
 _TYPES = ("f16", "f32") if native.HAS_F16 else ("f32",)
 

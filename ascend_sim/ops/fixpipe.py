@@ -9,12 +9,14 @@ from typing import Any
 import numpy as np
 
 from ascend_sim import events
+from ascend_sim.dtypes import Array, DType, dtype_of
 from ascend_sim.engine.faults import Fault, Undefined
 from ascend_sim.engine.instruction import Call, Plan, PlannedEvent, Use
 from ascend_sim.engine.layout import ANYWHERE, Layout, row_major
 from ascend_sim.engine.memory import MemrefView, any_of
 from ascend_sim.engine.translate import Translator, instruction
 from ascend_sim.events import GM, INSTRUCTION, L0C, L1, UB
+from ascend_sim.mlir import MemRefType, Op
 from ascend_sim.numerics import casts, native, native_cube
 from ascend_sim.numerics.native_cube import WIDTH
 from ascend_sim.ops import fractal
@@ -22,8 +24,6 @@ from ascend_sim.ops.atomics import atomic_write
 from ascend_sim.ops.dma import destination_state, require_direct_path, with_initial_fill
 from ascend_sim.ops.library_paths import Spill, with_spills
 from ascend_sim.ops.system import atomic_state
-from ascend_target.dtypes import Array, DType, dtype_of
-from ascend_target.mlir import MemRefType, Op
 
 _UNIT_FLAGS = {
     "ENABLED_WITHOUT_UPDATE": events.UNIT_FLAG_KEEP,

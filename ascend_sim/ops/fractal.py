@@ -7,11 +7,11 @@ from __future__ import annotations
 
 import numpy as np
 
+from ascend_sim.dtypes import Array
 from ascend_sim.engine.faults import Fault, Undefined
 from ascend_sim.engine.instruction import Call, Use
 from ascend_sim.engine.layout import round_up
 from ascend_sim.engine.memory import MemrefView, any_of
-from ascend_target.dtypes import Array
 
 _BEYOND = Undefined("an accumulator beyond its gemm's m and n")
 

@@ -11,14 +11,14 @@ from typing import NamedTuple
 import numpy as np
 
 from ascend_sim import events
+from ascend_sim.dtypes import Array
 from ascend_sim.engine.faults import Undefined
 from ascend_sim.engine.instruction import Call, Plan, PlannedEvent, Use, describe, out_of_bounds
 from ascend_sim.engine.memory import MemrefView, any_of, scalar_as
 from ascend_sim.engine.stream import PACKERS
 from ascend_sim.engine.translate import Translator, translates
 from ascend_sim.events import GM, PIPE_V, READ, WRITE, Form
-from ascend_target.dtypes import Array
-from ascend_target.mlir import Op, ShapedType
+from ascend_sim.mlir import Op, ShapedType
 
 
 class _Groups(NamedTuple):

@@ -17,8 +17,8 @@ from ascend_sim.engine.layout import BLOCK_BYTES, Layout
 from ascend_sim.engine.memory import copy, fill
 from ascend_sim.engine.translate import Translator
 from ascend_sim.events import GM, LIBRARY_EVENT_ID, PIPE_MTE2, PIPE_MTE3, PIPE_S, PIPE_V, UB, Hidden
+from ascend_sim.mlir import MemRefType, Op, ShapedType, Value
 from ascend_sim.ops.fast_paths import merged_axes
-from ascend_target.mlir import MemRefType, Op, ShapedType, Value
 
 _LANE_BITS = 16  # The A2's vector unit has no narrower lanes for copies, fills and bitwise ops.
 

@@ -10,8 +10,8 @@ from ascend_sim.engine.faults import Fault
 from ascend_sim.engine.instruction import Call, Plan, Use
 from ascend_sim.engine.layout import round_up
 from ascend_sim.engine.translate import Translator
+from ascend_sim.mlir import Op
 from ascend_sim.ops.library_paths import Spill, after_scalar_write, calls_library, on_blocks, with_spills
-from ascend_target.mlir import Op
 
 _SORT_RUN = 32
 

@@ -11,14 +11,14 @@ from collections.abc import Callable
 import numpy as np
 
 from ascend_sim import events
+from ascend_sim.dtypes import Array
 from ascend_sim.engine.faults import Fault, Undefined
 from ascend_sim.engine.instruction import Call, Plan, PlannedEvent, Use
 from ascend_sim.engine.memory import MemrefView, any_of
 from ascend_sim.engine.translate import Translator, instruction
 from ascend_sim.events import GM, PIPE_ALL, READ
+from ascend_sim.mlir import MemRefType, Op
 from ascend_sim.ops.fractal import undefined_in_product
-from ascend_target.dtypes import Array
-from ascend_target.mlir import MemRefType, Op
 
 # They steer the tiling, and change no value.
 _TUNING = ("blockSizes", "processSizes", "swizzleOffset", "swizzleDirection", "epiloguePTiles")

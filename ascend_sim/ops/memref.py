@@ -25,9 +25,9 @@ from ascend_sim.engine.memory import MemrefView
 from ascend_sim.engine.placement import ALLOCS
 from ascend_sim.engine.translate import Translator, translates
 from ascend_sim.events import GM, SPACE_NAMES
+from ascend_sim.mlir import DenseAttr, MemRefType, Op, ScalarType, ShapedType, Value
 from ascend_sim.ops.arith import bitcast
 from ascend_sim.ops.scalar_access import linear_offset, pointer_at
-from ascend_target.mlir import DenseAttr, MemRefType, Op, ScalarType, ShapedType, Value
 
 Mixed = Sequence[int | Value]
 

@@ -15,8 +15,8 @@ import numpy as np
 
 from ascend_sim.engine.faults import Undefined
 from ascend_sim.engine.translate import Translator
+from ascend_sim.mlir import Op
 from ascend_sim.numerics import scalars
-from ascend_target.mlir import Op
 
 _INTEGERS = [f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)]
 _OPERATORS: dict[str, tuple[str, Callable[..., int]]] = {

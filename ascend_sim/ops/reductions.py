@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from ascend_sim.dtypes import Array, as_unsigned
 from ascend_sim.engine.instruction import Call, Plan, Use
 from ascend_sim.engine.memory import MemrefView, any_of
 from ascend_sim.engine.translate import instruction
@@ -13,7 +14,6 @@ from ascend_sim.events import READ, WRITE
 from ascend_sim.numerics import native_vector
 from ascend_sim.ops.fast_paths import row_reducer
 from ascend_sim.ops.library_shuffles import sort_plan
-from ascend_target.dtypes import Array, as_unsigned
 
 REDUCERS: dict[str, np.ufunc] = {
     "sum": np.add,

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ascend_sim import events
+from ascend_sim.dtypes import DType, dtype_of
 from ascend_sim.engine.context import Context, Memo
 from ascend_sim.engine.faults import Fault, Undefined
 from ascend_sim.engine.instruction import Use, describe, out_of_bounds
@@ -17,10 +18,9 @@ from ascend_sim.engine.memory import MemrefView, fill
 from ascend_sim.engine.stream import PACKERS
 from ascend_sim.engine.translate import Translator, translates
 from ascend_sim.events import GM, READ, WRITE, Form, Hidden
+from ascend_sim.mlir import MemRefType, Op, ScalarType, Value
 from ascend_sim.numerics import native, scalars
 from ascend_sim.ops import data_cache
-from ascend_target.dtypes import DType, dtype_of
-from ascend_target.mlir import MemRefType, Op, ScalarType, Value
 
 _RAW_CODES = {8: "B", 16: "H", 32: "I", 64: "Q"}
 _FLOAT_CODES = {"f16": "e", "f32": "f", "f64": "d"}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ascend_sim import events
+from ascend_sim.dtypes import Array, dtype_of
 from ascend_sim.engine.faults import Fault
 from ascend_sim.engine.instruction import Call, Plan, Use
 from ascend_sim.engine.memory import MemrefView, any_of, copy
@@ -12,7 +13,6 @@ from ascend_sim.engine.translate import instruction
 from ascend_sim.events import GM, L0C, L1, READ_WRITE, WRITE
 from ascend_sim.ops import fractal, library_cube
 from ascend_sim.ops.cube import cube_events, sync_state
-from ascend_target.dtypes import Array, dtype_of
 
 GROUP = 32
 _FORMATS = {1: "f8E5M2", 2: "f8E4M3FN", 3: "fp4"}

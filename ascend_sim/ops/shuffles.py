@@ -13,9 +13,9 @@ from ascend_sim.engine.instruction import Call, Plan, PlannedEvent, Use
 from ascend_sim.engine.memory import MemrefView, any_of, copy, fill
 from ascend_sim.engine.translate import instruction
 from ascend_sim.events import READ, WRITE
+from ascend_sim.mlir import DYNAMIC, ShapedType
 from ascend_sim.numerics import functions
 from ascend_sim.ops.library_shuffles import arange_plan, arange_steps, is_first_channel
-from ascend_target.mlir import DYNAMIC, ShapedType
 
 
 def _part(use: Use, axis: int, start: int, size: int, step: int = 1) -> Use:

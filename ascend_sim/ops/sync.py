@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from ascend_sim import events
+from ascend_sim.dtypes import dtype_of
 from ascend_sim.engine.context import Context, Memo
 from ascend_sim.engine.cores import CoreState, Thread
 from ascend_sim.engine.instruction import clamp_flag
@@ -10,8 +11,7 @@ from ascend_sim.engine.layout import layout_of
 from ascend_sim.engine.memory import MemrefView
 from ascend_sim.engine.translate import Translator, translates
 from ascend_sim.events import AIC, INTER_BLOCK, INTER_SUBBLOCK, INTRA_BLOCK, PIPE_ALL, PIPE_S, Form
-from ascend_target.dtypes import dtype_of
-from ascend_target.mlir import Op
+from ascend_sim.mlir import Op
 
 _MODES = {
     "INTER_BLOCK_SYNCHRONIZATION": INTER_BLOCK,

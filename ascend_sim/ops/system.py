@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ascend_sim.engine.cores import CoreState
 from ascend_sim.engine.translate import Translator, translates
-from ascend_target.mlir import Op
+from ascend_sim.mlir import Op
 
 _REGISTERS = {
     "hivm.hir.get_block_idx": "core.block",

@@ -7,7 +7,9 @@ from typing import Any
 
 import numpy as np
 
+from ascend_sim.dtypes import Array, as_unsigned
 from ascend_sim.engine.memory import MemrefView
+from ascend_sim.mlir import Op
 from ascend_sim.numerics import casts, functions, native_vector
 from ascend_sim.numerics.functions import COMPARISONS, unsigned
 from ascend_sim.ops.elementwise import FUNCTIONS
@@ -15,8 +17,6 @@ from ascend_sim.registers import barriers
 from ascend_sim.registers.trace import BOOL, CONSTANT, Register, Trace
 from ascend_sim.registers.tracer import handles, register_of, shape_of
 from ascend_sim.registers.vector import gather, offset_of
-from ascend_target.dtypes import Array, as_unsigned
-from ascend_target.mlir import Op
 
 _REGISTER_BITS = 2048
 

@@ -7,10 +7,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ascend_sim.dtypes import Array
 from ascend_sim.engine.faults import Fault
+from ascend_sim.mlir import Op
 from ascend_sim.registers.trace import BOOL, LOAD, STORE, Register, Trace
-from ascend_target.dtypes import Array
-from ascend_target.mlir import Op
 
 #: As the vendor numbers them. Each four are for vector or scalar accesses, which a trace does not tell apart.
 _NAMES = (

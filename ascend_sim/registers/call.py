@@ -15,12 +15,12 @@ from ascend_sim.engine.layout import Layout
 from ascend_sim.engine.memory import Buffer, Memory, MemrefView
 from ascend_sim.engine.translate import Translator
 from ascend_sim.events import READ, UB, WRITE
+from ascend_sim.mlir import MemRefType, Op
 from ascend_sim.registers import ave, barriers, vector  # noqa: F401  ave and vector register the handlers.
 from ascend_sim.registers.machine import RegisterFile, RegisterReplay
 from ascend_sim.registers.plan import ArgumentSpan, Region, plan
 from ascend_sim.registers.trace import PARAMETER, Trace
 from ascend_sim.registers.tracer import Tracer, shape_of, steering_values
-from ascend_target.mlir import MemRefType, Op
 
 _COUNTS = ("vf_loads", "vf_stores", "vf_ops", "vf_slow_ops")
 

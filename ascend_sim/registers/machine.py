@@ -13,13 +13,13 @@ from typing import Any
 import numpy as np
 from numba import carray
 
+from ascend_sim.dtypes import Array, DType
 from ascend_sim.engine.faults import Undefined
 from ascend_sim.engine.memory import Memory, scalar_as
 from ascend_sim.engine.shadow import POISON
 from ascend_sim.numerics.native import compiled, move_bytes, pointer
 from ascend_sim.numerics.native_vector import LANES, combine_lanes
 from ascend_sim.registers.trace import RegisterOp
-from ascend_target.dtypes import Array, DType
 
 #: A step is (kind, target, source, count, extra, detail). Counts are bytes for moves, and else lanes.
 LOAD, STORE, MOVE, REPEAT, COMBINE = range(5)

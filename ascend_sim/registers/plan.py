@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ascend_sim.dtypes import Array
 from ascend_sim.engine.faults import Fault
 from ascend_sim.engine.layout import round_up
 from ascend_sim.engine.memory import MemrefView
@@ -30,7 +31,6 @@ from ascend_sim.registers.trace import (
     RegisterOp,
     Trace,
 )
-from ascend_target.dtypes import Array
 
 #: (first byte, contiguous bytes, the (count, stride) pairs that repeat them)
 Region = tuple[int, int, tuple[tuple[int, int], ...]]

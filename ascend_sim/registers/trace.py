@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from ascend_sim.dtypes import Array, DType, dtype_of
 from ascend_sim.engine.faults import Refusal
 from ascend_sim.engine.layout import layout_of
 from ascend_sim.engine.memory import MemrefView, any_of, scalar_as
+from ascend_sim.mlir import Op
 from ascend_sim.numerics import native
 from ascend_sim.tensor.scalars import identity
-from ascend_target.dtypes import Array, DType, dtype_of
-from ascend_target.mlir import Op
 
 CONSTANT, UNDEFINED, PARAMETER, LOAD, STORE, SPLICE, REPEAT, COMBINE, NUMPY = range(9)
 MAX_STEPS = 1 << 20

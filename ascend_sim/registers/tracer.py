@@ -10,11 +10,11 @@ from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from ascend_sim import events
+from ascend_sim.dtypes import DType, dtype_of
 from ascend_sim.engine.translate import TRANSLATORS, Code, Translator
+from ascend_sim.mlir import Block, MemRefType, Op, ScalarType, ShapedType, Value, VectorType
 from ascend_sim.registers import barriers
 from ascend_sim.registers.trace import Register, Trace
-from ascend_target.dtypes import DType, dtype_of
-from ascend_target.mlir import Block, MemRefType, Op, ScalarType, ShapedType, Value, VectorType
 
 #: Op name -> `handler(trace, op, *operands)`, which returns the result, or a sequence if there are several.
 HANDLERS: dict[str, Callable[..., Any]] = {}

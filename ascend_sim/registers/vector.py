@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from ascend_sim.dtypes import Array
 from ascend_sim.engine.faults import Fault
 from ascend_sim.engine.memory import MemrefView
+from ascend_sim.mlir import Op, VectorType
+from ascend_sim.mlir.affine import Dim
 from ascend_sim.numerics import casts, native_vector
 from ascend_sim.registers.trace import CONSTANT, Register, Trace
 from ascend_sim.registers.tracer import handles, register_of, shape_of
 from ascend_sim.tensor import scalars
-from ascend_target.dtypes import Array
-from ascend_target.mlir import Op, VectorType
-from ascend_target.mlir.affine import Dim
 
 _NATIVE = {
     "arith.addf": native_vector.ADD,

@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from ascend_target.chips import Chip, get_chip
+from ascend_sim.chips import Chip, get_chip
 
 RESULTS = Path(__file__).with_name("accuracy.json")
 

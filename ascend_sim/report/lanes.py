@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from ascend_sim import events as ev
+from ascend_sim.dtypes import Array
 from ascend_sim.timing import steps as st
 from ascend_sim.timing.timeline import Timeline
-from ascend_target.dtypes import Array
 
 
 class PipeRow(NamedTuple):

@@ -8,9 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from ascend_sim.dtypes import Array, dtype_of
 from ascend_sim.engine.instruction import Call, Plan, Planner
 from ascend_sim.engine.memory import Buffer, Memory, MemrefView, scalar_as
 from ascend_sim.events import ATOMIC
+from ascend_sim.mlir import ShapedType
 from ascend_sim.ops import fractal
 from ascend_sim.ops.elementwise import FUNCTIONS
 from ascend_sim.ops.reductions import REDUCERS, SCANS
@@ -19,8 +21,6 @@ from ascend_sim.taint.execution import Execution
 from ascend_sim.taint.rules import RULES, Lanes, Rule
 from ascend_sim.taint.scalars import tag_of
 from ascend_sim.taint.tags import FILLER, QUOTIENT, REAL, SPREAD, WRONG, Taint, lone
-from ascend_target.dtypes import Array, dtype_of
-from ascend_target.mlir import ShapedType
 
 
 def followed(planner: Planner, is_marked: bool) -> Planner:

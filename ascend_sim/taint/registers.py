@@ -10,8 +10,10 @@ from typing import Any
 
 import numpy as np
 
+from ascend_sim.dtypes import Array, DType
 from ascend_sim.engine.faults import Fault
 from ascend_sim.engine.instruction import memref_operands
+from ascend_sim.mlir import Op
 from ascend_sim.registers.call import VectorPlan
 from ascend_sim.registers.machine import Batch, RegisterFile, move, rows
 from ascend_sim.registers.trace import NUMPY, REPEAT, SPLICE, Register, RegisterOp, Trace
@@ -21,8 +23,6 @@ from ascend_sim.taint.execution import Execution
 from ascend_sim.taint.rules import RULES, Lanes, Rule
 from ascend_sim.taint.scalars import tag_of
 from ascend_sim.taint.tags import FILLER, QUOTIENT, REAL, SPREAD, Taint, has_marks, in_every_byte
-from ascend_target.dtypes import Array, DType
-from ascend_target.mlir import Op
 
 
 class _Trace(Trace):

@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ascend_sim.dtypes import Array
 from ascend_sim.taint.tags import CAUSE, FILLER, HIGH, KIND, LOW, REAL, RIVAL, SPREAD, WRONG, is_filler
-from ascend_target.dtypes import Array
 
 #: `Taint.blame` for one op.
 Blame = Callable[[Array, int, Any], Array]

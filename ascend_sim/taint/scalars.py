@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ascend_sim.engine.memory import MemrefView
+from ascend_sim.mlir import Op
 from ascend_sim.taint import rules
 from ascend_sim.taint.rules import Lanes, Rule
 from ascend_sim.taint.tags import (
@@ -24,7 +25,6 @@ from ascend_sim.taint.tags import (
     is_filler,
     lone,
 )
-from ascend_target.mlir import Op
 
 
 class _Float(float):

@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from ascend_sim.dtypes import Array
 from ascend_sim.engine.faults import site_of
 from ascend_sim.engine.memory import Memory, MemrefView
 from ascend_sim.events import GM
 from ascend_sim.findings import Finding, FindingLog
-from ascend_target.dtypes import Array
-from ascend_target.mlir import Op
+from ascend_sim.mlir import Op
 
 #: A lane that holds data.
 REAL = 0

@@ -11,11 +11,11 @@ from ascend_sim.engine.cores import CoreState
 from ascend_sim.engine.instruction import Planner
 from ascend_sim.engine.memory import MemrefView
 from ascend_sim.engine.translate import Code, State, Translator
+from ascend_sim.mlir import Block, Op, ScalarType, Value
 from ascend_sim.taint import scalars
 from ascend_sim.taint.instructions import followed
 from ascend_sim.taint.rules import RULES, Rule
 from ascend_sim.taint.tags import Taint, has_marks
-from ascend_target.mlir import Block, Op, ScalarType, Value
 
 _COPIES = ("hivm.hir.load", "hivm.hir.store", "hivm.hir.copy", "hivm.hir.nd2nz")
 _VIEWS = ("memref.subview", "memref.reinterpret_cast", "memref.cast")

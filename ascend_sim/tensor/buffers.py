@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 
 from ascend_sim import events
+from ascend_sim.dtypes import Array
 from ascend_sim.engine.context import Context
 from ascend_sim.engine.faults import Refusal
 from ascend_sim.engine.instruction import ByLayout, Call, InstructionSite, Plan
 from ascend_sim.engine.memory import MemrefView
 from ascend_sim.engine.tensor_form import Partial, partial
 from ascend_sim.engine.translate import Translator
+from ascend_sim.mlir import Op, Value
 from ascend_sim.tensor.values import mismatch, undefined_lanes
-from ascend_target.dtypes import Array
-from ascend_target.mlir import Op, Value
 
 _SPACES = tuple(range(len(events.SPACE_NAMES)))
 

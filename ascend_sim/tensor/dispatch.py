@@ -12,9 +12,12 @@ from typing import Any
 
 import numpy as np
 
+from ascend_sim.dtypes import Array
 from ascend_sim.engine.memory import any_of
 from ascend_sim.engine.tensor_form import partial
 from ascend_sim.engine.translate import Translator, translates
+from ascend_sim.mlir import DYNAMIC, MemRefType, Op, ShapedType, Value
+from ascend_sim.mlir.ir import OPERAND_GROUPS
 from ascend_sim.tensor.buffers import access
 from ascend_sim.tensor.values import (
     as_array,
@@ -25,9 +28,6 @@ from ascend_sim.tensor.values import (
     require_same_shape,
     undefined_lanes,
 )
-from ascend_target.dtypes import Array
-from ascend_target.mlir import DYNAMIC, MemRefType, Op, ShapedType, Value
-from ascend_target.mlir.ir import OPERAND_GROUPS
 
 Function = Callable[[Op, SimpleNamespace], Any]
 #: From an op and its operands, as the engine holds them, to its results or destinations.

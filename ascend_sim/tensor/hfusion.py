@@ -8,9 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from ascend_sim.dtypes import Array, as_unsigned
 from ascend_sim.engine.memory import MemrefView, any_of
 from ascend_sim.engine.tensor_form import partial
 from ascend_sim.engine.translate import TRANSLATORS, Translator, translates
+from ascend_sim.mlir import MemRefType, Op, Value
 from ascend_sim.tensor.buffers import BufferOperand, access
 from ascend_sim.tensor.dispatch import computes, moves, widened
 from ascend_sim.tensor.loops import translate_nest
@@ -22,8 +24,6 @@ from ascend_sim.tensor.values import (
     require_same_shape,
     undefined_lanes,
 )
-from ascend_target.dtypes import Array, as_unsigned
-from ascend_target.mlir import MemRefType, Op, Value
 
 _SCANS: dict[str, np.ufunc] = {
     "cumsum": np.add,

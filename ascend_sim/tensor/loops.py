@@ -13,10 +13,14 @@ from typing import Any
 
 import numpy as np
 
+from ascend_sim.dtypes import Array
 from ascend_sim.engine.faults import Fault, Refusal
 from ascend_sim.engine.memory import any_of
 from ascend_sim.engine.tensor_form import partial
 from ascend_sim.engine.translate import Translator, translates
+from ascend_sim.mlir import Block, DenseAttr, Op, ShapedType, Value, loop_nest
+from ascend_sim.mlir.affine import AffineMap, Dim
+from ascend_sim.mlir.loop_nest import LoopNest
 from ascend_sim.tensor import scalars
 from ascend_sim.tensor.dispatch import emit
 from ascend_sim.tensor.values import (
@@ -32,10 +36,6 @@ from ascend_sim.tensor.values import (
     shape_of,
     undefined_lanes,
 )
-from ascend_target.dtypes import Array
-from ascend_target.mlir import Block, DenseAttr, Op, ShapedType, Value, loop_nest
-from ascend_target.mlir.affine import AffineMap, Dim
-from ascend_target.mlir.loop_nest import LoopNest
 
 #: The most steps of a reduction that must run in order.
 MAX_SERIAL_STEPS = 1 << 20

@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
+from ascend_sim.dtypes import Array, as_unsigned
+from ascend_sim.mlir import CMPF_PREDICATES, CMPI_PREDICATES, Op
 from ascend_sim.numerics import functions
 from ascend_sim.numerics.casts import TRUNCF_MODES, cast
 from ascend_sim.numerics.functions import COMPARISONS
 from ascend_sim.tensor.values import element_type, from_numbers
-from ascend_target.dtypes import Array, as_unsigned
-from ascend_target.mlir import CMPF_PREDICATES, CMPI_PREDICATES, Op
 
 
 def _ceil_divide(a: Array, b: Array) -> Array:

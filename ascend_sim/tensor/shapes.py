@@ -9,10 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from ascend_sim.dtypes import Array
 from ascend_sim.engine.faults import Fault
 from ascend_sim.engine.memory import MemrefView
 from ascend_sim.engine.tensor_form import partial
 from ascend_sim.engine.translate import Translator, translates
+from ascend_sim.mlir import Op, ShapedType
+from ascend_sim.mlir.symbols import bound_size
 from ascend_sim.tensor.dispatch import computes, emit, mixed, moves
 from ascend_sim.tensor.loops import Lanes, captured, lanes_of, run_body
 from ascend_sim.tensor.values import (
@@ -27,9 +30,6 @@ from ascend_sim.tensor.values import (
     shape_of,
     undefined_lanes,
 )
-from ascend_target.dtypes import Array
-from ascend_target.mlir import Op, ShapedType
-from ascend_target.mlir.symbols import bound_size
 
 
 @computes("tensor.empty")

@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
+from ascend_sim.dtypes import Array, DType, dtype_of
 from ascend_sim.engine.faults import Fault, Refusal, Undefined
 from ascend_sim.engine.memory import POISON
 from ascend_sim.engine.tensor_form import Partial, partial
-from ascend_target.dtypes import Array, DType, dtype_of
-from ascend_target.mlir import ScalarType, ShapedType, Type
+from ascend_sim.mlir import ScalarType, ShapedType, Type
 
 #: The most elements that a tensor may have.
 MAX_ELEMENTS = 1 << 28

@@ -8,10 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from ascend_sim.dtypes import Array, as_unsigned
 from ascend_sim.engine.faults import Fault
 from ascend_sim.engine.memory import MemrefView, any_of
 from ascend_sim.engine.tensor_form import partial
 from ascend_sim.engine.translate import ARRAY_TRANSLATORS, Translator, translates
+from ascend_sim.mlir import AffineMap, MemRefType, Op, ShapedType, Value
+from ascend_sim.mlir.affine import Dim
+from ascend_sim.mlir.loop_nest import KINDS
 from ascend_sim.tensor import loops, scalars
 from ascend_sim.tensor.buffers import BufferOperand, access
 from ascend_sim.tensor.dispatch import computes, emit, mixed, moves, widened
@@ -26,10 +30,6 @@ from ascend_sim.tensor.values import (
     shape_of,
     undefined_lanes,
 )
-from ascend_target.dtypes import Array, as_unsigned
-from ascend_target.mlir import AffineMap, MemRefType, Op, ShapedType, Value
-from ascend_target.mlir.affine import Dim
-from ascend_target.mlir.loop_nest import KINDS
 
 
 @computes("vector.create_mask vector.constant_mask")

@@ -14,13 +14,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ascend_sim import events as ev
+from ascend_sim.chips import Chip
 from ascend_sim.events import LaunchRecord, Stall
 from ascend_sim.timing.costs import form_costs
 from ascend_sim.timing.memory import cold_memory
 from ascend_sim.timing.replay import replay
 from ascend_sim.timing.step_table import expand
 from ascend_sim.timing.timeline import Timeline
-from ascend_target.chips import Chip
 
 __all__ = ["Timeline", "Timer", "predict"]
 

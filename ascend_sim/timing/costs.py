@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ascend_sim import events as ev
+from ascend_sim.chips import Chip
 from ascend_sim.events import Form, LaunchRecord, Operand
 from ascend_sim.timing import steps as st
 from ascend_sim.timing.cube import Mmad, cube_flops
@@ -16,7 +17,6 @@ from ascend_sim.timing.instructions import scalar_loop_cycles
 from ascend_sim.timing.memory import SCALAR_LINE
 from ascend_sim.timing.steps import TimedStep, ceil_div, drain, dtype_bits, set_flag, wait_flag
 from ascend_sim.timing.vector import vector_flops, vector_steps
-from ascend_target.chips import Chip
 
 _LIBRARY_MATMUL_EFFICIENCY = 0.8  # CANN's BatchMatMulV2 reaches 0.81 of the cube's peak at 4096^3.
 _BLOCK = 32  # bytes

@@ -8,6 +8,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from ascend_sim.chips import Chip
 from ascend_sim.events import L1, PIPE_M, PIPE_MTE1, Form, Operand
 from ascend_sim.timing.steps import (
     L0_FILLED,
@@ -20,7 +21,6 @@ from ascend_sim.timing.steps import (
     set_flag,
     wait_flag,
 )
-from ascend_target.chips import Chip
 
 FRACTAL = 16
 _PACKED_FP4 = 3  # `lhsFormat` of an mmadmxL1 whose bytes hold two values each

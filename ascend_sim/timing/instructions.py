@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from math import prod
 from typing import NamedTuple
 
+from ascend_sim.chips.rates import Rates
 from ascend_sim.events import PIPE_S, PIPE_V, Operand
 from ascend_sim.timing.steps import ISSUE, WORK, TimedStep, ceil_div, drain, dtype_bits
-from ascend_target.chips.rates import Rates
 
 REPEAT_BITS = 2048
 BLOCK_BITS = 256

@@ -10,11 +10,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ascend_sim import events as ev
+from ascend_sim.chips import Chip
 from ascend_sim.compiling import compiled, native_entry, rarely_called
+from ascend_sim.dtypes import Array
 from ascend_sim.events import LaunchRecord
 from ascend_sim.timing.steps import STORE
-from ascend_target.chips import Chip
-from ascend_target.dtypes import Array
 
 LINE = 512  # what L2 keeps a record of
 SECTOR = 128  # what it delivers

@@ -9,9 +9,9 @@ import numpy as np
 
 from ascend_sim import events as ev
 from ascend_sim.compiling import cached
+from ascend_sim.dtypes import Array
 from ascend_sim.events import LaunchRecord
 from ascend_sim.timing.steps import PIPES
-from ascend_target.dtypes import Array
 
 _TRACKED = 512  # regions of one core; the oldest is forgotten first
 

@@ -12,13 +12,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ascend_sim import events as ev
+from ascend_sim.chips.rates import Rates
 from ascend_sim.compiling import compiled, native_entry, rarely_called
+from ascend_sim.dtypes import Array
 from ascend_sim.events import LaunchRecord
 from ascend_sim.timing import steps as st
 from ascend_sim.timing.memory import SCALAR_LINE, MemorySystem, fill_scalar_line, transfer
 from ascend_sim.timing.step_table import StepTable
-from ascend_target.chips.rates import Rates
-from ascend_target.dtypes import Array
 
 NEVER = np.inf
 _CACHE_LINES = 256  # of the scalar unit's data cache: 16 KiB.

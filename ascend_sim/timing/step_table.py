@@ -8,11 +8,11 @@ import numpy as np
 
 from ascend_sim import events as ev
 from ascend_sim.compiling import cached
+from ascend_sim.dtypes import Array
 from ascend_sim.events import LaunchRecord
 from ascend_sim.timing import steps as st
 from ascend_sim.timing.costs import Costs
 from ascend_sim.timing.ordering import waits_between_events
-from ascend_target.dtypes import Array
 
 
 class StepTable(NamedTuple):

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from ascend_sim import events as ev
+from ascend_sim.chips import Chip
 from ascend_sim.compiling import native_entry
+from ascend_sim.dtypes import Array
 from ascend_sim.events import LaunchRecord
 from ascend_sim.timing import steps as st
 from ascend_sim.timing.costs import Costs
 from ascend_sim.timing.step_table import StepTable
-from ascend_target.chips import Chip
-from ascend_target.dtypes import Array
 
 # Totals for each row of `Costs.steps`, in cycles. The `path` ones lie on the critical path:
 # `path_issue` is scalar time that held the step back, and `path_count` how often the path met it.

@@ -10,11 +10,11 @@ from collections.abc import Mapping, Sequence
 from math import gcd, prod
 from typing import Any
 
+from ascend_sim.chips.rates import Rates
 from ascend_sim.events import UB, Form, Operand
 from ascend_sim.timing import reductions
 from ascend_sim.timing.instructions import BLOCK_BITS, REPEAT_BITS, Instructions, rows_of
 from ascend_sim.timing.steps import TimedStep, ceil_div, dtype_bits
-from ascend_target.chips.rates import Rates
 
 # Ops with no instruction of their own, as so many passes over the data. Guessed from their expansions.
 _PASSES = {"vxor": 4, "vtanh": 12, "vsin": 24, "vcos": 24, "verf": 24, "vpow": 20, "vmod": 8}

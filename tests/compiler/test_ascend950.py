@@ -12,7 +12,7 @@ from op_bench import Bench, exact, values
 
 import tilelang_ascend as tla
 import tilelang_ascend.language as T
-from ascend_target import vendor
+from ascend_sim import vendor
 from examples import flash_attention, gemm_mxfp8, softmax, softmax_registers
 from tilelang_ascend.tile_ir import Space
 from tilelang_ascend.tile_ir.numbers import numpy_type

@@ -12,7 +12,7 @@ from kernel_text import kernel_from, run_text
 import ascend_sim
 import tilelang_ascend as tla
 import tilelang_ascend.language as T
-from ascend_target.arrays import keeps_rows
+from ascend_sim.arrays import keeps_rows
 
 
 def scale(rows, dtype="float32"):

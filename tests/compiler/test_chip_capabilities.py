@@ -8,7 +8,7 @@ from kernel_text import kernel_from
 
 import ascend_sim
 import tilelang_ascend as tla
-from ascend_target.chips.capabilities import Capabilities
+from ascend_sim.chips.capabilities import Capabilities
 
 A, B = np.random.default_rng(0).integers(-3, 4, (2, 32, 32)).astype(np.float16)
 PRODUCT = A.astype(np.float64) @ B

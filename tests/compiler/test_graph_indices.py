@@ -10,7 +10,7 @@ import torch.nn.functional as F
 
 import ascend_sim
 from ascend_sim import KernelFault
-from ascend_target.mlir import parse
+from ascend_sim.mlir import parse
 from tilelang_ascend.frontends.hfusion.lowering import Settings, import_module, lower
 from tilelang_ascend.options import make_options
 

@@ -8,7 +8,7 @@ import tvm
 from tvm import relax, tirx
 
 import ascend_sim
-from ascend_target.mlir import parse
+from ascend_sim.mlir import parse
 from tilelang_ascend.frontends.hfusion.lowering import Settings, import_module, lower
 from tilelang_ascend.options import make_options
 

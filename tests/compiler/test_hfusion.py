@@ -8,8 +8,8 @@ from kernel_checks import lowered_by_vendor
 from tensor_cases import CASES, DEVICE, floats, integers
 
 import ascend_sim
-from ascend_target import vendor
-from ascend_target.mlir import parse
+from ascend_sim import vendor
+from ascend_sim.mlir import parse
 from tilelang_ascend.cli import verify
 from tilelang_ascend.frontends.hfusion.cpu import CpuProgram
 from tilelang_ascend.frontends.hfusion.lowering import Settings, import_module, lower

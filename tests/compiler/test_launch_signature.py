@@ -15,7 +15,7 @@ import tilelang_ascend.language as T
 from ascend_sim.engine import convention
 from ascend_sim.engine.session import Session
 from ascend_sim.events import AIC, AIV0, AIV1
-from ascend_target.mlir import parse
+from ascend_sim.mlir import parse
 from tilelang_ascend.frontends.hfusion.lowering import Settings, import_module, lower
 from tilelang_ascend.options import make_options
 from tilelang_ascend.runtime.program import Program

@@ -14,7 +14,7 @@ from tvm import relax, te, tirx
 import ascend_sim
 import tilelang_ascend as tla
 import tilelang_ascend.language as T
-from ascend_target.mlir import parse
+from ascend_sim.mlir import parse
 from tilelang_ascend.frontends.hfusion.cpu import CpuProgram
 from tilelang_ascend.frontends.hfusion.lowering import Settings, import_module, lower
 from tilelang_ascend.options import make_options

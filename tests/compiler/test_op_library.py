@@ -10,8 +10,7 @@ from op_bench import Bench, values
 
 import tilelang_ascend as tla
 import tilelang_ascend.language as T
-from ascend_sim import KernelFault
-from ascend_target import vendor
+from ascend_sim import KernelFault, vendor
 from tilelang_ascend.tile_ir import Space
 
 pytestmark = pytest.mark.filterwarnings("ignore::tilelang_ascend.errors.KernelWarning")

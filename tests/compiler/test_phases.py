@@ -7,7 +7,7 @@ from plans import integers
 
 import ascend_sim
 import tilelang_ascend.language as T
-from ascend_target.mlir import parse
+from ascend_sim.mlir import parse
 from tilelang_ascend.fitting import fit
 from tilelang_ascend.frontends.hfusion.lowering import Settings, import_module, lower
 from tilelang_ascend.frontends.hfusion.phases import KernelPhase, joined

@@ -6,7 +6,7 @@ import ml_dtypes
 import numpy as np
 
 import ascend_sim
-from ascend_target import vendor
+from ascend_sim import vendor
 
 BF16 = ml_dtypes.bfloat16
 _NAMES = {"float16": "f16", "float32": "f32", "float64": "f64", "bfloat16": "bf16", "bool": "i1"}

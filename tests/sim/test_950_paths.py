@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import ascend_sim
-from ascend_target import vendor
+from ascend_sim import vendor
 
 CHIP = "Ascend950PR_9589"
 CORE = "hacc.entry, hacc.function_kind = #hacc.function_kind<DEVICE>, hivm.part_of_mix, hivm.func_core_type"

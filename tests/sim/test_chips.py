@@ -8,10 +8,10 @@ from pathlib import Path
 
 import pytest
 
-from ascend_target import chips
-from ascend_target.chips import ChipError, chip_names, from_table, get_chip, to_table
-from ascend_target.chips.capabilities import Capabilities
-from ascend_target.chips.rates import Rates
+from ascend_sim import chips
+from ascend_sim.chips import ChipError, chip_names, from_table, get_chip, to_table
+from ascend_sim.chips.capabilities import Capabilities
+from ascend_sim.chips.rates import Rates
 
 
 @pytest.mark.parametrize("name", [None, "Ascend910B1", "ascend910b1", "910B1", "ASCEND910B1"])
@@ -53,7 +53,7 @@ def test_an_unknown_name_lists_the_near_ones():
 
 @pytest.mark.parametrize("file", ["a2.toml", "a3.toml", "950.toml"])
 def test_every_rate_and_capability_has_a_source_or_says_that_it_has_none(file):
-    lines = files("ascend_target.chips").joinpath(file).read_text().splitlines()
+    lines = files("ascend_sim.chips").joinpath(file).read_text().splitlines()
     rates = [line for line in lines if line.partition(" ")[0] in Rates._fields + Capabilities._fields]
     assert rates
     assert [line for line in rates if not re.search(r"#.*(\[[A-Z0-9]+\]|fitted|guessed)", line)] == []

@@ -25,9 +25,9 @@ from sim.sync_kernels import (
     y,
 )
 
+from ascend_sim import vendor
+from ascend_sim.mlir import parse
 from ascend_sim.ops.data_cache import is_cached
-from ascend_target import vendor
-from ascend_target.mlir import parse
 
 A950 = "Ascend950PR_9589"
 FILLED = [fill(ub(0, 1024)), barrier()]

@@ -10,10 +10,9 @@ import pytest
 from sim.engine_kernels import ALIASES, BLOCK, function, in_ub, kernel, line_of, random
 
 import ascend_sim
-from ascend_sim import KernelFault, ParseError, UnsupportedError
+from ascend_sim import KernelFault, ParseError, UnsupportedError, vendor
 from ascend_sim.api import signature
-from ascend_target import vendor
-from ascend_target.chips import ChipError
+from ascend_sim.chips import ChipError
 
 A = random((4, 8))
 DOUBLE = in_ub("hivm.hir.vadd ins(%a, %a : !a, !a) outs(%y!)", {"a": A}, {"y": A})

@@ -5,10 +5,10 @@ import pytest
 from sim.engine_kernels import BLOCK, compute, fault, in_ub, kernel, line_of, random
 
 import ascend_sim
+from ascend_sim.dtypes import dtype_of
 from ascend_sim.engine.layout import layout_of
 from ascend_sim.engine.memory import Memory
 from ascend_sim.events import UB
-from ascend_target.dtypes import dtype_of
 
 F32 = np.float32
 ALL = "hivm.hir.pipe_barrier[<PIPE_ALL>]"

@@ -6,7 +6,7 @@ import pytest
 from sim.engine_kernels import ALIASES, INDICES, fault, kernel, memref, random
 
 import ascend_sim
-from ascend_target import vendor
+from ascend_sim import vendor
 
 CHIP = "Ascend950PR_9589"
 BOTH = pytest.mark.parametrize("lowered", [False, True], ids=["written", "lowered"])

@@ -7,7 +7,7 @@ import pytest
 from sim.engine_kernels import BF16, BLOCK, element, fault, kernel, random
 
 import ascend_sim
-from ascend_target import vendor
+from ascend_sim import vendor
 
 F16, F32, I8, I32 = np.float16, np.float32, np.int8, np.int32
 BOTH = pytest.mark.parametrize("lowered", [False, True], ids=["written", "lowered"])

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import ascend_sim
-from ascend_target import vendor
+from ascend_sim import vendor
 
 CHIP = "Ascend950PR_9589"
 STORAGE = {"f8E4M3FN": ml_dtypes.float8_e4m3fn, "f8E5M2": ml_dtypes.float8_e5m2, "fp4": np.uint8}

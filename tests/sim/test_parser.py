@@ -6,11 +6,11 @@ from pathlib import Path
 
 import pytest
 
-from ascend_target import vendor
-from ascend_target.errors import ParseError, UnsupportedError
-from ascend_target.files import MAX_TEXT_SIZE
-from ascend_target.mlir import AffineMap, DialectAttr, Loc, Position, parse
-from ascend_target.mlir.lexer import MAX_NESTING
+from ascend_sim import vendor
+from ascend_sim.errors import ParseError, UnsupportedError
+from ascend_sim.files import MAX_TEXT_SIZE
+from ascend_sim.mlir import AffineMap, DialectAttr, Loc, Position, parse
+from ascend_sim.mlir.lexer import MAX_NESTING
 from tools.vendor_checks import generic_form
 
 SAMPLES = {path.stem: path.read_text() for path in (Path(__file__).parent / "syntax").glob("*.mlir")}

@@ -10,7 +10,7 @@ from timing_kernels import cube_then_vector, gemm, vector_loop
 
 import ascend_sim
 from ascend_sim import estimate
-from ascend_target.chips import get_chip
+from ascend_sim.chips import get_chip
 from tools.calibration.hand_kernels import add, read_only
 from tools.calibration.hivm_text import Kernel
 

@@ -8,7 +8,7 @@ import pytest
 from sim.foreign_kernels import HFUSION, KERNELS, array
 
 import ascend_sim
-from ascend_target import vendor
+from ascend_sim import vendor
 
 TOLERANCES = {"float16": 2e-3, "bfloat16": 8e-3, "float32": 1e-5, "int32": 0}
 OTHER_SYNC = {

@@ -3,7 +3,7 @@ import importlib.util
 import pytest
 from sim.sync_kernels import kernel, load, store, sync, ub, vabs, x, y
 
-from ascend_target import vendor
+from ascend_sim import vendor
 from tools.vendor_checks import generic_form, library_bitcode, missing_library_calls
 
 TEXT = kernel([load(x(), ub()), sync("MTE2", "V"), vabs(ub(), ub()), sync("V", "MTE3"), store(ub(), y())])

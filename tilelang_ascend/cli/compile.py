@@ -9,9 +9,9 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from ascend_target import files, vendor
-from ascend_target.chips import DEFAULT_CHIP
-from ascend_target.errors import ParseError, UnsupportedError
+from ascend_sim import files, vendor
+from ascend_sim.chips import DEFAULT_CHIP
+from ascend_sim.errors import ParseError, UnsupportedError
 from tilelang_ascend.errors import KernelWarning
 
 _SWITCHES = {

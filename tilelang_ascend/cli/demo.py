@@ -13,7 +13,7 @@ from rich.table import Table
 from rich.text import Text
 
 import tilelang_ascend as tla
-from ascend_target.chips import DEFAULT_CHIP
+from ascend_sim.chips import DEFAULT_CHIP
 from tilelang_ascend.options import get_chip
 
 _EXAMPLES = ("gemm", "flash_attention", "softmax", "vector_add_schedule")

@@ -19,10 +19,10 @@ from typing import Any
 import tvm
 from tvm import tirx
 
+from ascend_sim import files, vendor
 from ascend_sim.api import is_planned
-from ascend_target import files, vendor
-from ascend_target.errors import ParseError, UnsupportedError
-from ascend_target.mlir import Op, parse
+from ascend_sim.errors import ParseError, UnsupportedError
+from ascend_sim.mlir import Op, parse
 from tilelang_ascend.api import JitFactory
 from tilelang_ascend.build import as_prim_func, build, cache_key, cached
 from tilelang_ascend.cli import verify

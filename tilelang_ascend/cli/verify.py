@@ -12,9 +12,9 @@ from tvm import ir, tirx
 
 import ascend_sim
 from ascend_sim.api import signature
+from ascend_sim.chips import Chip
 from ascend_sim.comparison import MismatchError, compare
-from ascend_target.chips import Chip
-from ascend_target.dtypes import Array, dtype_of
+from ascend_sim.dtypes import Array, dtype_of
 from tilelang_ascend import tile_ir
 from tilelang_ascend.analysis.indices import variables
 from tilelang_ascend.cli.compile import CommandError

@@ -13,7 +13,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from ascend_target.chips import get_chip
+from ascend_sim.chips import get_chip
 from tilelang_ascend.runtime import launch_log
 
 

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import tvm_ffi
 from tvm import tirx
 
-from ascend_target.chips import Chip
+from ascend_sim.chips import Chip
 from tilelang_ascend import tile_ir
 from tilelang_ascend.errors import CompileError
 from tilelang_ascend.options import Options

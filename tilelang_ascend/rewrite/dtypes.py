@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from tvm import tirx
 
-from ascend_target.chips import Chip
+from ascend_sim.chips import Chip
 from tilelang_ascend import tile_ir
 from tilelang_ascend.errors import CompileError
 from tilelang_ascend.rewrite.rewriter import Rewriter

@@ -8,10 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from ascend_target.chips import Chip, from_table, to_table
-from ascend_target.errors import ParseError
-from ascend_target.files import write_whole
-from ascend_target.mlir import parse
+from ascend_sim.chips import Chip, from_table, to_table
+from ascend_sim.errors import ParseError
+from ascend_sim.files import write_whole
+from ascend_sim.mlir import parse
 from tilelang_ascend.errors import ArgumentError
 from tilelang_ascend.runtime.cache import digest
 from tilelang_ascend.runtime.program import Program

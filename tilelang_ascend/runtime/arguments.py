@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from ascend_target.arrays import keeps_rows
+from ascend_sim.arrays import keeps_rows
 from tilelang_ascend.errors import ArgumentError, warn
 from tilelang_ascend.runtime import blanks, sizes
 from tilelang_ascend.runtime.arrays import as_numpy, is_torch, new_output, numpy_dtype

@@ -15,9 +15,8 @@ from pathlib import Path
 from typing import Any
 
 import ascend_sim
-import ascend_target
 import tilelang_ascend
-from ascend_target.files import write_whole
+from ascend_sim.files import write_whole
 
 _MOST_ENTRIES = 4000
 _ENTRY = "[0-9a-f]" * 64 + ".json"
@@ -73,7 +72,7 @@ def clear() -> None:
 @functools.cache
 def _own_code() -> str:
     checksum = hashlib.sha256()
-    for package in (tilelang_ascend, ascend_sim, ascend_target):
+    for package in (tilelang_ascend, ascend_sim):
         for path in sorted(Path(package.__path__[0]).rglob("*.py")):
             checksum.update(path.read_bytes())
     return checksum.hexdigest()

@@ -6,7 +6,7 @@ import os
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from ascend_target.chips import Chip, chip_names
+from ascend_sim.chips import Chip, chip_names
 from tilelang_ascend.errors import ArgumentError, CompileError, user_facing, warn
 from tilelang_ascend.options import get_chip
 from tilelang_ascend.runtime import archive

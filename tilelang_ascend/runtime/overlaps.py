@@ -15,7 +15,7 @@ from typing import Any
 
 import numpy as np
 
-from ascend_target import arrays
+from ascend_sim import arrays
 from tilelang_ascend.errors import ArgumentError
 from tilelang_ascend.runtime.program import Parameter
 

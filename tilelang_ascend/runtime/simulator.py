@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 import ascend_sim
-from ascend_target.chips import Chip
+from ascend_sim.chips import Chip
 from tilelang_ascend.errors import warn
 from tilelang_ascend.runtime import blanks, sizes
 from tilelang_ascend.runtime.arguments import BoundCall

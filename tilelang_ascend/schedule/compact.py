@@ -11,7 +11,7 @@ from dataclasses import dataclass
 import tvm
 from tvm import ir, tirx
 
-from ascend_target.chips import Chip
+from ascend_sim.chips import Chip
 from tilelang_ascend.analysis.indices import IndexFacts, conjuncts, map_accesses, own_expressions, variables
 from tilelang_ascend.errors import CapacityError, CompileError
 from tilelang_ascend.schedule.tails import compute_whole_rows, pass_whole_halves

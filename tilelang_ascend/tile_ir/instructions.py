@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from typing import NamedTuple
 
-from ascend_target.chips import Chip
+from ascend_sim.chips import Chip
 from tilelang_ascend.tile_ir import layout
 from tilelang_ascend.tile_ir import signatures as s
 from tilelang_ascend.tile_ir.buffers import Space, static_shape

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import ascend_sim
-from ascend_target.chips import get_chip
+from ascend_sim.chips import get_chip
 
 from . import hand_kernels as hand
 

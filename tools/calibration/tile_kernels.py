@@ -7,8 +7,8 @@ from typing import Any
 
 import tilelang_ascend as tla
 import tilelang_ascend.language as T
-from ascend_target import vendor
-from ascend_target.chips import get_chip
+from ascend_sim import vendor
+from ascend_sim.chips import get_chip
 
 
 def lowered(func: Any, chip: str) -> str:

@@ -6,7 +6,7 @@ from math import prod
 
 import numpy as np
 
-from ascend_target.chips import get_chip
+from ascend_sim.chips import get_chip
 
 from . import hand_attention
 from . import hand_kernels as hand

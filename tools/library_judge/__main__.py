@@ -16,8 +16,8 @@ import runpy
 import sys
 from pathlib import Path
 
-from ascend_target import vendor
-from ascend_target.chips import ChipError, get_chip
+from ascend_sim import vendor
+from ascend_sim.chips import ChipError, get_chip
 from tools.library_judge.judge import judging
 from tools.library_judge.results import Results
 from tools.library_judge.suites import examples, generated, matmuls, ops

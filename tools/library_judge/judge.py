@@ -15,11 +15,10 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
 import ascend_sim
-from ascend_sim import KernelFault
+from ascend_sim import KernelFault, vendor
 from ascend_sim.api import run as simulate
-from ascend_target import vendor
-from ascend_target.chips import Chip, get_chip
-from ascend_target.mlir import parse
+from ascend_sim.chips import Chip, get_chip
+from ascend_sim.mlir import parse
 from tools.library_judge import outputs
 from tools.library_judge.kernel.launch import Launch
 from tools.library_judge.machine.log import Log

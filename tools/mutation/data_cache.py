@@ -6,7 +6,7 @@ import dataclasses
 
 import numpy as np
 
-from ascend_target.mlir import Op, Value
+from ascend_sim.mlir import Op, Value
 from tools.mutation.memory import Ref
 
 _LINE_BYTES = 64

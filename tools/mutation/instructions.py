@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ascend_target.mlir import Op
+from ascend_sim.mlir import Op
 from tools.mutation.memory import Ref, numpy_type
 
 Write = Callable[[], None]

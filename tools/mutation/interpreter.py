@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ascend_target.mlir import CMPF_PREDICATES, CMPI_PREDICATES, Block, Op, Value
+from ascend_sim.mlir import CMPF_PREDICATES, CMPI_PREDICATES, Block, Op, Value
 from tools.mutation.instructions import COMPARISONS
 from tools.mutation.memory import Ref, numpy_type
 

@@ -14,7 +14,7 @@ import numpy as np
 
 import ascend_sim
 from ascend_sim.findings import Finding
-from ascend_target.mlir import Op, parse
+from ascend_sim.mlir import Op, parse
 from tools.mutation.pipes import Broken, execute
 
 _SYNC_OPS = ("set_flag", "wait_flag", "pipe_barrier", "sync_block_set", "sync_block_wait", "dcci")

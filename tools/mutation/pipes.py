@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from ascend_target.mlir import Op
+from ascend_sim.mlir import Op
 from tools.mutation.interpreter import Step, Steps
 from tools.mutation.memory import Ref, poison
 from tools.mutation.program import Kernel, Program

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ascend_target.mlir import Op
+from ascend_sim.mlir import Op
 from tools.mutation import vector_functions
 from tools.mutation.data_cache import DataCache, argument_of, uncached_arguments
 from tools.mutation.instructions import Work, instruction, mmad

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ascend_target.mlir import CMPF_PREDICATES, CMPI_PREDICATES, Op, VectorType
+from ascend_sim.mlir import CMPF_PREDICATES, CMPI_PREDICATES, Op, VectorType
 from tools.mutation.instructions import COMPARISONS, Work, Write, widened
 from tools.mutation.interpreter import Interpreter, Steps
 from tools.mutation.memory import Ref, numpy_type

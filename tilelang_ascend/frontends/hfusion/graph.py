@@ -9,7 +9,7 @@ from typing import Any
 
 from tvm import ir, tirx
 
-from ascend_target.chips import Chip
+from ascend_sim.chips import Chip
 from tilelang_ascend.analysis.indices import load_at
 from tilelang_ascend.frontends.hfusion.requirements import Interface
 from tilelang_ascend.schedule.auto.graph import Stage

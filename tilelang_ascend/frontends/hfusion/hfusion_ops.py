@@ -7,7 +7,7 @@ from typing import Any
 
 from tvm import ir, tirx
 
-from ascend_target.mlir import MemRefType, Op
+from ascend_sim.mlir import MemRefType, Op
 from tilelang_ascend.frontends.hfusion import kernels, scalars
 from tilelang_ascend.frontends.hfusion.cpu import stage_loops
 from tilelang_ascend.frontends.hfusion.graph import Index, StandaloneOp, Tensor, replaced

@@ -10,7 +10,7 @@ from typing import Any
 
 from tvm import ir, tirx
 
-from ascend_target.mlir import Block, MemRefType, Op, ShapedType, Value
+from ascend_sim.mlir import Block, MemRefType, Op, ShapedType, Value
 from tilelang_ascend.analysis.indices import IndexFacts, all_of, is_choice, same, variables
 from tilelang_ascend.analysis.widths import LARGEST_SIZE
 from tilelang_ascend.errors import warn

@@ -9,7 +9,7 @@ from typing import Any
 
 from tvm import ir, tirx
 
-from ascend_target.chips import Chip
+from ascend_sim.chips import Chip
 from tilelang_ascend.frontends.hfusion.graph import Tiled
 from tilelang_ascend.schedule.auto.graph import typical
 from tilelang_ascend.schedule.intrinsics import ACCUMULATORS

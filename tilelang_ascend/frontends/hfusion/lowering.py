@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from tvm import ir, tirx
 
-from ascend_target.mlir import Op
+from ascend_sim.mlir import Op
 from tilelang_ascend import tile_ir
 from tilelang_ascend.analysis.indices import same
 from tilelang_ascend.analysis.uses import Uses

@@ -9,10 +9,10 @@ from typing import Any
 
 from tvm import ir, tirx
 
-from ascend_target.mlir import Block, MemRefType, Op, Value, loop_nest
-from ascend_target.mlir.affine import AffineMap, Dim
-from ascend_target.mlir.loop_nest import LoopNest
-from ascend_target.mlir.syntax import DEFINITIONS
+from ascend_sim.mlir import Block, MemRefType, Op, Value, loop_nest
+from ascend_sim.mlir.affine import AffineMap, Dim
+from ascend_sim.mlir.loop_nest import LoopNest
+from ascend_sim.mlir.syntax import DEFINITIONS
 from tilelang_ascend.analysis.indices import linear, same, subexpressions, variables
 from tilelang_ascend.frontends.hfusion import kernels, scalars
 from tilelang_ascend.frontends.hfusion.graph import Index, StandaloneOp, Tensor

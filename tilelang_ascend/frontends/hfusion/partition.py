@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from tvm import ir, tirx
 
-from ascend_target.chips import Chip
+from ascend_sim.chips import Chip
 from tilelang_ascend.analysis.indices import variables
 from tilelang_ascend.frontends.fusion import grow_groups, just_in_time
 from tilelang_ascend.frontends.hfusion.graph import Node, StandaloneOp, TensorGraph, outputs_of

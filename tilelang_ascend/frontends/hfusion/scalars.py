@@ -1,4 +1,4 @@
-"""The scalar ops of `arith`, `math` and `ascend_target.mlir.loop_nest` as TIR expressions.
+"""The scalar ops of `arith`, `math` and `ascend_sim.mlir.loop_nest` as TIR expressions.
 
 Nodes are built directly, because TVM's operators fold by rules that change floats. MLIR's integers
 have no sign, so they are held as signed ones, and the unsigned ops convert on the way in and out.
@@ -14,7 +14,7 @@ import numpy as np
 from tvm import tirx
 from tvm.ir import Expr
 
-from ascend_target.mlir import CMPF_PREDICATES, CMPI_PREDICATES, Op, ScalarType, ShapedType, Type
+from ascend_sim.mlir import CMPF_PREDICATES, CMPI_PREDICATES, Op, ScalarType, ShapedType, Type
 from tilelang_ascend.analysis.indices import same
 from tilelang_ascend.tile_ir import dtype_of
 from tilelang_ascend.tile_ir.formulas import call, magnitude

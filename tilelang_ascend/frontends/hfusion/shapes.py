@@ -8,8 +8,8 @@ from typing import Any
 
 from tvm import ir, tirx
 
-from ascend_target.mlir import DenseAttr, Op, Value
-from ascend_target.mlir.symbols import bound_size
+from ascend_sim.mlir import DenseAttr, Op, Value
+from ascend_sim.mlir.symbols import bound_size
 from tilelang_ascend.analysis.indices import all_of, same
 from tilelang_ascend.frontends.hfusion import nests
 from tilelang_ascend.frontends.hfusion.graph import Index, Tensor, replaced

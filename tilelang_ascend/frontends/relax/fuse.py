@@ -13,7 +13,7 @@ import tvm
 import tvm_ffi
 from tvm import ir, relax, s_tir, tirx
 
-from ascend_target.chips import Chip
+from ascend_sim.chips import Chip
 from tilelang_ascend.frontends.fusion import grow_groups, just_in_time
 from tilelang_ascend.frontends.relax.legalize import legalize
 from tilelang_ascend.schedule import why_not_one_kernel

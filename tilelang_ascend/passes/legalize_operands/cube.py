@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from tvm import ir, tirx
 
-from ascend_target.chips import Chip
+from ascend_sim.chips import Chip
 from tilelang_ascend import tile_ir
 from tilelang_ascend.errors import CompileError
 from tilelang_ascend.options import Options

@@ -11,7 +11,7 @@ from dataclasses import replace
 
 from tvm import ir, tirx
 
-from ascend_target.chips import Chip
+from ascend_sim.chips import Chip
 from tilelang_ascend import tile_ir
 from tilelang_ascend.rewrite.rewriter import Rewriter
 from tilelang_ascend.rewrite.value_ranges import ValueRanges, rewrite_with_facts

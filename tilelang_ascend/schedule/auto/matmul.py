@@ -10,7 +10,7 @@ from operator import itemgetter
 import tvm_ffi
 from tvm import ir, tirx
 
-from ascend_target.chips import Chip
+from ascend_sim.chips import Chip
 from tilelang_ascend.analysis.indices import linear, load_at, same, variables
 from tilelang_ascend.schedule.auto.graph import Axis, Stage, StageGraph, index_of
 from tilelang_ascend.schedule.intrinsics import ACCUMULATORS

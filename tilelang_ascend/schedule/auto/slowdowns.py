@@ -6,7 +6,7 @@ import math
 
 from tvm import ir
 
-from ascend_target.chips import Chip
+from ascend_sim.chips import Chip
 from tilelang_ascend.analysis.indices import accesses, call_name, linear, subexpressions, variables
 from tilelang_ascend.schedule.auto.costs import Tiles
 from tilelang_ascend.schedule.auto.graph import Stage, StageGraph, index_of

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 
 from tvm import ir
 
-from ascend_target.chips import Chip
+from ascend_sim.chips import Chip
 from tilelang_ascend.analysis.indices import same
 from tilelang_ascend.analysis.updates import as_drained
 from tilelang_ascend.schedule.auto.costs import Tiles, UbEstimate

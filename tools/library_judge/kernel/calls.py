@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
-from ascend_target.mlir import MemRefType, Op, Value
+from ascend_sim.mlir import MemRefType, Op, Value
 from tools.library_judge.instructions import model_of
 from tools.library_judge.kernel.memrefs import type_of
 from tools.library_judge.kernel.scalars import word_of

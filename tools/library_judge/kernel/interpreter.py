@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ascend_target.mlir import Block, Op, Value
+from ascend_sim.mlir import Block, Op, Value
 from tools.library_judge.instructions.copies import ATOMIC_KIND, ATOMIC_KINDS, ATOMIC_TYPE, ATOMIC_TYPES
 from tools.library_judge.instructions.lanes import COUNT_MODE
 from tools.library_judge.kernel import memrefs, scalars

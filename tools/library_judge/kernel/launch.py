@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.lib.array_utils import byte_bounds
 
-from ascend_target.chips import Chip
-from ascend_target.mlir import MemRefType, Op, Value
+from ascend_sim.chips import Chip
+from ascend_sim.mlir import MemRefType, Op, Value
 from tools.library_judge.kernel import memrefs, scalars
 from tools.library_judge.kernel.interpreter import Function, Waiting
 from tools.library_judge.kernel.signals import Signals

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ascend_target.mlir import MemRefType, Op, ScalarType, Value
+from ascend_sim.mlir import MemRefType, Op, ScalarType, Value
 from tools.library_judge.machine.memory import Box
 from tools.library_judge.verdict import NotJudged
 

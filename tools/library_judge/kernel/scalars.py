@@ -10,7 +10,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from ascend_target.mlir import CMPF_PREDICATES, CMPI_PREDICATES, Op, ScalarType, Type
+from ascend_sim.mlir import CMPF_PREDICATES, CMPI_PREDICATES, Op, ScalarType, Type
 from tools.library_judge.verdict import NotJudged
 
 _FLOATS = {

@@ -12,8 +12,8 @@ from typing import Any
 
 import ascend_sim
 from ascend_sim.api import run as simulate
-from ascend_target.chips import Chip
-from ascend_target.mlir import MemRefType, Op
+from ascend_sim.chips import Chip
+from ascend_sim.mlir import MemRefType, Op
 from tools.library_judge.kernel.memrefs import Memref
 from tools.library_judge.machine.core import Core
 from tools.library_judge.machine.memory import BLOCK

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ascend_target.chips import Chip
+from ascend_sim.chips import Chip
 from tools.library_judge.machine.data_cache import DataCaches
 from tools.library_judge.machine.flags import Flags
 from tools.library_judge.machine.log import Log

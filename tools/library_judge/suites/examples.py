@@ -5,7 +5,7 @@ from __future__ import annotations
 import importlib
 from pathlib import Path
 
-from ascend_target.chips import get_chip
+from ascend_sim.chips import get_chip
 from tools.library_judge.suites.case import Case
 
 

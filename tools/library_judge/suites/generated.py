@@ -8,7 +8,7 @@ import random
 import sys
 from pathlib import Path
 
-from ascend_target.chips import get_chip
+from ascend_sim.chips import get_chip
 from tools.library_judge.suites.case import Case
 from tools.library_judge.suites.statements import STATEMENTS, KernelWriter
 
