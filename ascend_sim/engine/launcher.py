@@ -27,8 +27,10 @@ class _Stop(Exception):
 
 
 def refused(op: Op, refusal: Refusal) -> UnsupportedError:
-    """The error at `op`, which also names the line that the op was compiled from."""
+    """The error at the Python line that `op` was compiled from, if that is at hand, and else at `op`."""
     at = op.loc.position
+    if at and (source := site_of(op).source_text()):
+        return UnsupportedError(str(refusal), at.filename, at.line, source_line=source)
     return op.unsupported(f"{refusal} (from {at.filename}:{at.line})" if at else str(refusal))
 
 

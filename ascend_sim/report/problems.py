@@ -125,7 +125,10 @@ def _late_copies(path: _Path) -> Iterator[Problem]:
         cause = "It waits until its buffer is free. Start it earlier, or give the buffer memory of its own."
         if blocking:
             last = max(blocking, key=lambda s: (s.site.mlir_line < worst.site.mlir_line, s.site.mlir_line))
-            cause = f"{last.what} stops the issue until the vector unit is idle. Put the copy before it."
+            cause = (
+                f"{last.what} holds up all later instructions until the vector unit is idle."
+                " Start loading the next iteration's tile before it."
+            )
         yield _at(
             worst,
             "late-copies",
@@ -149,7 +152,7 @@ def _small_copies(path: _Path) -> Iterator[Problem]:
             share,
             f"{worst.what} moves {worst.pieces}.",
             f"The kernel waits for such small copies {_total(copies):.0%} of the time.",
-            f"Copy {advice} or more.",
+            f"Copy {advice} or more, if that leaves enough blocks for all the cores.",
         )
 
 
@@ -173,7 +176,7 @@ def _unaligned_copies(path: _Path) -> Iterator[Problem]:
             share,
             f"{worst.what} moves unaligned {worst.in_gm.run}-byte rows.",
             f"Such copies fetch more than they need, and take {share:.0%} of the time.",
-            f"Start rows on {wanted}-byte boundaries.",
+            f"Start rows on {wanted}-byte boundaries: pad the tensor's rows, or change the tile's width.",
         )
 
 

@@ -38,14 +38,14 @@ def judge(timeline: Timeline, spots: list[Spot]) -> Verdict:
         return _verdict(bound, f"Flags are on their way between pipes or cores {share}.")
     work = [spot for spot in spots if spot.is_work and PIPE_NAMES[spot.pipe] == bound]
     if not work or work[0].path < shares[bound] / 10:
-        reason = f"It sets the pace for {share}."
+        reason = f"That pipe sets the pace for {share}."
     elif work[0].is_copy:
         reason = (
             f"T{work[0].what[1:]} moves {work[0].pieces}; the kernel waits for {bound} {share},"
             f" and for that copy {work[0].path:.0%}."
         )
     else:
-        reason = f"It sets the pace for {share}, most of all in {work[0].what}."
+        reason = f"That pipe sets the pace for {share}, most of all in {work[0].what}."
     others = [name for name in sorted(shares, key=lambda name: -shares[name]) if name != bound]
     if parts := [f"{name} {shares[name]:.0%}" for name in others if shares[name] >= _WORTH_NAMING]:
         reason += f" The rest of the critical path is mostly {', '.join(parts)}."

@@ -61,7 +61,7 @@ def test_a_problem_is_named_and_its_fixed_twin_is_cleared(name):
 def test_a_late_copy_is_blamed_on_the_op_that_holds_it_back():
     text = sums_and_exps(sum_last=True)
     [line] = [n for n, op in enumerate(text.splitlines(), 1) if "vreduce" in op]
-    assert f"The vreduce at line {line} of the HIVM stops the issue" in estimate(text).verdict
+    assert f"The vreduce at line {line} of the HIVM holds up all later" in estimate(text).verdict
 
 
 @pytest.mark.parametrize(

@@ -24,5 +24,6 @@ def refuse(kind: str, *values: Any, shown: str = "") -> None:
         raise error(
             f"{shown and shown + ': '}this kernel is written for the ascendc_pto branch of TileLang-Ascend, "
             "a different language",
-            "port it to the npuir language: for example, T.tile.add(dst, a, b) becomes T.vadd(a, b, dst)",
+            "port it to the npuir language: for example, T.tile.add(dst, a, b) becomes T.vadd(a, b, dst), "
+            "and T.set_flag(src, dst, id) becomes T.set_flag(dst, id) under `with T.rs(src):`",
         )

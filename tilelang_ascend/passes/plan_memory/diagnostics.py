@@ -40,7 +40,8 @@ def overflow(arena: Arena, claims: list[Claim], options: Options) -> CapacityErr
     largest = _member_at(live[0], position)
     factor = 1 << max(-(-need // arena.capacity) - 1, 1).bit_length()
     hint = f"make the tiles {factor} times smaller{_smaller(largest, factor)}"
-    hint += ", or finish with one before filling the next"
+    if len(live) > 1:
+        hint += ", or finish with one buffer before filling the next"
     if not options.auto_sync:
         hint += "; with automatic sync off, no two of your buffers share memory"
     table = _table([("buffer", "tile", "bytes", "line", ""), *rows])
