@@ -36,6 +36,9 @@ _SHAPES = [
     (2, 300),
     (260, 8),
     (2, 3, 40),
+    (6, 4, 8),
+    (3, 8, 16),
+    (2, 9, 72),
 ]
 
 
@@ -115,8 +118,9 @@ def _with(shape: Shape, axis: int, size: int) -> Shape:
 
 
 def _narrowed(w: KernelWriter, shape: Shape) -> Shape:
-    """The shape, or one that broadcasts to it."""
-    return shape if w.rng.random() < 0.6 else _with(shape, w.rng.randrange(len(shape)), 1)
+    """The shape, or one that broadcasts to it. The library has the most paths for a column."""
+    axis = w.rng.choice([*range(len(shape)), len(shape) - 1])
+    return shape if w.rng.random() < 0.4 else _with(shape, axis, 1)
 
 
 @_statement(EVERY_DTYPE)
