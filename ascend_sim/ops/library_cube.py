@@ -80,7 +80,11 @@ def slices_of_k(call: Call, a: Use, b: Use, c: Use, m: int, k: int, n: int) -> i
     widest = max(m, n) if by_product else max(fractal.extent(call, a)[flip_a], b_columns)
     if not by_product and round_up(widest, unit) * unit * size > room:
         room *= 2  # The A2's library gives up double buffering.
-    part = room // size // round_up(widest, unit) // unit * unit
+    loaded = chosen_by = round_up(widest, unit)
+    if by_product and per_block < unit:  # For f32 it rounds a length that lies along a block only to that.
+        m_unit, n_unit = per_block if flip_a else unit, unit if flip_b else per_block
+        chosen_by = max(round_up(m, m_unit), round_up(n, n_unit))
+    part = room // size // chosen_by // unit * unit
     if not part:
         message = f"the library cannot fit {widest} rows or columns, {unit} deep, into {room} bytes of L0"
         raise Fault("out-of-bounds", message, f"use tiles of at most {room // size // unit} along m and n")
@@ -88,6 +92,12 @@ def slices_of_k(call: Call, a: Use, b: Use, c: Use, m: int, k: int, n: int) -> i
     bias_bytes = 4 * (n if by_product else b_columns) * bool(call.op.group("per_channel_bias"))
     _require_room("the bias table", bias_bytes, chip.bias_bytes, "use a tile with fewer columns")
     if by_product:
+        depth, rows = fractal.extent(call, a)[not flip_a], fractal.extent(call, b)[0]
+        if not flip_b and n > per_block and round_up(depth, FRACTAL_ROWS) != rows:
+            message = f"the library takes {b.layout.name} to have {depth} rows, as A has along k, not {rows}"
+            raise Fault("layout", message, "pass views of A and B with one length along k", b.layout.name)
+        fix = f"pass m and n that are multiples of {unit}, or a k of at most {room // size // loaded}"
+        _require_room("L0A" if m > n else "L0B", loaded * min(part, round_up(k, per_block)) * size, room, fix)
         return count
     # The slice is chosen from A and B, but A is loaded with the rows of C.
     a_bytes = fractal.extent(call, c)[0] * min(part, round_up(k, per_block)) * size

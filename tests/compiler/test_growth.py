@@ -108,8 +108,8 @@ def test_a_huge_grid_or_loop_is_refused_with_its_line():
     for trips, blocks, line in ((2**31 - 1, 1, "for _ in T.serial"), (1, 10**9, "with T.Kernel")):
         with pytest.raises(UnsupportedError, match="limit is 200,000,000") as caught:
             kernel(np.array([trips], np.int32), c, blocks)
-        number = int(caught.value.message.rpartition(":")[2].rstrip(")"))
-        assert linecache.getline(__file__, number).strip().startswith(line)
+        assert caught.value.filename == __file__
+        assert linecache.getline(__file__, caught.value.line).strip().startswith(line)
 
 
 def rows_in_a_loop(groups):

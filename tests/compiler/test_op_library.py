@@ -110,6 +110,32 @@ def test_an_atomic_after_a_load_of_its_place_asks_the_vendor_for_no_lock(chip):
         assert "sync_block_lock" not in vendor.lower_hivm(text, planned=planned, chip=chip).hivm
 
 
+@pytest.mark.parametrize(("sizes", "flip_a"), [((16, 400, 40), False), ((39, 400, 16), True)])
+def test_a_deep_and_narrow_product_of_float32_fits_the_950s_l0(sizes, flip_a):
+    main, inputs, expected = corner_gemm(sizes, sizes, dtype="float32", flip_a=flip_a)
+    np.testing.assert_array_equal(run(main, *inputs, chip=A950), expected)
+
+
+@pytest.mark.parametrize("flip_a", [False, True])
+def test_the_950_multiplies_slices_along_k_of_buffers_that_differ(flip_a):
+    shape_a = (96, 32) if flip_a else (32, 96)
+
+    @T.prim_func
+    def main(A: T.Tensor(shape_a, "float16"), B: T.Tensor((160, 64), "float16"), C: T.Tensor((32, 64))):
+        with T.Kernel(1, is_npu=True):
+            a, b = T.alloc_L1(shape_a, "float16"), T.alloc_L1((160, 64), "float16")
+            c = T.alloc_L0C((32, 64), "float32")
+            T.copy(A, a)
+            T.copy(B, b)
+            T.gemm(a[32:96, :] if flip_a else a[:, 32:96], b[16:80, :], c, initC=True, a_transpose=flip_a)
+            T.copy(c, C)
+
+    a, b = whole_numbers(shape_a, (160, 64))
+    expected = product((a.T if flip_a else a)[:, 32:96], b[16:80])
+    np.testing.assert_array_equal(run(main, a, b, chip=A950), expected)
+    assert_vendor_accepts(main, chip=A950)
+
+
 def corner_gemm(tile, sizes, rows=None, dtype="float16", flip_a=False, flip_b=False):
     """A gemm on part of its buffers, its inputs and its result. The accumulator has `rows` rows."""
     (M, K, N), (m, k, n) = tile, sizes

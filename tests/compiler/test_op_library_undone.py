@@ -46,6 +46,7 @@ def nothing(*_):
 
 GEMMS, BYTES, WRONG = "legalize_operands.gemm_sizes", "legalize_operands.one_byte", "wrong values"
 DETOURS = "legalize_operands.detours"
+narrow_floats = partial(kernels.corner_gemm, *[(16, 400, 40)] * 2, dtype="float32")
 short_m = partial(kernels.corner_gemm, *kernels.SHORT_M)
 short_n = partial(kernels.corner_gemm, *kernels.SHORT_N, flip_b=True)
 short_a = partial(kernels.corner_gemm, (16, 512, 16), (16, 512, 16), rows=128)
@@ -59,6 +60,7 @@ reloading = partial(kernels.doubled_in_registers, 64)
 RULES = [
     (GEMMS, "with_pitch_of_accumulator", unchanged, A950, short_m, "uninitialized"),
     (GEMMS, "overruns_l0b", nothing, A2, short_n, "out-of-bounds"),
+    (GEMMS, "float32_step", nothing, A950, narrow_floats, "out-of-bounds"),
     (GEMMS, "span_accumulator_rows", unchanged, A2, short_a, "out-of-bounds"),
     (BYTES, "keep_inside_slices", unchanged, A2, filled_slice, WRONG),
     (BYTES, "keep_inside_slices", unchanged, A2, inverted_slice, WRONG),

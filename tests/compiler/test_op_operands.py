@@ -86,7 +86,7 @@ class Cases:
             (mask,) = self.inputs(shape, late, "bool")
             self.finish(name, [mask, x, y], out, np.where(mask.array, x.array, y.array))
         else:
-            self.finish(name, [x], out, x.array, round_mode="rint")
+            self.finish(name, [x], out, x.array)
 
     def copy(self, dtype):
         shape = self.shape()

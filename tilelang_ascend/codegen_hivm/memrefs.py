@@ -161,11 +161,12 @@ class Memrefs:
             array, offset, [-(-rows // 16), columns // 2, 16, 2], [16 * columns, 32, 2, 1]
         )
 
-    def fractals(self, region: Region, height: int = layout.FRACTAL_ROWS) -> SsaValue:
+    def fractals(self, region: Region, height: int = layout.FRACTAL_ROWS, columns: int = 0) -> SsaValue:
         """The matrix of an L1 or L0C buffer from the region's corner on.
 
         It keeps all its rows, since the library takes the distance between columns of fractals from their
         number. The op has the real sizes from its other operands. `height` only regroups the rows.
+        `columns` is how many the view should claim, even if the buffer ends before that.
         """
         array = self._arrays[region.buffer]
         *slot, row, column = (tile_ir.as_expr(0), *region.mins)[-max(len(region.mins), 2) :]
@@ -177,7 +178,10 @@ class Memrefs:
             sizes[-4] = layout.round_up(extent, layout.fractal_columns(region.buffer)) // width
         elif starts[-4] != 0 or tile_ir.const_int(row) != 0:
             sizes[-4] = self._size((region.extents[-1] + (width - 1)) // width)
-        if tile_ir.const_int(row) == 0 and height == layout.FRACTAL_ROWS:
+        is_plain = tile_ir.const_int(row) == 0 and height == layout.FRACTAL_ROWS
+        if columns and sizes[-4] != columns // width:
+            sizes[-4], is_plain = columns // width, False
+        if is_plain:
             return self._subview(array, starts, sizes, range(len(slot), len(sizes)))
         starts[-2] = self._size(row)
         bands = layout.fractal_shape(region.buffer)[1] * layout.FRACTAL_ROWS // height

@@ -149,11 +149,11 @@ class TileOps:
         sizes = op.m if op.rows is None else op.rows, op.k, op.n
         # Fractals of 32 rows change only an operand's type. Its bytes are the same.
         is_tall = self.has.tall_byte_fractals and layout.bits(op.a.dtype) == 8
-        k_down = op.a_transpose, not op.b_transpose
-        ins = [
-            self.memrefs.fractals(x, 32 if is_tall and down else 16)
-            for x, down in zip((op.a, op.b), k_down, strict=True)
-        ]
+        a_height, b_height = (32 if is_tall and down else 16 for down in (op.a_transpose, not op.b_transpose))
+        # The 950 takes the number of a plain B's rows, and so its pitch, from the number of A's columns.
+        lends_depth = self.has.gemm_sized_by_product and not (op.a_transpose or op.b_transpose)
+        depth = layout.fractal_shape(op.b.buffer)[1] * layout.FRACTAL_ROWS if lends_depth else 0
+        ins = [self.memrefs.fractals(op.a, a_height, depth), self.memrefs.fractals(op.b, b_height)]
         ins += [*map(self.memrefs.scales, op.scales), self.scalars.as_dtype(op.init, "bool")]
         attrs = _transposes(op)
         if isinstance(op, s.GemmMx) and op.a.dtype == "uint8":

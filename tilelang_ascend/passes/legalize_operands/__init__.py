@@ -13,7 +13,7 @@ from tilelang_ascend.tile_ir.signatures import Arange, Move, Producer
 
 
 def legalize_operands(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
-    func = gemm_sizes.span_accumulator_rows(cube.split_accumulators(func, options))
+    func = gemm_sizes.span_accumulator_rows(cube.split_accumulators(func, options), options.chip)
     reloaded, scales = copies.reloaded_buffers(func), cube.scale_buffers(func)
     written = written_tensors(func.body)
 

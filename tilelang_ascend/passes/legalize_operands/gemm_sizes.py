@@ -22,11 +22,11 @@ from tilelang_ascend.tile_ir.restructure import buffer_like
 from tilelang_ascend.tile_ir.signatures import CubeOp, GemmMx
 
 
-def span_accumulator_rows(func: tirx.PrimFunc) -> tirx.PrimFunc:
+def span_accumulator_rows(func: tirx.PrimFunc, chip: Chip) -> tirx.PrimFunc:
     """Widen each gemm's regions to all the rows that it computes, and the buffers that are then too small."""
     if not any(ops_of(CubeOp, func.body)):
         return func
-    func = _with_equal_heights(func)
+    func = _with_equal_heights(func, chip)
     shapes: dict[ir.Var, list[int]] = {}
 
     def make_room(region: Region, dim: int, length: int, facts: ValueRanges) -> None:
@@ -56,9 +56,15 @@ def span_accumulator_rows(func: tirx.PrimFunc) -> tirx.PrimFunc:
     return _reshaped(rewrite_with_facts(func, change), shapes)
 
 
-def _with_equal_heights(func: tirx.PrimFunc) -> tirx.PrimFunc:
-    """An MX gemm takes `m` from the height of A's buffer, so its scales and accumulator need that too."""
-    groups = [(op.a, op.a_scales, op.out) for op in ops_of(GemmMx, func.body)]
+def _with_equal_heights(func: tirx.PrimFunc, chip: Chip) -> tirx.PrimFunc:
+    """An MX gemm takes `m` from the height of A's buffer, so its scales and accumulator need that too.
+
+    The 950 also takes the height of a plain B from A. The printer sees to that, unless A is transposed.
+    """
+    groups: list[tuple[Region, ...]] = [(op.a, op.a_scales, op.out) for op in ops_of(GemmMx, func.body)]
+    for op in ops_of(CubeOp, func.body) if chip.has.gemm_sized_by_product else ():
+        if op.a_transpose and not op.b_transpose and _rows(op.a.buffer) != _rows(op.b.buffer):
+            groups.append((op.a, op.b))
     heights: dict[ir.Var, int] = {}
     for group in groups * len(groups):  # gemms may share buffers
         tallest = max(heights.get(x.buffer, _rows(x.buffer)) for x in group)
@@ -85,7 +91,11 @@ def legalize(b: Rewriter, op: CubeOp, chip: Chip) -> None:
         # Unlike the A2's library, it divides by an n of 0, and drops its flags with a k of 0.
         tests = [size > 0 for size in (op.k, op.n) if not b.facts.proves(size > 0)]
         with b.when(tirx.all(*tests) if tests else True):
-            b.keep(with_pitch_of_accumulator(op))
+            op = with_pitch_of_accumulator(op)
+            if step := float32_step(b.facts, op, chip):
+                _in_steps_of_k(b, op, step)
+            else:
+                b.keep(op)
     elif overruns_l0b(b.facts, op, chip):
         _in_steps_of_k(b, op, k_step(op, chip))
     else:
@@ -102,7 +112,7 @@ def _check_start(b: Rewriter, op: CubeOp) -> None:
     b.keep(*Check(is_empty, message, op.span, kind="assertion").statements())
 
 
-def with_pitch_of_accumulator(op: CubeOp) -> TileOp:
+def with_pitch_of_accumulator(op: CubeOp) -> CubeOp:
     """The 950 puts columns of fractals `m` rows apart, and a copy out expects the buffer's rows."""
     rows = _rows(op.out.buffer)
     if _fractals(tile_ir.const_int(op.m) or 0) == _fractals(rows):
@@ -125,14 +135,41 @@ def overruns_l0b(facts: ValueRanges, op: CubeOp, chip: Chip) -> bool:
     return 0 < k_step(op, chip) < (columns or tile_ir.static_shape(right.buffer)[-1])
 
 
+def float32_step(facts: ValueRanges, op: CubeOp, chip: Chip) -> int:
+    """A step along K that fits half of L0A and L0B on the 950, or 0 if the library's own will do.
+
+    For float32 it chooses one from a transposed A's `m` and a plain B's `n` rounded up to 8, but loads
+    them rounded up to 16.
+    """
+    if op.a.dtype != "float32":
+        return 0
+    m, unit = tile_ir.as_expr(op.rows or op.m), layout.FRACTAL_ROWS
+    most_m, most_n = facts.bounds(m)[1], min(facts.bounds(op.n)[1], facts.largest_shape(op.out)[1])
+
+    def is_misjudged(size: ir.Expr, most: int, other: ir.Expr) -> bool:
+        rounds_alike = facts.proves((size + unit - 1) % unit >= unit // 2)
+        return not rounds_alike and layout.round_up(most, unit) > facts.bounds(other)[0]
+
+    by_m = op.a_transpose and is_misjudged(m, most_m, op.n)
+    by_n = not op.b_transpose and is_misjudged(op.n, most_n, m)
+    half = min(chip.l0a_bytes, chip.l0b_bytes) // 2 // 4
+    step = half // layout.round_up(max(most_m, most_n, 1), unit) // unit * unit
+    return step if (by_m or by_n) and _depth(facts, op) > step else 0
+
+
+def _depth(facts: ValueRanges, op: CubeOp) -> int:
+    """The most that `k` can be."""
+    left, right = facts.largest_shape(op.a), facts.largest_shape(op.b)
+    return min(facts.bounds(op.k)[1], left[not op.a_transpose], right[op.b_transpose])
+
+
 def _in_steps_of_k(b: Rewriter, op: CubeOp, step: int) -> None:
-    """Take the library's own steps in a call each, so that B has no columns beyond the step's."""
-    left, right, k = op.a, op.b, op.k
-    left_dim = int(not op.a_transpose)
-    depth = min(b.facts.bounds(k)[1], b.facts.largest_shape(left)[left_dim], b.facts.largest_shape(right)[1])
-    for start in range(0, depth, step):
+    """Take each step in a call of its own, whose operands end where the step does."""
+    k = op.k
+    for start in range(0, _depth(b.facts, op), step):
         count = tile_ir.simplify(tirx.min(k - start, step))
-        a_part, b_part = _part(left, left_dim, start, step, count), _part(right, 1, start, step, count)
+        a_part = _part(op.a, int(not op.a_transpose), start, step, count)
+        b_part = _part(op.b, int(op.b_transpose), start, step, count)
         with b.when(start == 0 or b.facts.proves(k > start) or k > start):
             b.keep(replace(op, a=a_part, b=b_part, init=False if start else op.init, k=count))
 

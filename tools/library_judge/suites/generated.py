@@ -16,7 +16,7 @@ _WRITERS = ("VectorWriter", None, None, "CubeWriter", None, None, "MixedWriter",
 _MOST_BLOCKS, _MOST_LINES = 2, 45
 _IN_REGISTERS = ("cumsum", "sort")
 """The 950's library does these with register instructions, so a kernel with one would not be judged."""
-_ONLY_IN_OPS = ("erfinv",)
+_ONLY_IN_OPS = ("erfinv", "sliced_gemm")
 """One more statement to draw from would change the kernel that each number stands for."""
 
 

@@ -315,3 +315,26 @@ def _gemm(w: KernelWriter, dtype: str) -> None:
             [f"T.copy(c{a}[0:{m}, 0:{n}], {out})"] * 3 + [f"T.atomic_add({out}, c{a}[0:{m}, 0:{n}])"]
         )
     )
+
+
+@_statement(CUBE)
+def _sliced_gemm(w: KernelWriter, dtype: str) -> None:
+    """Of slices of buffers whose sizes have nothing to do with each other. Some are deep and narrow."""
+    m, n = (w.rng.choice([7, 16, 21, 40, 64]) for _ in range(2))
+    k = w.rng.choice([20, 32, 64, 100, 400 if m * n < 1000 else 48])
+    turns_a, turns_b = w.rng.random() < 0.4, w.rng.random() < 0.4
+
+    def operand(shape: Shape) -> str:
+        starts = [w.rng.choice([0, 0, 32, 64]) for _ in shape]
+        ends = [start + size for start, size in zip(starts, shape, strict=True)]
+        name = w.tile(
+            tuple(end + w.rng.choice([0, 5, 32]) for end in ends), dtype, space="L1", low=-3, high=3
+        )
+        return f"{name}[{starts[0]}:{ends[0]}, {starts[1]}:{ends[1]}]"
+
+    a, b = operand((k, m) if turns_a else (m, k)), operand((n, k) if turns_b else (k, n))
+    sums = "int32" if dtype == "int8" else "float32"
+    out = w.tensor((m, n), sums)
+    w.line(f"c{out} = T.alloc_L0C({(m, n)}, {sums!r})")
+    w.line(f"T.gemm({a}, {b}, c{out}, initC=True, a_transpose={turns_a}, b_transpose={turns_b})")
+    w.line(f"T.copy(c{out}, {out})")
