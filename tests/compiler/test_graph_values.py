@@ -120,3 +120,14 @@ def test_a_slice_of_a_symbolic_axis_is_pythons(name):
     for size in (1, 2, 7):
         x = np.arange(size * 8, dtype="float32").reshape(size, 8)
         assert_same(run(x), x[slice(*SLICES[name](size))] ** 2)
+
+
+@pytest.mark.filterwarnings("ignore::tilelang_ascend.errors.KernelWarning")
+@pytest.mark.parametrize("dtype", [torch.int32, torch.float32])
+def test_evenly_spaced_numbers_are_those_of_eager_pytorch(dtype):
+    def shifted(x):
+        return x + torch.linspace(0, 7, 50, dtype=dtype)
+
+    x = torch.ones(50, dtype=dtype)
+    torch._dynamo.reset()
+    torch.testing.assert_close(torch.compile(shifted, backend="ascend")(x), shifted(x))

@@ -46,6 +46,16 @@ def _copy_of(view: Callable[..., torch.Tensor]) -> Callable[..., torch.Tensor]:
     return lambda *args, **kwargs: view(*args, **kwargs).clone(memory_format=torch.contiguous_format)
 
 
+def _only_for_floats(decomposition: Callable[..., torch.Tensor]) -> Callable[..., Any]:
+    """PyTorch's steps in float32, so a value that should be whole can truncate to the integer below."""
+
+    def decompose(*args: Any, dtype: torch.dtype | None = None, **kwargs: Any) -> Any:
+        is_float = dtype is None or dtype.is_floating_point
+        return decomposition(*args, dtype=dtype, **kwargs) if is_float else NotImplemented
+
+    return decompose
+
+
 def _attention(
     query: torch.Tensor,
     key: torch.Tensor,
@@ -139,8 +149,10 @@ def decompositions() -> dict[Any, Callable[..., Any]]:
         aten.linalg_vector_norm,
     ]
     core = core_aten_decompositions()
+    packets = {op: getattr(op, "overloadpacket", None) for op in core}
     return {
-        **{op: core[op] for op in core if getattr(op, "overloadpacket", None) not in _UNFAITHFUL},
+        **{op: core[op] for op in core if packets[op] not in _UNFAITHFUL},
+        **{op: _only_for_floats(core[op]) for op in core if packets[op] in (aten.linspace, aten.logspace)},
         **get_decompositions(composite),
         aten._native_multi_head_attention.default: _multi_head_attention,
         aten._transformer_encoder_layer_fwd.default: _encoder_layer,
