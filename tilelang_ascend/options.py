@@ -19,10 +19,17 @@ class PassConfigKey(enum.StrEnum):
     NPUIR_ENABLE_AUTO_MULTI_BUFFER = "npuir.enable_auto_multi_buffer"
     NPUIR_DISABLE_HIVM_AUTO_INJECT_SYNC = "npuir.disable_hivm_auto_inject_sync"
     ASCEND_ENABLE_OPTIMIZER = "ascend.enable_optimizer"
+    TL_ASCEND_AUTO_SYNC = "tl.ascend_auto_sync"
+    TL_ASCEND_MEMORY_PLANNING = "tl.ascend_memory_planning"
+    TL_ASCEND_AUTO_CV_COMBINE = "tl.ascend_auto_cv_combine"
+    TL_ASCEND_AUTO_CV_SYNC = "tl.ascend_auto_cross_core_sync"
     # Existing kernels pass these. Nothing here depends on them.
     TL_ENABLE_PLAN_AND_UPDATE_BUFFER_ALLOCATION = "tl.enable_plan_and_update_buffer_allocation"
     TL_DISABLE_WARP_SPECIALIZED = "tl.disable_warp_specialized"
     TL_DISABLE_TMA_LOWER = "tl.disable_tma_lower"
+
+
+_WITHOUT_EFFECT = {key for key in PassConfigKey if key.startswith("tl.") and "ascend" not in key}
 
 
 @dataclass(frozen=True)
@@ -59,12 +66,15 @@ def make_options(
 ) -> Options:
     """Options from the user's arguments and environment."""
     configs = _checked(pass_configs or {})
+    auto_sync = configs.get(PassConfigKey.TL_ASCEND_AUTO_SYNC)
+    if PassConfigKey.NPUIR_DISABLE_HIVM_AUTO_INJECT_SYNC in configs:
+        auto_sync = not configs[PassConfigKey.NPUIR_DISABLE_HIVM_AUTO_INJECT_SYNC]
     return Options(
         chip=get_chip(chip),
         planned=planned,
         auto_multi_buffer=configs.get(PassConfigKey.NPUIR_ENABLE_AUTO_MULTI_BUFFER, True),
-        auto_sync=not configs.get(PassConfigKey.NPUIR_DISABLE_HIVM_AUTO_INJECT_SYNC, False),
-        is_sync_chosen=PassConfigKey.NPUIR_DISABLE_HIVM_AUTO_INJECT_SYNC in configs,
+        auto_sync=auto_sync is not False,
+        is_sync_chosen=auto_sync is not None,
         optimize=configs.get(PassConfigKey.ASCEND_ENABLE_OPTIMIZER, True),
     )
 
@@ -83,12 +93,12 @@ def _checked(pass_configs: Mapping[Any, Any]) -> dict[PassConfigKey, bool]:
         try:
             key = PassConfigKey(name)
         except ValueError:
-            known = ", ".join(key.value for key in PassConfigKey if not key.startswith("tl."))
+            known = ", ".join(key.value for key in PassConfigKey if key not in _WITHOUT_EFFECT)
             warn(f"pass_configs key {name!r} is unknown and has no effect; the keys are {known}")
             continue
         if value not in (True, False):
             raise CompileError(f"pass_configs[{key.value!r}] must be True or False, not {value!r}")
-        if key.startswith("tl."):
+        if key in _WITHOUT_EFFECT:
             warn(f"pass_configs key {key.value!r} has no effect here")
         configs[key] = bool(value)
     return configs

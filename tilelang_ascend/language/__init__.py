@@ -3,20 +3,18 @@
 This directory has its spellings and its semantics. docs/language.md is its reference.
 """
 
-# ruff: noqa: F401
+# ruff: noqa: F401, F403
 import difflib as _difflib
-import operator as _operator
 from typing import Any as _Any
 
-from tilelang_ascend.language import buffers as _buffers
 from tilelang_ascend.language import copies as _copies
 from tilelang_ascend.language import ops as _ops
 from tilelang_ascend.language import other_branch as _other_branch
-from tilelang_ascend.language.buffers import Tensor, alloc_L0A, alloc_var
 from tilelang_ascend.language.control import (
     GemmWarpPolicy,
     Kernel,
     Scope,
+    alloc_L0A,
     annotate_layout,
     evaluate,
     func_attr,
@@ -35,8 +33,10 @@ from tilelang_ascend.language.sync import (
     wait_flag,
 )
 from tilelang_ascend.statements import debug as _debug
+from tilelang_ascend.statements import declarations as _declarations
 from tilelang_ascend.statements.channels import channel
 from tilelang_ascend.statements.debug import assert_
+from tilelang_ascend.statements.declarations import Tensor, alloc_var
 from tilelang_ascend.statements.elementwise import clear, fill, vbitcast, vbrc, vcast, vclamp, vcmp, vselect
 from tilelang_ascend.statements.loops import (
     Parallel,
@@ -51,6 +51,8 @@ from tilelang_ascend.statements.matmul import gemm_mx
 from tilelang_ascend.statements.placement import annotate_address, annotate_multi_buffer
 from tilelang_ascend.statements.reductions import cumprod, cumsum, reduce, sort
 from tilelang_ascend.statements.registers import alloc_reg, vf, vload, vmask, vstore
+from tilelang_ascend.statements.scalar_names import *
+from tilelang_ascend.statements.scalar_names import symbolic
 from tilelang_ascend.statements.shapes import (
     arange,
     concat,
@@ -66,39 +68,13 @@ from tilelang_ascend.statements.sync import pipe_barrier
 from tilelang_ascend.tile_ir import Space as _Space
 from tilelang_ascend.tile_ir.math_functions import MATH_FUNCTIONS as _MATH_FUNCTIONS
 from tilelang_ascend.tracing import builder as _builder
-from tilelang_ascend.tracing import scalar_math as _math
-from tilelang_ascend.tracing import scalars as _scalars
-from tilelang_ascend.tracing.scalar_math import (
-    Cast,
-    cast,
-    ceildiv,
-    clamp,
-    floordiv,
-    floormod,
-    infinity,
-    isfinite,
-    isinf,
-    isnan,
-    max_value,
-    min_value,
-    nearbyint,
-    reinterpret,
-    symbolic,
-    truncdiv,
-    truncmod,
-)
 
-bool, float16, bfloat16, float32 = map(_scalars.TypeName, ["bool", "float16", "bfloat16", "float32"])
-int8, int16, int32, int64 = map(_scalars.TypeName, ["int8", "int16", "int32", "int64"])
-uint8, uint16, uint32, uint64 = map(_scalars.TypeName, ["uint8", "uint16", "uint32", "uint64"])
-float8_e4m3fn, float8_e5m2 = map(_scalars.TypeName, ["float8_e4m3fn", "float8_e5m2"])
-
-alloc_ub = _buffers.allocator("alloc_ub", _Space.UB)
-alloc_L1 = _buffers.allocator("alloc_L1", _Space.L1)
-alloc_L0C = _buffers.allocator("alloc_L0C", _Space.L0C)
-alloc_shared = _buffers.allocator("alloc_shared", _Space.SHARED)
-alloc_fragment = _buffers.allocator("alloc_fragment", _Space.FRAGMENT)
-alloc_local = _buffers.allocator("alloc_local", _Space.FRAGMENT)
+alloc_ub = _declarations.allocator("alloc_ub", _Space.UB)
+alloc_L1 = _declarations.allocator("alloc_L1", _Space.L1)
+alloc_L0C = _declarations.allocator("alloc_L0C", _Space.L0C)
+alloc_shared = _declarations.allocator("alloc_shared", _Space.SHARED)
+alloc_fragment = _declarations.allocator("alloc_fragment", _Space.FRAGMENT)
+alloc_local = _declarations.allocator("alloc_local", _Space.FRAGMENT)
 
 vadd, vsub, vmul, vdiv, vfloordiv = map(_ops.on_tiles, ["add", "sub", "mul", "div", "floordiv"])
 vmax, vmin, vand, vor, vxor, vshl = map(_ops.on_tiles, ["max", "min", "and", "or", "xor", "shl"])
@@ -107,30 +83,17 @@ atomic_add, atomic_max, atomic_min = _copies.atomic("add"), _copies.atomic("max"
 reduce_sum, reduce_prod, reduce_max, reduce_min = map(_ops.along_one_axis, ["sum", "prod", "max", "min"])
 reduce_abssum, reduce_absmax = map(_ops.along_one_axis, ["abssum", "absmax"])
 
-# These would hide Python's own in the modules that define them.
-min, max, abs, pow, round = _math.minimum, _math.maximum, _math.absolute, _scalars.power, nearbyint
-all, any, print = _math.logical_and, _math.logical_or, _debug.print_
-if_then_else = _scalars.select
+print = _debug.print_  # which would hide Python's own in the module that defines it
 
 # Other spellings that existing kernels use.
-Buffer, Serial, Unroll, Select, dynamic = Tensor, serial, unroll, if_then_else, symbolic
+Buffer, Serial, Unroll, dynamic = Tensor, serial, unroll, symbolic
 FragmentBuffer = SharedBuffer = LocalBuffer = Tensor  # for the annotations of macros
 parallel, store_nz2nd = vectorized, load_nd2nz
-And, Or, Not, fabs, fmod, power, cdiv = all, any, _math.logical_not, abs, truncmod, pow, ceildiv
-bitwise_and, bitwise_or, bitwise_xor, bitwise_not = (
-    _operator.and_,
-    _operator.or_,
-    _operator.xor,
-    _operator.inv,
-)
-shift_left, shift_right = _operator.lshift, _operator.rshift
 alloc_L0B, atomic_addx2, atomic_addx4, device_assert = alloc_L0A, atomic_add, atomic_add, assert_
-Min, Max, FloorDiv, FloorMod, likely = min, max, floordiv, floormod, meta_var
-const, IntImm, FloatImm, npuir_dot, vsort = cast, Cast, Cast, gemm, sort
+likely, npuir_dot, vsort = meta_var, gemm, sort
 
-# T.exp and T.vexp, T.atan and T.vatan, and so on, unless the name has a meaning of its own above.
+# T.vexp, T.vatan and so on, unless the name has a meaning of its own above.
 for _row in _MATH_FUNCTIONS.values():
-    globals().setdefault(_row.name, _math.on_scalars(_row))
     globals().setdefault(f"v{_row.op}", _ops.on_tiles(_row.op))
 
 

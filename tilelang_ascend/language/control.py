@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import enum
-from typing import Any
+from typing import Any, NoReturn
 
 from tilelang_ascend.language import other_branch
 from tilelang_ascend.tile_ir import Core
@@ -23,6 +23,13 @@ def Scope(name: str) -> CoreScope:
     if str(name).lower() not in list(Core):
         raise error(f"{name!r} is not a kind of core", 'use T.Scope("Cube") or T.Scope("Vector")')
     return CoreScope(Core(name.lower()))
+
+
+def alloc_L0A(shape: Any, dtype: Any = "float32") -> NoReturn:
+    raise error(
+        "L0A and L0B cannot be allocated: T.gemm fills them itself",
+        "keep both operands in T.alloc_L1 buffers",
+    )
 
 
 def annotate_layout(layouts: Any) -> None:

@@ -8,14 +8,14 @@ from collections.abc import Callable
 from typing import Any
 
 from tilelang_ascend.errors import user_facing
-from tilelang_ascend.language import buffers, copies
-from tilelang_ascend.statements import debug, elementwise, loops
+from tilelang_ascend.language import copies
+from tilelang_ascend.statements import debug, declarations, elementwise, loops
 from tilelang_ascend.tile_ir import Overhang, Semantics
 from tilelang_ascend.tracing.buffers import Tile
 from tilelang_ascend.tracing.builder import error, refuse_unknown
 from tilelang_ascend.tracing.dialect import Dialect
 from tilelang_ascend.tracing.function import inline, trace
-from tilelang_ascend.tracing.scalars import TypeName, is_scalar
+from tilelang_ascend.tracing.scalars import is_scalar
 
 
 def _semantics() -> Semantics:
@@ -31,21 +31,14 @@ def _semantics() -> Semantics:
     )
 
 
-def _annotated(annotation: Any, *value: Any) -> Any:
-    """`x: T.int32` declares a mutable scalar, and `x: T.int32 = value` converts the value."""
-    if not value:
-        return buffers.alloc_var(annotation)
-    return annotation(*value) if isinstance(annotation, TypeName) else value[0]
-
-
 def _assign_tile(tile: Tile, value: Any) -> None:
     (elementwise.vbrc if is_scalar(value) else copies.copy)(value, tile)
 
 
 NPUIR = Dialect(
     semantics=_semantics,
-    parameter=buffers.parameter,
-    annotated=_annotated,
+    parameter=declarations.parameter,
+    annotated=declarations.annotated,
     range=loops.serial,
     assert_=debug.assert_,
     assign_tile=_assign_tile,

@@ -35,6 +35,8 @@ class Semantics:
     """After a reshape from one whole UB buffer to another, a write to either shows in both."""
     auto_sync: bool = True
     """The compiler orders the pipes of a core, unless a pass config says otherwise."""
+    both_vector_cores: bool = False
+    """A block has two vector cores even if it has no cube work, and each runs all the vector work."""
     review: str = ""
     """The "module:function" of the dialect's own warnings. It gets the function and the options."""
 

@@ -17,7 +17,7 @@ from tilelang_ascend.passes.split_cores.flags import FlagIds, add_cross_core_fla
 from tilelang_ascend.passes.split_cores.project import for_both_vector_cores, project, stores_on_vector_core
 from tilelang_ascend.passes.split_cores.share_rows import share_rows
 from tilelang_ascend.passes.split_cores.workspace import with_workspace
-from tilelang_ascend.tile_ir import Core, Launch, ops_of, with_launch_body
+from tilelang_ascend.tile_ir import Core, Launch, Semantics, ops_of, with_launch_body
 from tilelang_ascend.tile_ir.signatures import CoreFlag
 
 
@@ -29,6 +29,9 @@ def split_cores(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
     needed = cores_needed(body) or {Core.VECTOR}
     if not is_split_by_hand(body) and any(map(is_scalar_store_to_gm, tile_ir.walk(body))):
         needed.add(Core.VECTOR)  # only it can store an element without the rest of its cache line
+    has_two = Semantics.of(func).both_vector_cores and needed == {Core.VECTOR}
+    if has_two and not is_split_by_hand(body):
+        body = tile_ir.core_section(Core.VECTOR, body)
     if is_split_by_hand(body) and (Core.VECTOR in needed or _signals_other_cores(body)):
         programs = {
             Core.CUBE: _as_core_zero(project(body, Core.CUBE), vid),

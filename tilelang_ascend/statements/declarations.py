@@ -50,13 +50,13 @@ def allocator(name: str, space: Space) -> Callable[..., Tile]:
     return alloc
 
 
-def alloc_L0A(shape: Any, dtype: Any = "float32") -> Tile:
-    raise error(
-        "L0A and L0B cannot be allocated: T.gemm fills them itself",
-        "keep both operands in T.alloc_L1 buffers",
-    )
-
-
 def alloc_var(dtype: Any, init: Any = None, scope: str | None = None) -> Variable:
     """A mutable scalar, which starts at `init` or 0."""
     return mutable_scalar(dtype, 0 if init is None or isinstance(init, str) else init)
+
+
+def annotated(annotation: Any, *value: Any) -> Any:
+    """`x: T.int32` declares a mutable scalar, and `x: T.int32 = value` converts the value."""
+    if not value:
+        return alloc_var(annotation)
+    return annotation(*value) if isinstance(annotation, TypeName) else value[0]

@@ -1,0 +1,1 @@
+"""`T.tile`: the vector ops. The destination comes first."""
