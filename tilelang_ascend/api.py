@@ -21,17 +21,26 @@ PassConfigs = Mapping[Any, Any] | None
 
 @user_facing
 def compile(
-    func: Any, out_idx: OutIdx = None, *, chip: Any = None, pass_configs: PassConfigs = None
+    func: Any,
+    out_idx: OutIdx = None,
+    *,
+    workspace_idx: OutIdx = None,
+    chip: Any = None,
+    pass_configs: PassConfigs = None,
 ) -> Kernel:
     """Compile a `T.prim_func`, or any TensorIR PrimFunc, IRModule or Schedule.
 
     The parameters that `out_idx` names are left out of a call: the kernel makes and returns them.
+    It makes those of `workspace_idx` too, and does not return them.
     """
-    return new_kernel(Kernel, as_prim_func(func), make_options(chip, pass_configs), out_idx)
+    return new_kernel(Kernel, as_prim_func(func), make_options(chip, pass_configs), out_idx, workspace_idx)
 
 
-def new_kernel(kind: type[K], func: tirx.PrimFunc, options: Options, out_idx: OutIdx) -> K:
-    return kind(build(func, options), options.chip, out_idx, functools.partial(as_written, func, options))
+def new_kernel(
+    kind: type[K], func: tirx.PrimFunc, options: Options, out_idx: OutIdx, workspace_idx: OutIdx = None
+) -> K:
+    unoptimised = functools.partial(as_written, func, options)
+    return kind(build(func, options), options.chip, out_idx, unoptimised, workspace_idx)
 
 
 @user_facing
@@ -41,14 +50,21 @@ def lower(func: Any, *, planned: bool = True, chip: Any = None, pass_configs: Pa
 
 
 def jit(
-    factory: Any = None, *, out_idx: OutIdx = None, chip: Any = None, pass_configs: PassConfigs = None
+    factory: Any = None,
+    *,
+    out_idx: OutIdx = None,
+    workspace_idx: OutIdx = None,
+    chip: Any = None,
+    pass_configs: PassConfigs = None,
 ) -> Any:
     """Make a function that returns a `T.prim_func` return it compiled, once for each distinct kernel."""
     if factory is None:
-        return functools.partial(jit, out_idx=out_idx, chip=chip, pass_configs=pass_configs)
+        return functools.partial(
+            jit, out_idx=out_idx, workspace_idx=workspace_idx, chip=chip, pass_configs=pass_configs
+        )
     if isinstance(factory, tirx.PrimFunc):
-        return compile(factory, out_idx, chip=chip, pass_configs=pass_configs)
-    return JitFactory(factory, out_idx, chip, pass_configs)
+        return compile(factory, out_idx, workspace_idx=workspace_idx, chip=chip, pass_configs=pass_configs)
+    return JitFactory(factory, out_idx, chip, pass_configs, workspace_idx)
 
 
 class JitFactory:
@@ -58,10 +74,18 @@ class JitFactory:
     Only compiling is saved.
     """
 
-    def __init__(self, factory: Callable[..., Any], out_idx: OutIdx, chip: Any, pass_configs: PassConfigs):
+    def __init__(
+        self,
+        factory: Callable[..., Any],
+        out_idx: OutIdx,
+        chip: Any,
+        pass_configs: PassConfigs,
+        workspace_idx: OutIdx = None,
+    ):
         functools.update_wrapper(self, factory)
         self.factory = factory
         self.out_idx = out_idx
+        self.workspace_idx = workspace_idx
         self.chip = chip
         self.pass_configs = pass_configs
         self._kernels: dict[str, Kernel] = {}
@@ -83,4 +107,4 @@ class JitFactory:
         return make_options(self.chip, self.pass_configs)
 
     def compile(self, func: Any, options: Options) -> Kernel:
-        return new_kernel(Kernel, as_prim_func(func), options, self.out_idx)
+        return new_kernel(Kernel, as_prim_func(func), options, self.out_idx, self.workspace_idx)

@@ -10,6 +10,7 @@ import linecache
 import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from types import FrameType
 from typing import Any, ParamSpec, TypeVar
 
 P = ParamSpec("P")
@@ -54,12 +55,16 @@ class Location:
         return [f"    {code}", "    " + " " * max(self.column - 1 - indent, 0) + "^"]
 
 
+def is_users(frame: FrameType) -> bool:
+    """Whether its code belongs to neither this project nor TVM."""
+    return frame.f_globals.get("__name__", "").partition(".")[0] not in _NOT_THE_USERS
+
+
 def caller() -> Location | None:
-    """The innermost line on the stack that belongs to neither this project nor TVM."""
+    """The innermost line on the stack that is the user's."""
     frame = inspect.currentframe()
     while frame is not None:
-        package = frame.f_globals.get("__name__", "").partition(".")[0]
-        if package not in _NOT_THE_USERS:
+        if is_users(frame):
             return Location(frame.f_code.co_filename, frame.f_lineno)
         frame = frame.f_back
     return None

@@ -164,17 +164,9 @@ def test_unknown_pass_config_warns():
         tilelang.compile(scale(256, 2.0), pass_configs={tilelang.PassConfigKey.TL_ENABLE_FAST_MATH: True})
 
 
-@pytest.mark.parametrize(
-    ("attempt", "message"),
-    [
-        (lambda: tilelang.PassConfigKey.TL_ASCEND_AUTO_SYNC, "ascendc_pto"),
-        (lambda: tilelang.jit(workspace_idx=[2]), "ascendc_pto"),
-        (lambda: tilelang.compile(scale(256, 2.0), target="cuda"), "cannot be simulated"),
-    ],
-)
-def test_other_dialects_are_named(attempt, message):
-    with pytest.raises(tla.CompileError, match=message):
-        attempt()
+def test_other_targets_are_refused():
+    with pytest.raises(tla.CompileError, match="cannot be simulated"):
+        tilelang.compile(scale(256, 2.0), target="cuda")
 
 
 def tripled(x: torch.Tensor) -> torch.Tensor:

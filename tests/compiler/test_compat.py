@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 CASES = Path(__file__).with_name("drop_in_cases.py")
+MORE_CASES = sorted(CASES.parent.glob("drop_in_*_cases.py"))
 
 
 def run(*args, cwd):
@@ -20,7 +21,7 @@ def test_program_for_a_device_passes_on_an_xdist_worker(tmp_path):
     (tmp_path / "tilelang.py").write_text("raise SystemExit('the real tilelang')")
     # Our conftest.py would clear the settings that the command passes on.
     options = ["-n", "1", "--noconftest", "-p", "no:cacheprovider", "--basetemp", tmp_path / "temp"]
-    result = run("--chip", "910b4", "-m", "pytest", CASES, *options, cwd=tmp_path)
+    result = run("--chip", "910b4", "-m", "pytest", *MORE_CASES, CASES, *options, cwd=tmp_path)
     assert result.returncode == 0, result.stdout + result.stderr
     assert "Traceback" not in result.stderr
     heading, row = result.stderr.splitlines()[-2:]

@@ -24,6 +24,7 @@ def _assign_tile(tile: Tile, value: Any) -> None:
 
 
 ASCENDC_PTO = Dialect(
+    name="ascendc_pto",
     semantics=lambda: _SEMANTICS,
     parameter=declarations.parameter,
     annotated=declarations.annotated,

@@ -14,12 +14,14 @@ import tempfile
 from pathlib import Path
 
 from ascend_sim.chips import get_chip
+from tilelang_ascend.compat.dialect_table import DIALECT_VARIABLE, DIALECTS
 from tilelang_ascend.runtime import launch_log
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--chip", help="the chip to simulate: a name such as Ascend910B4, or a .toml file")
     parser.add_argument("--profile", metavar="DIR", help="save a profile of each launch in this folder")
+    parser.add_argument("--dialect", choices=DIALECTS, help="of the files that do not show their own")
     rest = argparse.REMAINDER
     parser.add_argument("-m", dest="module", nargs=rest, help="run a module with its arguments, as python -m")
     parser.add_argument("script", nargs=rest, help="a Python script and its arguments")
@@ -74,6 +76,8 @@ def _environment(args: argparse.Namespace) -> dict[str, str]:
         chip = get_chip(args.chip)
         is_file = args.chip.lower().endswith(".toml")
         environment["TILELANG_ASCEND_CHIP"] = os.path.abspath(args.chip) if is_file else chip.name
+    if args.dialect:
+        environment[DIALECT_VARIABLE] = args.dialect
     if args.profile:
         os.makedirs(args.profile, exist_ok=True)
         environment["TILELANG_ASCEND_PROFILE_DIR"] = os.path.abspath(args.profile)

@@ -2,28 +2,32 @@
 
 from __future__ import annotations
 
-import functools
 import importlib.util
+import os
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 from tvm import tirx
 
+from ascend_sim.chips import DEFAULT_CHIP
 from tilelang_ascend import api
 from tilelang_ascend.analysis.indices import variables
 from tilelang_ascend.build import as_prim_func
+from tilelang_ascend.compat import dialects
+from tilelang_ascend.compat.dialect_table import DIALECTS
 from tilelang_ascend.compat.profiler import Profiler, TensorSupplyType
 from tilelang_ascend.errors import CompileError, user_facing
-from tilelang_ascend.language import other_branch
-from tilelang_ascend.options import Options, make_options
+from tilelang_ascend.options import Options, get_chip, make_options
 from tilelang_ascend.runtime.arguments import BoundCall, bind
 from tilelang_ascend.runtime.arrays import as_numpy
 from tilelang_ascend.runtime.kernel import Kernel
 
-_TARGETS = ("npuir", "auto", "ascend")
+_TARGETS = ("auto", "ascend", *(target for dialect in DIALECTS.values() for target in dialect.targets))
 # These choose how a binary is built and launched, which has no counterpart here.
 _IGNORED = {"execution_backend", "target_host", "verbose", "debug_root_path", "compile_flags"}
+# TileLang-Ascend's names for the generations, by a part of the device's name.
+_PLATFORMS = {"910B": "A2", "910_93": "A3", "910C": "A3", "950": "A5", "910_95": "A5", "910": "A2"}
 
 
 class NpuKernel(Kernel):
@@ -33,6 +37,8 @@ class NpuKernel(Kernel):
     @property
     def mlir_content(self) -> str:
         return self.get_kernel_source()
+
+    kernel_source = mlir_content
 
     @property
     def config(self) -> Any:
@@ -55,13 +61,13 @@ class NpuKernel(Kernel):
     def bind(self, args: Sequence[Any]) -> BoundCall:
         # Outputs are "npu" tensors, also when no input shows what they should be.
         like = None if any(hasattr(arg, "shape") for arg in args) else _on_npu(np.zeros(1))
-        positions = [i for i in range(len(self.signature.parameters)) if i not in self.out_idx]
+        positions = [i for i in range(len(self.signature.parameters)) if i not in self._made]
         absent = [i for i, arg in zip(positions, args, strict=False) if arg is None and i in self.unused]
         if absent and len(args) == len(positions):
             # They are made like outputs, and not returned.
             args = [arg for i, arg in zip(positions, args, strict=True) if i not in absent]
-            return bind(self.signature, [*self.out_idx, *absent], args, like)
-        return bind(self.signature, self.out_idx, args, like)
+            return bind(self.signature, [*self._made, *absent], args, like)
+        return bind(self.signature, self._made, args, like)
 
 
 def _on_npu(array: np.ndarray) -> Any:
@@ -74,9 +80,9 @@ def _on_npu(array: np.ndarray) -> Any:
     return tensor
 
 
-def _compile(func: Any, out_idx: api.OutIdx, options: Options) -> NpuKernel:
+def _compile(func: Any, out_idx: api.OutIdx, workspace_idx: api.OutIdx, options: Options) -> NpuKernel:
     func = as_prim_func(func)
-    kernel = api.new_kernel(NpuKernel, func, options, out_idx)
+    kernel = api.new_kernel(NpuKernel, func, options, out_idx, workspace_idx)
     used = variables(func.body)
     kernel.unused = frozenset(i for i, p in enumerate(func.params) if tirx.is_buffer_var(p) and p not in used)
     return kernel
@@ -84,31 +90,54 @@ def _compile(func: Any, out_idx: api.OutIdx, options: Options) -> NpuKernel:
 
 class _Factory(api.JitFactory):
     def compile(self, func: Any, options: Options) -> Kernel:
-        return _compile(func, self.out_idx, options)
+        return _compile(func, self.out_idx, self.workspace_idx, options)
 
 
-def _check(target: Any, others: dict[str, Any]) -> None:
-    other_branch.refuse("compile keyword", *others)
-    other_branch.refuse("target", target)
-    if unknown := others.keys() - _IGNORED:
-        raise CompileError(f"there is no option {min(unknown)!r}", hint="use out_idx, target or pass_configs")
+def determine_platform(platform: str = "auto") -> str:
+    """A2, A3 or A5. It asks `torch.npu`, which tests replace."""
+    if platform != "auto" or (platform := os.environ.get("TL_PLATFORM", "")):
+        return platform
+    npu = importlib.import_module("torch").npu
+    return _platform_of(npu.get_device_properties(npu.current_device()).name if npu.is_available() else "")
+
+
+def _platform_of(device: str) -> str:
+    return next((platform for part, platform in _PLATFORMS.items() if part in device.upper()), "A3")
+
+
+def _chip(target: Any, others: dict[str, Any]) -> str | None:
+    """Check the options. Returns the chip that `platform` asks for, if the simulated one will not do."""
+    if unknown := others.keys() - _IGNORED - {"platform"}:
+        hint = "use out_idx, workspace_idx, target, platform or pass_configs"
+        raise CompileError(f"there is no option {min(unknown)!r}", hint=hint)
     if target is not None and target not in _TARGETS:
-        raise CompileError(f"the target {target!r} cannot be simulated", hint='use target="npuir"')
+        raise CompileError(f"the target {target!r} cannot be simulated", hint=f"use {', '.join(_TARGETS)}")
+    platform = others.get("platform", "auto")
+    if platform not in ("auto", *_PLATFORMS.values()):
+        raise CompileError(f"there is no platform {platform!r}", hint="use A2, A3, A5 or auto")
+    # A2 and A3 run the same code.
+    if platform == "auto" or (platform == "A5") == (_platform_of(get_chip(None).target) == "A5"):
+        return None
+    return "Ascend950PR" if platform == "A5" else DEFAULT_CHIP
 
 
 @user_facing
-def compile(
+def compile(func: Any, *args: Any, **options: Any) -> NpuKernel:
+    order = dialects.of_caller().compile_order.split() if args[1:] else ["out_idx"]
+    if len(args) > len(order) or options.keys() & set(order[: len(args)]):
+        raise CompileError(f"after the function, compile takes each of {', '.join(order)} once")
+    return _compile_by_keyword(func, **dict(zip(order, args, strict=False)), **options)
+
+
+def _compile_by_keyword(
     func: Any,
     out_idx: api.OutIdx = None,
-    execution_backend: Any = None,
-    target: Any = "npuir",
-    target_host: Any = None,
-    verbose: bool = False,
+    workspace_idx: api.OutIdx = None,
+    target: Any = "auto",
     pass_configs: api.PassConfigs = None,
     **others: Any,
 ) -> NpuKernel:
-    _check(target, others)
-    return _compile(func, out_idx, make_options(None, pass_configs))
+    return _compile(func, out_idx, workspace_idx, make_options(_chip(target, others), pass_configs))
 
 
 @user_facing
@@ -116,20 +145,31 @@ def jit(
     func: Any = None,
     *,
     out_idx: api.OutIdx = None,
-    target: Any = "npuir",
+    workspace_idx: api.OutIdx = None,
+    target: Any = "auto",
     pass_configs: api.PassConfigs = None,
     **others: Any,
 ) -> Any:
-    _check(target, others)
-    if func is None:
-        return functools.partial(jit, out_idx=out_idx, pass_configs=pass_configs)
-    if isinstance(func, tirx.PrimFunc):
-        return compile(func, out_idx, pass_configs=pass_configs)
-    return _Factory(func, out_idx, None, pass_configs)
+    chip = _chip(target, others)
+
+    @user_facing
+    def decorate(func: Any) -> Any:
+        if isinstance(func, tirx.PrimFunc):
+            return _compile(func, out_idx, workspace_idx, make_options(chip, pass_configs))
+        return _Factory(dialects.settled(func), out_idx, chip, pass_configs, workspace_idx)
+
+    return decorate if func is None else decorate(func)
+
+
+class _Artifact(str):
+    """The npuir branch returns the text, and the ascendc_pto branch an object that holds it."""
+
+    @property
+    def kernel_source(self) -> str:
+        return str(self)
 
 
 @user_facing
-def lower(func: Any, target: Any = "auto", *_: Any, **__: Any) -> str:
+def lower(func: Any, target: Any = "auto", *_: Any, platform: str = "auto", **__: Any) -> str:
     """HIVM for Huawei's compiler to plan, as TileLang-Ascend's own `lower` gives."""
-    _check(target, {})
-    return api.lower(func, planned=False)
+    return _Artifact(api.lower(func, planned=False, chip=_chip(target, {"platform": platform})))

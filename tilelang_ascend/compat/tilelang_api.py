@@ -7,7 +7,6 @@ import logging
 import os
 import random
 import sys
-from functools import partial
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -16,9 +15,8 @@ import numpy as np
 import tvm
 
 import tilelang_ascend
-from tilelang_ascend import language
-from tilelang_ascend.compat import carver, host, profiler
-from tilelang_ascend.language import other_branch
+from tilelang_ascend.compat import carver, dialects, host, profiler
+from tilelang_ascend.errors import CompileError
 from tilelang_ascend.options import PassConfigKey, get_chip
 from tilelang_ascend.runtime import cache
 from tilelang_ascend.tracing.dtypes import dtype_name
@@ -27,9 +25,6 @@ from tilelang_ascend.tracing.scalars import Scalar
 
 # What upstream's scripts pass when they mean whichever chip they run on.
 _SERIES = ("Ascend910B", "Ascend950")
-
-LANGUAGE = language
-"""The dialect that answers to `tilelang.language`."""
 
 
 class NPUUtils:
@@ -79,7 +74,6 @@ class _PassConfigKeys:
     """`tilelang.PassConfigKey`. A key that is not ours is passed on, for `pass_configs` to warn of."""
 
     def __getattr__(self, name: str) -> Any:
-        other_branch.refuse("pass config", name, shown=f"PassConfigKey.{name}")
         if not name.isupper():
             raise AttributeError(name)
         return PassConfigKey.__members__.get(name, name.lower().replace("_", ".", 1))
@@ -128,14 +122,23 @@ def main() -> None:
 def _tir() -> ModuleType:
     """`tvm.tir` of the older TVM that TileLang-Ascend bundles. Kernels use it as they do `T`."""
     module = ModuleType("tvm.tir")
-    vars(module).update(
-        PrimFunc=tvm.tirx.PrimFunc, PrimExpr=Scalar, Var=Scalar, __getattr__=partial(getattr, LANGUAGE)
-    )
+    vars(module).update(PrimFunc=tvm.tirx.PrimFunc, PrimExpr=Scalar, Var=Scalar)
+    vars(module).update(decl_buffer=tvm.tirx.decl_buffer, __getattr__=dialects.attribute)
     return module
 
 
 if not hasattr(tvm, "tir"):
     tvm.tir = sys.modules["tvm.tir"] = _tir()
+if not hasattr(tvm, "TVMError"):  # what that TVM raises when a pass refuses a kernel
+    tvm.TVMError = CompileError
+
+
+def layout_hint(buffer: Any) -> None:
+    """For `T.annotate_layout`. The compiler gives each buffer the layout that its uses need."""
+
+
+def _alias_of(module: str) -> dict[str, Any]:
+    return {"__getattr__": lambda name: getattr(importlib.import_module(module), name)}
 
 
 def _names(*things: Any, **more: Any) -> dict[str, Any]:
@@ -156,28 +159,38 @@ _ARCH = _names(
 )
 _VERSION = {"__version__": "0.1.0+sim"}
 _TEMPLATES = {name: value for name, value in vars(carver).items() if name.endswith("Template")}
+_LAYOUTS = dict.fromkeys(["make_zn_layout", "make_nz_layout", "make_col_major_layout"], layout_hint)
+_CACHE_FOLDER = _names(set_cache_dir, get_cache_dir=cache.folder)
 _BENCH = _names(profiler.do_bench, profiler.do_bench_npu)
 
 MODULES: dict[str, Any] = {
     "tilelang": {
         **_names(host.compile, host.jit, host.lower, autotune, set_log_level, tvm, tvm.DataType),
         **_names(profiler.Profiler, profiler.TensorSupplyType, JITKernel=host.NpuKernel),
+        **_CACHE_FOLDER,
         **_KEYS,
         **_MATH,
         **_SWITCHES,
         **_VERSION,
     },
     "tilelang.autotuner": _names(autotune),
-    "tilelang.cache": _names(set_cache_dir, get_cache_dir=cache.folder, clear_cache=cache.clear) | _SWITCHES,
+    "tilelang.cache": _names(clear_cache=cache.clear) | _CACHE_FOLDER | _SWITCHES,
     "tilelang.carver": _TEMPLATES,
+    "tilelang.carver.arch": _names(Ascend=AscendArch),
+    "tilelang.carver.arch.ascend": _ARCH | _names(Ascend=AscendArch),
     "tilelang.carver.template": _TEMPLATES,
     "tilelang.engine": _names(host.lower),
     "tilelang.engine.lower": _names(host.lower),
     "tilelang.env": _SWITCHES,
+    "tilelang.intrinsics": _LAYOUTS,
+    "tilelang.intrinsics.ascend_layout": _LAYOUTS,
     "tilelang.jit": _names(host.compile, host.jit, JITKernel=host.NpuKernel),
     "tilelang.jit.jit_npu": _names(JitKernel_NPU=host.NpuKernel),
     "tilelang.jit.kernel": _names(JITKernel=host.NpuKernel),
-    "tilelang.language": LANGUAGE,
+    "tilelang.language": _names(__getattr__=dialects.attribute, __dir__=dialects.names),
+    "tilelang.language.ascend": _alias_of("tilelang_ascend.ascendc_pto"),
+    "tilelang.language.ascend_tile": _alias_of("tilelang_ascend.ascendc_pto.tile"),
+    "tilelang.language.reduce_ascend": _alias_of("tilelang_ascend.ascendc_pto"),
     "tilelang.math": _MATH,
     "tilelang.profiler": _names(profiler.Profiler, profiler.TensorSupplyType) | _BENCH,
     "tilelang.profiler.bench": _BENCH,
@@ -187,6 +200,7 @@ MODULES: dict[str, Any] = {
     "tilelang.utils": _names(NPUUtils) | _TENSORS | _ARCH,
     "tilelang.utils.npu_arch": _ARCH,
     "tilelang.utils.npu_utils": _names(NPUUtils),
+    "tilelang.utils.target": _names(host.determine_platform),
     "tilelang.utils.tensor": _TENSORS,
     "tilelang.version": _VERSION,
 }

@@ -36,6 +36,7 @@ def _assign_tile(tile: Tile, value: Any) -> None:
 
 
 NPUIR = Dialect(
+    name="npuir",
     semantics=_semantics,
     parameter=declarations.parameter,
     annotated=declarations.annotated,

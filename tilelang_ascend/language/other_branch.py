@@ -12,9 +12,6 @@ _SIGNS = {
     "scope": "C|V",
     "copy keyword": "transpose|pad_value|enable_relu",
     "flag id": "[A-Za-z_]\\w*",  # Its flags name both pipes, so a pipe stands where ours have the id.
-    "compile keyword": "workspace_idx",
-    "target": "ascendc|pto",
-    "pass config": "TL_ASCEND_.*",
 }
 
 
@@ -22,8 +19,7 @@ def refuse(kind: str, *values: Any, shown: str = "") -> None:
     """Raise if one of `values` is that branch's. `shown` is what the user wrote."""
     if any(isinstance(value, str) and re.fullmatch(_SIGNS[kind], value) for value in values):
         raise error(
-            f"{shown and shown + ': '}this kernel is written for the ascendc_pto branch of TileLang-Ascend, "
-            "a different language",
-            "port it to the npuir language: for example, T.tile.add(dst, a, b) becomes T.vadd(a, b, dst), "
-            "and T.set_flag(src, dst, id) becomes T.set_flag(dst, id) under `with T.rs(src):`",
+            f"{shown and shown + ': '}this is from the ascendc_pto dialect, but the kernel is in npuir",
+            "use `import tilelang_ascend.ascendc_pto as T`, or under `tilelang-ascend run` give the file "
+            "the comment `# tilelang-dialect: ascendc_pto`",
         )

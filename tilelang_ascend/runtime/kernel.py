@@ -27,12 +27,17 @@ class Kernel:
         chip: Chip,
         out_idx: int | Sequence[int] | None = None,
         as_written: Program | Callable[[], Program] | None = None,
+        workspace_idx: int | Sequence[int] | None = None,
     ) -> None:
         """`as_written` is the unoptimised kernel, or compiles it. Only overlapping arguments need it."""
+        if workspace_idx is not None:
+            program = program.with_workspaces(_positions("workspace_idx", program.entry, workspace_idx))
         self.program = program
         self.chip = chip
         self.signature = program.entry
         self.out_idx = _output_positions(self.signature, out_idx)
+        self.workspace_idx = tuple(i for i, p in enumerate(self.signature.parameters) if p.is_workspace)
+        self._made = tuple(dict.fromkeys(self.out_idx + self.workspace_idx))
         self.tuner_result: dict[str, Any] | None = None
         self._as_written = as_written
 
@@ -74,7 +79,7 @@ class Kernel:
     @property
     def inputs(self) -> tuple[Parameter, ...]:
         """The parameters that a call passes, each with a `name`, a `dtype` and a `shape`."""
-        return tuple(p for i, p in enumerate(self.signature.parameters) if i not in self.out_idx)
+        return tuple(p for i, p in enumerate(self.signature.parameters) if i not in self._made)
 
     def random_inputs(self, kind: str = "Auto") -> list[Any]:
         """Seeded arguments for a call. `kind` is Auto, Uniform, Normal, Integer, Zero or One."""
@@ -93,13 +98,13 @@ class Kernel:
         from tilelang_ascend.frontends.pytorch.custom_op import register
 
         def launch(*args: Any) -> list[Any]:
-            return self._run(bind(self.signature, self.out_idx, args, like=torch.empty(0)))
+            return self._run(bind(self.signature, self._made, args, like=torch.empty(0)))
 
         return register(name, self.signature, self.out_idx, launch)
 
     def bind(self, args: Sequence[Any]) -> BoundCall:
         """Check a call's arguments, and make its outputs. A subclass may take other arguments."""
-        return bind(self.signature, self.out_idx, args)
+        return bind(self.signature, self._made, args)
 
     def _launcher(self) -> SimulatorLauncher:
         return SimulatorLauncher(self.program, self.chip, self._unoptimised)
@@ -140,17 +145,25 @@ def load(path: str | os.PathLike[str], chip: Any = None) -> Kernel:
     return Kernel(saved.program, wanted, saved.out_idx, saved.as_written)
 
 
-def _output_positions(signature: LaunchSignature, out_idx: int | Sequence[int] | None) -> tuple[int, ...]:
+def _positions(option: str, signature: LaunchSignature, given: int | Sequence[int] | None) -> tuple[int, ...]:
+    """The tensors that `out_idx` or `workspace_idx` names."""
     count = len(signature.parameters)
     positions: list[int] = []
-    for index in out_idx if isinstance(out_idx, Sequence) else [] if out_idx is None else [out_idx]:
+    for index in given if isinstance(given, Sequence) else [] if given is None else [given]:
         if not isinstance(index, int) or not -count <= index < count:
-            raise CompileError(f"out_idx has {index!r}, but {signature.name} has {count} parameters")
+            raise CompileError(f"{option} has {index!r}, but {signature.name} has {count} parameters")
         parameter = signature.parameters[index]
         if parameter.shape is None:
-            raise CompileError(f"out_idx names the scalar {parameter}; only tensors can be outputs")
+            raise CompileError(f"{option} names the scalar {parameter}; only tensors can be outputs")
         if index % count in positions:
-            raise CompileError(f"out_idx names {parameter.name} twice")
+            raise CompileError(f"{option} names {parameter.name} twice")
+        positions.append(index % count)
+    return tuple(positions)
+
+
+def _output_positions(signature: LaunchSignature, out_idx: int | Sequence[int] | None) -> tuple[int, ...]:
+    positions = _positions("out_idx", signature, out_idx)
+    for parameter in (signature.parameters[i] for i in positions):
         if not parameter.written and 0 not in parameter.shape:
             warn(f"out_idx names {parameter.name}, which {signature.name} never writes")
         if parameter.updated:
@@ -158,5 +171,4 @@ def _output_positions(signature: LaunchSignature, out_idx: int | Sequence[int] |
                 f"out_idx makes {parameter.name} with undefined contents, but the kernel reads it or adds "
                 "to it before writing it. Pass it as an argument, with its starting values"
             )
-        positions.append(index % count)
-    return tuple(positions)
+    return positions

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import asdict, dataclass
+from collections.abc import Collection
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from tilelang_ascend.runtime import sizes
@@ -24,6 +25,8 @@ class Parameter:
     """Whether the kernel starts from what the tensor holds, and writes it too."""
     read: bool = True
     """Whether the kernel may read it at any point."""
+    is_workspace: bool = False
+    """Each call makes it, with undefined contents. It is neither passed nor returned."""
 
     def __str__(self) -> str:
         dims = "" if self.shape is None else f"[{', '.join(map(sizes.show, self.shape))}]"
@@ -37,7 +40,7 @@ class Parameter:
     def from_json(data: dict[str, Any]) -> Parameter:
         shape = None if data["shape"] is None else tuple(map(sizes.from_json, data["shape"]))
         uses = (bool(data[key]) for key in ("written", "updated", "read"))
-        return Parameter(str(data["name"]), str(data["dtype"]), shape, *uses)
+        return Parameter(str(data["name"]), str(data["dtype"]), shape, *uses, bool(data.get("is_workspace")))
 
 
 @dataclass(frozen=True)
@@ -103,6 +106,11 @@ class Program:
     def entry(self) -> LaunchSignature:
         """The function that a `Kernel` calls."""
         return self.functions[0]
+
+    def with_workspaces(self, positions: Collection[int]) -> Program:
+        parameters = (replace(p, is_workspace=i in positions) for i, p in enumerate(self.entry.parameters))
+        entry = replace(self.entry, parameters=tuple(parameters))
+        return replace(self, functions=(entry, *self.functions[1:]))
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)

@@ -29,3 +29,5 @@ class Dialect:
     """For hints: the line that opens a launch."""
     op_example: str
     """For hints: a call that adds two tiles."""
+    name: str = ""
+    """What users call it. Under `tilelang-ascend run`, a kernel's helpers get the `T` of that name."""

@@ -18,7 +18,7 @@ def register(
     """`launch` takes the op's arguments and returns the list of outputs."""
     if name.count("::") != 1:
         raise ArgumentError(f"an op's name is namespace::name, not {name!r}")
-    inputs = [p for i, p in enumerate(signature.parameters) if i not in out_idx]
+    inputs = [p for i, p in enumerate(signature.parameters) if i not in out_idx and not p.is_workspace]
     outputs = [signature.parameters[i] for i in out_idx]
     # The user's names may be keywords of the schema language, so positions stand in for them.
     declared = ", ".join(f"{_schema_type(p, i)} arg{i}" for i, p in enumerate(inputs))

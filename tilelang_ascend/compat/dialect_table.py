@@ -1,0 +1,53 @@
+"""The languages that answer to `tilelang.language` under `tilelang-ascend run`. A new one is a new row."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+DIALECT_VARIABLE = "TILELANG_ASCEND_DIALECT"
+
+
+@dataclass(frozen=True)
+class DropInDialect:
+    name: str
+    """As in its `Dialect` record."""
+    module: str
+    targets: tuple[str, ...]
+    compile_order: str
+    """The positional parameters of its `tilelang.compile`, after the function."""
+    signs: str
+    """A pattern for what only its programs say. A call is tried as `T.name('text', 1, _)`, with `_` for
+    what is no literal, and then as `T.name(keyword=value)` for each keyword."""
+
+
+_ROWS = (  # The first is the default.
+    DropInDialect(
+        name="npuir",
+        module="tilelang_ascend.language",
+        targets=("npuir",),
+        compile_order="out_idx execution_backend target target_host verbose pass_configs",
+        signs=r"""(?x)
+            T\.(npuir_\w+ | v(?!ectorized|iew)[a-z]\w* | rs | load_nd2nz
+                | store_(fixpipe|nz2nd) | sync_block_\w+)
+            | T\.Scope\('(Cube|Vector)'\) | T\.gemm\((initC|[ab]_transpose|size)=.* | T\.copy\(size=.*
+            | .*\(target='npuir'\) | .*\.NPUIR_\w+ | 'npuir\.\w+' | 'TILELANG_ASCEND_MODE'
+        """,
+    ),
+    DropInDialect(
+        name="ascendc_pto",
+        module="tilelang_ascend.ascendc_pto",
+        targets=("ascendc", "pto"),
+        compile_order=(
+            "out_idx workspace_idx execution_backend target target_host platform verbose pass_configs"
+        ),
+        signs=r"""(?x)
+            T\.(tile | gemm_v0 | mma | barrier_all | sync_all | (set|wait)_cross_flag | reinterpretcast
+                | printf | dump_tensor | set_deq_scale | shmem_\w+ | ascend_tile | reduce_ascend)(\.\w+)?
+            | T\.Scope\('[CV]'\) | T\.(set|wait)_flag\([^,]*,[^,]*,[^,]*\)
+            | T\.\w+\((pad_value|enable_relu|real_shape)=.* | T\.copy\(transpose=.*
+            | .*\((target='(ascendc|pto)'|workspace_idx=.*|platform=.*)\) | 'ascendc'
+            | .*\.TL_ASCEND_\w+ | 'tl\.ascend_\w+' | tilelang\.intrinsics\.make_(zn|nz)_layout
+        """,
+    ),
+)
+DIALECTS = {row.name: row for row in _ROWS}
