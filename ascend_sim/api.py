@@ -7,7 +7,7 @@ import contextvars
 import math
 import numbers
 import os
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -18,7 +18,9 @@ from ascend_sim.engine import convention
 from ascend_sim.engine.arguments import Arguments
 from ascend_sim.engine.budget import Budget
 from ascend_sim.engine.convention import UserArgument
+from ascend_sim.engine.estimating import Effort
 from ascend_sim.engine.faults import Undefined
+from ascend_sim.engine.launcher import LacksData
 from ascend_sim.engine.memory import MemrefView
 from ascend_sim.engine.session import MAX_BLOCKS, Session
 from ascend_sim.engine.shared import SharedState
@@ -72,7 +74,7 @@ def run(
     Raises `ParseError`, `UnsupportedError` or `KernelFault`.
     """
     options = (chip, block_dim, entry, filename, max_instructions, progress)
-    return _simulate(text, args, *options, has_data=True, timed=bool(_recordings.get()), filled=outputs)[0]
+    return _simulate(text, args, *options, timed=bool(_recordings.get()), filled=outputs)[0]
 
 
 def profile(
@@ -87,7 +89,7 @@ def profile(
 ) -> Profile:
     """`run` the kernel, and predict its time."""
     options = (chip, block_dim, entry, filename, max_instructions, progress)
-    return _only(_simulate(text, args, *options, has_data=True, timed=True)[1])
+    return _only(_simulate(text, args, *options, timed=True)[1])
 
 
 def estimate(
@@ -99,14 +101,21 @@ def estimate(
     filename: str = "<string>",
     max_instructions: int | None = None,
     progress: Progress = None,
+    tensors: Mapping[str | int, Any] | None = None,
 ) -> Profile:
-    """Predict the kernel's time with no data, no arithmetic and no search for races.
+    """Predict the kernel's time without its bulk data, its arithmetic or a search for races.
 
     Pass its scalar arguments alone; or, if it reads the sizes of its arrays, every argument, with a
-    shape in place of each array. Raises `UnsupportedError` if control flow or an address needs data.
+    shape in place of each array. `tensors` has the arrays that steer control flow and addresses, by name
+    or position. If one of those is missing, an `UnsupportedError` names it.
     """
     options = (chip, block_dim, entry, filename, max_instructions, progress)
-    return _only(_simulate(text, scalars, *options, has_data=False, timed=True)[1])
+    for effort in Effort:
+        try:
+            return _only(_simulate(text, scalars, *options, timed=True, effort=effort, tensors=tensors)[1])
+        except LacksData as lack:
+            error = lack.error
+    raise error
 
 
 @contextlib.contextmanager
@@ -150,10 +159,13 @@ def _simulate(
     filename: str,
     max_instructions: int | None,
     progress: Progress,
-    has_data: bool,
     timed: bool,
     filled: Collection[int] = (),
+    effort: Effort | None = None,
+    tensors: Mapping[str | int, Any] | None = None,
 ) -> tuple[Result, list[Profile]]:
+    """A run on data, or with an `effort` an estimate."""
+    has_data = effort is None
     module = _load(text, filename)
     candidates = module.entries(entry)
     function = candidates[0]
@@ -174,10 +186,10 @@ def _simulate(
 
     budget = Budget(max_instructions, timed)
     target = module.chip(function) if chip is None else get_chip(chip)
-    shared = SharedState(target, has_data, consumers, budget, progress)
+    shared = SharedState(target, effort, consumers, budget, progress)
     # Overflow and NaN are values here, and most arise in lanes that nobody reads.
     with np.errstate(all="ignore"):
-        arguments = Arguments(shared, function, convention.user_arguments(function), args)
+        arguments = Arguments(shared, function, convention.user_arguments(function), args, tensors or {})
         returned = Session(module, shared).call(candidates, arguments.values, _grid(block_dim))
         outputs = tuple(_output(value) for value in returned) if has_data else ()
     arguments.warn_of_unwritten(filled)

@@ -11,7 +11,7 @@ import ctypes
 import math
 import numbers
 import sys
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -20,6 +20,7 @@ import numpy as np
 from ascend_sim import arrays
 from ascend_sim.dtypes import Array, DType, dtype_of
 from ascend_sim.engine.convention import argument_name
+from ascend_sim.engine.estimating import MAX_KEPT_BYTES
 from ascend_sim.engine.layout import UNKNOWN_SIZE, Ints, Layout, layout_of, strides_for
 from ascend_sim.engine.memory import Buffer, Memory, MemrefView
 from ascend_sim.engine.shared import SharedState
@@ -47,11 +48,20 @@ class _Array:
 
 
 class Arguments:
-    """`values` are the run-time values of `params`. When estimating, arrays may be shapes, or left out."""
+    """`values` are the run-time values of `params`.
+
+    When estimating, arrays may be shapes, or left out. Only `tensors`, by name or position, have contents.
+    """
 
     def __init__(
-        self, shared: SharedState, function: Op, params: Sequence[Value], args: Sequence[Any]
+        self,
+        shared: SharedState,
+        function: Op,
+        params: Sequence[Value],
+        args: Sequence[Any],
+        tensors: Mapping[str | int, Any],
     ) -> None:
+        self._tensors = {_position(params, key): array for key, array in tensors.items()}
         self.shared = shared
         self.function = function
         self._arrays: list[_Array] = []
@@ -92,10 +102,10 @@ class Arguments:
                 raise self.function.unsupported(
                     "tensor-level text has no timing. Lower it to HIVM memrefs first"
                 )
+            if index in self._tensors:
+                return self._copy_of(label, param, dtype, _as_array(label, self._tensors[index], dtype))
             return self._without_data(label, param, dtype, arg)
-        array = _as_array(label, arg)
-        if not _holds(array.dtype, dtype):
-            raise TypeError(f"{label} needs an array of {dtype.storage}, not {array.dtype}")
+        array = _as_array(label, arg, dtype)
         shape = self._shape(label, param.type, array.shape)
         if not isinstance(param.type, MemRefType):
             return array.view(dtype.storage).reshape(shape)
@@ -137,8 +147,22 @@ class Arguments:
         known = UNKNOWN_SIZE not in shape
         offset = param.type.offset or 0
         nbytes = layout.high + offset * dtype.bits // 8 if known else 1 << GM_SHIFT
-        memory = self.shared.new_memory(layout.name, None, nbytes if known else None, visible=True)
+        data = np.zeros(nbytes, np.uint8) if self.shared.keeps_values and nbytes <= MAX_KEPT_BYTES else None
+        memory = self.shared.new_memory(layout.name, data, nbytes if known else None, visible=True)
+        self.shared.left_out.append(layout.name)
         return self.shared.register(MemrefView(Buffer(memory, 0, nbytes), layout, offset))
+
+    def _copy_of(self, label: str, param: Value, dtype: DType, array: Array) -> MemrefView:
+        """An estimate never writes the caller's array."""
+        assert isinstance(param.type, MemRefType)
+        layout, offset = _layout(param, dtype, self._shape(label, param.type, array.shape)), param.type.offset
+        nbytes = layout.high + (offset or 0) * dtype.bits // 8
+        memory = self.shared.new_memory(layout.name, np.zeros(nbytes, np.uint8), nbytes, visible=True)
+        tile = MemrefView(Buffer(memory, 0, nbytes), layout, offset or 0)
+        if layout.count:
+            tile.initialize(array.view(dtype.storage).reshape(layout.shape))
+        self.shared.given.append(layout.name)
+        return self.shared.register(tile)
 
     def _map_arrays(self) -> None:
         groups: list[list[_Array]] = []
@@ -227,6 +251,14 @@ class Arguments:
         return tuple(array.index for array in written)
 
 
+def _position(params: Sequence[Value], key: str | int) -> int:
+    arrays = {index: argument_name(p) for index, p in enumerate(params) if isinstance(p.type, ShapedType)}
+    for index, name in arrays.items():
+        if key in (index, name, name.removeprefix("%")):
+            return index
+    raise TypeError(f"the kernel has no tensor {key!r}; it has {', '.join(arrays.values()) or 'none'}")
+
+
 def _spelling(param: Value) -> str:
     if not isinstance(param.type, ShapedType):
         return str(param.type)
@@ -245,7 +277,14 @@ def _holds(given: np.dtype[Any], dtype: DType) -> bool:
     return given.kind in "iub" and given.itemsize * 8 == dtype.bits and given.isnative
 
 
-def _as_array(label: str, arg: Any) -> Array:
+def _as_array(label: str, arg: Any, dtype: DType) -> Array:
+    array = _as_numpy(label, arg)
+    if not _holds(array.dtype, dtype):
+        raise TypeError(f"{label} needs an array of {dtype.storage}, not {array.dtype}")
+    return array
+
+
+def _as_numpy(label: str, arg: Any) -> Array:
     if isinstance(arg, np.ndarray):
         return np.asarray(arg)
     torch = sys.modules.get("torch")

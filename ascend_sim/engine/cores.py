@@ -169,7 +169,7 @@ class Scheduler:
 
     def _new_cores(self) -> list[CoreState]:
         def fresh(space: int) -> Memory:
-            return Memory.fresh(space, self.launch.extents[space], self.context.has_data)
+            return Memory.fresh(space, self.launch.extents[space], self.context.shared.keeps_values)
 
         shared = {space: fresh(space) for space in range(UB, len(events.SPACE_NAMES))}
         cores = [CoreState(self, unit, shared) for unit in self.launch.units]

@@ -16,6 +16,15 @@ class Fault(Exception):
         self.kind, self.message, self.fix, self.buffer, self.span = kind, message, fix, buffer, span
 
 
+class UndefinedUse(Fault):
+    """An undefined value steers the kernel. To `estimate` that means that it lacks a tensor."""
+
+    def __init__(self, use: str, origin: str) -> None:
+        message = f"{use} depends on bytes of {origin} that nothing has written"
+        super().__init__("uninitialized", message, f"write or fill {origin} before reading it")
+        self.use, self.origin = use, origin
+
+
 class Refusal(Exception):
     """Becomes an `UnsupportedError` at the op that was running."""
 
@@ -27,15 +36,14 @@ class ReadOnlyWrite(Exception):
 class Undefined:
     """A scalar that was loaded from undefined memory, or computed from one that was.
 
-    `origin` names the buffer. `estimate` has no data, so there every loaded scalar is one of these.
+    `origin` names the buffer. In `estimate`, so is one from a tensor that it was not given.
     So is a step of an index that did not fit its type, and `overflow` then says which.
     """
 
-    __slots__ = ("estimating", "origin", "overflow")
+    __slots__ = ("origin", "overflow")
 
-    def __init__(self, origin: str, estimating: bool = False, overflow: str = "") -> None:
+    def __init__(self, origin: str, overflow: str = "") -> None:
         self.origin = origin
-        self.estimating = estimating
         self.overflow = overflow
 
     def reject(self, use: str) -> None:
@@ -46,16 +54,7 @@ class Undefined:
                 "an index, a size or a loop bound must fit int32, and each step towards it its own type. "
                 "Convert narrow integers first, or mask with & what is meant to wrap",
             )
-        if self.estimating:
-            raise Refusal(
-                f"cannot estimate without data: {use} depends on the contents of {self.origin}. "
-                "Use profile() with real inputs"
-            )
-        raise Fault(
-            "uninitialized",
-            f"{use} depends on bytes of {self.origin} that nothing has written",
-            f"write or fill {self.origin} before reading it",
-        )
+        raise UndefinedUse(use, self.origin)
 
 
 def site_of(op: Op) -> Site:

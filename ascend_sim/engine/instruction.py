@@ -2,7 +2,7 @@
 
 An op's *planner* runs once for each combination of operand layouts. It returns a `Plan`: the events
 that one execution emits, and a function on tiles that computes its values. Only that function
-needs data, so `estimate` leaves it out.
+needs data, so `estimate` leaves it out where it can.
 
     @instruction("hivm.hir.vflip")
     def _flip(call):
@@ -21,6 +21,7 @@ from typing import Any
 from ascend_sim import events
 from ascend_sim.dtypes import DType
 from ascend_sim.engine.context import Context, Memo
+from ascend_sim.engine.estimating import if_known
 from ascend_sim.engine.faults import Fault, Refusal
 from ascend_sim.engine.layout import ANYWHERE, BLOCK_BYTES, Layout, round_up
 from ascend_sim.engine.memory import MemrefView
@@ -72,6 +73,7 @@ class Plan:
     events: Sequence[PlannedEvent]
     uses: Sequence[Use] = ()
     compute: Callable[..., Any] | None = None
+    emits: bool = False  # Whether `compute` emits events of its own, so that `estimate` must run it too.
 
 
 class Call:
@@ -209,7 +211,7 @@ class Prepared:
         self.context = context
         self.arity = len(values) - len(site.keys)
         plan = site.planner(Call(context, site.op, dict(zip(values, key, strict=False)), key[len(values) :]))
-        self.compute = plan.compute if context.has_data else None
+        self.compute = _computation(context, plan)
         self.arguments = plan.uses
         self.uses = list(dict.fromkeys([*plan.uses, *(use for e in plan.events for use in e.uses)]))
         self.site = site
@@ -312,7 +314,7 @@ class Prepared:
             end = round_up(buffer.end, BLOCK_BYTES) if use.padded else buffer.end
             if tile.start + tile.layout.low < buffer.start or tile.start + tile.layout.high > end:
                 raise out_of_bounds(tile, use.mode)
-        if tile.layout.count > MAX_ELEMENTS and self.compute is not None:
+        if tile.layout.count > MAX_ELEMENTS and self.compute is not None and self.context.has_data:
             raise Refusal(f"{tile.layout.name} is {tile.layout}, past the limit of {MAX_ELEMENTS} elements")
         if tile.layout.space > GM and self.context.launch.planned:
             start = tile.start if use.aligned else tile.buffer.start
@@ -325,6 +327,16 @@ class Prepared:
                     tile.describe(),
                     (start, tile.start + tile.layout.high),
                 )
+
+
+def _computation(context: Context, plan: Plan) -> Callable[..., Any] | None:
+    shared = context.shared
+    if plan.compute is None or shared.effort is None or plan.emits:
+        return plan.compute
+    writes_gm = any(use.mode != READ and use.layout.space == GM for use in plan.uses)
+    if shared.keeps_values or (shared.given and writes_gm):
+        return if_known(plan.compute, [use.mode for use in plan.uses], shared.effort)
+    return None
 
 
 def clamp_flag(flag: int) -> int:

@@ -12,7 +12,7 @@ from ascend_sim import events
 from ascend_sim.engine.budget import Forecast, OverLimit, WatchedLoop
 from ascend_sim.engine.context import Context, Launch
 from ascend_sim.engine.cores import CoreState, Scheduler, Thread
-from ascend_sim.engine.faults import Fault, ReadOnlyWrite, Refusal, site_of
+from ascend_sim.engine.faults import Fault, ReadOnlyWrite, Refusal, UndefinedUse, site_of
 from ascend_sim.engine.shared import SharedState
 from ascend_sim.engine.stream import EventStream
 from ascend_sim.engine.translated import TranslatedKernel
@@ -24,6 +24,13 @@ from ascend_sim.mlir import Op
 
 class _Stop(Exception):
     """There are faults enough to report."""
+
+
+class LacksData(Exception):
+    """`estimate` does not know a value that steers the kernel. `error` tells the user so."""
+
+    def __init__(self, error: UnsupportedError) -> None:
+        self.error = error
 
 
 def refused(op: Op, refusal: Refusal) -> UnsupportedError:
@@ -91,6 +98,8 @@ class Launcher:
         except _Stop:
             pass
         except (Fault, ZeroDivisionError) as error:
+            if isinstance(error, UndefinedUse) and not shared.has_data:
+                raise LacksData(refused(self._op_of(error), shared.missing(error))) from None
             fault = (
                 error
                 if isinstance(error, Fault)

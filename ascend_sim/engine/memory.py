@@ -23,7 +23,7 @@ def _raise(fault: Fault) -> None:
 
 
 class Memory:
-    """One on-chip memory of one core, or one allocation in GM. `estimate`'s have no data.
+    """One on-chip memory of one core, or one allocation in GM. `estimate`'s may have no data.
 
     It is a fault to write undefined values to the caller's memory. That has no shadow, and is all
     defined, unless the caller says that some of it is not.
@@ -244,6 +244,12 @@ class MemrefView:
         if layout.space != GM:
             shadow.remember(self, start, end)
         return None
+
+    def is_blank(self) -> bool:
+        """Whether no lane is defined."""
+        if self.clean or (shadow := self.memory.shadow) is None:
+            return not self.memory.has_data
+        return shadow.is_untouched or bool(self._bytes(shadow.bits).min(initial=POISON) == POISON)
 
     def mark(self, undefined: Any, source: MemrefView | Undefined | None = None) -> None:
         """Record which lanes, just written, are undefined: None, a mask or True. They came from `source`."""

@@ -60,6 +60,11 @@ class Shadow:
             self._deferred.clear()
         return self._bits
 
+    @property
+    def is_untouched(self) -> bool:
+        """Whether all is still undefined. Asking does not make the map."""
+        return self._bits is None and not self._written and not self._deferred
+
     def covers(self, start: int, end: int) -> bool:
         """Whether these bytes are known to be defined."""
         if self._written:

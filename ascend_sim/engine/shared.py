@@ -12,7 +12,8 @@ from ascend_sim import events
 from ascend_sim.chips import Chip
 from ascend_sim.dtypes import Array
 from ascend_sim.engine.budget import Budget
-from ascend_sim.engine.faults import Fault, Refusal
+from ascend_sim.engine.estimating import Effort
+from ascend_sim.engine.faults import Fault, Refusal, UndefinedUse
 from ascend_sim.engine.layout import Layout
 from ascend_sim.engine.memory import Buffer, Memory, MemrefView
 from ascend_sim.events import GM, GM_SHIFT, Consumer
@@ -37,12 +38,17 @@ class SharedState:
     def __init__(
         self,
         chip: Chip,
-        has_data: bool,
+        effort: Effort | None,
         consumers: Callable[[FindingLog], Sequence[Consumer]],
         budget: Budget,
         progress: Callable[[int, int], None] | None,
     ) -> None:
-        self.chip, self.has_data = chip, has_data
+        self.chip = chip
+        self.effort = effort  # Of an estimate. None in a run on data.
+        self.has_data = effort is None
+        self.keeps_values = effort is not Effort.SCALARS  # On chip and in workspaces.
+        self.given: list[str] = []  # The tensors whose contents an estimate has.
+        self.left_out: list[str] = []
         self.consumers = consumers  # Makes those of one launch.
         self.budget = budget
         self.progress = progress
@@ -60,10 +66,21 @@ class SharedState:
             self.observers[kind] = kind(self.log)
         return self.observers[kind]
 
+    def missing(self, error: UndefinedUse) -> Refusal:
+        """Tells the caller of `estimate` which tensor to pass."""
+        if error.origin in self.left_out:
+            advice = f"Pass {error.origin} to estimate by its name, or use"
+        elif self.left_out:
+            advice = f"Pass estimate those of {', '.join(self.left_out)} that it is computed from, or use"
+        else:
+            advice = "Use"
+        problem = f"cannot estimate without data: {error.use} depends on the contents of {error.origin}"
+        return Refusal(f"{problem}. {advice} profile() with real inputs")
+
     def new_memory(self, name: str, data: Array | None, nbytes: int | None, visible: bool) -> Memory:
         base = len(self.buffers) << GM_SHIFT
         self.buffers.append(events.GlobalBuffer(name, nbytes, visible))
-        memory = Memory(GM, data, not visible, base)
+        memory = Memory(GM, data, not (visible and self.has_data), base)
         memory.on_leak = lambda fault: self.report(fault)
         self.memories.add(memory)
         return memory
@@ -77,7 +94,7 @@ class SharedState:
         nbytes = layout.high + offset * layout.bits // 8
         if nbytes > MAX_SCRATCH_BYTES:
             raise Refusal(f"{layout.name} needs {nbytes} bytes, past the limit of {MAX_SCRATCH_BYTES}")
-        data = np.empty(nbytes, np.uint8) if self.has_data or has_data else None
+        data = np.empty(nbytes, np.uint8) if self.keeps_values or has_data else None
         return MemrefView(
             Buffer(self.new_memory(layout.name, data, nbytes, False), 0, nbytes), layout, offset
         )

@@ -124,9 +124,9 @@ def formatted(number: float, spec: str) -> str:
         return str(number)
 
 
-def _assert(message: str, condition: Any) -> None:
+def _assert(context: Context, message: str, condition: Any) -> None:
     if type(condition) is Undefined:
-        if not condition.estimating:
+        if context.has_data:
             condition.reject("an assertion")
     elif not condition:
         raise Fault("assertion", f"assertion failed: {message}")
@@ -134,4 +134,4 @@ def _assert(message: str, condition: Any) -> None:
 
 @translates("cf.assert")
 def _cf_assert(t: Translator, op: Op) -> None:
-    t.line(f"{t.constant(_assert)}({t.constant(str(op.attrs['msg']))}, {t[op.operands[0]]})")
+    t.line(f"{t.constant(_assert)}(context, {t.constant(str(op.attrs['msg']))}, {t[op.operands[0]]})")

@@ -12,6 +12,7 @@ import numpy as np
 
 from ascend_sim import events
 from ascend_sim.dtypes import Array
+from ascend_sim.engine.estimating import forget
 from ascend_sim.engine.faults import Undefined
 from ascend_sim.engine.instruction import Call, Plan, PlannedEvent, Use, describe, out_of_bounds
 from ascend_sim.engine.memory import MemrefView, any_of, scalar_as
@@ -46,8 +47,8 @@ def _translate(t: Translator, op: Op) -> None:
 
 def _plan(form: Form, unit: int, call: Call) -> Plan:
     groups = _OPS[call.op.name]
-    if not call.context.has_data:
-        Undefined(call.read(groups.offsets).layout.name, estimating=True).reject("an address")
+    if not call.context.shared.keeps_values:
+        Undefined(call.read(groups.offsets).layout.name).reject("an address")
     base = call.use(call.op.group(groups.base)[0], "src" if groups.mode == READ else "dst", groups.mode, [GM])
     values = (call.write if groups.mode == READ else call.read)(groups.values)
     call.same_type(base, values)
@@ -65,6 +66,11 @@ def _plan(form: Form, unit: int, call: Call) -> Plan:
     def compute(base: MemrefView, values: MemrefView, *rest: MemrefView) -> None:
         tiles = dict(zip(inputs, rest, strict=False))
         chosen, offsets = _addresses(tiles[groups.offsets], tiles.get("mask"))
+        if not base.memory.has_data:
+            memory.visit(base, offsets)
+            if groups.mode == READ:
+                forget(values, base)
+            return
         if groups.mode == WRITE:
             memory.scatter(base, offsets, values, chosen)
             return
@@ -80,9 +86,8 @@ def _plan(form: Form, unit: int, call: Call) -> Plan:
         values.mark(undefined, base)
 
     on_chip = [*inputs.values(), values]
-    return Plan(
-        [PlannedEvent(events.INSTRUCTION, PIPE_V, on_chip)], [element, values, *inputs.values()], compute
-    )
+    steps = [PlannedEvent(events.INSTRUCTION, PIPE_V, on_chip)]
+    return Plan(steps, [element, values, *inputs.values()], compute, emits=True)
 
 
 def _addresses(offsets: MemrefView, mask: MemrefView | None) -> tuple[Array, Array]:
@@ -104,6 +109,11 @@ class _Elements:
         self.form = None
         if element.layout.space == GM:
             self.form = self.stream.intern(form._replace(operands=(describe(call.context, unit, element),)))
+
+    def visit(self, base: MemrefView, offsets: Array) -> None:
+        """Only the events of a gather or a scatter, in the same order."""
+        for offset in dict.fromkeys((np.sort(offsets) if self.mode == READ else offsets).tolist()):
+            self._touch(base, offset)
 
     def gather(self, base: MemrefView, offsets: Array) -> tuple[Array, Array]:
         """The values, and which of them are undefined."""

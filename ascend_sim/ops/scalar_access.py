@@ -66,7 +66,7 @@ class _Access:
         self.form = context.stream.intern(form._replace(operands=(operand,), hidden=hidden))
         self.staging = np.zeros(8, np.uint8)
         self.staging_pointer = self.staging.ctypes.data
-        self.no_data = Undefined(layout.name, estimating=True)
+        self.no_data = Undefined(layout.name)
 
     def locate(self, tile: MemrefView, index: int) -> int:
         """Check the access, emit its event, and return where in its memory it is."""

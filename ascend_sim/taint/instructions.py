@@ -27,7 +27,7 @@ def followed(planner: Planner, is_marked: bool) -> Planner:
     def plan_of(call: Call) -> Plan:
         plan, taint = planner(call), call.context.shared.observer(Taint)
         follow, count, plain = _follower(call), len(plan.uses), plan.compute
-        if plain is None:
+        if plain is None or not call.context.has_data:
             return plan
 
         def compute(*operands: Any) -> Any:

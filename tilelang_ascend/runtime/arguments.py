@@ -6,7 +6,7 @@ import functools
 import math
 import numbers
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -36,6 +36,8 @@ class BoundCall:
     """Written arguments that were not contiguous, each with its contiguous copy."""
     tags: dict[int, int] = field(default_factory=dict)
     """For the arguments that may hold unwritten memory of `torch.empty`, their tags in `blanks`."""
+    contents: dict[int, np.ndarray] = field(default_factory=dict)
+    """For an estimate, whose `arguments` have shapes in place of arrays: the tensors that it was given."""
 
     def write_back(self) -> None:
         for original, copy in self.staged:
@@ -79,37 +81,55 @@ def bind(
     return call
 
 
-def bind_scalars(signature: LaunchSignature, named: Mapping[str, Any]) -> BoundCall:
-    """A launch without data: only the scalar parameters and the sizes, by name."""
-    scalars = [p for p in signature.parameters if p.shape is None]
-    scalars += [Parameter(name, "int32", None, False) for name in signature.size_names]
-    names = [p.name for p in scalars]
-    if unknown := sorted(named.keys() - set(names)):
+def bind_named(signature: LaunchSignature, named: Mapping[str, Any]) -> BoundCall:
+    """A launch to estimate. It gets the scalars, the sizes and a few of the tensors, all by name."""
+    sizes_named = [Parameter(name, "int32", None, False) for name in signature.size_names]
+    known = {p.name: p for p in (*sizes_named, *signature.parameters)}
+    if unknown := sorted(named.keys() - known.keys()):
         raise ArgumentError(
-            f"{signature.name} has no size {unknown[0]!r}; it has {', '.join(names) or 'none'}"
+            f"{signature.name} has no size {unknown[0]!r}, nor such a parameter; it has {', '.join(known)}"
         )
     # A float never steers a loop or an address in practice, so it may be left out.
-    values = {p.name: 1.0 for p in scalars if "float" in p.dtype} | dict(named)
-    if missing := [name for name in names if name not in values]:
+    floats = {p.name: 1.0 for p in signature.parameters if p.shape is None and "float" in p.dtype}
+    given = {x: _checked(replace(known[x], written=False), value) for x, value in {**floats, **named}.items()}
+    tensors = {i: given[p.name] for i, p in enumerate(signature.parameters) if p.shape and p.name in given}
+    scalars = {name: value for name, value in given.items() if known[name].shape is None}
+    values = _sizes_from(signature, tensors, scalars)
+    if missing := [name for name, p in known.items() if p.shape is None and name not in values]:
         example = ", ".join(f"{name}=4096" for name in missing)
         raise ArgumentError(f"{signature.name} needs {', '.join(missing)}", hint=f"call estimate({example})")
-    checked = {p.name: _scalar(p, values[p.name]) for p in scalars}
-    shapes = {p.name: _shape(p, checked) for p in signature.parameters if p.shape is not None}
-    known = checked | shapes if signature.shaped else checked  # a shape stands for a tensor that carries it
-    order = [*(p.name for p in signature.parameters), *signature.symbols]
-    return BoundCall(_evaluate(signature.blocks, checked), [known[x] for x in order if x in known], checked)
+    call = BoundCall(_evaluate(signature.blocks, values), sizes=values)
+    for i, parameter in enumerate(signature.parameters):
+        if parameter.shape is None:
+            call.arguments.append(values[parameter.name])
+            continue
+        shape = _shape(parameter, values)
+        passed = (math.prod(shape),) if parameter.is_dynamic and not signature.shaped else shape
+        call.arguments.append(passed)
+        if parameter.name in given:
+            _check_shape(parameter, shape, given[parameter.name], values)
+            call.contents[i] = given[parameter.name].reshape(passed)
+    call.arguments += [values[name] for name in signature.symbols]
+    return call
 
 
-def random_arguments(parameters: Sequence[Parameter], kind: str) -> list[np.ndarray]:
+def random_arguments(
+    parameters: Sequence[Parameter], kind: str, given: Mapping[str, Any] | None = None
+) -> list[Any]:
+    """`given` has sizes by name, and arguments that are not to be made up."""
     if kind not in _KINDS:
         raise ArgumentError(f"{kind!r} is not a kind of input; the kinds are {', '.join(_KINDS)}")
-    rng = np.random.default_rng(0)
+    rng, given = np.random.default_rng(0), given or {}
     arrays = []
     for parameter in parameters:
-        if parameter.shape is None or parameter.is_dynamic:
+        if parameter.name in given:
+            value = given[parameter.name]
+            arrays.append(value if parameter.shape is None else np.array(as_numpy(value)))
+            continue
+        if parameter.shape is None or any(sizes.symbols_in(x) - given.keys() for x in parameter.shape):
             hint = "pass your own inputs; autotune takes them from supply_prog"
             raise ArgumentError(f"no input can be made up for {parameter}", hint=hint)
-        shape = _shape(parameter, {})
+        shape = _shape(parameter, given)
         if kind in ("Zero", "One"):
             values = np.full(shape, kind == "One")
         elif kind == "Integer" or "float" not in parameter.dtype:
@@ -156,9 +176,22 @@ def _scalar(parameter: Parameter, value: Any) -> Any:
 
 
 def _solve_sizes(signature: LaunchSignature, given: Mapping[int, Any]) -> dict[str, int]:
-    """Each symbol from an axis where the ranks agree, and only failing that from an element count."""
     pairs = [(signature.parameters[i], value) for i, value in given.items()]
-    values = {p.name: value for p, value in pairs if isinstance(value, int)}
+    values = _sizes_from(signature, given, {p.name: value for p, value in pairs if isinstance(value, int)})
+    if missing := [name for name in signature.size_names if name not in values]:
+        shapes = "; ".join(f"{p} got {value.shape}" for p, value in pairs if p.is_dynamic)
+        raise ArgumentError(
+            f"the size {missing[0]} does not follow from the arguments: {shapes or 'no input has it'}",
+            hint="pass arrays of the declared shapes, and give each size to an axis of an input",
+        )
+    return values
+
+
+def _sizes_from(
+    signature: LaunchSignature, given: Mapping[int, Any], known: Mapping[str, int]
+) -> dict[str, int]:
+    """Each symbol from an axis where the ranks agree, and only failing that from an element count."""
+    pairs, values = [(signature.parameters[i], value) for i, value in given.items()], dict(known)
     by_axis: list[tuple[sizes.Size, int]] = []
     by_count: list[tuple[sizes.Size, int]] = []
     for parameter, array in pairs:
@@ -171,14 +204,7 @@ def _solve_sizes(signature: LaunchSignature, given: Mapping[int, Any]) -> dict[s
     for size, target in by_axis:
         if isinstance(size, str):
             values.setdefault(size, target)
-    while missing := [name for name in signature.size_names if name not in values]:
-        solved = next(filter(None, (sizes.solve(s, n, values) for s, n in by_axis + by_count)), None)
-        if solved is None:
-            shapes = "; ".join(f"{p} got {value.shape}" for p, value in pairs if p.is_dynamic)
-            raise ArgumentError(
-                f"the size {missing[0]} does not follow from the arguments: {shapes or 'no input has it'}",
-                hint="pass arrays of the declared shapes, and give each size to an axis of an input",
-            )
+    while solved := next(filter(None, (sizes.solve(s, n, values) for s, n in by_axis + by_count)), None):
         values |= solved
     return values
 

@@ -10,7 +10,7 @@ from ascend_sim.chips import Chip, chip_names
 from tilelang_ascend.errors import ArgumentError, CompileError, user_facing, warn
 from tilelang_ascend.options import get_chip
 from tilelang_ascend.runtime import archive
-from tilelang_ascend.runtime.arguments import BoundCall, bind, bind_scalars, random_arguments
+from tilelang_ascend.runtime.arguments import BoundCall, bind, bind_named, random_arguments
 from tilelang_ascend.runtime.program import Concession, LaunchSignature, Parameter, Program
 from tilelang_ascend.runtime.simulator import SimulatorLauncher
 
@@ -57,9 +57,9 @@ class Kernel:
         return self._launcher().profile(self._to_time(self.bind(args)))
 
     @user_facing
-    def estimate(self, /, **named: float) -> Profile:
-        """Predicted timing with no data and no arithmetic. Dynamic sizes and scalars go by name."""
-        return self._launcher().estimate(self._to_time(bind_scalars(self.signature, named)))
+    def estimate(self, /, **named: Any) -> Profile:
+        """Predicted timing from just the sizes, the scalars and the tensors that steer it, all by name."""
+        return self._launcher().estimate(self._to_time(bind_named(self.signature, named)))
 
     def get_kernel_source(self) -> str:
         """The planned HIVM text."""

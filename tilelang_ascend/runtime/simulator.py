@@ -46,7 +46,7 @@ class SimulatorLauncher:
             return self._launch(ascend_sim.profile, self.program, call, arguments)
 
     def estimate(self, call: BoundCall) -> Profile:
-        return self._launch(ascend_sim.estimate, self.program, call, call.arguments)
+        return self._launch(ascend_sim.estimate, self.program, call, call.arguments, tensors=call.contents)
 
     def _launch(
         self,

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from tilelang_ascend.errors import ArgumentError, warn
+from tilelang_ascend.runtime.arguments import bind_named, random_arguments
 from tilelang_ascend.runtime.arrays import as_list, as_numpy, is_torch, new_output
 from tilelang_ascend.runtime.kernel import Kernel
 
@@ -28,15 +29,18 @@ class ResultCheck:
     max_mismatched_ratio: float | None
     is_skipped: bool
 
-    def inputs(self, kernel: Kernel, config: Mapping[str, Any]) -> list[Any]:
+    def inputs(self, kernel: Kernel, config: Mapping[str, Any], given: Mapping[str, Any]) -> list[Any]:
+        """`given` has the sizes, scalars and tensors that the kernel was timed with."""
         if self.supply_prog is not None:
             wants_config = "config" in inspect.signature(self.supply_prog).parameters
             return list(self.supply_prog(list(kernel.inputs), **({"config": config} if wants_config else {})))
-        return kernel.random_inputs(getattr(self.supply_type, "name", self.supply_type or "Auto"))
+        kind = getattr(self.supply_type, "name", self.supply_type or "Auto")
+        solved = bind_named(kernel.signature, given).sizes if given else {}
+        return random_arguments(kernel.inputs, kind, {**solved, **given})
 
-    def failure(self, kernel: Kernel, config: Mapping[str, Any]) -> str:
+    def failure(self, kernel: Kernel, config: Mapping[str, Any], given: Mapping[str, Any]) -> str:
         """Why the kernel's result is wrong, or nothing. A fault in the kernel is raised."""
-        inputs = self.inputs(kernel, config)
+        inputs = self.inputs(kernel, config, given)
         originals = list(map(_copy, inputs))
         ours = as_list(kernel(*inputs))
         if self.ref_prog is None:

@@ -40,7 +40,7 @@ def sweep(
 def _key(trial: Trial) -> str:
     file = getattr(getattr(trial.factory, "__code__", None), "co_filename", "")
     name = getattr(trial.factory, "__qualname__", "")
-    return cache.key("trial", file, name, repr((trial.args, trial.kwargs, trial.options)))
+    return cache.key("trial", file, name, trial.description())
 
 
 def _remembered(trial: Trial) -> Outcome | None:

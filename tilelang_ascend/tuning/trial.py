@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import hashlib
 import io
 import marshal
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from types import CodeType
 from typing import Any
 
 import cloudpickle
+import numpy as np
 
 from ascend_sim import KernelFault, UnsupportedError
 from tilelang_ascend.build import as_prim_func, build, cache_key
@@ -35,6 +37,13 @@ class Trial:
     args: tuple[Any, ...]
     kwargs: Mapping[str, Any]
     options: Options
+    estimate_with: Mapping[str, Any] = field(default_factory=dict)
+    """The keywords for `Kernel.estimate`: numbers and NumPy arrays."""
+
+    def description(self) -> str:
+        """All that decides the outcome, besides the factory's code."""
+        named = {name: _fingerprint(value) for name, value in self.estimate_with.items()}
+        return repr((self.args, self.kwargs, self.options, named))
 
     def pickled(self) -> bytes:
         stream = io.BytesIO()
@@ -53,13 +62,20 @@ class Trial:
                 key = cache_key(func, self.options)
                 kernel = Kernel(build(func, self.options), self.options.chip)
             try:
-                return Outcome(kernel.estimate().time_us, kernel_key=key)
-            except (ArgumentError, UnsupportedError):
-                return Outcome(kernel_key=key)
+                return Outcome(kernel.estimate(**self.estimate_with).time_us, kernel_key=key)
+            except (ArgumentError, UnsupportedError) as error:
+                return Outcome(reason=reason_for(error) if self.estimate_with else "", kernel_key=key)
         except (UserError, KernelFault) as error:
             return Outcome(reason=reason_for(error), kernel_key=key)
         except Exception as error:  # the factory is the user's, and may reject a configuration as it likes
             return Outcome(reason=reason_for(error))
+
+
+def _fingerprint(value: Any) -> Any:
+    """The `repr` of a long array leaves most of it out."""
+    if not isinstance(value, np.ndarray):
+        return value
+    return value.shape, value.dtype.name, hashlib.sha256(value.tobytes()).hexdigest()
 
 
 class _Pickler(cloudpickle.Pickler):
@@ -78,7 +94,7 @@ def _code_with_source(marshalled: bytes, versions: list[imported.Version]) -> Co
 
 
 def reason_for(error: BaseException) -> str:
-    if isinstance(error, UserError):
+    if isinstance(error, UserError | UnsupportedError):
         return error.message.partition("\n")[0]
     if isinstance(error, KernelFault):
         return str(error.findings[0]).partition("\n")[0]

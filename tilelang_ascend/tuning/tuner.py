@@ -20,6 +20,7 @@ from ascend_sim import KernelFault
 from tilelang_ascend.api import JitFactory
 from tilelang_ascend.errors import ArgumentError, CompileError, held_warnings, user_facing
 from tilelang_ascend.options import Options
+from tilelang_ascend.runtime.arrays import as_numpy
 from tilelang_ascend.runtime.kernel import Kernel
 from tilelang_ascend.tuning.check import ResultCheck
 from tilelang_ascend.tuning.sweep import sweep
@@ -34,6 +35,7 @@ def autotune(
     ref_prog: Callable[..., Any] | None = None,
     supply_prog: Callable[..., Sequence[Any]] | None = None,
     supply_type: Any = None,
+    estimate_with: Mapping[str, Any] | Callable[[Config], Mapping[str, Any]] | None = None,
     manual_check_prog: Callable[..., Any] | None = None,
     rtol: float = 1e-2,
     atol: float = 1e-2,
@@ -48,8 +50,9 @@ def autotune(
     """Decorate a `jit` factory so that a call returns its configuration with the least predicted time.
 
     `configs` is a list of keyword arguments, a dict of each one's choices, or a function of the
-    call's arguments that gives either. `warmup`, `rep` and `cache_input_tensors` only matter when
-    timing a device, and are ignored.
+    call's arguments that gives either. `estimate_with` has the keywords for `Kernel.estimate`, or is a
+    function that gives them from a dict of the factory's arguments. `warmup`, `rep` and
+    `cache_input_tensors` only matter when timing a device, and are ignored.
     """
     if timeout <= 0:
         raise ArgumentError(f"timeout must be a positive number of seconds, not {timeout}")
@@ -60,7 +63,8 @@ def autotune(
 
     def decorate(factory: Any) -> Tuner:
         jit = factory if isinstance(factory, JitFactory) else JitFactory(factory, None, None, None)
-        return Tuner(jit, listed, check, functools.partial(sweep, timeout=timeout, executor=executor))
+        run = functools.partial(sweep, timeout=timeout, executor=executor)
+        return Tuner(jit, listed, estimate_with or {}, check, run)
 
     return decorate
 
@@ -76,10 +80,13 @@ class _Winner:
 class Tuner:
     """A kernel factory under `autotune`."""
 
-    def __init__(self, jit: JitFactory, configs: Any, check: ResultCheck, sweep: Callable[..., Any]) -> None:
+    def __init__(
+        self, jit: JitFactory, configs: Any, estimate_with: Any, check: ResultCheck, sweep: Callable[..., Any]
+    ) -> None:
         functools.update_wrapper(self, jit.factory)
         self._jit = jit
         self._given = configs
+        self._estimate_with = estimate_with
         self._check = check
         self._sweep = sweep
         self._winners: dict[str, _Winner] = {}
@@ -94,15 +101,29 @@ class Tuner:
             return Trial(self._jit.factory, args, kwargs | config, options).kernel_key()
 
         # The key only picks a candidate. It holds if the factory still gives the same kernel.
-        key = repr((inspect.signature(self._jit.factory).bind_partial(*args, **kwargs), configs, options))
+        trials = [self._trial(args, kwargs | config, options) for config in configs]
+        bound = inspect.signature(self._jit.factory).bind_partial(*args, **kwargs)
+        key = repr((bound, configs, options, [each.description() for each in trials if each.estimate_with]))
         if known := self._winners.get(key):
             with contextlib.suppress(Exception):  # tuning again will say what is wrong
                 if kernel_key(known.config) == known.kernel_key:
                     return known.kernel
-        kernel = self._tune(configs, args, kwargs, options)
+        kernel = self._tune(configs, trials, options)
         config = dict(kernel.get_tuner_result()["config"])
         self._winners[key] = _Winner(config, kernel_key(config), kernel)
         return kernel
+
+    def _trial(self, args: tuple[Any, ...], kwargs: Config, options: Options) -> Trial:
+        named = self._estimate_with
+        if callable(named):
+            bound = inspect.signature(self._jit.factory).bind(*args, **kwargs)
+            bound.apply_defaults()
+            named = named(dict(bound.arguments))
+        if not isinstance(named, Mapping):
+            raise ArgumentError(f"estimate_with must give a dict by name, not {type(named).__name__}")
+        # As NumPy arrays, so that a worker need not import torch.
+        plain = {name: x if (array := as_numpy(x)) is None else array for name, x in named.items()}
+        return Trial(self._jit.factory, args, kwargs, options, plain)
 
     def _configs(self, args: tuple[Any, ...], kwargs: Config) -> list[Config]:
         """The distinct configurations, without the arguments that the call has fixed."""
@@ -134,12 +155,9 @@ class Tuner:
     def _name(self) -> str:
         return getattr(self._jit.factory, "__name__", "the kernel")
 
-    def _tune(self, configs: list[Config], args: tuple[Any, ...], kwargs: Config, options: Options) -> Kernel:
-        factory = self._jit.factory
-        trials = [Trial(factory, args, kwargs | config, options) for config in configs]
-
+    def _tune(self, configs: list[Config], trials: list[Trial], options: Options) -> Kernel:
         def kernel_for(i: int) -> Kernel:
-            return self._jit.compile(factory(*args, **trials[i].kwargs), options)
+            return self._jit.compile(self._jit.factory(*trials[i].args, **trials[i].kwargs), options)
 
         console = Console(stderr=True)
         outcomes: dict[int, Outcome] = {}
@@ -158,7 +176,7 @@ class Tuner:
             if outcomes[i].reason:
                 break
             kernel = kernel_for(i)
-            if not (reason := self._failure(kernel, configs[i])):
+            if not (reason := self._failure(kernel, configs[i], trials[i].estimate_with)):
                 winner = i
                 break
             outcomes[i] = Outcome(outcomes[i].time_us, reason)
@@ -179,13 +197,13 @@ class Tuner:
     def _profiled(self, kernel: Kernel, config: Config) -> Outcome:
         """For a kernel whose sizes or control flow depend on its data."""
         try:
-            return Outcome(kernel.profile(*self._check.inputs(kernel, config)).time_us)
+            return Outcome(kernel.profile(*self._check.inputs(kernel, config, {})).time_us)
         except KernelFault as fault:
             return Outcome(reason=reason_for(fault))
 
-    def _failure(self, kernel: Kernel, config: Config) -> str:
+    def _failure(self, kernel: Kernel, config: Config, given: Mapping[str, Any]) -> str:
         try:
-            return "" if self._check.is_skipped else self._check.failure(kernel, config)
+            return "" if self._check.is_skipped else self._check.failure(kernel, config, given)
         except KernelFault as fault:
             return reason_for(fault)
 
