@@ -1,9 +1,9 @@
-"""Run TileLang-Ascend's own tests and examples, unedited and with all checks on, and print the table.
+"""Run TileLang-Ascend's own tests and examples, unedited and with all checks on, and print the tables.
 
     python tools/upstream_suite.py CHECKOUT --results results.jsonl
     python tools/upstream_suite.py CHECKOUT --results results.jsonl --failed -v
 
-CHECKOUT is a clone of tile-ai/tilelang-ascend at its `npuir` branch. Nothing is written into it.
+CHECKOUT is tile-ai/tilelang-ascend at its `npuir` or `ascendc_pto` branch. Nothing is written into it.
 Every kernel that a passing case compiles also goes to Huawei's compiler, planned and unplanned.
 With `--judge FILE`, its launches also run on Huawei's op library: see docs/library-judge.md.
 """
@@ -11,10 +11,13 @@ With `--judge FILE`, its launches also run on Huawei's op library: see docs/libr
 import argparse
 import collections
 import contextlib
+import functools
 import json
 import multiprocessing
 import os
+import re
 import runpy
+import signal
 import subprocess
 import sys
 import tempfile
@@ -23,8 +26,11 @@ import traceback
 import urllib.parse
 from pathlib import Path
 
-TESTS = "testing/npuir"
+TESTS = ("testing/npuir", "testing/python")  # of the two branches; npuir also has the latter, for GPUs
 LEFT_OUT = {"broken", "torch_tl_ops", "inference"}  # filed as broken, prebuilt binaries, model weights
+READS_ASCEND_C = re.compile(r"::test_\w+_codegen\b")
+# Some examples catch their own failed comparisons, and only say so.
+SAYS_IT_FAILED = re.compile(r"^.*(\bFAIL(ED)?\b|❌).*$", re.MULTILINE)
 
 
 def main():
@@ -37,11 +43,15 @@ def main():
     parser.add_argument("--only", choices=["tests", "examples", "table"], help="`table` runs nothing")
     parser.add_argument("-k", default="", help="only files whose path has one of these comma-separated words")
     parser.add_argument("--failed", action="store_true", help="skip what --results lists as passed")
-    parser.add_argument("--timeout", type=float, default=1200, help="seconds for each file")
+    parser.add_argument("--cases", default="", help="only tests whose name matches this pattern")
+    parser.add_argument("--resume", action="store_true", help="skip all that --results lists")
+    parser.add_argument("--no-vendor", action="store_true", help="leave Huawei's compiler out")
+    parser.add_argument("--timeout", type=float, default=1200, help="CPU seconds for each test or example")
     parser.add_argument("-v", "--verbose", action="store_true", help="print whole error messages")
     args = parser.parse_args()
-    if not (args.checkout / TESTS).is_dir():
-        parser.error(f"{args.checkout} has no {TESTS}; is it on the npuir branch?")
+    args.tests = next((folder for folder in TESTS if (args.checkout / folder).is_dir()), None)
+    if args.tests is None:
+        parser.error(f"{args.checkout} has neither {' nor '.join(TESTS)}")
     if args.only != "table" and "tilelang_ascend.compat.imports" not in sys.modules:
         command = [sys.executable, "-m", "tilelang_ascend.cli", "run", *sys.argv]
         return subprocess.call(command, env=os.environ | {"PYTHONDONTWRITEBYTECODE": "1"})
@@ -50,7 +60,7 @@ def main():
         args.results = args.results or Path(scratch) / "results.jsonl"
         if args.only != "table":
             run_files(args)
-        print_table(read(args.results), args)
+        print_tables(read(args.results), args)
     if judged := judge_results(args.judge):
         print("", *judged.causes(), judged.table(), sep="\n\n")
     return 0
@@ -94,33 +104,37 @@ def warm_up():
     torch.testing.assert_close(tilelang.compile(move, out_idx=[1])(ones), ones)
 
 
+def files_of(args):
+    files = [] if args.only == "examples" else sorted((args.checkout / args.tests).rglob("test_*.py"))
+    examples = [] if args.only == "tests" else sorted((args.checkout / "examples").rglob("*.py"))
+    if args.tests == "testing/python":  # That branch keeps build scripts and references among its examples.
+        examples = [path for path in examples if "prim_func" in path.read_text(encoding="utf-8")]
+    return files + examples
+
+
 def run_files(args):
     warm_up()
-    files = [] if args.only == "examples" else sorted((args.checkout / TESTS).rglob("test_*.py"))
-    files += [] if args.only == "tests" else sorted((args.checkout / "examples").rglob("*.py"))
     judged = judge_results(args.judge)
-    earlier = read(args.results) if args.failed else {}
-    for path in files:
+    earlier = read(args.results) if args.failed or args.resume else {}
+    for path in files_of(args):
         name = path.relative_to(args.checkout).as_posix()
         if LEFT_OUT & set(name.split("/")) or not any(word in name for word in args.k.split(",")):
             continue
         known = {case: r for case, r in earlier.items() if case.partition("::")[0] == name}
-        passed = {case for case, r in known.items() if not r["error"] and not r["vendor"]}
-        if known and len(passed) == len(known):
+        done = {case for case, r in known.items() if args.resume or not (r["error"] or r["vendor"])}
+        if known and len(done) == len(known) and not (args.resume and name.startswith(TESTS)):
             continue
         print(name, file=sys.stderr, flush=True)
-        recorder = Recorder(args.results, name, passed, judged, args.hivm)
+        recorder = Recorder(args, name, done, judged)
         with tempfile.TemporaryDirectory() as folder:
             child = multiprocessing.get_context("fork").Process(
                 target=run_file, args=(path, folder, recorder)
             )
             child.start()
-            child.join(args.timeout)
+            child.join()
             if child.exitcode != 0:
-                problem = f"ended with status {child.exitcode}" if child.exitcode else "timed out"
-                child.kill()
-                child.join()
-                recorder.write(name, problem)
+                timed_out = child.exitcode == -signal.SIGPROF
+                recorder.write(name, "timed out" if timed_out else f"ended with status {child.exitcode}")
 
 
 def run_file(path, folder, recorder):
@@ -129,6 +143,7 @@ def run_file(path, folder, recorder):
         os.dup2(output.fileno(), 1)
         os.dup2(output.fileno(), 2)
     recorder.watch_compiler()
+    recorder.restart_clock()
     with recorder.judging():
         run_cases(path, recorder)
 
@@ -141,12 +156,15 @@ def run_cases(path, recorder):
         return
     sys.argv = [str(path)]
     sys.path.insert(0, str(path.parent))
-    problem = ""
+    output, problem = Path("output.txt").resolve(), ""
     try:
         runpy.run_path(str(path), run_name="__main__")
     except (Exception, SystemExit) as error:
         if not isinstance(error, SystemExit) or error.code:
             problem = describe(error)
+    sys.stdout.flush()
+    if not problem and (said := SAYS_IT_FAILED.search(output.read_text(errors="replace"))):
+        problem = f"it prints: {said[0].strip()}"
     recorder.write(recorder.file, problem)
 
 
@@ -159,21 +177,32 @@ def describe(error):
 class Recorder:
     """Writes each case's outcome, with the vendor's verdict on its kernels. It is a pytest plugin too."""
 
-    def __init__(self, results, file, skipped, judged, hivm):
-        self.results, self.file, self.skipped, self.judged, self.hivm = results, file, skipped, judged, hivm
-        self.kernels, self.verdicts = [], []
+    def __init__(self, args, file, skipped, judged):
+        self.args, self.file, self.skipped, self.judged = args, file, skipped, judged
+        self.kernels, self.verdicts = {}, []
         self.started = 0.0
 
     def watch_compiler(self):
-        from tilelang_ascend import api
+        """Note each kernel, and compile it once: many tests run for two targets, with the cache off."""
+        from tilelang_ascend import api, build
 
-        new_kernel = api.new_kernel
+        compile_anew, programs = build._compile, {}
 
-        def build_and_keep(kind, func, options, out_idx):
-            self.kernels.append((func, options))
-            return new_kernel(kind, func, options, out_idx)
+        def compile_once(func, options):
+            key = build.cache_key(func, options)
+            if key not in programs:
+                programs[key] = compile_anew(func, options)
+            return programs[key]
 
-        api.new_kernel = build_and_keep
+        def build_and_keep(func, options):
+            self.kernels[build.cache_key(func, options)] = func, options
+            return build.build(func, options)
+
+        build._compile, api.build = compile_once, build_and_keep
+
+    def restart_clock(self):
+        self.started = time.process_time()
+        signal.setitimer(signal.ITIMER_PROF, self.args.timeout)  # which ends the process
 
     def judging(self):
         """Sends each launch to the library judge, if there is a file for its verdicts."""
@@ -185,23 +214,28 @@ class Recorder:
 
     def write(self, case, error):
         record = {"case": case, "error": error, "seconds": time.process_time() - self.started}
-        record |= {"kernels": len(self.kernels), "vendor": "" if error else vendor_refusal(self.kernels)}
-        with self.results.open("a") as results:
-            results.write(json.dumps(record) + "\n")
-        if self.hivm and self.kernels:
-            self.hivm.mkdir(parents=True, exist_ok=True)
-            texts = [outcome for kernel in self.kernels for outcome in both_forms(*kernel)]
-            (self.hivm / f"{urllib.parse.quote(case, safe='')[-200:]}.mlir").write_text("".join(texts))
+        kernels, hivm = list(self.kernels.values()), self.args.hivm
+        refusal = None if error or self.args.no_vendor else vendor_refusal(kernels)
+        with self.args.results.open("a") as results:
+            results.write(json.dumps(record | {"kernels": len(kernels), "vendor": refusal}) + "\n")
+        if hivm and kernels:
+            hivm.mkdir(parents=True, exist_ok=True)
+            texts = [outcome for kernel in kernels for outcome in both_forms(*kernel)]
+            (hivm / f"{urllib.parse.quote(case, safe='')[-200:]}.mlir").write_text("".join(texts))
         for number, (chip, verdict) in enumerate([] if error else self.verdicts, 1):
             verdict.label = f"{case} #{number}"
             self.judged.add("upstream", chip, verdict)
-        self.kernels, self.verdicts, self.started = [], [], time.process_time()
+        self.kernels, self.verdicts = {}, []
 
     def case_of(self, item):
         return f"{self.file}::{item.nodeid.partition('::')[2]}"
 
     def pytest_collection_modifyitems(self, items):
-        items[:] = [item for item in items if self.case_of(item) not in self.skipped]
+        wanted = [item for item in items if re.search(self.args.cases, item.name)]
+        items[:] = [item for item in wanted if self.case_of(item) not in self.skipped]
+
+    def pytest_runtest_setup(self):
+        self.restart_clock()
 
     def pytest_collectreport(self, report):
         if report.failed:
@@ -230,44 +264,72 @@ def vendor_refusal(kernels):
     """Why Huawei's compiler refuses one of these kernels, or "" if it takes them all."""
     from dataclasses import replace
 
-    from ascend_sim import vendor
     from tilelang_ascend.build import build
-    from tools.vendor_checks import missing_library_calls
 
     for func, options in kernels:
         for planned in (True, False):
-            form = "planned" if planned else "unplanned"
             try:
                 text = build(func, replace(options, planned=planned)).hivm
-                lowered = vendor.lower_hivm(
-                    text, planned=planned, chip=options.chip.target, multi_buffer=options.auto_multi_buffer
-                )
+                problem = missing_calls(text, planned, options.chip.target, options.auto_multi_buffer)
             except Exception as error:
-                return f"{form}: {error}"
-            if missing := missing_library_calls(lowered):
-                return f"{form}: its library lacks {', '.join(missing)}"
+                problem = str(error)
+            if problem:
+                return f"{'planned' if planned else 'unplanned'}: {problem}"
     return ""
 
 
-def print_table(results, args):
+@functools.cache
+def missing_calls(text, planned, chip, multi_buffer):
+    from ascend_sim import vendor
+    from tools.vendor_checks import missing_library_calls
+
+    missing = missing_library_calls(
+        vendor.lower_hivm(text, planned=planned, chip=chip, multi_buffer=multi_buffer)
+    )
+    return f"its library lacks {', '.join(missing)}" if missing else ""
+
+
+def groups_of(case):
+    """The rows that count a case. Totals come last."""
+    folders, name = case.partition("::")[0].split("/")[:-1], Path(case.partition("::")[0]).stem
+    if not case.startswith(TESTS):
+        return [folders[1] if folders[1:] else name, "**all examples**"]
+    if READS_ASCEND_C.search(case):
+        return ["*only read Ascend C*"]
+    is_in_folder = case.startswith(TESTS[0]) or len(folders) > 3
+    return [folders[-1] if is_in_folder else name.rpartition("language_")[2], "**all tests**"]
+
+
+def print_table(heading, results):
     groups = collections.defaultdict(list)
-    for case, record in sorted(results.items()):
-        is_test = case.startswith(TESTS)
-        for group in (case.split("/")[2], "**all tests**") if is_test else ("**examples**",):
+    for case, record in results.items():
+        for group in groups_of(case):
             groups[group].append(record)
-    print("| Group | Cases | Pass | Of those, the vendor accepts | CPU seconds |\n|---|---|---|---|---|")
+    print(f"\n| {heading} | Cases | Pass | Of those, compile no kernel | The vendor accepts | CPU seconds |")
+    print("|---" * 6 + "|")
     for group in sorted(groups, key=lambda name: (name.startswith("*"), name)):
         records = groups[group]
         passed = [record for record in records if not record["error"]]
-        accepted = sum(not record["vendor"] for record in passed)
+        idle = sum(not record["kernels"] for record in passed)
+        accepted = sum(record["vendor"] == "" for record in passed)
         seconds = sum(record["seconds"] for record in records)
-        print(f"| {group} | {len(records)} | {len(passed)} | {accepted} | {seconds:.0f} |")
+        print(f"| {group} | {len(records)} | {len(passed)} | {idle} | {accepted} | {seconds:.0f} |")
+
+
+def print_tables(results, args):
+    tests = {case: record for case, record in results.items() if case.startswith(TESTS)}
+    examples = {case: record for case, record in results.items() if case not in tests}
+    for heading, part in (("Tests", tests), ("Examples", examples)):
+        if part:
+            print_table(heading, part)
     causes = collections.defaultdict(list)
     for case, record in sorted(results.items()):
         problem = record["error"] or (record["vendor"] and f"vendor, {record['vendor']}")
-        if problem and any(word in case for word in args.k.split(",")):
+        if problem and any(word in case for word in args.k.split(",")) and re.search(args.cases, case):
             problem = problem.replace(f"{args.checkout}/", "")
-            causes[case.partition("::")[0], problem.splitlines()[0][:60]].append((case, problem))
+            causes[
+                case.partition("::")[0], re.sub(r".*?py:\d+|\d+", "", problem.splitlines()[0])[:60]
+            ].append((case, problem))
     for cases in causes.values():
         case, problem = cases[0]
         others = f" and {len(cases) - 1} more" if cases[1:] else ""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib.util
 import os
 from collections.abc import Sequence
@@ -14,7 +15,7 @@ from ascend_sim.chips import DEFAULT_CHIP
 from tilelang_ascend import api
 from tilelang_ascend.analysis.indices import variables
 from tilelang_ascend.build import as_prim_func
-from tilelang_ascend.compat import dialects
+from tilelang_ascend.compat import dialects, npu_graph
 from tilelang_ascend.compat.dialect_table import DIALECTS
 from tilelang_ascend.compat.profiler import Profiler, TensorSupplyType
 from tilelang_ascend.errors import CompileError, user_facing
@@ -33,6 +34,10 @@ _PLATFORMS = {"910B": "A2", "910_93": "A3", "910C": "A3", "950": "A5", "910_95":
 class NpuKernel(Kernel):
     unused: frozenset[int] = frozenset()
     """The positions of the tensors that the kernel never touches, for which a call may pass None."""
+
+    @user_facing
+    def __call__(self, *args: Any) -> Any:
+        return npu_graph.step(functools.partial(super().__call__, *args), args)
 
     @property
     def mlir_content(self) -> str:

@@ -7,13 +7,13 @@ from typing import Any
 
 import torch
 
-from tilelang_ascend.compat import npu_device
+from tilelang_ascend.compat import npu_device, npu_ops
 
 
 def _missing(name: str) -> Any:
     raise AttributeError(
         f"torch_npu.{name} is not available under `tilelang-ascend run`: "
-        "Huawei's own operators and profiler need a device"
+        f"it needs a device. These have stand-ins: {', '.join(npu_ops.OPERATORS)}"
     )
 
 
@@ -25,7 +25,12 @@ def _contribution(name: str) -> Any:
 
 
 MODULES: dict[str, Any] = {
-    "torch_npu": {"__version__": torch.__version__.partition("+")[0], "__getattr__": _missing},
+    "torch_npu": {
+        "__version__": torch.__version__.partition("+")[0],
+        "__getattr__": _missing,
+        **npu_ops.OPERATORS,
+    },
     "torch_npu.contrib": {"__getattr__": _contribution},
     "torch_npu.npu": torch.npu,
+    "torch_npu.npu.utils": torch.npu,
 }

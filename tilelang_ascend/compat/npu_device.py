@@ -16,7 +16,7 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._device import DeviceContext, _device_constructors
 
-from tilelang_ascend.compat import empty_tensors
+from tilelang_ascend.compat import empty_tensors, npu_graph
 
 _MARK = "_is_on_npu"
 _DEVICE_TYPES = {"npu"}
@@ -26,10 +26,11 @@ _PRODUCTS = {"matmul", "__matmul__", "mm", "bmm", "mv", "addmm", "baddbmm", "ein
 
 
 def install() -> None:
-    from tilelang_ascend.compat import npu_module
+    from tilelang_ascend.compat import npu_module, npu_ops
 
     torch.utils.rename_privateuse1_backend("npu")
     torch._register_device_module("npu", npu_module)
+    vars(torch.ops.npu).update(npu_ops.OPERATORS)
     torch.Tensor.npu = lambda self, *_, **__: self.to("npu")
     torch.Tensor.is_npu = property(is_on_npu)
     torch.nn.Module.npu = lambda self, *_, **__: self.to("npu")
@@ -104,6 +105,9 @@ class NpuMode(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if torch.compiler.is_dynamo_compiling():  # it traces this too, and cannot follow the marks
             return func(*args, **(kwargs or {}))
+        if npu_graph.is_capturing():
+            inputs = list(_tensors_in([args, kwargs]))
+            return npu_graph.step(lambda: _dispatch(func, args, dict(kwargs or {})), inputs)
         return _dispatch(func, args, dict(kwargs or {}))
 
 

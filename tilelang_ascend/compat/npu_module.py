@@ -5,12 +5,14 @@ from __future__ import annotations
 import atexit
 import contextlib
 import os
+import sys
 from types import SimpleNamespace
 from typing import Any
 
 import torch
 
 import ascend_sim
+from tilelang_ascend.compat import npu_graph
 from tilelang_ascend.options import get_chip
 
 
@@ -68,6 +70,9 @@ is_initialized = is_bf16_supported = is_available
 init = set_device = set_stream = synchronize = empty_cache = set_compile_mode = set_option = _nothing_to_do
 reset_peak_memory_stats = reset_max_memory_allocated = _nothing_to_do
 device = stream = _no_change
+NPUGraph, graph, is_current_stream_capturing = npu_graph.NPUGraph, npu_graph.graph, npu_graph.is_capturing
+utils = sys.modules[__name__]  # where torch_npu defines most of these
+__path__: list[str] = []
 config = SimpleNamespace(allow_internal_format=False)
 
 
