@@ -47,3 +47,22 @@ def _clean_environment(monkeypatch, tmp_path_factory):
     monkeypatch.setenv("TILELANG_DISABLE_CACHE", "1")
     for name in ("MODE", "CHIP", "PROFILE_DIR"):
         monkeypatch.delenv(f"TILELANG_ASCEND_{name}", raising=False)
+
+
+@pytest.fixture(scope="session")
+def _standin():
+    from standin import StandIn
+
+    toolkit = StandIn()
+    yield toolkit
+    toolkit.close()
+
+
+@pytest.fixture
+def standin(_standin, monkeypatch):
+    """The stand-in for CANN, in this process's environment. Only a child process may import its torch_npu."""
+    _standin.reset()
+    for name, value in _standin.environment().items() - os.environ.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.syspath_prepend(_standin.home / "python")
+    return _standin
