@@ -177,3 +177,46 @@ def test_the_950s_cube_finds_its_first_flags_set():
     plan = Plan(gemm.matmul(128, 256, 256), MANUAL_SYNC, "Ascend950PR_9589")
     first = [(op.name, op.src, op.dst, const_int(op.id)) for op in plan.ops[:2]]
     assert first == [("set_flag", "PIPE_M", "PIPE_MTE1", event) for event in (0, 1)]
+
+
+def gather_into_l1(rows, step, may_be_missing):
+    """Loads `rows` rows every `step` rows of a tile, for as many keys as the call says."""
+
+    @T.prim_func
+    def kernel(
+        Q: T.Tensor((16, 64), "float16"),
+        Pages: T.Tensor((9, rows, 32), "float16"),
+        Table: T.Tensor((3, 64), "int32"),
+        keys: T.int32,
+        Y: T.Tensor((3, 16, 32)),
+    ):
+        with T.Kernel(1, is_npu=True):
+            q, tile = T.alloc_L1((16, 64), "float16"), T.alloc_L1((64 + rows, 32), "float16")
+            y = T.alloc_L0C((16, 32), "float32")
+            count = T.clamp(keys, 1, 64)
+            T.copy(Q, q)
+            for j in T.Pipelined(3, num_stages=2):
+                for p in T.serial(T.ceildiv(count, step)):
+                    page = Table[j, p] if may_be_missing else Table[j, p] % 9
+                    T.copy(Pages[page], tile[p * step : p * step + rows, :])
+                T.gemm(q, tile[0:64, :], y, size=[16, count, 32], initC=True)
+                T.copy(y, Y[j])
+
+    return kernel
+
+
+@pytest.mark.parametrize(
+    ("rows", "step", "may_be_missing"), [(16, 16, False), (1, 1, False), (12, 8, False), (8, 8, True)]
+)
+def test_loads_into_one_tile_of_l1_wait_for_each_other_only_if_their_rows_overlap(rows, step, may_be_missing):
+    func, keys = gather_into_l1(rows, step, may_be_missing), 37
+    plan = Plan(func)
+    if not may_be_missing:  # The zeros for a missing page have barriers of their own.
+        assert any(op.name == "pipe_barrier" for op in plan.ops_in_loops()) == (rows > step)
+    if rows == step:
+        assert plan.slots("tile") == 2
+    q, pages = integers(16, 64, dtype=np.float16), integers(9, rows, 32, dtype=np.float16)
+    table = integers(3, 64, dtype=np.int32) + 4
+    page, row = np.divmod(np.arange(keys), step)
+    expected = [q[:, :keys].astype(np.float64) @ pages[table[j, page], row] for j in range(3)]
+    np.testing.assert_array_equal(run(func, q, pages, table, keys), expected)

@@ -70,7 +70,18 @@ class Linear(NamedTuple):
         """Whether `self <= other` always holds."""
         if self.terms == other.terms:
             return self.const <= other.const
-        return self.minus(other).high <= 0
+        excess = self.minus(other)
+        return excess.high <= 0 or excess._undivided().high <= 0
+
+    def _undivided(self) -> Linear:
+        """An upper bound with `x` in place of each `x // n * n`, so that it can cancel another `x`."""
+        bound = self
+        for term, factor in self.terms:
+            if term.dividend is not None and not term.is_remainder and factor % term.divisor == 0:
+                least = term.dividend.plus(Linear(1 - term.divisor))
+                bound = bound.plus(Linear(0, ((term, -factor),)))
+                bound = bound.plus(term.dividend if factor > 0 else least, factor // term.divisor)
+        return bound
 
 
 ZERO = Linear(0)

@@ -12,10 +12,10 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
-from tilelang_ascend.analysis.affine import Linear, Term
+from tilelang_ascend.analysis.affine import ZERO, Linear, Term
 from tilelang_ascend.analysis.core_flow import SCALAR_PIPE, Access, CoreFlow, Loop, Storage
 from tilelang_ascend.tile_ir import Space, dtype_of, layout
-from tilelang_ascend.tile_ir.signatures import Atomic
+from tilelang_ascend.tile_ir.signatures import Atomic, Broadcast, Copy
 
 Axis = tuple[Linear, int]
 """A first index, and an upper bound on the extent."""
@@ -82,7 +82,7 @@ class Dependences:
         if storage not in self._frames:
             self._frames[storage] = _frame(storage)
         frame, strides, bits = self._frames[storage]
-        key = (frame, access.box, access.pipe == SCALAR_PIPE)
+        key = (frame, access.box, access.pipe == SCALAR_PIPE, _writes_exact_rows(access))
         if key not in self._shared:
             axes = _axes(access, bits)
             low, high = _byte_range(storage, axes, strides, bits)
@@ -170,6 +170,13 @@ def _frame(storage: Storage) -> tuple[object, tuple[int, ...] | None, int]:
     return (storage.space, storage.offset, storage.whole, strides, bits), strides, bits
 
 
+def _writes_exact_rows(access: Access) -> bool:
+    """Whether it loads or fills rows of L1. The pages of a tile can then arrive with no wait between."""
+    op = access.step.op
+    is_load = isinstance(op, Copy) and op.source.space.is_global and not op.scales
+    return access.storage.space is Space.L1 and (is_load or isinstance(op, Broadcast))
+
+
 def _axes(access: Access, bits: int) -> tuple[Axis, ...]:
     storage = access.storage
     axes = [
@@ -177,7 +184,11 @@ def _axes(access: Access, bits: int) -> tuple[Axis, ...]:
         for (first, end), (_, size) in zip(access.box, storage.whole, strict=True)
     ]
     if storage.space in (Space.L1, Space.L0C):
-        return tuple(axes[:-2])  # the cube's instructions move whole fractals of a matrix
+        if len(axes) < 2:
+            return ()
+        # The cube's other instructions move whole fractals, and may reach anywhere in a matrix.
+        rows = axes[-2] if _writes_exact_rows(access) else (ZERO, storage.whole[-2][1].high)
+        return (*axes[:-2], rows)
     if storage.space is Space.UB and axes and (access.pipe != SCALAR_PIPE or bits < 8):
         # Copies and vector instructions work in whole blocks.
         first, extent = axes[-1]

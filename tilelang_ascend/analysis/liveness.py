@@ -237,9 +237,15 @@ class Liveness:
 
 def is_tail_fill(branch: Branch) -> bool:
     """Whether this is the zero fill that precedes a clipped load."""
-    work = [node for node in branch.arms[0].nodes if node.end_access > node.first_access]
-    fills = (isinstance(node, Step) and node.is_tail_fill for node in work)
-    return len(branch.arms) == 1 and bool(work) and all(fills)
+    return len(branch.arms) == 1 and _only_fills(branch.arms[0])
+
+
+def _only_fills(block: Body) -> bool:
+    work = [node for node in block.nodes if node.end_access > node.first_access]
+    return bool(work) and all(
+        _only_fills(node.body) if isinstance(node, Loop) else isinstance(node, Step) and node.is_tail_fill
+        for node in work
+    )
 
 
 def _before(live: list[Box], effect: _Effect, storage: Storage) -> list[Box]:

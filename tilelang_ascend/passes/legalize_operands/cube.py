@@ -95,8 +95,10 @@ def _fill(b: Rewriter, op: Broadcast) -> None:
     if has_all_rows or out.axes[1] is None:
         b.keep(op)
         return
+    # A tail fill promises that the load after it can cover the same elements.
+    tail_fill = op.tail_fill and b.facts.is_multiple(out.shape[1], width)
     with b.loop(tile_ir.simplify((out.shape[1] + (width - 1)) // width)) as column:
-        b.keep(replace(op, out=out.narrowed(1, column * width, width), tail_fill=False))
+        b.keep(replace(op, out=out.narrowed(1, column * width, width), tail_fill=tail_fill))
 
 
 def _gemm(b: Rewriter, op: CubeOp, chip: Chip) -> None:
