@@ -39,7 +39,12 @@ def check_kernel(func, inputs, expected, rtol=0.0, atol=0.0, chip="Ascend910B1")
     """The last parameter matches `expected`, and the vendor's lowering of both forms gives the same bits."""
     ours = tla.compile(func, out_idx=[-1], chip=chip)(*inputs)
     np.testing.assert_allclose(ours.astype(np.float64), expected, rtol=rtol, atol=atol)
-    for planned in (True, False):
-        (theirs,) = run_lowered_by_vendor(func, *inputs, planned=planned, chip=chip)
-        np.testing.assert_array_equal(theirs.astype(np.float64), ours.astype(np.float64))
+    assert_vendor_gives([ours], func, inputs, chip=chip)
     return ours
+
+
+def assert_vendor_gives(outputs, func, inputs, **options):
+    for planned in (True, False):
+        results = run_lowered_by_vendor(func, *inputs, planned=planned, **options)
+        for theirs, ours in zip(results, outputs, strict=True):
+            np.testing.assert_array_equal(theirs.astype(np.float64), ours.astype(np.float64))

@@ -10,44 +10,38 @@ orders. The exit code is 1 if any is not.
 from __future__ import annotations
 
 import argparse
-import importlib
 import random
 import sys
 import warnings
 from collections import Counter
-from pathlib import Path
 
 import numpy as np
 
-from ascend_sim.chips import get_chip
+import ascend_sim
 from tilelang_ascend.build import as_prim_func, build
 from tilelang_ascend.errors import KernelWarning
 from tilelang_ascend.options import make_options
 from tilelang_ascend.runtime.arguments import bind
+from tools.library_judge.suites import examples
 from tools.mutation.mutants import Subject
 
 CHIPS = ("Ascend910B1", "Ascend950PR_9589")
 _COLUMNS = ("mutants", "fault", "warning", "harmless", "MISSED")
 
 
-def examples_for(chip: str) -> list[str]:
-    """Those that are one kernel. One that names a `CHIP` runs only on that family."""
-    paths = sorted((Path(__file__).parents[1] / "examples").glob("*.py"))
-    names = [path.stem for path in paths if "\ndef problem(" in path.read_text(encoding="utf-8")]
-    wanted = {name: getattr(importlib.import_module(f"examples.{name}"), "CHIP", chip) for name in names}
-    return [name for name in names if get_chip(wanted[name]).family == get_chip(chip).family]
-
-
 def subject_of(example: str, chip: str = CHIPS[0]) -> Subject:
     """An example at its small sizes that the tiles do not divide."""
-    module = importlib.import_module(f"examples.{example}")
-    func, inputs = module.problem(**module.RAGGED)
-    program = build(as_prim_func(func), make_options(chip, None, planned=True))
-    call = bind(program.entry, [len(program.entry.parameters) - 1], inputs)
+    case = examples.case(example, chip)
+    program = build(as_prim_func(case.kernel), make_options(chip, None, planned=True))
+    outputs = [index % len(program.entry.parameters) for index in case.out_idx]
+    call = bind(program.entry, outputs, case.arguments)
     subject = Subject(program.hivm, call.arguments, call.blocks)
-    # The slow executor is a judge only where it computes the right values.
-    result = subject.expected[len(program.entry.parameters) - 1]
-    np.testing.assert_allclose(result.ravel(), module.reference(*inputs).ravel(), **module.TOLERANCE)
+    # The slow executor is a judge only where it computes the right values. The tests check the simulator's.
+    call = bind(program.entry, outputs, case.arguments)
+    ascend_sim.run(program.hivm, *call.arguments, block_dim=call.blocks)
+    for index in outputs:
+        result, expected = subject.expected[index].ravel(), call.outputs[index].ravel()
+        np.testing.assert_allclose(result, expected, **examples.module_of(example).TOLERANCE)
     return subject
 
 
@@ -87,12 +81,12 @@ def main() -> int:
     parser.add_argument("-v", "--verbose", action="store_true", help="print every mutant")
     options = parser.parse_args()
 
-    if unknown := set(options.examples) - {name for chip in CHIPS for name in examples_for(chip)}:
+    if unknown := set(options.examples) - {name for chip in CHIPS for name in examples.names(chip)}:
         parser.error(f"there is no example {min(unknown)!r}")
     warnings.simplefilter("ignore", KernelWarning)
     total: Counter[str] = Counter()
     for chip in [options.chip] if options.chip else CHIPS:
-        rows = [name for name in examples_for(chip) if name in (options.examples or [name])]
+        rows = [name for name in examples.names(chip) if name in (options.examples or [name])]
         print(f"{chip:<26}" + "".join(f"{column:>10}" for column in _COLUMNS))
         on_chip: Counter[str] = Counter()
         for example in rows:

@@ -1,29 +1,66 @@
-"""The project's examples, at their small sizes that the tiles do not divide."""
+"""The project's examples, at their small sizes that the tiles do not divide.
+
+An example of one kernel has a `problem()`. One of several has a `workload()`, and gives a case for each
+launch, with a name such as `moe.route`.
+"""
 
 from __future__ import annotations
 
+import functools
 import importlib
+import re
+from collections.abc import Callable
 from pathlib import Path
+from types import ModuleType
+from typing import Any
 
+import tilelang_ascend as tla
 from ascend_sim.chips import get_chip
 from tools.library_judge.suites.case import Case
 
 
 def names(chip: str) -> list[str]:
     """An example that names its chip needs a 950."""
-    texts = {
-        path.stem: path.read_text(encoding="utf-8")
-        for path in (Path(__file__).parents[3] / "examples").glob("*.py")
-    }
-    is_950 = get_chip(chip).family == "950"
-    return sorted(
-        name
-        for name, text in texts.items()
-        if "\ndef problem(" in text and (is_950 or "\nCHIP =" not in text)
-    )
+    found = []
+    for path in sorted((Path(__file__).parents[3] / "examples").glob("*.py")):
+        text = path.read_text(encoding="utf-8")
+        if "\nCHIP =" in text and get_chip(chip).family != "950":
+            continue
+        if "\ndef problem(" in text:
+            found.append(path.stem)
+        elif "\ndef workload(" in text:
+            found += [f"{path.stem}.{name}" for name in re.findall(r"@T.prim_func\s+def (\w+)", text)]
+    return found
+
+
+def module_of(name: str) -> ModuleType:
+    return importlib.import_module(f"examples.{name.partition('.')[0]}")
 
 
 def case(name: str, chip: str) -> Case:
-    module = importlib.import_module(f"examples.{name}")
+    if "." in name:
+        return _launches(name.partition(".")[0], chip)[name]
+    module = module_of(name)
     func, inputs = module.problem(**module.RAGGED)
     return Case(func, inputs, out_idx=[-1], description=f"examples/{name}.py with {module.RAGGED}")
+
+
+@functools.cache
+def _launches(example: str, chip: str) -> dict[str, Case]:
+    """Run the example, since each kernel's inputs come from the one before."""
+    module, cases = module_of(example), {}
+
+    def compile_(func: Any, out_idx: list[int]) -> Callable[..., Any]:
+        kernel = tla.compile(func, out_idx=out_idx, chip=chip)
+        name = kernel.signature.name
+
+        def launch(*inputs: Any) -> Any:
+            description = f"{name} of examples/{example}.py with {module.RAGGED}"
+            cases[f"{example}.{name}"] = Case(func, inputs, out_idx, description=description)
+            return kernel(*inputs)
+
+        return launch
+
+    run, inputs = module.workload(**module.RAGGED)
+    run(*inputs, compile=compile_)
+    return cases
