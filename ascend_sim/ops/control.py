@@ -11,7 +11,7 @@ from ascend_sim.engine.faults import Fault
 from ascend_sim.engine.stream import CHUNK_BYTES
 from ascend_sim.engine.translate import Translator, translates
 from ascend_sim.engine.translated import is_kernel, is_vector_function
-from ascend_sim.mlir import Block, Op, Region, TensorType, Value
+from ascend_sim.mlir import Block, Op, Region, ScalarType, TensorType, Value
 from ascend_sim.ops.asserts import is_check, translate_check
 
 _BRANCH = "a branch"
@@ -51,8 +51,10 @@ def _region(t: Translator, blocks: Region, results: Sequence[Value] | None) -> N
 
 def _open_ended_loop(t: Translator, blocks: Sequence[Block]) -> AbstractContextManager[None]:
     """A loop that ends by a `break`, on a condition that `blocks` compute."""
-    tests = (op for block in blocks for op in block.ops if op.name in ("arith.cmpi", "llvm.icmp"))
-    gaps = [" - ".join(t[value] for value in op.operands) for op in tests]
+    inside = (inner for block in blocks for op in block.ops for inner in op.walk())
+    tests = (op for op in inside if op.name in ("arith.cmpi", "llvm.icmp"))
+    pairs = (op.operands for op in tests if isinstance(op.result.type, ScalarType))
+    gaps = [" - ".join(t[value] for value in pair) for pair in pairs]
     return t.loop(t.temporary(), f"{t.constant(itertools.count)}()", gaps=gaps)
 
 
@@ -213,7 +215,7 @@ def _while(t: Translator, op: Op) -> None:
     before, after = (region[0] for region in op.regions)
     t.assign(before.args, op.operands)
     t.doubt(*before.args, *after.args, *op.results)
-    with _open_ended_loop(t, [before]):
+    with _open_ended_loop(t, [before, after]):
         condition = t.block(before)
         with t.at(condition):
             t.assign(after.args, condition.operands[1:])

@@ -179,7 +179,7 @@ class TaintTranslator(Translator):
 
     def _loop_around(self, op: Op) -> _Body:
         loop = op.parent_op
-        while loop is not None and loop.name != "scf.for":
+        while loop is not None and loop.name not in ("scf.for", "scf.while"):
             loop = loop.parent_op
         return self._bodies(loop)
 

@@ -12,6 +12,7 @@ import tvm_ffi
 from tvm import ir, sym, tirx
 
 from tilelang_ascend.tile_ir import as_expr, const_int, dtype_of
+from tilelang_ascend.tile_ir.early_exit import most_trips
 from tilelang_ascend.tile_ir.exprs import IntegerFacts, is_exact, loads, nodes_of, operands
 
 # Above any index. Without a limit, each `h = h ^ (h >> 3)` of a hash would double the expression.
@@ -155,6 +156,7 @@ class IndexFacts(IntegerFacts):
     conditions: tuple[ir.Expr, ...] = ()
 
     def in_loop(self, var: ir.Var, start: int | ir.Expr, extent: int | ir.Expr) -> IndexFacts:
+        extent = most_trips(extent)
         if loads([start, extent]):  # memory may change while the loop runs
             low, high = self.bounds(as_expr(start))[0], self.bounds(as_expr(start + extent))[1] - 1
             return replace(self, limits={**self.limits, var: (low, high)})

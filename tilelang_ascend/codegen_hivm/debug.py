@@ -4,19 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tvm import tirx
-
 from tilelang_ascend import tile_ir
 from tilelang_ascend.codegen_hivm.scalars import Scalars
 from tilelang_ascend.codegen_hivm.writer import SsaValue, quoted, typed
 from tilelang_ascend.tile_ir import Core
 from tilelang_ascend.tile_ir.checks import Check
+from tilelang_ascend.tile_ir.exprs import negated
 from tilelang_ascend.tile_ir.layout import bits
 from tilelang_ascend.tile_ir.numbers import is_unsigned
+from tilelang_ascend.tile_ir.ops import COMPARISON_MODES
 from tilelang_ascend.tile_ir.signatures import PrintValue
-
-_OPPOSITES = {tirx.LT: tirx.GE, tirx.LE: tirx.GT, tirx.GT: tirx.LE, tirx.GE: tirx.LT}
-_OPPOSITES |= {tirx.EQ: tirx.NE, tirx.NE: tirx.EQ}
 
 
 def debug_op(
@@ -36,8 +33,8 @@ def print_notes(op: PrintValue) -> list[str]:
 def write_check(check: Check, scalars: Scalars, core: Core) -> None:
     """An assert has one operand, so the values that explain it are prints."""
     w, violation, holds = scalars.w, check.violation, check.violation.a
-    if type(holds) in _OPPOSITES and "int" in tile_ir.dtype_of(holds.a):  # one op for two
-        violation = _OPPOSITES[type(holds)](holds.a, holds.b)
+    if type(holds) in COMPARISON_MODES:  # one op for two
+        violation = negated(holds)
     with w.block(f"scf.if {scalars.of(violation).name}"):
         for label, value in check.shown.items():
             dtype = tile_ir.dtype_of(value)

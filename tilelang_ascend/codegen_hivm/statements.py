@@ -12,6 +12,7 @@ from tilelang_ascend.codegen_hivm.scalars import Scalars
 from tilelang_ascend.codegen_hivm.writer import SsaValue, typed
 from tilelang_ascend.errors import CompileError
 from tilelang_ascend.tile_ir import Space, TileOp
+from tilelang_ascend.tile_ir.early_exit import ENDLESS, most_trips, running_condition
 
 
 class Statements(ABC):
@@ -48,6 +49,8 @@ class Statements(ABC):
                 self.store(stmt)
             elif isinstance(stmt, tirx.Bind):
                 values[stmt.var] = self.scalars.of(stmt.value)
+            elif (running := running_condition(stmt)) is not None:
+                self._stopping_loop(stmt, running)
             elif isinstance(stmt, tirx.For):
                 self._loop(stmt)
             elif isinstance(stmt, tirx.IfThenElse):
@@ -79,6 +82,30 @@ class Statements(ABC):
             values.update(inside)
         with self.w.block(header + ending):
             self._arm(loop.body, carried)
+        values.update(results)
+
+    def _stopping_loop(self, loop: tirx.For, running: ir.Expr) -> None:
+        """An `scf.while`, whose first value is the loop's variable."""
+        scalars, values, w = self.scalars, self.scalars.values, self.w
+        counter, trips = loop.loop_var, most_trips(loop.extent)
+        goes_on = running
+        if tile_ir.const_int(trips) != ENDLESS:
+            end = tirx.Var("end", tile_ir.dtype_of(counter))
+            values[end] = scalars.of(loop.min + trips)
+            goes_on = tirx.And(counter < end, running)
+        values[counter] = scalars.of(loop.min)
+        carried = [counter, *self._assigned(loop)]
+        results, tested, inside = (self._fresh(carried) for _ in range(3))
+        pairs = ", ".join(f"{tested[var].name} = {values[var].name}" for var in carried)
+        types = ", ".join(value.type for value in results.values())
+        values.update(tested)
+        with w.block(_with_results(f"scf.while ({pairs}) : ({types})", results)):
+            w.line(f"scf.condition({scalars.of(goes_on).name}) {typed(*tested.values())}")
+        values.update(inside)
+        with w.continued("do", inside.values()):
+            self.write(loop.body)
+            values[counter] = scalars.of(counter + 1)
+            self._arm(None, carried)
         values.update(results)
 
     def _branch(self, branch: tirx.IfThenElse) -> None:

@@ -160,6 +160,14 @@ class Writer:
         self.span = span
         self.line("}")
 
+    @contextlib.contextmanager
+    def continued(self, keyword: str, arguments: Iterable[SsaValue]) -> Iterator[None]:
+        """A further region of the op before, with arguments."""
+        self._lines.pop()
+        with self.block(f"}} {keyword}"):
+            self._lines.append("  " * (self._depth - 1) + f"^bb0({', '.join(map(': '.join, arguments))}):")
+            yield
+
 
 def _literal(value: float, dtype: str) -> str:
     if dtype == "bool":

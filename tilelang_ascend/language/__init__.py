@@ -42,6 +42,7 @@ from tilelang_ascend.statements.loops import (
     Parallel,
     Pipelined,
     grid,
+    loop_break,
     serial,
     unroll,
     use_swizzle,

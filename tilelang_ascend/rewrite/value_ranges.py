@@ -12,6 +12,7 @@ from tvm import ir, sym, tirx
 
 from tilelang_ascend import tile_ir
 from tilelang_ascend.tile_ir import Region, layout
+from tilelang_ascend.tile_ir.early_exit import most_trips
 from tilelang_ascend.tile_ir.exprs import IntegerFacts, loads
 from tilelang_ascend.tile_ir.signatures import Assert
 from tilelang_ascend.tile_ir.walk import Piece
@@ -34,6 +35,7 @@ class ValueRanges(IntegerFacts):
         return question(self._analyzer)
 
     def add_loop(self, var: ir.Var, start: ir.Expr, extent: ir.Expr) -> None:
+        extent = most_trips(extent)
         span = ir.Range.from_min_extent(_snapshot(start), _snapshot(extent))
         self._analyzer.bind(var, span, allow_override=True)
         if (
@@ -119,7 +121,7 @@ def _snapshot(value: ir.Expr) -> ir.Expr:
 
 def _is_entered(stmt: tirx.For | tirx.AttrStmt) -> ir.Expr:
     """What holds wherever the body of a loop runs: it has steps. This keeps `min(i, n - 1)` from -1."""
-    limits = [stmt.extent] if isinstance(stmt, tirx.For) else []
+    limits = [most_trips(stmt.extent)] if isinstance(stmt, tirx.For) else []
     if limits and isinstance(limits[0], tirx.Min):
         limits = [limits[0].a, limits[0].b]
     tests = [limit >= 1 for limit in limits if tile_ir.const_int(limit) is None]

@@ -7,6 +7,7 @@ from typing import Any
 from tilelang_ascend.tile_ir.annotations import KernelNotes, LoopNotes
 from tilelang_ascend.tracing.builder import current, error
 from tilelang_ascend.tracing.control import LoopRanges
+from tilelang_ascend.tracing.jumps import jump
 from tilelang_ascend.tracing.scalars import Scalar, constant_at_least, index, wrap
 
 
@@ -52,6 +53,11 @@ def Pipelined(
     """A serial loop whose buffers get `num_stages` copies. With 0, the compiler chooses."""
     stages = constant_at_least(0, num_stages, "num_stages")
     return LoopRanges([_range(start, stop, 1)], notes=LoopNotes(num_stages=stages))
+
+
+def loop_break() -> None:
+    """`break`, as a call. In a macro that has no loop of its own open, it leaves the caller's."""
+    raise jump("break")
 
 
 def use_swizzle(panel_size: int, order: str = "row", enable: bool = True) -> None:

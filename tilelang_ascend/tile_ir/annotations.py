@@ -109,6 +109,8 @@ def allocate_temporary(buffer: ir.Var, span: ir.Span | None) -> tirx.Stmt:
 class LoopNotes(_Notes):
     num_stages: int = 0
     """The slots that the author wants for its buffers. With 0, the compiler chooses."""
+    stops_early: bool = False
+    """Its extent is read again before each iteration. See early_exit.py."""
     persistent: tuple[str, ...] = ()
     """Set if it runs several of the author's blocks on one core: the names of the block's numbers."""
     unchecked: tuple[str, ...] = ()

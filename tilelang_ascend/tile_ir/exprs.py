@@ -9,6 +9,9 @@ from typing import Any
 import tvm_ffi
 from tvm import ir, sym, tirx
 
+_OPPOSITES = {tirx.LT: tirx.GE, tirx.LE: tirx.GT, tirx.GT: tirx.LE, tirx.GE: tirx.LT}
+_OPPOSITES |= {tirx.EQ: tirx.NE, tirx.NE: tirx.EQ}
+
 
 def as_expr(value: Any) -> ir.Expr:
     """An index or a condition as an expression. Integers are int32 where they fit."""
@@ -82,6 +85,18 @@ def as_choice(expr: tirx.And | tirx.Or) -> list[ir.Expr]:
     if isinstance(expr, tirx.And):
         return [expr.a, expr.b, as_expr(False)]
     return [expr.a, as_expr(True), expr.b]
+
+
+def negated(condition: ir.Expr) -> ir.Expr:
+    """`not condition`, with the `not` moved into comparisons of integers, from which TVM can then learn."""
+    kind = type(condition)
+    if kind is tirx.Not:
+        return condition.a
+    if kind in (tirx.And, tirx.Or):
+        return (tirx.Or if kind is tirx.And else tirx.And)(negated(condition.a), negated(condition.b))
+    if kind in _OPPOSITES and "int" in str(condition.a.ty.dtype):  # a NaN fails a test and its opposite
+        return _OPPOSITES[kind](condition.a, condition.b)
+    return tirx.Not(condition)
 
 
 def with_operands(expr: Any, parts: list[ir.Expr]) -> ir.Expr:

@@ -47,6 +47,8 @@ class KernelBuilder:
     """Of the vector function that is open."""
     depth: int = 0
     """How many run-time loops and branches are open."""
+    labels: list[Any] = field(default_factory=list)
+    """Where a jump may go, innermost last. See jumps.py."""
     target: str | None = None
     """The name that the statement assigns, which a new buffer takes."""
     quoted: dict[str, tuple[Any, str]] = field(default_factory=dict)

@@ -9,13 +9,15 @@ from typing import Any
 
 from tvm import ir, tirx
 
+from tilelang_ascend.errors import warn
 from tilelang_ascend.tile_ir import Core, Launch, const_int, core_section, seq, substitute, walk
 from tilelang_ascend.tile_ir.annotations import LoopNotes
+from tilelang_ascend.tile_ir.early_exit import running_condition
 from tilelang_ascend.tile_ir.exprs import loads
 from tilelang_ascend.tracing.aliases import with_aliases_honoured
 from tilelang_ascend.tracing.builder import current, error
-from tilelang_ascend.tracing.scalar_math import ceildiv
-from tilelang_ascend.tracing.scalars import Scalar, index, wrap
+from tilelang_ascend.tracing.scalar_math import ceildiv, logical_and, maximum
+from tilelang_ascend.tracing.scalars import Scalar, folded, index, wrap
 
 
 @dataclass(frozen=True)
@@ -44,6 +46,9 @@ class LoopRanges:
         loop = seq(body)
         # A loop over whole tiles has nothing left to vectorise.
         is_parallel = self.is_parallel and not any(isinstance(s, tirx.Evaluate) for s in walk(loop))
+        if is_parallel and any(running_condition(s) is not None for s in walk(loop)):
+            is_parallel = False
+            warn("this loop runs as scalar code: a loop inside it ends on a run-time condition", span)
         kind = tirx.ForKind.PARALLEL if is_parallel else tirx.ForKind.SERIAL
         for var, start, extent, _ in reversed(axes):
             loop = tirx.For(var, start, extent, kind, loop, None, self.notes.encoded(), span=span)
@@ -69,6 +74,16 @@ def _axis(name: str, start: Any, stop: Any, step: Any) -> tuple[ir.Var, ir.Expr,
     if const_int(extent) is None or const_int(extent) > 0:  # type: ignore[operator]
         builder.analyzer.bind(var, ir.Range.from_min_extent(low, extent))
     return var, low, extent, value
+
+
+def last_values(loop: tirx.For, counters: Sequence[Any]) -> tuple[Any, list[Any]]:
+    """Whether the loop that gave these counters has any iteration, and their values in the last one."""
+    has_run, ends = [], {}
+    for _ in counters:
+        has_run.append(wrap(loop.extent) > 0)
+        ends[loop.loop_var] = index(wrap(loop.min) + maximum(wrap(loop.extent), 1) - 1)
+        loop = loop.body
+    return logical_and(*has_run), [folded(Scalar(substitute(counter.expr, ends))) for counter in counters]
 
 
 class GridIndices(tuple[Any, ...]):

@@ -1,4 +1,4 @@
-"""Runs a kernel's statements. Python evaluates the expressions, and run-time control flow builds TIR."""
+"""Runs a kernel's statements. Python evaluates the expressions, and flow.py has the control flow."""
 
 from __future__ import annotations
 
@@ -8,18 +8,15 @@ import operator
 from collections.abc import Sequence
 from typing import Any
 
-from tvm import tirx
-
 from tilelang_ascend.errors import CompileError
-from tilelang_ascend.tile_ir import seq
 from tilelang_ascend.tracing.buffers import Element, Tile, Variable
-from tilelang_ascend.tracing.builder import current, error
-from tilelang_ascend.tracing.control import CoreScope, GridIndices, LoopRanges
-from tilelang_ascend.tracing.dialect import Dialect
-from tilelang_ascend.tracing.liveness import always_assigned
-from tilelang_ascend.tracing.names import Names, snapshot
-from tilelang_ascend.tracing.scalars import Scalar, truth
-from tilelang_ascend.tracing.source import HELPERS, FunctionSource
+from tilelang_ascend.tracing.builder import error
+from tilelang_ascend.tracing.control import CoreScope, GridIndices
+from tilelang_ascend.tracing.flow import ControlFlow
+from tilelang_ascend.tracing.joining import NO_VALUE
+from tilelang_ascend.tracing.jumps import RESULT, Jump, Label, ending_at
+from tilelang_ascend.tracing.names import snapshot
+from tilelang_ascend.tracing.scalars import Scalar
 
 _UPDATES = {
     ast.Add: operator.add,
@@ -38,29 +35,18 @@ _UPDATES = {
 }
 
 
-class _Jump(BaseException):
-    """A `break`, `continue` or `return` that is taken while compiling."""
-
-    def __init__(self, node: ast.stmt, value: Any = None) -> None:
-        self.node = node
-        self.value = value
-
-
-class Interpreter:
-    def __init__(self, dialect: Dialect, source: FunctionSource, values: dict[str, Any]) -> None:
-        self.dialect = dialect
-        self.source = source
-        self.names = Names(values | HELPERS)
-        self.builder = current()
-
+class Interpreter(ControlFlow):
     def call(self) -> Any:
         """Run the function's body, and give what it returns."""
-        try:
-            with self.builder.unrolling.calling(self.source.tree, self.builder.span):
-                self.run(self.source.tree.body)
-        except _Jump as jump:
-            return jump.value
-        return None
+        end = Label("return", lambda: {RESULT: None})
+        with self.builder.unrolling.calling(self.source.tree, self.builder.span), ending_at(end):
+            self.run(self.source.tree.body)
+        if (result := end.arrived.get(RESULT)) is NO_VALUE:
+            raise error(
+                f"a run-time condition decides what {self.source.tree.name} returns, and it is not a scalar",
+                "return as many scalars on every path, and write tiles into a buffer that the caller passes",
+            )
+        return result
 
     def run(self, body: Sequence[ast.stmt]) -> None:
         for node in body:
@@ -160,101 +146,30 @@ class Interpreter:
             for each, item in _paired(target, tuple(value)):
                 self._declare(each, item)
 
-    def _If(self, node: ast.If) -> None:
-        test = truth(self.value(node.test))
-        if not isinstance(test, Scalar):
-            self.run(node.body if test else node.orelse)
-            return
-        span = self.builder.span
-
-        def build() -> None:
-            # Carried names have moved into variables, but `test` holds their values from before.
-            arms = []
-            for body in (node.body, node.orelse):
-                with self.builder.block(depth=self.builder.depth + 1) as arm, self.names.scope(node.lineno):
-                    self._run_time(body)
-                arms.append(arm)
-            self.builder.span = span
-            self.builder.emit(
-                tirx.IfThenElse(test.expr, seq(arms[0]), seq(arms[1]) if arms[1] else None, span)
-            )
-
-        self.names.carrying(self.source.liveness.escaping(node), always_assigned([node]), build)
-
-    def _run_time(self, body: Sequence[ast.stmt]) -> None:
-        try:
-            self.run(body)
-        except _Jump as jump:
-            raise error(
-                f"`{type(jump.node).__name__.lower()}` cannot leave a run-time loop or branch",
-                "put the statements to skip under an `if`, or shorten the loop with T.min",
-            ) from None
-
-    def _For(self, node: ast.For) -> None:
-        loop = self._iterable(node.iter)
-        if not isinstance(loop, LoopRanges):
-            with contextlib.closing(self.builder.unrolling.items(node, loop, self.builder.span)) as items:
-                for item in items:
-                    self._declare(node.target, item)
-                    if not self._iterate(node.body):
-                        return
-            self.run(node.orelse)
-            return
-        targets = node.target.elts if isinstance(node.target, ast.Tuple | ast.List) else [node.target]
-        if len(targets) != len(loop.ranges):
-            raise error(f"the loop has {len(loop.ranges)} extents, but {len(targets)} variables")
-
-        def build() -> None:
-            with loop.opened([ast.unparse(t) for t in targets]) as values, self.names.scope(node.lineno):
-                if values is not None:
-                    for target, value in zip(targets, values, strict=True):
-                        self._declare(target, value)
-                    self._run_time(node.body)
-
-        self.names.carrying(self.source.liveness.escaping(node), set(), build)
-        self.run(node.orelse)
-
-    def _iterable(self, node: ast.expr) -> Any:
-        if isinstance(node, ast.Call) and isinstance(node.func, ast.Name) and self.value(node.func) is range:
-            return self.dialect.range(*(self.value(arg) for arg in node.args))
-        return self.value(node)
-
-    def _iterate(self, body: Sequence[ast.stmt]) -> bool:
-        """Run one iteration of an unrolled loop, and say whether the loop goes on."""
-        try:
-            self.run(body)
-        except _Jump as jump:
-            if isinstance(jump.node, ast.Return):
-                raise
-            return isinstance(jump.node, ast.Continue)
-        return True
-
-    def _While(self, node: ast.While) -> None:
-        span, unrolling = self.builder.span, self.builder.unrolling
-        hint = "loop with T.serial up to a bound, and put the body under an `if`"
-        with unrolling.open_ended("a `while` loop", span, hint):
-            while not isinstance(test := truth(self.value(node.test)), Scalar):
-                if not test or not self._iterate(node.body):
-                    return
-                self.builder.span = span
-                unrolling.count_step(span)
-        raise error("a `while` loop must end while compiling", hint)
-
     def _With(self, node: ast.With) -> None:
         with contextlib.ExitStack() as stack:
+            is_section, was_in_kernel = False, self.builder.in_kernel
             for item in node.items:
                 manager = self.value(item.context_expr)
                 if isinstance(manager, CoreScope):  # the other core does not see its bindings
                     stack.enter_context(self.names.scope(node.lineno))
-                    manager = manager.opened()
+                    manager, is_section = manager.opened(), True
                 value = stack.enter_context(manager)
                 if item.optional_vars is not None:
                     self._declare(item.optional_vars, _fitted(value, item.optional_vars))
             try:
-                self.run(node.body)
-            except _Jump:
+                (self._launched if self.builder.in_kernel and not was_in_kernel else self.run)(node.body)
+            except Jump as jump:
                 stack.close()  # what was built before the jump counts
-                raise
+                if jump.label is not None or not is_section:  # the other kind of core goes on
+                    raise
+
+    def _launched(self, body: Sequence[ast.stmt]) -> None:
+        """A `return` ends the work of one block."""
+        with ending_at(Label("return", lambda: {RESULT: None})) as end:
+            self.run(body)
+        if end.arrived and not end.markers:
+            raise Jump(next(x for x in reversed(self.builder.labels) if x.kind == "return"), end.arrived)
 
     def _Assert(self, node: ast.Assert) -> None:
         self.dialect.assert_(self.value(node.test), self.value(node.msg) if node.msg else "")
@@ -263,14 +178,6 @@ class Interpreter:
         if node.exc is None:
             self._unsupported(node)
         self._python(node)
-
-    def _Return(self, node: ast.Return) -> None:
-        raise _Jump(node, node.value and self.value(node.value))
-
-    def _Break(self, node: ast.stmt) -> None:
-        raise _Jump(node)
-
-    _Continue = _Break
 
 
 def _paired(target: Any, values: Sequence[Any]) -> list[tuple[ast.expr, Any]]:

@@ -104,6 +104,24 @@ class Names:
                 else:
                     self.values[name] = value
 
+    def expire(self, name: str, line: int) -> None:
+        """The block at `line` has left `name` with no one value."""
+        self.declare(name, None)
+        del self.values[name]
+        self.expired[name] = line
+
+    def saved(self) -> Callable[[], None]:
+        """A function that undoes every binding from now on."""
+        parts: list[Any] = [self.values, self._variables, self._fixed, self._shadowed[-1]]
+        copies = [part.copy() for part in parts]
+
+        def restore() -> None:
+            self.values.clear()  # The kernel's own functions hold this very dictionary.
+            self.values.update(copies[0])
+            self._variables, self._fixed, self._shadowed[-1] = copies[1:]
+
+        return restore
+
     def carrying(self, names: Sequence[str], defined: set[str], build: Callable[[], None]) -> None:
         """Build a run-time block that assigns `names`. It assigns those in `defined` on every path."""
         builder = current()

@@ -24,13 +24,15 @@ from tools.library_judge.suites import examples, generated, matmuls, ops
 from tools.library_judge.verdict import DIFFERENT, SAME, Verdict
 
 _NAMED = {"examples": examples, "ops": ops}
-_NUMBERED = {"generated": (generated, "0:2000"), "matmuls": (matmuls, "0:300")}
+_NUMBERED = {"generated": (generated, "0:2000,100000:100300"), "matmuls": (matmuls, "0:300")}
 
 
 def number_range(text: str) -> list[str]:
-    """`7`, `0:100`, or `1:100:2`."""
-    bounds = [int(part) for part in text.split(":")]
-    return [str(number) for number in (bounds if len(bounds) == 1 else range(*bounds[:3]))]
+    """`7`, `0:100` or `1:100:2`, or several of those with commas between."""
+    parts = ([int(bound) for bound in part.split(":")] for part in text.split(","))
+    return [
+        str(number) for bounds in parts for number in (bounds if len(bounds) == 1 else range(*bounds[:3]))
+    ]
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -71,7 +71,7 @@ class Interpreter:
         self._values.update(zip(block.args, arguments, strict=True))
         for op in block.ops:
             inputs = [self._values[operand] for operand in op.operands]
-            if op.name in ("scf.yield", "func.return"):
+            if op.name in ("scf.yield", "scf.condition", "func.return"):
                 return inputs
             results = yield from self._op(op, inputs)
             self._values.update(zip(op.results, results, strict=True))
@@ -84,6 +84,11 @@ class Interpreter:
             for index in range(*inputs[:3]):
                 carried = yield from self.run(op.body, [index, *carried])
             return carried
+        if op.name == "scf.while":
+            test, body = (region[0] for region in op.regions)
+            while (tested := (yield from self.run(test, inputs)))[0]:
+                inputs = yield from self.run(body, tested[1:])
+            return tested[1:]
         if op.name == "scf.if":
             region = op.regions[0 if inputs[0] else 1]
             return (yield from self.run(region[0], [])) if region else []

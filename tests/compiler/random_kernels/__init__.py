@@ -5,7 +5,16 @@ are small integers, so every dtype computes them exactly.
 """
 
 from random_kernels.cube import CubeWriter, MixedWriter
+from random_kernels.jumps import JumpingCubeWriter, JumpingMixedWriter, JumpingVectorWriter
 from random_kernels.reference import OutOfRange
 from random_kernels.vector import VectorWriter
 
-__all__ = ["CubeWriter", "MixedWriter", "OutOfRange", "VectorWriter"]
+__all__ = [
+    "CubeWriter",
+    "JumpingCubeWriter",
+    "JumpingMixedWriter",
+    "JumpingVectorWriter",
+    "MixedWriter",
+    "OutOfRange",
+    "VectorWriter",
+]

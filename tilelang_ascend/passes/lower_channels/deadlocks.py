@@ -18,6 +18,7 @@ from tilelang_ascend.analysis.uses import is_scalar_definition, own_uses, slice_
 from tilelang_ascend.errors import CompileError, Location
 from tilelang_ascend.passes.lower_channels.misuses import HINT
 from tilelang_ascend.tile_ir import Core, Launch
+from tilelang_ascend.tile_ir.early_exit import running_condition
 from tilelang_ascend.tile_ir.restructure import keep_only
 from tilelang_ascend.tile_ir.signatures import CoreFlag, CoreSignal, CoreWait
 
@@ -55,6 +56,8 @@ def _flags(
         if isinstance(stmt, tirx.For):
             start, extent = (int(evaluate(x, values)) for x in (stmt.min, stmt.extent))
             for values[stmt.loop_var] in range(start, start + extent):
+                if (running := running_condition(stmt)) is not None and not evaluate(running, values):
+                    break
                 yield from _flags(stmt.body, core, values, steps)
         elif isinstance(stmt, tirx.IfThenElse):
             arm = stmt.then_case if evaluate(stmt.condition, values) else stmt.else_case

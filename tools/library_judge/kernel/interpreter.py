@@ -59,7 +59,7 @@ class Function:
                     values[op.results[0]] = result
                 elif op.results:
                     values.update(zip(op.results, result, strict=True))
-            elif op.name in ("scf.yield", "func.return"):
+            elif op.name in ("scf.yield", "scf.condition", "func.return"):
                 return operands
             else:
                 results = yield from self._control(op, core, signals, values, operands)
@@ -72,6 +72,11 @@ class Function:
             for index in range(*operands[:3]):
                 carried = yield from self._block(op.body, core, signals, values, [index, *carried])
             return carried
+        if op.name == "scf.while":
+            test, body = (region[0] for region in op.regions)
+            while (tested := (yield from self._block(test, core, signals, values, operands)))[0]:
+                operands = yield from self._block(body, core, signals, values, tested[1:])
+            return tested[1:]
         if op.name == "scf.if":
             region = op.regions[0 if operands[0] else 1]
             return (yield from self._block(region[0], core, signals, values, [])) if region else []

@@ -1,4 +1,7 @@
-"""Random kernels. A third have the tests' loops and branches, and the rest are two awkward ops."""
+"""Random kernels. A third have the tests' loops and branches, and the rest are two awkward ops.
+
+Those from 100000 to 199999 have `while`, `break`, `continue` and `return` too.
+"""
 
 from __future__ import annotations
 
@@ -13,6 +16,8 @@ from tools.library_judge.suites.case import Case
 from tools.library_judge.suites.statements import STATEMENTS, KernelWriter
 
 _WRITERS = ("VectorWriter", None, None, "CubeWriter", None, None, "MixedWriter", None, None)
+JUMPING = range(100_000, 200_000)
+_JUMPING_WRITERS = ("JumpingVectorWriter", "JumpingCubeWriter", "JumpingMixedWriter")
 _MOST_BLOCKS, _MOST_LINES = 2, 45
 _IN_REGISTERS = ("cumsum", "sort")
 """The 950's library does these with register instructions, so a kernel with one would not be judged."""
@@ -22,7 +27,8 @@ _ONLY_IN_OPS = ("erfinv", "sliced_gemm")
 
 def case(name: str, chip: str) -> Case:
     rng = random.Random(int(name))
-    writer = _WRITERS[int(name) % len(_WRITERS)]
+    writers = _JUMPING_WRITERS if int(name) in JUMPING else _WRITERS
+    writer = writers[int(name) % len(writers)]
     return _of_the_tests(writer, rng) if writer else _of_single_ops(rng, chip)
 
 
