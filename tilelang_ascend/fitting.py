@@ -15,7 +15,7 @@ from tilelang_ascend.errors import CapacityError, CompileError, Location, Note, 
 from tilelang_ascend.options import Options
 from tilelang_ascend.pipeline import PassHistory, compile_once, prepared
 from tilelang_ascend.runtime.program import Concession
-from tilelang_ascend.tile_ir import Launch, Space, instructions, tile_ops, walk, with_launch_body
+from tilelang_ascend.tile_ir import Launch, Semantics, Space, instructions, tile_ops, walk, with_launch_body
 from tilelang_ascend.tile_ir.annotations import KernelNotes
 from tilelang_ascend.tile_ir.restructure import keep_only
 
@@ -91,8 +91,9 @@ def fit_together(phases: Sequence[Callable[[Options], Fitted]], options: Options
 def _first_that_fits(func: tirx.PrimFunc, options: Options, has_prints: bool) -> Fitted:
     history = PassHistory()
     overflow: CapacityError | None = None
-    for attempt in _attempts(options, has_prints):
-        frees_only_ub = attempt.narrow_in_place or attempt.temporary_bytes
+    may_share = not options.auto_sync and (options.memory_planning or not Semantics.of(func).plans_memory)
+    for attempt in _attempts(options, has_prints, may_share):
+        frees_only_ub = (attempt.narrow_in_place and not may_share) or attempt.temporary_bytes
         if overflow and overflow.memory != Space.UB.name and frees_only_ub:
             continue
         try:
@@ -110,7 +111,7 @@ def _first_that_fits(func: tirx.PrimFunc, options: Options, has_prints: bool) ->
     return Fitted(compile_once(func, options, history, must_fit=False))  # for the vendor to judge
 
 
-def _attempts(options: Options, has_prints: bool) -> Iterator[Options]:
+def _attempts(options: Options, has_prints: bool, may_share: bool) -> Iterator[Options]:
     """From the fastest code to the smallest. Printing from GM changes less than losing the optimiser does."""
     ways_to_print = [options, replace(options, prints_from_gm=True)] if has_prints else [options]
     ladder = list(ways_to_print)
@@ -119,7 +120,7 @@ def _attempts(options: Options, has_prints: bool) -> Iterator[Options]:
         ladder += [plain, *(replace(plain, temporary_bytes=limit) for limit in _TEMPORARY_LIMITS)]
     for each in dict.fromkeys(ladder):
         yield each
-        yield replace(each, narrow_in_place=True)
+        yield replace(each, narrow_in_place=True, shares_buffers=may_share)
 
 
 def _concessions(asked: Options, used: Options, lowered: tirx.PrimFunc) -> Iterator[Concession]:
@@ -133,6 +134,8 @@ def _concessions(asked: Options, used: Options, lowered: tirx.PrimFunc) -> Itera
         yield Concession("whole temporaries", f"ops run in strips, of about {used.temporary_bytes} bytes")
     if used.narrow_in_place and used.planned:
         yield Concession("separate casts", "a narrower result may overwrite its source")
+    if used.shares_buffers and used.planned:
+        yield Concession("separate buffers", "buffers share memory, and the compiler orders those that do")
     if short := ", ".join(KernelNotes.of(lowered).short_of_slots):
         yield Concession("multi-buffering", f"fewer slots than wanted: {short}")
 

@@ -27,9 +27,15 @@ class PassConfigKey(enum.StrEnum):
     TL_ENABLE_PLAN_AND_UPDATE_BUFFER_ALLOCATION = "tl.enable_plan_and_update_buffer_allocation"
     TL_DISABLE_WARP_SPECIALIZED = "tl.disable_warp_specialized"
     TL_DISABLE_TMA_LOWER = "tl.disable_tma_lower"
+    TL_DISABLE_SAFE_MEMORY_ACCESS = "tl.disable_safe_memory_legalize"
+    TL_DISABLE_DYNAMIC_TAIL_SPLIT = "tl.disable_dynamic_tail_split"
+    TIR_MERGE_STATIC_SMEM = "tir.merge_static_smem"
+    TIR_DISABLE_VECTORIZE = "tir.disable_vectorize"
+    TIR_DISABLE_STORAGE_REWRITE = "tir.disable_storage_rewrite"
+    TIR_DISABLE_CSE = "tir.disable_cse_tir"
 
 
-_WITHOUT_EFFECT = {key for key in PassConfigKey if key.startswith("tl.") and "ascend" not in key}
+_WITHOUT_EFFECT = {key for key in PassConfigKey if key.startswith(("tl.", "tir.")) and "ascend" not in key}
 
 
 @dataclass(frozen=True)
@@ -43,6 +49,12 @@ class Options:
     """False leaves every flag inside a core to the author."""
     is_sync_chosen: bool = False
     """Whether a pass config gave `auto_sync`. If not, `build` takes it from the function's Semantics."""
+    cv_combine: bool = False
+    """A barrier or a cross-core flag outside any section belongs to the core of the op before it."""
+    cv_sync: bool = False
+    """Order the cores' uses of the tensors that `Semantics.exchanged` names."""
+    memory_planning: bool = False
+    """The author's buffers may share memory, whatever `Semantics.plans_memory` and `auto_sync` say."""
     optimize: bool = True
     """False skips the passes that only buy time. They never change a result bit."""
 
@@ -53,6 +65,8 @@ class Options:
     """Keep no tile in UB until it is printed: print a copy in GM."""
     narrow_in_place: bool = False
     """Let a cast or a comparison write its narrower result over its source."""
+    shares_buffers: bool = False
+    """With `auto_sync` off, let the author's buffers share memory all the same, and order what that needs."""
     reserved_ub: int = 0
     """The bytes at the end of UB that another phase of the kernel needs."""
 
@@ -69,12 +83,19 @@ def make_options(
     auto_sync = configs.get(PassConfigKey.TL_ASCEND_AUTO_SYNC)
     if PassConfigKey.NPUIR_DISABLE_HIVM_AUTO_INJECT_SYNC in configs:
         auto_sync = not configs[PassConfigKey.NPUIR_DISABLE_HIVM_AUTO_INJECT_SYNC]
+    cv_combine = configs.get(PassConfigKey.TL_ASCEND_AUTO_CV_COMBINE, False)
+    cv_sync = configs.get(PassConfigKey.TL_ASCEND_AUTO_CV_SYNC, False)
+    if cv_sync and not cv_combine:
+        warn("TL_ASCEND_AUTO_CV_SYNC has no effect without TL_ASCEND_AUTO_CV_COMBINE")
     return Options(
         chip=get_chip(chip),
         planned=planned,
         auto_multi_buffer=configs.get(PassConfigKey.NPUIR_ENABLE_AUTO_MULTI_BUFFER, True),
         auto_sync=auto_sync is not False,
         is_sync_chosen=auto_sync is not None,
+        cv_combine=cv_combine,
+        cv_sync=cv_sync and cv_combine,
+        memory_planning=configs.get(PassConfigKey.TL_ASCEND_MEMORY_PLANNING, False),
         optimize=configs.get(PassConfigKey.ASCEND_ENABLE_OPTIMIZER, True),
     )
 

@@ -12,6 +12,7 @@ from tvm import tirx
 from tilelang_ascend.errors import Note, held_warnings, warn
 from tilelang_ascend.options import Options
 from tilelang_ascend.passes.check_axes import check_axes
+from tilelang_ascend.passes.check_footprint import check_footprint
 from tilelang_ascend.passes.clip_copies import clip_copies
 from tilelang_ascend.passes.expand_ops import expand_ops
 from tilelang_ascend.passes.flatten_branches import flatten_branches
@@ -23,6 +24,7 @@ from tilelang_ascend.passes.legalize_dtypes import legalize_dtypes
 from tilelang_ascend.passes.legalize_operands import legalize_operands
 from tilelang_ascend.passes.library_flags import avoid_library_flags
 from tilelang_ascend.passes.lower_channels import lower_channels
+from tilelang_ascend.passes.lower_handovers import lower_handovers
 from tilelang_ascend.passes.mark_filler import mark_filler
 from tilelang_ascend.passes.multi_buffer import multi_buffer
 from tilelang_ascend.passes.number_statements import number_statements
@@ -51,7 +53,7 @@ def review(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
 
 
 # These see the kernel as its front end made it, and run once however often the rest is retried.
-PREPARE: tuple[Pass, ...] = (review, number_statements, check_axes)
+PREPARE: tuple[Pass, ...] = (review, lower_handovers, number_statements, check_axes)
 
 # These make the kernel legal, and their result prints as unplanned HIVM. For that text they keep the
 # kernel as it is written: the optimisations among them run only when we plan it.
@@ -63,6 +65,7 @@ LEGALIZE: tuple[Pass, ...] = (
     order_blocks,
     overlap_cores,
     split_cores,
+    check_footprint,
     split_prints,
     clip_copies,
     mark_filler,

@@ -16,7 +16,13 @@ from tilelang_ascend.tracing.dialect import Dialect
 from tilelang_ascend.tracing.function import inline, trace
 from tilelang_ascend.tracing.scalars import is_scalar
 
-_SEMANTICS = Semantics(overhang=Overhang.PADDED, auto_sync=False, both_vector_cores=True)
+_SEMANTICS = Semantics(
+    overhang=Overhang.PADDED,
+    auto_sync=False,
+    auto_cv_sync=False,
+    exchanged="workspace",
+    plans_memory=False,
+)
 
 
 def _assign_tile(tile: Tile, value: Any) -> None:

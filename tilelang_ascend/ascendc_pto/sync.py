@@ -5,10 +5,18 @@ from __future__ import annotations
 from typing import Any
 
 from tilelang_ascend.statements import sync
-from tilelang_ascend.tile_ir.signatures import SetFlag, WaitFlag
-from tilelang_ascend.tracing.builder import one_of
+from tilelang_ascend.tile_ir.signatures import (
+    CoreFlagMode,
+    CoreSignal,
+    CoreWait,
+    LaunchBarrier,
+    SetFlag,
+    WaitFlag,
+)
+from tilelang_ascend.tracing.builder import current, error, one_of
 
 _PIPES = ("S", "V", "M", "MTE1", "MTE2", "MTE3", "FIX")
+_MODES: dict[int, CoreFlagMode] = {0: "inter_block", 1: "inter_subblock", 2: "intra_block"}
 
 
 def _pipe(name: Any, choices: tuple[str, ...] = _PIPES) -> str:
@@ -33,3 +41,23 @@ def pipe_barrier(pipe: str) -> None:
 def barrier_all() -> None:
     """All the pipes of this core do."""
     pipe_barrier("ALL")
+
+
+def set_cross_flag(pipe: str, flag: Any, mode: int = 2) -> None:
+    """Signal other cores, once `pipe` has finished what it was given so far."""
+    if not isinstance(mode, int) or mode not in _MODES:
+        raise error(
+            f"{mode!r} is not a mode of a cross-core flag",
+            "use 2 between a cube core and its vector cores, 1 between those two, or 0 among all of a kind",
+        )
+    sync.cross_core_flag(CoreSignal, _pipe(pipe, _PIPES[1:]), flag, _MODES[mode])
+
+
+def wait_cross_flag(flag: Any, pipe: str = "") -> None:
+    """Wait for such a signal. Only the 950 can hold up one `pipe` alone."""
+    sync.cross_core_flag(CoreWait, _pipe(pipe or "S"), flag, "intra_block")
+
+
+def sync_all() -> None:
+    """All the cores of all blocks meet. In a kernel with scopes, each scope must call it."""
+    current().emit_op(LaunchBarrier())

@@ -141,8 +141,9 @@ class TileOps:
             return f"copy {operands}"
         if not (isinstance(op, s.Copy) and op.pad):
             return f"load {operands}"
-        zero, none = self.w.constant(0, out.dtype), self.w.constant(0, "index")
-        padding = f"pad_mode = <PadValue> pad_value = {typed(zero)} left_padding_num = {typed(none)}"
+        filler = self.w.constant(0, out.dtype) if op.filler is None else self.scalars.of(op.filler)
+        none = self.w.constant(0, "index")
+        padding = f"pad_mode = <PadValue> pad_value = {typed(filler)} left_padding_num = {typed(none)}"
         return f"load {operands} {padding}"
 
     def _gemm(self, op: s.CubeOp) -> str:

@@ -1,4 +1,4 @@
-"""Keep copies inside their GM tensors. A load gives zeros for what lies outside."""
+"""Keep copies inside their GM tensors. A load gives its filler, or zeros, for what lies outside."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from tilelang_ascend.rewrite.rewriter import Rewriter, apply_rule
 from tilelang_ascend.rewrite.value_ranges import ValueRanges
 from tilelang_ascend.tile_ir import Overhang, Region, Semantics, Space, TileOp, dtype_of, layout
 from tilelang_ascend.tile_ir.exprs import nodes_of
-from tilelang_ascend.tile_ir.numbers import DIVISIONS, constant
+from tilelang_ascend.tile_ir.numbers import DIVISIONS, constant, converted
 from tilelang_ascend.tile_ir.signatures import Broadcast, Copy, Move
 
 
@@ -46,7 +46,13 @@ def clip_copies(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
             return
         is_load = op.source.space is Space.GM
         tensor, tile = (op.source, op.out) if is_load else (op.out, op.source)
-        clipped = _clip(b, tensor, tile)
+        filler, sizes = constant(0, tile.dtype), list(tensor.buffer.ty.shape)
+        if isinstance(op, Copy) and op.filler is not None:
+            filler = converted(op.filler, tile.dtype)
+            if op.ends:
+                sizes = [tile_ir.simplify(tirx.min(*pair)) for pair in zip(sizes, op.ends, strict=True)]
+            op = replace(op, ends=())
+        clipped = _clip(b, tensor, tile, sizes)
         if should_warn and _surely_overruns(b.facts, tensor) and not flow().is_data(list(tensor.mins)):
             should_warn = False
             warn(
@@ -62,9 +68,8 @@ def clip_copies(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
             b.keep(*overrun.check(op.span).statements())
         if is_load and clipped.is_short:
             with b.when(tile_ir.simplify(functools.reduce(tirx.Or, clipped.is_short))):
-                zero = constant(0, tile.dtype)
                 filled = _without_negative_extents(b.facts, tile)
-                b.keep(Broadcast(zero, filled, tail_fill=True, span=op.span))
+                b.keep(Broadcast(filler, filled, tail_fill=True, span=op.span))
         source, out = (clipped.tensor, clipped.tile) if is_load else (clipped.tile, clipped.tensor)
         if (
             isinstance(op, Copy)
@@ -81,10 +86,10 @@ def clip_copies(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
     return apply_rule(func, options, rule)
 
 
-def _clip(b: Rewriter, tensor: Region, tile: Region) -> _Clipped:
+def _clip(b: Rewriter, tensor: Region, tile: Region, sizes: list[ir.Expr]) -> _Clipped:
     facts = b.facts
     clipped = _Clipped(_without_negative_extents(facts, tensor), _without_negative_extents(facts, tile))
-    for axis, size in enumerate(tensor.buffer.ty.shape):
+    for axis, size in enumerate(sizes):
         start, extent = tensor.mins[axis], tensor.extents[axis]
         fits_above, fits_below = facts.ends_by(start, extent, size), facts.proves(start >= 0)
         if tile_ir.const_int(extent) == 1:

@@ -36,8 +36,9 @@ def _split_buffers(program: CoreFlow, options: Options) -> tirx.Stmt:
         if storage.notes.coupled:
             continue
         moved.add(storage.alloc)
-        exclusive = not options.auto_sync and not storage.notes.temporary
-        fixed = exclusive or storage.notes.is_pinned
+        is_hand_ordered = not options.auto_sync and not storage.notes.temporary
+        exclusive = is_hand_ordered and not options.shares_buffers
+        fixed = is_hand_ordered or storage.notes.is_pinned
         for number, life in enumerate(liveness.lifetimes(storage, split=not fixed)):
             buffer = _twin(storage) if number else storage.buffer
             if number:

@@ -18,9 +18,10 @@ from tilelang_ascend.analysis.indices import same
 from tilelang_ascend.analysis.uses import own_uses, variables_in
 from tilelang_ascend.errors import CompileError, warn
 from tilelang_ascend.options import Options
-from tilelang_ascend.tile_ir import Core, Launch, Region, Space, allocations, layout, ops_of
+from tilelang_ascend.tile_ir import Core, Launch, Region, Semantics, Space, allocations, layout, ops_of
 from tilelang_ascend.tile_ir.annotations import KernelNotes, LoopNotes
 from tilelang_ascend.tile_ir.exprs import nodes_of
+from tilelang_ascend.tile_ir.semantics import VectorCores
 from tilelang_ascend.tile_ir.signatures import Copy, Sync
 
 _LARGEST_WORKSPACE = 256 << 20
@@ -33,6 +34,7 @@ def order_blocks(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
     if optimize and (panel := KernelNotes.of(func).swizzle):
         launch = _swizzled(launch, panel)
     pairs_cores = Core.CUBE in cores_needed(launch.body) or is_split_by_hand(launch.body)
+    pairs_cores |= Semantics.of(func).vector_cores in (VectorCores.BOTH, VectorCores.SHARED)
     cores = options.chip.cube_cores if pairs_cores else options.chip.vector_cores
     if sym.Analyzer().can_prove(launch.blocks <= cores):
         return func.with_body(launch.to_stmt(), func.span)

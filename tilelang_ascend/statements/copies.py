@@ -53,14 +53,14 @@ def _regions(src: Any, dst: Any, size: Any) -> tuple[Region, Region]:
     if extents is not None:
         source, target = region_of(src, extents), region_of(dst, extents)
         for operand, region in ((src, source), (dst, target)):
-            if isinstance(operand, Tile) and not operand.is_whole and _paired(operand.region, region) is None:
+            if isinstance(operand, Tile) and not operand.is_whole and paired(operand.region, region) is None:
                 raise error(f"size={shape_text(extents)} contradicts the slice {operand}", "give only one")
     else:
         source, target = _beside(src, dst), _beside(dst, src)
     for operand, region in ((src, source), (dst, target)):
         if is_point(operand):
-            _check_placement(region)
-    pair = _paired(checked(source), checked(target))
+            check_placement(region)
+    pair = paired(checked(source), checked(target))
     if pair is None:
         raise error(
             f"cannot copy {describe(source)} to {describe(target)}: the shapes differ",
@@ -81,11 +81,11 @@ def _beside(operand: Any, peer: Any) -> Region:
     is_turned = own.rank == theirs.rank == 1 and 1 not in own.static_shape + theirs.static_shape
     if len(other.extents) == len(region.extents) and not is_turned:
         sized = replace(region, extents=other.extents)
-        if _fits(sized, region) or _paired(region, other) is None:
+        if _fits(sized, region) or paired(region, other) is None:
             return sized
     # At another rank, or from a row to a column, a tail is still a tail: the axes that are not 1 correspond.
     if len(own.axes) != len(theirs.axes):
-        pair = _paired(region, other)
+        pair = paired(region, other)
         if pair is None:  # a tail of one row or column
             corners = (replace(region, extents=view.shape) for view in views(other, len(region.axes)))
             return next((corner for corner in corners if _fits(corner, region)), region)
@@ -102,7 +102,7 @@ def _fits(part: Region, whole: Region) -> bool:
     return all(a is None or b is None or a <= b for a, b in pairs)
 
 
-def _check_placement(region: Region) -> None:
+def check_placement(region: Region) -> None:
     """`Q[b, s, h, 0]` lays a (rows, d) tile over the axes h and d, where s and d were likely meant."""
     sizes, extents = Region.of(region.buffer).static_shape, region.static_shape
     if len(sizes) < 3 or extents[-3] != 1 or None in (rows := extents[-2], held := sizes[-2]):
@@ -120,7 +120,7 @@ def _check_placement(region: Region) -> None:
     warn(f"{problem}, so it is clipped; {hint}")
 
 
-def _paired(a: Region, b: Region) -> tuple[Region, Region] | None:
+def paired(a: Region, b: Region) -> tuple[Region, Region] | None:
     """Both regions with one shape, or None. Unit axes are dropped, but a matrix stays a matrix."""
     for strict in (True, False):
         left, right = (list(zip(r.axes, r.static_shape, strict=True)) for r in (a, b))

@@ -18,7 +18,14 @@ from tilelang_ascend.tracing.scalars import convert, show
 
 
 def gemm(
-    A: Any, B: Any, C: Any, size: Any = None, init: Any = False, flip_a: bool = False, flip_b: bool = False
+    A: Any,
+    B: Any,
+    C: Any,
+    size: Any = None,
+    init: Any = False,
+    flip_a: bool = False,
+    flip_b: bool = False,
+    from_l0: bool = False,
 ) -> None:
     """C = A @ B if `init`, else C += A @ B. `size` is [m, k, n], and picks the top-left corners."""
     sizes = None if isinstance(size, bool) else extents_of(size)
@@ -42,7 +49,7 @@ def gemm(
         extents.append(_extent(letter, sides, sizes[dim] if sizes else None))
     init = convert(init, "bool")
     m, k, n = extents
-    current().emit_op(Gemm(a, b, c, init, m, k, n, a_transpose=flip_a, b_transpose=flip_b))
+    current().emit_op(Gemm(a, b, c, init, m, k, n, a_transpose=flip_a, b_transpose=flip_b, from_l0=from_l0))
 
 
 def _matrix(operand: Any, size: Sequence[ir.Expr] | None) -> Region:

@@ -8,7 +8,7 @@ from typing import Any
 
 from tvm import ir, tirx
 
-from tilelang_ascend.tile_ir import Space, const_int
+from tilelang_ascend.tile_ir import Space, const_int, space_of
 from tilelang_ascend.tile_ir.annotations import BufferNotes
 from tilelang_ascend.tracing.buffers import Tile
 from tilelang_ascend.tracing.builder import current, error
@@ -17,6 +17,17 @@ from tilelang_ascend.tracing.scalars import constant_at_least, index
 
 def annotate_address(offsets: Mapping[Tile, int]) -> None:
     """Place buffers at byte offsets in their memory. Each then has one slot, and others keep clear of it."""
+    for buffer, _ in _entries("annotate_address", offsets, "0"):
+        if space_of(buffer) in (Space.SHARED, Space.FRAGMENT):
+            raise error(
+                f"the compiler chooses the memory of {buffer.name}, so an address would mean nothing",
+                "allocate it with T.alloc_ub, T.alloc_L1 or T.alloc_L0C",
+            )
+    place(offsets)
+
+
+def place(offsets: Mapping[Tile, int]) -> None:
+    """The same, in whichever memory each buffer is given."""
     for buffer, value in _entries("annotate_address", offsets, "0"):
         _annotate(buffer, address=constant_at_least(0, value, f"the address of {buffer.name}"))
 
@@ -36,17 +47,12 @@ def _entries(name: str, table: Any, example: str) -> Iterator[tuple[ir.Var, Any]
     for tile, value in table.items():
         if not isinstance(tile, Tile) or not tile.is_whole or tile.region.space.is_global:
             raise error(f"T.{name} takes whole on-chip buffers, not {tile!r}")
-        if name == "annotate_address" and tile.region.space in (Space.SHARED, Space.FRAGMENT):
-            raise error(
-                f"the compiler chooses the memory of {tile.name}, so an address would mean nothing",
-                "allocate it with T.alloc_ub, T.alloc_L1 or T.alloc_L0C",
-            )
         yield tile.region.buffer, value
 
 
 def _annotate(buffer: ir.Var, **changes: Any) -> None:
     statements = current().statements
-    for place, stmt in enumerate(statements):
+    for position, stmt in enumerate(statements):
         if isinstance(stmt, tirx.AllocBuffer) and stmt.buffer.same_as(buffer):
             notes = replace(BufferNotes.of(stmt), **changes)
             if notes.slot_of:
@@ -56,6 +62,6 @@ def _annotate(buffer: ir.Var, **changes: Any) -> None:
                     f"{buffer.name} cannot have both an address and several slots",
                     "give it a leading axis for the slots, and index that with `k % 2`",
                 )
-            statements[place] = notes.allocate(buffer, stmt.span)
+            statements[position] = notes.allocate(buffer, stmt.span)
             return
     raise error(f"{buffer.name} is allocated outside this block", "annotate it next to its allocation")

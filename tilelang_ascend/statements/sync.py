@@ -8,7 +8,14 @@ from tvm import ir
 
 from tilelang_ascend.tile_ir import const_int
 from tilelang_ascend.tile_ir.instructions import EVENT_IDS
-from tilelang_ascend.tile_ir.signatures import CoreFlag, CoreFlagMode, Pipe, PipeBarrier, PipeFlag
+from tilelang_ascend.tile_ir.signatures import (
+    CoreFlag,
+    CoreFlagMode,
+    Pipe,
+    PipeBarrier,
+    PipeFlag,
+    PipeHandover,
+)
 from tilelang_ascend.tracing.builder import current, error, one_of
 from tilelang_ascend.tracing.scalars import index
 
@@ -30,6 +37,10 @@ def flag(kind: type[PipeFlag], src: str, dst: str, event_id: Any) -> None:
     """A `SetFlag` runs on the pipe `src` once its work so far is done, and a `WaitFlag` on `dst`."""
     pipes = _pipe(src), _pipe(dst)
     current().emit_op(kind(_id(event_id, EVENT_IDS), *pipes))
+
+
+def handover(src: str, dst: str) -> None:
+    current().emit_op(PipeHandover(_pipe(src), _pipe(dst)))
 
 
 def pipe_barrier(pipe: str) -> None:

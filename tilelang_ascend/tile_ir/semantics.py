@@ -22,6 +22,19 @@ class Overhang(enum.StrEnum):
     """It is clipped, and the zeros are values like any other."""
 
 
+class VectorCores(enum.StrEnum):
+    """Who runs the vector work of a block."""
+
+    AS_NEEDED = "as needed"
+    """One core, or two beside a cube core. The compiler shares the work, unless it stands in a section."""
+    BOTH = "both"
+    """Two cores, with or without cube work. Each runs all of it, so the author divides it."""
+    SHARED = "shared"
+    """Two cores, with or without cube work. The compiler shares it."""
+    ONCE = "once"
+    """As AS_NEEDED, but the compiler also shares the work in sections."""
+
+
 @dataclass(frozen=True)
 class Semantics:
     overhang: Overhang = Overhang.GUARDED
@@ -35,15 +48,25 @@ class Semantics:
     """After a reshape from one whole UB buffer to another, a write to either shows in both."""
     auto_sync: bool = True
     """The compiler orders the pipes of a core, unless a pass config says otherwise."""
-    both_vector_cores: bool = False
-    """A block has two vector cores even if it has no cube work, and each runs all the vector work."""
+    auto_cv_sync: bool = True
+    """The compiler orders the cube's and the vector cores' uses of any tensor, if there are no sections.
+
+    If not, it orders those of the `exchanged` tensors, with or without sections, and only if asked to.
+    """
+    exchanged: str = ""
+    """The tensors whose names contain this."""
+    plans_memory: bool = True
+    """If not, the author's buffers must fit side by side, unless a pass config says otherwise."""
+    vector_cores: VectorCores = VectorCores.AS_NEEDED
     review: str = ""
     """The "module:function" of the dialect's own warnings. It gets the function and the options."""
 
     @staticmethod
     def of(func: tirx.PrimFunc) -> Semantics:
         semantics = Semantics(**json.loads(str(func.attrs.get(_KEY, "{}"))))
-        return replace(semantics, overhang=Overhang(semantics.overhang))
+        return replace(
+            semantics, overhang=Overhang(semantics.overhang), vector_cores=VectorCores(semantics.vector_cores)
+        )
 
     def attached_to(self, func: tirx.PrimFunc) -> tirx.PrimFunc:
         return func.with_attr(_KEY, json.dumps(asdict(self)))

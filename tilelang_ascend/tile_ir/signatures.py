@@ -80,7 +80,11 @@ class Copy(Move):
     name = "copy"
     _: KW_ONLY
     pad: bool = False
-    """A load may write zeros from the end of each row to the next block."""
+    """A load may write its filler from the end of each row to the next block."""
+    filler: Param | None = None
+    """What a load gives for the part that is outside its tensor. By default 0."""
+    ends: tuple[Param, ...] = ()
+    """With a `filler`, where each axis of that tensor is taken to end, if that is before its real end."""
     scales: bool = False
     """To L1, laid out for `GemmMx`."""
     split_rows: bool = False
@@ -153,6 +157,9 @@ class CubeOp(Producer):
 
 class Gemm(CubeOp):
     name = "gemm"
+    _: KW_ONLY
+    from_l0: bool = False
+    """`a` and `b` are in L0A and L0B, where the author has put them. See `fold_l0_operands`."""
 
 
 class GemmMx(CubeOp):
@@ -456,6 +463,20 @@ class WaitFlag(PipeFlag):
 class PipeBarrier(Sync):
     name = "pipe_barrier"
     pipe: Pipe
+
+
+class PipeHandover(Sync):
+    """What `dst` does from here on follows what `src` was given so far: a set and its wait, with any id."""
+
+    name = "pipe_handover"
+    src: Pipe
+    dst: Pipe
+
+
+class LaunchBarrier(Sync):
+    """Every core of every block finishes its work, and waits for all the others."""
+
+    name = "launch_barrier"
 
 
 class MemoryBarrier(Sync):

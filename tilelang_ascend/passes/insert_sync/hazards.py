@@ -81,7 +81,15 @@ def _hidden_from_author(program: CoreFlow) -> list[int]:
             same_statement[access.index] = together
             if has_helpers and _is_on_helping_pipe(access, is_copy):
                 hidden |= 1 << access.index
-    return [-1 if hidden >> index & 1 else hidden | bits for index, bits in enumerate(same_statement)]
+    hidden_from = [hidden | bits for bits in same_statement]
+    everything = (1 << len(program.accesses)) - 1
+    placed = sum(1 << a.index for a in program.accesses if a.storage.notes.address is not None)
+    for storage in program.on_chip():  # Nor do they know which buffers we put on the same bytes.
+        known = sum(1 << access.index for access in storage.accesses)
+        known |= placed if storage.notes.address is not None else 0
+        for access in storage.accesses:
+            hidden_from[access.index] |= everything & ~known
+    return [-1 if hidden >> index & 1 else bits for index, bits in enumerate(hidden_from)]
 
 
 def _is_on_helping_pipe(access: Access, is_copy: bool) -> bool:

@@ -138,8 +138,13 @@ class _Links:
         return self.all[-1]
 
 
-def add_cross_core_flags(body: tirx.Stmt, ids: FlagIds) -> tuple[tirx.Stmt, dict[ir.Var, Link]]:
-    """The body with its flags, and the workspace rings that have a link to themselves."""
+def add_cross_core_flags(
+    body: tirx.Stmt, ids: FlagIds, left_alone: Collection[ir.Var]
+) -> tuple[tirx.Stmt, dict[ir.Var, Link]]:
+    """The body with its flags, and the workspace rings that have a link to themselves.
+
+    The tensors that are `left_alone` are their author's to order.
+    """
     links = _Links(ids)
     rings: dict[ir.Var, Link] = {}
     body = _bind_loaded_conditions(body)
@@ -160,7 +165,7 @@ def add_cross_core_flags(body: tirx.Stmt, ids: FlagIds) -> tuple[tirx.Stmt, dict
         prologue += _add_transfer(buffer, ring, transfer, link, replacements)
         if not links.is_shared(link):
             rings[ring] = link
-    contested = _Contested(body, found.keys())
+    contested = _Contested(body, {*found, *left_alone})
 
     def rebuild(stmt: tirx.Stmt, covered: bool) -> tirx.Stmt:
         if isinstance(stmt, tirx.AllocBuffer) and stmt.buffer in found:
@@ -210,9 +215,9 @@ def _global_buffers(variables: Collection[ir.Var]) -> set[ir.Var]:
 
 
 class _Contested:
-    """The GM buffers, other than those of transfers, that one kind of core writes and the other uses."""
+    """The GM buffers, other than those `left_out`, that one kind of core writes and the other uses."""
 
-    def __init__(self, body: tirx.Stmt, transferred: Collection[ir.Var]) -> None:
+    def __init__(self, body: tirx.Stmt, left_out: Collection[ir.Var]) -> None:
         def program_of(core: Core) -> set[tirx.Stmt]:
             return slice_for(body, lambda stmt: is_work(stmt) and runs_on(stmt, core))
 
@@ -223,7 +228,7 @@ class _Contested:
             self._buffers |= written & {
                 var for s in self._programs[_OTHER[core]] for var in own_uses(s).touched
             }
-        self._buffers -= set(transferred)
+        self._buffers -= set(left_out)
 
     def accesses(self, stmt: tirx.Stmt) -> dict[tuple[Core, Pipe], ir.Span | None]:
         """The cores and pipes that use these buffers in `stmt`, each with the last line that does."""

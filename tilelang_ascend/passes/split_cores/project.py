@@ -85,13 +85,34 @@ def stores_on_vector_core(body: tirx.Stmt, vector_core: ir.Var) -> tirx.Stmt:
     return tile_ir.seq([rest, tile_ir.core_section(Core.VECTOR, moved)])
 
 
-def for_both_vector_cores(cube: tirx.Stmt, vector_core: ir.Var) -> tirx.Stmt:
-    """The cube's program, with each copy of one vector core's part of a tile made for both."""
+def stores_made_once(body: tirx.Stmt, vector_core: ir.Var) -> tirx.Stmt:
+    """Where both vector cores run everything, let one make the scalar stores to GM that are the cube's.
+
+    Those are the stores that depend neither on UB nor on which vector core it is.
+    """
+
+    def change(stmt: tirx.Stmt) -> list[Piece] | None:
+        if not is_scalar_store_to_gm(stmt):
+            return None
+        reads = {var for each in slice_for(body, stmt.same_as) for var in own_uses(each).reads}
+        on_chip = any(tirx.is_buffer_var(var) and tile_ir.space_of(var) is Space.UB for var in reads)
+        return None if on_chip or vector_core in reads else [when(vector_core == 0, [stmt], stmt.span)]
+
+    return tile_ir.rewrite(body, change)
+
+
+def for_both_vector_cores(cube: tirx.Stmt, vector_core: ir.Var, only_ours: bool) -> tirx.Stmt:
+    """The cube's program, with each copy of one vector core's part of a tile made for both.
+
+    With `only_ours`, that is done for the copies through the workspace, and the rest are left alone.
+    """
 
     def change(stmt: tirx.Stmt) -> list[Piece] | None:
         if vector_core not in own_uses(stmt).reads:
             return None
         op = TileOp.of(stmt)
+        if only_ours and not (op and any(region.space is Space.WORKSPACE for region in op.regions)):
+            return None
         if not isinstance(op, Move) or vector_core not in variables_in(*op.out.mins):
             raise CompileError(
                 f"cube work depends on `{vector_core.name}`, but one cube core serves both vector cores",
