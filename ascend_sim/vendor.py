@@ -6,7 +6,9 @@ The wheel lacks `hivmc`, the last step to a binary, so lowering stops at calls i
 from __future__ import annotations
 
 import importlib.util
+import os
 import re
+import shutil
 import subprocess
 import tempfile
 from collections.abc import Sequence
@@ -93,24 +95,15 @@ def lower_hivm(
     With `locations`, each op keeps a `loc`: the input's own, or else its line in `filename`.
     """
     debug = ["--mlir-print-debuginfo"] if locations else []
-    spec = f"--hacc-append-device-spec=target={chip}"
     with Workspace(text, filename) as work:
         if not _toolchain(chip).stock_hivm_pipeline:
-            align, sync = ((), ()) if planned else (_A5_ALIGN, _A5_SYNC)
-            passes = [spec, *_A5_PREPARE, *align, *_A5_PLAN, *sync, *_A5_VECTORIZE]
-            hivm = work.opt(chip, [*passes, *debug])[0]
+            hivm = work.opt(chip, [*_hivm_passes(chip, planned), *debug])[0]
             work.replace_input(hivm)
             dump = ["--mlir-disable-threading", "--mlir-print-ir-after=convert-hivm-to-std", *debug]
             std, log = work.compile(chip, ["--enable-hivm-compile=false", *dump])
             return Lowered(hivm, std, chip, _last_dump(log))
-        option = (
-            "disable-hivm-auto-inject-sync=true"
-            if planned
-            else f"enable-auto-multi-buffer={str(multi_buffer).lower()}"
-        )
-        pipeline = f"--optimize-hivm-pipeline=disable-hivm-tensor-compile=true {option}"
         try:
-            std, log = work.opt(chip, [spec, "--convert-to-hivm-op", pipeline, *_DUMP_OPTIONS, *debug])
+            std, log = work.opt(chip, [*_hivm_passes(chip, planned, multi_buffer), *_DUMP_OPTIONS, *debug])
             return Lowered(_last_dump(log), std, chip, std)
         except VendorError as error:
             if planned or not multi_buffer or "overflow" not in str(error):
@@ -119,6 +112,20 @@ def lower_hivm(
     return lower_hivm(
         text, planned=False, chip=chip, multi_buffer=False, locations=locations, filename=filename
     )
+
+
+def _hivm_passes(chip: str, planned: bool, multi_buffer: bool = False) -> list[str]:
+    spec = f"--hacc-append-device-spec=target={chip}"
+    if not _toolchain(chip).stock_hivm_pipeline:
+        align, sync = ((), ()) if planned else (_A5_ALIGN, _A5_SYNC)
+        return [spec, *_A5_PREPARE, *align, *_A5_PLAN, *sync, *_A5_VECTORIZE]
+    option = (
+        "disable-hivm-auto-inject-sync=true"
+        if planned
+        else f"enable-auto-multi-buffer={str(multi_buffer).lower()}"
+    )
+    pipeline = f"--optimize-hivm-pipeline=disable-hivm-tensor-compile=true {option}"
+    return [spec, "--convert-to-hivm-op", pipeline]
 
 
 def lower_tensor(
@@ -163,16 +170,32 @@ def convert_torch(text: str, *, filename: str = "kernel.mlir") -> str:
 
 
 def to_object(lowered: Lowered) -> bytes:
-    """The device binary, from CANN's `hivmc`. Without it, every step before that one still runs."""
+    """The device binary, from CANN's `hivmc`."""
     with Workspace(lowered.std, "kernel.mlir") as work:
-        work.compile(lowered.chip, ["--enable-hivm-compile=false"])
-        binary = work.results / "kernel.o"
-        if not binary.exists():
-            raise VendorError(
-                "the vendor compiler took the kernel as far as hivmc, which makes the binary, but got none. "
-                "hivmc comes with CANN: install that, and put hivmc on the PATH"
-            )
-        return binary.read_bytes()
+        return work.binary(lowered.chip)
+
+
+def to_launchable(text: str, chip: str) -> bytes:
+    """The device binary of planned text whose entry follows Triton's calling convention."""
+    with Workspace(text, "kernel.mlir") as work:
+        work.replace_input(work.opt(chip, _hivm_passes(chip, planned=True))[0])
+        # The 950's hivmc, and the A2's older ones, go by this option to make pointers of the memrefs.
+        return work.binary(chip, ["--enable-triton-kernel-compile=true"])
+
+
+def find_hivmc(chip: str) -> str:
+    """The program that makes binaries for `chip`, from where `bishengir-compile` looks for it."""
+    name = f"hivmc{_toolchain(chip).program_suffix}"
+    if found := shutil.which(name, path=os.environ.get("BISHENG_INSTALL_PATH", "")) or shutil.which(name):
+        return found
+    raise VendorError(
+        f"{name}, which makes the binary, is not on the PATH. It comes with Huawei's CANN toolkit: "
+        "install that, and run `source set_env.sh` in its folder"
+    )
+
+
+def hivmc_version(chip: str) -> str:
+    return _execute([find_hivmc(chip), "--version"]).stdout
 
 
 class Workspace:
@@ -215,26 +238,45 @@ class Workspace:
             raise _refusal(done)
         return results[-1].read_text(encoding="utf-8"), done.stderr
 
+    def binary(self, chip: str, arguments: Sequence[str] = ()) -> bytes:
+        """Have `bishengir-compile` hand the input, whose HIVM passes have run, to `hivmc`."""
+        hivmc, path = Path(find_hivmc(chip)).name, self.results / "kernel.o"
+        files = [f"--target={chip}", "-o", "results/kernel.o"]
+        done = self._run("bishengir-compile", chip, [*files, "--enable-hivm-compile=false", *arguments])
+        own_log, failed, _ = done.stderr.partition("[ERROR] Executing")
+        if failed:  # It may have left a part of the file.
+            lines = own_log.strip().splitlines()[-12:] or ["it printed nothing, so it may have crashed"]
+            raise VendorError("\n  ".join([f"{hivmc} failed:", *(x[:500] for x in lines)]), done.stderr)
+        if done.returncode != 0 or _errors(done.stderr):
+            raise _refusal(done)
+        if not path.exists() or not (binary := path.read_bytes()):
+            raise VendorError(f"{hivmc} reported no error, but wrote no binary", done.stderr)
+        return binary
+
     def _run(self, tool: str, chip: str, arguments: Sequence[str]) -> subprocess.CompletedProcess[str]:
         program = package_folder() / "bin" / f"{tool}{_toolchain(chip).program_suffix}"
-        try:
-            done = subprocess.run(
-                [str(program), self._input, *arguments],
-                cwd=self._folder,
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                encoding="utf-8",
-                errors="replace",
-                timeout=TIMEOUT_SECONDS,
-                check=False,
-            )
-        except subprocess.TimeoutExpired:
-            raise VendorError(f"{program.name} did not finish in {TIMEOUT_SECONDS:g} s") from None
-        except OSError as error:
-            raise VendorError(f"cannot run {program}: {error.strerror}") from None
+        done = _execute([str(program), self._input, *arguments], self._folder)
         # The driver makes the input's path absolute, and the folder's name would differ on every run.
         done.stderr = done.stderr.replace(f"{self._folder}/", "")
         return done
+
+
+def _execute(command: list[str], folder: Path | None = None) -> subprocess.CompletedProcess[str]:
+    try:
+        return subprocess.run(
+            command,
+            cwd=folder,
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+            encoding="utf-8",
+            errors="replace",
+            timeout=TIMEOUT_SECONDS,
+            check=False,
+        )
+    except subprocess.TimeoutExpired:
+        raise VendorError(f"{Path(command[0]).name} did not finish in {TIMEOUT_SECONDS:g} s") from None
+    except OSError as error:
+        raise VendorError(f"cannot run {command[0]}: {error.strerror}") from None
 
 
 def package_folder() -> Path:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tilelang_ascend.api import compile, jit, lower
-    from tilelang_ascend.errors import ArgumentError, CapacityError, CompileError, KernelWarning
+    from tilelang_ascend.errors import ArgumentError, CapacityError, CompileError, DeviceError, KernelWarning
     from tilelang_ascend.options import PassConfigKey, get_chip
     from tilelang_ascend.runtime.kernel import Kernel, load
     from tilelang_ascend.tuning.tuner import autotune
@@ -20,6 +20,7 @@ __all__ = [
     "ArgumentError",
     "CapacityError",
     "CompileError",
+    "DeviceError",
     "Kernel",
     "KernelWarning",
     "PassConfigKey",
@@ -35,6 +36,7 @@ _MODULES = {
     "ArgumentError": "errors",
     "CapacityError": "errors",
     "CompileError": "errors",
+    "DeviceError": "errors",
     "Kernel": "runtime.kernel",
     "KernelWarning": "errors",
     "PassConfigKey": "options",

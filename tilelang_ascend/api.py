@@ -12,6 +12,7 @@ from tilelang_ascend.build import as_prim_func, as_written, build, cache_key
 from tilelang_ascend.errors import user_facing
 from tilelang_ascend.options import Options, make_options
 from tilelang_ascend.runtime.kernel import Kernel
+from tilelang_ascend.runtime.npu.toolkit import chip_for
 from tilelang_ascend.tracing import imported
 
 K = TypeVar("K", bound=Kernel)
@@ -27,13 +28,16 @@ def compile(
     workspace_idx: OutIdx = None,
     chip: Any = None,
     pass_configs: PassConfigs = None,
+    device: Any = None,
 ) -> Kernel:
     """Compile a `T.prim_func`, or any TensorIR PrimFunc, IRModule or Schedule.
 
     The parameters that `out_idx` names are left out of a call: the kernel makes and returns them.
     It makes those of `workspace_idx` too, and does not return them.
+    With `device="npu"` it runs on a card, and not in the simulator.
     """
-    return new_kernel(Kernel, as_prim_func(func), make_options(chip, pass_configs), out_idx, workspace_idx)
+    options = make_options(chip_for(device, chip), pass_configs)
+    return new_kernel(Kernel, as_prim_func(func), options, out_idx, workspace_idx).placed(device)
 
 
 def new_kernel(
@@ -56,15 +60,23 @@ def jit(
     workspace_idx: OutIdx = None,
     chip: Any = None,
     pass_configs: PassConfigs = None,
+    device: Any = None,
 ) -> Any:
     """Make a function that returns a `T.prim_func` return it compiled, once for each distinct kernel."""
     if factory is None:
         return functools.partial(
-            jit, out_idx=out_idx, workspace_idx=workspace_idx, chip=chip, pass_configs=pass_configs
+            jit,
+            out_idx=out_idx,
+            workspace_idx=workspace_idx,
+            chip=chip,
+            pass_configs=pass_configs,
+            device=device,
         )
     if isinstance(factory, tirx.PrimFunc):
-        return compile(factory, out_idx, workspace_idx=workspace_idx, chip=chip, pass_configs=pass_configs)
-    return JitFactory(factory, out_idx, chip, pass_configs, workspace_idx)
+        return compile(
+            factory, out_idx, workspace_idx=workspace_idx, chip=chip, pass_configs=pass_configs, device=device
+        )
+    return JitFactory(factory, out_idx, chip, pass_configs, workspace_idx, device)
 
 
 class JitFactory:
@@ -81,12 +93,14 @@ class JitFactory:
         chip: Any,
         pass_configs: PassConfigs,
         workspace_idx: OutIdx = None,
+        device: Any = None,
     ):
         functools.update_wrapper(self, factory)
         self.factory = factory
         self.out_idx = out_idx
         self.workspace_idx = workspace_idx
         self.chip = chip
+        self.device = device
         self.pass_configs = pass_configs
         self._kernels: dict[str, Kernel] = {}
         if code := getattr(factory, "__code__", None):  # Its kernels are read later, maybe after an edit.
@@ -100,11 +114,11 @@ class JitFactory:
         func, options = as_prim_func(self.factory(*args, **kwargs)), self.options()
         key = cache_key(func, options)
         if key not in self._kernels:
-            self._kernels[key] = self.compile(func, options)
+            self._kernels[key] = self.compile(func, options).placed(self.device)
         return self._kernels[key]
 
     def options(self) -> Options:
-        return make_options(self.chip, self.pass_configs)
+        return make_options(chip_for(self.device, self.chip), self.pass_configs)
 
     def compile(self, func: Any, options: Options) -> Kernel:
         return new_kernel(Kernel, as_prim_func(func), options, self.out_idx, self.workspace_idx)

@@ -16,9 +16,9 @@ from typing import Any, ParamSpec, TypeVar
 P = ParamSpec("P")
 R = TypeVar("R")
 _NOT_THE_USERS = (
-    "tilelang_ascend",
+    __name__.partition(".")[0],  # In an exported wheel, that is the wheel's own package.
     "ascend_sim",
-    "ascend_sim",
+    "torch",
     "tvm",
     "tvm_ffi",
     "contextlib",
@@ -56,7 +56,7 @@ class Location:
 
 
 def is_users(frame: FrameType) -> bool:
-    """Whether its code belongs to neither this project nor TVM."""
+    """Whether its code belongs to none of this project, TVM and PyTorch."""
     return frame.f_globals.get("__name__", "").partition(".")[0] not in _NOT_THE_USERS
 
 
@@ -107,6 +107,10 @@ class CapacityError(CompileError):
 
 class ArgumentError(UserError, TypeError, ValueError):
     """A call whose arguments do not match the kernel's parameters."""
+
+
+class DeviceError(UserError, RuntimeError):
+    """A kernel cannot be built for a card or launched on one: something is missing, or CANN failed."""
 
 
 def user_facing(function: Callable[P, R]) -> Callable[P, R]:

@@ -44,3 +44,4 @@ class Toolchain(NamedTuple):
     library_suffix: str  # in the names of the op library's bitcode files
     stock_hivm_pipeline: bool  # their own pipeline takes memref-form HIVM, and can leave its flags alone
     torch_front_end: bool
+    ffts: bool  # the runtime gives a kernel an address for its flags between cores

@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self
 
 from ascend_sim.chips import Chip, chip_names
 from tilelang_ascend.errors import ArgumentError, CompileError, user_facing, warn
 from tilelang_ascend.options import get_chip
 from tilelang_ascend.runtime import archive
 from tilelang_ascend.runtime.arguments import BoundCall, bind, bind_named, random_arguments
+from tilelang_ascend.runtime.npu import toolkit
+from tilelang_ascend.runtime.npu.launcher import NpuLauncher
+from tilelang_ascend.runtime.npu.variant import MOST_BLOCKS
 from tilelang_ascend.runtime.program import Concession, LaunchSignature, Parameter, Program
 from tilelang_ascend.runtime.simulator import SimulatorLauncher
 
@@ -40,20 +43,30 @@ class Kernel:
         self._made = tuple(dict.fromkeys(self.out_idx + self.workspace_idx))
         self.tuner_result: dict[str, Any] | None = None
         self._as_written = as_written
+        self._card: NpuLauncher | None = None
 
     def __repr__(self) -> str:
         parameters = ", ".join(map(str, self.signature.parameters))
-        return f"<Kernel {self.signature.name}({parameters}) for {self.chip.name}>"
+        where = ", on the device" if self._card else ""
+        return f"<Kernel {self.signature.name}({parameters}) for {self.chip.name}{where}>"
 
     @user_facing
     def __call__(self, *args: Any) -> Any:
-        """Simulate with all checks on. Returns what `out_idx` names: one array, a list, or None."""
-        outputs = self._run(self.bind(args))
+        """Simulate with all checks on, or launch on the device.
+
+        Returns what `out_idx` names: one array, a list, or None.
+        """
+        outputs = self._card(*args) if self._card else self._run(self.bind(args))
         return outputs[0] if len(outputs) == 1 else outputs or None
 
     @user_facing
     def profile(self, *args: Any) -> Profile:
         """Simulate a call, and return its predicted timing."""
+        if self._card:
+            hint = (
+                "use `estimate`, or compile it without `device`. To measure it, use torch.npu.Event or msprof"
+            )
+            raise ArgumentError(f"{self.signature.name} is for a device, so it never simulates", hint=hint)
         return self._launcher().profile(self._to_time(self.bind(args)))
 
     @user_facing
@@ -95,12 +108,18 @@ class Kernel:
         """Register the kernel as the custom op `namespace::name`, which `torch.compile` can trace."""
         import torch
 
-        from tilelang_ascend.frontends.pytorch.custom_op import register
+        from tilelang_ascend.runtime.custom_op import register
 
         def launch(*args: Any) -> list[Any]:
             return self._run(bind(self.signature, self._made, args, like=torch.empty(0)))
 
-        return register(name, self.signature, self.out_idx, launch)
+        return register(name, [(self.signature, self.out_idx)], self._card or launch)
+
+    def placed(self, device: Any) -> Self:
+        """Make calls go to `device`, as `compile` takes it. For "npu", this builds the binary."""
+        if toolkit.is_npu(device) and not self._card:
+            self._card = toolkit.launcher_for(self.program, self.out_idx, self.chip)
+        return self
 
     def bind(self, args: Sequence[Any]) -> BoundCall:
         """Check a call's arguments, and make its outputs. A subclass may take other arguments."""
@@ -110,6 +129,8 @@ class Kernel:
         return SimulatorLauncher(self.program, self.chip, self._unoptimised)
 
     def _run(self, call: BoundCall) -> list[Any]:
+        if call.blocks > MOST_BLOCKS:
+            warn(f"{self.signature.name} has {call.blocks} blocks, and a device takes at most {MOST_BLOCKS}")
         if call.blocks > 0:
             self._launcher().run(call, self.out_idx)
         return [call.outputs[i] for i in self.out_idx]
@@ -127,7 +148,7 @@ class Kernel:
 
 
 @user_facing
-def load(path: str | os.PathLike[str], chip: Any = None) -> Kernel:
+def load(path: str | os.PathLike[str], chip: Any = None, *, device: Any = None) -> Kernel:
     """A kernel that `Kernel.save` wrote, for its own chip, or for a `chip` with the same capabilities."""
     saved = archive.read(path)
     own = saved.chip
@@ -142,7 +163,7 @@ def load(path: str | os.PathLike[str], chip: Any = None) -> Kernel:
     if isinstance(own, Chip) and own.has != wanted.has:
         problem = f"{os.fspath(path)} was compiled for {own.name}, and cannot run on {wanted.name}"
         raise ArgumentError(problem, hint="compile it again for that chip")
-    return Kernel(saved.program, wanted, saved.out_idx, saved.as_written)
+    return Kernel(saved.program, wanted, saved.out_idx, saved.as_written).placed(device)
 
 
 def _positions(option: str, signature: LaunchSignature, given: int | Sequence[int] | None) -> tuple[int, ...]:
@@ -164,7 +185,7 @@ def _positions(option: str, signature: LaunchSignature, given: int | Sequence[in
 def _output_positions(signature: LaunchSignature, out_idx: int | Sequence[int] | None) -> tuple[int, ...]:
     positions = _positions("out_idx", signature, out_idx)
     for parameter in (signature.parameters[i] for i in positions):
-        if not parameter.written and 0 not in parameter.shape:
+        if not parameter.written and 0 not in (parameter.shape or ()):
             warn(f"out_idx names {parameter.name}, which {signature.name} never writes")
         if parameter.updated:
             warn(

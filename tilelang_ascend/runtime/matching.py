@@ -104,11 +104,13 @@ def declared_shape(parameter: Parameter, values: Mapping[str, int]) -> Shape:
     return shape
 
 
-def check_shape(parameter: Parameter, shape: Shape, given: Shape, values: Mapping[str, int]) -> None:
+def check_shape(
+    parameter: Parameter, shape: Shape, given: Shape, values: Mapping[str, int], takes_views: bool = True
+) -> None:
     if given == shape:
         return
     problem = f"{parameter} got an array of shape {given}"
-    if math.prod(given) != math.prod(shape):
+    if not takes_views or math.prod(given) != math.prod(shape):
         raise ArgumentError(f"{problem}, but needs {shape}{_where(values) if parameter.is_dynamic else ''}")
     if not keeps_rows(given, shape):
         raise ArgumentError(

@@ -108,7 +108,7 @@ class Tuner:
             with contextlib.suppress(Exception):  # tuning again will say what is wrong
                 if kernel_key(known.config) == known.kernel_key:
                     return known.kernel
-        kernel = self._tune(configs, trials, options)
+        kernel = self._tune(configs, trials, options).placed(self._jit.device)  # Only the winner is built.
         config = dict(kernel.get_tuner_result()["config"])
         self._winners[key] = _Winner(config, kernel_key(config), kernel)
         return kernel
