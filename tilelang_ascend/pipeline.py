@@ -15,6 +15,7 @@ from tilelang_ascend.passes.check_axes import check_axes
 from tilelang_ascend.passes.check_footprint import check_footprint
 from tilelang_ascend.passes.clip_copies import clip_copies
 from tilelang_ascend.passes.expand_ops import expand_ops
+from tilelang_ascend.passes.expand_sorts import expand_sorts
 from tilelang_ascend.passes.flatten_branches import flatten_branches
 from tilelang_ascend.passes.form_vector_functions import form_vector_functions
 from tilelang_ascend.passes.hoist_invariants import hoist_invariants
@@ -70,6 +71,7 @@ LEGALIZE: tuple[Pass, ...] = (
     clip_copies,
     mark_filler,
     flatten_branches,
+    expand_sorts,
     expand_ops,
     legalize_dtypes,
     store_past_cache,

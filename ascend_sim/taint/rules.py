@@ -129,11 +129,13 @@ def sort(source: Lanes, descending: bool, blame: Blame) -> Array:
     """Along the last axis. Filler does no harm behind all the data, nor to the data in front of it."""
     keys = source.values.astype(np.float64)
     order = np.argsort(-keys if descending else keys, -1, "stable")
-    tags = np.take_along_axis(_settled(source.tags), order, -1)
-    filler, worst = is_filler(tags), tags.max(-1, keepdims=True)
-    is_shifted = np.logical_or.accumulate(filler, -1)
+    too_early = HIGH if descending else LOW  # Such a value belongs further back, so it spares those in front.
+    tags = np.take_along_axis(_settled(source.tags, too_early), order, -1)
+    filler, worst = is_filler(tags), _settled(tags).max(-1, keepdims=True)
+    is_shifted = np.logical_or.accumulate(filler | (tags & KIND == too_early), -1)
     is_shifted &= (is_shifted & ~filler).any(-1, keepdims=True)
-    return np.where(worst >= HIGH, worst, blame(np.where(is_shifted, worst, tags), WRONG, is_shifted))
+    is_shifted |= ((tags >= HIGH) & (tags & KIND != too_early)).any(-1, keepdims=True)
+    return blame(np.where(is_shifted, worst, tags), WRONG, is_shifted & (worst < HIGH))
 
 
 def product(a: Lanes, b: Lanes, blame: Blame) -> Array:

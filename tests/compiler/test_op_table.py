@@ -291,7 +291,7 @@ def test_rearranging_ops_are_right(dtype, chip):
     if dtype in OPS["sort"].dtypes:
         distinct = rng.permuted(np.tile(np.arange(20), (3, 1)), axis=1)
         places = np.argsort(-distinct).astype(np.int32)
-        results = [-np.sort(-distinct).astype(x.dtype), places][: 1 if chip == A5 else 2]
+        results = [-np.sort(-distinct).astype(x.dtype), places]
         case("sort", [distinct.astype(x.dtype)], *results, descending=True)
     for kind, combine in {"add": np.add, "max": np.maximum, "min": np.minimum}.items():
         if dtype in OPS["atomic"].native:

@@ -167,14 +167,14 @@ def test_sparse_attention_gathers_its_keys_by_index():
 
 def test_an_overflow_by_the_librarys_scratch_lists_it():
     body = """
-        x, y = T.alloc_ub((96, 480), "float32"), T.alloc_ub((1, 480), "float32")
+        x, y = T.alloc_ub((98, 480), "float32"), T.alloc_ub((1, 480), "float32")
         T.copy(A, x)
-        T.sort(x[0:1, :], y)
+        T.interleave(x[0:1, 0:240], x[1:2, 0:240], y)
         T.copy(y, Out[0:1, :])
         T.copy(x[1:, :], Out[1:, :])
     """
-    with pytest.raises(tla.CompileError, match=r"(?s)UB overflow.*\n +scratch .* for sort"):
-        tla.lower(kernel_from(body, dict.fromkeys(["A", "Out"], ((96, 480), "float32"))))
+    with pytest.raises(tla.CompileError, match=r"(?s)UB overflow.*\n +scratch .* for interleave"):
+        tla.lower(kernel_from(body, dict.fromkeys(["A", "Out"], ((98, 480), "float32"))))
 
 
 @pytest.mark.parametrize("multi_buffer", [True, False])

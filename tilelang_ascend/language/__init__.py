@@ -50,7 +50,7 @@ from tilelang_ascend.statements.loops import (
 )
 from tilelang_ascend.statements.matmul import gemm_mx
 from tilelang_ascend.statements.placement import annotate_address, annotate_multi_buffer
-from tilelang_ascend.statements.reductions import cumprod, cumsum, reduce, sort
+from tilelang_ascend.statements.reductions import cumprod, cumsum, reduce, sort, topk
 from tilelang_ascend.statements.registers import alloc_reg, vf, vload, vmask, vstore
 from tilelang_ascend.statements.scalar_names import *
 from tilelang_ascend.statements.scalar_names import symbolic

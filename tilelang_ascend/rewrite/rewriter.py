@@ -42,21 +42,35 @@ class Rewriter:
     """The bytes of temporaries above which an op is done in strips."""
     limit: int | None = None
     """`Options.temporary_bytes`. If it is set, recipes save memory at the price of time."""
+    has_registers: bool = False
+    """Whether the ops will run in vector functions, which have other instructions than the A2's library."""
     pieces: list[Piece] = field(default_factory=list)
     peak_bytes: int = 0
     live_bytes: int = 0
 
     def trial(self) -> Rewriter:
         """A builder whose statements can be measured, then taken or dropped."""
-        return Rewriter(self.rule, self.facts, self.label, self.span, math.inf, self.limit)
+        return Rewriter(
+            self.rule, self.facts, self.label, self.span, math.inf, self.limit, self.has_registers
+        )
 
     def keep(self, *pieces: Piece) -> None:
         self.pieces += pieces
 
     def emit(self, op: TileOp) -> None:
+        with self.scope():
+            self.rule(self, op)
+
+    @contextlib.contextmanager
+    def scope(self) -> Iterator[None]:
+        """The temporaries that are made inside are dead afterwards."""
         live = self.live_bytes
-        self.rule(self, op)
-        self.live_bytes = live  # the op's own temporaries are dead now
+        yield
+        self.live_bytes = live
+
+    def release(self, *temporaries: Region) -> None:
+        """Stop counting these against the budget, since nothing will use them again."""
+        self.live_bytes -= sum(padded_bytes(temporary.buffer) for temporary in temporaries)
 
     def op(self, name: str, *ins: Operand | float, out: Region, **attrs: Any) -> Region:
         """Emit an op and return `out`. Python numbers take the dtype of the other operands."""
@@ -166,6 +180,7 @@ def apply_rule(
 ) -> tirx.PrimFunc:
     """Put every tile op of `func` through `rule`. With `in_functions`, those of its vector functions too."""
     budget = options.temporary_bytes or _temporary_budget(func, options.ub_bytes)
+    has_registers = options.chip.has.vector_registers
 
     def change(stmt: tirx.Stmt, facts: ValueRanges) -> list[Piece] | None:
         op = TileOp.of(stmt)
@@ -173,7 +188,7 @@ def apply_rule(
             return None
         if isinstance(op, VectorCall):
             return [with_function(op, apply_rule(function_of(op), options, rule))]
-        b = Rewriter(rule, facts, op.name, op.span, budget, options.temporary_bytes)
+        b = Rewriter(rule, facts, op.name, op.span, budget, options.temporary_bytes, has_registers)
         b.emit(op)
         return None if len(b.pieces) == 1 and b.pieces[0] is op else b.pieces
 

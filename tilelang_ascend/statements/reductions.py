@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import Any, get_args
 
+from tvm import ir
+
 from tilelang_ascend.statements.operands import (
     axis_of,
     conformed,
@@ -13,12 +15,14 @@ from tilelang_ascend.statements.operands import (
     on_chip,
     same_dtype,
 )
-from tilelang_ascend.tile_ir import Region, as_expr
+from tilelang_ascend.tile_ir import Region, as_expr, const_int
 from tilelang_ascend.tile_ir.numbers import is_float
+from tilelang_ascend.tile_ir.ops import OPS
 from tilelang_ascend.tile_ir.signatures import Cast, IndexedMode, Reduce, ReduceMode, Scan, Sort
 from tilelang_ascend.tracing.buffers import Tile, describe, temporary
 from tilelang_ascend.tracing.builder import current, error, one_of, one_statement
 from tilelang_ascend.tracing.dtypes import common_dtype
+from tilelang_ascend.tracing.scalars import index
 
 _COMBINED_BY = {"sum": "add", "abssum": "add", "prod": "mul", "max": "max", "absmax": "max", "min": "min"}
 
@@ -119,9 +123,34 @@ def sort(
     source = on_chip(src)
     if axis_of(sort_axis, source) != len(source.axes) - 1:
         raise error("T.sort works along the last axis", "move the axis there with T.transpose")
+    _emit_sort("T.sort", source, source.shape[-1], dst, indices, bool(descending), shrink=not is_whole(src))
+
+
+def topk(src: Any, dst: Any, indices: Tile | None = None, k: Any = None, largest: bool = True) -> None:
+    """The `k` largest or smallest of each row, in order. By default they fill the rows of `dst`."""
+    source, target = on_chip(src), on_chip(dst)
+    if k is not None:
+        count = current().without_loads(index(k, "k"))
+    else:  # as for a reduction, one result for each row needs no axis of its own
+        is_one_each = target.rank < source.rank and target.static_shape == source.static_shape[:-1]
+        count = as_expr(1) if is_one_each and set(target.static_shape) != {1} else target.shape[-1]
+    wanted, length = const_int(count), source.static_shape[-1]
+    if wanted is not None and not 1 <= wanted <= (length or wanted):
+        raise error(f"T.topk cannot take {wanted} elements from each row of {describe(source)}")
+    _emit_sort(
+        "T.topk", source, count, dst, indices, bool(largest), shrink=k is not None or not is_whole(src)
+    )
+
+
+def _emit_sort(
+    name: str, source: Region, count: ir.Expr, dst: Any, indices: Any, descending: bool, shrink: bool
+) -> None:
+    if source.dtype not in OPS["sort"].dtypes:
+        raise error(f"{name} takes floats, and integers of up to 32 bits, not {describe(source)}")
+    shape, why = [*source.shape[:-1], count], f"{name} of {source.name}"
     given = [dst] if indices is None else [dst, indices]
-    outs = [conformed(out, on_chip(out), source.shape, f"{source.name} sorted") for out in given]
-    same_dtype("T.sort", source, outs[0])
+    outs = [conformed(out, on_chip(out), shape, why, shrink) for out in given]
+    same_dtype(name, source, outs[0])
     if indices is not None and outs[1].dtype != "int32":
         raise error(f"the indices must be int32, not {describe(outs[1])}")
-    current().emit_op(Sort(source, outs[0], descending=bool(descending)).with_outs(outs))
+    current().emit_op(Sort(source, outs[0], descending=descending).with_outs(outs))

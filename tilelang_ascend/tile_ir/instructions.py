@@ -131,8 +131,13 @@ def scratch(op: TileOp) -> Scratch:
     if isinstance(op, s.Interleave):
         return Scratch(layout.round_up(length // 2, 8) * block + layout.round_up(length, block), out.dtype)
     if isinstance(op, s.Sort):
-        return Scratch(layout.round_up(length, 32) * (11 if out.dtype == "float16" else 6), out.dtype)
+        return Scratch(layout.round_up(length, 32) * sort_scratch_tiles(op), out.dtype)
     return Scratch()
+
+
+def sort_scratch_tiles(op: s.Sort) -> int:
+    """In rows of float32: two lists of pairs, and the positions and the negated keys if it must make them."""
+    return 4 + (op.indices is None) + (not op.descending)
 
 
 def _reduce_scratch(op: s.Reduce) -> Scratch:

@@ -345,6 +345,8 @@ class Arange(CrossLane):
 
 
 class Sort(AlongRows):
+    """Stable, with a NaN as the largest value. Results that are shorter than `source` get only the first."""
+
     name = "sort"
     source: In
     out: Out

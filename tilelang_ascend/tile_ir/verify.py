@@ -209,7 +209,7 @@ def _shape_problems(op: s.Producer) -> Iterator[str]:
 def _agree(op: s.Producer, source: Region, dim: int) -> bool:
     """Whether `source` is as long as the result on an axis, if the op needs that and both are static."""
     extent = source.static_shape[op.permutation[dim] if isinstance(op, s.Transpose) else dim]
-    if dim in op.coupled_dims and not isinstance(op, s.Transpose | s.Scan | s.Flip | s.Sort):
+    if dim in op.coupled_dims and not isinstance(op, s.Transpose | s.Scan | s.Flip):
         return True
     if isinstance(op, s.Copy) and op.split_rows and dim == 0:
         return True

@@ -175,12 +175,6 @@ def _deinterleave(b: Rewriter, op: s.Deinterleave) -> None:
             b.store(out, position, source.load([*position[:-1], position[-1] * count + channel]))
 
 
-def _sort(b: Rewriter, op: s.Sort) -> None:
-    if None in op.source.static_shape:
-        raise CompileError("a sort needs a shape that is known at compile time", op)
-    b.keep(squeezed(op))
-
-
 RECIPES: dict[str, Rule] = {
     "concat": _concat,
     "pad": _pad,
@@ -191,5 +185,4 @@ RECIPES: dict[str, Rule] = {
     "gather": _gather,
     "interleave": _interleave,
     "deinterleave": _deinterleave,
-    "sort": _sort,
 }

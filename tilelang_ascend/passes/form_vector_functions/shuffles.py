@@ -6,7 +6,6 @@ from dataclasses import replace
 
 from tvm import ir
 
-from tilelang_ascend.errors import CompileError
 from tilelang_ascend.passes.form_vector_functions.function import JOINS, FunctionDraft, strip_of
 from tilelang_ascend.rewrite.pieces import scan_by_element, warn_scalar
 from tilelang_ascend.rewrite.rewriter import Rewriter, Rule
@@ -19,7 +18,6 @@ from tilelang_ascend.tile_ir.signatures import (
     Gather,
     Interleave,
     Reduce,
-    Sort,
     Transpose,
 )
 
@@ -129,14 +127,7 @@ def _interleave(b: Rewriter, op: Interleave) -> None:
     b.keep(f.call())
 
 
-def _sort(b: Rewriter, op: Sort) -> None:
-    if op.indices is not None:
-        raise CompileError("the vendor's library for this chip sorts values, but gives no indices", op)
-    b.keep(op)
-
-
 _RECIPES: dict[str, Rule] = {
-    "sort": _sort,
     "reduce": _reduce,
     "transpose": _transpose,
     "deinterleave": _deinterleave,

@@ -20,7 +20,6 @@ _MIRRORED: dict[s.Comparison, s.Comparison] = {
     "eq": "eq",
     "ne": "ne",
 }
-_SORT_RUN = 32
 
 
 def legalize(b: Rewriter, op: s.Producer) -> None:
@@ -32,8 +31,6 @@ def legalize(b: Rewriter, op: s.Producer) -> None:
         in_strips(b, squeezed(op), _broadcast)
     elif isinstance(op, s.Elementwise):
         in_strips(b, squeezed(op), _elementwise)
-    elif isinstance(op, s.Sort):
-        in_strips(b, squeezed(op), _sort)
     else:
         in_strips(b, squeezed(op), _on_blocks)
 
@@ -166,21 +163,3 @@ def _transpose(b: Rewriter, op: s.Transpose) -> None:
     turned = b.alloc([columns, rows], out.dtype)
     b.keep(replace(op, source=source, out=Region.of(turned)))
     b.op("copy", Region.of(turned, extents=out.shape), out=out)
-
-
-def _sort(b: Rewriter, op: s.Sort) -> None:
-    """The instruction sorts runs of 32, and may use all of the last one."""
-    if outer := _outer_dims(op):
-        with each_slice(b, op, outer) as part:
-            b.emit(part)
-        return
-
-    def roomy(region: Region, dtype: str) -> Region:
-        *rows, length = b.facts.largest_shape(region)
-        return Region.of(b.alloc([*rows, layout.round_up(length, _SORT_RUN)], dtype), extents=region.shape)
-
-    source = op.source
-    results = tuple(roomy(out, dtype) for out, dtype in zip(op.outs, (source.dtype, "int32"), strict=False))
-    b.keep(replace(op, source=b.op("copy", source, out=roomy(source, source.dtype))).with_outs(results))
-    for result, out in zip(results, op.outs, strict=True):
-        b.op("copy", result, out=out)

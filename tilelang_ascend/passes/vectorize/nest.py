@@ -21,6 +21,7 @@ from tilelang_ascend.analysis.indices import (
     own_expressions,
     variables,
 )
+from tilelang_ascend.analysis.occupancy import VECTOR_SPACES, bytes_of
 from tilelang_ascend.errors import warn
 from tilelang_ascend.passes.vectorize.bounds import check_indices
 from tilelang_ascend.passes.vectorize.dependence import HOLDS_TILE_OPS, why_ordered
@@ -28,7 +29,7 @@ from tilelang_ascend.passes.vectorize.guards import Limit, limits_of
 from tilelang_ascend.passes.vectorize.lanes import Lane, NestPosition, NotALane, TooWide
 from tilelang_ascend.passes.vectorize.prepare import prepare
 from tilelang_ascend.passes.vectorize.stores import lower_store
-from tilelang_ascend.passes.vectorize.surroundings import VECTOR_SPACES, Surroundings, bytes_of
+from tilelang_ascend.passes.vectorize.surroundings import Surroundings
 from tilelang_ascend.passes.vectorize.values import harmless, unconditional_loads
 from tilelang_ascend.tile_ir import (
     Space,

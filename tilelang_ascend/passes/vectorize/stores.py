@@ -10,10 +10,10 @@ import tvm_ffi
 from tvm import ir, tirx
 
 from tilelang_ascend.analysis.indices import is_choice, same, subexpressions
+from tilelang_ascend.analysis.occupancy import VECTOR_SPACES, bytes_of
 from tilelang_ascend.analysis.updates import Update
 from tilelang_ascend.passes.vectorize.cube import drain, multiply
 from tilelang_ascend.passes.vectorize.lanes import Lane, LaneAccess, NestPosition, NotALane, TooWide
-from tilelang_ascend.passes.vectorize.surroundings import VECTOR_SPACES, bytes_of
 from tilelang_ascend.passes.vectorize.temporaries import OpSequence
 from tilelang_ascend.passes.vectorize.values import Evaluator, LaneValues, unconditional_loads
 from tilelang_ascend.tile_ir import (

@@ -10,8 +10,8 @@ from typing import Any
 from tvm import ir, tirx
 
 from tilelang_ascend.analysis.indices import same
+from tilelang_ascend.analysis.occupancy import VECTOR_SPACES, bytes_of
 from tilelang_ascend.passes.vectorize.lanes import Lane
-from tilelang_ascend.passes.vectorize.surroundings import VECTOR_SPACES, bytes_of
 from tilelang_ascend.tile_ir import (
     Region,
     Space,

@@ -11,10 +11,10 @@ import tvm_ffi
 from tvm import ir, tirx
 
 from tilelang_ascend.analysis.indices import IndexFacts, all_of, call_name, is_choice, linear, map_loads, same
+from tilelang_ascend.analysis.occupancy import VECTOR_SPACES
 from tilelang_ascend.analysis.widths import Ranges
 from tilelang_ascend.passes.vectorize.lanes import Lane, LaneAccess, NestPosition, NotALane
 from tilelang_ascend.passes.vectorize.positions import unwrapped_positions
-from tilelang_ascend.passes.vectorize.surroundings import VECTOR_SPACES
 from tilelang_ascend.passes.vectorize.temporaries import OpSequence
 from tilelang_ascend.tile_ir import Region, as_expr, const_int, dtype_of, space_of, substitute
 from tilelang_ascend.tile_ir.exprs import loads, operands
