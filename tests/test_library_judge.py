@@ -10,7 +10,8 @@ import pytest
 from kernel_text import kernel_from
 
 import tilelang_ascend as tla
-from tools.library_judge import compare, compare_text, outputs
+from tilelang_ascend.probes.differences import mismatch
+from tools.library_judge import compare, compare_text
 from tools.library_judge.instructions import model_of
 from tools.library_judge.instructions.casts import converted
 from tools.library_judge.machine.log import Log
@@ -127,8 +128,8 @@ def test_the_model_rounds_ties_as_each_mode_says(rounding, expected):
 
 
 def test_a_nan_differs_from_a_number_at_any_tolerance():
-    assert outputs.mismatch(np.array([1.0, 2.0]), np.array([1.0, np.nan]), 1.0)
-    assert not outputs.mismatch(np.array([np.nan, 2.0]), np.array([np.nan, 2.001]), 1e-3)
+    assert mismatch(np.array([1.0, 2.0]), np.array([1.0, np.nan]), 1.0, "the library")
+    assert not mismatch(np.array([np.nan, 2.0]), np.array([np.nan, 2.001]), 1e-3, "the library")
 
 
 def test_results_resume_with_the_last_verdict_on_each_case(tmp_path):

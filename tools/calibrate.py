@@ -17,7 +17,7 @@ from pathlib import Path
 
 from calibration import results as report
 from calibration import unfitted
-from calibration.fit import PUBLISHED, Fitter, Model
+from calibration.model import PUBLISHED, Model
 from calibration.results import Result
 from calibration.rows import Row, kernel_for, read_rows
 
@@ -47,7 +47,7 @@ def calibrate(group: str, rows: list[Row], fit: bool) -> tuple[dict[str, float],
     left_out: dict[str, list[Result]] = {row.family: [] for row in sorted(rows, key=lambda row: row.family)}
     constants = {}
     if fit:
-        fitter = Fitter(model, PUBLISHED[group])
+        fitter = model.fitter(PUBLISHED[group])
         constants = fitter.fit([True] * len(rows))
         for family in left_out:
             without = fitter.fit([row.family != family for row in rows])

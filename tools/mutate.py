@@ -21,8 +21,8 @@ import ascend_sim
 from tilelang_ascend.build import as_prim_func, build
 from tilelang_ascend.errors import KernelWarning
 from tilelang_ascend.options import make_options
+from tilelang_ascend.probes import examples
 from tilelang_ascend.runtime.arguments import bind
-from tools.library_judge.suites import examples
 from tools.mutation.mutants import Subject
 
 CHIPS = ("Ascend910B1", "Ascend950PR_9589")

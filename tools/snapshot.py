@@ -23,8 +23,9 @@ import tilelang_ascend as tla
 from ascend_sim.mlir import parse
 from tilelang_ascend.frontends.hfusion.lowering import Settings, import_module, lower
 from tilelang_ascend.options import make_options
+from tilelang_ascend.probes import examples, ops
 from tools import hfusion_graphs
-from tools.library_judge.suites import examples, generated, matmuls, ops
+from tools.library_judge.suites import generated, matmuls
 
 CHIPS = ("Ascend910B1", "Ascend950PR")
 _ROOT = str(Path(__file__).resolve().parents[1])

@@ -12,10 +12,10 @@ from tvm import ir, tirx
 import tilelang_ascend as tla
 from tilelang_ascend.build import as_prim_func
 from tilelang_ascend.options import make_options
+from tilelang_ascend.probes import examples
 from tilelang_ascend.schedule.to_tile_level import to_tile_level
 from tilelang_ascend.tile_ir import changed, rewrite, walk
 from tilelang_ascend.tracing.source import FunctionSource
-from tools.library_judge.suites import examples
 
 pytestmark = pytest.mark.filterwarnings("ignore::tilelang_ascend.KernelWarning")
 both_syncs = pytest.mark.parametrize("configs", [None, MANUAL_SYNC], ids=["auto", "manual"])

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 import argparse
-import importlib.util
 from pathlib import Path
-from types import ModuleType
 
 import numpy as np
 from rich.console import Console
@@ -15,6 +13,7 @@ from rich.text import Text
 import tilelang_ascend as tla
 from ascend_sim.chips import DEFAULT_CHIP
 from tilelang_ascend.options import get_chip
+from tilelang_ascend.probes import examples
 
 _EXAMPLES = ("gemm", "flash_attention", "softmax", "vector_add_schedule")
 
@@ -33,7 +32,7 @@ def run(args: argparse.Namespace) -> int:
     for number, name in enumerate(_EXAMPLES, 1):
         step, folder = f"[{number}/{len(_EXAMPLES)}] {name}", args.out / name
         with console.status(Text(f"{step}: compiling")) as status:
-            example = _load(name)
+            example = examples.module_of(name)
             func, inputs = example.problem()
             kernel = tla.compile(func, out_idx=[-1], chip=chip)
             folder.mkdir(exist_ok=True)
@@ -54,14 +53,3 @@ def run(args: argparse.Namespace) -> int:
     console.print(table)
     console.print(f"Times are predicted: nothing ran on a device. The HIVM and the plots are in {args.out}")
     return 0
-
-
-def _load(name: str) -> ModuleType:
-    """A wheel carries the examples inside the package, and a checkout has them beside it."""
-    package = Path(__file__).parents[1]
-    folder = package / "_examples" if (package / "_examples").is_dir() else package.parent / "examples"
-    spec = importlib.util.spec_from_file_location(name, folder / f"{name}.py")
-    assert spec is not None and spec.loader is not None
-    module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
-    return module

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from ascend_sim.report.figures import FAINT, GRID, add_axes, new_figure, png
 
-from .fit import Prediction
+from .model import Prediction
 from .rows import SWEEPS, Row
 
 _TOP = 100  # percent

@@ -18,9 +18,10 @@ from pathlib import Path
 
 from ascend_sim import vendor
 from ascend_sim.chips import ChipError, get_chip
-from tools.library_judge.judge import judging
+from tilelang_ascend.probes import examples, ops
+from tools.library_judge.judge import compare_case, judging
 from tools.library_judge.results import Results
-from tools.library_judge.suites import examples, generated, matmuls, ops
+from tools.library_judge.suites import generated, matmuls
 from tools.library_judge.verdict import DIFFERENT, SAME, Verdict
 
 _NAMED = {"examples": examples, "ops": ops}
@@ -84,7 +85,7 @@ def _run_suite(options: argparse.Namespace, results: Results) -> None:
             if earlier is not None and (earlier.status == SAME or not options.again):
                 continue
             case = suite.case(name, chip)
-            verdict = case.judged(name, chip)
+            verdict = compare_case(name, case, chip)
             results.add(options.command, chip_name, verdict)
             if options.verbose:
                 print(case, verdict, *(f"    note: {note}" for note in verdict.notes), sep="\n", flush=True)

@@ -8,7 +8,7 @@ import multiprocessing
 import re
 import signal
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,13 +19,27 @@ from ascend_sim import KernelFault, vendor
 from ascend_sim.api import run as simulate
 from ascend_sim.chips import Chip, get_chip
 from ascend_sim.mlir import parse
-from tools.library_judge import outputs
+from tilelang_ascend.errors import CompileError
+from tilelang_ascend.probes import differences
+from tilelang_ascend.probes.case import Case
 from tools.library_judge.kernel.launch import Launch
 from tools.library_judge.machine.log import Log
 from tools.library_judge.verdict import Halt, NotJudged, Verdict, first_line
 
 CPU_SECONDS = 60.0
 """For the library's run of one launch."""
+
+_INEXACT = re.compile("mma|reduce_(?:sum|prod)|cum|vexp|vln|vrec|vrsqrt|vpow")
+"""Functions whose last bits depend on the order of a sum or on an approximation. The rest must agree."""
+
+
+def compare_case(label: str, case: Case, chip: str) -> Verdict:
+    try:
+        func = case.function(label)
+    except CompileError as error:
+        return Verdict.refused(label, error)
+    options = {"pass_configs": case.pass_configs, "out_idx": case.out_idx, "tolerance": case.tolerance}
+    return compare(label, func, case.arguments, chip=chip, **options)
 
 
 def compare(
@@ -48,7 +62,7 @@ def compare(
     with warnings.catch_warnings(action="ignore"):
         try:
             kernel = tla.compile(func, out_idx=list(out_idx), chip=chip, pass_configs=pass_configs)
-        except tla.CompileError as error:
+        except CompileError as error:
             return Verdict.refused(label, error)
         with (
             judging(lambda _, verdict: verdicts.append(verdict), tolerance),
@@ -136,10 +150,10 @@ def _judge(
             results = launch.run(before, blocks or default_blocks, log)
             if isinstance(simulated, KernelFault):
                 return log.verdict
-            allowed = outputs.tolerance_for(text, log.verdict.calls) if tolerance is None else tolerance
+            allowed = _tolerance_for(text, log.verdict.calls) if tolerance is None else tolerance
             for index, (ours, theirs) in enumerate(zip(simulated, results, strict=True)):
                 if isinstance(ours, np.ndarray) and (
-                    message := outputs.mismatch(np.asarray(ours), theirs, allowed)
+                    message := differences.mismatch(np.asarray(ours), theirs, allowed, "the library")
                 ):
                     log.differ("value", message, f"argument {index}")
         return log.verdict
@@ -151,6 +165,11 @@ def _judge(
         log.verdict.differences = [found for found in log.verdict.differences if found.kind != "assert"]
         log.verdict.unjudged = f"the simulator finds a fault: {first_line(simulated)}"
     return log.verdict
+
+
+def _tolerance_for(text: str, calls: Iterable[str]) -> float:
+    names = " ".join(calls)
+    return differences.rounding_of(text + names) if _INEXACT.search(names) or "atomic" in text else 0.0
 
 
 @functools.lru_cache(maxsize=16)

@@ -12,8 +12,8 @@ import sys
 from pathlib import Path
 
 from ascend_sim.chips import get_chip
-from tools.library_judge.suites.case import Case
-from tools.library_judge.suites.statements import STATEMENTS, KernelWriter
+from tilelang_ascend.probes.case import Case
+from tilelang_ascend.probes.statements import STATEMENTS, KernelWriter
 
 _WRITERS = ("VectorWriter", None, None, "CubeWriter", None, None, "MixedWriter", None, None)
 JUMPING = range(100_000, 200_000)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tools.library_judge.suites.case import Case, numpy_dtype
+from tilelang_ascend.probes.case import Case, numpy_dtype
 
 _DTYPES = [
     *[("float16", "float32", "float16")] * 2,

@@ -7,7 +7,7 @@ launch, with a name such as `moe.route`.
 from __future__ import annotations
 
 import functools
-import importlib
+import importlib.util
 import re
 from collections.abc import Callable
 from pathlib import Path
@@ -16,13 +16,13 @@ from typing import Any
 
 import tilelang_ascend as tla
 from ascend_sim.chips import get_chip
-from tools.library_judge.suites.case import Case
+from tilelang_ascend.probes.case import Case
 
 
 def names(chip: str) -> list[str]:
     """An example that names its chip needs a 950."""
     found = []
-    for path in sorted((Path(__file__).parents[3] / "examples").glob("*.py")):
+    for path in sorted(_folder().glob("*.py")):
         text = path.read_text(encoding="utf-8")
         if "\nCHIP =" in text and get_chip(chip).family != "950":
             continue
@@ -34,7 +34,22 @@ def names(chip: str) -> list[str]:
 
 
 def module_of(name: str) -> ModuleType:
-    return importlib.import_module(f"examples.{name.partition('.')[0]}")
+    return _load(name.partition(".")[0])
+
+
+def _folder() -> Path:
+    """A wheel carries the examples inside the package, and a checkout has them beside it."""
+    package = Path(__file__).parents[1]
+    return package / "_examples" if (package / "_examples").is_dir() else package.parent / "examples"
+
+
+@functools.cache
+def _load(name: str) -> ModuleType:
+    spec = importlib.util.spec_from_file_location(f"examples.{name}", _folder() / f"{name}.py")
+    assert spec is not None and spec.loader is not None
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
 
 
 def case(name: str, chip: str) -> Case:

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import random
 
-from tools.library_judge.suites.case import Case
-from tools.library_judge.suites.statements import STATEMENTS, KernelWriter
+from tilelang_ascend.probes.case import Case
+from tilelang_ascend.probes.statements import STATEMENTS, KernelWriter
 
 _OPERANDS = 3
 """How many times a kernel has its op, each time on other operands."""

@@ -1,34 +1,28 @@
-"""Compares what the library left in a tensor with what the simulator did."""
+"""Compares what a card, or Huawei's library, left in a tensor with what the simulator did."""
 
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable
 
 import numpy as np
 
-_INEXACT = re.compile("mma|reduce_(?:sum|prod)|cum|vexp|vln|vrec|vrsqrt|vpow")
-"""Functions whose last bits depend on the order of a sum or on an approximation. The rest must agree."""
 # For each narrow float, what shows that results pass through it, and its step. The coarsest is first.
 _STEPS = {
     r"xf8E[^#]*#hivm.address_space<ub>": 2.0**-3,
-    r"xbf16[^#]*#hivm.address_space<ub>|fixpipe\w+to_bfloat16": 2.0**-7,
-    r"xf16[^#]*#hivm.address_space<ub>|fixpipe\w+to_half": 2.0**-10,
+    r"xbf16[^#]*#hivm.address_space<ub>|fixpipe\w+to_bfloat16|F322BF16": 2.0**-7,
+    r"xf16[^#]*#hivm.address_space<ub>|fixpipe\w+to_half|F322F16": 2.0**-10,
 }
 _SLACK = 4
 _FLOAT32_TOLERANCE = 2.0**-16
 
 
-def tolerance_for(text: str, calls: Iterable[str]) -> float:
+def rounding_of(text: str) -> float:
     """As a share of a tensor's largest value: a few steps of the coarsest float that results pass through."""
-    names = " ".join(calls)
-    if not _INEXACT.search(names) and "atomic" not in text:
-        return 0.0
-    steps = (step for sign, step in _STEPS.items() if re.search(sign, text + names))
+    steps = (step for sign, step in _STEPS.items() if re.search(sign, text))
     return _SLACK * next(steps, 0.0) or _FLOAT32_TOLERANCE
 
 
-def mismatch(ours: np.ndarray, theirs: np.ndarray, tolerance: float) -> str:
+def mismatch(ours: np.ndarray, theirs: np.ndarray, tolerance: float, who: str) -> str:
     """Empty if they agree. Integers must be equal, and so must NaNs and infinities."""
     if ours.tobytes() == theirs.tobytes():
         return ""
@@ -42,6 +36,6 @@ def mismatch(ours: np.ndarray, theirs: np.ndarray, tolerance: float) -> str:
         return ""
     first = tuple(np.argwhere(wrong)[0].tolist())
     return (
-        f"{wrong.sum():,} of {wrong.size:,} elements differ. At {list(first)} the library gives "
+        f"{wrong.sum():,} of {wrong.size:,} elements differ. At {list(first)} {who} gives "
         f"{theirs[first]} and the simulator {ours[first]}"
     )

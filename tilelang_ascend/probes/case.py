@@ -10,9 +10,6 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from tools.library_judge.judge import compare
-from tools.library_judge.verdict import Verdict
-
 
 @dataclass(frozen=True)
 class Case:
@@ -30,23 +27,6 @@ class Case:
 
     def function(self, label: str) -> Any:
         return _function(label, self.kernel) if isinstance(self.kernel, str) else self.kernel
-
-    def judged(self, label: str, chip: str) -> Verdict:
-        from tilelang_ascend import CompileError
-
-        try:
-            func = self.function(label)
-        except CompileError as error:
-            return Verdict.refused(label, error)
-        return compare(
-            label,
-            func,
-            self.arguments,
-            chip=chip,
-            pass_configs=self.pass_configs,
-            out_idx=self.out_idx,
-            tolerance=self.tolerance,
-        )
 
 
 def _function(label: str, source: str) -> Any:

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from tools.library_judge.suites.case import Case, numpy_dtype
+from tilelang_ascend.probes.case import Case, numpy_dtype
 
 FLOATS = ("float16", "float32", "bfloat16")
 SMALL_INTEGERS = ("int8", "uint8", "int16", "int32")

@@ -1,0 +1,150 @@
+"""Finds the kernel that each timing is of. A profiler gives only a name and a number of blocks."""
+
+from __future__ import annotations
+
+import functools
+import math
+import re
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import ascend_sim
+import tilelang_ascend as tla
+from ascend_sim.chips import Chip
+from ascend_sim.files import read_text
+from tilelang_ascend.calibration.fit import Replay
+from tilelang_ascend.calibration.msprof import ProfileError, Timing
+from tilelang_ascend.errors import held_warnings
+from tilelang_ascend.probes import benchmarks
+
+# Huawei's ops that do so little to each element that memory bounds them.
+_STREAMING = {"Add", "Sub", "Mul", "Adds", "Muls", "Neg", "Abs", "Relu", "Cast", "TensorMove"}
+_FILLING = {"ZerosLike", "OnesLike"}
+_BYTES = {"FLOAT": 4, "FLOAT16": 2, "BF16": 2, "INT32": 4}
+_SAMPLE_BYTES = 4 << 30
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """A kernel, and the median of its measured times."""
+
+    name: str
+    replay: Replay
+    time_us: float
+
+
+def benchmark(name: str, chip: Chip) -> Replay:
+    return _replay(benchmarks.benchmarks(chip)[name](), chip)
+
+
+def read_kernel(path: Path, chip: Chip, named: Mapping[str, Any]) -> Replay:
+    """A saved kernel or HIVM text. `named` has its dynamic sizes, its scalars and what steers it."""
+    if path.suffix != ".mlir":
+        return Replay.of(tla.load(path, chip).estimate(**named))
+    if named:
+        raise ProfileError(f"{path} is HIVM text, which takes no sizes. Give a file from kernel.save()")
+    try:
+        return Replay.of(ascend_sim.estimate(read_text(path), chip=chip, filename=str(path)))
+    except TypeError as error:
+        raise ProfileError(f"{path}: {error}. Give a file from kernel.save(), with --kernel") from None
+
+
+def match(
+    timings: Sequence[Timing], kernels: Sequence[Replay], chip: Chip, progress: Callable[[str], None]
+) -> tuple[list[Measurement], Counter[str]]:
+    """The measurements, and how many rows of each name have no kernel."""
+    built_in = benchmarks.benchmarks(chip)
+    beside = functools.cache(lambda file: read_kernel(file, chip, {}))
+    own = functools.cache(lambda name: benchmark(name, chip))
+    streams = functools.cache(lambda *sizes: _replay(benchmarks.stream(*sizes), chip))
+    groups: dict[int, list[tuple[str, Replay, float]]] = defaultdict(list)
+    unknown: Counter[str] = Counter()
+    for timing in timings:
+        name = timing.name
+        progress(f"reading {name}")
+        if named := [kernel for kernel in kernels if kernel.launch.name == name]:
+            replay = _only(timing, named)
+        elif files := _texts_beside(timing):
+            replay, name = _only(timing, list(map(beside, files))), f"{name} in {timing.file.parent}"
+        elif name in built_in:
+            replay = _only(timing, [own(name)])
+        elif sizes := _streamed(timing, chip):
+            replay, name = streams(*sizes), f"{timing.cells['type']}, {sum(sizes[1:]) / 1e6:,.0f} MB"
+        else:
+            unknown[name] += 1
+            continue
+        groups[id(replay)].append((name, replay, timing.time_us))
+    measurements = [
+        Measurement(*rows[0][:2], statistics.median(time for *_, time in rows)) for rows in groups.values()
+    ]
+    return measurements, unknown
+
+
+def _replay(func: Any, chip: Chip) -> Replay:
+    with held_warnings():
+        kernel = tla.compile(func, chip=chip)
+    # One benchmark follows the links in its tensor, which on the card holds zeros too.
+    links = {
+        p.name: x for p, x in zip(kernel.inputs, benchmarks.zeros(kernel), strict=True) if p.dtype == "int32"
+    }
+    return Replay.of(kernel.estimate(**links))
+
+
+def _texts_beside(timing: Timing) -> list[Path]:
+    return [file for file, names in _texts_in(timing.file.parent).items() if timing.name in names]
+
+
+@functools.lru_cache(maxsize=1)
+def _texts_in(folder: Path) -> dict[Path, set[str]]:
+    pattern = re.compile(r'func\.func @"?([^("]+?)(?:_mix_ai[cv])?"?\(')
+    return {file: set(pattern.findall(read_text(file))) for file in sorted(folder.glob("*.mlir"))}
+
+
+def _only(timing: Timing, named: Sequence[Replay]) -> Replay:
+    fitting = [each for each in named if timing.blocks in (None, each.launch.block_dim)]
+    if not fitting:
+        counts = " or ".join(str(each.launch.block_dim) for each in named)
+        raise ProfileError(
+            f"{timing.place}: {timing.name} ran {timing.blocks} blocks, but our kernel of that name has "
+            f"{counts}. Was it built for another chip, or run with other sizes?"
+        )
+    if len(fitting) > 1:
+        raise ProfileError(
+            f"{timing.place}: {len(fitting)} kernels are named {timing.name} and have as many blocks. Put "
+            "each profile in a folder of its own, with its kernel's .mlir file, or rename the kernels"
+        )
+    return fitting[0]
+
+
+def _streamed(timing: Timing, chip: Chip) -> tuple[int, int, int] | None:
+    """The blocks and the bytes read and written, for an op of Huawei's whose time only HBM decides.
+
+    In a whole model's profile L2 is warm, so the op must be too large for that to matter much.
+    """
+    cells = timing.cells
+    if cells.get("type") not in _STREAMING | _FILLING or timing.blocks not in (None, chip.vector_cores):
+        return None
+    inputs, outputs = (
+        _sizes(cells.get(f"{k}_shapes"), cells.get(f"{k}_dtypes")) for k in ("input", "output")
+    )
+    if not inputs or len(outputs) != 1 or any(count not in (1, outputs[0][0]) for count, _ in inputs):
+        return None
+    read = 0 if cells["type"] in _FILLING else sum(map(math.prod, inputs))
+    written = math.prod(outputs[0])
+    return (
+        (chip.vector_cores, read, written) if 2 * chip.l2_bytes <= read + written <= _SAMPLE_BYTES else None
+    )
+
+
+def _sizes(shapes: str | None, dtypes: str | None) -> list[tuple[int, int]]:
+    """Each operand's count of elements and their size, from "8,128;128" and "DT_BF16;FLOAT"."""
+    each_shape = (shapes or "").strip('"').split(";")
+    sizes = [_BYTES.get(dtype.strip().removeprefix("DT_"), 0) for dtype in (dtypes or "").split(";")]
+    if not all(sizes) or len(sizes) != len(each_shape) or re.search(r"[^\d,; \"]", shapes or ""):
+        return []
+    counts = (math.prod(map(int, re.findall(r"\d+", shape))) for shape in each_shape)
+    return list(zip(counts, sizes, strict=True))
