@@ -17,6 +17,7 @@ from tilelang_ascend.passes.clip_copies import clip_copies
 from tilelang_ascend.passes.expand_ops import expand_ops
 from tilelang_ascend.passes.expand_sorts import expand_sorts
 from tilelang_ascend.passes.flatten_branches import flatten_branches
+from tilelang_ascend.passes.fold_l0_operands import fold_l0_operands
 from tilelang_ascend.passes.form_vector_functions import form_vector_functions
 from tilelang_ascend.passes.hoist_invariants import hoist_invariants
 from tilelang_ascend.passes.insert_sync import insert_sync
@@ -67,6 +68,7 @@ LEGALIZE: tuple[Pass, ...] = (
     overlap_cores,
     split_cores,
     check_footprint,
+    fold_l0_operands,
     split_prints,
     clip_copies,
     mark_filler,

@@ -21,6 +21,7 @@ from ascend_sim.engine.translate import Translator, translates
 from ascend_sim.mlir import MemRefType, Op
 from ascend_sim.ops.asserts import contents, formatted, translate_assert
 from ascend_sim.ops.fractal import spoil_beyond
+from ascend_sim.ops.written_schedule import translate_step
 
 
 def _text(op: Op, dtype: DType, values: Array, undefined: Array) -> str:
@@ -87,11 +88,16 @@ def _part_of_fractals(tile: MemrefView, bounds: Sequence[int]) -> list[Array]:
 
 @translates("annotation.mark")
 def _mark(t: Translator, op: Op) -> None:
-    """Only two notes mean anything here.
+    """Only our compiler's notes mean anything here.
 
     `tile.product` has the m and n that the last gemm into a tile was asked for. `tile.print` has a part of
-    a tile in L1, which no device can print.
+    a tile in L1, which no device can print. `tile.note` is a sentence for the profile. For `tile.step`, see
+    written_schedule.py.
     """
+    if "tile.note" in op.attrs:
+        t.site(op)
+    if "tile.step" in op.attrs:
+        translate_step(t, op)
     if "tile.product" in op.attrs:
         tile, *sizes = op.operands
         if not isinstance(tile.type, MemRefType) or (tile.type.rank, len(sizes)) != (4, 2):

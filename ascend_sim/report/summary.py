@@ -80,7 +80,8 @@ class Summary:
         notes = [accuracy_note(self.chip)]
         if not self._timeline.launch.synced:
             notes.append("The text has no flags yet, so each op is taken to wait for exactly what it needs.")
-        return notes
+        told = (site.attributes.get("tile.note") for site in self._timeline.launch.sites)
+        return notes + [str(note) for note in dict.fromkeys(told) if note]
 
     def __str__(self) -> str:
         lines = [self._title(), *(f"  {name:<12} {value}" for name, value in self._facts()), ""]

@@ -12,7 +12,9 @@ from tilelang_ascend.analysis.uses import is_scalar_definition, own_uses, uses
 from tilelang_ascend.tile_ir import Core, Space, TileOp, allocations
 from tilelang_ascend.tile_ir.signatures import CoreFlag, PipeBarrier, PipeFlag
 
-_CORE_OF_SPACE = {Space.UB: Core.VECTOR, Space.L1: Core.CUBE, Space.L0C: Core.CUBE}
+_CORE_OF_SPACE = {Space.UB: Core.VECTOR} | dict.fromkeys(
+    (Space.L1, Space.L0A, Space.L0B, Space.L0C), Core.CUBE
+)
 _CORE_OF_PIPE = {"PIPE_V": Core.VECTOR, "PIPE_M": Core.CUBE, "PIPE_MTE1": Core.CUBE, "PIPE_FIX": Core.CUBE}
 
 

@@ -25,7 +25,7 @@ from tilelang_ascend.ascendc_pto.sync import (
 from tilelang_ascend.statements import declarations as _declarations
 from tilelang_ascend.statements import placement as _placement
 from tilelang_ascend.statements.declarations import Tensor
-from tilelang_ascend.statements.loops import Parallel, grid, serial, unroll, vectorized
+from tilelang_ascend.statements.loops import Parallel, grid, loop_break, serial, unroll, vectorized
 from tilelang_ascend.statements.scalar_names import *
 from tilelang_ascend.statements.scalar_names import symbolic
 from tilelang_ascend.statements.script_names import evaluate, func_attr, meta_var

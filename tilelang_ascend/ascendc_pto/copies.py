@@ -11,12 +11,10 @@ from tvm import ir, tirx
 from tilelang_ascend.statements import copies
 from tilelang_ascend.statements.operands import checked, is_point, region_of, views
 from tilelang_ascend.tile_ir import Region, Space, const_int, static_shape
-from tilelang_ascend.tile_ir.signatures import Copy, Reshape, Transpose
+from tilelang_ascend.tile_ir.signatures import Copy, LoadOperand, Reshape
 from tilelang_ascend.tracing.buffers import allocate, describe
 from tilelang_ascend.tracing.builder import current, error, one_statement, warn
 from tilelang_ascend.tracing.scalars import convert, index, wrap
-
-_OPERAND_SPACES = (Space.L0A, Space.L0B, Space.FRAGMENT)
 
 
 @one_statement
@@ -24,8 +22,8 @@ def copy(
     src: Any, dst: Any, enable_relu: bool = False, transpose: Any = False, pad_value: Any = None
 ) -> None:
     """Copy a tile. Each side is a buffer, a slice, or the element at which the tile starts."""
-    if transpose:
-        _transposed(src, dst)
+    if transpose or _is_for_mma(region_of(src), region_of(dst)):
+        _load_operand(src, dst, bool(transpose))
         return
     source, target = _beside(src, dst), _beside(dst, src)
     relu = bool(enable_relu) and source.space in (Space.L0C, Space.FRAGMENT)
@@ -143,15 +141,25 @@ def _with_whole_matrix(source: Region, target: Region) -> tuple[Region, Region]:
     return _sized(source, common), _sized(target, [index(size) for size in static_shape(target.buffer)[-2:]])
 
 
-def _transposed(src: Any, dst: Any) -> None:
-    target = checked(region_of(dst))
-    if is_point(dst) or target.space not in _OPERAND_SPACES or len(target.mins) < 2:
+def _is_for_mma(source: Region, target: Region) -> bool:
+    is_from_l1 = source.space in (Space.L1, Space.SHARED)
+    return target.space in (Space.L0A, Space.L0B) or (is_from_l1 and target.space is Space.FRAGMENT)
+
+
+def _load_operand(src: Any, dst: Any, transposed: bool) -> None:
+    """From L1 to L0A or L0B. An element stands for the matrix that starts there."""
+    source, target = region_of(src), region_of(dst)
+    if not _is_for_mma(source, target):
+        raise error("only a copy from L1 to L0A or L0B can transpose", "in UB, use T.tile.transpose")
+    if is_point(dst):
+        target = region_of(dst, target.buffer.ty.shape[-2:])
+    if min(len(source.mins), len(target.mins)) < 2 or source.dtype != target.dtype:
         raise error(
-            "only a copy from L1 to a matrix in L0A or L0B can transpose", "in UB, use T.tile.transpose"
+            f"a copy to L0 takes matrices of one dtype, not {describe(source)} and {describe(target)}"
         )
-    source = region_of(src, target.extents[:-3:-1] if is_point(src) else None)
-    if source.space.is_global or len(source.mins) < 2:
-        raise error(f"a copy that transposes reads a matrix in L1, not {describe(source)}")
+    if is_point(src):
+        source = region_of(src, target.extents[-2:][:: -1 if transposed else 1])
+    if any(const_int(extent) != 1 for extent in (*source.extents[:-2], *target.extents[:-2])):
+        raise error("a copy to L0 moves one matrix", "index the other axes: x[i, :, :]")
     source, target = (replace(x, axes=(len(x.mins) - 2, len(x.mins) - 1)) for x in (source, target))
-    common = [_least(*pair) for pair in zip(source.shape[::-1], target.shape, strict=True)]
-    current().emit_op(Transpose(checked(_sized(source, common[::-1])), _sized(target, common), (1, 0)))
+    current().emit_op(LoadOperand(checked(source), checked(target), transposed))

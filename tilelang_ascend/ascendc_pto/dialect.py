@@ -39,6 +39,7 @@ ASCENDC_PTO = Dialect(
     assign_tile=_assign_tile,
     launch_example="with T.Kernel(blocks, is_npu=True) as (cid, vid):",
     op_example="T.tile.add(out, a, b)",
+    rebinds_locally=True,
 )
 
 

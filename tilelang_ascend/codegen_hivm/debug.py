@@ -13,7 +13,7 @@ from tilelang_ascend.tile_ir.exprs import negated
 from tilelang_ascend.tile_ir.layout import bits
 from tilelang_ascend.tile_ir.numbers import is_unsigned
 from tilelang_ascend.tile_ir.ops import COMPARISON_MODES
-from tilelang_ascend.tile_ir.signatures import PrintValue
+from tilelang_ascend.tile_ir.signatures import PrintValue, ScheduleStep, TimingNote
 
 
 def debug_op(
@@ -58,3 +58,18 @@ def write_l1_print(op: PrintValue, scalars: Scalars) -> None:
     buffer = scalars.values[region.buffer]
     note = f"{{{', '.join(attrs)}}} keys = [{keys}] values = [{bounds}]"
     scalars.w.line(f"annotation.mark {buffer.name} {note} : {buffer.type}")
+
+
+def write_note(op: ScheduleStep | TimingNote, scalars: Scalars) -> None:
+    """More that only the simulator acts on. Huawei's compiler drops such marks."""
+    if isinstance(op, TimingNote):
+        note = f"{{tile.note = {quoted(op.text)}}}"
+    else:
+        texts = {"step": op.step, "pipe": op.pipe, "to_pipe": op.to_pipe}
+        texts |= {"buffer": op.buffer, "memory": op.memory} if op.memory else {}
+        attrs = [f"tile.{key} = {quoted(text)}" for key, text in texts.items()]
+        note = f"{{{', '.join(attrs + [f'tile.pitch = {op.pitch}'] * bool(op.memory))}}}"
+        if op.numbers:
+            keys = ", ".join(map(quoted, ("start", "rows", "bytes") if op.memory else ("id",)))
+            note += f" keys = [{keys}] values = [{typed(*map(scalars.index, op.numbers))}]"
+    scalars.w.line(f"annotation.mark {scalars.w.constant(0, 'int64').name} {note} : i64")

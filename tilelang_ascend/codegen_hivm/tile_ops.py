@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from tvm import ir
 
 from tilelang_ascend import tile_ir
-from tilelang_ascend.codegen_hivm.debug import debug_op, print_notes, write_check, write_l1_print
+from tilelang_ascend.codegen_hivm.debug import debug_op, print_notes, write_check, write_l1_print, write_note
 from tilelang_ascend.codegen_hivm.memrefs import Memrefs, memref_type
 from tilelang_ascend.codegen_hivm.opaque_views import is_single_point, needs_opaque_view
 from tilelang_ascend.codegen_hivm.vector_functions import VectorFunctions
@@ -51,6 +51,8 @@ class TileOps:
             self.w.line(
                 debug_op("print", op.message, self._value(op, op.value), self.core, print_notes(op), op.hex)
             )
+        elif isinstance(op, s.ScheduleStep | s.TimingNote):
+            write_note(op, self.scalars)
         elif isinstance(op, s.Assert) and op.finding:
             write_check(Check.of(op), self.scalars, self.core)
         elif isinstance(op, s.Assert):

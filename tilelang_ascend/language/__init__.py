@@ -4,7 +4,6 @@ This directory has its spellings and its semantics. docs/language.md is its refe
 """
 
 # ruff: noqa: F401, F403
-import difflib as _difflib
 from typing import Any as _Any
 
 from tilelang_ascend.language import copies as _copies
@@ -16,9 +15,6 @@ from tilelang_ascend.language.control import (
     Scope,
     alloc_L0A,
     annotate_layout,
-    evaluate,
-    func_attr,
-    meta_var,
 )
 from tilelang_ascend.language.copies import copy, load_nd2nz, store_fixpipe
 from tilelang_ascend.language.dialect import macro, prim_func
@@ -54,6 +50,8 @@ from tilelang_ascend.statements.reductions import cumprod, cumsum, reduce, sort,
 from tilelang_ascend.statements.registers import alloc_reg, vf, vload, vmask, vstore
 from tilelang_ascend.statements.scalar_names import *
 from tilelang_ascend.statements.scalar_names import symbolic
+from tilelang_ascend.statements.script_names import evaluate, func_attr, meta_var
+from tilelang_ascend.statements.script_names import unknown_name as _unknown_name
 from tilelang_ascend.statements.shapes import (
     arange,
     concat,
@@ -68,7 +66,6 @@ from tilelang_ascend.statements.shapes import (
 from tilelang_ascend.statements.sync import pipe_barrier
 from tilelang_ascend.tile_ir import Space as _Space
 from tilelang_ascend.tile_ir.math_functions import MATH_FUNCTIONS as _MATH_FUNCTIONS
-from tilelang_ascend.tracing import builder as _builder
 
 alloc_ub = _declarations.allocator("alloc_ub", _Space.UB)
 alloc_L1 = _declarations.allocator("alloc_L1", _Space.L1)
@@ -98,10 +95,6 @@ for _row in _MATH_FUNCTIONS.values():
     globals().setdefault(f"v{_row.op}", _ops.on_tiles(_row.op))
 
 
-class _UnknownName(_builder.CompileError, AttributeError):
-    """Also an AttributeError, so that `hasattr(T, name)` works."""
-
-
 def __getattr__(name: str) -> _Any:
     known = globals()
     # Each op is also spelled npuir_<op>: npuir_add is vadd, and npuir_reduce is reduce.
@@ -109,12 +102,6 @@ def __getattr__(name: str) -> _Any:
     for spelling in (f"v{op}", op) if op != name else ():
         if spelling in known:
             return known[spelling]
-    if name.startswith("_"):
-        raise AttributeError(name)
-    names = [each for each, value in known.items() if callable(value) and not each.startswith("_")]
-    close = " or ".join(f"T.{each}" for each in _difflib.get_close_matches(op, names, n=2))
-    try:
-        _other_branch.refuse("name", name, shown=f"T.{name}")
-        raise _builder.error(f"the language has no T.{name}", close and f"did you mean {close}?")
-    except _builder.CompileError as error:
-        raise _UnknownName(error.message, error.location, error.hint) from None
+    if _other_branch.is_sign("name", name):
+        raise _unknown_name(name, (), f"T.{name}: {_other_branch.PROBLEM}", _other_branch.WAY_OUT)
+    raise _unknown_name(name, [each for each, value in known.items() if callable(value)], similar_to=op)

@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 from tilelang_ascend.language import other_branch
 from tilelang_ascend.tile_ir import Core
-from tilelang_ascend.tracing.builder import current, error, refuse_unknown, warn
+from tilelang_ascend.tracing.builder import error, refuse_unknown, warn
 from tilelang_ascend.tracing.control import CoreScope, launch
 
 
@@ -34,19 +34,6 @@ def alloc_L0A(shape: Any, dtype: Any = "float32") -> NoReturn:
 
 def annotate_layout(layouts: Any) -> None:
     warn("T.annotate_layout has no effect: the compiler chooses each buffer's layout")
-
-
-def func_attr(attrs: dict[str, Any]) -> None:
-    current().attrs.update(attrs)
-
-
-def meta_var(value: Any) -> Any:
-    """TVMScript's mark for a compile-time value. Here every Python value is one."""
-    return value
-
-
-def evaluate(value: Any) -> None:
-    """TVMScript's way to run a call for its effect, which has happened by now."""
 
 
 class GemmWarpPolicy(enum.IntEnum):

@@ -1,4 +1,4 @@
-"""The signs that a kernel is written for TileLang-Ascend's `ascendc_pto` branch, and its refusal."""
+"""The signs that a kernel is written for TileLang-Ascend's `ascendc_pto` branch, and the way there."""
 
 from __future__ import annotations
 
@@ -13,13 +13,18 @@ _SIGNS = {
     "copy keyword": "transpose|pad_value|enable_relu",
     "flag id": "[A-Za-z_]\\w*",  # Its flags name both pipes, so a pipe stands where ours have the id.
 }
+PROBLEM = "this is from the ascendc_pto dialect, but the kernel is in npuir"
+WAY_OUT = (
+    "use `import tilelang_ascend.ascendc_pto as T`, or under `tilelang-ascend run` give the file "
+    "the comment `# tilelang-dialect: ascendc_pto`"
+)
+
+
+def is_sign(kind: str, value: Any) -> bool:
+    return isinstance(value, str) and re.fullmatch(_SIGNS[kind], value) is not None
 
 
 def refuse(kind: str, *values: Any, shown: str = "") -> None:
-    """Raise if one of `values` is that branch's. `shown` is what the user wrote."""
-    if any(isinstance(value, str) and re.fullmatch(_SIGNS[kind], value) for value in values):
-        raise error(
-            f"{shown and shown + ': '}this is from the ascendc_pto dialect, but the kernel is in npuir",
-            "use `import tilelang_ascend.ascendc_pto as T`, or under `tilelang-ascend run` give the file "
-            "the comment `# tilelang-dialect: ascendc_pto`",
-        )
+    """Raise if one of `values` is that dialect's. `shown` is what the user wrote."""
+    if any(is_sign(kind, value) for value in values):
+        raise error(f"{shown and shown + ': '}{PROBLEM}", WAY_OUT)

@@ -27,11 +27,15 @@ class _MissingName(CompileError, AttributeError):
     """Also an AttributeError, so that `hasattr(T, name)` works."""
 
 
-def unknown_name(name: str, known: Iterable[str], message: str = "", hint: str = "") -> AttributeError:
+def unknown_name(
+    name: str, known: Iterable[str], message: str = "", hint: str = "", similar_to: str = ""
+) -> AttributeError:
     """What a dialect's `__getattr__` raises. By default it suggests the nearest of the `known` names."""
     if name.startswith("_"):
         return AttributeError(name)
-    close = difflib.get_close_matches(name, [each for each in known if not each.startswith("_")], n=2)
+    close = difflib.get_close_matches(
+        similar_to or name, [each for each in known if not each.startswith("_")], n=2
+    )
     hint = hint or (f"did you mean {' or '.join(f'T.{each}' for each in close)}?" if close else "")
     found = error(message or f"the language has no T.{name}", hint)
     return _MissingName(found.message, found.location, found.hint)

@@ -101,7 +101,7 @@ _add(s.Deinterleave, "deinterleave", DTYPES, _WORDS, selects=True)
 for _signature in (
     *(s.GemmMx, s.GlobalMatmul, s.Concat, s.Pad, s.VectorCall, s.Print, s.PrintValue, s.Assert),
     *(s.SetFlag, s.WaitFlag, s.PipeBarrier, s.MemoryBarrier, s.CacheFlush, s.CoreSignal, s.CoreWait),
-    *(s.PipeHandover, s.LaunchBarrier),
+    *(s.PipeHandover, s.LaunchBarrier, s.LoadOperand, s.ScheduleStep, s.TimingNote),
 ):
     _add(_signature, _signature.name)
 

@@ -162,6 +162,15 @@ class Gemm(CubeOp):
     """`a` and `b` are in L0A and L0B, where the author has put them. See `fold_l0_operands`."""
 
 
+class LoadOperand(Producer):
+    """Copies a matrix from L1 to L0A or L0B, for a gemm `from_l0`."""
+
+    name = "load_operand"
+    source: In
+    out: Out
+    transposed: bool = False
+
+
 class GemmMx(CubeOp):
     """In an MX format. `init` is true, and `k` counts bytes."""
 
@@ -555,3 +564,27 @@ class Assert(Debug):
     finding: str | None = None
     fix: str = ""
     warns: bool = False
+
+
+class ScheduleStep(Debug):
+    """A step of a cube core's schedule as its author wrote it, where the code follows another.
+
+    Only the simulator acts on it. `numbers` has a flag's id, or for an access its first byte, its rows and
+    the bytes of each. A "signal" and an "await" stand beside the flags between cores.
+    """
+
+    name = "schedule_step"
+    step: Literal["read", "write", "set", "wait", "barrier", "signal", "await", "end"]
+    numbers: tuple[Param, ...] = ()
+    pipe: Pipe = "PIPE_S"
+    to_pipe: Pipe = "PIPE_S"
+    buffer: str = ""
+    memory: str = ""
+    pitch: int = 0
+
+
+class TimingNote(Debug):
+    """A sentence for the profile, on how what is timed differs from what the author wrote."""
+
+    name = "timing_note"
+    text: str

@@ -29,5 +29,7 @@ class Dialect:
     """For hints: the line that opens a launch."""
     op_example: str
     """For hints: a call that adds two tiles."""
+    rebinds_locally: bool = False
+    """Assigning to an outer name in a run-time `for` or `if` makes a new one there, as in TVMScript."""
     name: str = ""
     """What users call it. Under `tilelang-ascend run`, a kernel's helpers get the `T` of that name."""

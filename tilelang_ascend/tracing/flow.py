@@ -14,7 +14,7 @@ from tvm import tirx
 from tilelang_ascend.tile_ir import seq
 from tilelang_ascend.tile_ir.early_exit import ENDLESS
 from tilelang_ascend.tracing.buffers import Tile
-from tilelang_ascend.tracing.builder import current, error
+from tilelang_ascend.tracing.builder import current, error, warn
 from tilelang_ascend.tracing.control import LoopRanges, last_values
 from tilelang_ascend.tracing.dialect import Dialect
 from tilelang_ascend.tracing.joining import NO_VALUE
@@ -66,7 +66,7 @@ class ControlFlow(ABC):
             return
         # Carried names move into variables, but `test` holds their values from before.
         self.names.carrying(
-            self.source.liveness.escaping(node),
+            self._carried(node),
             always_assigned([node]),
             lambda: self._branch(test, node, lambda: self.run(node.body), lambda: self.run(node.orelse)),
         )
@@ -133,7 +133,19 @@ class ControlFlow(ABC):
                     with ending_at(Label("continue", loop="parallel" if loop.is_parallel else "serial")):
                         body(values)
 
-        self.names.carrying(self.source.liveness.escaping(node), set(), build)
+        self.names.carrying(self._carried(node), set(), build)
+
+    def _carried(self, node: ast.If | ast.For | ast.While) -> list[str]:
+        """The names that keep, after a run-time block or in its next iteration, what it assigns them."""
+        names = self.source.liveness.escaping(node)
+        if not self.dialect.rebinds_locally or isinstance(node, ast.While):
+            return names
+        for name in (name for name in names if self.names.is_value(name)):
+            warn(
+                f"this block assigns `{name}`, but what comes after it, and its next iteration, see the "
+                "earlier value. To change a name for good, make it with T.alloc_var"
+            )
+        return [name for name in names if not self.names.is_value(name)]
 
     def _unrolled_iteration(self, node: ast.For | ast.While) -> None:
         with self._ending_at("continue", node) as end:

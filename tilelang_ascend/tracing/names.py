@@ -53,6 +53,10 @@ class Names:
         self._shadowed[-1].setdefault(name, self.values.get(name, _UNBOUND))
         self.values[name] = value
 
+    def is_value(self, name: str) -> bool:
+        """Whether `name` is bound, and not to a variable."""
+        return name in self.values and name not in self._variables
+
     def declare(self, name: str, value: Any) -> None:
         """Bind a parameter or a loop variable, whatever the name meant before."""
         self._variables.pop(name, None)

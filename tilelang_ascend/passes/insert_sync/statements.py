@@ -15,6 +15,7 @@ from tilelang_ascend.passes.insert_sync.event_ids import EventIds
 from tilelang_ascend.passes.insert_sync.unit_flags import UnitFlag
 from tilelang_ascend.tile_ir import TileOp, as_expr, instructions
 from tilelang_ascend.tile_ir.instructions import L0_FREE
+from tilelang_ascend.tile_ir.origin import statement_of
 from tilelang_ascend.tile_ir.signatures import Gemm, Move, Pipe, PipeBarrier, SetFlag, Sync, WaitFlag
 from tilelang_ascend.tile_ir.walk import Piece
 
@@ -94,7 +95,8 @@ class _Writer:
         else:
             repeated = len(gemms) > 1 or any(step.block.loops for step in gemms)
             in_halves = all(step.gemm and instructions.k_step(step.gemm, options.chip) for step in gemms)
-            wanted = options.auto_sync and repeated and in_halves
+            is_ours = options.auto_sync or all(statement_of(step.stmt) is None for step in gemms)
+            wanted = is_ours and repeated and in_halves
         if not wanted or len(free) < 2:
             return
         body = self._program.body

@@ -18,7 +18,11 @@ from tilelang_ascend.errors import CompileError
 from tilelang_ascend.options import Options
 from tilelang_ascend.passes.place_buffers.accumulators import clear_on_the_cube, isolate_accumulators
 from tilelang_ascend.passes.place_buffers.corners import clobbered_accumulators
-from tilelang_ascend.passes.place_buffers.memories import choose_memories, mirror_for_cube_scalars
+from tilelang_ascend.passes.place_buffers.memories import (
+    choose_memories,
+    mirror_for_cube_scalars,
+    place_l0_operands,
+)
 from tilelang_ascend.passes.place_buffers.prints import hide_prints, reveal_prints
 from tilelang_ascend.passes.place_buffers.routes import check_spaces, route_copies
 from tilelang_ascend.tile_ir import Launch, Semantics, Space, allocations, ops_of, with_launch_body
@@ -34,6 +38,7 @@ def place_buffers(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
     if Semantics.of(func).allocators_are_hints and not by_hand:
         movable |= {Space.UB, Space.L1, Space.L0C}
     body, clobbered = _without_lost_lanes(func, by_hand)
+    body = place_l0_operands(body)
     if not by_hand:
         body = _freed(body, _copied_out_of_l1(body))[0]
     body = choose_memories(hide_prints(isolate_accumulators(body, movable, clobbered)), movable)

@@ -12,10 +12,10 @@ from tilelang_ascend import tile_ir
 from tilelang_ascend.analysis.cores import core_needed
 from tilelang_ascend.analysis.indices import map_loads
 from tilelang_ascend.analysis.uses import loaded_elements, own_uses, slice_for, uses
-from tilelang_ascend.tile_ir import Core, Region, Space, TileOp, allocations, layout
+from tilelang_ascend.tile_ir import Core, Region, Space, TileOp, allocations, layout, ops_of
 from tilelang_ascend.tile_ir.annotations import BufferNotes
 from tilelang_ascend.tile_ir.restructure import buffer_like, for_each_matrix, with_children
-from tilelang_ascend.tile_ir.signatures import Broadcast, Copy, CubeOp, Move, Producer
+from tilelang_ascend.tile_ir.signatures import Broadcast, Copy, CubeOp, Gemm, LoadOperand, Move, Producer
 from tilelang_ascend.tile_ir.walk import Piece
 
 
@@ -48,6 +48,15 @@ class _Roles:
         return not (self.product or self.written_in_ub or self.written_from_chip)
 
 
+def place_l0_operands(body: tirx.Stmt) -> tirx.Stmt:
+    """The fragments that a gemm takes from L0A and L0B get those memories."""
+    spaces = {op.out.buffer: Space.L0A for op in ops_of(LoadOperand, body)}
+    for op in ops_of(Gemm, body) if spaces else ():
+        spaces |= {op.a.buffer: Space.L0A, op.b.buffer: Space.L0B} if op.from_l0 else {}
+    fragments = (buffer for buffer in spaces if tile_ir.space_of(buffer) is Space.FRAGMENT)
+    return tile_ir.substitute(body, {buffer: buffer_like(buffer, spaces[buffer]) for buffer in fragments})
+
+
 def choose_memories(body: tirx.Stmt, movable: Collection[Space]) -> tirx.Stmt:
     roles: dict[ir.Var, _Roles] = defaultdict(_Roles)
     _collect_roles(body, None, roles)
@@ -68,7 +77,7 @@ def choose_memories(body: tirx.Stmt, movable: Collection[Space]) -> tirx.Stmt:
         if op is None:
             return [_with_loads_from(stmt, mirrors[Space.UB])]
         if not isinstance(op, Move):
-            mirror = mirrors[Space.L1 if isinstance(op, CubeOp) else Space.UB]
+            mirror = mirrors[Space.L1 if isinstance(op, CubeOp | LoadOperand) else Space.UB]
             ins = (
                 replace(x, buffer=mirror.get(x.buffer, x.buffer)) if isinstance(x, Region) else x
                 for x in op.ins
@@ -116,9 +125,9 @@ def _collect_roles(stmt: tirx.Stmt, section: Core | None, roles: dict[ir.Var, _R
     if (op := TileOp.of(stmt)) is None:
         return
     for source in op.sources:
-        roles[source.buffer].operand |= isinstance(op, CubeOp)
+        roles[source.buffer].operand |= isinstance(op, CubeOp | LoadOperand)
         roles[source.buffer].copied |= isinstance(op, Move)
-        roles[source.buffer].computed_on |= not isinstance(op, CubeOp | Move)
+        roles[source.buffer].computed_on |= not isinstance(op, CubeOp | LoadOperand | Move)
     for out in op.outs:
         is_fill = isinstance(op, Broadcast) and not op.sources
         roles[out.buffer].product |= isinstance(op, CubeOp)

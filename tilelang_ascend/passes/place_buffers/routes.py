@@ -11,7 +11,17 @@ from tilelang_ascend.analysis.uses import loaded_elements, variables_in
 from tilelang_ascend.errors import CompileError
 from tilelang_ascend.tile_ir import Region, Space, TileOp
 from tilelang_ascend.tile_ir.restructure import bounding_shape
-from tilelang_ascend.tile_ir.signatures import Atomic, Broadcast, Copy, CubeOp, Debug, Move, UnaryOp
+from tilelang_ascend.tile_ir.signatures import (
+    Atomic,
+    Broadcast,
+    Copy,
+    CubeOp,
+    Debug,
+    Gemm,
+    LoadOperand,
+    Move,
+    UnaryOp,
+)
 from tilelang_ascend.tile_ir.walk import Piece
 
 _DIRECT = {("GM", "UB"), ("UB", "GM"), ("UB", "UB"), ("GM", "L1"), ("L0C", "GM")}
@@ -126,12 +136,16 @@ def check_spaces(body: tirx.Stmt) -> None:
         if isinstance(stmt, tirx.BufferStore):
             elements.append(Region.of(stmt.buffer))
         for element in elements:
-            if element.space in (Space.L1, Space.L0C):
+            if element.space in (Space.L1, Space.L0A, Space.L0B, Space.L0C):
                 raise CompileError(f"single elements of {_describe(element)} cannot be reached", stmt, free)
         op = TileOp.of(stmt)
         if op is None or isinstance(op, Move | Debug):
             continue
-        if isinstance(op, CubeOp):
+        if isinstance(op, LoadOperand):
+            wanted = [Space.L1, op.out.space]
+        elif isinstance(op, Gemm) and op.from_l0:
+            wanted = [Space.L0A, Space.L0B, Space.L0C]
+        elif isinstance(op, CubeOp):
             wanted = [Space.L1] * len(op.sources) + [Space.L0C]
         elif isinstance(op, Broadcast) and not op.sources and op.out.space is Space.L1:
             continue
