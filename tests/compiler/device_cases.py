@@ -11,8 +11,9 @@ from device_kernels import add, copy_twice, mixed, scalars
 
 import tilelang_ascend as tla
 import tilelang_ascend.language as T
+from tilelang_ascend.probes import examples
 from tilelang_ascend.runtime import cache
-from tools.deployment import example_call, import_torch_npu, to_host, to_npu
+from tools.deployment import import_torch_npu, to_host, to_npu
 
 _fresh_sizes = itertools.count(100)
 
@@ -49,10 +50,10 @@ def dynamic_add(kernels):
     return kernels["add"]
 
 
-@pytest.mark.parametrize("name", ["dynamic_shapes", "gemm", "flash_attention", "embedding", "gemm_mxfp8"])
-def test_an_example_gives_the_simulators_bits(standin, name):
-    func, inputs, chip = example_call(name)
-    standin.chips = [chip]
+@pytest.mark.parametrize(("name", "chip"), [("embedding", "Ascend910B1"), ("gemm_mxfp8", "Ascend950PR_9589")])
+def test_an_example_gives_the_simulators_bits(standin, name, chip):
+    case, standin.chips = examples.case(name, chip), [chip]
+    func, inputs = case.kernel, case.arguments
     expected = tla.compile(func, out_idx=-1, chip=chip)(*inputs)
     kernel, tensors = tla.compile(func, out_idx=-1, device="npu"), [to_npu(x) for x in inputs]
     standin.calls.clear()

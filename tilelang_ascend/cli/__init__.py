@@ -15,6 +15,7 @@ _COMMANDS = {
     "demo": ("tilelang_ascend.cli.demo", "compile, check and profile four example kernels"),
     "run": ("tilelang_ascend.compat", "run a program written for TileLang-Ascend and torch_npu"),
     "compile": ("tilelang_ascend.cli.compile", "compile HFusion, linalg or a Python kernel to HIVM"),
+    "export": ("tilelang_ascend.cli.export", "write kernels as a wheel of PyTorch ops, and as a C library"),
 }
 
 

@@ -92,7 +92,7 @@ def run(args: argparse.Namespace) -> int:
         if args.output == "-" and args.emit == "object":
             raise CommandError("a binary needs a file: give -o OUT")
         with warnings.catch_warnings():
-            warnings.showwarning = _show_warning
+            warnings.showwarning = show_warning
             output = routes.compile_file(args)
     except (ParseError, UnsupportedError, vendor.VendorError, CommandError) as error:
         print(f"error: {error}", file=sys.stderr)
@@ -104,7 +104,7 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _show_warning(
+def show_warning(
     message: Any, category: type[Warning], filename: str, lineno: int, *rest: Any, **named: Any
 ) -> None:
     kind = "warning" if issubclass(category, KernelWarning) else category.__name__

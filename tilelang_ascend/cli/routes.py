@@ -206,7 +206,7 @@ class _Job:
             raise CommandError(
                 "-target=llvm takes linalg, HFusion and the Torch dialect, but not Python kernels"
             )
-        found = _load(path, name)
+        found = named(path, name, run_file(path))
         if isinstance(found, JitFactory):
             own = replace(found.options(), planned=self.options.planned)
             self.options = replace(own, chip=self.options.chip) if self.args.target else own
@@ -216,7 +216,7 @@ class _Job:
                 f"{name} is compiled already: name its T.prim_func, or a function that returns that"
             )
         if callable(found) and not isinstance(found, tirx.PrimFunc | tvm.IRModule):
-            with _in_users_code(path):
+            with in_users_code(path):
                 found = found()
         func = as_prim_func(found)
         if self.args.block_dim is not None:
@@ -243,22 +243,25 @@ def _cpu_output(module: Any, emit: str) -> bytes:
         return Path(folder, "kernel.o").read_bytes()
 
 
-def _load(path: str, name: str) -> Any:
-    """Run the file, as `python` would but not as the main program, and take one of its names."""
+def run_file(path: str) -> dict[str, Any]:
+    """The file's names, after running it as `python` would, but not as the main program."""
     Path(path).stat()
     folder = str(Path(path).resolve().parent)
     sys.path.insert(0, folder)
     try:
-        with _in_users_code(path):
-            names = runpy.run_path(path, run_name=Path(path).stem)
+        with in_users_code(path):
+            return runpy.run_path(path, run_name=Path(path).stem)
     finally:
         sys.path.remove(folder)
+
+
+def named(path: str, name: str, names: dict[str, Any]) -> Any:
     if name in names:
         return names[name]
     own = [
         key
         for key, value in names.items()
-        if isinstance(value, tirx.PrimFunc | JitFactory)
+        if isinstance(value, tirx.PrimFunc | JitFactory | Kernel)
         or getattr(value, "__module__", "") == Path(path).stem
     ]
     missing = f"{path} has no {name!r}" if name else f"say which kernel, as {path}:NAME"
@@ -266,7 +269,7 @@ def _load(path: str, name: str) -> Any:
 
 
 @contextlib.contextmanager
-def _in_users_code(path: str) -> Iterator[None]:
+def in_users_code(path: str) -> Iterator[None]:
     """What the file prints must not end up in the HIVM, and its own errors show its own line."""
     try:
         with contextlib.redirect_stdout(sys.stderr):
