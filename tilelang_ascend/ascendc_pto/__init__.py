@@ -22,6 +22,8 @@ from tilelang_ascend.ascendc_pto.sync import (
     wait_cross_flag,
     wait_flag,
 )
+from tilelang_ascend.ascendc_pto.tile.elementwise import set_deq_scale
+from tilelang_ascend.ascendc_pto.tile.reductions import reduce, reduce_max, reduce_min, reduce_sum
 from tilelang_ascend.statements import declarations as _declarations
 from tilelang_ascend.statements import placement as _placement
 from tilelang_ascend.statements.declarations import Tensor

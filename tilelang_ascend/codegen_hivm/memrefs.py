@@ -54,6 +54,8 @@ class Memrefs:
         self.scalars = scalars
         self.w = scalars.w
         self._arrays: dict[ir.Var, _Array] = {}
+        self.bytes_of: dict[ir.Var, SsaValue] = {}
+        """For some buffers, the same memory with `i8` elements."""
 
     def storage_type(self, buffer: ir.Var, is_shaped: bool = False) -> str:
         """The type of a buffer's allocation or argument. One with run-time sizes is flat, unless shaped."""
@@ -140,6 +142,32 @@ class Memrefs:
         if is_disguised:
             offset = self._combine("addi", offset, self.scalars.opaque_zero())
         return self._reinterpret(self._arrays[region.buffer], offset, [length], [1])
+
+    def as_bytes(self, *regions: Region) -> list[SsaValue]:
+        """As much of each static region as the shortest spans, disguised as in `flat`."""
+        places = [(*self._strided(region), layout.bits(region.dtype)) for region in regions]
+        length = min(
+            -(-(1 + sum((int(n) - 1) * int(step) for n, step in zip(sizes, steps, strict=True))) * bits // 8)  # type: ignore[arg-type]
+            for _, sizes, steps, bits in places
+        )
+        views = []
+        for region, (offset, *_, bits) in zip(regions, places, strict=True):
+            base = self.bytes_of[region.buffer]
+            start = self._combine("muli", offset, bits // 8) if bits > 1 else self._eighth(offset)
+            array = _Array(base, base, [], [], "i8", Space.UB)
+            views.append(
+                self._reinterpret(
+                    array, self._combine("addi", start, self.scalars.opaque_zero()), [length], [1]
+                )
+            )
+        return views
+
+    def _eighth(self, size: Size) -> Size:
+        return (
+            size // 8
+            if isinstance(size, int)
+            else self.w.apply("arith.divsi", size, self.w.constant(8, "index"))
+        )
 
     def in_columns(self, region: Region) -> SsaValue:
         """A matrix in UB or L1 as its columns of fractals, each a block wide."""

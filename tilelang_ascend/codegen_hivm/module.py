@@ -15,8 +15,9 @@ from tilelang_ascend.codegen_hivm.vector_functions import VectorFunctions
 from tilelang_ascend.codegen_hivm.writer import SsaValue, Writer, location, quoted, symbol
 from tilelang_ascend.options import Options
 from tilelang_ascend.runtime.program import WORKSPACE
-from tilelang_ascend.tile_ir import Core, Launch, Space, TileOp
+from tilelang_ascend.tile_ir import Core, Launch, Space, TileOp, layout
 from tilelang_ascend.tile_ir.annotations import BufferNotes, KernelNotes
+from tilelang_ascend.tile_ir.signatures import Reinterpret
 
 
 def emit(func: tirx.PrimFunc, options: Options) -> str:
@@ -96,6 +97,8 @@ class _Function(Statements):
         self.ops = TileOps(self.memrefs, core, options, callees)
         self.arenas: dict[Space, SsaValue] = {}
         """The bytes that buffers with an offset are views of."""
+        ops = (op for op in tile_ir.tile_ops(func.body) if isinstance(op, Reinterpret))
+        self.reinterpreted = {region.buffer for op in ops for region in op.regions}
 
     def write_all(self, body: tirx.Stmt) -> list[str]:
         """Write the body, and return the arguments."""
@@ -120,7 +123,9 @@ class _Function(Statements):
         if notes.view_of is not None:
             self.memrefs.declare(buffer, self.memrefs.base_of(notes.view_of))
             return
-        type = self.memrefs.storage_type(buffer)
+        type = own_type = self.memrefs.storage_type(buffer)
+        if buffer in self.reinterpreted:  # Only bytes can be viewed as another type.
+            type = memref_type("i8", space, [layout.size_bytes(buffer)])
         if space in self.arenas:
             arena, offset = self.arenas[space], self.scalars.index(notes.offset)
             sizes = [
@@ -129,7 +134,12 @@ class _Function(Statements):
             text = f"memref.view {arena.name}[{offset.name}][{', '.join(sizes)}] : {arena.type} to {type}"
         else:
             text = f"memref.alloc() : {type}"
-        self.memrefs.declare(buffer, self.w.define(text, type, str(buffer.name)))
+        value = self.w.define(text, type, str(buffer.name))
+        if buffer in self.reinterpreted:
+            self.memrefs.bytes_of[buffer] = value
+            text = f"memref.view {value.name}[{self.scalars.index(0).name}][] : {type} to {own_type}"
+            value = self.w.define(text, own_type, str(buffer.name))
+        self.memrefs.declare(buffer, value)
 
     def store(self, stmt: tirx.BufferStore) -> None:
         self.scalars.store(stmt.buffer, self.memrefs.for_stores(stmt.buffer), list(stmt.indices), stmt.value)

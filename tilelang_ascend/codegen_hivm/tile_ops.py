@@ -220,6 +220,8 @@ class TileOps:
             case s.Gather():
                 source, indices, out = map(typed, self._values(op, (op.source, op.indices, op.out)))
                 return f"vgather ins({source}) indices({indices}) outs({out}){self._scratch(op)}"
+            case s.Reinterpret():
+                return "copy ins({}) outs({})".format(*map(typed, self.memrefs.as_bytes(*op.regions)))
             case s.Reshape():
                 source, out = (typed(self.memrefs.flat(x, is_disguised=True)) for x in (op.source, op.out))
                 return f"copy ins({source}) outs({out})"

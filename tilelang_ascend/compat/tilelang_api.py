@@ -15,6 +15,7 @@ import numpy as np
 import tvm
 
 import tilelang_ascend
+from tilelang_ascend.ascendc_pto.tile import reductions as tile_reductions
 from tilelang_ascend.compat import carver, dialects, host, profiler
 from tilelang_ascend.errors import CompileError
 from tilelang_ascend.options import PassConfigKey, get_chip
@@ -190,7 +191,7 @@ MODULES: dict[str, Any] = {
     "tilelang.language": _names(__getattr__=dialects.attribute, __dir__=dialects.names),
     "tilelang.language.ascend": _alias_of("tilelang_ascend.ascendc_pto"),
     "tilelang.language.ascend_tile": _alias_of("tilelang_ascend.ascendc_pto.tile"),
-    "tilelang.language.reduce_ascend": _alias_of("tilelang_ascend.ascendc_pto"),
+    "tilelang.language.reduce_ascend": tile_reductions,
     "tilelang.math": _MATH,
     "tilelang.profiler": _names(profiler.Profiler, profiler.TensorSupplyType) | _BENCH,
     "tilelang.profiler.bench": _BENCH,

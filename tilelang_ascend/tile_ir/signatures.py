@@ -220,6 +220,16 @@ class BinaryOp(Elementwise):
     out: Out
 
 
+class MulAdd(Elementwise):
+    """x * y + z. The product is rounded too."""
+
+    name = "mul_add"
+    x: InOrScalar
+    y: InOrScalar
+    z: InOrScalar
+    out: Out
+
+
 class Shift(BinaryOp):
     round: bool = False
     """A right shift rounds to nearest, with ties upwards."""
@@ -400,6 +410,13 @@ class Reshape(CrossLane):
     name = "reshape"
     source: In
     out: Out
+
+
+class Reinterpret(Reshape):
+    """Copies the bits, whatever the two dtypes, as far as the shorter side goes. A bool is one bit."""
+
+    name = "reinterpret"
+    converts = True
 
 
 class Concat(AlongDim):

@@ -182,6 +182,8 @@ def _dtype_problems(op: s.Producer) -> Iterator[str]:
 
 def _shape_problems(op: s.Producer) -> Iterator[str]:
     rank = 2 if isinstance(op, s.CubeOp) else op.out.rank
+    if isinstance(op, s.Reinterpret):
+        return
     if isinstance(op, s.Reshape):
         given, wanted = (math.prod(n or 0 for n in x.static_shape) for x in (op.source, op.out))
         if given and wanted and given != wanted:

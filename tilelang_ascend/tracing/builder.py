@@ -35,6 +35,8 @@ class KernelBuilder:
     aliases: list[tirx.Stmt] = field(default_factory=list)
     """The reshapes that make two buffers one."""
     attrs: dict[str, Any] = field(default_factory=dict)
+    settings: dict[str, Any] = field(default_factory=dict)
+    """What a dialect's statements leave for later ones, as they would in a register."""
     variables: set[ir.Var] = field(default_factory=set)
     """The scalars that the kernel defines. Any other is a symbolic size."""
     analyzer: sym.Analyzer = field(default_factory=sym.Analyzer)

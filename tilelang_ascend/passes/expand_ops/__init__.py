@@ -11,21 +11,24 @@ from tilelang_ascend.passes.expand_ops import (
     formulas,
     movement,
     reductions,
+    reinterpret,
     transcendental,
 )
 from tilelang_ascend.passes.expand_ops.scalar_math import move_math_to_vector_unit
 from tilelang_ascend.rewrite.dtypes import check_chip_has, check_dtypes
 from tilelang_ascend.rewrite.pieces import is_same, squeezed
 from tilelang_ascend.rewrite.rewriter import Rewriter, Rule, apply_rule, with_bound_scalars
-from tilelang_ascend.tile_ir import Region, Space, TileOp, dtype_of
-from tilelang_ascend.tile_ir.signatures import Broadcast, CrossLane, Elementwise, Producer, Scan
+from tilelang_ascend.tile_ir import Region, Space, TileOp, dtype_of, tile_ops
+from tilelang_ascend.tile_ir.signatures import Broadcast, CrossLane, Elementwise, Producer, Reinterpret, Scan
 
 _RECIPES: dict[str, Rule] = arithmetic.RECIPES | division.RECIPES | transcendental.RECIPES | formulas.RECIPES
-_RECIPES |= reductions.RECIPES | movement.RECIPES
+_RECIPES |= reductions.RECIPES | movement.RECIPES | reinterpret.RECIPES
 
 
 def expand_ops(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
     check_chip_has(func, options.chip)
+    if options.chip.has.vector_registers and any(isinstance(op, Reinterpret) for op in tile_ops(func.body)):
+        func = apply_rule(func, options, reinterpret.pack_by_arithmetic)
     return apply_rule(move_math_to_vector_unit(func), options, _expand, in_functions=True)
 
 

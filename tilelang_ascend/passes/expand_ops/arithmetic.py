@@ -13,7 +13,16 @@ from tilelang_ascend.rewrite.rewriter import Operand, Rewriter, Rule
 from tilelang_ascend.tile_ir import Region, dtype_of, simplify
 from tilelang_ascend.tile_ir.layout import bits
 from tilelang_ascend.tile_ir.numbers import constant, is_float, is_unsigned, value_of
-from tilelang_ascend.tile_ir.signatures import BinaryOp, Cast, Compare, RoundMode, Select, Shift, UnaryOp
+from tilelang_ascend.tile_ir.signatures import (
+    BinaryOp,
+    Cast,
+    Compare,
+    MulAdd,
+    RoundMode,
+    Select,
+    Shift,
+    UnaryOp,
+)
 
 _ROUNDINGS: dict[str, RoundMode] = {mode: mode for mode in get_args(RoundMode) if mode != "odd"}
 
@@ -41,6 +50,24 @@ def _relu(b: Rewriter, op: UnaryOp) -> None:
         b.keep(op)
     else:
         b.op("max", op.x, 0, out=op.out)
+
+
+def _leaky_relu(b: Rewriter, op: BinaryOp) -> None:
+    x, out = op.x, op.out
+    sloped = b.op("mul", x, op.y, out=b.temp(out))
+    slope = None if isinstance(op.y, Region) else value_of(op.y)
+    if slope is not None and slope > 0:
+        b.op("max" if slope <= 1 else "min", x, sloped, out=out)
+    else:
+        b.op("select", b.op("cmp", x, 0, out=b.temp(out, "bool"), mode="ge"), x, sloped, out=out)
+
+
+def _silu(b: Rewriter, op: UnaryOp) -> None:
+    b.op("mul", op.x, b.op("sigmoid", op.x, out=b.temp(op.out)), out=op.out)
+
+
+def _mul_add(b: Rewriter, op: MulAdd) -> None:
+    b.op("add", b.op("mul", op.x, op.y, out=b.temp(op.out)), op.z, out=op.out)
 
 
 def _xor(b: Rewriter, op: BinaryOp) -> None:
@@ -160,6 +187,9 @@ RECIPES: dict[str, Rule] = {
     "neg": _neg,
     "abs": _stripwise(_abs),
     "relu": _relu,
+    "leaky_relu": _stripwise(_leaky_relu),
+    "silu": _stripwise(_silu),
+    "mul_add": _stripwise(_mul_add),
     "xor": _stripwise(_xor),
     "shl": _stripwise(_shift),
     "shr": _stripwise(_shift),

@@ -22,7 +22,15 @@ from tilelang_ascend.rewrite.value_ranges import ValueRanges, rewrite_with_facts
 from tilelang_ascend.tile_ir import Region, Space, TileOp, layout
 from tilelang_ascend.tile_ir.exprs import loads
 from tilelang_ascend.tile_ir.numbers import constant, converted
-from tilelang_ascend.tile_ir.signatures import Cast, Copy, Elementwise, Move, Producer, VectorCall
+from tilelang_ascend.tile_ir.signatures import (
+    Cast,
+    Copy,
+    Elementwise,
+    Move,
+    Producer,
+    Reinterpret,
+    VectorCall,
+)
 
 
 def _is_mask(buffer: ir.Var) -> bool:
@@ -46,7 +54,7 @@ def unpackable_masks(func: tirx.PrimFunc) -> set[ir.Var]:
         op = TileOp.of(stmt)
         if op is None or not any(_is_mask(region.buffer) for region in op.regions):
             return
-        if isinstance(op, VectorCall):
+        if isinstance(op, VectorCall | Reinterpret):
             return
         if not isinstance(op, Elementwise | Move):
             found.update(region.buffer for region in op.regions)
@@ -109,7 +117,7 @@ def store_in_bytes(func: tirx.PrimFunc, options: Options, masks: Collection[ir.V
         makes_bools = isinstance(op, Producer) and op.out.dtype == "bool" and working_dtype(op) != "bool"
         if not any(region.buffer in twins for region in bools):
             b.keep(op)
-        elif all_bytes and keeps_values and not makes_bools:
+        elif all_bytes and keeps_values and not makes_bools and not isinstance(op, Reinterpret):
             op = op.map_regions(as_bytes)
             op = op.with_ins(x if isinstance(x, Region) else converted(x, "int8") for x in op.ins)
             b.keep(Copy(op.source, op.out, span=op.span) if isinstance(op, Cast) else op)
