@@ -29,11 +29,17 @@ class Fitted:
     func: tirx.PrimFunc
     """Has been through the passes."""
     given_up: tuple[Concession, ...] = ()
+    written: tirx.PrimFunc | None = None
+    """As its author wrote it, with its statements numbered."""
 
 
 def fit(func: tirx.PrimFunc, options: Options) -> Fitted:
     """Compile tile IR. A kernel that compiles without its prints compiles with those that can be had."""
     func = prepared(func, options)
+    return replace(_with_most_prints(func, options), written=func)
+
+
+def _with_most_prints(func: tirx.PrimFunc, options: Options) -> Fitted:
     prints = [stmt for stmt in walk(func.body) if is_print(stmt)]
     if not prints:
         return _first_that_fits(func, options, has_prints=False)

@@ -6,7 +6,7 @@ which is needed only if an input has any.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -19,7 +19,7 @@ from ascend_sim.engine.memory import Memory, scalar_as
 from ascend_sim.engine.shadow import POISON
 from ascend_sim.numerics.native import compiled, move_bytes, pointer
 from ascend_sim.numerics.native_vector import LANES, combine_lanes
-from ascend_sim.registers.trace import RegisterOp
+from ascend_sim.registers.trace import Register, RegisterOp
 
 #: A step is (kind, target, source, count, extra, detail). Counts are bytes for moves, and else lanes.
 LOAD, STORE, MOVE, REPEAT, COMBINE = range(5)
@@ -49,6 +49,7 @@ class RegisterReplay:
     values: Array  # The register file, with its constants.
     undefined: Array
     parameters: Sequence[tuple[int, int, DType]]  # Which scalar goes where.
+    places: Mapping[Register, int]  # In the file, if the trace keeps its registers.
 
 
 @compiled

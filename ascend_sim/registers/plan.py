@@ -49,7 +49,11 @@ def plan(trace: Trace, arguments: Sequence[MemrefView]) -> tuple[RegisterReplay,
     """The program, a footprint for each of `arguments`, and the count of floating-point operations."""
     registers = _live(trace.registers)
     footprints = _footprints(registers, arguments)
-    return _Allocator().program(registers), footprints, sum(r.live for r in registers if r.flops)
+    return (
+        _Allocator(trace.keeps_registers).program(registers),
+        footprints,
+        sum(r.live for r in registers if r.flops),
+    )
 
 
 def _live(registers: Sequence[Register]) -> list[Register]:
@@ -162,7 +166,8 @@ def _folded(regions: Sequence[Region]) -> Iterator[Region]:
 class _Allocator:
     """Orders the registers by phase, and gives each a place in a file that reuses dead ones' places."""
 
-    def __init__(self) -> None:
+    def __init__(self, keeps_all: bool) -> None:
+        self.keeps_all = keeps_all
         self.place: dict[Register, int] = {}
         self.readers: dict[Register, int] = defaultdict(int)
         self.free: dict[int, list[int]] = defaultdict(list)
@@ -170,6 +175,7 @@ class _Allocator:
 
     def program(self, registers: Sequence[Register]) -> RegisterReplay:
         fixed = [register for register in registers if register.kind in _FIXED]
+        kept = registers if self.keeps_all else ()
         for register in fixed:
             self._allocate(register)
         registers = [r for r in registers if r.kind not in _FIXED and _itself(r) is r]
@@ -191,7 +197,7 @@ class _Allocator:
                 values[at : at + _bytes(register)] = undefined[at : at + _bytes(register)] = POISON
             else:
                 parameters.append((register.detail, at, register.dtype))
-        return RegisterReplay(phases, values, undefined, parameters)
+        return RegisterReplay(phases, values, undefined, parameters, {r: self._at(r) for r in kept})
 
     def _phase(self, registers: Sequence[Register]) -> RegisterPhase:
         steps: list[tuple[int, ...]] = []
@@ -253,7 +259,7 @@ class _Allocator:
             self.place[register], self.top = self.top, self.top + size
 
     def _release(self, register: Register) -> None:
-        for source in _sources(register):
+        for source in () if self.keeps_all else _sources(register):
             self.readers[source] -= 1
             if not self.readers[source] and source.kind not in _FIXED:
                 self.free[_bytes(source)].append(self.place[source])

@@ -73,6 +73,9 @@ class Register:
 
 
 class Trace:
+    keeps_registers = False
+    """Whether no register's place is used again, so that all can be read after a run."""
+
     def __init__(self) -> None:
         self.registers: list[Register] = []
         self.counts: Counter[str] = Counter()
@@ -84,6 +87,9 @@ class Trace:
         self._steps += 1
         if self._steps > MAX_STEPS:
             raise Refusal(f"a vector function runs more than the limit of {MAX_STEPS} steps")
+
+    def ran(self, op: Op, *values: Any) -> None:
+        """`values` are the op's results, and then its operands. Only the debugger wants them."""
 
     def add(self, kind: int, dtype: DType, lanes: int, inputs: Sequence[Register], detail: Any) -> Register:
         self.step()

@@ -117,6 +117,7 @@ class Tracer(Translator):
                 results = ", ".join(self[result] for result in op.results)
                 call = f"{self.constant(handler)}(core, {self.constant(op)}, {self.join(op.operands)})"
                 self.line(f"{results} = {call}" if results else call)
+                self.line(f"core.ran({self.constant(op)}, {self.join([*op.results, *op.operands])})")
             elif op.name == "annotation.mark" and "SYNC_IN_VF" in op.attrs:
                 kind = self.constant(str(op.attrs["SYNC_IN_VF"]))
                 self.line(f"{self.constant(barriers.add)}(core, {self.constant(op)}, {kind})")

@@ -36,6 +36,12 @@ class SsaValue(NamedTuple):
     type: str
 
 
+class Line(str):
+    """A line of text that remembers what it was written for, as the source map needs."""
+
+    span: Any
+
+
 def quoted(text: str) -> str:
     """A string literal that holds any text."""
     data = text.encode("utf-8", "backslashreplace")
@@ -107,7 +113,11 @@ class Writer:
 
     def line(self, text: str, name: str | None = None) -> None:
         """An op, with its location."""
-        self._lines.append("  " * self._depth + text + location(self.span, name))
+        self._add(text + location(self.span, name))
+
+    def _add(self, text: str) -> None:
+        self._lines.append(line := Line("  " * self._depth + text))
+        line.span = self.span
 
     def define(self, text: str, type: str, name: str | None = None) -> SsaValue:
         """An op with a result. `name` is what the user calls it."""
@@ -151,7 +161,7 @@ class Writer:
         span = self.span
         if not header:
             self._lines.pop()
-        self._lines.append("  " * self._depth + (header or "} else") + " {")
+        self._add((header or "} else") + " {")
         self._depth += 1
         self._known = self._known.new_child()
         yield

@@ -21,6 +21,7 @@ from tilelang_ascend.options import Options
 from tilelang_ascend.tile_ir import Core, Launch, Region, Semantics, Space, allocations, layout, ops_of
 from tilelang_ascend.tile_ir.annotations import KernelNotes, LoopNotes
 from tilelang_ascend.tile_ir.exprs import nodes_of
+from tilelang_ascend.tile_ir.origin import Origin, Step
 from tilelang_ascend.tile_ir.semantics import VectorCores
 from tilelang_ascend.tile_ir.signatures import Copy, Sync
 
@@ -36,11 +37,19 @@ def order_blocks(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
     pairs_cores = Core.CUBE in cores_needed(launch.body) or is_split_by_hand(launch.body)
     pairs_cores |= Semantics.of(func).vector_cores in (VectorCores.BOTH, VectorCores.SHARED)
     cores = options.chip.cube_cores if pairs_cores else options.chip.vector_cores
-    if sym.Analyzer().can_prove(launch.blocks <= cores):
-        return func.with_body(launch.to_stmt(), func.span)
-    if _should_persist(launch, optimize and not _would_hide_a_race(Launch.of(func), cores), options):
-        launch = _persistent(launch, cores, Launch.of(func).block)
-    return func.with_body(launch.to_stmt(), func.span)
+    authors, waves = Launch.of(func), []
+    is_one_wave = sym.Analyzer().can_prove(launch.blocks <= cores)
+    if not is_one_wave and _should_persist(
+        launch, optimize and not _would_hide_a_race(authors, cores), options
+    ):
+        launch = _persistent(launch, cores, authors.block)
+        waves = [launch.body.loop_var]
+    # The bindings that these steps have put first lead from the launch's block to the author's.
+    block = authors.block
+    added = tile_ir.statements(launch.body.body if waves else launch.body)
+    for bind in reversed(added[: len(added) - len(tile_ir.statements(authors.body))]):
+        block = tile_ir.substitute(block, {bind.var: bind.value})
+    return KernelNotes(authors_block=(block, *waves)).added_to(func.with_body(launch.to_stmt(), func.span))
 
 
 def _should_persist(launch: Launch, optimize: bool, options: Options) -> bool:
@@ -107,9 +116,8 @@ def _persistent(launch: Launch, cores: int, authors_block: ir.Var) -> Launch:
     notes = LoopNotes(
         persistent=tuple(var.name for var in dict.fromkeys([launch.block, authors_block]))
     ).encoded()
-    loop = tirx.For(
-        wave, tirx.IntImm(dtype, 0), waves, tirx.ForKind.SERIAL, body, None, notes, span=launch.span
-    )
+    span = launch.span and Origin.at(launch.span, step=Step(0, is_wave=True))
+    loop = tirx.For(wave, tirx.IntImm(dtype, 0), waves, tirx.ForKind.SERIAL, body, None, notes, span=span)
     return replace(launch, block=core, blocks=tile_ir.simplify(tirx.min(blocks, cores)), body=loop)
 
 

@@ -17,6 +17,7 @@ from tilelang_ascend.analysis.uses import own_uses, uses
 from tilelang_ascend.options import Options
 from tilelang_ascend.tile_ir import Core, Launch, Region, Space, TileOp, changed, ops_of, with_launch_body
 from tilelang_ascend.tile_ir.annotations import LoopNotes
+from tilelang_ascend.tile_ir.origin import delayed, with_stand_ins
 from tilelang_ascend.tile_ir.restructure import buffer_like, when
 from tilelang_ascend.tile_ir.signatures import Copy, Sync
 from tilelang_ascend.tile_ir.walk import Piece
@@ -40,9 +41,9 @@ def overlap_cores(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
             return None
         body = _Body(loop)
         for late in body.possible_late_parts():
-            delayed = sum(t.send not in late and t.receive in late for t in body.transfers.values())
-            if 0 < delayed <= budget:
-                budget -= delayed
+            count = sum(t.send not in late and t.receive in late for t in body.transfers.values())
+            if 0 < count <= budget:
+                budget -= count
                 return body.skewed(late)
         return None
 
@@ -123,7 +124,7 @@ class _Body:
     def skewed(self, late_set: set[tirx.Stmt]) -> list[Piece]:
         loop, span = self.loop, self.loop.span
         early = [step for step in self.steps if step not in late_set]
-        late = tile_ir.seq(step for step in self.steps if step in late_set)
+        late = delayed(tile_ir.seq(step for step in self.steps if step in late_set), loop)
         written = (var for step in early for var in sorted(uses(step).writes, key=lambda var: str(var.name)))
         kept = {
             var: buffer_like(var, suffix="_previous")
@@ -132,7 +133,8 @@ class _Body:
         }
         behind = {bind.var: ir.Var(bind.var.name, bind.var.ty) for bind in self.binds}
         late = tile_ir.substitute(
-            tile_ir.seq([*self.binds, late]), {**kept, **behind, loop.loop_var: loop.loop_var - 1}
+            tile_ir.seq([*self.binds, with_stand_ins(late, kept)]),
+            {**kept, **behind, loop.loop_var: loop.loop_var - 1},
         )
         has_early = loop.loop_var < loop.min + loop.extent
         keep = [Copy(Region.of(var), Region.of(copy), span=span) for var, copy in kept.items()]

@@ -16,6 +16,7 @@ from tilelang_ascend.analysis.core_flow import Access, CoreFlow, Step, Storage, 
 from tilelang_ascend.analysis.liveness import Lifetime, Liveness
 from tilelang_ascend.options import Options
 from tilelang_ascend.tile_ir import Space, dtype_of, instructions, layout, substitute, with_launch_body
+from tilelang_ascend.tile_ir.origin import step_of, with_stand_ins
 from tilelang_ascend.tile_ir.signatures import Copy
 
 # A round takes one link out of each chain of copies.
@@ -47,6 +48,7 @@ def _without_copies(program: CoreFlow) -> tirx.Stmt | None:
     lifetime_of: dict[Access, Lifetime] = {}
     changed_until: dict[Storage, int] = defaultdict(lambda: -1)
     renamed: dict[Step, dict[ir.Var, ir.Var]] = defaultdict(dict)
+    finishing: dict[Step, dict[ir.Var, ir.Var]] = defaultdict(dict)  # These now give a statement's result.
     removed = set()
     for copy in filter(_is_whole_copy, program.steps):
         for access in copy.accesses:
@@ -61,11 +63,20 @@ def _without_copies(program: CoreFlow) -> tirx.Stmt | None:
             continue
         changed_until.update(dict.fromkeys(storages, merge.lifetime.last.end))
         removed.add(copy)
+        for access in source.accesses if merge.lifetime is target else ():
+            if access.writes and step_of(access.step.stmt) == step_of(copy.stmt):
+                finishing[access.step][target.storage.buffer] = source.storage.buffer
         for access in merge.lifetime.accesses:
             renamed[access.step][access.storage.buffer] = merge.into.buffer
     if not removed:
         return None
-    return program.rebuild(lambda s: () if s in removed else [substitute(s.stmt, renamed.get(s, {}))])
+
+    def changed(step: Step) -> list[tirx.Stmt]:
+        buffers = renamed.get(step, {})
+        marked = with_stand_ins(step.stmt, finishing.get(step, {}) | buffers)
+        return [] if step in removed else [substitute(marked, buffers)]
+
+    return program.rebuild(changed)
 
 
 def _is_whole_copy(step: Step) -> bool:

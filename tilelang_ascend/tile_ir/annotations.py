@@ -111,6 +111,8 @@ class LoopNotes(_Notes):
     """The slots that the author wants for its buffers. With 0, the compiler chooses."""
     stops_early: bool = False
     """Its extent is read again before each iteration. See early_exit.py."""
+    counts: tuple[ir.Expr, ...] = ()
+    """For the source map: the start and the step of the author's variable, if that is not the loop's own."""
     persistent: tuple[str, ...] = ()
     """Set if it runs several of the author's blocks on one core: the names of the block's numbers."""
     unchecked: tuple[str, ...] = ()
@@ -139,6 +141,8 @@ class KernelNotes(_Notes):
     """The width of the panels in which blocks visit a 2-D grid."""
 
     # What the passes find.
+    authors_block: tuple[ir.Expr, ...] = ()
+    """For the source map: the author's block number, and then any counter of waves that it follows from."""
     workspace_bytes: int | ir.Expr = 0
     arenas: dict[str, int] = field(default_factory=dict)
     """The bytes that the buffers take in each on-chip `Space`."""

@@ -9,6 +9,7 @@ from tvm import ir, tirx
 
 from tilelang_ascend.tile_ir.buffers import Space, dtype_of, new_buffer, space_of, static_shape
 from tilelang_ascend.tile_ir.exprs import as_expr, const_int, simplify, substitute
+from tilelang_ascend.tile_ir.origin import renaming
 from tilelang_ascend.tile_ir.region import Region
 from tilelang_ascend.tile_ir.tile_op import TileOp
 from tilelang_ascend.tile_ir.walk import Piece, children, rewrite_ops, seq, statements, walk, with_body
@@ -67,7 +68,11 @@ def in_slot(stmt: tirx.Stmt, buffer: ir.Var, ring: ir.Var, slot: ir.Expr) -> tir
         axes = [None if axis is None else axis + 1 for axis in region.axes]
         return Region.of(ring, (slot, *region.mins), (1, *region.extents), axes)
 
-    return rewrite_ops(TileOp, stmt, lambda op: [op.map_regions(moved)])
+    def change(op: TileOp) -> list[TileOp] | None:
+        is_user = any(region.buffer.same_as(buffer) for region in op.regions)
+        return [replace(op.map_regions(moved), span=renaming(op, {buffer: ring}))] if is_user else None
+
+    return rewrite_ops(TileOp, stmt, change)
 
 
 def with_fresh_variables(stmt: tirx.Stmt) -> tirx.Stmt:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tvm import ir, tirx
@@ -37,7 +37,7 @@ class LoopRanges:
         builder = current()
         span = builder.span
         axes = [_axis(name, *each) for name, each in zip(names, self.ranges, strict=True)]
-        if any((count := const_int(extent)) is not None and count <= 0 for _, _, extent, _ in axes):
+        if any((count := const_int(extent)) is not None and count <= 0 for _, _, extent, *_ in axes):
             yield None
             return
         in_parallel = self.is_parallel or builder.in_parallel
@@ -50,20 +50,24 @@ class LoopRanges:
             is_parallel = False
             warn("this loop runs as scalar code: a loop inside it ends on a run-time condition", span)
         kind = tirx.ForKind.PARALLEL if is_parallel else tirx.ForKind.SERIAL
-        for var, start, extent, _ in reversed(axes):
-            loop = tirx.For(var, start, extent, kind, loop, None, self.notes.encoded(), span=span)
+        for var, start, extent, counts, _ in reversed(axes):
+            notes = self.notes if is_parallel else replace(self.notes, counts=counts)
+            loop = tirx.For(var, start, extent, kind, loop, None, notes.encoded(), span=span)
         with builder.setting(span=span):
             builder.emit(loop)
 
 
-def _axis(name: str, start: Any, stop: Any, step: Any) -> tuple[ir.Var, ir.Expr, ir.Expr, Any]:
-    """A loop's variable, minimum and extent, and the value that the user's name takes."""
+def _axis(
+    name: str, start: Any, stop: Any, step: Any
+) -> tuple[ir.Var, ir.Expr, ir.Expr, tuple[ir.Expr, ...], Any]:
+    """A loop's variable, minimum, extent and `LoopNotes.counts`, and the value that the user's name takes."""
     builder = current()
     start, stop, step = (wrap(builder.without_loads(index(x, "a loop bound"))) for x in (start, stop, step))
     var = builder.new_variable(name, "int32")
     if isinstance(step, int) and step == 0:
         raise error("a loop cannot have a step of 0")
-    if isinstance(step, int) and step == 1:
+    counts = () if isinstance(step, int) and step == 1 else (index(start), index(step))
+    if not counts:
         low, extent, value = index(start), index(stop - start), Scalar(var)
     else:
         distance, stride = (
@@ -73,7 +77,7 @@ def _axis(name: str, start: Any, stop: Any, step: Any) -> tuple[ir.Var, ir.Expr,
         low, extent, value = index(0), index(count), Scalar(var) * step + start
     if const_int(extent) is None or const_int(extent) > 0:  # type: ignore[operator]
         builder.analyzer.bind(var, ir.Range.from_min_extent(low, extent))
-    return var, low, extent, value
+    return var, low, extent, counts, value
 
 
 def last_values(loop: tirx.For, counters: Sequence[Any]) -> tuple[Any, list[Any]]:

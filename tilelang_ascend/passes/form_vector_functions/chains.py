@@ -17,6 +17,7 @@ from tilelang_ascend.rewrite.value_ranges import ValueRanges
 from tilelang_ascend.tile_ir import Region, Space, TileOp, dtype_of, layout
 from tilelang_ascend.tile_ir.exprs import loads
 from tilelang_ascend.tile_ir.numbers import identity
+from tilelang_ascend.tile_ir.origin import span_with, step_of
 from tilelang_ascend.tile_ir.signatures import Arange, Copy, CrossLane, Elementwise, Producer, Reduce
 
 
@@ -106,7 +107,8 @@ class _Lowering:
             map(_sum_dtype, self.reductions)
         )
         dtypes += ["int32"] * any(isinstance(op, Arange) for op in ops)
-        self.f = FunctionDraft(dtypes, facts, ops[0].span)
+        stores = {op.out.name: step for op in ops if (step := step_of(op))}
+        self.f = FunctionDraft(dtypes, facts, span_with(ops[0], stores=tuple(stores.items())))
         self.loaded = self._read_from_memory()
         last_writes = {op.out.buffer: op.out for op in ops if not isinstance(op, Reduce)}
         self.stored = [out for buffer, out in last_writes.items() if buffer in live]
@@ -168,6 +170,21 @@ class _Lowering:
                     b.op("cast", result, out=out)
         return f.call()
 
+    def _described(self, out: Region) -> tuple[object, ...] | None:
+        """As `Step.register`. The last item only tells the ops of one statement apart."""
+        shape = tile_ir.static_shape(out.buffer)
+        starts, extents = ([tile_ir.const_int(x) for x in each] for each in (out.mins, out.extents))
+        kept = [axis for axis in out.axes if axis is not None]
+        if extents.count(None) > 1 or kept != sorted(kept):
+            return None
+        return (
+            out.name,
+            shape,
+            out.dtype,
+            [(x, -1 if n is None else n) for x, n in zip(starts, extents, strict=True)],
+            len(self.registers),
+        )
+
     def _define(self, region: Region, register: Region) -> None:
         self.registers.insert(0, (region, register))
 
@@ -191,5 +208,7 @@ class _Lowering:
             offset += sum(index * step for index, step in zip(position, steps, strict=True))
             op = replace(op, offset=offset, steps=(steps[-1],))
         in_registers, result = op.with_ins(map(self._operand, op.ins)), f.register(op.out.dtype)
-        b.keep(in_registers.with_outs([result]))
+        b.keep(
+            replace(in_registers.with_outs([result]), span=span_with(op, register=self._described(op.out)))
+        )
         self._define(op.out, result)

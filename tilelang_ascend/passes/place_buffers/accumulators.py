@@ -10,6 +10,7 @@ from tvm import ir, tirx
 from tilelang_ascend import tile_ir
 from tilelang_ascend.analysis.uses import own_uses, rewrite_uses, uses, variables_in
 from tilelang_ascend.tile_ir import Region, Space, TileOp, layout, ops_of
+from tilelang_ascend.tile_ir.origin import with_stand_ins
 from tilelang_ascend.tile_ir.restructure import (
     bounding_shape,
     for_each_matrix,
@@ -192,10 +193,13 @@ def _isolate_run(run: tirx.Stmt, buffer: ir.Var) -> list[Piece] | None:
 
     multiply = tile_ir.rewrite(run, redirected)
     if (runs := _overwrites_if(run, buffer, {})) is not None:
+        # Then the new tile holds all that the author's would, after each gemm.
+        is_corner = all(tile_ir.const_int(low) == 0 for low in region.mins)
+        steps = with_stand_ins(multiply, {buffer: product.buffer} if is_corner else {})
         if tile_ir.const_int(runs) == 1:
-            return [alloc, multiply, overwrite]
+            return [alloc, steps, overwrite]
         if len(tile_ir.statements(run)) == 1:
-            return [alloc, multiply, tirx.IfThenElse(runs, overwrite.to_stmt(), None, span)]
+            return [alloc, steps, tirx.IfThenElse(runs, overwrite.to_stmt(), None, span)]
     if all(tile_ir.const_int(tile_ir.simplify(op.init)) == 0 for op in gemms):
         return [alloc, Broadcast(tirx.const(0, product.dtype), product, span=span), multiply, add]
     if (op := CubeOp.of(multiply)) is not None:

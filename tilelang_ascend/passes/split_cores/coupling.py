@@ -21,6 +21,7 @@ from tilelang_ascend.passes.split_cores.flags import Link
 from tilelang_ascend.tile_ir import Core, Region, Space, TileOp, layout, ops_of
 from tilelang_ascend.tile_ir.annotations import BufferNotes
 from tilelang_ascend.tile_ir.instructions import pipes
+from tilelang_ascend.tile_ir.origin import renaming
 from tilelang_ascend.tile_ir.restructure import in_slot, keep_only, rewrite_sequences, same_place
 from tilelang_ascend.tile_ir.signatures import (
     Copy,
@@ -59,6 +60,8 @@ def couple(
         plan = (_to_ub if sender is Core.CUBE else _to_l1)(send, receive, vid)
         if plan is None or (receiving := _receiving(programs[receiver], receive, link, plan)) is None:
             continue
+        if (tile := receive.out.buffer) not in uses(receiving).touched:  # The slot has become the tile.
+            plan = replace(plan, send=replace(plan.send, span=renaming(plan.send, {tile: plan.ring})))
         programs[sender], programs[receiver] = _sending(programs[sender], workspace, plan), receiving
         space = tile_ir.space_of(plan.ring)
         allocs.append(
