@@ -40,6 +40,7 @@ from tilelang_ascend.passes.scalar_cache import refresh_cache, store_past_cache
 from tilelang_ascend.passes.sink_buffers import sink_buffers
 from tilelang_ascend.passes.split_cores import split_cores
 from tilelang_ascend.passes.split_prints import split_prints
+from tilelang_ascend.passes.stage_copies import stage_copies
 from tilelang_ascend.passes.vectorize import vectorize
 from tilelang_ascend.tile_ir import Semantics
 from tilelang_ascend.tile_ir.verify import verify
@@ -61,6 +62,7 @@ PREPARE: tuple[Pass, ...] = (review, lower_handovers, number_statements, check_a
 # kernel as it is written: the optimisations among them run only when we plan it.
 LEGALIZE: tuple[Pass, ...] = (
     lower_channels,
+    stage_copies,
     peel_prints,
     vectorize,
     place_buffers,

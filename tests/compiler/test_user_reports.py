@@ -121,7 +121,7 @@ TARGETS = {
     "L1": "b = T.alloc_L1((16, 16), 'float32'); T.copy(a, b); T.gemm(b, eye, c, initC=True); T.copy(c, Out)",
     "L0C": "b = T.alloc_L0C((16, 16), 'float32'); T.copy(a, b); T.copy(b, Out)",
 }
-ROUTES = {"GM": ("UB", "L1"), "UB": ("GM", "UB", "L1"), "L1": ("GM",), "L0C": ("GM", "UB", "L1")}
+ROUTES = {"GM": ("GM", "UB", "L1"), "UB": ("GM", "UB", "L1"), "L1": ("GM",), "L0C": ("GM", "UB", "L1")}
 
 
 @pytest.mark.parametrize("source", SOURCES)

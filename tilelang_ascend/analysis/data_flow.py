@@ -26,7 +26,7 @@ class DataFlow:
         tensors = [param for param in func.params if tirx.is_buffer_var(param)]
         allocated = [stmt.buffer for stmt in allocations(func.body)]
         memory = [*tensors, *(buffer for buffer in allocated if tile_ir.space_of(buffer) is not Space.SCALAR)]
-        sources = {*func.params, *memory} - variables([tensor.ty.shape for tensor in tensors])
+        sources = {*func.params, *memory} - variables([[x.ty.shape, x.ty.strides] for x in tensors])
         self._loaded = _reached(memory, self._values)
         self._data = _reached(sources, self._values)
         self._steered = _reached(sources, self._values, self._counts)

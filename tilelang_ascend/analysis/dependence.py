@@ -15,6 +15,7 @@ from typing import NamedTuple
 from tilelang_ascend.analysis.affine import ZERO, Linear, Term
 from tilelang_ascend.analysis.core_flow import SCALAR_PIPE, Access, CoreFlow, Loop, Storage
 from tilelang_ascend.tile_ir import Space, dtype_of, layout
+from tilelang_ascend.tile_ir.buffers import declared_strides
 from tilelang_ascend.tile_ir.signatures import Atomic, Broadcast, Copy
 
 Axis = tuple[Linear, int]
@@ -163,7 +164,7 @@ def _frame(storage: Storage) -> tuple[object, tuple[int, ...] | None, int]:
     """What identifies a buffer's coordinates, its strides if they are simple, and its element's width."""
     dtype = dtype_of(storage.buffer)
     bits = max(layout.bits(dtype), 8) if storage.space.is_global else layout.bits(dtype)
-    static = not any(end.terms for _, end in storage.whole)
+    static = not any(end.terms for _, end in storage.whole) and not declared_strides(storage.buffer)
     strides = layout.strides(storage.buffer) if static and not layout.is_fractal(storage.buffer) else None
     if storage.space is Space.GM:
         return storage, strides, bits

@@ -24,6 +24,7 @@ from tilelang_ascend.analysis.indices import (
 )
 from tilelang_ascend.analysis.uses import scalar_expressions
 from tilelang_ascend.tile_ir import Region, Space, TileOp, as_expr, const_int, dtype_of, space_of
+from tilelang_ascend.tile_ir.buffers import declared_strides
 from tilelang_ascend.tile_ir.checks import Check
 from tilelang_ascend.tile_ir.exprs import loads, operands
 from tilelang_ascend.tile_ir.numbers import converted, is_unsigned
@@ -90,7 +91,9 @@ class Overrun:
 
     @property
     def is_outermost(self) -> bool:
-        return all(const_int(size) == 1 for size in self.buffer.ty.shape[: self.axis])
+        """Whether to leave the axis is to leave the buffer's memory."""
+        is_first = all(const_int(size) == 1 for size in self.buffer.ty.shape[: self.axis])
+        return is_first and not declared_strides(self.buffer)
 
 
 def overruns(stmt: tirx.Stmt, facts: IndexFacts, guards: Sequence[ir.Expr] = ()) -> Iterator[Overrun]:

@@ -16,6 +16,7 @@ from tilelang_ascend.runtime.program import FFTS, WORKSPACE, LaunchSignature, Pa
 from tilelang_ascend.runtime.sizes import Size
 from tilelang_ascend.tile_ir import Core, Launch, ops_of
 from tilelang_ascend.tile_ir.annotations import BufferNotes, KernelNotes
+from tilelang_ascend.tile_ir.buffers import declared_strides
 from tilelang_ascend.tile_ir.signatures import CoreFlag
 
 CORE_TYPES = {Core.CUBE: "AIC", Core.VECTOR: "AIV"}
@@ -70,6 +71,10 @@ class Convention:
                 return f"{names[param]}.shape[{axis}]"  # the function takes whatever the tensor has
             return host_size(size, names, param)
 
+        def strides(param: ir.Var) -> tuple[Size, ...] | None:
+            declared = declared_strides(param) if tirx.is_buffer_var(param) else ()
+            return tuple(host_size(stride, names, param) for stride in declared) or None
+
         parameters = tuple(
             Parameter(
                 names[param],
@@ -80,6 +85,7 @@ class Convention:
                 written=param in used.writes,
                 updated=param in used.writes and position in read_first,
                 read=param in used.reads,
+                strides=strides(param),
             )
             for position, (param, declared) in enumerate(self.params.items())
         )

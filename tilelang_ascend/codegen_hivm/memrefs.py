@@ -11,6 +11,7 @@ from tilelang_ascend import tile_ir
 from tilelang_ascend.codegen_hivm.scalars import Scalars
 from tilelang_ascend.codegen_hivm.writer import SsaValue, listed
 from tilelang_ascend.tile_ir import Region, Space, layout
+from tilelang_ascend.tile_ir.buffers import declared_strides
 
 SPACES = {Space.GM: "gm", Space.WORKSPACE: "gm", Space.UB: "ub", Space.L1: "cbuf", Space.L0C: "cc"}
 
@@ -58,8 +59,13 @@ class Memrefs:
         """For some buffers, the same memory with `i8` elements."""
 
     def storage_type(self, buffer: ir.Var, is_shaped: bool = False) -> str:
-        """The type of a buffer's allocation or argument. One with run-time sizes is flat, unless shaped."""
+        """The type of a buffer's allocation or argument. One with strides is flat.
+
+        So is one with run-time sizes, unless it is shaped.
+        """
         element = self.w.type_of(layout.stored_dtype(buffer))
+        if declared_strides(buffer):
+            return memref_type(element, Space.GM, [UNKNOWN])
         sizes = [UNKNOWN if (n := tile_ir.const_int(size)) is None else n for size in buffer.ty.shape]
         if UNKNOWN in sizes:
             return memref_type(element, Space.GM, sizes if is_shaped else [UNKNOWN])
@@ -76,7 +82,9 @@ class Memrefs:
         ]
         is_static = not any(isinstance(size, SsaValue) for size in sizes)
         strides: list[Size] = [1] * len(sizes)
-        if is_static and not is_fractal:
+        if declared := declared_strides(buffer):
+            is_static, strides = False, [self._size(stride) for stride in declared]
+        elif is_static and not is_fractal:
             strides = list(layout.strides(buffer))
         else:
             for axis in reversed(range(len(sizes) - 1)):
@@ -297,5 +305,6 @@ def _fill_added_axes(region: Region) -> list[int | None]:
     last = len(region.mins) - 1
     if region.static_shape[-1] == 1:
         is_free = last not in axes[:-1] and isinstance(region.extents[last], tirx.IntImm)
+        is_free &= all(tile_ir.const_int(stride) == 1 for stride in declared_strides(region.buffer)[-1:])
         axes[-1] = last if is_free else None
     return axes

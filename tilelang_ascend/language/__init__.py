@@ -32,7 +32,7 @@ from tilelang_ascend.statements import debug as _debug
 from tilelang_ascend.statements import declarations as _declarations
 from tilelang_ascend.statements.channels import channel
 from tilelang_ascend.statements.debug import assert_
-from tilelang_ascend.statements.declarations import Tensor, alloc_var
+from tilelang_ascend.statements.declarations import StridedTensor, Tensor, alloc_var
 from tilelang_ascend.statements.elementwise import clear, fill, vbitcast, vbrc, vcast, vclamp, vcmp, vselect
 from tilelang_ascend.statements.loops import (
     Parallel,

@@ -16,6 +16,7 @@ from tilelang_ascend.options import Options
 from tilelang_ascend.rewrite.rewriter import Rewriter, apply_rule
 from tilelang_ascend.rewrite.value_ranges import ValueRanges
 from tilelang_ascend.tile_ir import Overhang, Region, Semantics, Space, TileOp, dtype_of, layout
+from tilelang_ascend.tile_ir.buffers import declared_strides
 from tilelang_ascend.tile_ir.exprs import nodes_of
 from tilelang_ascend.tile_ir.numbers import DIVISIONS, constant, converted
 from tilelang_ascend.tile_ir.signatures import Broadcast, Copy, Move
@@ -101,7 +102,8 @@ def _clip(b: Rewriter, tensor: Region, tile: Region, sizes: list[ir.Expr]) -> _C
         # Skipping columns misaligns the tile, which is too dear to allow for every unknown start.
         if not fits_below and (layout.is_fractal(tile.buffer) or dim == tensor.rank - 1):
             fits_below = not _may_be_negative(facts, start)
-            clipped.assumed += [axis] * (fits_below and axis > 0)  # before axis 0, the simulator sees it
+            is_seen = axis == 0 and not declared_strides(tensor.buffer)  # by the simulator, outside the array
+            clipped.assumed += [axis] * (fits_below and not is_seen)
         if fits_above and fits_below:
             continue
         skip = 0 if fits_below else tirx.min(tirx.max(-start, 0), extent)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tilelang_ascend.errors import ArgumentError
-from tilelang_ascend.runtime import blanks, matching, sizes
+from tilelang_ascend.runtime import blanks, matching, sizes, strided
 from tilelang_ascend.runtime.arrays import as_numpy, is_torch, new_output, numpy_dtype
 from tilelang_ascend.runtime.overlaps import dense_arrays
 from tilelang_ascend.runtime.program import LaunchSignature, Parameter
@@ -34,6 +34,14 @@ class BoundCall:
     """For the arguments that may hold unwritten memory of `torch.empty`, their tags in `blanks`."""
     contents: dict[int, np.ndarray] = field(default_factory=dict)
     """For an estimate, whose `arguments` have shapes in place of arrays: the tensors that it was given."""
+    views: dict[int, np.ndarray] = field(default_factory=dict)
+    """The arrays of strided parameters. `arguments` has their memory, with what lies between the elements."""
+
+    def elements(self, position: int, lanes: np.ndarray) -> np.ndarray:
+        """Of an array like one of `arguments`, the part that stands for the parameter's own elements."""
+        if (view := self.views.get(position)) is None:
+            return lanes
+        return strided.view_in(lanes, view.shape, [stride // view.itemsize for stride in view.strides])
 
     def write_back(self) -> None:
         for original, copy in self.staged:
@@ -46,7 +54,8 @@ def bind(
     """Check `args`, and make the outputs, in the library of the first torch argument or of `like`."""
     positions = matching.passed_positions(signature, out_idx, args)
     given = {i: _checked(signature.parameters[i], arg) for i, arg in zip(positions, args, strict=True)}
-    values = matching.solve_sizes(signature, {i: getattr(x, "shape", x) for i, x in given.items()})
+    steps = _strides(signature, given)
+    values = matching.solve_sizes(signature, {i: getattr(x, "shape", x) for i, x in given.items()}, steps)
     like = next((arg for arg in args if is_torch(arg)), like)
     call = BoundCall(matching.evaluate(signature.blocks, values), sizes=values)
     call.tags = {
@@ -58,17 +67,25 @@ def bind(
         if p.shape is not None
     }
     for i, shape in shapes.items():
+        parameter = signature.parameters[i]
         if i not in given:
-            call.outputs[i] = new_output(shape, signature.parameters[i].dtype, like)
+            call.outputs[i] = new_output(
+                shape, parameter.dtype, like, matching.declared_strides(parameter, values)
+            )
             given[i] = as_numpy(call.outputs[i])
-        matching.check_shape(signature.parameters[i], shape, given[i].shape, values)
+        matching.check_shape(parameter, shape, given[i].shape, values)
+        if i in steps:
+            matching.check_strides(parameter, shape, steps[i], values)
     for i, dense in zip(
         shapes, dense_arrays([(signature.parameters[i], given[i]) for i in shapes]), strict=True
     ):
         parameter = signature.parameters[i]
         if parameter.written and dense is not given[i]:
             call.staged.append((given[i], dense))
-        given[i] = dense.reshape(-1 if parameter.is_dynamic and not signature.shaped else shapes[i])
+        if parameter.strides:
+            call.views[i], given[i] = dense, strided.memory_of(dense)
+        else:
+            given[i] = dense.reshape(-1 if parameter.is_dynamic and not signature.shaped else shapes[i])
     call.arguments = [given[i] for i in range(len(signature.parameters))]
     call.arguments += [values[name] for name in signature.symbols]
     return call
@@ -90,6 +107,8 @@ def bind_named(signature: LaunchSignature, named: Mapping[str, Any]) -> BoundCal
     }
     scalars = {name: value for name, value in given.items() if known[name].shape is None}
     values = matching.sizes_from(signature, tensors, scalars)
+    steps = _strides(signature, {i: given[signature.parameters[i].name] for i in tensors})
+    values = matching.with_strides(signature, tensors, steps, values)
     if missing := [name for name, p in known.items() if p.shape is None and name not in values]:
         example = ", ".join(f"{name}=4096" for name in missing)
         raise ArgumentError(f"{signature.name} needs {', '.join(missing)}", hint=f"call estimate({example})")
@@ -100,12 +119,21 @@ def bind_named(signature: LaunchSignature, named: Mapping[str, Any]) -> BoundCal
             continue
         shape = matching.declared_shape(parameter, values)
         passed = (math.prod(shape),) if parameter.is_dynamic and not signature.shaped else shape
+        if parameter.strides:
+            passed = (strided.reach(shape, matching.declared_strides(parameter, values)),)
         call.arguments.append(passed)
-        if parameter.name in given:
-            matching.check_shape(parameter, shape, given[parameter.name].shape, values)
-            call.contents[i] = given[parameter.name].reshape(passed)
+        if (array := given.get(parameter.name)) is not None:
+            matching.check_shape(parameter, shape, array.shape, values)
+            if i in steps:
+                matching.check_strides(parameter, shape, steps[i], values)
+            call.contents[i] = strided.memory_of(array) if i in steps else array.reshape(passed)
     call.arguments += [values[name] for name in signature.symbols]
     return call
+
+
+def _strides(signature: LaunchSignature, given: Mapping[int, Any]) -> dict[int, tuple[int, ...]]:
+    parameters = signature.parameters
+    return {i: strided.strides_of(parameters[i], x) for i, x in given.items() if parameters[i].strides}
 
 
 def random_arguments(
@@ -119,7 +147,7 @@ def random_arguments(
     for parameter in parameters:
         if parameter.name in given:
             value = given[parameter.name]
-            arrays.append(value if parameter.shape is None else np.array(as_numpy(value)))
+            arrays.append(value if parameter.shape is None else _copy_for(parameter, as_numpy(value)))
             continue
         if parameter.shape is None or any(sizes.symbols_in(x) - given.keys() for x in parameter.shape):
             hint = "pass your own inputs; autotune takes them from supply_prog"
@@ -133,8 +161,20 @@ def random_arguments(
             values = rng.standard_normal(shape, np.float32)
         else:
             values = rng.random(shape, np.float32) * 2 - 1
-        arrays.append(np.asarray(values).astype(numpy_dtype(parameter.dtype)))
+        array = np.asarray(values).astype(numpy_dtype(parameter.dtype))
+        if parameter.strides:
+            sized = matching.contiguous_where_free([parameter], given)
+            array = strided.laid_out(array, matching.declared_strides(parameter, sized))
+        arrays.append(array)
     return arrays
+
+
+def _copy_for(parameter: Parameter, array: Any) -> np.ndarray:
+    return (
+        strided.laid_out(array, strided.strides_of(parameter, array))
+        if parameter.strides
+        else np.array(array)
+    )
 
 
 def _checked(parameter: Parameter, value: Any) -> Any:

@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from tilelang_ascend.runtime import strided
+
 
 def numpy_dtype(name: str) -> np.dtype:
     if name.startswith(("bfloat", "float8", "float4")):
@@ -69,8 +71,13 @@ def borrowed_view(tensor: Any, strides: Sequence[int]) -> np.ndarray:
     return np.ndarray(shape, dtype, memoryview(memory), below, strides)
 
 
-def new_output(shape: tuple[int, ...], dtype: str, like: Any) -> Any:
+def new_output(shape: tuple[int, ...], dtype: str, like: Any, strides: Sequence[int] = ()) -> Any:
     """An array of the same library as `like`, holding poison: NaN for floats, all ones for integers."""
+    if strides:
+        memory = new_output((strided.reach(shape, strides),), dtype, like)
+        return (
+            memory.as_strided(shape, strides) if is_torch(like) else strided.view_in(memory, shape, strides)
+        )
     if is_torch(like):
         output = like.new_empty(shape, dtype=getattr(sys.modules["torch"], dtype))
         view = _torch_view(output)

@@ -30,7 +30,7 @@ def register(name: str, variants: Sequence[Call], launch: Callable[..., Any]) ->
         values = _sizes(chosen, args)
         like = next((arg for arg in args if isinstance(arg, torch.Tensor)), torch.empty(0))
         outputs = [chosen[0].parameters[i] for i in chosen[1]]
-        return packed([like.new_empty(_shape(p, values), dtype=getattr(torch, p.dtype)) for p in outputs])
+        return packed([_empty(parameter, values, like) for parameter in outputs])
 
     mutated = [f"arg{i}" for i, parameter in enumerate(_inputs(variants[0])) if parameter.written]
     op = torch.library.custom_op(
@@ -52,7 +52,8 @@ def _sizes(call: Call, args: Sequence[Any]) -> dict[str, Any]:
         if parameter.shape is None:
             values[parameter.name] = arg
         elif len(parameter.shape) == arg.ndim:
-            axes = zip(parameter.shape, arg.shape, strict=True)
+            declared = (*parameter.shape, *(parameter.strides or ()))
+            axes = zip(declared, (*arg.shape, *arg.stride()), strict=False)
             values = {extent: n for extent, n in axes if isinstance(extent, str)} | values
     signature = call[0]
     needed = {
@@ -68,6 +69,14 @@ def _sizes(call: Call, args: Sequence[Any]) -> dict[str, Any]:
 
 def _shape(parameter: Parameter, values: dict[str, Any]) -> tuple[Any, ...]:
     return tuple(sizes.evaluate(extent, values) for extent in parameter.shape or ())
+
+
+def _empty(parameter: Parameter, values: dict[str, Any], like: torch.Tensor) -> torch.Tensor:
+    shape, dtype = _shape(parameter, values), getattr(torch, parameter.dtype)
+    if not parameter.strides:
+        return like.new_empty(shape, dtype=dtype)
+    values = matching.contiguous_where_free([parameter], values)
+    return like.new_empty_strided(shape, [sizes.evaluate(x, values) for x in parameter.strides], dtype=dtype)
 
 
 def _fits(call: Call, args: Sequence[Any]) -> bool:

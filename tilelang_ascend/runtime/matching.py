@@ -54,11 +54,14 @@ def checked_scalar(parameter: Parameter, value: Any) -> Any:
     return int(value)
 
 
-def solve_sizes(signature: LaunchSignature, given: Mapping[int, Shape | float]) -> dict[str, int]:
-    """`given` has, by position, the shape of each tensor and the value of each scalar."""
+def solve_sizes(
+    signature: LaunchSignature, given: Mapping[int, Shape | float], strides: Mapping[int, Shape]
+) -> dict[str, int]:
+    """All by position: each tensor's shape or scalar's value, and the strides of the strided tensors."""
     pairs = [(signature.parameters[i], value) for i, value in given.items()]
     tensors = {i: shape for i, shape in given.items() if isinstance(shape, tuple)}
     values = sizes_from(signature, tensors, {p.name: value for p, value in pairs if isinstance(value, int)})
+    values = with_strides(signature, tensors, strides, values)
     if missing := [name for name in signature.size_names if name not in values]:
         shapes = "; ".join(f"{p} got {value}" for p, value in pairs if p.is_dynamic)
         raise ArgumentError(
@@ -85,9 +88,52 @@ def sizes_from(
     for size, target in by_axis:
         if isinstance(size, str):
             values.setdefault(size, target)
-    while solved := next(filter(None, (sizes.solve(s, n, values) for s, n in by_axis + by_count)), None):
+    return _solved(by_axis + by_count, values)
+
+
+def with_strides(
+    signature: LaunchSignature,
+    shapes: Mapping[int, Shape],
+    strides: Mapping[int, Shape],
+    known: Mapping[str, int],
+) -> dict[str, int]:
+    """`known`, and the symbols in the parameters' strides."""
+    equations: list[tuple[sizes.Size, int]] = []
+    for i, given in strides.items():
+        parameter, axes = signature.parameters[i], _stepped_axes(shapes[i])
+        if parameter.strides is None or len(given) != len(parameter.strides):
+            raise ArgumentError(f"{parameter} got an array of shape {shapes[i]}")
+        if not all(0 <= given[axis] <= _INT32_MAX for axis in axes):
+            problem = f"{parameter} got an array with strides {given}"
+            raise ArgumentError(problem, hint="a stride must be from 0 to 2**31 - 1, so pass a copy")
+        equations += [(parameter.strides[axis], given[axis]) for axis in axes]
+    return contiguous_where_free(signature.parameters, _solved(equations, known))
+
+
+def contiguous_where_free(parameters: Sequence[Parameter], known: Mapping[str, int]) -> dict[str, int]:
+    """A stride that no argument decides is the least that keeps its axis clear of the axes after it."""
+    values = dict(known)
+    for parameter in parameters:
+        least: sizes.Size = 1
+        for extent, stride in reversed(
+            list(zip(parameter.shape or (), parameter.strides or (), strict=False))
+        ):
+            if sizes.symbols_in(least) <= values.keys():
+                values = _solved([(stride, min(evaluate(least, values), _INT32_MAX))], values)
+            least = ("max", least, ("*", extent, stride))
+    return values
+
+
+def _solved(equations: Sequence[tuple[sizes.Size, int]], known: Mapping[str, int]) -> dict[str, int]:
+    values = dict(known)
+    while solved := next(filter(None, (sizes.solve(size, n, values) for size, n in equations)), None):
         values |= solved
     return values
+
+
+def _stepped_axes(shape: Shape) -> list[int]:
+    """The stride of any other axis makes no difference, and libraries give it what value they like."""
+    return [axis for axis, size in enumerate(shape) if size > 1 and 0 not in shape]
 
 
 def evaluate(size: sizes.Size, values: Mapping[str, int]) -> int:
@@ -104,13 +150,30 @@ def declared_shape(parameter: Parameter, values: Mapping[str, int]) -> Shape:
     return shape
 
 
+def declared_strides(parameter: Parameter, values: Mapping[str, int]) -> Shape:
+    strides = tuple(evaluate(stride, values) for stride in parameter.strides or ())
+    if not all(0 <= stride <= _INT32_MAX for stride in strides):
+        raise ArgumentError(f"{parameter} would have the strides {strides}{_where(values)}")
+    return strides
+
+
+def check_strides(parameter: Parameter, shape: Shape, given: Shape, values: Mapping[str, int]) -> None:
+    """For a strided parameter whose array has the right `shape`."""
+    strides = declared_strides(parameter, values)
+    if any(strides[axis] != given[axis] for axis in _stepped_axes(shape)):
+        raise ArgumentError(
+            f"{parameter} got an array with strides {given}, but needs {strides}{_where(values)}",
+            hint="strides count elements. To take any value for one, make it a T.symbolic of its own",
+        )
+
+
 def check_shape(
     parameter: Parameter, shape: Shape, given: Shape, values: Mapping[str, int], takes_views: bool = True
 ) -> None:
     if given == shape:
         return
     problem = f"{parameter} got an array of shape {given}"
-    if not takes_views or math.prod(given) != math.prod(shape):
+    if parameter.strides or not takes_views or math.prod(given) != math.prod(shape):
         raise ArgumentError(f"{problem}, but needs {shape}{_where(values) if parameter.is_dynamic else ''}")
     if not keeps_rows(given, shape):
         raise ArgumentError(

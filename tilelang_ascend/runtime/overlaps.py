@@ -10,7 +10,7 @@ from __future__ import annotations
 import contextlib
 import contextvars
 import io
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -25,8 +25,11 @@ _HINT = "pass a copy, or declare one tensor that the kernel updates in place"
 
 
 def dense_arrays(given: Sequence[tuple[Parameter, np.ndarray]]) -> list[np.ndarray]:
-    """Each array, or a contiguous copy. Copies share memory as their originals do, or a race would hide."""
-    dense = [np.require(array, requirements=["C", "A"]) for _, array in given]
+    """Each array, or a contiguous copy if its parameter needs one.
+
+    Copies share memory as their originals do, or a race would hide.
+    """
+    dense = [array if p.strides else np.require(array, requirements=["C", "A"]) for p, array in given]
     for i, (parameter, array) in enumerate(given):
         if parameter.written and arrays.overlaps_itself(array):
             problem = f"the kernel writes {parameter}, but elements of its array share memory"
@@ -34,7 +37,7 @@ def dense_arrays(given: Sequence[tuple[Parameter, np.ndarray]]) -> list[np.ndarr
         for j, (other, earlier) in enumerate(given[:i]):
             if dense[i] is array and dense[j] is earlier:
                 continue
-            if arrays.is_same_view(array, earlier):
+            if arrays.is_same_view(array, earlier) and not (parameter.strides or other.strides):
                 dense[i] = dense[j].view(array.dtype)
             elif (parameter.written or other.written) and arrays.overlap(array, earlier):
                 problem = f"{other.name} and {parameter.name} overlap, and the kernel writes there"
@@ -45,12 +48,16 @@ def dense_arrays(given: Sequence[tuple[Parameter, np.ndarray]]) -> list[np.ndarr
 class Overlap:
     """Where the contiguous `arguments` of a call share memory that is written. False if nowhere."""
 
-    def __init__(self, parameters: Sequence[Parameter], arguments: Sequence[Any]) -> None:
+    def __init__(
+        self, parameters: Sequence[Parameter], arguments: Sequence[Any], views: Mapping[int, np.ndarray]
+    ) -> None:
+        """The `views` of strided parameters may lie between each other's elements, and share none."""
         self._arguments = arguments
         self._written = [i for i, parameter in enumerate(parameters) if parameter.written]
         tensors = [i for i, parameter in enumerate(parameters) if parameter.shape is not None]
         pairs = [(i, j) for i in self._written for j in tensors if i != j]
-        shared = {i for a, b in pairs if np.may_share_memory(arguments[a], arguments[b]) for i in (a, b)}
+        own = [views.get(i, each) for i, each in enumerate(arguments)]
+        shared = {i for a, b in pairs if arrays.overlap(own[a], own[b]) for i in (a, b)}
         self._names = [parameters[i].name for i in sorted(shared)]
 
     def __bool__(self) -> bool:

@@ -27,10 +27,13 @@ class Parameter:
     """Whether the kernel may read it at any point."""
     is_workspace: bool = False
     """Each call makes it, with undefined contents. It is neither passed nor returned."""
+    strides: tuple[Size, ...] | None = None
+    """In elements, if the tensor need not be contiguous. It is then passed flat, from its first element."""
 
     def __str__(self) -> str:
         dims = "" if self.shape is None else f"[{', '.join(map(sizes.show, self.shape))}]"
-        return f"{self.name}: {self.dtype}{dims}"
+        steps = f" with strides [{', '.join(map(sizes.show, self.strides))}]" if self.strides else ""
+        return f"{self.name}: {self.dtype}{dims}{steps}"
 
     @property
     def is_dynamic(self) -> bool:
@@ -39,8 +42,16 @@ class Parameter:
     @staticmethod
     def from_json(data: dict[str, Any]) -> Parameter:
         shape = None if data["shape"] is None else tuple(map(sizes.from_json, data["shape"]))
-        uses = (bool(data[key]) for key in ("written", "updated", "read"))
-        return Parameter(str(data["name"]), str(data["dtype"]), shape, *uses, bool(data.get("is_workspace")))
+        return Parameter(
+            str(data["name"]),
+            str(data["dtype"]),
+            shape,
+            written=bool(data["written"]),
+            updated=bool(data["updated"]),
+            read=bool(data["read"]),
+            is_workspace=bool(data.get("is_workspace")),
+            strides=tuple(map(sizes.from_json, data.get("strides") or ())) or None,
+        )
 
 
 @dataclass(frozen=True)
@@ -55,7 +66,7 @@ class LaunchSignature:
     """What the launcher supplies: FFTS, WORKSPACE, both or neither."""
     parameters: tuple[Parameter, ...]
     symbols: tuple[str, ...]
-    """Sizes from the parameters' shapes, each passed as an integer."""
+    """Sizes from the parameters' shapes and strides, each passed as an integer."""
     shaped: bool
     """Whether a tensor with run-time sizes keeps its rank and carries them. If not, it is passed flat."""
     blocks: Size

@@ -34,12 +34,19 @@ class SimulatorLauncher:
     def run(self, call: BoundCall, outputs: Sequence[int]) -> None:
         """`outputs` has the positions of the parameters that the launch must fill."""
         name = self.program.entry.name
+        dense = [i for i in outputs if i not in call.views]  # The simulator would count the others' gaps.
         with self._checked(call) as arguments, logged_launch(name):
-            result = self._launch(ascend_sim.run, self.program, call, arguments, outputs=outputs)
+            result = self._launch(ascend_sim.run, self.program, call, arguments, outputs=dense)
         for finding in result.warnings:
             warn(str(finding))
             if finding.kind == "uninitialized":
                 note_unwritten(uuid.uuid4(), f"{name}: {finding.message}")
+        for i in sorted(call.views.keys() & outputs):
+            if (left := call.elements(i, np.ma.getmaskarray(arguments[i]))).any():
+                output = self.program.entry.parameters[i].name
+                problem = f"the kernel leaves the output {output} unwritten in {blanks.describe(left)}"
+                warn(problem)
+                note_unwritten(uuid.uuid4(), f"{name}: {problem}")
 
     def profile(self, call: BoundCall) -> Profile:
         with self._checked(call) as arguments:
@@ -66,7 +73,7 @@ class SimulatorLauncher:
         """Surrounds a launch on data. Gives its arguments, masked where they hold nothing yet."""
         entry, arguments = self.program.entry, list(call.arguments)
         for i in call.outputs:
-            if entry.parameters[i].read:
+            if entry.parameters[i].read or i in call.views:
                 arguments[i] = np.ma.MaskedArray(arguments[i], True)
         for i in call.tags:
             arguments[i] = np.ma.MaskedArray(arguments[i], blanks.lanes(arguments[i]))
@@ -75,12 +82,12 @@ class SimulatorLauncher:
         call.write_back()
         for i, tag in call.tags.items():
             if (parameter := entry.parameters[i]).written:
-                left = np.ma.getmaskarray(arguments[i])
+                left = call.elements(i, np.ma.getmaskarray(arguments[i]))
                 problem = f"{parameter.name} of {entry.name}: {blanks.describe(left)}" if left.any() else ""
                 note_unwritten((tag, call.arguments[i].ctypes.data, left.size), problem)
 
     def _overlap_check(self, call: BoundCall) -> contextlib.AbstractContextManager[None]:
-        if not (overlap := Overlap(self.program.entry.parameters, call.arguments)):
+        if not (overlap := Overlap(self.program.entry.parameters, call.arguments, call.views)):
             return contextlib.nullcontext()
         if (as_written := self.as_written()) is None:
             raise overlap.refusal(

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from tilelang_ascend.tile_ir import Space
+from tvm import ir
+
+from tilelang_ascend.tile_ir import Space, const_int
 from tilelang_ascend.tracing.buffers import (
     Tile,
     Variable,
@@ -13,15 +15,19 @@ from tilelang_ascend.tracing.buffers import (
     mutable_scalar,
     new_tile,
     scalar_parameter,
+    shape_text,
     tensor_parameter,
 )
 from tilelang_ascend.tracing.builder import error
 from tilelang_ascend.tracing.dtypes import dtype_name
-from tilelang_ascend.tracing.scalars import Scalar, TypeName, is_scalar
+from tilelang_ascend.tracing.scalar_math import symbolic
+from tilelang_ascend.tracing.scalars import Scalar, TypeName, index, is_scalar
 
 
 class Tensor:
     """`T.Tensor(shape, dtype)` or `T.Tensor[shape, dtype]`: a contiguous, row-major tensor in GM."""
+
+    strides: tuple[ir.Expr, ...] = ()
 
     def __init__(self, shape: Any, dtype: Any = "float32") -> None:
         self.shape, self.dtype = checked_shape(shape), dtype_name(dtype)
@@ -31,9 +37,30 @@ class Tensor:
         return cls(*key) if has_dtype else cls(key)
 
 
+class StridedTensor(Tensor):
+    """`T.StridedTensor(shape, strides, dtype)`, or the same in brackets. The strides count elements."""
+
+    def __init__(self, shape: Any, strides: Any, dtype: Any = "float32") -> None:
+        super().__init__(shape, dtype)
+        steps = list(strides) if isinstance(strides, tuple | list) else [strides]
+        if len(steps) != len(self.shape):
+            raise error(
+                f"the shape {shape_text(self.shape)} needs {len(self.shape)} strides, not {len(steps)}"
+            )
+        self.strides = tuple(index(symbolic(x) if isinstance(x, str) else x, "a stride") for x in steps)
+        if any((known := const_int(stride)) is not None and known < 1 for stride in self.strides):
+            raise error(
+                f"a constant stride must be at least 1, but the strides are {shape_text(self.strides)}",
+                "for an axis that is broadcast, make the stride a T.symbolic, which may be 0",
+            )
+
+    def __class_getitem__(cls, key: Any) -> StridedTensor:
+        return cls(*key)
+
+
 def parameter(name: str, annotation: Any) -> Tile | Scalar:
     if isinstance(annotation, Tensor):
-        return tensor_parameter(name, annotation.shape, annotation.dtype)
+        return tensor_parameter(name, annotation.shape, annotation.dtype, annotation.strides)
     if isinstance(annotation, TypeName) or annotation in (int, float, bool):
         return scalar_parameter(name, annotation)
     raise error(

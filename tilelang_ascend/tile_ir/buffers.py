@@ -41,9 +41,9 @@ def new_buffer(
     dtype: str,
     space: Space,
     span: ir.Span | None = None,
-    strides: Sequence[int] | None = None,
+    strides: Sequence[int | ir.Expr] | None = None,
 ) -> ir.Var:
-    """A buffer, row-major unless `strides` pads it."""
+    """A buffer, row-major unless `strides` pads it. A parameter may have any strides."""
     return tirx.decl_buffer(
         [as_expr(extent) for extent in shape],
         dtype,
@@ -57,6 +57,11 @@ def new_buffer(
 
 def space_of(buffer: ir.Var) -> Space:
     return Space(str(buffer.ty.storage_scope) or "global")
+
+
+def declared_strides(buffer: ir.Var) -> tuple[ir.Expr, ...]:
+    """Those of a strided parameter, in elements. Any other buffer has none."""
+    return tuple(buffer.ty.strides) if len(buffer.ty.strides) and space_of(buffer) is Space.GM else ()
 
 
 def dtype_of(value: Any) -> str:

@@ -72,8 +72,8 @@ def declared_params(func: tirx.PrimFunc) -> list[ir.Var]:
 
 
 def size_symbols(func: tirx.PrimFunc) -> list[ir.Var]:
-    """The variables in the parameters' shapes. The emitted kernel takes them last, in this order."""
-    shapes = [param.ty.shape for param in declared_params(func) if tirx.is_buffer_var(param)]
+    """The variables in the parameters' shapes and strides. The kernel takes them last, in this order."""
+    shapes = [[x.ty.shape, x.ty.strides] for x in declared_params(func) if tirx.is_buffer_var(x)]
     found = dict.fromkeys(nodes_of(ir.Var, shapes))
     for param in func.params:
         found.pop(param, None)

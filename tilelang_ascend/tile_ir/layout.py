@@ -1,8 +1,8 @@
 """Where a buffer's elements lie in its memory.
 
 Regions always count logical elements. In UB and GM a buffer is row-major, and `strides` pads its
-rows. In L1 and L0C its last two axes are a matrix stored as fractals, and any axes before them count
-whole matrices.
+rows. Only a strided parameter may have its axes in another order. In L1 and L0C its last two axes are a
+matrix stored as fractals, and any axes before them count whole matrices.
 """
 
 from __future__ import annotations
@@ -13,7 +13,7 @@ import math
 
 from tvm import DataType, ir
 
-from tilelang_ascend.tile_ir.buffers import Space, dtype_of, space_of, static_shape
+from tilelang_ascend.tile_ir.buffers import Space, declared_strides, dtype_of, space_of, static_shape
 from tilelang_ascend.tile_ir.exprs import const_int
 from tilelang_ascend.tile_ir.region import Region
 
@@ -68,8 +68,11 @@ def inner_axis(buffer: ir.Var) -> int:
 
 
 def is_strided(region: Region) -> bool:
-    """Whether the last axis that an op sees runs across the buffer's rows, as that of a column does."""
-    return region.static_shape[-1] != 1 and region.axes[-1] != inner_axis(region.buffer)
+    """Whether the last axis that an op sees may run across the buffer's rows, as that of a column does."""
+    if (axis := region.axes[-1]) is None or region.static_shape[-1] == 1:
+        return False
+    declared = declared_strides(region.buffer)
+    return const_int(declared[axis]) != 1 if declared else axis != inner_axis(region.buffer)
 
 
 def padded_strides(buffer: ir.Var) -> tuple[int, ...]:

@@ -8,7 +8,7 @@ from functools import cached_property
 
 from tvm import ir, tirx
 
-from tilelang_ascend.tile_ir.buffers import Space, dtype_of, space_of
+from tilelang_ascend.tile_ir.buffers import Space, declared_strides, dtype_of, space_of
 from tilelang_ascend.tile_ir.exprs import as_expr, const_int
 
 
@@ -105,8 +105,10 @@ class Region:
         return [dim for dim, (have, want) in pairs if have == 1 and want != 1]
 
     def is_contiguous(self) -> bool:
-        """Whether the elements are adjacent, if the buffer has no padding."""
+        """Whether the elements are known to be adjacent, if the buffer has no padding."""
         extents = [const_int(extent) for extent in self.extents]
+        if declared := declared_strides(self.buffer):
+            return [const_int(step) for n, step in zip(extents, declared, strict=True) if n != 1] in ([], [1])
         first = next((axis for axis, extent in enumerate(extents) if extent != 1), len(extents))
         sizes = [const_int(size) for size in self.buffer.ty.shape][first + 1 :]
         return None not in sizes and extents[first + 1 :] == sizes

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -9,6 +10,7 @@ import tvm_ffi
 from tvm import ir, tirx
 
 from tilelang_ascend.tile_ir import Region, Space, allocate_temporary, const_int, dtype_of, new_buffer
+from tilelang_ascend.tile_ir.buffers import declared_strides
 from tilelang_ascend.tile_ir.exprs import loads
 from tilelang_ascend.tracing import helpers
 from tilelang_ascend.tracing.builder import active, current, error
@@ -32,6 +34,16 @@ class Tile:
     @property
     def shape(self) -> tuple[Any, ...]:
         return tuple(wrap(extent) for extent in self.region.shape)
+
+    @property
+    def strides(self) -> tuple[Any, ...]:
+        """Of a tensor, in elements."""
+        buffer = self.region.buffer
+        if self.region.space is not Space.GM:
+            raise error(f"{self.name} is on the chip, where the compiler chooses its strides")
+        sizes = [wrap(size) for size in buffer.ty.shape]
+        dense = tuple(math.prod(sizes[axis + 1 :]) for axis in range(len(sizes)))
+        return tuple(map(wrap, declared_strides(buffer))) or dense
 
     @property
     def dtype(self) -> TypeName:
@@ -142,9 +154,11 @@ class Variable(Element):
         return Element(self.buffer, self.indices)
 
 
-def tensor_parameter(name: str, shape: Sequence[int | ir.Expr], dtype: str) -> Tile:
-    """A contiguous, row-major tensor in global memory."""
-    return Tile(Region.of(new_buffer(name, shape, dtype, Space.GM, current().span)), is_whole=True)
+def tensor_parameter(
+    name: str, shape: Sequence[int | ir.Expr], dtype: str, strides: Sequence[ir.Expr] = ()
+) -> Tile:
+    """A tensor in global memory. Without `strides` it is contiguous and row-major."""
+    return Tile(Region.of(new_buffer(name, shape, dtype, Space.GM, current().span, strides)), is_whole=True)
 
 
 def scalar_parameter(name: str, dtype: Any) -> Scalar:

@@ -8,8 +8,9 @@ from tvm import ir, tirx
 
 from tilelang_ascend import tile_ir
 from tilelang_ascend.analysis.uses import loaded_elements, variables_in
-from tilelang_ascend.errors import CompileError
-from tilelang_ascend.tile_ir import Region, Space, TileOp
+from tilelang_ascend.errors import CompileError, warn
+from tilelang_ascend.tile_ir import Region, Space, TileOp, layout
+from tilelang_ascend.tile_ir.buffers import declared_strides
 from tilelang_ascend.tile_ir.restructure import bounding_shape
 from tilelang_ascend.tile_ir.signatures import (
     Atomic,
@@ -69,7 +70,7 @@ def route_copies(body: tirx.Stmt, vector_core: ir.Var, by_hand: bool) -> tirx.St
         if ends in _THROUGH_GM:
             problem = f"there is no path from {_describe(source)} to {_describe(target)}"
             stop = _workspace_between(source, target, vector_core, op.span)
-        elif not _needs_vector_core(op, source, target):
+        elif not _needs_vector_core(op, source, target) and (by_hand or not _warned_of_gaps(op)):
             return [op]
         else:
             action = f"convert {source.dtype} to {target.dtype}"
@@ -112,6 +113,20 @@ def _needs_vector_core(op: Move, source: Region, target: Region) -> bool:
         return True
     converts = source.space is Space.L0C and fixpipe_converts(source.dtype, target.dtype)
     return source.dtype != target.dtype and not converts
+
+
+def _warned_of_gaps(op: Move) -> bool:
+    """The cube moves only rows. A vector core can gather those of a strided parameter for it."""
+    tensor = op.source if op.source.space.is_global else op.out
+    is_on_cube = any(layout.is_fractal(region.buffer) for region in op.regions)
+    if not (is_on_cube and declared_strides(tensor.buffer) and layout.is_strided(tensor)):
+        return False
+    warn(
+        f"the last stride of this part of {tensor.name} is not the constant 1, so a vector core moves its "
+        "elements one by one; for a transposed matrix, pass the original and use a_transpose or b_transpose",
+        op,
+    )
+    return True
 
 
 def _workspace_between(source: Region, target: Region, vector_core: ir.Var, span: ir.Span | None) -> Region:

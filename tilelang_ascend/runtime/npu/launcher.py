@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from tilelang_ascend.errors import ArgumentError
-from tilelang_ascend.runtime import matching
+from tilelang_ascend.runtime import matching, strided
 from tilelang_ascend.runtime.arrays import is_torch
 from tilelang_ascend.runtime.matching import Shape
 from tilelang_ascend.runtime.npu import tensors
@@ -31,6 +31,7 @@ class _Outline:
 
     dtype: str
     shape: Shape
+    strides: Shape
 
 
 @dataclass(frozen=True)
@@ -99,10 +100,13 @@ class NpuLauncher:
             if array.dtype != parameters[i].dtype:
                 hint = f"convert it to {parameters[i].dtype} first"
                 raise ArgumentError(f"{parameters[i]} got a tensor of {array.dtype}", hint=hint)
-        values = matching.solve_sizes(signature, {i: getattr(x, "shape", x) for i, x in given.items()})
+        steps = {i: array.strides for i, array in arrays.items() if parameters[i].strides}
+        values = matching.solve_sizes(signature, {i: getattr(x, "shape", x) for i, x in given.items()}, steps)
         for i, array in arrays.items():
             shape = matching.declared_shape(parameters[i], values)
             matching.check_shape(parameters[i], shape, array.shape, values, self._takes_views)
+            if i in steps:
+                matching.check_strides(parameters[i], shape, steps[i], values)
         made = {i: matching.declared_shape(parameters[i], values) for i in variant.made}
         if (blocks := matching.evaluate(signature.blocks, values)) > MOST_BLOCKS:
             raise ArgumentError(
@@ -115,7 +119,7 @@ class NpuLauncher:
     def _launch(self, plan: _LaunchPlan, given: Mapping[int, Any], device: int) -> list[Any]:
         variant, parameters = plan.variant, plan.variant.signature.parameters
         dense = tensors.staged(variant.signature, {i: x for i, x in given.items() if is_torch(x)})
-        made = {i: self._empty(shape, parameters[i].dtype, device) for i, shape in plan.made.items()}
+        made = {i: self._output(parameters[i], shape, plan.sizes, device) for i, shape in plan.made.items()}
         if plan.blocks > 0:
             stub = self._driver.load(variant, plan.binary, device)
             # What is freed on return goes to torch's allocator, which gives it only to later work on this
@@ -136,6 +140,13 @@ class NpuLauncher:
                 if parameters[i].written and tensor is not given[i]:
                     given[i].detach().copy_(tensor)
         return [made[i] for i in variant.out_idx]
+
+    def _output(self, parameter: Parameter, shape: Shape, sizes: Mapping[str, int], device: int) -> Any:
+        if not (strides := matching.declared_strides(parameter, sizes)):
+            return self._empty(shape, parameter.dtype, device)
+        return self._empty((strided.reach(shape, strides),), parameter.dtype, device).as_strided(
+            shape, strides
+        )
 
     def _empty(self, shape: Shape, dtype: str, device: int) -> Any:
         return self._torch.empty(shape, dtype=getattr(self._torch, dtype), device=f"npu:{device}")
@@ -161,5 +172,5 @@ class NpuLauncher:
 
 def _outline(value: Any) -> _Outline | float:
     if is_torch(value):
-        return _Outline(str(value.dtype).removeprefix("torch."), tuple(value.shape))
+        return _Outline(str(value.dtype).removeprefix("torch."), tuple(value.shape), value.stride())
     return 0.5 if isinstance(value, float) else value  # No float decides a size, or equals an integer's key.

@@ -58,6 +58,7 @@ def staged(signature: LaunchSignature, given: Mapping[int, Any]) -> dict[int, An
         if parameters[i].written and arrays.overlaps_itself(_outline(given[i])):
             problem = f"the kernel writes {parameters[i]}, but elements of its tensor share memory"
             raise ArgumentError(problem, hint="pass a tensor of its own, not an expanded one")
+    copied = {i for i in copied if not parameters[i].strides or given[i].is_neg()}
     spans = {i: _span(tensor) for i, tensor in given.items() if tensor.numel()}
     for i, j in itertools.permutations(spans, 2):
         if not parameters[i].written or spans[i].start >= spans[j].stop or spans[j].start >= spans[i].stop:
@@ -67,10 +68,13 @@ def staged(signature: LaunchSignature, given: Mapping[int, Any]) -> dict[int, An
                 problem = f"{parameters[i].name} and {parameters[j].name} overlap, and the kernel writes both"
                 raise ArgumentError(problem, hint="pass tensors that lie apart")
             copied.add(j)
-    return {i: _copy(tensor) if i in copied else tensor for i, tensor in given.items()}
+    return {i: _copy(parameters[i], tensor) if i in copied else tensor for i, tensor in given.items()}
 
 
-def _copy(tensor: Any) -> Any:
+def _copy(parameter: Parameter, tensor: Any) -> Any:
+    if parameter.strides:  # which the copy must have too
+        memory = tensor.detach().as_strided((len(_span(tensor)) // tensor.element_size(),), (1,))
+        return memory.new_empty(memory.shape).copy_(memory).as_strided(tensor.shape, tensor.stride())
     return tensor.new_empty(tensor.shape).copy_(tensor.detach())
 
 
