@@ -18,6 +18,7 @@ from tilelang_ascend.passes.expand_ops import expand_ops
 from tilelang_ascend.passes.expand_sorts import expand_sorts
 from tilelang_ascend.passes.flatten_branches import flatten_branches
 from tilelang_ascend.passes.fold_l0_operands import fold_l0_operands
+from tilelang_ascend.passes.foresee_exits import foresee_exits
 from tilelang_ascend.passes.form_vector_functions import form_vector_functions
 from tilelang_ascend.passes.hoist_invariants import hoist_invariants
 from tilelang_ascend.passes.insert_sync import insert_sync
@@ -56,7 +57,7 @@ def review(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
 
 
 # These see the kernel as its front end made it, and run once however often the rest is retried.
-PREPARE: tuple[Pass, ...] = (review, lower_handovers, number_statements, check_axes)
+PREPARE: tuple[Pass, ...] = (review, lower_handovers, foresee_exits, number_statements, check_axes)
 
 # These make the kernel legal, and their result prints as unplanned HIVM. For that text they keep the
 # kernel as it is written: the optimisations among them run only when we plan it.

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+from collections.abc import Iterator
 from typing import NamedTuple, TypeAlias
 
 import tvm_ffi
@@ -52,6 +53,17 @@ def first_turn(
     """
     outcomes: list[ir.Expr] = []
     turn = start
+    for outcome, first in first_turns(condition, var, start, extent, facts):
+        if not any(same(outcome, other) for other in outcomes):
+            turn = tirx.Select(outcome, first, turn) if outcomes else first
+            outcomes.append(outcome)
+    return functools.reduce(tirx.Or, outcomes) if outcomes else as_expr(False), turn
+
+
+def first_turns(
+    condition: ir.Expr, var: ir.Var, start: ir.Expr, extent: ir.Expr, facts: IndexFacts
+) -> Iterator[tuple[ir.Expr, ir.Expr]]:
+    """For each case of `condition`: whether it ever holds, and the least value of `var` for which it does."""
     for case in _cases(condition, var, True):
         bounds = [_Bound(1, 0 - start), _Bound(-1, start + extent - 1)]
         bounds += [part for part in case if isinstance(part, _Bound)]
@@ -59,12 +71,8 @@ def first_turn(
         highs = [base // -step for step, base in bounds if step < 0]
         tests = [part for part in case if not isinstance(part, _Bound)]
         tests += [low <= high for low in lows for high in highs]
-        outcome = facts.simplify(all_of(map(facts.simplify, tests)))
-        if const_int(outcome) != 0 and not any(same(outcome, other) for other in outcomes):
-            first = facts.simplify(functools.reduce(tirx.Max, lows))
-            turn = tirx.Select(outcome, first, turn) if outcomes else first
-            outcomes.append(outcome)
-    return functools.reduce(tirx.Or, outcomes) if outcomes else as_expr(False), turn
+        if const_int(outcome := facts.simplify(all_of(map(facts.simplify, tests)))) != 0:
+            yield outcome, facts.simplify(functools.reduce(tirx.Max, lows))
 
 
 def _cases(condition: ir.Expr, var: ir.Var, outcome: bool) -> _Cases:

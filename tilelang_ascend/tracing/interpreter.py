@@ -112,11 +112,12 @@ class Interpreter(ControlFlow):
 
     def _AugAssign(self, node: ast.AugAssign) -> None:
         target = node.target
+        update = _UPDATES[type(node.op)]
         if isinstance(target, ast.Subscript):
-            old = self.value(target.value)[self.value(target.slice)]
+            container, key = self.value(target.value), self.value(target.slice)
+            self._store(container, key, update(container[key], self.value(node.value)))
         else:
-            old = eval(ast.unparse(target), self.names.values)
-        self._assign(target, _UPDATES[type(node.op)](old, self.value(node.value)))
+            self._assign(target, update(eval(ast.unparse(target), self.names.values), self.value(node.value)))
 
     def _assign(self, target: ast.expr, value: Any) -> None:
         if isinstance(target, ast.Name):

@@ -13,6 +13,7 @@ from tvm import ir
 
 from tilelang_ascend.tracing import imported, scalar_math
 from tilelang_ascend.tracing.buffers import FromEnd
+from tilelang_ascend.tracing.guarded import evaluated_if
 from tilelang_ascend.tracing.liveness import NameLiveness
 from tilelang_ascend.tracing.scalars import Scalar, is_scalar, select, truth
 
@@ -76,6 +77,13 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_Compare(self, node: ast.Compare) -> ast.expr:
         self.generic_visit(node)
+        if len(node.ops) == 2 and isinstance(middle := node.comparators[0], ast.Call):  # which must run once
+            node.comparators[0] = ast.Name("__middle", ast.Load())
+            parameters = ast.arguments([], [ast.arg("__middle")], None, [], [], None, [])
+            return ast.copy_location(ast.Call(ast.Lambda(parameters, self._linked(node)), [middle], []), node)
+        return self._linked(node)
+
+    def _linked(self, node: ast.Compare) -> ast.expr:
         pairs = itertools.pairwise([node.left, *node.comparators])
         links = [ast.Compare(a, [op], [b]) for op, (a, b) in zip(node.ops, pairs, strict=True)]
         if isinstance(node.ops[0], ast.In | ast.NotIn) and len(links) == 1:
@@ -123,7 +131,11 @@ def _connective(combine: Callable[..., Any], stop: bool) -> Callable[..., Any]:
     def connect(*operands: Callable[[], Any]) -> Any:
         pending: list[Scalar] = []
         for operand in operands:
-            value = operand()
+            if pending:
+                so_far, value = evaluated_if(combine(*pending), not stop, operand)
+                pending = [so_far]
+            else:
+                value = operand()
             if not pending and operand is operands[-1]:
                 return value
             test = truth(value)
@@ -138,7 +150,11 @@ def _connective(combine: Callable[..., Any], stop: bool) -> Callable[..., Any]:
 
 def _choose(condition: Any, a: Callable[[], Any], b: Callable[[], Any]) -> Any:
     test = truth(condition)
-    return select(test, a(), b()) if isinstance(test, Scalar) else a() if test else b()
+    if not isinstance(test, Scalar):
+        return a() if test else b()
+    test, chosen = evaluated_if(test, True, a)
+    test, other = evaluated_if(test, False, b)
+    return select(test, chosen, other)
 
 
 def _contains(value: Any, items: Any) -> Any:

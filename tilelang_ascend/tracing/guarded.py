@@ -1,0 +1,45 @@
+"""The operands of `and`, `or` and `a if c else b` that build statements, as a macro or an atomic does."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+
+from tvm import tirx
+
+from tilelang_ascend.analysis.cores import is_work
+from tilelang_ascend.analysis.uses import loaded_elements
+from tilelang_ascend.tile_ir import seq, walk
+from tilelang_ascend.tile_ir.early_exit import running_condition
+from tilelang_ascend.tile_ir.exprs import negated
+from tilelang_ascend.tracing.buffers import Variable
+from tilelang_ascend.tracing.builder import current
+from tilelang_ascend.tracing.jumps import Jump
+from tilelang_ascend.tracing.scalars import Scalar
+
+
+def evaluated_if(test: Scalar, outcome: bool, operand: Callable[[], Any]) -> tuple[Scalar, Any]:
+    """`test` as it was before `operand`, and that operand's value wherever `test` is `outcome`."""
+    builder, value = current(), None
+    with builder.block(depth=builder.depth + 1) as arm, contextlib.suppress(Jump):
+        value = operand()
+    # What can do no harm runs in any case, since a branch on an undefined element is a fault.
+    if builder.in_parallel or not any(_has_effect(stmt) for stmt in walk(seq(arm))):
+        builder.statements.extend(arm)
+        return test, value
+    test = Scalar(builder.bind("holds", test.expr))
+    if isinstance(value, Scalar):
+        kept = Variable("value", str(value.dtype))
+        with builder.setting(statements=arm):
+            kept.store(value)
+        value = Scalar(kept.expr)
+    builder.emit(tirx.IfThenElse(test.expr if outcome else negated(test.expr), seq(arm), None, builder.span))
+    return test, value
+
+
+def _has_effect(stmt: tirx.Stmt) -> bool:
+    """Or may fault, or may never end."""
+    is_jump = isinstance(stmt, tirx.Evaluate) and not isinstance(stmt.value, tirx.IntImm)
+    loads_from_gm = any(element.space.is_global for element in loaded_elements(stmt))
+    return is_work(stmt) or is_jump or loads_from_gm or running_condition(stmt) is not None
