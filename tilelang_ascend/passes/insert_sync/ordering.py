@@ -25,7 +25,6 @@ from tilelang_ascend.analysis.core_flow import (
     Branch,
     CoreFlow,
     Loop,
-    Step,
     blocks_in,
 )
 from tilelang_ascend.analysis.liveness import is_tail_fill
@@ -184,7 +183,9 @@ class _Solver:
         no_later = idle(src) and not (
             sweep.loop and self.replay.on_pipe[src] & _bits(line.firsts[after], block.end_access)
         )
-        inside = arm is not None and sweep.ring is None and (no_later or _is_rare(arm)) and not _fills_l1(arm)
+        inside = (
+            arm is not None and sweep.ring is None and (no_later or _is_rare(arm)) and not self._fills_l1(arm)
+        )
         if arm is not None and (src == dst or inside):
             self.replay.timelines[arm].add(Edge(arm, src, dst, Gap(0), Gap(0)))
         elif src == dst:
@@ -196,6 +197,11 @@ class _Solver:
             line.add(Edge(block, src, dst, Gap(0), line.gaps[gap]))
         else:
             line.add(Edge(block, src, dst, line.gaps[after], line.gaps[gap], True, sweep.ring))
+
+    def _fills_l1(self, arm: Body) -> bool:
+        """A fill of L1 runs on the pipe of the load after it, so one edge before the branch serves both."""
+        on_mte2 = self.replay.on_pipe["PIPE_MTE2"] & _bits(arm.first_access, arm.end_access)
+        return isinstance(arm.owner, Branch) and bool(on_mte2) and is_tail_fill(arm.owner)
 
     def _only_arm(self, item: object, pipe: str) -> Body | None:
         """The arm of a branch that uses `pipe`, if the other does not."""
@@ -218,12 +224,3 @@ def _is_rare(arm: Body) -> bool:
     return is_tail_fill(branch) or isinstance(
         branch.stmt.condition, tirx.EQ if arm is branch.arms[0] else tirx.NE
     )
-
-
-def _fills_l1(arm: Body) -> bool:
-    """A fill of L1 runs on the pipe of the load after it, so one edge before the branch serves both."""
-    owner = arm.owner
-    on_mte2 = any(
-        a.pipe == "PIPE_MTE2" for node in arm.nodes if isinstance(node, Step) for a in node.accesses
-    )
-    return isinstance(owner, Branch) and on_mte2 and is_tail_fill(owner)
