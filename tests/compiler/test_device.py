@@ -19,7 +19,8 @@ HERE = Path(__file__).parent
 
 
 def test_launches_through_the_stand_in():
-    command = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", HERE / "device_cases.py"]
+    cases = [HERE / f"{name}_cases.py" for name in ("device", "vendor_launcher", "calibration")]
+    command = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", *cases]
     done = subprocess.run(command, capture_output=True, text=True, cwd=HERE.parents[1], check=False)
     assert done.returncode == 0, done.stdout + done.stderr
 

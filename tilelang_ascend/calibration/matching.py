@@ -20,12 +20,13 @@ from tilelang_ascend.calibration.fit import Replay
 from tilelang_ascend.calibration.msprof import ProfileError, Timing
 from tilelang_ascend.errors import held_warnings
 from tilelang_ascend.probes import benchmarks
+from tilelang_ascend.runtime.npu.entry import symbol_for
 
 # Huawei's ops that do so little to each element that memory bounds them.
 _STREAMING = {"Add", "Sub", "Mul", "Adds", "Muls", "Neg", "Abs", "Relu", "Cast", "TensorMove"}
 _FILLING = {"ZerosLike", "OnesLike"}
 _BYTES = {"FLOAT": 4, "FLOAT16": 2, "BF16": 2, "INT32": 4}
-_SAMPLE_BYTES = 4 << 30
+_MOST_BYTES = 4 << 30  # Larger ops would take long to replay, and tell nothing more.
 
 
 @dataclass(frozen=True)
@@ -35,10 +36,14 @@ class Measurement:
     name: str
     replay: Replay
     time_us: float
+    timings: Sequence[Timing] = ()
 
 
-def benchmark(name: str, chip: Chip) -> Replay:
-    return _replay(benchmarks.benchmarks(chip)[name](), chip)
+def replay(kernel: tla.Kernel, func: Any) -> Replay:
+    """Of a benchmark. One of them follows the links in its tensor, which on the card holds zeros too."""
+    tensors = zip(kernel.inputs, benchmarks.zeros(func), strict=True)
+    links = {parameter.name: tensor for parameter, tensor in tensors if parameter.dtype == "int32"}
+    return Replay.of(kernel.estimate(**links))
 
 
 def read_kernel(path: Path, chip: Chip, named: Mapping[str, Any]) -> Replay:
@@ -58,50 +63,46 @@ def match(
 ) -> tuple[list[Measurement], Counter[str]]:
     """The measurements, and how many rows of each name have no kernel."""
     built_in = benchmarks.benchmarks(chip)
-    beside = functools.cache(lambda file: read_kernel(file, chip, {}))
-    own = functools.cache(lambda name: benchmark(name, chip))
-    streams = functools.cache(lambda *sizes: _replay(benchmarks.stream(*sizes), chip))
-    groups: dict[int, list[tuple[str, Replay, float]]] = defaultdict(list)
+    in_folder, from_file = functools.cache(_kernels_in), functools.cache(lambda x: read_kernel(x, chip, {}))
+    benchmark = functools.cache(lambda name: _compiled(built_in[name], chip))
+    stream = functools.cache(lambda *sizes: _compiled(lambda: benchmarks.stream(*sizes), chip))
+    groups: dict[int, tuple[str, Replay, list[Timing]]] = {}
     unknown: Counter[str] = Counter()
     for timing in timings:
-        name = timing.name
+        name, symbol = timing.name, symbol_for(timing.name)
         progress(f"reading {name}")
-        if named := [kernel for kernel in kernels if kernel.launch.name == name]:
-            replay = _only(timing, named)
-        elif files := _texts_beside(timing):
-            replay, name = _only(timing, list(map(beside, files))), f"{name} in {timing.file.parent}"
+        if given := [kernel for kernel in kernels if symbol_for(kernel.launch.name) == symbol]:
+            found = _only(timing, given)
+        elif files := in_folder(timing.file.parent).get(symbol):
+            found, name = _only(timing, list(map(from_file, files))), f"{name} in {timing.file.parent}"
         elif name in built_in:
-            replay = _only(timing, [own(name)])
+            found = _only(timing, [benchmark(name)])
         elif sizes := _streamed(timing, chip):
-            replay, name = streams(*sizes), f"{timing.cells['type']}, {sum(sizes[1:]) / 1e6:,.0f} MB"
+            found, name = stream(*sizes), f"{timing.cells['type']} of {sum(sizes[1:]) / 1e6:,.0f} MB"
         else:
             unknown[name] += 1
             continue
-        groups[id(replay)].append((name, replay, timing.time_us))
+        groups.setdefault(id(found), (name, found, []))[2].append(timing)
     measurements = [
-        Measurement(*rows[0][:2], statistics.median(time for *_, time in rows)) for rows in groups.values()
+        Measurement(name, found, statistics.median(timing.time_us for timing in rows), rows)
+        for name, found, rows in groups.values()
     ]
     return measurements, unknown
 
 
-def _replay(func: Any, chip: Chip) -> Replay:
+def _compiled(make: Callable[[], Any], chip: Chip) -> Replay:
     with held_warnings():
-        kernel = tla.compile(func, chip=chip)
-    # One benchmark follows the links in its tensor, which on the card holds zeros too.
-    links = {
-        p.name: x for p, x in zip(kernel.inputs, benchmarks.zeros(kernel), strict=True) if p.dtype == "int32"
-    }
-    return Replay.of(kernel.estimate(**links))
+        func = make()
+        return replay(tla.compile(func, chip=chip), func)
 
 
-def _texts_beside(timing: Timing) -> list[Path]:
-    return [file for file, names in _texts_in(timing.file.parent).items() if timing.name in names]
-
-
-@functools.lru_cache(maxsize=1)
-def _texts_in(folder: Path) -> dict[Path, set[str]]:
-    pattern = re.compile(r'func\.func @"?([^("]+?)(?:_mix_ai[cv])?"?\(')
-    return {file: set(pattern.findall(read_text(file))) for file in sorted(folder.glob("*.mlir"))}
+def _kernels_in(folder: Path) -> dict[str, list[Path]]:
+    """The files of HIVM text in a folder, by the names of their functions."""
+    files = defaultdict(list)
+    for file in sorted(folder.glob("*.mlir")):
+        for name in set(re.findall(r'func\.func @"?([^("]+?)(?:_mix_ai[cv])?"?\(', read_text(file))):
+            files[symbol_for(name)].append(file)
+    return files
 
 
 def _only(timing: Timing, named: Sequence[Replay]) -> Replay:
@@ -135,9 +136,7 @@ def _streamed(timing: Timing, chip: Chip) -> tuple[int, int, int] | None:
         return None
     read = 0 if cells["type"] in _FILLING else sum(map(math.prod, inputs))
     written = math.prod(outputs[0])
-    return (
-        (chip.vector_cores, read, written) if 2 * chip.l2_bytes <= read + written <= _SAMPLE_BYTES else None
-    )
+    return (chip.vector_cores, read, written) if 2 * chip.l2_bytes <= read + written <= _MOST_BYTES else None
 
 
 def _sizes(shapes: str | None, dtypes: str | None) -> list[tuple[int, int]]:

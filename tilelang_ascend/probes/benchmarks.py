@@ -3,13 +3,13 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 
 import tilelang_ascend.language as T
 from ascend_sim.chips import Chip
-from tilelang_ascend.runtime.kernel import Kernel
+from tilelang_ascend import tile_ir
 
 PREFIX = "bench_"
 _TILE = 16384  # elements of f16
@@ -46,9 +46,9 @@ def benchmarks(chip: Chip) -> dict[str, Callable[[], Any]]:
     }
 
 
-def zeros(kernel: Kernel) -> list[np.ndarray]:
+def zeros(func: Any) -> list[np.ndarray]:
     """A benchmark's arguments. They take no memory until something reads them."""
-    return [np.zeros(cast(tuple[int, ...], each.shape), each.dtype) for each in kernel.inputs]
+    return [np.zeros([int(size) for size in each.ty.shape], tile_ir.dtype_of(each)) for each in func.params]
 
 
 def _named(name: str, make: Callable[[int], Any], size: int) -> Any:

@@ -39,3 +39,13 @@ def mismatch(ours: np.ndarray, theirs: np.ndarray, tolerance: float, who: str) -
         f"{wrong.sum():,} of {wrong.size:,} elements differ. At {list(first)} {who} gives "
         f"{theirs[first]} and the simulator {ours[first]}"
     )
+
+
+def ulps(ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
+    """How many floats apart each pair is. Two NaNs are equal, and so are the two zeros."""
+    bits, sign = f"u{ours.itemsize}", 1 << 8 * ours.itemsize - 1
+    first, second = (
+        np.where(x.view(bits) >= sign, -1.0, 1.0) * (x.view(bits) & (sign - 1)) for x in (ours, theirs)
+    )
+    our_nans, their_nans = (np.isnan(x.astype("f8")) for x in (ours, theirs))
+    return np.where(our_nans | their_nans, np.where(our_nans & their_nans, 0, np.inf), abs(first - second))

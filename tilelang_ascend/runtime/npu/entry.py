@@ -36,7 +36,7 @@ def for_device(program: Program, out_idx: Sequence[int], chip: Chip) -> tuple[Va
     """How to launch the kernel, and the text to build. That has no path of the author's machine."""
     signature, has_ffts = program.entry, chip.toolchain.ffts
     _check(signature)
-    module, symbol = parse(program.hivm), _symbol(signature.name)
+    module, symbol = parse(program.hivm), symbol_for(signature.name)
     _check_chip(signature.name, module, chip)
     lines = dict(enumerate(program.hivm.split("\n"), 1))
     lines[module.position.line] = module.source_line.replace("{", "{memref.memref_as_ptr, ", 1)
@@ -79,7 +79,7 @@ def _check_chip(name: str, module: Op, chip: Chip) -> None:
         raise CompileError(problem, hint="use a chip file that changes only rates, or lowers figures")
 
 
-def _symbol(name: str) -> str:
+def symbol_for(name: str) -> str:
     """A C name. The runtime finds the halves of a mixed kernel by `_mix_aic` and `_mix_aiv`."""
     plain = re.sub(r"\W", "_", name, flags=re.ASCII).replace("_mix_ai", "_mixai")
     return (plain if plain[:1].isalpha() else f"k{plain}")[:_LONGEST_NAME]

@@ -8,7 +8,7 @@ import torch
 
 from torch_npu import _C, _tensors, npu
 
-__version__ = "0+standin"
+__version__ = "0.standin"
 __all__ = ["_C", "npu"]
 
 torch.utils.backend_registration._setup_privateuseone_for_python_backend("npu", npu)
