@@ -1,15 +1,18 @@
 import re
 from pathlib import Path
 
+import pytest
 from kernel_text import execute
 
 import tilelang_ascend.language as T
 
-PAGE = (Path(__file__).parents[2] / "docs" / "language.md").read_text()
+DOCS = Path(__file__).parents[2] / "docs"
+PAGE = (DOCS / "language.md").read_text()
 
 
-def test_snippets_run_and_their_assertions_hold():
-    snippets = re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL)
+@pytest.mark.parametrize("page", ["language.md", "control-flow.md"])
+def test_snippets_run_and_their_assertions_hold(page):
+    snippets = re.findall(r"```python\n(.*?)```", (DOCS / page).read_text(), re.DOTALL)
     assert snippets and all("assert " in snippet for snippet in snippets)
     execute("\n".join(snippets))
 
