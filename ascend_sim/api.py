@@ -15,7 +15,7 @@ import numpy as np
 
 from ascend_sim.chips import Chip, get_chip
 from ascend_sim.engine import convention
-from ascend_sim.engine.arguments import Arguments
+from ascend_sim.engine.arguments import Arguments, Pointer
 from ascend_sim.engine.budget import Budget
 from ascend_sim.engine.convention import UserArgument
 from ascend_sim.engine.estimating import Effort
@@ -132,6 +132,38 @@ def record() -> Iterator[Launches]:
         _recordings.set(tuple(other for other in _recordings.get() if other is not launches))
 
 
+@contextlib.contextmanager
+def held_profiles() -> Iterator[Callable[[], None]]:
+    """Keep the block's launches from all recordings, until the function that this gives is called."""
+    recordings = _recordings.get()
+    held: list[Profile] = []
+
+    def publish() -> None:
+        for launches in recordings:
+            launches.extend(held)
+
+    token = _recordings.set((held,) if recordings else ())
+    try:
+        yield publish
+    finally:
+        _recordings.reset(token)
+
+
+def run_on_pointers(
+    text: str,
+    args: Sequence[Any],
+    reachable: Sequence[Pointer],
+    chip: Chip,
+    grid: Sequence[int],
+    review: Callable[[Finding], Finding | None] | None,
+) -> Result:
+    """`run`, as Triton launches a kernel. `review` sees each finding first."""
+    options = (chip, grid, None, "<hivm>", None, None)
+    return _simulate(text, args, *options, timed=bool(_recordings.get()), reachable=reachable, review=review)[
+        0
+    ]
+
+
 def signature(text: str, entry: str | None = None, filename: str = "<string>") -> list[UserArgument]:
     """The arguments that `run` expects for this text: all but the hidden ones."""
     function = _load(text, filename).entries(entry)[0]
@@ -163,6 +195,8 @@ def _simulate(
     filled: Collection[int] = (),
     effort: Effort | None = None,
     tensors: Mapping[str | int, Any] | None = None,
+    reachable: Sequence[Pointer] = (),
+    review: Callable[[Finding], Finding | None] | None = None,
 ) -> tuple[Result, list[Profile]]:
     """A run on data, or with an `effort` an estimate."""
     has_data = effort is None
@@ -187,9 +221,11 @@ def _simulate(
     budget = Budget(max_instructions, timed)
     target = module.chip(function) if chip is None else get_chip(chip)
     shared = SharedState(target, effort, consumers, budget, progress)
+    shared.log.review = review
     # Overflow and NaN are values here, and most arise in lanes that nobody reads.
     with np.errstate(all="ignore"):
-        arguments = Arguments(shared, function, convention.user_arguments(function), args, tensors or {})
+        params = convention.user_arguments(function)
+        arguments = Arguments(shared, function, params, args, tensors or {}, reachable)
         returned = Session(module, shared).call(candidates, arguments.values, _grid(block_dim))
         outputs = tuple(_output(value) for value in returned) if has_data else ()
     arguments.warn_of_unwritten(filled)

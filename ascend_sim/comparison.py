@@ -15,21 +15,30 @@ class MismatchError(Exception):
     """The two differ by more than rounding."""
 
 
-def compare(name: str, text: str, expected: Sequence[Array], actual: Sequence[Array]) -> float:
-    """The largest relative difference, or a MismatchError.
+def tolerance_of(text: str) -> float:
+    """The relative rounding to allow for: that of the narrowest float type in `text`."""
+    return next((value for type, value in _TOLERANCES.items() if type in text), 0.0)
 
-    Floats may differ by the rounding of the narrowest type in `text`, relative to a typical element.
-    """
-    tolerance, worst = next((value for type, value in _TOLERANCES.items() if type in text), 0.0), 0.0
+
+def differences(wanted: Array, found: Array, tolerance: float) -> tuple[Array, float]:
+    """Which elements differ, and the largest difference. For floats, that is relative to a typical element."""
+    wrong = np.asarray(wanted != found.astype(wanted.dtype))
+    if wanted.dtype.kind in "biu" or not wrong.any():
+        return wrong, 0.0
+    a, b = wanted.astype(np.float64), found.astype(np.float64)
+    finite = np.abs(a[np.isfinite(a)])
+    with np.errstate(all="ignore"):
+        errors = np.abs(a - b) / (np.abs(a) + (np.median(finite) if finite.size else 0))
+    wrong &= ~(errors <= tolerance) & ~(np.isnan(a) & np.isnan(b))
+    return wrong, float(np.max(errors, initial=0, where=np.isfinite(errors)))
+
+
+def compare(name: str, text: str, expected: Sequence[Array], actual: Sequence[Array]) -> float:
+    """The largest relative difference, or a MismatchError."""
+    tolerance, worst = tolerance_of(text), 0.0
     for number, (wanted, found) in enumerate(zip(expected, actual, strict=True)):
-        wrong = np.asarray(wanted != found.astype(wanted.dtype))
-        if wanted.dtype.kind not in "biu" and wrong.any():
-            a, b = wanted.astype(np.float64), found.astype(np.float64)
-            finite = np.abs(a[np.isfinite(a)])
-            with np.errstate(all="ignore"):
-                errors = np.abs(a - b) / (np.abs(a) + (np.median(finite) if finite.size else 0))
-            wrong &= ~(errors <= tolerance) & ~(np.isnan(a) & np.isnan(b))
-            worst = max(worst, float(np.max(errors, initial=0, where=np.isfinite(errors))))
+        wrong, largest = differences(wanted, found, tolerance)
+        worst = max(worst, largest)
         if wrong.any():
             at = tuple(int(index) for index in np.argwhere(wrong)[0])
             raise MismatchError(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import linecache
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -22,6 +22,7 @@ KINDS = (
     "division-by-zero",
     "filler",
     "assertion",
+    "miscompile",
 )
 """The kinds of fault, causes before their symptoms. Reports list findings in this order."""
 
@@ -33,7 +34,7 @@ class Site:
     op: str
     """The op's name, such as "hivm.hir.load"."""
     mlir_line: int
-    """The op's line in the text that was run."""
+    """The op's line in the text that was run, or 0 if that is Triton IR, which the user never sees."""
     filename: str | None = None
     """The file that the op's `loc` names, usually the kernel's Python source."""
     line: int | None = None
@@ -44,7 +45,7 @@ class Site:
     def __str__(self) -> str:
         place = f"line {self.mlir_line}"
         if self.filename is not None:
-            place = f"{self.filename}:{self.line} (HIVM line {self.mlir_line})"
+            place = f"{self.filename}:{self.line}" + f" (HIVM line {self.mlir_line})" * bool(self.mlir_line)
         return f"{place}: {self.op} {self.role}".rstrip()
 
     def source_text(self) -> str:
@@ -109,8 +110,13 @@ class FindingLog:
 
     def __init__(self) -> None:
         self._findings: dict[Hashable, Finding] = {}
+        self.review: Callable[[Finding], Finding | None] | None = None  # Rewords a finding, or drops it.
 
     def add(self, finding: Finding) -> None:
+        if self.review is not None:
+            if (reviewed := self.review(finding)) is None:
+                return
+            finding = reviewed
         places = frozenset((site.op, site.mlir_line) for site in finding.sites)
         key = (finding.kind, finding.is_fault, places or finding.message)
         first = self._findings.get(key)

@@ -101,10 +101,10 @@ def lower_hivm(
             work.replace_input(hivm)
             dump = ["--mlir-disable-threading", "--mlir-print-ir-after=convert-hivm-to-std", *debug]
             std, log = work.compile(chip, ["--enable-hivm-compile=false", *dump])
-            return Lowered(hivm, std, chip, _last_dump(log))
+            return Lowered(hivm, std, chip, last_dump(log))
         try:
             std, log = work.opt(chip, [*_hivm_passes(chip, planned, multi_buffer), *_DUMP_OPTIONS, *debug])
-            return Lowered(_last_dump(log), std, chip, std)
+            return Lowered(last_dump(log), std, chip, std)
         except VendorError as error:
             if planned or not multi_buffer or "overflow" not in str(error):
                 raise
@@ -159,7 +159,7 @@ def lower_tensor(
     arguments += [*options, *_DUMP_OPTIONS, *(["--mlir-print-debuginfo"] if locations else [])]
     with Workspace(text, filename) as work:
         std, log = work.compile(chip, arguments)
-    return Lowered(_last_dump(log), std, chip)
+    return Lowered(last_dump(log), std, chip)
 
 
 def convert_torch(text: str, *, filename: str = "kernel.mlir") -> str:
@@ -308,7 +308,7 @@ def _refusal(done: subprocess.CompletedProcess[str]) -> VendorError:
     return VendorError("\n  ".join([f"{tool} {outcome}:", *(line[:500] for line in lines[:6])]), done.stderr)
 
 
-def _last_dump(log: str) -> str:
+def last_dump(log: str) -> str:
     """The last module that the log prints, without the diagnostics that follow it."""
     parts = _DUMP_BANNER.split(log)
     if len(parts) == 1:

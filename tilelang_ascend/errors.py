@@ -18,6 +18,7 @@ R = TypeVar("R")
 _NOT_THE_USERS = (
     __name__.partition(".")[0],  # In an exported wheel, that is the wheel's own package.
     "ascend_sim",
+    "triton",
     "torch",
     "tvm",
     "tvm_ffi",

@@ -32,6 +32,19 @@ from ascend_sim.numerics import scalars
 _TORCH_TYPES = {"torch.bfloat16": "bf16", "torch.float8_e4m3fn": "f8E4M3FN", "torch.float8_e5m2": "f8E5M2"}
 
 
+@dataclass(frozen=True)
+class Pointer:
+    """A flat argument that has an address of its own, as Triton passes a tensor."""
+
+    name: str
+    data: Array
+    """The bytes that the kernel may touch."""
+    lead: int
+    """How many of those come before the first element."""
+    address: int
+    """Of the first element."""
+
+
 @dataclass
 class _Array:
     index: int
@@ -41,6 +54,7 @@ class _Array:
     in_place: bool
     mask: Array | None
     tile: MemrefView | None = None
+    pointer: Pointer | None = None
 
     @property
     def start(self) -> int:
@@ -51,6 +65,7 @@ class Arguments:
     """`values` are the run-time values of `params`.
 
     When estimating, arrays may be shapes, or left out. Only `tensors`, by name or position, have contents.
+    `reachable` is memory that is no argument, but whose addresses the kernel may come by.
     """
 
     def __init__(
@@ -60,6 +75,7 @@ class Arguments:
         params: Sequence[Value],
         args: Sequence[Any],
         tensors: Mapping[str | int, Any],
+        reachable: Sequence[Pointer] = (),
     ) -> None:
         self._tensors = {_position(params, key): array for key, array in tensors.items()}
         self.shared = shared
@@ -67,7 +83,10 @@ class Arguments:
         self._arrays: list[_Array] = []
         args = self._complete(params, args)
         self.values = [self._value(index, *pair) for index, pair in enumerate(zip(params, args, strict=True))]
+        for pointer in reachable:
+            self.values.append(self._point(len(self.values), pointer, dtype_of("i8")))
         self._map_arrays()
+        del self.values[len(params) :]
         self._clashes = self._find_clashes()
         # A refused call leaves the arrays at fault as they were.
         self._saved = [
@@ -95,7 +114,9 @@ class Arguments:
         except KeyError:
             raise self.function.unsupported(f"the type of {label} is not supported") from None
         if isinstance(param.type, ScalarType):
-            return _scalar(label, dtype, arg)
+            return scalar_argument(label, dtype, arg)
+        if isinstance(arg, Pointer):
+            return self._point(index, arg, dtype)
         assert isinstance(param.type, ShapedType)
         if not self.shared.has_data:
             if not isinstance(param.type, MemRefType):
@@ -114,6 +135,11 @@ class Arguments:
         mask = arg.mask if np.ma.is_masked(arg) and dtype.bits >= 8 else None
         self._arrays.append(_Array(index, array, layout, offset, in_place and array.flags.aligned, mask))
         return None
+
+    def _point(self, index: int, pointer: Pointer, dtype: DType) -> Any:
+        count = (pointer.data.nbytes - pointer.lead) * 8 // dtype.bits
+        layout = layout_of(pointer.name, GM, dtype, (count,), (1,))
+        self._arrays.append(_Array(index, pointer.data, layout, 0, True, None, pointer=pointer))
 
     def _shape(self, label: str, declared: ShapedType, given: Ints) -> Ints:
         """The shape to see an array in: its own, or one of the declared form with as many elements."""
@@ -196,6 +222,9 @@ class Arguments:
 
     def _attach(self, array: _Array, memory: Memory, start: int, nbytes: int) -> None:
         buffer = Buffer(memory, start, start + nbytes, array.given.flags.writeable)
+        if array.pointer is not None:
+            buffer.start += array.pointer.lead
+            memory.address = array.pointer.address - buffer.start
         self.values[array.index] = array.tile = self.shared.register(
             MemrefView(buffer, array.layout, array.offset)
         )
@@ -296,7 +325,7 @@ def _as_numpy(label: str, arg: Any) -> Array:
     return arg.detach().view(raw).numpy().view(dtype_of(name).storage)
 
 
-def _scalar(label: str, dtype: DType, arg: Any) -> int | float:
+def scalar_argument(label: str, dtype: DType, arg: Any) -> int | float:
     value = arg.item() if getattr(arg, "ndim", None) == 0 else arg
     if not isinstance(value, numbers.Real if dtype.is_float else numbers.Integral):
         wanted = "a number" if dtype.is_float else "an integer"

@@ -312,7 +312,7 @@ class Prepared:
         if not tile.inside:
             buffer = tile.buffer
             end = round_up(buffer.end, BLOCK_BYTES) if use.padded else buffer.end
-            if tile.start + tile.layout.low < buffer.start or tile.start + tile.layout.high > end:
+            if tile.start + tile.layout.low < buffer.floor or tile.start + tile.layout.high > end:
                 raise out_of_bounds(tile, use.mode)
         if tile.layout.count > MAX_ELEMENTS and self.compute is not None and self.context.has_data:
             raise Refusal(f"{tile.layout.name} is {tile.layout}, past the limit of {MAX_ELEMENTS} elements")

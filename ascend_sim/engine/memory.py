@@ -32,6 +32,7 @@ class Memory:
     def __init__(self, space: int, data: Array | None, shadowed: bool, base: int = 0) -> None:
         self.space = space
         self.base = base  # Of its addresses in events.
+        self.address = base  # Of its first byte, as the kernel sees it.
         self.has_data = data is not None
         self.data = _NOTHING if data is None else data
         self.pointer: int = self.data.ctypes.data
@@ -75,10 +76,11 @@ class Memory:
 class Buffer:
     """The bytes that a memref and its subviews may touch: an argument, alloc, view or pointer_cast."""
 
-    __slots__ = ("end", "memory", "origin", "start", "tiles", "was_written", "whole", "writable")
+    __slots__ = ("end", "floor", "memory", "origin", "start", "tiles", "was_written", "whole", "writable")
 
     def __init__(self, memory: Memory, start: int, end: int, writable: bool = True) -> None:
         self.memory, self.start, self.end, self.writable = memory, start, end, writable
+        self.floor = start  # The first byte that may be touched. A pointer may reach back past its start.
         self.was_written = False
         self.whole = self  # In GM, the argument or allocation that this is a view of.
         self.origin: str | None = None  # The buffer that its undefined lanes last came from.
@@ -125,11 +127,10 @@ class MemrefView:
         self.layout = layout
         self.offset = offset
         self.memory = memory = buffer.memory
-        within = offset * layout.bits >> 3
-        self.start = start = buffer.start + within
+        self.start = start = buffer.start + (offset * layout.bits >> 3)
         self.pointer = memory.pointer + start
         self.address = memory.base + start + layout.low
-        self.inside = within + layout.low >= 0 and start + layout.high <= buffer.end
+        self.inside = start + layout.low >= buffer.floor and start + layout.high <= buffer.end
         self.clean = False  # Whether it is known to be wholly defined. Its shadow keeps this up.
         self._array: Array | None = None
 

@@ -147,7 +147,9 @@ def _pointer_cast(t: Translator, op: Op) -> None:
 
     def in_gm(context: Context, address: int, *sizes: int) -> MemrefView:
         pointer, layout = pointer_at(context, address), make(sizes)
-        return pointer.buffer.part(pointer.start, pointer.buffer.end).tile(layout, 0)
+        buffer = pointer.buffer.part(pointer.start, pointer.buffer.end)
+        buffer.floor = pointer.buffer.floor
+        return buffer.tile(layout_of(pointer.layout.name, GM, layout.dtype, layout.shape, layout.strides), 0)
 
     t.line(f"{t[op.result]} = {t.constant(in_gm)}(context, {_dynamic(t, addresses)}{sizes})")
 
@@ -371,7 +373,7 @@ def _metadata(t: Translator, op: Op) -> None:
 
 @translates("memref.extract_aligned_pointer_as_index")
 def _base_address(t: Translator, op: Op) -> None:
-    t.call(op, lambda tile: tile.memory.base + tile.buffer.start)
+    t.call(op, lambda tile: tile.memory.address + tile.buffer.start)
 
 
 @translates("memref.get_global")

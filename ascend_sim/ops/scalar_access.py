@@ -14,7 +14,7 @@ from ascend_sim.engine.context import Context, Memo
 from ascend_sim.engine.faults import Fault, Undefined
 from ascend_sim.engine.instruction import Use, describe, out_of_bounds
 from ascend_sim.engine.layout import Layout, layout_of
-from ascend_sim.engine.memory import MemrefView, fill
+from ascend_sim.engine.memory import Buffer, Memory, MemrefView, fill
 from ascend_sim.engine.stream import PACKERS
 from ascend_sim.engine.translate import Translator, translates
 from ascend_sim.events import GM, READ, WRITE, Form, Hidden
@@ -72,7 +72,7 @@ class _Access:
         """Check the access, emit its event, and return where in its memory it is."""
         buffer = tile.buffer
         start = buffer.start + ((tile.offset + index) * self.bits >> 3)
-        if start < buffer.start or start + self.nbytes > buffer.end:
+        if start < buffer.floor or start + self.nbytes > buffer.end:
             raise self._outside(tile, index)
         self.emit(PACKERS[1](self.form, tile.memory.base + start))
         return start
@@ -211,16 +211,21 @@ def _pointer_into(tile: MemrefView, start: int) -> MemrefView:
 
 
 def pointer_at(context: Context, address: int) -> MemrefView:
-    for tile in context.shared.allocations:
-        start = address - tile.memory.base
-        if tile.buffer.start <= start < tile.buffer.end:
-            return _pointer_into(tile, start)
-    raise Fault("out-of-bounds", f"the address {address:#x} is in no argument or workspace")
+    """Into the largest allocation that holds `address`. With none, any access through it is a fault."""
+    allocations = context.shared.allocations
+    holders = [t for t in allocations if t.buffer.floor <= address - t.memory.address < t.buffer.end]
+    if not holders:
+        layout = layout_of(
+            f"the address {address:#x}, in no argument or workspace,", GM, dtype_of("i8"), (), ()
+        )
+        return MemrefView(Buffer(Memory(GM, None, False), 0, 0), layout, 0)
+    tile = max(holders, key=lambda tile: tile.buffer.end - tile.buffer.floor)
+    return _pointer_into(tile, address - tile.memory.address)
 
 
 @translates("llvm.ptrtoint")
 def _address(t: Translator, op: Op) -> None:
-    t.call(op, lambda pointer: pointer.address)
+    t.call(op, lambda pointer: pointer.memory.address + pointer.start)
 
 
 @translates("llvm.getelementptr")

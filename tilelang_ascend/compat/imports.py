@@ -1,4 +1,4 @@
-"""Answers `import tilelang` and `import torch_npu`, and gives torch its "npu" when it is imported."""
+"""Answers `import tilelang` and `import torch_npu`, and extends torch and Triton when they are imported."""
 
 from __future__ import annotations
 
@@ -12,11 +12,22 @@ from typing import Any
 
 # For each stand-in, the module that lists its contents. Neither loads before it is asked for.
 _CONTENTS = {"tilelang": "tilelang_ascend.compat.tilelang_api", "torch_npu": "tilelang_ascend.compat.npu_api"}
+# For each package that gets extended, the module whose `install` does that. Most programs call `.npu()`
+# without importing torch_npu, which torch loads by itself.
+_EXTENSIONS = {"torch": "tilelang_ascend.compat.npu_device", "triton": "tilelang_ascend.triton_driver"}
 
 
 def install() -> None:
+    if any(isinstance(finder, _StandIns) for finder in sys.meta_path):
+        return
     # First on the path, so that a checkout of the real package in the working directory does not win.
-    sys.meta_path[:0] = [_StandIns(), _TorchHook()]
+    sys.meta_path[:0] = [_StandIns(), _ExtendingFinder()]
+    for name in [name for name in _EXTENSIONS if name in sys.modules]:
+        _extend(name)
+
+
+def _extend(name: str) -> None:
+    importlib.import_module(_EXTENSIONS[name]).install()
 
 
 class _StandIns(importlib.abc.MetaPathFinder, importlib.abc.Loader):
@@ -45,13 +56,11 @@ def _modules(package: str) -> dict[str, Any]:
     return importlib.import_module(_CONTENTS[package]).MODULES
 
 
-class _TorchHook(importlib.abc.MetaPathFinder):
-    """Most programs call `.npu()` without importing torch_npu, which torch loads by itself."""
-
+class _ExtendingFinder(importlib.abc.MetaPathFinder):
     is_searching = False
 
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
-        if name != "torch" or self.is_searching:
+        if name not in _EXTENSIONS or self.is_searching:
             return None
         self.is_searching = True
         try:
@@ -64,7 +73,7 @@ class _TorchHook(importlib.abc.MetaPathFinder):
 
         def load_and_extend(module: ModuleType) -> None:
             load(module)
-            importlib.import_module("tilelang_ascend.compat.npu_device").install()
+            _extend(name)
 
         spec.loader.exec_module = load_and_extend  # type: ignore[method-assign]
         return spec

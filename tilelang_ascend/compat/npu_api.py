@@ -7,7 +7,7 @@ from typing import Any
 
 import torch
 
-from tilelang_ascend.compat import npu_device, npu_ops
+from tilelang_ascend.compat import npu_device, npu_ops, npu_profiler
 
 
 def _missing(name: str) -> Any:
@@ -31,6 +31,7 @@ MODULES: dict[str, Any] = {
         **npu_ops.OPERATORS,
     },
     "torch_npu.contrib": {"__getattr__": _contribution},
+    "torch_npu.profiler": npu_profiler.CONTENTS,
     "torch_npu.npu": torch.npu,
     "torch_npu.npu.utils": torch.npu,
 }

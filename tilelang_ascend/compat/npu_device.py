@@ -17,6 +17,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._device import DeviceContext, _device_constructors
 
 from tilelang_ascend.compat import empty_tensors, npu_graph
+from tilelang_ascend.runtime import host_tensors
 
 _MARK = "_is_on_npu"
 _DEVICE_TYPES = {"npu"}
@@ -119,6 +120,10 @@ def _dispatch(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         return func(*args, **kwargs)
     if name == "get_device" and is_on_npu(args[0]):
         return 0
+    if name == "data_ptr":
+        address = func(*args)
+        host_tensors.note_address(args[0])
+        return address
     kwargs.pop("pin_memory", None)
     inputs = list(_tensors_in([args, kwargs]))
     args, target = _on_cpu(name, args, kwargs)

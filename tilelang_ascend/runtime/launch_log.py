@@ -6,14 +6,15 @@ import collections
 import contextlib
 import itertools
 import json
+import math
 import os
 import re
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import ascend_sim
-from tilelang_ascend.errors import caller
+from tilelang_ascend.errors import caller, warn
 
 UNWRITTEN_FILE = "TILELANG_ASCEND_UNWRITTEN_FILE"
 
@@ -27,9 +28,22 @@ def logged_launch(kernel: str) -> Iterator[None]:
     with ascend_sim.record() as launches:
         yield
     for profile in launches:
-        folder = _new_folder(Path(root), re.sub(r"\W", "_", kernel))
-        profile.save(folder)
-        print(f"{kernel}: {profile.time_us:.1f} us predicted; profile in {folder}", file=sys.stderr)
+        save_profile(Path(root), kernel, profile)
+
+
+def save_profile(root: Path, kernel: str, profile: ascend_sim.Profile) -> None:
+    folder = _new_folder(root, re.sub(r"\W", "_", kernel))
+    profile.save(folder)
+    print(f"{kernel}: {profile.time_us:.1f} us predicted; profile in {folder}", file=sys.stderr)
+
+
+def predicted_ms(function: Callable[[], object]) -> float:
+    """Of the kernels that `function` launches. NaN if it launches none."""
+    with ascend_sim.record() as launches:
+        function()
+    if not launches:
+        warn("this launches no kernel, so there is no time to predict: torch's own ops are not modelled")
+    return launches.time_us / 1000 if launches else math.nan
 
 
 def _new_folder(root: Path, name: str) -> Path:

@@ -1,0 +1,148 @@
+"""Reads TTIR in MLIR's generic syntax, and runs it as written on copies of the tensors."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+import ascend_sim.ops  # noqa: F401  Fills TRANSLATORS.
+from ascend_sim.chips import Chip
+from ascend_sim.engine.arguments import scalar_argument
+from ascend_sim.engine.session import Session
+from ascend_sim.engine.translate import ARRAY_TRANSLATORS, TRANSLATORS, OpTable, Translate, Translator
+from ascend_sim.engine.translated import TranslatedModule
+from ascend_sim.errors import KernelFault
+from ascend_sim.findings import Finding
+from ascend_sim.mlir import Op, ScalarType, ShapedType
+from ascend_sim.tensor.values import element_type
+from ascend_sim.ttir import accesses  # noqa: F401  Fills MEANINGS.
+from ascend_sim.ttir.flow import ATOMICS, LOADS, STORES, ValueFlow
+from ascend_sim.ttir.state import Resolver, SourceRun, python_site
+from ascend_sim.ttir.tensors import HostTensor
+from ascend_sim.ttir.values import MEANINGS
+
+_POINTER = re.compile(r"!tt\.ptr<(\w+)>")
+_ADVANCE = re.compile(r'("tt\.addptr"\([^)]*\))(.*?)( : \([^!]*!tt\.ptr<(\w+)>)')
+_SAME_AS = {
+    "tt.precise_sqrt": "math.sqrt",
+    "tt.precise_divf": "arith.divf",
+    "tt.mod": "arith.remf",
+    "tt.bitcast": "arith.bitcast",
+    "tt.fp_to_fp": "arith.truncf",
+}
+# The functions of Triton-Ascend's libdevice, without their prefix and their suffix for the type.
+_LIBRARY = {
+    **{name: f"math.{name}" for name in ("atan", "log1p", "round", "tan", "tanh")},
+    **{name: f"scalar.{name}" for name in ("isinf", "isnan", "relu")},
+    **{name: f"mathExt.{name}" for name in ("ilogb", "ldexp")},
+    "pow": "math.powf",
+    "powi": "math.ipowi",
+    "recip": "scalar.reciprocal",
+}
+
+
+class SourceKernel:
+    """Raises `UnsupportedError` if the text has an op whose meaning is not known."""
+
+    def __init__(self, text: str, chip: Chip) -> None:
+        self._chip = chip
+        self._module = TranslatedModule(_with_plain_types(text), "<ttir>", _translator_for)
+        self.function = self._module.entries(None)[0]
+        self.flow = ValueFlow(self._module.functions)
+        for op in self.flow.ops:
+            _normalize(op)
+        self._module.kernel(self.function, chip)
+        written = self.flow.written_pointers()
+        self.makes_pointers = any(op.name == "tt.int_to_ptr" for op in self.flow.ops)
+        self.written = [self.makes_pointers or arg in written for arg in self.function.body.args]
+        """For each argument, whether the kernel may write through it."""
+        accessed = (op for op in self.flow.ops if op.name in (*LOADS, *STORES, *ATOMICS))
+        sizes = [element_type((op.results or op.operands[1:])[0].type).storage.itemsize for op in accessed]
+        is_recast = self.makes_pointers or re.search(r'"tt\.bitcast".*!tt\.ptr', text)
+        self._unit = min(sizes, default=1) if is_recast else 8
+
+    def run(
+        self, args: Sequence[Any], grid: Sequence[int], resolve: Resolver, noise: int | None = None
+    ) -> SourceRun:
+        """Raises `KernelFault` at the first fault. The tensors are left as they are."""
+        run, values = SourceRun(self._chip, self.flow, grid, self._unit, resolve, noise), []
+        for param, arg, is_written in zip(self.function.body.args, args, self.written, strict=True):
+            if isinstance(arg, HostTensor):
+                values.append(run.pointer_to(arg, is_written))
+            else:
+                values.append(scalar_argument(param.name, element_type(param.type), arg))
+        try:
+            with np.errstate(all="ignore"):
+                Session(self._module, run).call([self.function], values, tuple(grid))
+        except KernelFault as fault:
+            raise KernelFault(self._in_tritons_terms(run, each) for each in fault.findings) from None
+        return run
+
+    def _in_tritons_terms(self, run: SourceRun, finding: Finding) -> Finding:
+        """Rewords a finding of the engine's, which speaks of HIVM."""
+        if not (line := finding.sites[0].mlir_line):
+            return finding
+        op = next(op for op in self.flow.ops if op.position.line == line)
+        if finding.kind == "uninitialized":
+            message = finding.message.partition(" depends on")[0] + " depends on an undefined lane"
+            return run.undefined_use(op, op.operands, message, "uses it").findings[0]
+        return dataclasses.replace(
+            run.fault("", "", [python_site(op)]).findings[0], kind=finding.kind, message=finding.message
+        )
+
+
+def _with_plain_types(text: str) -> str:
+    """Pointers become i64, and `tt.addptr` keeps the size of what they point at."""
+
+    def sized(found: re.Match[str]) -> str:
+        return f"{found[1]} {{itemsize = {max(ScalarType(found[4]).bits // 8, 1)}}}{found[3]}"
+
+    text = _POINTER.sub("i64", _ADVANCE.sub(sized, text))
+    return re.sub(r'"tt\.(func|return|call)"', r'"func.\1"', text)
+
+
+def _normalize(op: Op) -> None:
+    """Spell an op as the simulator's other dialects do, if one of them has it."""
+    if op.name == "tt.extern_elementwise":
+        symbol = op.attrs["symbol"].removeprefix("__hmf_")
+        op.name = _LIBRARY.get(symbol) or _LIBRARY.get(re.sub("(f|Dh)$", "", symbol), op.attrs["symbol"])
+    elif op.name == "tt.annotation" and op.attrs.get("overflow_mode") == "saturate":
+        conversion = op.operands[0].owner
+        if isinstance(conversion, Op) and conversion.name in ("arith.trunci", "arith.fptosi", "arith.fptoui"):
+            conversion.attrs["unsigned"] = conversion.name == "arith.fptoui"
+            conversion.name = "tt.saturate"
+    elif op.name == "tt.fp_to_fp" and op.attrs.get("rounding") == 0:
+        op.attrs["roundingmode"] = 3  # Towards zero.
+    op.name = _SAME_AS.get(op.name, op.name)
+
+
+def _translator_for(module: Op) -> Callable[..., Translator]:
+    return partial(Translator, OpTable(_find, lambda t, op, function: None))
+
+
+def _find(op: Op) -> Translate | None:
+    if op.name == "func.func":
+        return _function
+    types = [value.type for value in (*op.operands, *op.results)]
+    is_integer = all(isinstance(type, ScalarType) and not type.is_float for type in types)
+    is_shaped = any(isinstance(type, ShapedType) for type in types)
+    if op.name in MEANINGS and not (is_integer and op.name.startswith("arith.")):
+        return MEANINGS[op.name]
+    if op.name.startswith("tensor.") or (is_shaped and op.name == "arith.constant"):
+        return ARRAY_TRANSLATORS.get(op.name)
+    return TRANSLATORS.get(op.name)
+
+
+def _function(t: Translator, op: Op) -> None:
+    t.uses.add("memref.load")  # So that the engine expects undefined scalars.
+    if op.attrs.get("sym_visibility") != "private":
+        op.body.ops.insert(0, Op("tt.begin_program", op.source, op.offset, parent=op.body))
+    TRANSLATORS["func.func"](t, op)
+
+
+MEANINGS["tt.begin_program"] = lambda t, op: t.line("context.shared.begin_program(core.block)")

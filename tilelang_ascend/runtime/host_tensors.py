@@ -1,0 +1,79 @@
+"""The memory behind a pointer: that of a torch tensor, or of an address that a program took from one."""
+
+from __future__ import annotations
+
+import ctypes
+import sys
+import weakref
+from typing import Any
+
+import numpy as np
+
+from ascend_sim.ttir.tensors import HostTensor
+from tilelang_ascend.runtime import blanks
+from tilelang_ascend.runtime.arrays import is_torch
+
+#: A view's first byte in its storage, the size of an element, its shape and its strides.
+_View = tuple[int, int, tuple[int, ...], tuple[int, ...]]
+
+# For each live storage, the views whose addresses the program has asked for.
+_handed_out: weakref.WeakKeyDictionary[Any, set[_View]] = weakref.WeakKeyDictionary()
+
+
+def note_address(tensor: Any) -> None:
+    """The program has called `tensor.data_ptr()`, and may put the result where a kernel finds it."""
+    storage, view = _parts(tensor)
+    _handed_out.setdefault(storage, set()).add(view)
+
+
+def at_address(address: int) -> HostTensor | None:
+    """The largest of those views that holds `address`."""
+    for storage, views in list(_handed_out.items()):
+        if 0 <= address - storage.data_ptr() < storage.nbytes():
+            tensors = (
+                _host_tensor(f"the tensor at {storage.data_ptr() + v[0]:#x}", storage, v) for v in views
+            )
+            holders = [tensor for tensor in tensors if 0 <= address - tensor.address < tensor.nbytes]
+            if holders:
+                return max(holders, key=lambda tensor: tensor.nbytes)
+    return None
+
+
+def of(name: str, argument: Any) -> HostTensor:
+    """For a tensor, a wrapper such as `triton.reinterpret` gives, an address, or None."""
+    tensor = getattr(argument, "base", argument)
+    if is_torch(tensor):
+        return _host_tensor(name, *_parts(tensor))
+    address = argument.data_ptr() if hasattr(argument, "data_ptr") else argument or 0
+    if not isinstance(address, int):
+        raise TypeError(f"the pointer {name} needs a torch tensor, not {type(argument).__name__}")
+    if not address:
+        return HostTensor(name, np.zeros(0, np.uint8), 0, 1, (0,), (1,))
+    if (holder := at_address(address)) is None:
+        raise ValueError(f"the pointer {name} holds {address:#x}, which is in no live tensor")
+    start = address - holder.storage_address
+    return HostTensor(name, holder.storage, start, 1, (holder.start + holder.nbytes - start,), (1,))
+
+
+def _parts(tensor: Any) -> tuple[Any, _View]:
+    with sys.modules["torch"]._C.DisableTorchFunction():
+        size = tensor.element_size()
+        return tensor.untyped_storage(), (
+            tensor.storage_offset() * size,
+            size,
+            tuple(tensor.shape),
+            tensor.stride(),
+        )
+
+
+def _host_tensor(name: str, storage: Any, view: _View) -> HostTensor:
+    if storage.device.type != "cpu":
+        raise ValueError(f"{name} is on the device {storage.device}, whose memory the simulator cannot read")
+    memory = np.frombuffer((ctypes.c_uint8 * storage.nbytes()).from_address(storage.data_ptr()), np.uint8)
+    return HostTensor(name, memory, *view, _blank_values if blanks.tag_of(storage) else None)
+
+
+def _blank_values(values: np.ndarray) -> np.ndarray:
+    """A short integer may equal its part of the pattern by chance."""
+    is_telling = values.itemsize >= 4 or (values.itemsize == 2 and values.dtype.kind != "i")
+    return blanks.lanes(values) if is_telling else np.zeros(values.shape, bool)

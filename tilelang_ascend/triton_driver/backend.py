@@ -1,0 +1,126 @@
+"""Triton-Ascend's back end, but its "binary" is the last HIVM that Huawei's compiler makes.
+
+Triton keeps every stage in its own disk cache, so a kernel goes through that compiler only once.
+"""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+import importlib.metadata
+import os
+import subprocess
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import triton.backends
+from triton.backends.ascend import compiler as ascend
+from triton.backends.ascend.utils import _get_triton_adapter_opt_path
+from triton.compiler import ASTSource
+from triton.triton_patch.language import semantic
+
+from ascend_sim import vendor
+from ascend_sim.ttir.flow import NO_OTHER
+from tilelang_ascend.triton_driver import locations, overflow
+
+# Each launch option, and the flag of `bishengir-compile` that Triton-Ascend makes of it.
+_FLAGS = {
+    "multibuffer": "enable-auto-multi-buffer",
+    "enable_auto_bind_sub_block": "enable-auto-bind-sub-block",
+    "enable_hivm_auto_cv_balance": "enable-hivm-auto-cv-balance",
+    "sync_solver": "enable-hivm-graph-sync-solver",
+    "unit_flag": "enable-hivm-unit-flag-sync",
+    "inject_barrier_all": "enable-hivm-inject-barrier-all-sync",
+    "inject_block_all": "enable-hivm-inject-block-all-sync",
+    "limit_auto_multi_buffer_only_for_local_buffer": "limit-auto-multi-buffer-only-for-local-buffer",
+    "limit_auto_multi_buffer_of_local_buffer": "limit-auto-multi-buffer-of-local-buffer",
+    "set_workspace_multibuffer": "set-workspace-multibuffer",
+    "tile_mix_vector_loop": "tile-mix-vector-loop",
+    "tile_mix_cube_loop": "tile-mix-cube-loop",
+    "disable_auto_inject_block_sync": "disable-auto-inject-block-sync",
+}
+
+Metadata = dict[str, Any]
+
+
+class SimulatorBackend(ascend.AscendBackend):
+    def hash(self) -> str:
+        return f"{self.target}-{_toolchain_key()}"
+
+    def add_stages(self, stages: dict[str, Callable[[Any, Metadata], Any]], options: Any) -> None:
+        if options.force_simt_only:
+            raise NotImplementedError('compile_mode="simt_only" makes no HIVM, so it cannot be simulated')
+        stages["ttir"] = lambda module, metadata: ascend.make_ttir(module, metadata, options)
+        stages["ttadapter"] = lambda module, metadata: _adapt(module, metadata, options)
+        stages["npubin"] = _lower
+        stages["hivm"] = lambda binary, metadata: binary.decode()
+
+    def pack_metadata(self, metadata: Any) -> Any:
+        # Here, since Triton would flatten an error of a stage to text, and would not cache it.
+        if metadata.overflow:
+            raise overflow.OnChipOverflow.from_json(metadata.overflow)
+        return super().pack_metadata(metadata)
+
+
+def _adapt(module: Any, metadata: Metadata, options: Any) -> str:
+    ttir = locations.without_tritons_own(str(module))
+    command = [_get_triton_adapter_opt_path(), "--mlir-print-op-generic", "--mlir-print-debuginfo"]
+    generic = subprocess.run(command, input=ttir.encode(), capture_output=True, check=True)
+    metadata["generic_ttir"] = generic.stdout.decode()
+    return ascend.ttir_to_linalg(ttir, metadata, options, named_ops=True)
+
+
+def _lower(linalg: str, metadata: Metadata) -> bytes:
+    linalg, _ = ascend._parse_linalg_metadata(linalg, metadata)
+    flags = [f"--{flag}={metadata[name]}" for name, flag in _FLAGS.items() if metadata[name] is not None]
+    flags.append("--mlir-print-local-scope")
+    lower = functools.partial(
+        vendor.lower_tensor, linalg, chip=metadata["target"].arch, triton=True, locations=True
+    )
+    metadata["overflow"] = None
+    try:
+        return locations.with_gaps_filled(lower(options=flags).hivm).encode()
+    except vendor.VendorError as error:
+        if not overflow.REPORT.search(str(error)):
+            raise
+    try:
+        lower(options=[*flags, "--mlir-print-ir-before=hivm-plan-memory"])
+    except vendor.VendorError as error:
+        # The compiler tries again with less, so its last word counts.
+        *_, report = overflow.REPORT.finditer(error.log)
+        unplanned = locations.with_gaps_filled(vendor.last_dump(error.log[: report.start()]))
+        metadata["overflow"] = overflow.explain(report, unplanned).to_json()
+    return b""
+
+
+@functools.cache
+def _toolchain_key() -> str:
+    """Changes with the code that decides what a stage makes."""
+    vendor.package_folder()  # Says what to install, if the compiler is missing.
+    files = (__file__, locations.__file__, overflow.__file__)
+    code = hashlib.sha256(b"".join(Path(file).read_bytes() for file in files)).hexdigest()
+    return f"{code}-{importlib.metadata.version('ascendnpu-ir')}"
+
+
+def install() -> None:
+    os.environ["TRITON_DISABLE_LINE_INFO"] = "0"
+    known = triton.backends.backends
+    known["ascend"] = triton.backends.Backend(SimulatorBackend, known["ascend"].driver)
+
+    # Triton's key leaves out the file, so a copy of a kernel would be reported at the original's lines.
+    source_hash = ASTSource.hash
+    ASTSource.hash = lambda source: hashlib.sha256(
+        f"{source_hash(source)}-{source.fn.fn.__code__.co_filename}".encode()
+    ).hexdigest()
+
+    load = semantic._load_legacy
+
+    def marking_load(pointer: Any, mask: Any, other: Any, *rest: Any) -> Any:
+        """By the time that there is IR, a missing `other` looks like a zero."""
+        result = load(pointer, mask, other, *rest)
+        if mask is not None and other is None:
+            result.handle.set_attr(NO_OTHER, rest[-1].get_unit_attr())
+        return result
+
+    semantic._load_legacy = marking_load
