@@ -21,7 +21,7 @@ def tolerance_of(text: str) -> float:
 
 
 def differences(wanted: Array, found: Array, tolerance: float) -> tuple[Array, float]:
-    """Which elements differ, and the largest difference. For floats, that is relative to a typical element."""
+    """Which elements differ, and the largest difference. That is relative to a typical element."""
     wrong = np.asarray(wanted != found.astype(wanted.dtype))
     if wanted.dtype.kind in "biu" or not wrong.any():
         return wrong, 0.0

@@ -1,8 +1,8 @@
 """Launches a Triton kernel, and judges Huawei's lowering of it by the kernel's own Triton IR (TTIR).
 
-Huawei's adapter already changes what a kernel does: it reads lanes that a mask turns off, and splits an atomic
-into a load and a store. So only the TTIR says what the author wrote. Its run finds the author's faults, lane
-by lane. What goes wrong only in the lowered run is then the compiler's.
+Huawei's adapter already changes what a kernel does: it reads lanes that a mask turns off, and splits an
+atomic into a load and a store. So only the TTIR says what the author wrote. Its run finds the author's
+faults, lane by lane. What goes wrong only in the lowered run is then the compiler's.
 
 kernel    one specialisation: which of the two forms a launch runs, and what it reports
 verdicts  what a finding of the lowered run means, once the kernel has passed as written

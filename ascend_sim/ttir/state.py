@@ -243,7 +243,7 @@ class SourceRun(SharedState):
         verb = _VERBS[next(each for each, marks in storage.marks.items() if marks[found[1]] == found[0])]
         raise self.fault(
             "race",
-            f"{own} {_VERBS[mode]} {tensor.element(offset)}, which {other} {verb}, and nothing orders the two",
+            f"{own} {_VERBS[mode]} {tensor.element(offset)}, which {other} {verb}, in no set order",
             [python_site(earlier, f"{verb} it in {other}"), python_site(op, f"{_VERBS[mode]} it in {own}")],
             "programs run in any order: give each its own elements, use an atomic such as tl.atomic_add, "
             "or use two kernels",

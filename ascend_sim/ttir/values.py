@@ -281,10 +281,10 @@ def _scaled_product(run: SourceRun, op: Op, a: Lanes, b: Lanes, c: Lanes, *scale
 
 def _translate_fold(t: Translator, op: Op) -> None:
     *steps, last = op.body.ops
-    if len(steps) == 1 and steps[0].name in loop_nest.COMBINERS and last.operands == steps[0].results:
-        if set(steps[0].operands) == set(op.body.args):
-            emit(t, op, bind(_fold_at_once, steps[0]))
-            return
+    is_single = len(steps) == 1 and last.operands == steps[0].results
+    if is_single and steps[0].name in loop_nest.COMBINERS and set(steps[0].operands) == set(op.body.args):
+        emit(t, op, bind(_fold_at_once, steps[0]))
+        return
     outside = captured(op)
     emit(t, op, bind(_fold_in_pairs, outside), op.operands + outside)
 

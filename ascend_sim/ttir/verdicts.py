@@ -1,4 +1,4 @@
-"""What a finding of the lowered kernel means, given that the kernel has passed as written on the same data."""
+"""What a finding of the lowered kernel means, once the kernel has passed as written on the same data."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from ascend_sim.mlir import Op
 from ascend_sim.ttir.flow import ATOMICS, STORES
 from ascend_sim.ttir.state import python_site
 
-_SIMPLE_MASKS = "such as offsets < n, on offsets that are not loaded or wrapped"
+_SIMPLE_MASKS = "use a mask that the compiler can follow, such as offsets < n on evenly spaced offsets"
 
 
 class LoweringVerdicts:
@@ -38,8 +38,8 @@ class LoweringVerdicts:
             return _blamed(finding)
         if has("reads", self._atomics):
             message = (
-                "Huawei's compiler fetches the old value of this atomic with a load of its own. The update is "
-                "atomic, but on a card two programs can get the same old value"
+                "Huawei's compiler fetches the old value of this atomic with a load of its own. The update "
+                "is atomic, but on a card two programs can get the same old value"
             )
             fix = "do not rely on the value that this atomic returns"
             return dataclasses.replace(finding, message=message, fix=fix, is_fault=False)
@@ -47,10 +47,10 @@ class LoweringVerdicts:
             "reads", self._stores
         ):
             message = (
-                "Huawei's compiler turns this masked store into a load, a select and a store of the whole block. "
-                "That writes old values over what another program stores in the masked-off lanes"
+                "Huawei's compiler turns this masked store into a load, a select and a store of the whole "
+                "block. That writes old values over what another program stores in the masked-off lanes"
             )
-            fix = f"keep the programs' blocks apart, or use a mask that the compiler can follow, {_SIMPLE_MASKS}"
+            fix = f"keep the programs' blocks apart, or {_SIMPLE_MASKS}"
             return dataclasses.replace(finding, message=message, fix=fix)
         # What is left is a read of lanes that are then dropped, or is ordered by the kernel's own atomics.
         return (
@@ -75,11 +75,8 @@ def stray_access(finding: Finding, is_near: bool) -> Finding:
     """For an access past a tensor, by lanes that are masked off. It is a warning if they point near it."""
     outcome = "does no harm unless" if is_near else "is so far off that it is likely that"
     message = (
-        f"Huawei's compiler drops this mask, and also accesses the lanes that it turns off: {finding.message}. "
+        f"Huawei's compiler also accesses the lanes that this mask turns off: {finding.message}. "
         f"On a card that {outcome} the address is unmapped"
     )
-    fix = (
-        "keep those lanes inside the tensor, as in tl.where(mask, offsets, 0), or use a mask that the compiler "
-        f"can follow, {_SIMPLE_MASKS}"
-    )
+    fix = f"keep those lanes inside the tensor, as in tl.where(mask, offsets, 0), or {_SIMPLE_MASKS}"
     return dataclasses.replace(finding, message=message, fix=fix, is_fault=not is_near)

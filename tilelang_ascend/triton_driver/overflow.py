@@ -48,8 +48,9 @@ def explain(report: re.Match[str], unplanned: str) -> Finding:
     largest = tuple(site for _, site in sorted(sites, key=lambda pair: -pair[0])[:_LINES_SHOWN])
     memory = _MEMORIES[space]
     message = (
-        f"{memory} overflow: the kernel needs {need:,} bytes, and the chip has {capacity:,}. Huawei's compiler "
-        f'says "{report[0]}". These values are live at the fullest point, though a result may reuse its input'
+        f"{memory} overflow: the kernel needs {need:,} bytes, and the chip has {capacity:,}. Huawei's "
+        f'compiler says "{report[0]}". These values are live at the fullest point, though a result may take '
+        "the place of its input"
     )
     fix = f"make the blocks about {need / capacity:.1f} times smaller, and loop over them"
     return Finding("out-of-bounds", message, largest, buffer=memory, fix=fix)
