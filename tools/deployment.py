@@ -179,7 +179,9 @@ def _c_call(call: OpCall, number: int, folder: Path) -> str:
     for position, (value, saved) in enumerate(zip(call.inputs, _saved(call, number, folder), strict=True)):
         if isinstance(value, np.ndarray):
             file, dtype, shape = saved
-            fields = f"TLA_{dtype.upper()}, {len(shape)}, {{{', '.join(map(str, shape or [0]))}}}, NULL"
+            fields = (
+                f"TLA_{dtype.upper()}, {len(shape)}, {{{', '.join(map(str, shape or [0]))}}}, false, {{0}}"
+            )
             lines.append(f'tla_tensor in{position} = {{upload("{file}", {value.nbytes}), {fields}}};')
         arguments.append(f"&in{position}" if isinstance(value, np.ndarray) else json.dumps(saved))
     outputs = {f"out{i}": each.nbytes for i, each in enumerate(call.expected)}

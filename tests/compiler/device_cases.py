@@ -7,7 +7,7 @@ import threading
 import numpy as np
 import pytest
 import torch
-from device_kernels import add, copy_twice, mixed, scalars
+from device_kernels import add, copy_twice, mixed, scalars, strided
 
 import tilelang_ascend as tla
 import tilelang_ascend.language as T
@@ -88,6 +88,18 @@ def test_views_and_overlapping_tensors_give_what_separate_ones_would(dynamic_add
     x[200:] = x[:400] * 2
     dynamic_add(on_card, on_card[:1].expand(600), on_card)
     assert torch.equal(on_card.cpu(), x + x[0])
+
+
+def test_a_strided_tensor_is_used_where_it_lies(standin):
+    x = torch.arange(72.0).reshape(3, 24)
+    on_card = x.npu()
+    result = tla.compile(strided(), out_idx=-1, device="npu")(on_card[:, 1:9], on_card[:, 12:20])
+    x[:, 12:20] = 2 * x[:, 1:9]
+    assert torch.equal(on_card.cpu(), x) and torch.equal(result.cpu(), 4 * x[:, 1:9])
+    assert struct.unpack_from("QQ", standin.launches[0].block, 24) == (
+        on_card.data_ptr() + 4,
+        on_card.data_ptr() + 48,
+    )
 
 
 def test_tensors_that_are_both_written_must_lie_apart():
@@ -217,7 +229,11 @@ def test_prints_and_asserts_stay_in_the_simulator(standin, capsys):
 
 
 def test_jit_autotune_and_custom_ops_launch_too(standin):
-    @tla.autotune(configs={"tile": [64, 128]})
+    x = torch.arange(256.0)
+    with pytest.raises(tla.ArgumentError, match="simulator cannot read a tensor on npu:0"):
+        tla.compile(add(256), out_idx=-1)(x.npu(), x)
+
+    @tla.autotune(configs={"tile": [64, 128]}, supply_prog=lambda _: [x.npu()] * 2, ref_prog=torch.add)
     @tla.jit(out_idx=-1, device="npu")
     def factory(tile, lock=threading.Lock()):  # noqa: B008
         return add(256, tile)
@@ -226,5 +242,4 @@ def test_jit_autotune_and_custom_ops_launch_too(standin):
         tuned = factory()
     assert len(standin.hivmc_runs) == 1
     op = tuned.as_torch_op("device_cases::add")
-    x = torch.arange(256.0)
     assert torch.equal(op(x.npu(), x.npu()).cpu(), 2 * x) and len(standin.launches) == 1

@@ -74,3 +74,25 @@ def mixed():
             T.copy(d, C)
 
     return mixed
+
+
+def strided():
+    """B = 2 * A and C = 4 * A. The rows of each tensor may be any distance apart."""
+    m, a_row, b_row, c_row = T.dynamic("m, a_row, b_row, c_row")
+
+    @T.prim_func
+    def strided(
+        A: T.StridedTensor((m, 8), (a_row, 1), "float32"),
+        B: T.StridedTensor((m, 8), (b_row, 1), "float32"),
+        C: T.StridedTensor((m, 8), (c_row, 1), "float32"),
+    ):
+        with T.Kernel(1, is_npu=True) as (_, _):
+            a = T.alloc_ub((8,), "float32")
+            for row in T.serial(m):
+                T.copy(A[row, :], a)
+                T.vadd(a, a, a)
+                T.copy(a, B[row, :])
+                T.vadd(a, a, a)
+                T.copy(a, C[row, :])
+
+    return strided

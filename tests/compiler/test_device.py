@@ -25,6 +25,30 @@ def test_launches_through_the_stand_in():
     assert done.returncode == 0, done.stdout + done.stderr
 
 
+UPSTREAM_PROGRAM = """
+import torch, torch_npu, tilelang
+from device_kernels import add
+assert torch_npu.__file__ and tilelang.utils.NPUUtils().get_arch() == "Ascend910B4"
+kernel = tilelang.compile(add(8), out_idx=-1, target="npuir")
+x = torch.ones(8).npu()
+assert kernel(x, x).cpu().tolist() == [2] * 8 and kernel.get_profiler().do_bench() > 0
+"""
+
+
+def test_the_drop_in_leaves_a_real_torch_npu_and_its_card_alone(standin, tmp_path):
+    (script := tmp_path / "script.py").write_text(
+        f"import sys; sys.path.append({str(HERE)!r}){UPSTREAM_PROGRAM}"
+    )
+    (other := tmp_path / "other.py").write_text(
+        "import os; assert os.environ['TORCH_DEVICE_BACKEND_AUTOLOAD'] == '0'"
+    )
+    standin.chips, command = ["Ascend910B4"], [sys.executable, "-m", "tilelang_ascend.cli", "run"]
+    done = subprocess.run([*command, script], capture_output=True, text=True, check=False)
+    assert done.returncode == 0 and "this machine's Ascend910B4" in done.stderr, done.stderr
+    assert len(standin.launches) > 1 and not standin.complaints
+    subprocess.run([*command, "--device", "sim", other], check=True)
+
+
 def test_with_no_toolkit_the_error_names_all_that_is_missing(monkeypatch, tmp_path):
     from tilelang_ascend.runtime.npu.driver import open_driver
 

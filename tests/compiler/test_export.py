@@ -26,6 +26,7 @@ mixed = kernels.mixed().with_attr("global_symbol", '"); exit(1); //\\')
 int = tla.compile(mixed, out_idx=-1, workspace_idx=1)
 scalars = tla.compile(kernels.scalars(), out_idx=[0, 1])
 in_place = tla.compile(kernels.copy_twice(), chip="910B4")
+strided = tla.compile(kernels.strided(), out_idx=-1)
 _hidden = add[0]
 """
 SCALARS = [True, -3, 200, -30000, 2**32 - 2, -(2**40), 1 + 2**-11 + 2**-30, 1.01171875, 1e40]
@@ -62,7 +63,7 @@ MORE_PYTHON = """
 import my_ops, unittest
 from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
-assert sorted(my_ops.__all__) == ["add", "in_place", "int", "scalars"]
+assert sorted(my_ops.__all__) == ["add", "in_place", "int", "scalars", "strided"]
 x, out = torch.arange(8.0).npu(), torch.zeros(2, 8).npu()
 torch.ops.my_ops.in_place(x, out[0], out[1])
 assert out.cpu().tolist() == [list(range(8))] * 2
@@ -90,22 +91,36 @@ def test_the_source_package_becomes_a_wheel_that_needs_nothing_of_ours(unfinishe
 
 
 MORE_C = r"""
-tla_tensor x = {allocate(32), TLA_FLOAT32, 1, {8}, NULL}, y = x, wrong = x;
+tla_tensor x = {allocate(32), TLA_FLOAT32, 1, {8}, false, {0}}, y = x, wrong = x;
 y.data = allocate(32);
 if (words[1][0] == 'b') {
-    int64_t two = 2;
-    tla_tensor a = {allocate(2048), TLA_FLOAT16, 2, {32, 32}, NULL};
-    tla_tensor c = {allocate(4096), TLA_FLOAT32, 2, {32, 32}, NULL};
+    tla_tensor a = {allocate(2048), TLA_FLOAT16, 2, {32, 32}, false, {0}};
+    tla_tensor c = {allocate(4096), TLA_FLOAT32, 2, {32, 32}, false, {0}};
     #define SHOW(call) printf("%d ", call), puts(my_ops_last_error())
     wrong.shape[0] = 9;
     SHOW(my_ops_add(&x, &wrong, &y, NULL, 0, stream));
     SHOW(my_ops_add(&x, &x, &wrong, NULL, 0, stream));
-    wrong = x, wrong.strides = &two;
+    wrong = x, wrong.has_strides = true, wrong.strides[0] = 2;
     SHOW(my_ops_add(&wrong, &x, &y, NULL, 0, stream));
     SHOW(my_ops_add(&x, &x, &x, NULL, 0, stream));
     SHOW(my_ops_add(NULL, &x, &y, NULL, 0, stream));
     SHOW(my_ops_int(&a, &c, NULL, 0, stream));
     SHOW(my_ops_scalars_prepare(0, 128, 0, 0, 0, 0, 0, 0, 0, &x, &y, NULL));
+    float host[3][24];
+    for (int i = 0; i < 72; i++) host[i / 24][i % 24] = i;
+    float *rows = allocate(sizeof host);
+    CHECK(aclrtMemcpy(rows, sizeof host, host, sizeof host, ACL_MEMCPY_HOST_TO_DEVICE));
+    tla_tensor left = {rows + 1, TLA_FLOAT32, 2, {3, 8}, true, {24, 1}}, right = left;
+    tla_tensor out = {.data = allocate(96)};
+    right.data = rows + 8;
+    CHECK(my_ops_strided_prepare(&left, &right, &out, NULL) || out.strides[0] != 8);
+    SHOW(my_ops_strided(&left, &right, &out, NULL, 0, stream));
+    right.data = rows + 9;
+    CHECK(my_ops_strided(&left, &right, &out, NULL, 0, stream) || aclrtSynchronizeStream(stream));
+    CHECK(aclrtMemcpy(host, sizeof host, rows, sizeof host, ACL_MEMCPY_DEVICE_TO_HOST));
+    CHECK(host[2][8] != 56 || host[2][16] != 112 || host[2][17] != 65);
+    right.strides[0] = 4;
+    SHOW(my_ops_strided(&left, &right, &out, NULL, 0, stream));
 } else {
     SHOW(my_ops_add(&x, &x, &y, NULL, 0, stream));
     SHOW(my_ops_add(&x, &x, &y, NULL, 0, stream));
@@ -118,12 +133,13 @@ def test_a_c_program_builds_from_the_source_tree_and_reports_each_failure(unfini
     results = from_c(unfinished / "my_ops-1.2", "my_ops", calls(), tmp_path, MORE_C)
     assert results == [call.bits for call in calls()] and not standin.complaints
     refusals = run(["build/server", "bad"], tmp_path)
-    assert refusals.count("-1 ") == 7
+    assert refusals.count("-1 ") == 9
     for words in [
         "but needs (8)",
         "contiguous",
         "overlaps",
         "is NULL",
+        "share memory",
         "needs a workspace",
         "cannot hold 128",
     ]:

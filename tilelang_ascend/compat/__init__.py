@@ -1,4 +1,4 @@
-"""`tilelang-ascend run`: programs written for TileLang-Ascend and torch_npu, run on the CPU.
+"""`tilelang-ascend run`: programs written for TileLang-Ascend and torch_npu, run on the CPU or on a card.
 
 Only the program that is started, and the Python processes that it starts, see the stand-ins.
 """
@@ -14,13 +14,16 @@ import tempfile
 from pathlib import Path
 
 from ascend_sim.chips import get_chip
+from tilelang_ascend.compat import card
 from tilelang_ascend.compat.dialect_table import DIALECT_VARIABLE, DIALECTS
+from tilelang_ascend.errors import DeviceError
 from tilelang_ascend.runtime import launch_log
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--chip", help="the chip to simulate: a name such as Ascend910B4, or a .toml file")
     parser.add_argument("--profile", metavar="DIR", help="save a profile of each launch in this folder")
+    parser.add_argument("--device", choices=("sim", "npu"), help="default: npu if torch_npu finds a card")
     parser.add_argument("--dialect", choices=DIALECTS, help="of the files that do not show their own")
     rest = argparse.REMAINDER
     parser.add_argument("-m", dest="module", nargs=rest, help="run a module with its arguments, as python -m")
@@ -31,6 +34,9 @@ def run(args: argparse.Namespace) -> int:
     """Run the program in a Python of its own, and return its exit status."""
     try:
         command, environment = _command(args), _environment(args)
+    except DeviceError as error:
+        print(f"tilelang-ascend run: {error.message}\nhint: to simulate, pass --device sim", file=sys.stderr)
+        return 2
     except (ValueError, OSError) as problem:
         print(f"tilelang-ascend run: {problem}", file=sys.stderr)
         return 2
@@ -70,8 +76,16 @@ def _environment(args: argparse.Namespace) -> dict[str, str]:
     environment = dict(os.environ)
     paths = [str(Path(__file__).parent / "site"), environment.get("PYTHONPATH", "")]
     environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
-    # A real torch_npu would load itself when torch is imported, and look for a driver.
-    environment["TORCH_DEVICE_BACKEND_AUTOLOAD"] = "0"
+    if (simulates := args.chip or args.profile) and args.device == "npu":
+        raise ValueError("--chip and --profile are for the simulator, so they do not go with --device npu")
+    present = None if simulates else card.chosen_chip(args.device)
+    environment[card.DEVICE_VARIABLE] = "npu" if present else "sim"
+    if present:
+        environment.setdefault("TILELANG_ASCEND_CHIP", present)
+        notice = f"kernels run on this machine's {present}, with no checks. To simulate, pass --device sim"
+        print(f"tilelang-ascend run: {notice}", file=sys.stderr)
+    else:  # A real torch_npu would load itself when torch is imported, and look for a driver.
+        environment["TORCH_DEVICE_BACKEND_AUTOLOAD"] = "0"
     if args.chip:
         chip = get_chip(args.chip)
         is_file = args.chip.lower().endswith(".toml")

@@ -15,7 +15,7 @@ from ascend_sim.chips import DEFAULT_CHIP
 from tilelang_ascend import api
 from tilelang_ascend.analysis.indices import variables
 from tilelang_ascend.build import as_prim_func
-from tilelang_ascend.compat import dialects, npu_graph
+from tilelang_ascend.compat import card, dialects, npu_graph
 from tilelang_ascend.compat.dialect_table import DIALECTS
 from tilelang_ascend.compat.profiler import Profiler, TensorSupplyType
 from tilelang_ascend.errors import CompileError, user_facing
@@ -80,9 +80,9 @@ def _on_npu(array: np.ndarray) -> Any:
     if not importlib.util.find_spec("torch"):
         return array
     torch = importlib.import_module("torch")
-    tensor = torch.empty(array.shape, dtype=getattr(torch, array.dtype.name), device="npu")
+    tensor = torch.empty(array.shape, dtype=getattr(torch, array.dtype.name), device="cpu")
     np.copyto(as_numpy(tensor), array)  # type: ignore[arg-type]
-    return tensor
+    return tensor.to("npu")
 
 
 def _compile(func: Any, out_idx: api.OutIdx, workspace_idx: api.OutIdx, options: Options) -> NpuKernel:
@@ -142,7 +142,9 @@ def _compile_by_keyword(
     pass_configs: api.PassConfigs = None,
     **others: Any,
 ) -> NpuKernel:
-    return _compile(func, out_idx, workspace_idx, make_options(_chip(target, others), pass_configs))
+    return _compile(func, out_idx, workspace_idx, make_options(_chip(target, others), pass_configs)).placed(
+        card.device()
+    )
 
 
 @user_facing
@@ -160,8 +162,10 @@ def jit(
     @user_facing
     def decorate(func: Any) -> Any:
         if isinstance(func, tirx.PrimFunc):
-            return _compile(func, out_idx, workspace_idx, make_options(chip, pass_configs))
-        return _Factory(dialects.settled(func), out_idx, chip, pass_configs, workspace_idx)
+            return _compile(func, out_idx, workspace_idx, make_options(chip, pass_configs)).placed(
+                card.device()
+            )
+        return _Factory(dialects.settled(func), out_idx, chip, pass_configs, workspace_idx, card.device())
 
     return decorate if func is None else decorate(func)
 

@@ -10,6 +10,8 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+from tilelang_ascend.compat import card
+
 # For each stand-in, the module that lists its contents. Neither loads before it is asked for.
 _CONTENTS = {"tilelang": "tilelang_ascend.compat.tilelang_api", "torch_npu": "tilelang_ascend.compat.npu_api"}
 # For each package that gets extended, the module whose `install` does that. Most programs call `.npu()`
@@ -21,7 +23,10 @@ def install() -> None:
     if any(isinstance(finder, _StandIns) for finder in sys.meta_path):
         return
     # First on the path, so that a checkout of the real package in the working directory does not win.
-    sys.meta_path[:0] = [_StandIns(), _ExtendingFinder()]
+    sys.meta_path.insert(0, _StandIns())
+    if card.device():  # Then torch, torch_npu and Triton are the real ones.
+        return
+    sys.meta_path.insert(1, _ExtendingFinder())
     for name in [name for name in _EXTENSIONS if name in sys.modules]:
         _extend(name)
 
@@ -33,7 +38,7 @@ def _extend(name: str) -> None:
 class _StandIns(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         package = name.partition(".")[0]
-        if package not in _CONTENTS:
+        if package not in _CONTENTS or (package == "torch_npu" and card.device()):
             return None
         if name != package and name not in _modules(package):
             raise ModuleNotFoundError(f"{name} is not available under `tilelang-ascend run`", name=name)

@@ -1,16 +1,22 @@
-"""`tilelang.profiler`. Every time here is predicted, so one run stands for all repeats."""
+"""`tilelang.profiler`. In the simulator a time is predicted, so one run stands for all repeats."""
 
 from __future__ import annotations
 
 import enum
+import importlib
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
+import numpy as np
+
 import ascend_sim
+from tilelang_ascend.compat import card
 from tilelang_ascend.errors import warn
 from tilelang_ascend.runtime.arrays import as_list
 from tilelang_ascend.runtime.kernel import Kernel
+
+_REPEATS = 20
 
 
 class TensorSupplyType(enum.Enum):
@@ -26,13 +32,30 @@ class TensorSupplyType(enum.Enum):
 def do_bench(
     fn: Callable[[], Any], *args: Any, quantiles: Sequence[float] | None = None, **kwargs: Any
 ) -> Any:
-    """The predicted milliseconds of the kernels that `fn` launches. NaN if it launches none."""
+    """Milliseconds: measured on a card, and otherwise predicted for the kernels that `fn` launches."""
+    times = _measured(fn) if card.device() else [_predicted(fn)]
+    results = np.quantile(times, quantiles).tolist() if quantiles else [float(np.mean(times))]
+    return results if len(results) > 1 else results[0]
+
+
+def _measured(fn: Callable[[], Any]) -> list[float]:
+    npu = importlib.import_module("torch").npu
+    fn()  # The first call loads the binary.
+    events = [[npu.Event(enable_timing=True) for _ in range(2)] for _ in range(_REPEATS)]
+    for start, end in events:
+        start.record()
+        fn()
+        end.record()
+    npu.synchronize()
+    return [start.elapsed_time(end) for start, end in events]
+
+
+def _predicted(fn: Callable[[], Any]) -> float:
     with ascend_sim.record() as launches:
         fn()
     if not launches:
         warn("this launches no kernel, so there is no time to predict: torch's own ops are not modelled")
-    time_ms = sum(profile.time_us for profile in launches) / 1000 if launches else math.nan
-    return [time_ms] * len(quantiles) if quantiles and len(quantiles) > 1 else time_ms
+    return sum(profile.time_us for profile in launches) / 1000 if launches else math.nan
 
 
 def do_bench_npu(funcs: Any, *args: Any, **kwargs: Any) -> Any:

@@ -18,8 +18,8 @@ _OPERATORS = {"+": "ADD", "-": "SUB", "*": "MUL", "//": "DIV", "%": "MOD", "min"
 _HEADER = """\
 // Ascend NPU kernels, written out by `tilelang-ascend export`. Each op has two functions.
 //
-// OP_prepare gives the outputs their dtypes and shapes, and says how large a workspace the call needs.
-// It reads no tensor's data, and leaves the outputs' `data` as it is.
+// OP_prepare gives the outputs their dtypes, shapes and any strides, and says how large a workspace the call
+// needs. It reads no tensor's data, and leaves the outputs' `data` as it is.
 //
 // OP puts the kernel on `stream`, an aclrtStream of the thread's current device, and returns at once.
 // The tensors and the workspace must stay allocated until the stream has run it.
@@ -202,10 +202,10 @@ class _Tables:
                 raise ExportError(
                     f"{parameter} has more than {_MOST_AXES} axes, which a C tensor cannot hold"
                 )
-            row |= {
-                "rank": len(parameter.shape),
-                "shape": f"{{{', '.join(map(self._size, parameter.shape))}}}",
-            }
+            row["rank"] = len(parameter.shape)
+        for key, extents in (("shape", parameter.shape), ("strides", parameter.strides)):
+            if extents:
+                row[key] = f"{{{', '.join(map(self._size, extents))}}}"
         return row
 
     def _name(self, name: str) -> int:

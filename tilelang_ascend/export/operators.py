@@ -12,6 +12,8 @@ from tilelang_ascend.errors import UserError
 from tilelang_ascend.runtime.kernel import Kernel
 from tilelang_ascend.runtime.npu import entry
 from tilelang_ascend.runtime.npu.variant import Variant
+from tilelang_ascend.runtime.program import Parameter
+from tilelang_ascend.runtime.sizes import Size
 
 
 class ExportError(UserError):
@@ -76,6 +78,10 @@ def _manner(variant: Variant) -> str:
     return f"({', '.join(kinds)}) -> {len(variant.out_idx)} outputs"
 
 
+def _extents(parameter: Parameter) -> tuple[Size, ...]:
+    return (*(parameter.shape or ()), *(parameter.strides or ()))
+
+
 def _accepted(variant: Variant) -> object:
     """Equal for variants that take the same calls, whatever they name their sizes."""
     names: dict[str, str] = {}
@@ -86,11 +92,12 @@ def _accepted(variant: Variant) -> object:
         return names.setdefault(size, f"size {len(names)}") if isinstance(size, str) else size
 
     return variant.chip, *(
-        renamed(p.name) if p.shape is None else (p.dtype, *map(renamed, p.shape)) for p in variant.inputs
+        renamed(p.name) if p.shape is None else (p.dtype, len(p.shape), *map(renamed, _extents(p)))
+        for p in variant.inputs
     )
 
 
 def _freedom(variant: Variant) -> tuple[int, int]:
     """(n, 64) takes fewer calls than (n, n), and that fewer than (m, n)."""
-    dynamic = [size for p in variant.inputs for size in p.shape or () if not isinstance(size, int)]
+    dynamic = [size for p in variant.inputs for size in _extents(p) if not isinstance(size, int)]
     return len(dynamic), len(set(dynamic))

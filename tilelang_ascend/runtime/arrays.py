@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from tilelang_ascend.errors import ArgumentError
 from tilelang_ascend.runtime import strided
 
 
@@ -30,10 +31,21 @@ def is_torch(value: Any) -> bool:
     return _is(value, "torch", "Tensor")
 
 
+def is_on_device(value: Any) -> bool:
+    """Whether it is a tensor outside the host's memory. Those of `tilelang-ascend run` only seem to be."""
+    if not is_torch(value):
+        return False
+    with sys.modules["torch"]._C.DisableTorchFunction():
+        return bool(value.device.type != "cpu")
+
+
 def as_numpy(value: Any) -> np.ndarray | None:
     """An array over the same memory as `value`, or None if it is no array."""
     if isinstance(value, np.ndarray):
         return np.asarray(value)
+    if is_on_device(value):
+        hint = 'pass tensor.cpu(). To run the kernel on a card, compile it with device="npu"'
+        raise ArgumentError(f"the simulator cannot read a tensor on {value.device}", hint=hint)
     if is_torch(value):
         return _torch_view(value)
     if _is(value, "tvm_ffi", "Tensor"):

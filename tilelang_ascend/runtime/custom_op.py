@@ -86,7 +86,11 @@ def _fits(call: Call, args: Sequence[Any]) -> bool:
         return False
     values = _sizes(call, args)
     try:
-        return all(tuple(arg.shape) == _shape(p, values) for p, arg in tensors)
+        return all(tuple(arg.shape) == _shape(p, values) for p, arg in tensors) and all(
+            extent <= 1 or given == sizes.evaluate(stride, values)
+            for p, arg in tensors
+            for extent, given, stride in zip(arg.shape, arg.stride(), p.strides or (), strict=False)
+        )
     except (KeyError, ZeroDivisionError):
         return False
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from tilelang_ascend.errors import ArgumentError, warn
 from tilelang_ascend.runtime.arguments import bind_named, random_arguments
-from tilelang_ascend.runtime.arrays import as_list, as_numpy, is_torch, new_output
+from tilelang_ascend.runtime.arrays import as_list, as_numpy, is_on_device, is_torch, new_output
 from tilelang_ascend.runtime.kernel import Kernel
 
 _MOST_CANCELLED = 0.01
@@ -33,7 +33,10 @@ class ResultCheck:
         """`given` has the sizes, scalars and tensors that the kernel was timed with."""
         if self.supply_prog is not None:
             wants_config = "config" in inspect.signature(self.supply_prog).parameters
-            return list(self.supply_prog(list(kernel.inputs), **({"config": config} if wants_config else {})))
+            supplied = self.supply_prog(list(kernel.inputs), **({"config": config} if wants_config else {}))
+            return list(
+                map(_on_host, supplied)
+            )  # Candidates are simulated, even if the winner is for a card.
         kind = getattr(self.supply_type, "name", self.supply_type or "Auto")
         solved = bind_named(kernel.signature, given).sizes if given else {}
         return random_arguments(kernel.inputs, kind, {**solved, **given})
@@ -62,12 +65,12 @@ class ResultCheck:
     def _reference(self, ref_prog: Callable[..., Any], inputs: list[Any]) -> tuple[list[Any], list[Any]]:
         """Its results, and its arguments afterwards. If it refuses made-up NumPy arrays, it gets tensors."""
         if self.supply_prog is not None or "torch" not in sys.modules:
-            return as_list(ref_prog(*inputs)), inputs
+            return list(map(_on_host, as_list(ref_prog(*inputs)))), inputs
         failures: list[Exception] = []
         for convert in (_copy, _as_tensor):  # each from the start: a failed call may have written to them
             arguments = list(map(convert, inputs))
             try:
-                return as_list(ref_prog(*arguments)), arguments
+                return list(map(_on_host, as_list(ref_prog(*arguments)))), arguments
             except Exception as error:
                 if not failures and not isinstance(error, TypeError | AttributeError):
                     raise
@@ -99,6 +102,10 @@ class ResultCheck:
             return summary
         warn(f"{summary}, which max_mismatched_ratio={self.max_mismatched_ratio:g} allows")
         return ""
+
+
+def _on_host(value: Any) -> Any:
+    return value.cpu() if is_on_device(value) else value
 
 
 def _copy(value: Any) -> Any:

@@ -44,6 +44,7 @@ typedef struct {
     bool written;
     int rank;
     const tla_size *shape[TLA_MOST_AXES];
+    const tla_size *strides[TLA_MOST_AXES];  // NULL if the tensor must be contiguous
 } tla_parameter;
 
 typedef struct {
@@ -68,7 +69,7 @@ typedef struct {
     int64_t values[TLA_MOST_NAMES];
     bool is_known[TLA_MOST_NAMES];
     tla_tensor declared[TLA_MOST_PARAMETERS];
-    int64_t bytes[TLA_MOST_PARAMETERS];
+    int64_t bytes[TLA_MOST_PARAMETERS];    // from the first element to the end of the last
     int64_t offsets[TLA_MOST_PARAMETERS];  // of the scratch tensors, which follow the kernel's own workspace
     int64_t blocks, own_workspace_bytes, workspace_bytes;
 } tla_plan;
@@ -150,6 +151,69 @@ static bool tla_solve(const tla_size *size, int64_t target, tla_plan *plan) {
     return plan->is_known[name] = tla_size_with(size, plan, name, low) == target && is_only;
 }
 
+// Strides
+
+// Whether the axis's stride makes any difference.
+static bool tla_steps(const tla_tensor *tensor, int axis) {
+    for (int other = 0; other < tensor->rank; other++)
+        if (tensor->shape[other] <= 0) return false;
+    return tensor->shape[axis] > 1;
+}
+
+static int64_t tla_stride(const tla_tensor *tensor, int axis) {
+    if (tensor->has_strides) return tensor->strides[axis];
+    uint64_t stride = 1;
+    while (++axis < tensor->rank) stride *= (uint64_t)tensor->shape[axis];
+    return (int64_t)stride;
+}
+
+// A stride that no argument decides is the least that keeps its axis clear of the axes after it.
+static void tla_choose_strides(const tla_parameter *p, tla_plan *plan) {
+    int64_t least = 1, extent, stride;
+    for (int axis = p->rank - 1; p->strides[0] && axis >= 0; axis--) {
+        tla_solve(p->strides[axis], least < INT32_MAX ? least : INT32_MAX, plan);
+        if (!tla_evaluate(p->shape[axis], plan, &extent) || !tla_evaluate(p->strides[axis], plan, &stride)) return;
+        if (__builtin_mul_overflow(extent, stride, &stride)) return;
+        if (stride > least) least = stride;
+    }
+}
+
+// Whether no two elements share memory, because each axis steps over all those with smaller strides.
+static bool tla_is_spread(const tla_tensor *tensor) {
+    for (int axis = 0; axis < tensor->rank; axis++) {
+        int64_t inside = 0, stride = tla_stride(tensor, axis);
+        for (int other = 0; other < tensor->rank; other++)
+            if (other != axis && tla_steps(tensor, other) && tla_stride(tensor, other) <= stride)
+                inside += (tensor->shape[other] - 1) * tla_stride(tensor, other);
+        if (tla_steps(tensor, axis) && stride <= inside) return false;
+    }
+    return true;
+}
+
+// How many bytes a tensor covers, if addresses that differ by a multiple of `period` count as one.
+static int64_t tla_width(const tla_plan *plan, int position, int64_t period) {
+    const tla_tensor *tensor = &plan->declared[position];
+    int64_t element = plan->variant->parameters[position].element_bytes, width = element;
+    for (int axis = 0; axis < tensor->rank; axis++)
+        if (tla_steps(tensor, axis) && tla_stride(tensor, axis) * element % period)
+            width += (tensor->shape[axis] - 1) * tla_stride(tensor, axis) * element;
+    return width;
+}
+
+// Whether one tensor ends before the other starts, or they are different columns of the same rows.
+static bool tla_lie_apart(const tla_plan *plan, int i, int j) {
+    const tla_tensor *first = &plan->declared[i];
+    int64_t distance = (int64_t)((uintptr_t)plan->declared[j].data - (uintptr_t)first->data);
+    if (!plan->bytes[i] || !plan->bytes[j] || distance >= plan->bytes[i] || distance <= -plan->bytes[j]) return true;
+    for (int axis = 0; axis < first->rank; axis++) {
+        if (!tla_steps(first, axis) || !tla_stride(first, axis)) continue;
+        int64_t period = tla_stride(first, axis) * plan->variant->parameters[i].element_bytes;
+        int64_t shift = (distance % period + period) % period;
+        if (tla_width(plan, i, period) <= shift && shift + tla_width(plan, j, period) <= period) return true;
+    }
+    return false;
+}
+
 // Choosing a variant
 
 static int tla_check_form(const tla_parameter *p, const tla_tensor *given) {
@@ -167,10 +231,11 @@ static int tla_check_layout(const tla_parameter *p, const tla_tensor *given, con
         tla_show_shape(declared);
         return tla_fail(TLA_BAD_ARGUMENTS, ")");
     }
-    int64_t step = 1;
-    for (int axis = p->rank - 1; given->strides && axis >= 0; step *= given->shape[axis--])
-        if (given->shape[axis] > 1 && given->strides[axis] != step)
-            return tla_fail(TLA_BAD_ARGUMENTS, "%s must be contiguous", p->text);
+    for (int axis = 0; axis < p->rank; axis++)
+        if (tla_steps(given, axis) && tla_stride(given, axis) != tla_stride(declared, axis))
+            return tla_fail(TLA_BAD_ARGUMENTS, "%s %s", p->text, p->strides[0] ? "got others" : "must be contiguous");
+    if (p->written && !tla_is_spread(declared))
+        return tla_fail(TLA_BAD_ARGUMENTS, "%s is written, but its elements share memory", p->text);
     return TLA_OK;
 }
 
@@ -193,26 +258,36 @@ static int tla_find_sizes(const tla_argument *arguments, tla_plan *plan) {
     for (bool learnt = true; learnt;) {
         learnt = false;
         for (const tla_parameter *p = first; p < end; p++)
-            for (int axis = 0; p->role == TLA_INPUT && axis < p->rank; axis++)
-                learnt |= tla_solve(p->shape[axis], arguments[p->argument].input->shape[axis], plan);
+            for (int axis = 0; p->role == TLA_INPUT && axis < p->rank; axis++) {
+                const tla_tensor *given = arguments[p->argument].input;
+                learnt |= tla_solve(p->shape[axis], given->shape[axis], plan);
+                if (p->strides[0] && tla_steps(given, axis))
+                    learnt |= tla_solve(p->strides[axis], tla_stride(given, axis), plan);
+            }
     }
+    for (const tla_parameter *p = first; p < end; p++) tla_choose_strides(p, plan);
     for (const tla_parameter *p = first; p < end; p++)
         if (p->role == TLA_SYMBOL && !(plan->is_known[p->name] && tla_holds(p, plan->values[p->name])))
             return tla_fail(TLA_BAD_ARGUMENTS, "the size %s does not follow from the arguments", p->text);
     return TLA_OK;
 }
 
+static bool tla_count(const tla_size *size, const tla_plan *plan, int64_t *result) {
+    return tla_evaluate(size, plan, result) && 0 <= *result && *result <= INT32_MAX;
+}
+
 static bool tla_declare(tla_plan *plan, int position) {
     const tla_parameter *p = &plan->variant->parameters[position];
     tla_tensor *declared = &plan->declared[position];
-    int64_t *bytes = &plan->bytes[position];
-    *declared = (tla_tensor){.dtype = p->dtype, .rank = p->rank};
-    *bytes = p->element_bytes;
+    *declared = (tla_tensor){.dtype = p->dtype, .rank = p->rank, .has_strides = p->strides[0] != NULL};
+    int64_t elements = 1, reach = 1, *bytes = &plan->bytes[position];
     for (int axis = 0; axis < p->rank; axis++) {
-        int64_t *extent = &declared->shape[axis];
-        if (!tla_evaluate(p->shape[axis], plan, extent) || *extent < 0 || *extent > INT32_MAX) return false;
-        if (__builtin_mul_overflow(*bytes, *extent, bytes)) return false;
+        if (!tla_count(p->shape[axis], plan, &declared->shape[axis])) return false;
+        if (p->strides[0] && !tla_count(p->strides[axis], plan, &declared->strides[axis])) return false;
+        if (__builtin_mul_overflow(elements, declared->shape[axis], &elements)) return false;
+        if (__builtin_add_overflow(reach, (declared->shape[axis] - 1) * declared->strides[axis], &reach)) return false;
     }
+    if (__builtin_mul_overflow(elements && p->strides[0] ? reach : elements, p->element_bytes, bytes)) return false;
     if (p->role != TLA_SCRATCH) return true;
     plan->offsets[position] = (plan->workspace_bytes + TLA_ALIGNMENT - 1) / TLA_ALIGNMENT * TLA_ALIGNMENT;
     return !__builtin_add_overflow(plan->offsets[position], *bytes, &plan->workspace_bytes);
@@ -324,13 +399,10 @@ static int tla_place(const tla_argument *arguments, char *workspace, tla_plan *p
         if (p->role == TLA_OUTPUT && (tla_check_form(p, given) || tla_check_layout(p, given, &plan->declared[i])))
             return TLA_BAD_ARGUMENTS;
         plan->declared[i].data = given ? given->data : workspace + plan->offsets[i];
-        uintptr_t start = (uintptr_t)plan->declared[i].data;
-        if (!start && plan->bytes[i]) return tla_fail(TLA_BAD_ARGUMENTS, "%s has no data", p->text);
-        for (int j = 0; j < i && plan->bytes[i]; j++) {
+        if (!plan->declared[i].data && plan->bytes[i]) return tla_fail(TLA_BAD_ARGUMENTS, "%s has no data", p->text);
+        for (int j = 0; j < i; j++) {
             const tla_parameter *other = &parameters[j];
-            if (other->role > TLA_SCRATCH || !plan->bytes[j] || !(p->written || other->written)) continue;
-            uintptr_t others = (uintptr_t)plan->declared[j].data;
-            if (start - others < (uintptr_t)plan->bytes[j] || others - start < (uintptr_t)plan->bytes[i])
+            if (other->role <= TLA_SCRATCH && (p->written || other->written) && !tla_lie_apart(plan, i, j))
                 return tla_fail(TLA_BAD_ARGUMENTS, "%s overlaps %s, and one is written", p->text, other->text);
         }
     }

@@ -30,7 +30,8 @@ typedef struct {
     tla_dtype dtype;
     int rank;
     int64_t shape[TLA_MOST_AXES];
-    const int64_t *strides;  // in elements; NULL if the rows follow each other with no gaps
+    bool has_strides;                // false for a contiguous tensor
+    int64_t strides[TLA_MOST_AXES];  // in elements
 } tla_tensor;
 
 // What a function returns. Any other value is the code of the call of CANN's runtime that failed.

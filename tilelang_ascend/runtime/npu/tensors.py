@@ -27,7 +27,7 @@ def open_torch_npu() -> ModuleType:
         raise DeviceError(f"torch_npu cannot be imported: {error}", hint=hint) from None
     if getattr(torch_npu, "__file__", None) is None:
         problem = "torch_npu is only the stand-in of `tilelang-ascend run`, which has no device"
-        raise DeviceError(problem, hint="use a machine with a card, and leave out --chip and --profile")
+        raise DeviceError(problem, hint="use `tilelang-ascend run --device npu` on a machine with a card")
     if not torch_npu.npu.is_available():
         hint = "check that `npu-smi info` lists a card, and that ASCEND_RT_VISIBLE_DEVICES does not hide it"
         raise DeviceError("there is no device: torch_npu finds no NPU", hint=hint)
