@@ -7,7 +7,14 @@ This directory has its spellings and its semantics. docs/ascendc-pto.md is its r
 from typing import Any as _Any
 
 from tilelang_ascend.ascendc_pto import tile
-from tilelang_ascend.ascendc_pto.buffers import alloc_var, annotate_layout, dyn
+from tilelang_ascend.ascendc_pto.buffers import (
+    alloc_var,
+    annotate_layout,
+    dyn,
+    reinterpretcast,
+    reshape,
+    view,
+)
 from tilelang_ascend.ascendc_pto.control import Kernel, Persistent, Pipelined, Scope, use_swizzle
 from tilelang_ascend.ascendc_pto.copies import copy
 from tilelang_ascend.ascendc_pto.cube import gemm_v0, mma

@@ -8,9 +8,11 @@ from typing import Any
 
 from tvm import ir, tirx
 
+from tilelang_ascend.ascendc_pto.tile.elementwise import convert_tile
 from tilelang_ascend.statements import copies
 from tilelang_ascend.statements.operands import checked, is_point, region_of, views
 from tilelang_ascend.tile_ir import Region, Space, const_int, static_shape
+from tilelang_ascend.tile_ir.numbers import is_float
 from tilelang_ascend.tile_ir.signatures import Copy, LoadOperand, Reshape
 from tilelang_ascend.tracing.buffers import allocate, describe
 from tilelang_ascend.tracing.builder import current, error, one_statement, warn
@@ -37,7 +39,15 @@ def copy(
         _load(source, checked(target), pad_value)
         return
     common = [_least(*pair) for pair in zip(source.shape, target.shape, strict=True)]
-    current().emit_op(Copy(checked(_sized(source, common)), checked(_sized(target, common)), relu=relu))
+    _move(checked(_sized(source, common)), checked(_sized(target, common)), relu)
+
+
+def _move(source: Region, target: Region, relu: bool = False) -> None:
+    in_ub = all(region.space in (Space.UB, Space.SHARED) for region in (source, target))
+    if in_ub and source.dtype != target.dtype and not (is_float(source.dtype) and is_float(target.dtype)):
+        convert_tile(source, target)
+    else:
+        current().emit_op(Copy(source, target, relu=relu))
 
 
 def _beside(operand: Any, peer: Any) -> Region:
@@ -72,7 +82,7 @@ def _through_reshape(source: Region, target: Region, pad_value: Any) -> None:
     shaped = target if is_direct else staged(target, source.dtype)
     builder.emit_op(Reshape(checked(source), checked(shaped)))
     if not is_direct:
-        builder.emit_op(Copy(*_at_one_rank(shaped, checked(target))))
+        _move(*_at_one_rank(shaped, checked(target)))
 
 
 def _at_one_rank(source: Region, target: Region) -> tuple[Region, Region]:

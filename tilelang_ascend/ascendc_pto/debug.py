@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import re
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
+from tilelang_ascend.ascendc_pto.sync import barrier_all
 from tilelang_ascend.statements import debug
 from tilelang_ascend.statements.operands import region_of
-from tilelang_ascend.tile_ir import Region
+from tilelang_ascend.tile_ir import Region, seq
 from tilelang_ascend.tile_ir.numbers import is_float
 from tilelang_ascend.tracing import messages
 from tilelang_ascend.tracing.buffers import Tile
-from tilelang_ascend.tracing.builder import error
+from tilelang_ascend.tracing.builder import current, error
 from tilelang_ascend.tracing.scalar_math import cast, minimum
 from tilelang_ascend.tracing.scalars import Scalar, index, is_scalar, scalar, type_of, wrap
 
@@ -26,7 +30,23 @@ def printf(format_str: str, *args: Any) -> None:
         raise error(f"the format has {len(fields)} fields, but {len(args)} values are given")
     values = iter(args)
     text = _FIELD.sub(lambda found: "%" if found[3] == "%" else _field(found, next(values)), format_str)
-    debug.print_(text.removesuffix("\n") or " ")
+    with _anywhere():
+        debug.print_(text.removesuffix("\n") or " ")
+
+
+@contextlib.contextmanager
+def _anywhere() -> Iterator[None]:
+    """A print may stand before or after `T.Kernel`. Every core runs it all the same."""
+    builder = current()
+    if builder.in_kernel:
+        yield
+        return
+    with builder.block(in_kernel=True) as body:
+        yield
+    if (launch := builder.launch) is None:
+        builder.statements += body
+    else:
+        builder.launch = replace(launch, body=seq([launch.body, *body]))
 
 
 def _field(found: re.Match[str], value: Any) -> str:
@@ -50,7 +70,9 @@ def dump_tensor(tensor: Any, desc: int, dump_size: Any, shape_info: Any = ()) ->
         raise error(f"desc must be an integer from 0 to 2**32 - 1, not {desc!r}")
     count = minimum(dump_size, math.prod(shape_info)) if shape_info else dump_size
     region = region_of(tensor)
-    debug.print_(Tile(_first(region, wrap(index(count, "dump_size")))), f"desc={desc}, {region.name}")
+    with _anywhere():
+        barrier_all()  # Kernels dump a tile right after its load, with no flag.
+        debug.print_(Tile(_first(region, wrap(index(count, "dump_size")))), f"desc={desc}, {region.name}")
 
 
 def _first(region: Region, count: Any) -> Region:

@@ -17,6 +17,7 @@ from tilelang_ascend.options import Options
 from tilelang_ascend.tile_ir import Launch, TileOp, changed, with_launch_body
 from tilelang_ascend.tile_ir.origin import Origin
 from tilelang_ascend.tile_ir.restructure import with_children
+from tilelang_ascend.tile_ir.signatures import Reinterpret
 
 
 def number_statements(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
@@ -43,6 +44,8 @@ def number_statements(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
         def as_part(inner: tirx.Stmt) -> list[tirx.Stmt]:
             return [changed(inner, span=Origin.at(inner.span, number))]
 
+        if (op := Reinterpret.of(stmt)) is not None and op.for_alias:
+            return stmt
         if isinstance(stmt, tirx.For) and stmt.kind == tirx.ForKind.PARALLEL:
             return tile_ir.rewrite(stmt, as_part)
         return tile_ir.seq(as_part(with_children(stmt, [block(child) for child in tile_ir.children(stmt)])))

@@ -416,6 +416,9 @@ class Reinterpret(Reshape):
     """Copies the bits, whatever the two dtypes, as far as the shorter side goes. A bool is one bit."""
 
     name = "reinterpret"
+    _: KW_ONLY
+    for_alias: bool = False
+    """To the author the two buffers are one, and this op does not exist."""
     converts = True
 
 

@@ -1,4 +1,4 @@
-"""A reshape after which the two buffers are one, as `Semantics.reshape_aliases` asks.
+"""A reshape after which the two buffers are one, as `Semantics.reshape_aliases` or a dialect's view asks.
 
 The IR has no aliases: a reshape copies. Nearly every kernel goes on with only one of the buffers, and
 cannot tell. Where one can, the copy is repeated after each write that the other buffer must show.
@@ -27,7 +27,7 @@ from tilelang_ascend.tile_ir import (
     with_body,
 )
 from tilelang_ascend.tile_ir.exprs import loads
-from tilelang_ascend.tile_ir.signatures import Reshape
+from tilelang_ascend.tile_ir.signatures import Reinterpret, Reshape
 
 Pairs = ChainMap[ir.Var, list[tuple[ir.Var, ir.Var]]]
 """For each buffer, the source and the result of each reshape that ties it."""
@@ -61,6 +61,7 @@ class _Rest(NamedTuple):
 def with_aliases_honoured(body: tirx.Stmt, reshapes: Sequence[tirx.Stmt]) -> tirx.Stmt:
     """Each of `reshapes` ties its two buffers together, to the end of its block."""
     ties = set(reshapes)
+    are_views = all(map(Reinterpret.of, reshapes))
 
     def visit(block: tirx.Stmt, outer: Pairs, later: _Rest | None) -> tirx.Stmt:
         result: list[tirx.Stmt | TileOp] = []
@@ -77,7 +78,7 @@ def with_aliases_honoured(body: tirx.Stmt, reshapes: Sequence[tirx.Stmt]) -> tir
             elif item in ties:
                 _tie(pairs, *(region.buffer for region in TileOp.of(item).regions))  # type: ignore[union-attr]
             else:
-                result += [item, *_updates(item, pairs, rest)]
+                result += [item, *_updates(item, pairs, rest, are_views)]
                 continue
             result.append(item)
         return seq(result)
@@ -95,14 +96,16 @@ def _tie(pairs: Pairs, src: ir.Var, dst: ir.Var) -> None:
         pairs[buffer] = [*pairs.get(buffer, ()), new]
 
 
-def _updates(statement: tirx.Stmt, pairs: Pairs, rest: _Rest) -> Iterator[TileOp]:
+def _updates(statement: tirx.Stmt, pairs: Pairs, rest: _Rest, are_views: bool) -> Iterator[TileOp]:
+    """Views are aliases that the author asked for, so they need no warning."""
     written = _written(statement) if pairs else ()
     for changed in written:
         group = _aliases_of(changed, pairs)
         for other in group[1:]:
             if other in written:
                 raise CompileError(
-                    f"T.reshape made {changed.name} and {other.name} aliases, and this writes both",
+                    f"{'a view' if are_views else 'T.reshape'} made {changed.name} and {other.name} aliases, "
+                    "and this writes both",
                     statement,
                     hint="write them in separate statements",
                 )
@@ -110,7 +113,11 @@ def _updates(statement: tirx.Stmt, pairs: Pairs, rest: _Rest) -> Iterator[TileOp
             is_passed_on = any(other in _written(later) for later in rest.using(other)) and any(
                 _is_read(third, rest) for third in group if not third.same_as(other)
             )
-            if is_passed_on or _is_read(other, rest):
+            if not is_passed_on and not _is_read(other, rest):
+                continue
+            if are_views:
+                yield Reinterpret(Region.of(changed), Region.of(other), span=statement.span, for_alias=True)
+            else:
                 warn(
                     f"T.reshape made {other.name} an alias of {changed.name}, so this changes both, at the "
                     "price of a copy; in Developer mode it would not",
