@@ -59,7 +59,7 @@ def test_with_no_toolkit_the_error_names_all_that_is_missing(monkeypatch, tmp_pa
     for attempt in (lambda: tla.compile(add(8), device="npu"), lambda: tla.jit(add, device="npu")(8)):
         with pytest.raises(tla.DeviceError) as refusal:
             attempt()
-        for words in ("hivmc, which", "set_env.sh", "libruntime.so", "torch-npu", __file__):
+        for words in ("hivmc, which", "set_env.sh", "libruntime.so", "torch-npu", "no device", __file__):
             assert words in str(refusal.value)
     for device in ("cuda", "npu:0", ""):
         with pytest.raises(tla.CompileError, match="there is no device"):
@@ -87,7 +87,10 @@ def test_hivmc_gets_entries_that_it_can_reduce_to_pointers(func, chip):
         assert users <= {"memref.reinterpret_cast", "memref.view"}
 
 
-def test_too_many_blocks_are_refused():
+def test_a_kernel_that_a_card_could_not_run_is_refused():
+    old = tla.load(HERE / "saved/add_one_v1.json")
+    with pytest.raises(tla.CompileError, match="can be wrong on a card"):
+        entry.for_device(old.program, (), old.chip)
     kernel = tla.compile(add(65536 * 8, tile=8), pass_configs={"ascend.enable_optimizer": False})
     with pytest.raises(tla.CompileError, match="65536 blocks"):
         entry.for_device(kernel.program, (), kernel.chip)

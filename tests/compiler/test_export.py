@@ -1,15 +1,19 @@
 """`tilelang-ascend export`, and what it writes: a source package, a wheel and a C library."""
 
+import json
 import os
+import re
 import subprocess
 import sys
 import zipfile
 
 import numpy as np
 import pytest
+from device_kernels import copy_twice
 
+import tilelang_ascend as tla
 from tilelang_ascend.cli import main
-from tools.deployment import OpCall, from_c, from_wheel, run
+from tools.deployment import ROOT, OpCall, from_c, from_wheel, run
 
 KERNELS = r"""
 import device_kernels as kernels
@@ -43,8 +47,7 @@ def calls():
 
 def export(folder, source, *options):
     (folder / "ops.py").write_text(source)
-    sources = [] if any(".py:" in each or ".json" in each for each in options) else [str(folder / "ops.py")]
-    return main(["export", *sources, "--name", "my_ops", "-o", str(folder / "dist"), *options])
+    return main(["export", str(folder / "ops.py"), "--name", "my_ops", "-o", str(folder / "dist"), *options])
 
 
 @pytest.fixture(scope="module")
@@ -201,6 +204,17 @@ def test_with_a_toolkit_it_writes_a_wheel_for_each_chip_or_nothing(standin, tmp_
 def test_a_refusal_writes_nothing(tmp_path, capsys, source, options, words):
     assert export(tmp_path, source, *options) == 1
     assert words in capsys.readouterr().err and not (tmp_path / "dist").exists()
+
+
+def test_the_manuals_file_exports_by_name_beside_a_saved_kernel(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("PATH", os.defpath)
+    page = (ROOT / "docs/deployment.md").read_text(encoding="utf-8")
+    (tmp_path / "kernels.py").write_text(re.search(r"(# kernels.py.*?)```", page, re.S)[1])
+    tla.compile(copy_twice()).save("saved.json")
+    assert main(["export", "kernels.py:add", "saved.json", "--name", "my_ops"]) == 0
+    ops = json.loads((tmp_path / "dist/my_ops-0.1.0/python/my_ops/ops.json").read_text())
+    assert {name: len(variants) for name, variants in ops.items()} == {"add": 3, "twice": 1}
 
 
 def test_a_folder_of_the_users_is_not_overwritten(tmp_path, capsys):

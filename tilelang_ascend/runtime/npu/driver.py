@@ -8,12 +8,10 @@ import functools
 import os
 import threading
 from ctypes import POINTER, byref, c_char_p, c_int32, c_uint32, c_uint64, c_void_p
-from typing import Any
+from typing import Any, ClassVar
 
 from tilelang_ascend.errors import DeviceError
 from tilelang_ascend.runtime.npu.variant import Variant
-
-GET_CANN = "install Huawei's CANN toolkit, and run `source set_env.sh` in its folder"
 
 _LIBRARY = "libruntime.so"
 _MAGIC, _VECTOR_MAGIC = 0x43554245, 0x41415246  # RT_DEV_BINARY_MAGIC_ELF, and the same with _AIVEC
@@ -50,14 +48,15 @@ _PROTOTYPES: dict[str, list[Any]] = {
 
 
 class Driver:
+    # Binaries stay registered until the process ends, since a launch of any may still be in a stream.
+    _stubs: ClassVar[dict[tuple[bytes, int], Any]] = {}
+    _registering = threading.Lock()
+    _thread = threading.local()
+
     def __init__(self, library: ctypes.CDLL) -> None:
         self._library = library
         for name, arguments in _PROTOTYPES.items():
             getattr(library, name).argtypes = arguments
-        # Binaries stay registered until the process ends, since a launch of any may still be in a stream.
-        self._stubs: dict[tuple[bytes, int], Any] = {}
-        self._registering = threading.Lock()
-        self._thread = threading.local()
 
     def chip(self) -> str:
         name = ctypes.create_string_buffer(64)
@@ -119,4 +118,5 @@ def open_driver() -> Driver:
             return Driver(ctypes.CDLL(os.path.join(home, "lib64", _LIBRARY)))
         except (OSError, AttributeError) as error:
             problem = str(error)
-    raise DeviceError(f"CANN's runtime, {_LIBRARY}, cannot be loaded: {problem}", hint=GET_CANN)
+    hint = "install Huawei's CANN toolkit, and run `source set_env.sh` in its folder"
+    raise DeviceError(f"CANN's runtime, {_LIBRARY}, cannot be loaded: {problem}", hint=hint)

@@ -17,7 +17,7 @@ from ascend_sim.chips import Chip, get_chip
 from ascend_sim.mlir import MemRefType, Op, Value, parse
 from tilelang_ascend.errors import CompileError, Location, warn
 from tilelang_ascend.runtime.npu.variant import MOST_BLOCKS, Variant
-from tilelang_ascend.runtime.program import FFTS, WORKSPACE, LaunchSignature, Program
+from tilelang_ascend.runtime.program import FFTS, WORKSPACE, Program
 
 _LOCK = "sync_block_lock"
 _GM = "#hivm.address_space<gm>"
@@ -35,7 +35,7 @@ _LOCATION = re.compile(r'("[^"]*")| loc\("[^"]*"(?:\("[^"]*":\d+:\d+\)|:\d+:\d+)
 def for_device(program: Program, out_idx: Sequence[int], chip: Chip) -> tuple[Variant, str]:
     """How to launch the kernel, and the text to build. That has no path of the author's machine."""
     signature, has_ffts = program.entry, chip.toolchain.ffts
-    _check(signature)
+    _check(program)
     module, symbol = parse(program.hivm), symbol_for(signature.name)
     _check_chip(signature.name, module, chip)
     lines = dict(enumerate(program.hivm.split("\n"), 1))
@@ -55,7 +55,13 @@ def for_device(program: Program, out_idx: Sequence[int], chip: Chip) -> tuple[Va
     return Variant(signature, tuple(out_idx), chip.target, symbol, fields, has_ffts), text
 
 
-def _check(signature: LaunchSignature) -> None:
+def _check(program: Program) -> None:
+    signature = program.entry
+    if program.given_up is None:
+        raise CompileError(
+            f"{signature.name} was saved by release 0.1.0, whose HIVM can be wrong on a card",
+            hint="compile it again",
+        )
     if signature.shaped or signature.workspace_bytes is None:
         raise CompileError(
             f"{signature.name} has HFusion's calling convention, which this launcher does not follow",

@@ -40,6 +40,8 @@ def chip_for(device: Any, chip: Any) -> Any:
 def card_chip() -> Chip:
     """The chip of this machine's cards. If they cannot be used, the error lists all that is missing."""
     missing = _problems(open_torch_npu, open_driver)
+    if missing and not any(Path("/dev").glob("davinci*")):  # Without those two, only this shows a card.
+        missing.append("this machine shows no device, /dev/davinci0. It needs an Ascend card and its driver")
     name = DEFAULT_CHIP if missing else open_driver().chip()
     if name not in chip_names():
         raise DeviceError(f"this machine's chip is {name}, which this release does not know")
