@@ -1,4 +1,4 @@
-"""The C library's header, and the tables from which `templates/launcher.h` chooses and launches variants."""
+"""The C library's header, and the tables from which `templates/launcher/` chooses and launches variants."""
 
 from __future__ import annotations
 
@@ -52,7 +52,7 @@ _SOURCE = """\
 #define TLA_MOST_NAMES {names}
 #define TLA_MOST_PARAMETERS {parameters}
 #include "binaries.inc"
-#include "launcher.h"
+#include "launcher/launcher.h"
 
 const char *{name}_last_error(void) {{ return tla_message; }}
 

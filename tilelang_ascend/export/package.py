@@ -89,7 +89,7 @@ class ExportedPackage:
             **{f"python/{path}": content for path, content in python.items()},
             **bundled("ascend_sim.vendor", "build_tools"),
             **{f"c/{path}": text.encode() for path, text in c_files(self.name, ops, stems).items()},
-            "c/launcher.h": (_TEMPLATES / "launcher.h").read_bytes(),
+            **{f"c/launcher/{path.name}": path.read_bytes() for path in _TEMPLATES.glob("launcher/*.h")},
             f"c/include/{self.name}/tensor.h": (_TEMPLATES / "tensor.h").read_bytes(),
         }
 

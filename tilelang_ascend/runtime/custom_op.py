@@ -15,8 +15,11 @@ Call = tuple[LaunchSignature, Sequence[int]]
 """A signature, and its `out_idx`."""
 
 
-def register(name: str, variants: Sequence[Call], launch: Callable[..., Any]) -> Any:
-    """`launch` takes the op's arguments and returns the list of outputs. The variants are called alike."""
+def register(name: str, variants: Sequence[Call], launch: Callable[..., Any], device: str) -> Any:
+    """`launch` takes the op's arguments and returns the list of outputs. The variants are called alike.
+
+    The outputs are on the inputs' device, or on `device` if no input is a tensor.
+    """
     if name.count("::") != 1:
         raise ArgumentError(f"an op's name is namespace::name, not {name!r}")
 
@@ -28,7 +31,8 @@ def register(name: str, variants: Sequence[Call], launch: Callable[..., Any]) ->
         if (chosen := next(fitting, None)) is None:
             raise ArgumentError(f"no variant of {name} takes these arguments")
         values = _sizes(chosen, args)
-        like = next((arg for arg in args if isinstance(arg, torch.Tensor)), torch.empty(0))
+        tensors = [arg for arg in args if isinstance(arg, torch.Tensor)]
+        like = tensors[0] if tensors else torch.empty(0, device=device)
         outputs = [chosen[0].parameters[i] for i in chosen[1]]
         return packed([_empty(parameter, values, like) for parameter in outputs])
 

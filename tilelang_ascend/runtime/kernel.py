@@ -113,7 +113,9 @@ class Kernel:
         def launch(*args: Any) -> list[Any]:
             return self._run(bind(self.signature, self._made, args, like=torch.empty(0)))
 
-        return register(name, [(self.signature, self.out_idx)], self._card or launch)
+        return register(
+            name, [(self.signature, self.out_idx)], self._card or launch, "npu" if self._card else "cpu"
+        )
 
     def placed(self, device: Any) -> Self:
         """Make calls go to `device`, as `compile` takes it. For "npu", this builds the binary."""

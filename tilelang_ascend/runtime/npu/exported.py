@@ -40,4 +40,4 @@ def _register(name: str, files: Mapping[Variant, Path]) -> Any:
         return NpuLauncher(name, {variant: path.read_bytes() for variant, path in own.items()})
 
     calls = list(dict.fromkeys((variant.signature, variant.out_idx) for variant in files))
-    return register(name, calls, lambda *args: launcher()(*args))
+    return register(name, calls, lambda *args: launcher()(*args), "npu")

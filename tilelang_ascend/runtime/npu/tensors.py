@@ -38,10 +38,10 @@ def check_tensor(parameter: Parameter, value: Any, torch_npu: ModuleType) -> Non
     if not is_torch(value) or value.device.type != "npu":
         got = f"one on {value.device}" if is_torch(value) else type(value).__name__
         hint = "a kernel for a device never simulates, and never copies from the host: use tensor.npu()"
-        raise ArgumentError(f"{parameter} needs a torch tensor on an NPU, but got {got}", hint=hint)
+        raise ArgumentError(f"{parameter.name} needs a torch tensor on an NPU, but got {got}", hint=hint)
     if (format := torch_npu.get_npu_format(value)) not in _PLAIN_FORMATS:
         raise ArgumentError(
-            f"{parameter} got a tensor that is stored in blocks (torch_npu's format {format})",
+            f"{parameter.name} got a tensor that is stored in blocks (torch_npu's format {format})",
             hint="convert it with torch_npu.npu_format_cast(tensor, 2)",
         )
 

@@ -1,0 +1,19 @@
+// What the launcher uses of CANN's rt.h, whose place differs from release to release.
+#pragma once
+
+#include <stdint.h>
+
+typedef struct {
+    uint32_t magic, version;
+    const void *data;
+    uint64_t length;
+} tla_device_binary;
+int32_t rtGetSocVersion(char *name, uint32_t most);
+int32_t rtGetDevice(int32_t *device);
+int32_t rtDevBinaryRegister(const tla_device_binary *binary, void **handle);
+int32_t rtDevBinaryUnRegister(void *handle);
+int32_t rtFunctionRegister(void *handle, const void *stub, const char *name, const void *symbol, uint32_t mode);
+int32_t rtGetC2cCtrlAddr(uint64_t *address, uint32_t *length);
+int32_t rtKernelLaunch(const void *stub, uint32_t blocks, void *arguments, uint32_t size, void *l2, void *stream);
+
+enum { TLA_MAGIC = 0x43554245, TLA_VECTOR_MAGIC = 0x41415246, TLA_MOST_BLOCKS = 65535 };
