@@ -9,17 +9,20 @@ The layout comes from Huawei's sources, and from nothing in our launcher:
 - Each scalar is aligned to its size. That launcher passes a bool as 32 bits, and no other scalar of fewer.
 """
 
+import contextlib
 import json
 import math
 import re
 import struct
 from dataclasses import dataclass, field
+from unittest import mock
 
 import numpy as np
 
 import ascend_sim
 from ascend_sim.dtypes import dtype_of
 from ascend_sim.engine import convention
+from ascend_sim.engine.session import Session
 from ascend_sim.mlir import MemRefType, parse
 from standin.programs import MAGIC
 
@@ -127,23 +130,19 @@ class Kernel:
             if role == convention.USER:
                 values.append(_value(parameter.type, next(given), bytes_at))
                 launch.arrays += [values[-1]] * isinstance(parameter.type, MemRefType)
-            elif role == "workspace":
-                values.append(_value(parameter.type, by_role[role], bytes_at))
-        if "sync_block_lock" in by_role and by_role["sync_block_lock"].value:
-            bytes_at(by_role["sync_block_lock"].value)
+        pointers = (each for each in launch.arguments if each.role in ("workspace", "sync_block_lock"))
+        room = {each.role: bytes_at(each.value).size for each in pointers if each.value}
         grid = [by_role[role].value for role in convention.GRID[:3] if role in by_role] or [launch.blocks]
         if math.prod(grid) != launch.blocks:
             raise Misuse(f"the grid {grid} is not the {launch.blocks} blocks of the launch")
-        # The simulator must use the caller's workspace, and not make one of its own.
-        text = text.replace("arg_type<workspace>", "arg_type<input_and_output>")
-        text = text.replace("WorkspaceArgIdx", "standin.workspace")
-        options = {"chip": chip, "block_dim": grid, "entry": self.name}
-        if timed:
-            with ascend_sim.record() as profiles:
-                result = ascend_sim.run(text, *values, **options)
-            launch.time_us = sum(profile.time_us for profile in profiles)
-        else:
-            result = ascend_sim.run(text, *values, **options)
+        # The simulator makes the workspace, since an argument may not hold undefined bytes. It gets as
+        # many as the caller gave, so a kernel that needs more faults.
+        with (
+            mock.patch.object(Session, "_workspace_size", return_value=room.get("workspace", 0)),
+            ascend_sim.record() if timed else contextlib.nullcontext([]) as profiles,
+        ):
+            result = ascend_sim.run(text, *values, chip=chip, block_dim=grid, entry=self.name)
+        launch.time_us = sum(profile.time_us for profile in profiles)
         written = [values[index] for index in result.written]
         launch.written = [array for array in launch.arrays if any(array is each for each in written)]
 
