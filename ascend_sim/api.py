@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ascend_sim.chips import Chip, get_chip
+from ascend_sim.debugging.request import active_request
 from ascend_sim.engine import convention
 from ascend_sim.engine.arguments import Arguments, Pointer
 from ascend_sim.engine.budget import Budget
@@ -28,10 +29,11 @@ from ascend_sim.engine.translated import TranslatedModule, is_kernel
 from ascend_sim.errors import KernelFault, UnsupportedError
 from ascend_sim.events import Consumer
 from ascend_sim.findings import Finding, FindingLog
-from ascend_sim.loading import load
+from ascend_sim.loading import load, load_probed
 
 if TYPE_CHECKING:
     from ascend_sim.report import Launches, Profile
+    from ascend_sim.source_map import LaunchSource
     from ascend_sim.timing import Timer
 
 ChipLike = str | os.PathLike[str] | Chip | None
@@ -65,16 +67,18 @@ def run(
     max_instructions: int | None = None,
     progress: Progress = None,
     outputs: Collection[int] = (),
+    source: Callable[[], LaunchSource | None] | None = None,
 ) -> Result:
     """Run MLIR text on the user's arrays and scalars, with every check on.
 
     `chip` and `block_dim` default to what the module says; `block_dim` may be a grid of up to three
     sizes. `filename` is for messages. `progress(finished_blocks, blocks)` is called now and then.
     `outputs` has the indices of arguments that the kernel should fill, and warns of what it leaves.
+    `source` gives a compiler's map of the text, if the run is being traced.
     Raises `ParseError`, `UnsupportedError` or `KernelFault`.
     """
     options = (chip, block_dim, entry, filename, max_instructions, progress)
-    return _simulate(text, args, *options, timed=bool(_recordings.get()), filled=outputs)[0]
+    return _simulate(text, args, *options, timed=bool(_recordings.get()), filled=outputs, source=source)[0]
 
 
 def profile(
@@ -176,10 +180,10 @@ def is_planned(text: str, chip: Chip, filename: str = "<string>") -> bool:
     return all(module.kernel(each, chip).synced for each in module.functions.values() if is_kernel(each))
 
 
-def _load(text: str, filename: str) -> TranslatedModule:
+def _load(text: str, filename: str, is_probed: bool = False) -> TranslatedModule:
     if not isinstance(text, str):
         raise TypeError(f"the first argument is MLIR text, not {type(text).__name__}")
-    return load(text, str(filename))
+    return (load_probed if is_probed else load)(text, str(filename))
 
 
 def _simulate(
@@ -193,6 +197,7 @@ def _simulate(
     progress: Progress,
     timed: bool,
     filled: Collection[int] = (),
+    source: Callable[[], LaunchSource | None] | None = None,
     effort: Effort | None = None,
     tensors: Mapping[str | int, Any] | None = None,
     reachable: Sequence[Pointer] = (),
@@ -200,7 +205,8 @@ def _simulate(
 ) -> tuple[Result, list[Profile]]:
     """A run on data, or with an `effort` an estimate."""
     has_data = effort is None
-    module = _load(text, filename)
+    request = active_request() if has_data else None
+    module = _load(text, filename, is_probed=request is not None)
     candidates = module.entries(entry)
     function = candidates[0]
     timers: list[Timer] = []
@@ -226,7 +232,15 @@ def _simulate(
     with np.errstate(all="ignore"):
         params = convention.user_arguments(function)
         arguments = Arguments(shared, function, params, args, tensors or {}, reachable)
-        returned = Session(module, shared).call(candidates, arguments.values, _grid(block_dim))
+        watching: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
+        if request is not None:
+            from ascend_sim.debugging.session import TraceSession
+
+            watching = TraceSession(request, shared, module, function, source() if source else None).around(
+                arguments.values
+            )
+        with watching:
+            returned = Session(module, shared).call(candidates, arguments.values, _grid(block_dim))
         outputs = tuple(_output(value) for value in returned) if has_data else ()
     arguments.warn_of_unwritten(filled)
     result = Result(outputs, shared.log.warnings, arguments.write_back())

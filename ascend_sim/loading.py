@@ -19,6 +19,20 @@ def load(text: str, filename: str) -> TranslatedModule:
     return TranslatedModule(text, filename, _translator_for)
 
 
+@lru_cache(maxsize=4)
+def load_probed(text: str, filename: str) -> TranslatedModule:
+    """For a run that `ascend_sim.debugging` observes."""
+    return TranslatedModule(text, filename, _probed_translator_for)
+
+
+def _probed_translator_for(module: Op) -> Callable[..., Translator]:
+    import ascend_sim.ops  # noqa: F401  Fills TRANSLATORS.
+    from ascend_sim.debugging.translator import ProbedTaintTranslator, ProbedTranslator
+
+    kind = ProbedTaintTranslator if has_marks(module.walk()) else ProbedTranslator
+    return partial(kind, OpTable(_find, _vector_call))
+
+
 def _translator_for(module: Op) -> Callable[..., Translator]:
     import ascend_sim.ops  # noqa: F401  Fills TRANSLATORS.
     from ascend_sim.taint.translator import TaintTranslator

@@ -14,7 +14,7 @@ from tvm import ir, tirx
 from tilelang_ascend import tile_ir
 from tilelang_ascend.analysis.cores import is_split_by_hand
 from tilelang_ascend.analysis.uses import own_uses
-from tilelang_ascend.codegen_hivm import emit
+from tilelang_ascend.codegen_hivm import emit_with_map
 from tilelang_ascend.codegen_hivm.convention import Convention, memory_uses
 from tilelang_ascend.errors import CompileError, Location, held_warnings, warn
 from tilelang_ascend.fitting import fit
@@ -89,7 +89,9 @@ def _compile(func: tirx.PrimFunc, options: Options) -> Program:
         options = replace(options, auto_sync=tile_ir.Semantics.of(func).auto_sync)
     fitted = fit(to_tile_level(func, options), options)
     signature = Convention.of(fitted.func).signature(memory_uses(fitted.func), _read_before_written(func))
-    return Program(emit(fitted.func, options), (signature,), fitted.given_up)
+    assert fitted.written is not None
+    text, source_map = emit_with_map(fitted.written, fitted.func, signature, options)
+    return Program(text, (signature,), fitted.given_up, source_map)
 
 
 def _read_before_written(func: tirx.PrimFunc) -> set[int]:

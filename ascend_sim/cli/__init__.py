@@ -10,6 +10,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from ascend_sim.chips import DEFAULT_CHIP
+from ascend_sim.cli import debugging
 from ascend_sim.errors import KernelFault, ParseError, UnsupportedError
 from ascend_sim.vendor import VendorError
 
@@ -20,7 +21,7 @@ Give the kernel's own arguments in order. For an array, give a .npy file, a shap
 128x64, or _ for the shape that the text declares; arrays left off the end count as _.
 Arrays without a file hold zeros, or random values with --random.
 
-exit codes: 0 no fault, 1 the kernel has a fault, 2 bad arguments or invalid text,
+exit codes: 0 no fault, 1 a fault or a mismatch, 2 bad arguments or invalid text,
 3 not supported or over a limit, 4 the vendor compiler is missing, refused or erred, 130 interrupted
 """
 
@@ -32,6 +33,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
         report, text = execute(options)
         print(json.dumps({"status": "ok", **report}, indent=2) if options.json else text, flush=True)
+        if "status" in report:  # A trace of a fault, or a comparison that failed.
+            return FAULT
     except KernelFault as fault:
         return _fail(options, FAULT, "fault", str(fault), findings=[x.to_json() for x in fault.findings])
     except (ParseError, UnsupportedError) as error:
@@ -77,7 +80,12 @@ def _parse(argv: list[str]) -> argparse.Namespace:
             "predict a kernel's time; with no data, without running it",
             "plots and a report",
         ),
+        "trace": _command(choices, "trace", "show what buffers held, and where NaNs arose", "the snapshots"),
+        "compare": _command(choices, "compare", "show where a kernel's outputs are wrong", "the heat maps"),
     }
+    debugging.add_trace_options(commands["trace"])
+    debugging.add_expected(commands["compare"], required=True)
+    debugging.add_tolerances(commands["compare"])
     if argv and argv[0] in commands:
         # Subparsers alone would refuse an argument that follows an option.
         return commands[argv[0]].parse_intermixed_args(argv[1:])

@@ -1,4 +1,4 @@
-"""What `ascend-sim run` and `ascend-sim profile` do."""
+"""What each of the commands of `ascend-sim` does."""
 
 from __future__ import annotations
 
@@ -13,17 +13,20 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+import ascend_sim
 from ascend_sim import api, files
-from ascend_sim.cli import inputs
+from ascend_sim.cli import debugging, inputs
 from ascend_sim.cli.lowering import lower, run_as_written
 from ascend_sim.cli.outputs import OutputFolder, file_stem
 from ascend_sim.comparison import MismatchError, compare
+from ascend_sim.debugging.request import MAX_BYTES
 from ascend_sim.engine.translated import kernel_name
 from ascend_sim.errors import KernelFault, ParseError, UnsupportedError
 from ascend_sim.loading import load
 from ascend_sim.vendor import VendorError
 
 if TYPE_CHECKING:
+    from ascend_sim.debugging.trace import KernelTrace
     from ascend_sim.report import Profile
 
 _SECONDS_BEFORE_PROGRESS = 1.0
@@ -35,7 +38,7 @@ def execute(options: argparse.Namespace) -> tuple[dict[str, Any], str]:
     # A kernel's own prints must not end up in the JSON.
     with contextlib.redirect_stdout(sys.stderr if options.json else sys.stdout), _progress_bar() as progress:
         job.settings["progress"] = progress
-        job.run() if options.command == "run" else job.profile()
+        getattr(job, options.command)()
     return job.report, "\n".join(job.lines)
 
 
@@ -96,6 +99,48 @@ class _Job:
             )
         for profile in profiles:
             self.lines += [f"saved {path}" for path in self._save(profile.save)]
+
+    def trace(self) -> None:
+        options = self.options
+        wanted = {
+            "watch": options.watch,
+            "blocks": options.blocks,
+            "max_bytes": options.max_bytes or MAX_BYTES,
+        }
+        trace = ascend_sim.trace(self.text, *self._values(), **wanted, **self.settings)
+        self.report["snapshots"] = {str(key): len(snapshots) for key, snapshots in trace.items()}
+        self._show(trace, trace)
+
+    def compare(self) -> None:
+        options, values = self.options, self._values()
+        names = [parameter.name.lstrip("%") for parameter in api.signature(self.text, options.entry)]
+        types = {name: getattr(value, "dtype", None) for name, value in zip(names, values, strict=True)}
+        expected = debugging.expected(options.expect, types)
+        found = ascend_sim.compare(
+            self.text, expected, *values, rtol=options.rtol, atol=options.atol, **self.settings
+        )
+        self.report["outputs"] = [
+            {"name": x.name, "wrong": x.count, "clusters": x.clusters, "worst": str(x.worst)}
+            for x in found.outputs.values()
+        ]
+        self.report |= {} if found else {"status": "mismatch"}
+        self._show(found, found.trace)
+
+    def _values(self) -> list[Any]:
+        rng = np.random.default_rng(self.options.seed) if self.options.random else None
+        return [
+            each.value(rng) for each in inputs.match(self.halves, self.options.arguments, needs_sizes=True)
+        ]
+
+    def _show(self, found: Any, trace: KernelTrace) -> None:
+        self.report |= {
+            "nans": list(map(str, trace.nans)),
+            "infs": list(map(str, trace.infs)),
+            "notes": trace.notes,
+        }
+        if trace.fault is not None:
+            self.report |= {"status": "fault", "findings": [x.to_json() for x in trace.fault.findings]}
+        self.lines += [str(found), *(f"saved {path}" for path in self._save(found.save))]
 
     def _simulate(self, arguments: list[inputs.Argument]) -> tuple[list[Any], api.Result]:
         rng = np.random.default_rng(self.options.seed) if self.options.random else None

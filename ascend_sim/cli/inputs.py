@@ -36,7 +36,7 @@ class Argument:
     def value(self, rng: np.random.Generator | None) -> Any:
         """The number or the array. Without a file, it holds zeros unless there is an `rng`."""
         if self.path is not None:
-            return _load(self.path, self.parameter)
+            return read_array(self.path, _storage(self.parameter))
         return self.number if self.shape is None else _make(self.parameter, self.shape, rng)
 
 
@@ -52,14 +52,14 @@ def match(halves: Sequence[Op], words: Sequence[str], needs_sizes: bool) -> list
     if len(words) > len(parameters):
         raise ValueError(f"{len(words)} arguments were given, but {signature}")
     scalars = [parameter for parameter in parameters if parameter.shape is None]
-    if len(words) == len(scalars) and all(_number(word) is not None for word in words):
+    if len(words) == len(scalars) and all(number_in(word) is not None for word in words):
         given = iter(words)
         words = [next(given) if parameter in scalars else "" for parameter in parameters]
     arguments = []
     for index, parameter in enumerate(parameters):
         word = words[index] if index < len(words) else ""
         if parameter.shape is None:
-            if (number := _number(word)) is None:
+            if (number := number_in(word)) is None:
                 raise ValueError(
                     f"{label(parameter)} needs a number{f', not {word!r}' * bool(word)}; {signature}"
                 )
@@ -103,7 +103,7 @@ def _extent(view: Any) -> tuple[int | None, ...]:
     return view.shape if reach == math.prod(sizes) else (reach,)
 
 
-def _number(word: str) -> int | float | None:
+def number_in(word: str) -> int | float | None:
     for convert in (int, lambda text: int(text, 0), float, {"true": 1, "false": 0}.__getitem__):
         try:
             return convert(word)
@@ -119,16 +119,17 @@ def _storage(parameter: UserArgument) -> np.dtype[Any]:
         raise UnsupportedError(f"the type of {label(parameter)} is not supported") from None
 
 
-def _load(path: str, parameter: UserArgument) -> Array:
+def read_array(path: str, storage: np.dtype[Any] | None) -> Array:
+    """`storage` is the type that the file is meant to have."""
     with open(path, "rb") as file:
         try:
             array = np.lib.format.read_array(file, allow_pickle=False)
         except Exception as error:  # A damaged header fails in many ways.
             raise ValueError(f"{path} is not a .npy file of numbers: {error}") from None
-    storage = _storage(parameter)
     # NumPy saves bf16 and fp8, which it has no names for, as plain bytes.
-    if array.dtype.kind == "V" and not array.dtype.names and array.itemsize == storage.itemsize:
-        array = array.view(storage) if parameter.dtype.startswith(("bf", "f8")) else array
+    if array.dtype.kind == "V" and not array.dtype.names and storage is not None:
+        is_extension = storage.name.startswith(("bfloat", "float8")) and array.itemsize == storage.itemsize
+        array = array.view(storage) if is_extension else array
     return np.array(array, array.dtype.newbyteorder("="), order="C", copy=None)
 
 

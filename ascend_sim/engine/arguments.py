@@ -307,13 +307,13 @@ def _holds(given: np.dtype[Any], dtype: DType) -> bool:
 
 
 def _as_array(label: str, arg: Any, dtype: DType) -> Array:
-    array = _as_numpy(label, arg)
+    array = as_numpy(label, arg)
     if not _holds(array.dtype, dtype):
         raise TypeError(f"{label} needs an array of {dtype.storage}, not {array.dtype}")
     return array
 
 
-def _as_numpy(label: str, arg: Any) -> Array:
+def as_numpy(label: str, arg: Any) -> Array:
     if isinstance(arg, np.ndarray):
         return np.asarray(arg)
     torch = sys.modules.get("torch")

@@ -15,6 +15,8 @@ _COMMANDS = {
     "demo": ("tilelang_ascend.cli.demo", "compile, check and profile four example kernels"),
     "run": ("tilelang_ascend.compat", "run a program written for TileLang-Ascend and torch_npu"),
     "compile": ("tilelang_ascend.cli.compile", "compile HFusion, linalg or a Python kernel to HIVM"),
+    "trace": ("tilelang_ascend.cli.debug", "show what a kernel's tiles held, and where NaNs arose"),
+    "compare": ("tilelang_ascend.cli.debug", "show where a kernel's outputs differ from a reference"),
     "export": ("tilelang_ascend.cli.export", "write kernels as a wheel of PyTorch ops, and as a C library"),
     "selftest": ("tilelang_ascend.cli.selftest", "compare a card's values and times with the simulator's"),
     "calibrate": ("tilelang_ascend.cli.calibrate", "fit a chip file to the times that a card measures"),

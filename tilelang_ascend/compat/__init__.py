@@ -14,10 +14,12 @@ import tempfile
 from pathlib import Path
 
 from ascend_sim.chips import get_chip
+from ascend_sim.cli import debugging as flags
 from tilelang_ascend.compat import card
 from tilelang_ascend.compat.dialect_table import DIALECT_VARIABLE, DIALECTS
 from tilelang_ascend.errors import DeviceError
 from tilelang_ascend.runtime import launch_log
+from tilelang_ascend.runtime.launch_debugging import DebugSettings
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,6 +27,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--profile", metavar="DIR", help="save a profile of each launch in this folder")
     parser.add_argument("--device", choices=("sim", "npu"), help="default: npu if torch_npu finds a card")
     parser.add_argument("--dialect", choices=DIALECTS, help="of the files that do not show their own")
+    add = parser.add_argument
+    add("--trace", action="store_true", help="after each launch, say where NaNs and infinities arose")
+    flags.add_trace_options(parser)
+    add("--compare", metavar="FUNCTION", help="compare each launch with NAME in the program, or FILE.py:NAME")
+    flags.add_tolerances(parser)
+    add("--kernel", metavar="NAME", help="trace or compare only the kernel of this name")
+    add("--debug-out", metavar="DIR", help="save each launch's snapshots and heat maps in this folder")
     rest = argparse.REMAINDER
     parser.add_argument("-m", dest="module", nargs=rest, help="run a module with its arguments, as python -m")
     parser.add_argument("script", nargs=rest, help="a Python script and its arguments")
@@ -95,4 +104,22 @@ def _environment(args: argparse.Namespace) -> dict[str, str]:
     if args.profile:
         os.makedirs(args.profile, exist_ok=True)
         environment["TILELANG_ASCEND_PROFILE_DIR"] = os.path.abspath(args.profile)
+    environment |= _debugging(args)
     return environment
+
+
+def _debugging(args: argparse.Namespace) -> dict[str, str]:
+    choices = (args.blocks, args.max_bytes, args.kernel, args.rtol, args.atol, args.debug_out)
+    if not (args.trace or args.watch or args.compare):
+        if any(choice is not None for choice in choices):
+            raise ValueError("add --trace, --watch or --compare, or leave out the options that go with them")
+        return {}
+    file, _, name = (reference := args.compare or "").rpartition(":")
+    if file.endswith(".py"):  # The program may change its folder.
+        if not os.path.isfile(file):
+            raise ValueError(f"there is no file {file}")
+        reference = f"{os.path.abspath(file)}:{name}"
+    if folder := args.debug_out and os.path.abspath(args.debug_out):
+        os.makedirs(folder, exist_ok=True)
+    chosen = (args.watch, args.blocks, args.max_bytes, args.kernel, reference or None, args.rtol, args.atol)
+    return DebugSettings(*chosen, folder).environment()

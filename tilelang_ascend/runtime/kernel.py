@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, Self
 
 from ascend_sim.chips import Chip, chip_names
+from ascend_sim.debugging.request import MAX_BYTES, TraceRequest
 from tilelang_ascend.errors import ArgumentError, CompileError, user_facing, warn
 from tilelang_ascend.options import get_chip
 from tilelang_ascend.runtime import archive
 from tilelang_ascend.runtime.arguments import BoundCall, bind, bind_named, random_arguments
+from tilelang_ascend.runtime.debugging import PendingComparison, as_argument_errors, traced
+from tilelang_ascend.runtime.launch_debugging import DebugSettings, reported
+from tilelang_ascend.runtime.launch_log import new_folder
 from tilelang_ascend.runtime.npu import toolkit
 from tilelang_ascend.runtime.npu.launcher import NpuLauncher
 from tilelang_ascend.runtime.npu.variant import MOST_BLOCKS
@@ -19,6 +24,8 @@ from tilelang_ascend.runtime.simulator import SimulatorLauncher
 
 if TYPE_CHECKING:
     from ascend_sim import Profile
+    from ascend_sim.debugging.mismatch import Comparison
+    from ascend_sim.debugging.trace import KernelTrace
 
 
 class Kernel:
@@ -56,17 +63,43 @@ class Kernel:
 
         Returns what `out_idx` names: one array, a list, or None.
         """
-        outputs = self._card(*args) if self._card else self._run(self.bind(args))
-        return outputs[0] if len(outputs) == 1 else outputs or None
+        outputs = self._card(*args) if self._card else self._simulate(args)
+        return _as_result(outputs)
+
+    @user_facing
+    def trace(
+        self,
+        *args: Any,
+        watch: Iterable[str | int] | str | int = (),
+        blocks: Iterable[int] | int | None = None,
+        max_bytes: int = MAX_BYTES,
+    ) -> KernelTrace:
+        """Simulate a call, and keep what the tiles in `watch` held after each statement of these `blocks`.
+
+        The trace also says where NaNs and infinities arose. A fault is in the trace, and not raised.
+        """
+        with as_argument_errors():
+            return self._traced(self._to_observe(args), TraceRequest(watch, blocks, max_bytes))
+
+    @user_facing
+    def compare(
+        self, reference: Any, *args: Any, rtol: float | None = None, atol: float | None = None
+    ) -> Comparison:
+        """Simulate a call, and say where its outputs differ from `reference`, and what wrote them.
+
+        `reference` is a function of the same arguments, or the outputs that are expected.
+        """
+        with as_argument_errors():
+            call = self._to_observe(args)
+            pending = PendingComparison(self.program, self.out_idx, call, args, rtol, atol)
+            return pending.finish(self._traced(call, TraceRequest(follows_writes=True)), reference)
 
     @user_facing
     def profile(self, *args: Any) -> Profile:
         """Simulate a call, and return its predicted timing."""
-        if self._card:
-            hint = (
-                "use `estimate`, or compile it without `device`. To measure it, use torch.npu.Event or msprof"
-            )
-            raise ArgumentError(f"{self.signature.name} is for a device, so it never simulates", hint=hint)
+        self._refuse_on_device(
+            "use `estimate`, or compile it without `device`. To measure it, use torch.npu.Event or msprof"
+        )
         return self._launcher().profile(self._to_time(self.bind(args)))
 
     @user_facing
@@ -127,14 +160,37 @@ class Kernel:
         """Check a call's arguments, and make its outputs. A subclass may take other arguments."""
         return bind(self.signature, self._made, args)
 
-    def _launcher(self) -> SimulatorLauncher:
-        return SimulatorLauncher(self.program, self.chip, self._unoptimised)
+    def _launcher(self, request: TraceRequest | None = None) -> SimulatorLauncher:
+        return SimulatorLauncher(self.program, self.chip, self._unoptimised, request)
 
-    def _run(self, call: BoundCall) -> list[Any]:
+    def _refuse_on_device(self, hint: str) -> None:
+        if self._card:
+            raise ArgumentError(f"{self.signature.name} is for a device, so it never simulates", hint=hint)
+
+    def _simulate(self, args: Sequence[Any]) -> list[Any]:
+        call, name = self.bind(args), self.signature.name
+        if (settings := DebugSettings.of(name)) is None or settings.reference is None:
+            return self._run(call)
+        pending = PendingComparison(self.program, self.out_idx, call, args, settings.rtol, settings.atol)
+        with reported(settings, functools.partial(new_folder, kernel=name), pending) as request:
+            return self._run(call, request)
+
+    def _to_observe(self, args: Sequence[Any]) -> BoundCall:
+        self._refuse_on_device("compile it without `device`")
+        if (call := self.bind(args)).blocks <= 0:
+            raise ArgumentError(
+                f"these sizes give {self.signature.name} no blocks, so there is nothing to see"
+            )
+        return call
+
+    def _traced(self, call: BoundCall, request: TraceRequest) -> KernelTrace:
+        return traced(lambda: _as_result(self._run(call, request)), request)
+
+    def _run(self, call: BoundCall, request: TraceRequest | None = None) -> list[Any]:
         if call.blocks > MOST_BLOCKS:
             warn(f"{self.signature.name} has {call.blocks} blocks, and a device takes at most {MOST_BLOCKS}")
         if call.blocks > 0:
-            self._launcher().run(call, self.out_idx)
+            self._launcher(request).run(call, self.out_idx)
         return [call.outputs[i] for i in self.out_idx]
 
     def _to_time(self, call: BoundCall) -> BoundCall:
@@ -166,6 +222,10 @@ def load(path: str | os.PathLike[str], chip: Any = None, *, device: Any = None) 
         problem = f"{os.fspath(path)} was compiled for {own.name}, and cannot run on {wanted.name}"
         raise ArgumentError(problem, hint="compile it again for that chip")
     return Kernel(saved.program, wanted, saved.out_idx, saved.as_written).placed(device)
+
+
+def _as_result(outputs: list[Any]) -> Any:
+    return outputs[0] if len(outputs) == 1 else outputs or None
 
 
 def _positions(option: str, signature: LaunchSignature, given: int | Sequence[int] | None) -> tuple[int, ...]:

@@ -1,9 +1,10 @@
-"""What `tilelang-ascend run` keeps of each launch: a profile if asked to, and what it left unwritten."""
+"""What `tilelang-ascend run` keeps of each launch: a profile or a trace, and what it left unwritten."""
 
 from __future__ import annotations
 
 import collections
 import contextlib
+import functools
 import itertools
 import json
 import math
@@ -14,13 +15,27 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import ascend_sim
+from ascend_sim.debugging.request import TraceRequest, active_request
 from tilelang_ascend.errors import caller, warn
+from tilelang_ascend.runtime.launch_debugging import DebugSettings, reported
 
 UNWRITTEN_FILE = "TILELANG_ASCEND_UNWRITTEN_FILE"
 
 
 @contextlib.contextmanager
-def logged_launch(kernel: str) -> Iterator[None]:
+def logged_launch(kernel: str, request: TraceRequest | None = None) -> Iterator[None]:
+    """Goes around one launch. The caller's own `request` takes the place of the command's."""
+    with contextlib.ExitStack() as stack:
+        if request is None and active_request() is None and (settings := DebugSettings.of(kernel)):
+            request = stack.enter_context(reported(settings, functools.partial(new_folder, kernel=kernel)))
+        if (request := request or active_request()) is not None:
+            stack.enter_context(request.as_one_launch())
+        with _profiled(kernel):
+            yield
+
+
+@contextlib.contextmanager
+def _profiled(kernel: str) -> Iterator[None]:
     root = os.environ.get("TILELANG_ASCEND_PROFILE_DIR")
     if not root:
         yield
@@ -32,7 +47,7 @@ def logged_launch(kernel: str) -> Iterator[None]:
 
 
 def save_profile(root: Path, kernel: str, profile: ascend_sim.Profile) -> None:
-    folder = _new_folder(root, re.sub(r"\W", "_", kernel))
+    folder = new_folder(root, kernel)
     profile.save(folder)
     print(f"{kernel}: {profile.time_us:.1f} us predicted; profile in {folder}", file=sys.stderr)
 
@@ -46,8 +61,9 @@ def predicted_ms(function: Callable[[], object]) -> float:
     return launches.time_us / 1000 if launches else math.nan
 
 
-def _new_folder(root: Path, name: str) -> Path:
+def new_folder(root: Path, kernel: str) -> Path:
     """Numbered in launch order. Making it claims it, since other processes may log here too."""
+    name = re.sub(r"\W", "_", kernel)
     root.mkdir(parents=True, exist_ok=True)
     for number in itertools.count(len(os.listdir(root)) + 1):
         with contextlib.suppress(FileExistsError):

@@ -112,6 +112,8 @@ class Program:
     """One, unless the source was a module. A host function is followed by the kernels that it launches."""
     given_up: tuple[Concession, ...] | None
     """None for a saved kernel of version 1, which kept no record."""
+    source_map: str | None = None
+    """For `trace` and `compare`: an `ascend_sim.source_map.SourceMap` of the text."""
 
     @property
     def entry(self) -> LaunchSignature:
@@ -130,4 +132,4 @@ class Program:
     def from_json(data: dict[str, Any]) -> Program:
         entry, *others = map(LaunchSignature.from_json, data["functions"])
         given_up = None if data["given_up"] is None else tuple(Concession(**x) for x in data["given_up"])
-        return Program(str(data["hivm"]), (entry, *others), given_up)
+        return Program(str(data["hivm"]), (entry, *others), given_up, data.get("source_map"))

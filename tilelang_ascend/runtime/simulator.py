@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import uuid
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -13,6 +13,8 @@ import numpy as np
 
 import ascend_sim
 from ascend_sim.chips import Chip
+from ascend_sim.debugging.request import TraceRequest
+from ascend_sim.source_map import LaunchSource, SourceMap
 from tilelang_ascend.errors import warn
 from tilelang_ascend.runtime import blanks, sizes
 from tilelang_ascend.runtime.arguments import BoundCall
@@ -30,13 +32,16 @@ class SimulatorLauncher:
     chip: Chip
     as_written: Callable[[], Program | None]
     """Gives the unoptimised kernel. Only overlapping arguments need it."""
+    request: TraceRequest | None = None
+    """What to observe in `run`."""
 
     def run(self, call: BoundCall, outputs: Sequence[int]) -> None:
         """`outputs` has the positions of the parameters that the launch must fill."""
         name = self.program.entry.name
         dense = [i for i in outputs if i not in call.views]  # The simulator would count the others' gaps.
-        with self._checked(call) as arguments, logged_launch(name):
-            result = self._launch(ascend_sim.run, self.program, call, arguments, outputs=dense)
+        with self._checked(call) as arguments, logged_launch(name, self.request):
+            source = functools.partial(self._source, call)
+            result = self._launch(ascend_sim.run, self.program, call, arguments, source=source, outputs=dense)
         for finding in result.warnings:
             warn(str(finding))
             if finding.kind == "uninitialized":
@@ -54,6 +59,16 @@ class SimulatorLauncher:
 
     def estimate(self, call: BoundCall) -> Profile:
         return self._launch(ascend_sim.estimate, self.program, call, call.arguments, tensors=call.contents)
+
+    def _source(self, call: BoundCall) -> LaunchSource | None:
+        text = self.program.source_map
+        if not text or (found := SourceMap.from_text(text, self.program.hivm)) is None:
+            return None
+
+        def evaluate(formula: Any, more: Mapping[str, int]) -> int:
+            return sizes.evaluate(sizes.from_json(formula), {**call.sizes, **more})
+
+        return LaunchSource(found, evaluate)
 
     def _launch(
         self,
