@@ -12,12 +12,12 @@ from tilelang_ascend import tile_ir
 from tilelang_ascend.analysis.uses import Uses, uses
 from tilelang_ascend.codegen_hivm.host_sizes import host_size
 from tilelang_ascend.errors import CompileError
-from tilelang_ascend.runtime.program import FFTS, WORKSPACE, LaunchSignature, Parameter
+from tilelang_ascend.runtime.program import FFTS, LOCK, WORKSPACE, LaunchSignature, Parameter
 from tilelang_ascend.runtime.sizes import Size
 from tilelang_ascend.tile_ir import Core, Launch, ops_of
 from tilelang_ascend.tile_ir.annotations import BufferNotes, KernelNotes
 from tilelang_ascend.tile_ir.buffers import declared_strides
-from tilelang_ascend.tile_ir.signatures import CoreFlag
+from tilelang_ascend.tile_ir.signatures import CoreFlag, Lock
 
 CORE_TYPES = {Core.CUBE: "AIC", Core.VECTOR: "AIV"}
 
@@ -48,6 +48,8 @@ class Convention:
         hidden = []
         if len(cores) > 1 or any(ops_of(CoreFlag, launch.body)):
             hidden.append(FFTS)
+        if any(ops_of(Lock, launch.body)):
+            hidden.append(LOCK)
         if tile_ir.const_int(workspace) != 0:
             hidden.append(WORKSPACE)
         return Convention(

@@ -14,7 +14,7 @@ from tilelang_ascend.codegen_hivm.tile_ops import TileOps
 from tilelang_ascend.codegen_hivm.vector_functions import VectorFunctions
 from tilelang_ascend.codegen_hivm.writer import SsaValue, Writer, location, quoted, symbol
 from tilelang_ascend.options import Options
-from tilelang_ascend.runtime.program import WORKSPACE
+from tilelang_ascend.runtime.program import LOCK, WORKSPACE
 from tilelang_ascend.tile_ir import Core, Launch, Space, TileOp, layout
 from tilelang_ascend.tile_ir.annotations import BufferNotes, KernelNotes
 from tilelang_ascend.tile_ir.signatures import Reinterpret
@@ -151,6 +151,8 @@ class _Function(Statements):
         if role == WORKSPACE:
             value = SsaValue(self.w.name(role), memref_type("i8", Space.GM, [UNKNOWN]))
             self.arenas[Space.WORKSPACE] = value
+        elif role == LOCK:
+            value = self.ops.lock = SsaValue(self.w.name("lock"), memref_type("i8", Space.GM, [UNKNOWN]))
         else:
             value = SsaValue(self.w.name("ffts"), "i64")
             self.w.line(f"hivm.hir.set_ffts_base_addr {value.name}")

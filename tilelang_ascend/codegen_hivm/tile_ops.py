@@ -40,6 +40,8 @@ class TileOps:
         self.planned = options.planned
         self.has = options.chip.has
         self.functions = functions
+        self.lock = SsaValue("", "")
+        """The hidden argument, if the kernel has it."""
         self._loaded: set[ir.Var] = set()
 
     def write(self, op: TileOp) -> None:
@@ -76,6 +78,8 @@ class TileOps:
                 return self._vector(op)
             case s.PipeBarrier():
                 return f"pipe_barrier[<{op.pipe}>]"
+            case s.Turn():
+                return self._turn(op)
             case s.CacheFlush():
                 return "dcci(<all_cache_lines>, <all>)"
         assert isinstance(op, s.PipeFlag | s.CoreFlag), op.name
@@ -242,6 +246,11 @@ class TileOps:
                     # The library does nothing unless the source is the first channel alone, with its stride.
                     op = op.map_regions(lambda region: region.at(1, 0).seen_as([0]))
         return f"v{op.name} {self._operands(op)} {settings}"
+
+    def _turn(self, op: s.Turn) -> str:
+        type, start = memref_type("i64", Space.GM, [1]), self.w.constant(0, "index")
+        word = self.w.pure(f"memref.view {self.lock.name}[{start.name}][] : {self.lock.type} to {type}", type)
+        return f"{op.name}{' {hivm.sync_block_lock_with_subblock}' * op.by_core} lock_var({typed(word)})"
 
     def _sync_flag(self, op: s.PipeFlag | s.CoreFlag) -> str:
         known, core = tile_ir.const_int(op.id), self.core.name

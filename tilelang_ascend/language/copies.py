@@ -46,11 +46,12 @@ def store_fixpipe(
     portability.note_strided_point(size, src, dst)
 
 
-def atomic(kind: AtomicKind) -> Callable[..., None]:
-    def function(dst: Any, src: Any, size: Any = None) -> None:
-        """Combine a tile or a scalar into global memory. The destination comes first."""
-        copies.atomic(kind, src, dst, size)
+def atomic(kind: AtomicKind) -> Callable[..., Any]:
+    def function(dst: Any, src: Any, size: Any = None, *, return_prev: bool = True) -> Any:
+        """Combine a tile or a scalar into global memory, which comes first, and give what was there."""
+        old = copies.atomic(kind, src, dst, size)
         portability.note_strided_point(size, src, dst)
+        return old if return_prev else None
 
     function.__name__ = function.__qualname__ = f"T.atomic_{kind}"
     return function

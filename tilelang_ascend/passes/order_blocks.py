@@ -27,6 +27,7 @@ from tilelang_ascend.tile_ir.signatures import Copy, Sync
 
 _LARGEST_WORKSPACE = 256 << 20
 _WAVES_COMPARED = 32
+_MOST_TURNS = 512  # The simulator's checks of a lock grow with the square of this.
 
 
 def order_blocks(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
@@ -38,11 +39,16 @@ def order_blocks(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
     pairs_cores |= Semantics.of(func).vector_cores in (VectorCores.BOTH, VectorCores.SHARED)
     cores = options.chip.cube_cores if pairs_cores else options.chip.vector_cores
     authors, waves = Launch.of(func), []
+    takes_turns = any(op.fetches for op in ops_of(Copy, launch.body))
+    if takes_turns:  # A core has one turn at the lock, which would then cover all the work of its blocks.
+        optimize = not sym.Analyzer().can_prove(launch.blocks <= _MOST_TURNS)
     is_one_wave = sym.Analyzer().can_prove(launch.blocks <= cores)
     if not is_one_wave and _should_persist(
         launch, optimize and not _would_hide_a_race(authors, cores), options
     ):
         launch = _persistent(launch, cores, authors.block)
+        if takes_turns:  # Each block reads what the one before wrote, as in any loop.
+            launch = replace(launch, body=tile_ir.changed(launch.body, annotations={}))
         waves = [launch.body.loop_var]
     # The bindings that these steps have put first lead from the launch's block to the author's.
     block = authors.block

@@ -11,7 +11,11 @@ from tilelang_ascend.runtime.sizes import Size
 
 # The hidden arguments, by their `hacc.arg_type`.
 FFTS = "ffts_base_address"
+LOCK = "sync_block_lock"
 WORKSPACE = "workspace"
+
+LOCK_BYTES = 64
+"""A cache line of its own, which must hold zeros at each launch."""
 
 
 @dataclass(frozen=True)
@@ -63,7 +67,7 @@ class LaunchSignature:
     core_type: str
     """AIC, AIV, MIX, or HOST for a function that launches others."""
     hidden: tuple[str, ...]
-    """What the launcher supplies: FFTS, WORKSPACE, both or neither."""
+    """What the launcher supplies: any of FFTS, LOCK and WORKSPACE, in that order."""
     parameters: tuple[Parameter, ...]
     symbols: tuple[str, ...]
     """Sizes from the parameters' shapes and strides, each passed as an integer."""

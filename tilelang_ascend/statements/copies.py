@@ -14,10 +14,12 @@ from tilelang_ascend.statements.operands import (
     region_of,
     views,
 )
-from tilelang_ascend.tile_ir import Region, Space, const_int
+from tilelang_ascend.tile_ir import Region, Space, const_int, new_buffer
+from tilelang_ascend.tile_ir.restructure import bounding_shape
 from tilelang_ascend.tile_ir.signatures import Atomic, AtomicKind, Broadcast, Copy
 from tilelang_ascend.tracing.buffers import Tile, allocate, describe, shape_text
 from tilelang_ascend.tracing.builder import current, error, one_statement, warn
+from tilelang_ascend.tracing.fetches import OldValue
 from tilelang_ascend.tracing.scalars import convert, index, is_scalar, wrap
 
 
@@ -27,9 +29,23 @@ def copy(src: Any, dst: Any, size: Any = None, relu: bool = False) -> None:
     current().emit_op(Copy(source, target, relu=relu))
 
 
+def atomic(kind: AtomicKind, src: Any, dst: Any, size: Any = None) -> Tile | OldValue | None:
+    """Combine a tile or a scalar into global memory, by "add", "max" or "min", and give what was there."""
+    builder = current()
+    _update(kind, src, dst, size)
+    op = Atomic.of(stmt := builder.statements[-1])
+    assert op is not None
+    if op.source.space.is_global:  # which may be larger than UB
+        return None
+    tile = new_buffer(builder.name_or("old"), bounding_shape(op.source), op.out.dtype, Space.UB, op.span)
+    old = builder.old_values[stmt] = Region.of(tile, extents=op.out.shape)
+    if is_point(dst) and set(old.static_shape) == {1}:
+        return OldValue(tile, old.mins)
+    return Tile(old, is_whole=old.is_whole())
+
+
 @one_statement
-def atomic(kind: AtomicKind, src: Any, dst: Any, size: Any = None) -> None:
-    """Combine a tile or a scalar into global memory, by "add", "max" or "min"."""
+def _update(kind: AtomicKind, src: Any, dst: Any, size: Any) -> None:
     builder = current()
     if not region_of(dst).space.is_global:
         raise error(

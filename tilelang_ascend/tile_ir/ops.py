@@ -104,7 +104,17 @@ _add(s.Deinterleave, "deinterleave", DTYPES, _WORDS, selects=True)
 # Of these the table has nothing to say but their names.
 for _signature in (
     *(s.GemmMx, s.GlobalMatmul, s.Concat, s.Pad, s.VectorCall, s.Print, s.PrintValue, s.Assert),
-    *(s.SetFlag, s.WaitFlag, s.PipeBarrier, s.MemoryBarrier, s.CacheFlush, s.CoreSignal, s.CoreWait),
+    *(
+        s.SetFlag,
+        s.WaitFlag,
+        s.PipeBarrier,
+        s.MemoryBarrier,
+        s.CacheFlush,
+        s.Lock,
+        s.Unlock,
+        s.CoreSignal,
+        s.CoreWait,
+    ),
     *(s.PipeHandover, s.LaunchBarrier, s.LoadOperand, s.ScheduleStep, s.TimingNote),
 ):
     _add(_signature, _signature.name)

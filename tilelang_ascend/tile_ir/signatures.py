@@ -91,6 +91,8 @@ class Copy(Move):
     """From L0C to UB: half of the rows go to each vector core."""
     scalar_store: bool = False
     """The author wrote it as a store of one element."""
+    fetches: bool = False
+    """It loads the old values for the atomic after it, and no other core may come between the two."""
     for_print: bool = False
     """It updates the twin that prints read in place of a tile."""
     on_blocks: bool = False
@@ -521,6 +523,23 @@ class CacheFlush(Sync):
     """Writes back and drops all that the scalar unit has cached of GM."""
 
     name = "dcci"
+
+
+class Turn(Sync):
+    """The library's lock, which the vector cores get once each, in the order of their blocks."""
+
+    by_core: bool = False
+    """The two of a block have a turn each."""
+
+
+class Lock(Turn):
+    name = "sync_block_lock"
+
+
+class Unlock(Turn):
+    """It first waits for all pipes."""
+
+    name = "sync_block_unlock"
 
 
 class CoreFlag(Sync):

@@ -15,7 +15,7 @@ from tvm import ir, sym, tirx
 from tilelang_ascend import errors
 from tilelang_ascend.analysis.uses import uses
 from tilelang_ascend.errors import CompileError
-from tilelang_ascend.tile_ir import Core, Launch, Semantics, TileOp, as_expr, children, dtype_of
+from tilelang_ascend.tile_ir import Core, Launch, Region, Semantics, TileOp, as_expr, children, dtype_of
 from tilelang_ascend.tile_ir.exprs import loads, nodes_of
 from tilelang_ascend.tracing import helpers
 from tilelang_ascend.tracing.dialect import Dialect
@@ -34,6 +34,8 @@ class KernelBuilder:
     """The innermost open block."""
     aliases: list[tirx.Stmt] = field(default_factory=list)
     """The reshapes that make two buffers one."""
+    old_values: dict[tirx.Stmt, Region] = field(default_factory=dict)
+    """The tile that each atomic returns. See fetches.py."""
     attrs: dict[str, Any] = field(default_factory=dict)
     settings: dict[str, Any] = field(default_factory=dict)
     """What a dialect's statements leave for later ones, as they would in a register."""

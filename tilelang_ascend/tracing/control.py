@@ -16,6 +16,7 @@ from tilelang_ascend.tile_ir.early_exit import running_condition
 from tilelang_ascend.tile_ir.exprs import loads
 from tilelang_ascend.tracing.aliases import with_aliases_honoured
 from tilelang_ascend.tracing.builder import current, error
+from tilelang_ascend.tracing.fetches import with_fetches
 from tilelang_ascend.tracing.scalar_math import ceildiv, logical_and, maximum
 from tilelang_ascend.tracing.scalars import Scalar, folded, index, wrap
 
@@ -121,7 +122,8 @@ def launch(*blocks: Any) -> Iterator[GridIndices]:
             grid = LoopRanges([(0, size, 1) for size in sizes[1:]])
             with grid.opened([f"b{axis}" for axis in "yzw"[: len(sizes) - 1]]) as inner:
                 yield GridIndices((Scalar(block), *(inner or ()), Scalar(vector_core)))
-    whole = with_aliases_honoured(seq([*builder.statements, *body]), builder.aliases)
+    whole = with_fetches(seq([*builder.statements, *body]), builder.old_values)
+    whole = with_aliases_honoured(whole, builder.aliases)
     builder.launch = Launch(block, sizes[0], vector_core, whole, span)
 
 

@@ -12,6 +12,7 @@ from tilelang_ascend.errors import CompileError
 from tilelang_ascend.tracing.buffers import Element, Tile, Variable
 from tilelang_ascend.tracing.builder import error
 from tilelang_ascend.tracing.control import CoreScope, GridIndices
+from tilelang_ascend.tracing.fetches import OldValue
 from tilelang_ascend.tracing.flow import ControlFlow
 from tilelang_ascend.tracing.joining import NO_VALUE
 from tilelang_ascend.tracing.jumps import RESULT, Jump, Label, ending_at
@@ -80,7 +81,7 @@ class Interpreter(ControlFlow):
 
     def _Expr(self, node: ast.Expr) -> None:
         value = self.value(node.value)
-        if isinstance(value, Scalar) and isinstance(node.value, ast.Call):
+        if isinstance(value, Scalar) and isinstance(node.value, ast.Call) and not isinstance(value, OldValue):
             raise error(
                 "this computes a scalar, and nothing uses it",
                 f"assign it; the functions of tiles are {self.dialect.op_example} and the like",

@@ -23,6 +23,7 @@ from tilelang_ascend.passes.split_cores.project import (
     stores_on_vector_core,
 )
 from tilelang_ascend.passes.split_cores.share_rows import share_rows
+from tilelang_ascend.passes.split_cores.turns import refuse_fetches_on_cube, taking_turns
 from tilelang_ascend.passes.split_cores.workspace import with_workspace
 from tilelang_ascend.tile_ir import Core, Launch, Semantics, ops_of, with_launch_body
 from tilelang_ascend.tile_ir.semantics import VectorCores
@@ -34,6 +35,7 @@ def split_cores(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
     body, vid, sharing = launch.body, launch.vector_core, semantics.vector_cores
     by_hand = is_split_by_hand(body)
     if by_hand:
+        refuse_fetches_on_cube(body)
         body = stores_on_vector_core(body, vid)
     elif sharing is VectorCores.BOTH and options.cv_combine:
         body = stores_made_once(body, vid)
@@ -50,6 +52,7 @@ def split_cores(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
             body = deal_sync(body, options.cv_combine)
         split = _as_written if by_hand else _in_order
         programs = split(lower_launch_barriers(body), func, options)
+    programs = taking_turns(programs, launch, is_shared=not by_hand and sharing is not VectorCores.BOTH)
     sections = (tile_ir.core_section(core, program, launch.span) for core, program in programs.items())
     return with_workspace(with_launch_body(func, *sections))
 

@@ -17,11 +17,10 @@ from ascend_sim.chips import Chip, get_chip
 from ascend_sim.mlir import MemRefType, Op, Value, parse
 from tilelang_ascend.errors import CompileError, Location, warn
 from tilelang_ascend.runtime.npu.variant import MOST_BLOCKS, Variant
-from tilelang_ascend.runtime.program import FFTS, WORKSPACE, Program
+from tilelang_ascend.runtime.program import FFTS, LOCK, WORKSPACE, Program
 
-_LOCK = "sync_block_lock"
 _GM = "#hivm.address_space<gm>"
-_HIDDEN = {FFTS: "i64", _LOCK: f"memref<?xi8, {_GM}>", WORKSPACE: f"memref<?xi8, {_GM}>"}
+_HIDDEN = {FFTS: "i64", LOCK: f"memref<?xi8, {_GM}>", WORKSPACE: f"memref<?xi8, {_GM}>"}
 _GRID = [f"%grid.{axis}: i32" for axis in "xyz"]
 # No field of the argument block is narrower than 32 bits.
 _WIDENED = {"i1": "i32", "i8": "i32", "i16": "i32", "f16": "f32", "bf16": "f32"}

@@ -19,7 +19,7 @@ from tilelang_ascend.runtime.matching import Shape
 from tilelang_ascend.runtime.npu import tensors
 from tilelang_ascend.runtime.npu.driver import open_driver
 from tilelang_ascend.runtime.npu.variant import MOST_BLOCKS, Variant
-from tilelang_ascend.runtime.program import Parameter
+from tilelang_ascend.runtime.program import LOCK, LOCK_BYTES, Parameter
 
 _PLANS_KEPT = 1024
 _MASKS = {"I": 2**32 - 1, "Q": 2**64 - 1}
@@ -127,9 +127,12 @@ class NpuLauncher:
             workspace = (
                 self._empty((plan.workspace_bytes,), "uint8", device) if plan.workspace_bytes else None
             )
+            lock = None
+            if LOCK in variant.signature.hidden:
+                lock = self._torch.zeros(LOCK_BYTES, dtype=self._torch.uint8, device=f"npu:{device}")
             hidden = (
                 self._driver.ffts_address() if variant.has_ffts else 0,
-                0,  # No kernel of ours takes the lock.
+                0 if lock is None else lock.data_ptr(),
                 0 if workspace is None else workspace.data_ptr(),
             )
             arguments = self._argument_block(plan, hidden, {**given, **dense, **made})

@@ -22,7 +22,6 @@ _WRITTEN = re.compile("dst|res|tmp|temp|_buf$|l0C")
 _TO_THE_PITCH = re.compile("fixpipe.*_ubuf")
 _SORTED_TOGETHER = 32
 _DEBUG = re.compile("(?:_mlir_ciface_)?(print|assert|init_debug|finish_debug)")
-_LOCKS = re.compile("sync_block_(un)?lock|free_lock_var")
 
 
 def _descriptor(fields: Sequence[int]) -> ctypes.Array[ctypes.c_int64]:
@@ -45,7 +44,7 @@ class Call:
         self.name, self._operands = str(op.attrs["callee"]), op.operands
         self._debug = _DEBUG.match(self.name)
         self._function: Function | None = None
-        if not self._debug and not _LOCKS.match(self.name):
+        if not self._debug:
             self._function = library_function(chip, on_cube, self.name)
 
     def __call__(self, core: Core, *values: Any) -> None:
@@ -90,8 +89,6 @@ class Call:
         return [other.ub for other in core.vector_cores] if core.is_cube and memory.name == "UB" else [memory]
 
     def _linked(self) -> Function:
-        if _LOCKS.match(self.name):
-            raise NotJudged("the library's locks are not modelled")
         if self._function is None:
             raise Halt("link", "the library has no such function")
         # The vendor's lowering passes some functions more than they take, and others no scratch.

@@ -13,7 +13,7 @@ from tools.library_judge.instructions.lanes import COUNT_MODE
 from tools.library_judge.kernel import memrefs, scalars
 from tools.library_judge.kernel.calls import Call, memory_of
 from tools.library_judge.kernel.memrefs import Memref, type_of
-from tools.library_judge.kernel.signals import Signals
+from tools.library_judge.kernel.signals import LOCKS, Signals
 from tools.library_judge.kernel.vector_functions import VectorFunctions
 from tools.library_judge.machine.core import Core
 from tools.library_judge.machine.memory import Box
@@ -88,11 +88,16 @@ class Function:
             else:
                 yield from signals.wait(core, flag)
             return []
+        if op.name == "func.call":
+            yield from signals.lock(core, op.attrs["callee"], operands[0].aligned)
+            return []
         raise NotJudged(f"the op {op.name} is not modelled")
 
     def _step(self, op: Op) -> Callable[..., Any] | None:
         """A function of the core and the operands' values. Ops that may wait, and unknown ones, have none."""
         if op.name == "func.call":
+            if LOCKS.match(op.attrs["callee"]):
+                return None
             return self._vector_functions.call(op.attrs["callee"]) or Call(op, self._chip, self.on_cube)
         if op.name in _NO_EFFECT | _MESSAGES:
             return lambda core, *values: None

@@ -52,6 +52,7 @@ class Launch:
                 placed[i] = np.ndarray(arguments[i].shape, arguments[i].dtype, gm.data, address)
                 placed[i][...] = arguments[i]
         hidden, given = {"ffts_base_address": 0, "workspace": memrefs.whole(workspace, [0])}, iter(own)
+        hidden["sync_block_lock"] = memrefs.whole(0, [0])
         device = Device(self._chip, log, gm, blocks)
         self._run_blocks(device, [hidden[role] if role else next(given) for role in self._roles])
         device.caches.end_launch()
