@@ -9,7 +9,10 @@ verdicts  what a finding of the lowered run means, once the kernel has passed as
 mismatch  whether the two runs' results differ by more than rounding
 source    reads TTIR, and runs it on the engine
 flow      what is known before it runs: which arguments it writes, and where undefined lanes can go
-values    the ops that compute
+meanings  from an op to a function on lanes; `shortcuts` has quicker ones for lanes that are all defined
+values    the ops that compute lane by lane, and those that move lanes
+folds     products, reductions and scans
+noise     other roundings of their results
 accesses  the ops that touch memory
 state     one run: its pointers, and the faults that it raises
 races     accesses of different programs that nothing orders

@@ -15,8 +15,8 @@ from ascend_sim.mlir import Op, ShapedType
 from ascend_sim.tensor.loops import Lanes
 from ascend_sim.tensor.values import Mask, element_type, index_grid, shape_of
 from ascend_sim.ttir.flow import load_operands
+from ascend_sim.ttir.meanings import MEANINGS, defined_numbers, emit, means
 from ascend_sim.ttir.state import BLANK, MASKED_OFF, SourceRun
-from ascend_sim.ttir.values import MEANINGS, emit, means
 
 _PAD_NAN = 2
 
@@ -120,7 +120,7 @@ def _read(run: SourceRun, op: Op, pointers: Lanes, mask: Lanes | None, other: La
             run.note_access(op, READ, part)
         values.reshape(-1)[part.which] = loaded = part.storage.read(part.at, dtype)
         # A plain copy carries blank memory along, as it does in torch.
-        if part.tensor.find_blanks and not run.flow.is_only_stored(op.result):
+        if part.tensor.find_blanks and not op not in run.flow.plain_copies:
             blank = np.zeros(shape, bool)
             blank.reshape(-1)[part.which] = part.tensor.find_blanks(loaded)
             if blank.any():
@@ -174,27 +174,21 @@ def _store(run: SourceRun, op: Op, pointers: Any, values: Lanes, mask: Lanes | N
         _write(run, op, pointers, values, mask)
 
 
-def _numbers(run: SourceRun, op: Op, operands: Sequence[Lanes]) -> list[int]:
-    for operand in operands:
-        _active(run, op, operand, None)
-    return [int(value) for value, _ in operands]
-
-
 @means("tt.descriptor_load")
 def _descriptor_load(run: SourceRun, op: Op, window: _Window, *at: Lanes) -> Lanes:
-    return _read_window(run, op, window.moved(*_numbers(run, op, at)), range(len(at)))
+    return _read_window(run, op, window.moved(*defined_numbers(run, op, at)), range(len(at)))
 
 
 @means("tt.descriptor_store")
 def _descriptor_store(run: SourceRun, op: Op, window: _Window, values: Lanes, *at: Lanes) -> None:
-    _write_window(run, op, window.moved(*_numbers(run, op, at)), values, range(len(at)))
+    _write_window(run, op, window.moved(*defined_numbers(run, op, at)), values, range(len(at)))
 
 
 @means("tt.index_select_simd")
 def _index_select(run: SourceRun, op: Op, base: Lanes, index: Lanes, *rest: Lanes) -> Lanes:
     """Slices of a dense tensor along one axis. It has no mask, so slices past the end are undefined."""
     block, chosen = shape_of(op.result.type), op.attrs["dim"]
-    numbers = _numbers(run, op, rest)
+    numbers = defined_numbers(run, op, rest)
     elements, inside = np.zeros(block, np.int64), np.ones(block, bool)
     for axis, (size, offset) in enumerate(zip(numbers[: len(block)], numbers[len(block) :], strict=True)):
         at = index_grid(block, axis)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cached_property
 
 from ascend_sim.mlir import Op, Value, loop_nest
 
@@ -12,6 +13,14 @@ NO_OTHER = "ascend_sim.no_other"
 ATOMICS = ("tt.atomic_rmw", "tt.atomic_cas")
 STORES = ("tt.store", "tt.descriptor_store")
 LOADS = ("tt.load", "tt.descriptor_load", "tt.index_select_simd")
+_MOVES = (
+    "arith.select",
+    "tensor.extract_slice",
+    "tensor.insert_slice",
+    "tt.expand_dims",
+    "tt.reshape",
+    "tt.trans",
+)
 
 
 def load_operands(op: Op) -> tuple[Value | None, Value | None]:
@@ -50,8 +59,16 @@ class ValueFlow:
         pointers = (op.operands[0] for op in self.ops if op.name in (*STORES, *ATOMICS))
         return self.sources(pointers, lambda op: op.name not in (*LOADS, *ATOMICS))
 
-    def is_only_stored(self, value: Value) -> bool:
-        return all(user.name == "tt.store" and user.operands[1] is value for user in self.users[value])
+    @cached_property
+    def plain_copies(self) -> set[Op]:
+        """The loads whose lanes are only moved about and stored."""
+        return {op for op in self.ops if op.name in LOADS and self._is_only_moved(op.result)}
+
+    def _is_only_moved(self, value: Value) -> bool:
+        return all(
+            self._is_only_moved(user.result) if user.name in _MOVES else user.name in STORES
+            for user in self.users[value]
+        )
 
     def may_use_undefined_lanes(self) -> bool:
         """False if every lane that a load leaves undefined is sure to be masked off or replaced."""

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import io
+import linecache
 import re
 import sys
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -23,7 +24,7 @@ from ascend_sim.ttir.mismatch import find_mismatch
 from ascend_sim.ttir.source import SourceKernel
 from ascend_sim.ttir.state import Resolver, SourceRun
 from ascend_sim.ttir.tensors import HostTensor
-from ascend_sim.ttir.verdicts import LoweringVerdicts, stray_access
+from ascend_sim.ttir.verdicts import LoweringVerdicts, position_in, stray_access
 
 #: Masked-off lanes that point further than this from their tensor are taken to reach unmapped memory.
 MAX_STRAY_BYTES = 1 << 28
@@ -41,6 +42,7 @@ class TritonKernel:
         self._notes: list[Finding] = []
         try:
             self._source = SourceKernel(ttir, chip)
+            self._notes = self._source.warnings()
         except UnsupportedError as error:
             message = (
                 f"this kernel cannot run as written, so nothing checks how it was lowered: {error.message}"
@@ -70,7 +72,7 @@ class TritonKernel:
             # Only the other form can say whose fault it is.
             with contextlib.suppress(KernelFault), _undone_on_error(written), self._prints_unless_faulty():
                 return self._run_lowered(args, grid)
-        return self._launch_both(source, args, grid, resolve)
+        return self._notes + self._launch_both(source, args, grid, resolve)
 
     def _launch_both(
         self, source: SourceKernel, args: Sequence[Any], grid: Sequence[int], resolve: Resolver
@@ -99,7 +101,7 @@ class TritonKernel:
         self, source: SourceKernel, run: SourceRun, args: Sequence[Any], grid: Sequence[int]
     ) -> tuple[_Staging, list[Finding]]:
         """Run the lowered form on copies. If it strays from its tensors, it runs again with room to."""
-        verdicts, strays = LoweringVerdicts(source.flow.ops), []
+        verdicts, strays = LoweringVerdicts(source.flow.ops, self._hivm), []
         names = {f"GM {tensor.name}" for tensor in run.reach}
         is_near = all(max(-low, end - t.nbytes) <= MAX_STRAY_BYTES for t, (low, end) in run.reach.items())
 
@@ -136,7 +138,13 @@ class TritonKernel:
         pointer = (staging or _Staging([], {})).pointer
         values = [pointer(arg) if isinstance(arg, HostTensor) else arg for arg in args]
         others = [pointer(tensor) for tensor in tensors if not any(tensor is arg for arg in args)]
-        return api.run_on_pointers(self._hivm, values, others, self._chip, grid, review).warnings
+        try:
+            return api.run_on_pointers(self._hivm, values, others, self._chip, grid, review).warnings
+        except UnsupportedError as error:
+            if not (at := position_in(error.source_line)):
+                raise
+            text = linecache.getline(at.filename, at.line)
+            raise UnsupportedError(error.message, at.filename, at.line, source_line=text) from None
 
     @contextlib.contextmanager
     def _prints_unless_faulty(self) -> Iterator[None]:

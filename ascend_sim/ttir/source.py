@@ -20,12 +20,14 @@ from ascend_sim.errors import KernelFault
 from ascend_sim.findings import Finding
 from ascend_sim.mlir import Op, ScalarType, ShapedType
 from ascend_sim.tensor.values import element_type
-from ascend_sim.ttir import accesses  # noqa: F401  Fills MEANINGS.
+from ascend_sim.ttir import accesses, folds, values  # noqa: F401  Fills MEANINGS.
 from ascend_sim.ttir.flow import ATOMICS, LOADS, STORES, ValueFlow
+from ascend_sim.ttir.meanings import MEANINGS
 from ascend_sim.ttir.state import Resolver, SourceRun, python_site
 from ascend_sim.ttir.tensors import HostTensor
-from ascend_sim.ttir.values import MEANINGS
 
+#: An op from Triton's own library has the name of its module in its location.
+RANDOM_MODULE = "random"
 _POINTER = re.compile(r"!tt\.ptr<(\w+)>")
 _ADVANCE = re.compile(r'("tt\.addptr"\([^)]*\))(.*?)( : \([^!]*!tt\.ptr<(\w+)>)')
 _SAME_AS = {
@@ -70,18 +72,26 @@ class SourceKernel:
         self, args: Sequence[Any], grid: Sequence[int], resolve: Resolver, noise: int | None = None
     ) -> SourceRun:
         """Raises `KernelFault` at the first fault. The tensors are left as they are."""
-        run, values = SourceRun(self._chip, self.flow, grid, self._unit, resolve, noise), []
+        run, given = SourceRun(self._chip, self.flow, grid, self._unit, resolve, noise), []
         for param, arg, is_written in zip(self.function.body.args, args, self.written, strict=True):
             if isinstance(arg, HostTensor):
-                values.append(run.pointer_to(arg, is_written))
+                given.append(run.pointer_to(arg, is_written))
             else:
-                values.append(scalar_argument(param.name, element_type(param.type), arg))
+                given.append(scalar_argument(param.name, element_type(param.type), arg))
         try:
             with np.errstate(all="ignore"):
-                Session(self._module, run).call([self.function], values, tuple(grid))
+                Session(self._module, run).call([self.function], given, tuple(grid))
         except KernelFault as fault:
             raise KernelFault(self._in_tritons_terms(run, each) for each in fault.findings) from None
         return run
+
+    def warnings(self) -> list[Finding]:
+        message = (
+            "Huawei's compiler multiplies as signed where Philox needs unsigned. So tl.rand and its kin give "
+            "other numbers for a seed than Triton does elsewhere. These are the numbers that a card gives"
+        )
+        ops = [op for op in self.flow.ops if op.attrs.get("is_signed")]
+        return [Finding("miscompile", message, (python_site(op),), is_fault=False) for op in ops[:1]]
 
     def _in_tritons_terms(self, run: SourceRun, finding: Finding) -> Finding:
         """Rewords a finding of the engine's, which speaks of HIVM."""
@@ -118,6 +128,8 @@ def _normalize(op: Op) -> None:
             conversion.name = "tt.saturate"
     elif op.name == "tt.fp_to_fp" and op.attrs.get("rounding") == 0:
         op.attrs["roundingmode"] = 3  # Towards zero.
+    elif op.name == "tt.mulhiui" and op.loc.name == RANDOM_MODULE:
+        op.attrs["is_signed"] = True  # As Huawei's adapter has it. The numbers are other ones, but random.
     op.name = _SAME_AS.get(op.name, op.name)
 
 
@@ -133,7 +145,7 @@ def _find(op: Op) -> Translate | None:
     is_shaped = any(isinstance(type, ShapedType) for type in types)
     if op.name in MEANINGS and not (is_integer and op.name.startswith("arith.")):
         return MEANINGS[op.name]
-    if op.name.startswith("tensor.") or (is_shaped and op.name == "arith.constant"):
+    if is_shaped and op.name.startswith(("tensor.", "arith.constant")):
         return ARRAY_TRANSLATORS.get(op.name)
     return TRANSLATORS.get(op.name)
 

@@ -3,23 +3,31 @@
 from __future__ import annotations
 
 import dataclasses
+import os
+import re
 from collections.abc import Sequence
 
-from ascend_sim.findings import Finding, Site
-from ascend_sim.mlir import Op
+from ascend_sim.findings import Finding
+from ascend_sim.mlir import Op, Position
 from ascend_sim.ttir.flow import ATOMICS, STORES
-from ascend_sim.ttir.state import python_site
 
 _SIMPLE_MASKS = "use a mask that the compiler can follow, such as offsets < n on evenly spaced offsets"
 
 
-class LoweringVerdicts:
-    def __init__(self, ops: Sequence[Op]) -> None:
-        def lines(names: Sequence[str]) -> set[tuple[str | None, int | None]]:
-            sites = (python_site(op) for op in ops if op.name in names)
-            return {(site.filename, site.line) for site in sites}
+def position_in(hivm_line: str) -> Position | None:
+    """Where in Python a line of HIVM comes from. Its column tells a load from a store on the same line."""
+    found = re.search(r' loc\(.*?"([^"]+)":(\d+):(\d+)', hivm_line)
+    if found is None:
+        return None
+    filename = re.sub(rb"\\([0-9A-F]{2})", lambda byte: bytes.fromhex(byte[1].decode()), found[1].encode())
+    return Position(os.fsdecode(filename), int(found[2]), int(found[3]))
 
-        self._atomics, self._stores = lines(ATOMICS), lines(STORES)
+
+class LoweringVerdicts:
+    def __init__(self, ops: Sequence[Op], hivm: str) -> None:
+        self._atomics = {op.loc.position for op in ops if op.name in ATOMICS}
+        self._stores = {op.loc.position for op in ops if op.name in STORES}
+        self._hivm = hivm
 
     def review(self, finding: Finding) -> Finding | None:
         """The finding as it should be reported, or None if it does no harm."""
@@ -31,21 +39,19 @@ class LoweringVerdicts:
         return _blamed(finding)
 
     def _race_between_programs(self, finding: Finding) -> Finding | None:
-        def has(role: str, lines: set[tuple[str | None, int | None]]) -> bool:
-            return any(_does(site, role) and (site.filename, site.line) in lines for site in finding.sites)
-
-        if has("writes", self._atomics):
-            return _blamed(finding)
-        if has("reads", self._atomics):
+        lines = self._hivm.splitlines()
+        reads, writes = (
+            {position_in(lines[site.mlir_line - 1]) for site in finding.sites if site.role.startswith(verb)}
+            for verb in ("reads", "writes")
+        )
+        if reads & self._atomics:
             message = (
                 "Huawei's compiler fetches the old value of this atomic with a load of its own. The update "
                 "is atomic, but on a card two programs can get the same old value"
             )
             fix = "do not rely on the value that this atomic returns"
             return dataclasses.replace(finding, message=message, fix=fix, is_fault=False)
-        if any(_does(site, "reads") and site.op == "hivm.hir.load" for site in finding.sites) and has(
-            "reads", self._stores
-        ):
+        if reads & self._stores:
             message = (
                 "Huawei's compiler turns this masked store into a load, a select and a store of the whole "
                 "block. That writes old values over what another program stores in the masked-off lanes"
@@ -53,13 +59,8 @@ class LoweringVerdicts:
             fix = f"keep the programs' blocks apart, or {_SIMPLE_MASKS}"
             return dataclasses.replace(finding, message=message, fix=fix)
         # What is left is a read of lanes that are then dropped, or is ordered by the kernel's own atomics.
-        return (
-            None if self._atomics or any(_does(site, "reads") for site in finding.sites) else _blamed(finding)
-        )
-
-
-def _does(site: Site, role: str) -> bool:
-    return site.role.startswith(role)
+        is_harmless = reads or (self._atomics and not writes & self._atomics)
+        return None if is_harmless else _blamed(finding)
 
 
 def _blamed(finding: Finding) -> Finding:

@@ -4,17 +4,15 @@ from __future__ import annotations
 
 import enum
 import importlib
-import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 
-import ascend_sim
 from tilelang_ascend.compat import card
-from tilelang_ascend.errors import warn
 from tilelang_ascend.runtime.arrays import as_list
 from tilelang_ascend.runtime.kernel import Kernel
+from tilelang_ascend.runtime.launch_log import predicted_ms
 
 _REPEATS = 20
 
@@ -33,7 +31,7 @@ def do_bench(
     fn: Callable[[], Any], *args: Any, quantiles: Sequence[float] | None = None, **kwargs: Any
 ) -> Any:
     """Milliseconds: measured on a card, and otherwise predicted for the kernels that `fn` launches."""
-    times = _measured(fn) if card.device() else [_predicted(fn)]
+    times = _measured(fn) if card.device() else [predicted_ms(fn)]
     results = np.quantile(times, quantiles).tolist() if quantiles else [float(np.mean(times))]
     return results if len(results) > 1 else results[0]
 
@@ -48,14 +46,6 @@ def _measured(fn: Callable[[], Any]) -> list[float]:
         end.record()
     npu.synchronize()
     return [start.elapsed_time(end) for start, end in events]
-
-
-def _predicted(fn: Callable[[], Any]) -> float:
-    with ascend_sim.record() as launches:
-        fn()
-    if not launches:
-        warn("this launches no kernel, so there is no time to predict: torch's own ops are not modelled")
-    return sum(profile.time_us for profile in launches) / 1000 if launches else math.nan
 
 
 def do_bench_npu(funcs: Any, *args: Any, **kwargs: Any) -> Any:

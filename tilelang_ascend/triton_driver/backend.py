@@ -64,11 +64,12 @@ class SimulatorBackend(ascend.AscendBackend):
 
 
 def _adapt(module: Any, metadata: Metadata, options: Any) -> str:
-    ttir = locations.without_tritons_own(str(module))
+    ttir = str(module)
     command = [_get_triton_adapter_opt_path(), "--mlir-print-op-generic", "--mlir-print-debuginfo"]
-    generic = subprocess.run(command, input=ttir.encode(), capture_output=True, check=True)
+    named = locations.with_tritons_own_named(ttir).encode()
+    generic = subprocess.run(command, input=named, capture_output=True, check=True)
     metadata["generic_ttir"] = generic.stdout.decode()
-    return ascend.ttir_to_linalg(ttir, metadata, options, named_ops=True)
+    return ascend.ttir_to_linalg(locations.without_tritons_own(ttir), metadata, options, named_ops=True)
 
 
 def _lower(linalg: str, metadata: Metadata) -> bytes:

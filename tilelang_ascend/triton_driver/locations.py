@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 
-_IN_TRITON = re.compile(r'"[^"]*/triton/(?:language|triton_patch)/[^"]*":\d+:\d+')
+_IN_TRITON = re.compile(r'"[^"]*/triton/(?:language|triton_patch)/(?:[^"]*/)?(\w+)\.py":\d+:\d+')
 _LOCATED = re.compile(r"(.* )(loc\(.*\))")
 _IN_PYTHON = re.compile(r'(?<!\.mlir)":\d+:\d+')
 
@@ -12,6 +12,11 @@ _IN_PYTHON = re.compile(r'(?<!\.mlir)":\d+:\d+')
 def without_tritons_own(ttir: str) -> str:
     """An op from inside `tl.sum` or the like is then located at the call."""
     return _IN_TRITON.sub("unknown", ttir)
+
+
+def with_tritons_own_named(ttir: str) -> str:
+    """The same, but such an op keeps the name of the module that it is from."""
+    return _IN_TRITON.sub(r'"\1"', ttir)
 
 
 def with_gaps_filled(hivm: str) -> str:
