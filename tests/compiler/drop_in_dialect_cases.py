@@ -42,7 +42,7 @@ def module(tmp_path, monkeypatch):
 
 
 def dialect_of(func):
-    return "ascendc_pto" if Semantics.of(func).both_vector_cores else "npuir"
+    return "npuir" if Semantics.of(func).auto_sync else "ascendc_pto"
 
 
 @pytest.mark.parametrize(
@@ -109,3 +109,28 @@ def test_workspace_is_neither_passed_nor_returned(module, tmp_path):
     staged.kernel.save(tmp_path / "kernel")
     assert torch.equal(staged.kernel(a), a) and torch.equal(tla.load(tmp_path / "kernel")(a), a)
     assert "Ascend950" in staged.text
+
+
+def test_what_only_upstreams_pto_target_or_its_launcher_forgives(module):
+    loose = module("""
+        import tilelang, tilelang.language as T
+        def rounded():
+            @T.prim_func
+            def main(A: T.Tensor((8,)), B: T.Tensor((8,))):
+                with T.Kernel(1, is_npu=True) as (cid, vid):
+                    a = T.alloc_ub((8,), "float32")
+                    T.copy(A, a)
+                    T.tile.cast(a, a, "CAST_FLOOR", 4096)
+                    T.copy(a, B)
+            return main
+        def compiled(target):
+            configs = {"tl.ascend_auto_sync": True}
+            return tilelang.jit(out_idx=[1], target=target, pass_configs=configs)(rounded)()
+    """)
+    with pytest.raises(tla.CompileError, match=r"py:9: this takes 4096 elements"):
+        loose.compiled("ascendc")
+    a, surplus = torch.full((8,), 1.5).npu(), torch.zeros(8, dtype=torch.int8).npu()
+    surplus[0] = 255
+    with pytest.warns(tla.KernelWarning, match="neither reads nor writes the rest"):
+        assert loose.compiled("pto")(a, surplus).tolist() == [1] * 8
+    assert surplus.sum() == -1

@@ -88,7 +88,7 @@ def kernel(body):
 )
 def test_mistake_is_refused_at_its_line(body, message):
     with pytest.raises(tla.CompileError, match=f"(?s){message}") as caught:
-        kernel(body).kernel()
+        tla.compile(kernel(body).kernel())
     assert body in str(caught.value)
 
 

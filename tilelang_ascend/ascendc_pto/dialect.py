@@ -22,6 +22,7 @@ _SEMANTICS = Semantics(
     auto_cv_sync=False,
     exchanged="workspace",
     plans_memory=False,
+    review="tilelang_ascend.ascendc_pto.targets:review",
 )
 
 

@@ -14,11 +14,12 @@ from tvm import tirx
 from ascend_sim.chips import DEFAULT_CHIP
 from tilelang_ascend import api
 from tilelang_ascend.analysis.indices import variables
+from tilelang_ascend.ascendc_pto.targets import for_target
 from tilelang_ascend.build import as_prim_func
 from tilelang_ascend.compat import card, dialects, npu_graph
 from tilelang_ascend.compat.dialect_table import DIALECTS
 from tilelang_ascend.compat.profiler import Profiler, TensorSupplyType
-from tilelang_ascend.errors import CompileError, user_facing
+from tilelang_ascend.errors import CompileError, user_facing, warn
 from tilelang_ascend.options import Options, get_chip, make_options
 from tilelang_ascend.runtime.arguments import BoundCall, bind
 from tilelang_ascend.runtime.arrays import as_numpy
@@ -34,9 +35,14 @@ _PLATFORMS = {"910B": "A2", "910_93": "A3", "910C": "A3", "950": "A5", "910_95":
 class NpuKernel(Kernel):
     unused: frozenset[int] = frozenset()
     """The positions of the tensors that the kernel never touches, for which a call may pass None."""
+    drops_surplus = False
+    """Whether a call may pass more arguments than there are inputs."""
 
     @user_facing
     def __call__(self, *args: Any) -> Any:
+        if self.drops_surplus and len(args) > (count := len(self.inputs)):
+            warn(f"{self.signature.name} takes {count} arguments, so it neither reads nor writes the rest")
+            args = args[:count]
         return npu_graph.step(functools.partial(super().__call__, *args), args)
 
     @property
@@ -88,13 +94,17 @@ def _on_npu(array: np.ndarray) -> Any:
 def _compile(func: Any, out_idx: api.OutIdx, workspace_idx: api.OutIdx, options: Options) -> NpuKernel:
     func = as_prim_func(func)
     kernel = api.new_kernel(NpuKernel, func, options, out_idx, workspace_idx)
+    kernel.drops_surplus = dialects.of_caller().drops_surplus_arguments
     used = variables(func.body)
     kernel.unused = frozenset(i for i, p in enumerate(func.params) if tirx.is_buffer_var(p) and p not in used)
     return kernel
 
 
 class _Factory(api.JitFactory):
+    target: Any = "auto"
+
     def compile(self, func: Any, options: Options) -> Kernel:
+        func = for_target(as_prim_func(func), self.target)
         return _compile(func, self.out_idx, self.workspace_idx, options)
 
 
@@ -142,7 +152,8 @@ def _compile_by_keyword(
     pass_configs: api.PassConfigs = None,
     **others: Any,
 ) -> NpuKernel:
-    return _compile(func, out_idx, workspace_idx, make_options(_chip(target, others), pass_configs)).placed(
+    options = make_options(_chip(target, others), pass_configs)
+    return _compile(for_target(as_prim_func(func), target), out_idx, workspace_idx, options).placed(
         card.device()
     )
 
@@ -162,10 +173,10 @@ def jit(
     @user_facing
     def decorate(func: Any) -> Any:
         if isinstance(func, tirx.PrimFunc):
-            return _compile(func, out_idx, workspace_idx, make_options(chip, pass_configs)).placed(
-                card.device()
-            )
-        return _Factory(dialects.settled(func), out_idx, chip, pass_configs, workspace_idx, card.device())
+            return _compile_by_keyword(func, out_idx, workspace_idx, target, pass_configs, **others)
+        factory = _Factory(dialects.settled(func), out_idx, chip, pass_configs, workspace_idx, card.device())
+        factory.target = target
+        return factory
 
     return decorate if func is None else decorate(func)
 
@@ -181,4 +192,5 @@ class _Artifact(str):
 @user_facing
 def lower(func: Any, target: Any = "auto", *_: Any, platform: str = "auto", **__: Any) -> str:
     """HIVM for Huawei's compiler to plan, as TileLang-Ascend's own `lower` gives."""
+    func = for_target(as_prim_func(func), target)
     return _Artifact(api.lower(func, planned=False, chip=_chip(target, {"platform": platform})))

@@ -6,6 +6,7 @@ no care, as they would with a subclass. A function mode marks what is computed f
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import threading
 import weakref
@@ -17,13 +18,27 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._device import DeviceContext, _device_constructors
 
 from tilelang_ascend.compat import empty_tensors, npu_graph
-from tilelang_ascend.runtime import host_tensors
+from tilelang_ascend.runtime import blanks, host_tensors
 
 _MARK = "_is_on_npu"
 _DEVICE_TYPES = {"npu"}
 _HALVES = {torch.float16, torch.bfloat16}
 # The CPU's 16-bit products are many times slower than its 32-bit ones. An NPU sums them in 32 bits too.
 _PRODUCTS = {"matmul", "__matmul__", "mm", "bmm", "mv", "addmm", "baddbmm", "einsum", "linear", "conv2d"}
+# References that loop over elements in Python call these millions of times.
+_ON_ELEMENTS = {
+    "__getitem__",
+    "__setitem__",
+    "__bool__",
+    "__int__",
+    "__index__",
+    "item",
+    "size",
+    "to",
+    "long",
+}
+_ON_ELEMENTS |= {"add", "sub", "mul", "__floordiv__", "__and__", "__rshift__", "eq", "lt", "gt", "le", "ge"}
+_PLAIN = {int, float, bool, slice, torch.dtype}
 
 
 def install() -> None:
@@ -109,7 +124,30 @@ class NpuMode(TorchFunctionMode):
         if npu_graph.is_capturing():
             inputs = list(_tensors_in([args, kwargs]))
             return npu_graph.step(lambda: _dispatch(func, args, dict(kwargs or {})), inputs)
+        if not kwargs and getattr(func, "__name__", "") in _ON_ELEMENTS:
+            with contextlib.suppress(_NotPlain, RuntimeError):  # The full route has remedies for the latter.
+                return _on_plain_operands(func, args)
         return _dispatch(func, args, dict(kwargs or {}))
+
+
+class _NotPlain(Exception):
+    pass
+
+
+def _on_plain_operands(func: Any, args: Any) -> Any:
+    """What `_dispatch` does, for tensors of one device that hold no blanks, in a fraction of the time."""
+    storages = []
+    for arg in args:
+        for part in arg if type(arg) is tuple else (arg,):
+            if type(part) is torch.Tensor:
+                storages.append(part.untyped_storage())
+            elif type(part) not in _PLAIN or (func.__name__ == "to" and type(part) is not torch.dtype):
+                raise _NotPlain
+    marks = {getattr(storage, _MARK, False) for storage in storages}
+    if len(marks) != 1 or any(map(blanks.tag_of, storages)):
+        raise _NotPlain
+    result = func(*args)
+    return _marked(result) if True in marks and isinstance(result, torch.Tensor) else result
 
 
 def _dispatch(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
@@ -182,6 +220,10 @@ def _computed(func: Any, name: str, args: Any, kwargs: dict[str, Any], inputs: l
         try:
             return func(*args, **kwargs)
         except RuntimeError as failure:
+            if name == "__setitem__" and isinstance(args[2], int) and is_on_npu(args[0]):
+                return func(
+                    *args[:2], torch.tensor(args[2], device="cpu").to(args[0].dtype)
+                )  # An NPU wraps it.
             if not can_widen or "not implemented for" not in str(failure):
                 raise
     wide_args, wide_kwargs = _retyped((args, kwargs), _HALVES, torch.float32)

@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from tilelang_ascend.ascendc_pto.targets import refuse_unless_pto
 from tilelang_ascend.ascendc_pto.tile.runs import (
     Count,
     emit,
     in_step,
+    is_equal,
+    room_after,
     same_size,
     scalar_operand,
     simplified,
@@ -43,6 +46,19 @@ def _flat(op: str, dst: Any, sources: list[Any], count: Count) -> None:
 
 def _scalar(value: Any, dst: Any) -> Any:
     return scalar_operand(value, on_chip(dst).dtype)
+
+
+def _counted(count: Any, dst: Any) -> Count:
+    """The target "pto" takes the size of the tile for the count, so its kernels may give any."""
+    count, region = simplified(count), on_chip(dst)
+    room = room_after(region)
+    if not isinstance(count, int) or room is None or count <= room or is_equal(count, size_of(dst)):
+        return count
+    refuse_unless_pto(
+        f"this takes {count} elements, and {region.name} has only {room} from there on",
+        'with target="ascendc" it would run into the next buffer',
+    )
+    return size_of(dst)
 
 
 def unary(name: str, op: str = "") -> Callable[..., None]:
@@ -105,23 +121,23 @@ def _widened(source: Region, dtype: str) -> Region:
 
 
 def clamp_max(out: Any, buffer: Any, scalar_value: Any, count: Any) -> None:
-    _flat("min", out, [buffer, _scalar(scalar_value, out)], simplified(count))
+    _flat("min", out, [buffer, _scalar(scalar_value, out)], _counted(count, out))
 
 
 def clamp_min(out: Any, buffer: Any, scalar_value: Any, count: Any) -> None:
-    _flat("max", out, [buffer, _scalar(scalar_value, out)], simplified(count))
+    _flat("max", out, [buffer, _scalar(scalar_value, out)], _counted(count, out))
 
 
 @one_statement
 def clamp(out: Any, buffer: Any, min_scalar: Any, max_scalar: Any, count: Any) -> None:
     upper = _scalar(max_scalar, out)
     clamp_min(out, buffer, min_scalar, count)
-    _flat("min", out, [out, upper], simplified(count))
+    _flat("min", out, [out, upper], _counted(count, out))
 
 
 def round_(out: Any, buffer: Any, count: Any) -> None:
     """To whole numbers, with ties to even."""
-    _flat("rint", out, [buffer], simplified(count))
+    _flat("rint", out, [buffer], _counted(count, out))
 
 
 def sub_experiment(dst: Any, src0: Any, src1: Any, count: Any) -> None:
@@ -139,7 +155,7 @@ def mins_experiment(dst: Any, src: Any, scalarValue: Any, count: Any) -> None:
 @one_statement
 def cast(dst: Any, src: Any, mode: str, count: Any) -> None:
     one_of("rounding mode", mode, _ROUND_MODES)
-    for out, source in in_step(dst, [src], simplified(count)):
+    for out, source in in_step(dst, [src], _counted(count, dst)):
         if mode == "CAST_NONE" and source.dtype == out.dtype:
             emit("copy", source, out=out)
         else:

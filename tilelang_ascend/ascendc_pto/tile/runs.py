@@ -145,6 +145,13 @@ def _offset(region: Region) -> Count:
     return sum(wrap(start) * math.prod(sizes[axis + 1 :]) for axis, start in enumerate(region.mins))
 
 
+def room_after(region: Region) -> int | None:
+    """The fewest elements that the buffer has from the region's start on, if the loops around show that."""
+    total = math.prod(static_shape(region.buffer))
+    latest = int(current().analyzer.const_int_bound(index(_offset(region))).max_value)
+    return total - latest if latest < total else None
+
+
 def _view(region: Region, shape: Sequence[Count]) -> Region | None:
     """The run as a region of `shape`, if it is one."""
     parts = rectangles(region, simplified(math.prod(shape)))
