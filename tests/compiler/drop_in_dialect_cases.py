@@ -134,3 +134,27 @@ def test_what_only_upstreams_pto_target_or_its_launcher_forgives(module):
     with pytest.warns(tla.KernelWarning, match="neither reads nor writes the rest"):
         assert loose.compiled("pto")(a, surplus).tolist() == [1] * 8
     assert surplus.sum() == -1
+
+
+def test_host_names_that_programs_use(module):
+    program = module("""
+        import tilelang, tilelang.language as T
+        from tilelang import DataType
+        seen = []
+        def configs(args, keywords):
+            seen.extend([args, keywords])
+            return [{"n": 8}]
+        @tilelang.autotune(configs=configs)
+        @tilelang.jit(target="pto")
+        def tuned(width, n):
+            @T.prim_func
+            def main(A: T.Tensor((n,))):
+                with T.Kernel(1, is_npu=True):
+                    T.barrier_all()
+            return main
+        tuned(DataType("float").bits, n=16)
+        target = tilelang.jit(target="pto")(configs).__jit_impl__.target
+    """)
+    assert (program.seen, program.target) == ([(32,), (("n", 16),)], "pto")
+    with pytest.raises(ImportError, match="several devices"):
+        importlib.import_module("shmem")

@@ -222,7 +222,9 @@ class TileOps:
                 out = typed(self._value(op, op.out))
                 return f"varange offset[{offset}] strides[{', '.join(strides)}] outs({out})"
             case s.Gather():
-                source, indices, out = map(typed, self._values(op, (op.source, op.indices, op.out)))
+                is_flat = isinstance(op, s.GatherFlat)
+                source = typed(self.memrefs.flat(op.source) if is_flat else self._value(op, op.source))
+                indices, out = map(typed, self._values(op, (op.indices, op.out)))
                 return f"vgather ins({source}) indices({indices}) outs({out}){self._scratch(op)}"
             case s.Reinterpret():
                 return "copy ins({}) outs({})".format(*map(typed, self.memrefs.as_bytes(*op.regions)))

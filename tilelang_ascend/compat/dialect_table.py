@@ -20,6 +20,8 @@ class DropInDialect:
     what is no literal, and then as `T.name(keyword=value)` for each keyword."""
     drops_surplus_arguments: bool = False
     """Its kernels take a call that has too many arguments."""
+    gives_configs_two_tuples: bool = False
+    """`autotune` calls a function that lists configurations with the call's arguments, and its keywords."""
 
 
 _ROWS = (  # The first is the default.
@@ -51,6 +53,7 @@ _ROWS = (  # The first is the default.
             | .*\.TL_ASCEND_\w+ | 'tl\.ascend_\w+' | tilelang\.intrinsics\.make_(zn|nz)_layout
         """,
         drops_surplus_arguments=True,
+        gives_configs_two_tuples=True,
     ),
 )
 DIALECTS = {row.name: row for row in _ROWS}

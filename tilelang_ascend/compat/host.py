@@ -103,6 +103,11 @@ def _compile(func: Any, out_idx: api.OutIdx, workspace_idx: api.OutIdx, options:
 class _Factory(api.JitFactory):
     target: Any = "auto"
 
+    @property
+    def __jit_impl__(self) -> _Factory:
+        """Where TileLang-Ascend keeps the decorator's options. Kernels read their target there."""
+        return self
+
     def compile(self, func: Any, options: Options) -> Kernel:
         func = for_target(as_prim_func(func), self.target)
         return _compile(func, self.out_idx, self.workspace_idx, options)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import importlib.abc
+import importlib.machinery
 import importlib.util
 import sys
 from importlib.machinery import ModuleSpec
@@ -38,6 +39,8 @@ def _extend(name: str) -> None:
 class _StandIns(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         package = name.partition(".")[0]
+        if name == "shmem" and not card.device() and not importlib.machinery.PathFinder.find_spec(name):
+            raise ModuleNotFoundError("shmem needs several devices, and the simulator has one", name=name)
         if package not in _CONTENTS or (package == "torch_npu" and card.device()):
             return None
         if name != package and name not in _modules(package):

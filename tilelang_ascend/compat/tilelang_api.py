@@ -14,9 +14,9 @@ from typing import Any
 import numpy as np
 import tvm
 
-import tilelang_ascend
 from tilelang_ascend.ascendc_pto.tile import reductions as tile_reductions
 from tilelang_ascend.compat import carver, dialects, host, profiler
+from tilelang_ascend.compat.tuner import AutoTuner, autotune
 from tilelang_ascend.errors import CompileError
 from tilelang_ascend.options import PassConfigKey, get_chip
 from tilelang_ascend.runtime import cache
@@ -100,10 +100,6 @@ def disable_cache() -> None:
     os.environ["TILELANG_DISABLE_CACHE"] = "1"
 
 
-def autotune(*args: Any, **kwargs: Any) -> Any:
-    return tilelang_ascend.autotune(*args, **kwargs)
-
-
 def map_torch_type(dtype: str) -> Any:
     return getattr(importlib.import_module("torch"), dtype_name(dtype))
 
@@ -166,7 +162,7 @@ _BENCH = _names(profiler.do_bench, profiler.do_bench_npu)
 
 MODULES: dict[str, Any] = {
     "tilelang": {
-        **_names(host.compile, host.jit, host.lower, autotune, set_log_level, tvm, tvm.DataType),
+        **_names(host.compile, host.jit, host.lower, autotune, set_log_level, tvm, DataType=tvm.DataType),
         **_names(profiler.Profiler, profiler.TensorSupplyType, JITKernel=host.NpuKernel),
         **_CACHE_FOLDER,
         **_KEYS,
@@ -174,7 +170,7 @@ MODULES: dict[str, Any] = {
         **_SWITCHES,
         **_VERSION,
     },
-    "tilelang.autotuner": _names(autotune),
+    "tilelang.autotuner": _names(autotune, AutoTuner),
     "tilelang.cache": _names(clear_cache=cache.clear) | _CACHE_FOLDER | _SWITCHES,
     "tilelang.carver": _TEMPLATES,
     "tilelang.carver.arch": _names(Ascend=AscendArch),

@@ -391,6 +391,15 @@ class Gather(AlongRows):
         return self.with_ins([*values, self.indices])
 
 
+class GatherFlat(Gather):
+    """out[i, j] is the element (indices[i, j] + base) // unit of `source`, in row-major order."""
+
+    name = "gather_flat"
+    base: Param = 0
+    unit: int = 1
+    """A power of two."""
+
+
 class Transpose(CrossLane):
     """Axis i of `out` is axis `permutation[i]` of `source`."""
 

@@ -182,7 +182,9 @@ def _dtype_problems(op: s.Producer) -> Iterator[str]:
 
 def _shape_problems(op: s.Producer) -> Iterator[str]:
     rank = 2 if isinstance(op, s.CubeOp) else op.out.rank
-    if isinstance(op, s.Reinterpret):
+    if isinstance(op, s.GatherFlat) and op.indices.static_shape != op.out.static_shape:
+        yield f"{op.indices.name} must have the shape of {op.out.name}"
+    if isinstance(op, s.Reinterpret | s.GatherFlat):
         return
     if isinstance(op, s.Reshape):
         given, wanted = (math.prod(n or 0 for n in x.static_shape) for x in (op.source, op.out))

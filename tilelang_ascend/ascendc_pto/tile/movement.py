@@ -21,15 +21,15 @@ from tilelang_ascend.ascendc_pto.tile.runs import (
     writing,
 )
 from tilelang_ascend.statements import copies, shapes
-from tilelang_ascend.statements.operands import on_chip
+from tilelang_ascend.statements.operands import on_chip, same_dtype
 from tilelang_ascend.tile_ir import Region
 from tilelang_ascend.tile_ir.layout import bits, block_elements
 from tilelang_ascend.tile_ir.numbers import is_float
-from tilelang_ascend.tile_ir.signatures import CacheFlush, Deinterleave
+from tilelang_ascend.tile_ir.signatures import CacheFlush, Deinterleave, GatherFlat
 from tilelang_ascend.tracing.buffers import Tile, describe, shape_text, temporary
 from tilelang_ascend.tracing.builder import current, error, one_of, one_statement
 from tilelang_ascend.tracing.scalar_math import minimum
-from tilelang_ascend.tracing.scalars import scalar, type_of, wrap
+from tilelang_ascend.tracing.scalars import index, scalar, type_of, wrap
 
 # For each pattern, which element it keeps of each pair, and then of each pair that is left.
 _PATTERNS = {"P0101": (0,), "P1010": (1,), "P0001": (0, 0), "P0010": (1, 0), "P0100": (0, 1), "P1000": (1, 1)}
@@ -118,16 +118,21 @@ def transpose(dst: Any, src: Any) -> None:
         emit("transpose", source, out=out, permutation=(1, 0))
 
 
-def as_int32(numbers: Region) -> Region:
-    """A copy, with 32-bit integers as they are."""
+def integers(operand: Any, shape: list[Count]) -> Region:
+    numbers = read(start_of(operand), shape)
     if is_float(numbers.dtype):
         raise error(f"indices and offsets must be integers, not {describe(numbers)}")
-    return emit("cast", numbers, out=temporary("indices", numbers, "int32"))
+    return numbers
 
 
-def take(table: Region, length: Count, indices: Region, out: Region) -> Region:
-    """Gather from a run of `length` elements."""
-    return emit("gather", read(table, [*[1] * (indices.rank - 1), length]), indices, out=out)
+def take(
+    table: Region, length: Count, indices: Region, out: Region, base: Count = 0, unit: int = 1
+) -> Region:
+    """Gather from a run of `length` elements, each of which the indices count as `unit`."""
+    same_dtype("a gather", table, out)
+    source = read(table, natural_shape(table, length) if isinstance(length, int) else [length])
+    current().emit_op(GatherFlat(source, indices, out, index(base), unit))
+    return out
 
 
 @one_statement
@@ -137,12 +142,9 @@ def gather(dst: Any, src: Any, src_offset: Any, src_base_addr: Any = 0) -> None:
     count = sizes[0] if is_equal(*sizes) else simplified(minimum(*sizes))
     target, table = start_of(dst), start_of(src)
     shape = natural_shape(target, count)
-    indices = as_int32(read(start_of(src_offset), shape))
-    if not is_equal(base := simplified(src_base_addr, "the base address"), 0):
-        emit("add", indices, scalar_operand(base, "int32"), out=indices)
-    emit("shr", indices, (bits(table.dtype) // 8).bit_length() - 1, out=indices)
+    offsets, base = integers(src_offset, shape), simplified(src_base_addr, "the base address")
     with writing(target, shape) as out:
-        take(table, size_of(src), indices, out)
+        take(table, size_of(src), offsets, out, base, unit=bits(table.dtype) // 8)
 
 
 @one_statement
@@ -151,7 +153,7 @@ def gather_mask(dst: Any, src: Any, src1Pattern: Any) -> None:
     target, source = start_of(dst), start_of(src)
     if isinstance(src1Pattern, Tile):
         shape = natural_shape(target, size_of(src1Pattern))
-        indices = as_int32(read(start_of(src1Pattern), shape))
+        indices = integers(src1Pattern, shape)
         with writing(target, shape) as out:
             take(source, size_of(src), indices, out)
         return

@@ -11,7 +11,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from tilelang_ascend.ascendc_pto.tile.masks import unpacked
-from tilelang_ascend.ascendc_pto.tile.movement import as_int32, shape_of, take
+from tilelang_ascend.ascendc_pto.tile.movement import integers, shape_of, take
 from tilelang_ascend.ascendc_pto.tile.reductions import reduce_into
 from tilelang_ascend.ascendc_pto.tile.runs import (
     emit,
@@ -200,7 +200,7 @@ def fill_experiment(
 def _blocks_at(src: Any, offsets: Any, count: int) -> Region:
     """A row for each of `count` blocks, whose offsets are in bytes."""
     table, block = start_of(src), block_elements(start_of(src).dtype)
-    starts = as_int32(read(start_of(offsets), [count, 1]))
+    starts = emit("cast", integers(offsets, [count, 1]), out=scratch("starts", [count, 1], "int32"))
     emit("shr", starts, (bits(table.dtype) // 8).bit_length() - 1, out=starts)
     within, indices = scratch("lanes", [1, block], "int32"), scratch("indices", [count, block], "int32")
     shapes.arange(Tile(within), [0, 1])

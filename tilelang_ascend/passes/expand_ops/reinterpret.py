@@ -1,4 +1,4 @@
-"""The recipe for copying bits as another dtype. A legal one is a single copy of bytes."""
+"""Recipes for the ops that see a tile as a run of bytes, whatever its rows and its dtype."""
 
 from __future__ import annotations
 
@@ -6,12 +6,14 @@ import math
 from dataclasses import replace
 
 from tilelang_ascend.errors import CompileError
+from tilelang_ascend.rewrite.pieces import each_slice, in_strips, squeezed
 from tilelang_ascend.rewrite.rewriter import Rewriter, Rule
-from tilelang_ascend.tile_ir import Region, TileOp, layout, static_shape
-from tilelang_ascend.tile_ir.signatures import Deinterleave, Reinterpret
+from tilelang_ascend.tile_ir import Region, TileOp, const_int, layout, static_shape
+from tilelang_ascend.tile_ir.signatures import Cast, Deinterleave, GatherFlat, Reinterpret
 
 
 def _reinterpret(b: Rewriter, op: Reinterpret) -> None:
+    """A legal one is a single copy of bytes."""
     source, out = (region.squeezed() for region in op.regions)
     if None in source.static_shape + out.static_shape:
         raise CompileError("reading bits as another dtype needs shapes that are known at compile time", op)
@@ -99,4 +101,32 @@ def _unpack(b: Rewriter, flags: Region, packed: Region) -> None:
     b.op("cast", digits, out=flags)
 
 
-RECIPES: dict[str, Rule] = {"reinterpret": _reinterpret}
+def _gather_flat(b: Rewriter, op: GatherFlat) -> None:
+    """A legal one has a source with no padding, and one row of int32 indices that count elements."""
+    source = op.source.squeezed()
+    is_native = source.dtype in op.info.native and op.out.static_shape[-1] != 1
+    if source.rank > 1 and not (is_native and _is_one_run(b, source)):
+        run = Region.of(b.alloc([math.prod(map(int, source.shape))], source.dtype))
+        source = b.op("reshape", source, out=run)
+
+    def strip(b: Rewriter, part: Cast) -> None:
+        indices = b.op("cast", part.source, out=b.temp(part.source, "int32"))
+        if const_int(op.base) != 0:
+            b.op("add", indices, op.base, out=indices)
+        if op.unit > 1:
+            b.op("shr", indices, op.unit.bit_length() - 1, out=indices)
+        with each_slice(b, replace(part, source=indices), range(indices.rank - 1)) as row:
+            if source.rank == 1:
+                b.op("gather", source, row.source, out=row.out)
+                return
+            is_aligned = b.facts.starts_on_block(row.out) and not layout.is_strided(row.out)
+            result = row.out if is_aligned else b.temp(row.out)
+            b.keep(GatherFlat(source, row.source, result, span=op.span))
+            if not is_aligned:
+                b.op("copy", result, out=row.out)
+
+    # The indices and the result are cut into strips together, as those of a cast would be.
+    in_strips(b, squeezed(Cast(op.indices, op.out, span=op.span)), strip)
+
+
+RECIPES: dict[str, Rule] = {"reinterpret": _reinterpret, "gather_flat": _gather_flat}

@@ -16,6 +16,7 @@ from tilelang_ascend.tile_ir.signatures import (
     Copy,
     Deinterleave,
     Gather,
+    GatherFlat,
     Interleave,
     Reduce,
     Transpose,
@@ -93,7 +94,8 @@ def _deinterleave(b: Rewriter, op: Deinterleave) -> None:
 def _gather(b: Rewriter, op: Gather) -> None:
     source, indices, out = op.source, op.indices, op.out
     f = FunctionDraft([out.dtype, "int32"], b.facts, op.span)
-    table, picks, result = f.memory(source), f.memory(indices), f.memory(out, True)
+    table = f.memory(source, is_flat=isinstance(op, GatherFlat))
+    picks, result = f.memory(indices), f.memory(out, True)
     *outer, length = map(f.scalar, out.shape)
     with f.b.loops(outer) as rows, f.strips(length) as (start, count):
         whole_row = strip_of(table, rows, 0, table.shape[-1])
@@ -132,5 +134,6 @@ _RECIPES: dict[str, Rule] = {
     "transpose": _transpose,
     "deinterleave": _deinterleave,
     "gather": _gather,
+    "gather_flat": _gather,
     "interleave": _interleave,
 }

@@ -25,7 +25,7 @@ _MIRRORED: dict[s.Comparison, s.Comparison] = {
 def legalize(b: Rewriter, op: s.Producer) -> None:
     if isinstance(op, s.Transpose):
         _transpose(b, op)
-    elif isinstance(op, s.Reshape):
+    elif isinstance(op, s.Reshape | s.GatherFlat):
         b.keep(op)
     elif isinstance(op, s.Broadcast):
         in_strips(b, squeezed(op), _broadcast)
