@@ -5,6 +5,7 @@ from __future__ import annotations
 from tvm import ir, tirx
 
 from tilelang_ascend import tile_ir
+from tilelang_ascend.analysis.indices import same
 from tilelang_ascend.analysis.widths import Widths
 from tilelang_ascend.codegen_hivm.convention import CORE_TYPES, Convention, sections_of
 from tilelang_ascend.codegen_hivm.memrefs import UNKNOWN, Memrefs, memref_type
@@ -17,6 +18,7 @@ from tilelang_ascend.options import Options
 from tilelang_ascend.runtime.program import LOCK, WORKSPACE
 from tilelang_ascend.tile_ir import Core, Launch, Space, TileOp, layout
 from tilelang_ascend.tile_ir.annotations import BufferNotes, KernelNotes
+from tilelang_ascend.tile_ir.instructions import only_renames
 from tilelang_ascend.tile_ir.signatures import Reinterpret
 
 
@@ -78,6 +80,20 @@ def _workspace_function(
     return host.w.function(name, arguments, [kind, role], result=" -> index")
 
 
+def _successors(func: tirx.PrimFunc) -> dict[ir.Var, ir.Var]:
+    """The temporaries that already lie where they would be copied to, each with the buffer that is there."""
+    pairs = [
+        (op.sources[0].buffer, op.outs[0].buffer) for op in tile_ir.tile_ops(func.body) if only_renames(op)
+    ]
+    notes = {stmt.buffer: BufferNotes.of(stmt) for stmt in tile_ir.allocations(func.body)} if pairs else {}
+    return {
+        source: out
+        for source, out in pairs
+        if notes[source].in_budget and notes[out].temporary and not source.same_as(out)
+        if notes[source].offset is not None and same(notes[source].offset, notes[out].offset)
+    }
+
+
 class _Function(Statements):
     """What one kind of core runs."""
 
@@ -97,6 +113,7 @@ class _Function(Statements):
         self.ops = TileOps(self.memrefs, core, options, callees)
         self.arenas: dict[Space, SsaValue] = {}
         """The bytes that buffers with an offset are views of."""
+        self.successors = _successors(func)
         ops = (op for op in tile_ir.tile_ops(func.body) if isinstance(op, Reinterpret))
         self.reinterpreted = {region.buffer for op in ops for region in op.regions}
 
@@ -123,6 +140,10 @@ class _Function(Statements):
         if notes.view_of is not None:
             self.memrefs.declare(buffer, self.memrefs.base_of(notes.view_of))
             return
+        last = buffer  # To the simulator, two names at one address would be two buffers that overlap.
+        while last in self.successors:
+            last = self.successors[last]
+        name = str(last.name)
         type = own_type = self.memrefs.storage_type(buffer)
         if buffer in self.reinterpreted:  # Only bytes can be viewed as another type.
             type = memref_type("i8", space, [layout.size_bytes(buffer)])
@@ -134,18 +155,19 @@ class _Function(Statements):
             text = f"memref.view {arena.name}[{offset.name}][{', '.join(sizes)}] : {arena.type} to {type}"
         else:
             text = f"memref.alloc() : {type}"
-        value = self.w.define(text, type, str(buffer.name))
+        value = self.w.define(text, type, name)
         if buffer in self.reinterpreted:
             self.memrefs.bytes_of[buffer] = value
             text = f"memref.view {value.name}[{self.scalars.index(0).name}][] : {type} to {own_type}"
-            value = self.w.define(text, own_type, str(buffer.name))
+            value = self.w.define(text, own_type, name)
         self.memrefs.declare(buffer, value)
 
     def store(self, stmt: tirx.BufferStore) -> None:
         self.scalars.store(stmt.buffer, self.memrefs.for_stores(stmt.buffer), list(stmt.indices), stmt.value)
 
     def op(self, op: TileOp) -> None:
-        self.ops.write(op)
+        if not (only_renames(op) and op.outs[0].buffer.same_as(self.successors.get(op.sources[0].buffer))):
+            self.ops.write(op)
 
     def _hidden_argument(self, role: str) -> str:
         if role == WORKSPACE:

@@ -108,7 +108,9 @@ class TileOps:
     def _scratch(self, op: TileOp) -> str:
         """Scratch that the vendor would size by the operand's allocation, which is our whole arena."""
         scratch = instructions.scratch(op)
-        if not (self.planned and scratch.follows_allocation):
+        # The passes that take the 950's text add none, and the arguments after it would move up.
+        is_missed = self.has.vector_registers and isinstance(op, s.Sort)
+        if not (is_missed or (self.planned and scratch.follows_allocation)):
             return ""
         type = memref_type(self.w.type_of(scratch.dtype), Space.UB, [scratch.elements])
         return f" temp_buffer({typed(self.w.define(f'memref.alloc() : {type}', type, f'{op.name}_scratch'))})"
@@ -234,7 +236,7 @@ class TileOps:
             case s.Scan():
                 settings = f"cum_dims = [{op.dim}] reverse = false"
             case s.Sort():
-                settings = f"descending = {_flag(op.descending)} sort_axis = -1"
+                settings = f"descending = {_flag(op.descending)} sort_axis = -1{self._scratch(op)}"
             case s.Transpose():
                 settings = f"permutation = {listed(op.permutation)}"
             case s.Flip():

@@ -76,6 +76,7 @@ alloc_local = _declarations.allocator("alloc_local", _Space.FRAGMENT)
 
 vadd, vsub, vmul, vdiv, vfloordiv = map(_ops.on_tiles, ["add", "sub", "mul", "div", "floordiv"])
 vmax, vmin, vand, vor, vxor, vshl = map(_ops.on_tiles, ["max", "min", "and", "or", "xor", "shl"])
+vmulhi = _ops.on_tiles("mulhi")
 vneg, vrelu, vnot, vrec = map(_ops.on_tiles, ["neg", "relu", "not", "rec"])
 atomic_add, atomic_max, atomic_min = _copies.atomic("add"), _copies.atomic("max"), _copies.atomic("min")
 reduce_sum, reduce_prod, reduce_max, reduce_min = map(_ops.along_one_axis, ["sum", "prod", "max", "min"])

@@ -1,7 +1,7 @@
 """Move out of a loop the loads and elementwise ops that give the same tile in every iteration.
 
 A norm's weights are the usual case: each block loads and converts them, and a persistent loop runs
-many blocks on one core.
+many blocks on one core. So are small tables that depend only on a lane, such as `4 * (j % 2)`.
 """
 
 from __future__ import annotations
@@ -13,9 +13,13 @@ from numpy.typing import NDArray
 from tvm import ir, tirx
 
 from tilelang_ascend.analysis.core_flow import CoreFlow, Loop, Node, Step, Storage, programs
+from tilelang_ascend.analysis.indices import variables
+from tilelang_ascend.analysis.uses import scalar_expressions
 from tilelang_ascend.options import Options
 from tilelang_ascend.tile_ir import Space, instructions, with_launch_body
-from tilelang_ascend.tile_ir.signatures import Copy, Elementwise
+from tilelang_ascend.tile_ir.signatures import Arange, Copy, Elementwise
+
+_LARGEST_TABLE = 8192
 
 
 def hoist_invariants(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
@@ -43,7 +47,13 @@ class _Hoister:
 
     def run(self) -> tirx.Stmt:
         moves: dict[Step, Node] = {}
+        tables = self._tables()
+        self._depths |= dict.fromkeys(tables, 0)
         for step in self._program.steps:
+            if step.op and step.accesses and (table := step.accesses[-1].storage) in tables:
+                assert table.alloc is not None
+                moves |= dict.fromkeys((table.alloc, step), step.block.loops[0])
+                continue
             if (loop := self._outermost_exit(step)) is None:
                 continue
             target = step.accesses[-1].storage
@@ -51,6 +61,33 @@ class _Hoister:
             assert target.alloc is not None
             moves |= {leaving: loop for leaving in (target.alloc, step) if leaving.start > loop.start}
         return self._program.with_moved(moves) if moves else self._program.section
+
+    def _tables(self) -> set[Storage]:
+        """The temporaries in loops that are computed from constants alone, starting with a count.
+
+        Unlike other buffers, they may take several steps in place.
+        """
+        tables = {storage for storage in self._program.on_chip() if _may_be_table(storage)}
+        while True:
+            fed = {table for table in tables if _is_closed(table, tables)}
+            if fed == tables:
+                break
+            tables = fed
+        counted: set[Storage] = set()
+        for step in self._program.steps:
+            storages = [access.storage for access in step.accesses]
+            is_own = bool(storages) and storages[-1] in tables
+            if is_own and (isinstance(step.op, Arange) or not counted.isdisjoint(storages)):
+                counted.update(storages)
+        for step in reversed(self._program.steps):  # and the constants that these are computed from
+            if step.accesses and step.accesses[-1].storage in counted:
+                counted.update(access.storage for access in step.accesses)
+        kept = sum(
+            table.size for table in counted if table.accesses[-1].step.accesses[-1].storage not in counted
+        )
+        begun, ended = self._bytes_by_position[Space.UB]
+        fits = kept <= 2 * _LARGEST_TABLE and (begun - ended).max() + kept <= self._room[Space.UB]
+        return counted if fits else set()
 
     def _outermost_exit(self, step: Step) -> Loop | None:
         """The outermost loop that `step` can leave."""
@@ -108,3 +145,23 @@ class _Hoister:
                 changes[storage.space][0, storage.span[0]] += storage.size
                 changes[storage.space][1, storage.span[1] + 1] += storage.size
         return {space: change.cumsum(axis=1) for space, change in changes.items()}
+
+
+def _may_be_table(storage: Storage) -> bool:
+    alloc, writers = storage.alloc, [access.step for access in storage.accesses if access.writes]
+    if storage.space is not Space.UB or not storage.notes.temporary or storage.size > _LARGEST_TABLE:
+        return False
+    return bool(alloc and alloc.block.loops and writers) and all(
+        isinstance(step.op, Elementwise | Arange | Copy)
+        and alloc is not None
+        and step.block is alloc.block
+        and not variables(scalar_expressions(step.stmt))
+        for step in writers
+    )
+
+
+def _is_closed(table: Storage, tables: set[Storage]) -> bool:
+    """Whether it is made of tables, and nothing else reads it until it is finished."""
+    last = max(access.index for access in table.accesses if access.writes)
+    steps = (access.step for access in table.accesses if access.index <= last)
+    return all(access.storage in tables for step in steps for access in step.accesses)

@@ -30,10 +30,12 @@ def working_dtype(op: Producer) -> str:
     return dtype_of((*op.values, op.out)[0])
 
 
-def vector_dtype(op: Producer) -> str | None:
+def vector_dtype(b: Rewriter, op: Producer) -> str | None:
     """The dtype in which the vector unit can do `op`. None means that it takes scalar code."""
     dtype, native = working_dtype(op), op.info.native
     if dtype in native or dtype in EIGHT_BIT_FLOATS:
+        return dtype
+    if b.has_registers and op.info.on_integer_lanes and dtype in INTEGERS - {"int8", "uint8"}:
         return dtype
     # An integer result that is not one of the inputs may overflow, and must then wrap.
     wraps = dtype in INTEGERS and not (

@@ -20,6 +20,8 @@ from tilelang_ascend.tile_ir.signatures import Compare, Deinterleave, Elementwis
 
 # A strip of a row starts on a block whatever its dtype, masks included.
 _ROW_STRIP = 256
+FEW = 32
+"""A scalar loop over fewer elements is faster than the dozens of instructions that may stand for one op."""
 
 
 def squeezed(op: AnyProducer) -> AnyProducer:
@@ -118,6 +120,10 @@ def scan_by_element(b: Rewriter, op: Reduce | Scan, dim: int, join: str) -> None
                 b.store(out, start, converted(total.load([0]), out.dtype))
 
 
+def is_few(b: Rewriter, op: Producer) -> bool:
+    return math.prod(b.facts.largest_shape(op.out)) < FEW
+
+
 def warn_scalar(b: Rewriter, reason: str) -> None:
     warn(f"{b.label} runs as scalar code, one element at a time: {reason}", b.span)
 
@@ -149,6 +155,21 @@ def in_dtype(b: Rewriter, op: AnyProducer, dtype: str, compute: Rule[AnyProducer
     for result, out in zip(outs, op.outs, strict=True):
         if result is not out:
             b.op("cast", result, out=out)
+
+
+def as_signed(b: Rewriter, op: AnyProducer, compute: Rule[AnyProducer]) -> None:
+    """Do an op on unsigned integers with `compute`, on signed copies of their bits that it may change."""
+    dtype = working_dtype(op).removeprefix("u")
+    values: list[Operand] = []
+    for value in op.values:
+        twin = next((new for old, new in zip(op.values, values, strict=False) if is_same(old, value)), None)
+        if twin is None and isinstance(value, Region):
+            twin = b.op("bitcast", value, out=b.temp(value, dtype))
+        values.append(converted(value, dtype) if twin is None else twin)
+    result = op.out if isinstance(op, Compare) else b.temp(op.out, dtype)
+    compute(b, op.with_values(values).with_outs([result]))
+    if result is not op.out:
+        b.op("bitcast", result, out=op.out)
 
 
 def is_same(left: Operand, right: Operand) -> bool:

@@ -11,7 +11,7 @@ from collections.abc import Sequence
 
 from tilelang_ascend.rewrite.rewriter import Rewriter
 from tilelang_ascend.tile_ir import Region, layout, static_shape
-from tilelang_ascend.tile_ir.signatures import Reshape
+from tilelang_ascend.tile_ir.signatures import Reinterpret, Reshape
 
 SQUARE = 16
 """The side of what the transpose instruction turns."""
@@ -23,10 +23,14 @@ def spread_over_banks(length: int) -> int:
 
 
 def viewed(b: Rewriter, tile: Region, shape: Sequence[int], dtype: str | None = None) -> Region:
-    """The bytes of the temporary that `tile` lies in, as a new one. The old one must not be used again."""
+    """The bytes of the temporary that `tile` lies in, as a new one. The old one must not be used again.
+
+    It is a copy, which costs nothing once `plan_memory` has put both at one address.
+    """
     b.release(tile)
     out = Region.of(b.alloc(shape, dtype or tile.dtype))
-    b.keep(Reshape(Region.of(tile.buffer), out, span=b.span))
+    is_alike = out.dtype == tile.dtype and math.prod(shape) == math.prod(static_shape(tile.buffer))
+    b.keep((Reshape if is_alike else Reinterpret)(Region.of(tile.buffer), out, span=b.span))
     return out
 
 

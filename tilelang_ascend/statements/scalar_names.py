@@ -3,6 +3,7 @@
 # ruff: noqa: F401
 import operator as _operator
 
+from tilelang_ascend.statements.random import philox, rand
 from tilelang_ascend.tile_ir.math_functions import MATH_FUNCTIONS as _MATH_FUNCTIONS
 from tilelang_ascend.tracing import scalar_math as _math
 from tilelang_ascend.tracing import scalars as _scalars
@@ -19,6 +20,7 @@ from tilelang_ascend.tracing.scalar_math import (
     isnan,
     max_value,
     min_value,
+    mulhi,
     nearbyint,
     reinterpret,
     symbolic,

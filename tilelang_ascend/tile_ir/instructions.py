@@ -74,6 +74,15 @@ def may_run_in_place(op: TileOp, source: Region) -> bool:
     )
 
 
+def only_renames(op: TileOp) -> bool:
+    """Whether it copies the bytes of one whole buffer to another, and so does nothing at one address."""
+    return (
+        isinstance(op, s.Reshape | s.Bitcast)
+        and all(region.is_whole() and region.dtype != "bool" for region in op.regions)
+        and (isinstance(op, s.Reshape) or layout.strides(op.source.buffer) == layout.strides(op.out.buffer))
+    )
+
+
 def may_narrow_in_place(op: TileOp, source: Region) -> bool:
     """Whether a narrower output may start where `source` does. The vendor allows it in one dense run."""
     return (

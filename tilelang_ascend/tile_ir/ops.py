@@ -8,6 +8,7 @@ from tvm import ir, tirx
 
 from tilelang_ascend.tile_ir import signatures as s
 from tilelang_ascend.tile_ir.math_functions import MATH_FUNCTIONS, math_function_of
+from tilelang_ascend.tile_ir.products import high_product
 from tilelang_ascend.tile_ir.tile_op import OPS, PREFIX, OpInfo, TileOp
 
 FLOATS = frozenset({"float16", "bfloat16", "float32"})
@@ -45,17 +46,19 @@ _add(s.Copy, "copy", DTYPES, NUMBERS)
 _add(s.Atomic, "atomic", NUMBERS, _ORDERED | {"bfloat16", "int8"})
 _add(s.Gemm, "gemm", FLOATS | {"int8"}, FLOATS | {"int8"})
 
+_LANES: dict[str, Any] = {"on_integer_lanes": True}
 _SYMMETRIC: dict[str, Any] = {"scalar_inputs": (1,), "commutative": True, "inline_broadcast": True}
 _ASYMMETRIC: dict[str, Any] = {"scalar_inputs": (0, 1), "inline_broadcast": True}
-_add(s.BinaryOp, "add", NUMBERS, _WRAPPING, element=tirx.Add, **_SYMMETRIC)
-_add(s.BinaryOp, "mul", NUMBERS, _WRAPPING, element=tirx.Mul, **_SYMMETRIC)
-_add(s.BinaryOp, "max", NUMBERS, _ORDERED, element=tirx.Max, selects=True, **_SYMMETRIC)
-_add(s.BinaryOp, "min", NUMBERS, _ORDERED, element=tirx.Min, selects=True, **_SYMMETRIC)
-_add(s.BinaryOp, "sub", NUMBERS, _WRAPPING, element=tirx.Sub, **_ASYMMETRIC)
+_add(s.BinaryOp, "add", NUMBERS, _WRAPPING, element=tirx.Add, **_LANES, **_SYMMETRIC)
+_add(s.BinaryOp, "mul", NUMBERS, _WRAPPING, element=tirx.Mul, **_LANES, **_SYMMETRIC)
+_add(s.BinaryOp, "max", NUMBERS, _ORDERED, element=tirx.Max, selects=True, **_LANES, **_SYMMETRIC)
+_add(s.BinaryOp, "min", NUMBERS, _ORDERED, element=tirx.Min, selects=True, **_LANES, **_SYMMETRIC)
+_add(s.BinaryOp, "sub", NUMBERS, _WRAPPING, element=tirx.Sub, **_LANES, **_ASYMMETRIC)
 _add(s.BinaryOp, "div", NUMBERS, _REAL, element=tirx.Div, **_ASYMMETRIC)
 _add(s.BinaryOp, "mod", NUMBERS, element=tirx.Mod, scratch=4)
 _add(s.BinaryOp, "floordiv", NUMBERS, element=tirx.FloorDiv, scratch=4)
 _add(s.BinaryOp, "floormod", NUMBERS, element=tirx.FloorMod, scratch=4)
+_add(s.BinaryOp, "mulhi", INTEGERS, element=high_product, commutative=True, scratch=6)
 _add(s.UnaryOp, "neg", NUMBERS, scratch=0)
 _add(s.UnaryOp, "relu", NUMBERS, _REAL | {"int32"})
 _add(s.BinaryOp, "leaky_relu", FLOATS, scratch=1)
@@ -79,14 +82,14 @@ for _function in MATH_FUNCTIONS.values():
 _add(s.BinaryOp, "and", DTYPES, DTYPES, commutative=True, element=tirx.BitwiseAnd)
 _add(s.BinaryOp, "or", DTYPES, DTYPES, commutative=True, element=tirx.BitwiseOr)
 _add(s.UnaryOp, "not", DTYPES, DTYPES)
-_add(s.BinaryOp, "xor", element=tirx.BitwiseXor, scratch=0)
-_add(s.Shift, "shl", INTEGERS, _WRAPPING - _REAL, scalar_inputs=(1,), element=tirx.LShift)
-_add(s.Shift, "shr", INTEGERS, _SIGNED, scalar_inputs=(1,), element=tirx.RShift)
+_add(s.BinaryOp, "xor", element=tirx.BitwiseXor, scratch=0, **_LANES)
+_add(s.Shift, "shl", INTEGERS, _WRAPPING - _REAL, scalar_inputs=(1,), element=tirx.LShift, **_LANES)
+_add(s.Shift, "shr", INTEGERS, _SIGNED, scalar_inputs=(1,), element=tirx.RShift, **_LANES)
 _add(s.Broadcast, "brc", DTYPES, DTYPES, scalar_inputs=(0,))
 _add(s.Bitcast, "bitcast", NUMBERS, NUMBERS)
 _add(s.Cast, "cast", DTYPES, DTYPES)
-_add(s.Compare, "cmp", DTYPES, _REAL | {"int32"}, scalar_inputs=(1,), selects=True, scratch=1)
-_add(s.Select, "select", DTYPES, _WORDS, scalar_inputs=(1, 2), selects=True, scratch=1)
+_add(s.Compare, "cmp", DTYPES, _REAL | {"int32"}, scalar_inputs=(1,), selects=True, scratch=1, **_LANES)
+_add(s.Select, "select", DTYPES, _WORDS, scalar_inputs=(1, 2), selects=True, scratch=1, **_LANES)
 
 _add(s.Reduce, "reduce", DTYPES, _ORDERED, scratch=1)
 _add(s.Arange, "arange", NUMBERS, _ORDERED)
@@ -96,6 +99,7 @@ _add(s.Sort, "sort", NUMBERS - {"int64", "uint64"}, frozenset({"float32"}), sele
 _add(s.Gather, "gather", DTYPES, _WORDS, selects=True, scratch=1)
 _add(s.GatherFlat, "gather_flat", DTYPES, _WORDS, selects=True, scratch=1)
 _add(s.Transpose, "transpose", DTYPES, DTYPES, scratch=1)
+_add(s.Repeat, "repeat", NUMBERS, selects=True, scratch=1)
 _add(s.Flip, "flip", DTYPES, DTYPES)
 _add(s.Reshape, "reshape", DTYPES, DTYPES)
 _add(s.Reinterpret, "reinterpret", DTYPES, DTYPES)

@@ -415,6 +415,20 @@ class Flip(AlongDim):
     out: Out
 
 
+class Repeat(AlongDim):
+    """Position i of `out` is position `i // times` of `source`, or `i % times` if it `is_cyclic`.
+
+    It may also turn uint8 into int16.
+    """
+
+    name = "repeat"
+    source: In
+    out: Out
+    times: int
+    is_cyclic: bool = False
+    converts = True
+
+
 class Reshape(CrossLane):
     """Copies in row-major order. It alone may change the rank."""
 

@@ -49,6 +49,8 @@ class OpInfo:
     """What it has a library function for. With none, `expand_ops` must have a recipe."""
     scalar_inputs: tuple[int, ...] = ()
     """The inputs that the library function takes as scalars."""
+    on_integer_lanes: bool = False
+    """Vector registers do it on integers of 16 to 64 bits, with or without a sign."""
     commutative: bool = False
     inline_broadcast: bool = False
     """The library function broadcasts its inputs by itself."""

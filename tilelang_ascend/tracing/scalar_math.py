@@ -13,9 +13,10 @@ from tvm import ir, tirx
 from tilelang_ascend.tile_ir.exprs import loads
 from tilelang_ascend.tile_ir.math_functions import MATH_FUNCTIONS, MathFunction
 from tilelang_ascend.tile_ir.numbers import is_float
+from tilelang_ascend.tile_ir.products import high_product
 from tilelang_ascend.tracing.builder import active, current, error
 from tilelang_ascend.tracing.dtypes import BITS, dtype_name, limits
-from tilelang_ascend.tracing.integers import has_data, ranges
+from tilelang_ascend.tracing.integers import has_data, number_in, ranges
 from tilelang_ascend.tracing.scalars import (
     Scalar,
     TypeName,
@@ -23,6 +24,7 @@ from tilelang_ascend.tracing.scalars import (
     convert,
     expr_of,
     intrinsic,
+    promoted,
     scalar,
     select,
     truth,
@@ -88,6 +90,17 @@ def truncdiv(a: Any, b: Any) -> Any:
 
 def truncmod(a: Any, b: Any) -> Any:
     return binary("truncmod", a, b)
+
+
+def mulhi(a: Any, b: Any) -> Any:
+    """The high half of the full product, of which `a * b` is the low half."""
+    x, y, dtype = promoted(a, b)
+    if is_float(dtype) or dtype == "bool":
+        raise error(f"T.mulhi needs integers, but its operands are {dtype}")
+    left, right = number_in(x), number_in(y)
+    if left is not None and right is not None:
+        return cast(int(left) * int(right) >> BITS[dtype], dtype)
+    return wrap(high_product(x, y))
 
 
 def minimum(a: Any, b: Any, *more: Any) -> Any:

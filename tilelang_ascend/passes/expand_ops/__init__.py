@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import functools
+
 from tvm import tirx
 
 from tilelang_ascend.options import Options
@@ -12,7 +14,11 @@ from tilelang_ascend.passes.expand_ops import (
     movement,
     reductions,
     reinterpret,
+    repeats,
+    shifts,
     transcendental,
+    unsigned,
+    wide,
 )
 from tilelang_ascend.passes.expand_ops.scalar_math import move_math_to_vector_unit
 from tilelang_ascend.rewrite.dtypes import check_chip_has, check_dtypes
@@ -22,17 +28,21 @@ from tilelang_ascend.tile_ir import Region, Space, TileOp, dtype_of, tile_ops
 from tilelang_ascend.tile_ir.signatures import Broadcast, CrossLane, Elementwise, Producer, Reinterpret, Scan
 
 _RECIPES: dict[str, Rule] = arithmetic.RECIPES | division.RECIPES | transcendental.RECIPES | formulas.RECIPES
-_RECIPES |= reductions.RECIPES | movement.RECIPES | reinterpret.RECIPES
+_RECIPES |= reductions.RECIPES | movement.RECIPES | reinterpret.RECIPES | repeats.RECIPES
+_RECIPES |= shifts.RECIPES | unsigned.RECIPES
 
 
 def expand_ops(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
     check_chip_has(func, options.chip)
     if options.chip.has.vector_registers and any(isinstance(op, Reinterpret) for op in tile_ops(func.body)):
         func = apply_rule(func, options, reinterpret.pack_by_arithmetic)
-    return apply_rule(move_math_to_vector_unit(func), options, _expand, in_functions=True)
+    func = move_math_to_vector_unit(func)
+    twins = wide.twins_of(func, options)
+    func = apply_rule(func, options, functools.partial(_expand, twins), in_functions=True)
+    return wide.with_twins_allocated(func, twins)
 
 
-def _expand(b: Rewriter, op: TileOp) -> None:
+def _expand(twins: wide.Twins, b: Rewriter, op: TileOp) -> None:
     if not isinstance(op, Producer) or any(region.space is not Space.UB for region in op.regions):
         b.keep(op)
         return
@@ -42,7 +52,12 @@ def _expand(b: Rewriter, op: TileOp) -> None:
         op = squeezed(op)
         if not isinstance(op, Broadcast) and _computed_once_then_spread(b, op):
             return
-    _RECIPES.get(op.name, Rewriter.keep)(b, op)
+    if wide.takes(b, op, twins):
+        wide.on_words(b, op, twins)
+    elif unsigned.takes(b, op):
+        unsigned.on_signed(b, op)
+    else:
+        _RECIPES.get(op.name, Rewriter.keep)(b, op)
 
 
 def _without_overlap(b: Rewriter, op: Producer) -> Producer:

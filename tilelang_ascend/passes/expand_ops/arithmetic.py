@@ -2,17 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from typing import get_args
 
-from tvm import tirx
-
-from tilelang_ascend.rewrite.dtypes import working_dtype
+from tilelang_ascend.rewrite.dtypes import vector_dtype, working_dtype
 from tilelang_ascend.rewrite.pieces import in_dtype, in_strips
 from tilelang_ascend.rewrite.rewriter import Operand, Rewriter, Rule
-from tilelang_ascend.tile_ir import Region, dtype_of, simplify
+from tilelang_ascend.rewrite.unsigned_casts import float_to_unsigned, widen_unsigned
+from tilelang_ascend.tile_ir import Region, dtype_of
 from tilelang_ascend.tile_ir.layout import bits
-from tilelang_ascend.tile_ir.numbers import constant, is_float, is_unsigned, value_of
+from tilelang_ascend.tile_ir.numbers import is_float, is_unsigned, value_of
+from tilelang_ascend.tile_ir.ops import FLOATS, OPS
 from tilelang_ascend.tile_ir.signatures import (
     BinaryOp,
     Cast,
@@ -20,7 +19,6 @@ from tilelang_ascend.tile_ir.signatures import (
     MulAdd,
     RoundMode,
     Select,
-    Shift,
     UnaryOp,
 )
 
@@ -73,9 +71,16 @@ def _mul_add(b: Rewriter, op: MulAdd) -> None:
 def _xor(b: Rewriter, op: BinaryOp) -> None:
     """The library's own does the same, but in scratch that we could not size."""
     out = op.out
-    both = b.op("and", op.x, op.y, out=b.temp(out))
-    b.op("or", op.x, op.y, out=out)
-    b.op("and", out, b.op("not", both, out=both), out=out)
+    if vector_dtype(b, op):
+        b.keep(op)
+        return
+    x, y = (v if isinstance(v, Region) else b.op("brc", v, out=b.temp(out)) for v in op.ins)
+    both = b.op("and", x, y, out=b.temp(out))
+    b.op("or", x, y, out=out)
+    if is_float(out.dtype) or out.dtype not in OPS["sub"].native:
+        b.op("and", out, b.op("not", both, out=both), out=out)
+    else:
+        b.op("sub", out, both, out=out)
 
 
 def _round(b: Rewriter, op: UnaryOp) -> None:
@@ -90,7 +95,11 @@ def _round(b: Rewriter, op: UnaryOp) -> None:
 def _cast(b: Rewriter, op: Cast) -> None:
     """As on the hardware, converting a float to its own dtype rounds it to a whole number."""
     source, out, mode = op.source, op.out, op.round_mode
-    if source.dtype != out.dtype:
+    if source.dtype == "uint64" and out.dtype in FLOATS:  # these two take ops that have recipes here
+        in_strips(b, op, widen_unsigned)
+    elif source.dtype in FLOATS and out.dtype == "uint64":
+        in_strips(b, op, float_to_unsigned)
+    elif source.dtype != out.dtype:
         b.keep(op)
     elif mode in _ROUNDINGS and (mode != "rint" or out.dtype == "float32"):
         b.op(mode, source, out=out)
@@ -103,7 +112,7 @@ def _compare(b: Rewriter, op: Compare) -> None:
     dtype = dtype_of(x)
     if mode == "ne" and is_float(dtype):  # the instruction is reported to be false on NaN
         b.op("not", b.op("cmp", x, y, out=out, mode="eq"), out=out)
-    elif dtype == "int32" and mode not in ("eq", "ne"):  # only equality has an instruction
+    elif dtype == "int32" and mode not in ("eq", "ne") and not b.has_registers:  # A2 has only equality
         extreme = b.op("max" if mode in ("lt", "ge") else "min", x, y, out=b.temp(out, dtype))
         b.op("cmp", extreme, x, out=out, mode="eq" if mode in ("ge", "le") else "ne")
     else:
@@ -121,29 +130,6 @@ def _select(b: Rewriter, op: Select) -> None:
             b.op("brc", yes, out=op.out)
         with b.otherwise():
             b.op("brc", no, out=op.out)
-
-
-def _shift(b: Rewriter, op: Shift) -> None:
-    """As in NumPy, a negative amount, or one of the width or more, shifts every bit out."""
-    amount, out = op.y, op.out
-    width = bits(out.dtype)
-    is_inside: Operand
-    if isinstance(amount, Region):
-        excess = b.op("shr", amount, width.bit_length() - 1, out=b.temp(amount))
-        is_inside = b.op("cmp", excess, 0, out=b.temp(amount, "bool"), mode="eq")
-        amount = b.op("select", is_inside, amount, width - 1, out=excess)
-    else:
-        is_inside = simplify(tirx.And(amount >= 0, amount < width))
-        if b.facts.proves(is_inside):
-            b.keep(op)
-            return
-        amount = simplify(tirx.Select(is_inside, amount, constant(width - 1, dtype_of(amount))))
-    b.keep(replace(op, y=amount))
-    if op.name == "shl" or is_unsigned(out.dtype) or op.round:  # no sign fills the bits
-        if isinstance(is_inside, Region):
-            b.op("select", is_inside, out, 0, out=out)
-        else:
-            b.op("mul", out, simplify(tirx.Cast(out.dtype, is_inside)), out=out)
 
 
 def whole_power(b: Rewriter, x: Operand, exponent: int, out: Region) -> None:
@@ -191,8 +177,6 @@ RECIPES: dict[str, Rule] = {
     "silu": _stripwise(_silu),
     "mul_add": _stripwise(_mul_add),
     "xor": _stripwise(_xor),
-    "shl": _stripwise(_shift),
-    "shr": _stripwise(_shift),
     "cast": _cast,
     "cmp": _stripwise(_compare),
     "select": _select,

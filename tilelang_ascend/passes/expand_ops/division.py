@@ -13,7 +13,7 @@ from tilelang_ascend.rewrite.pieces import in_dtype, in_strips
 from tilelang_ascend.rewrite.rewriter import Operand, Rewriter, Rule
 from tilelang_ascend.tile_ir import Region
 from tilelang_ascend.tile_ir.layout import bits
-from tilelang_ascend.tile_ir.numbers import constant, is_float, value_of
+from tilelang_ascend.tile_ir.numbers import constant, is_float, is_unsigned, value_of
 from tilelang_ascend.tile_ir.signatures import BinaryOp
 
 _LARGEST = float(np.finfo(np.float32).max)
@@ -30,15 +30,19 @@ def _divide(b: Rewriter, op: BinaryOp) -> None:
     if is_float(dtype) and op.name != "div":
         remainder = functools.partial(_remainder, given_as=dtype)
         in_dtype(b, op, "float32", _floor_quotient if op.name == "floordiv" else remainder)
-    elif op.name.startswith("floor") and is_power_of_two and dtype in ("int16", "int32"):
+    elif (op.name.startswith("floor") or is_unsigned(dtype)) and is_power_of_two and bits(dtype) > 8:
         shift = int(divisor or 1).bit_length() - 1
-        if op.name == "floordiv":
+        if op.name.endswith("div"):
             b.op("shr", x, shift, out=out)
+        elif dtype not in ("int16", "int32"):
+            b.op("and", x, 2**shift - 1, out=out)
         else:
             multiple = b.op("shr", x, shift, out=b.temp(out))
             b.op("sub", x, b.op("shl", multiple, shift, out=multiple), out=out)
     elif dtype == "int32":
         _divide_words(b, op)
+    elif dtype == "uint32":
+        _divide_unsigned_words(b, op)
     elif bits(dtype) <= 16 and not is_float(dtype):
         result = b.temp(out, "float32")
         _divide_short(b, replace(op, x=b.cast(x, "float32"), y=b.cast(y, "float32"), out=result))
@@ -88,6 +92,26 @@ def _divide_words(b: Rewriter, op: BinaryOp) -> None:
         direction = clamp(b.op("mul", real, divisor, out=real), -1, 1)
         take(b.op("mul", direction, b.op("abs", overshot, out=overshot), out=real))
     b.op("copy", quotient if op.name.endswith("div") else rest, out=out)
+
+
+def _divide_unsigned_words(b: Rewriter, op: BinaryOp) -> None:
+    """Half the dividend can be divided with a sign. Twice that quotient is too small by at most 1."""
+    x, y, out = op.x, op.y, op.out
+    half = b.cast(b.op("shr", x, 1, out=b.temp(out)), "int32")
+    # A divisor that has the top bit goes no times into that half, and nor does the least int32.
+    divisor = (
+        b.op("min", y, 2**31, out=b.temp(out))
+        if isinstance(y, Region)
+        else tirx.min(y, constant(2**31, "uint32"))
+    )
+    quotient = b.cast(b.op("div", half, b.cast(divisor, "int32"), out=b.temp(out, "int32")), "uint32")
+    b.op("add", quotient, quotient, out=quotient)
+    rest = b.op("sub", x, b.op("mul", quotient, y, out=b.temp(out)), out=b.temp(out))
+    is_short = b.op("cmp", rest, y, out=b.temp(out, "bool"), mode="ge")
+    if op.name.endswith("div"):
+        b.op("select", is_short, b.op("add", quotient, 1, out=rest), quotient, out=out)
+    else:
+        b.op("select", is_short, b.op("sub", rest, y, out=quotient), rest, out=out)
 
 
 def _halves(b: Rewriter, x: Region) -> tuple[Region, Region]:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from tvm import ir, tirx
@@ -22,21 +22,42 @@ def _compute(formula: Callable[..., ir.Expr], b: Rewriter, *given: Any) -> None:
     tiles = {
         ir.Var("x", "float32"): x if isinstance(x, Region) else b.op("brc", x, out=b.temp(out)) for x in ins
     }
-    steps = _steps(formula(*tiles), list(tiles))
+    evaluate(b, [formula(*tiles)], tiles, [out])
+
+
+def evaluate(
+    b: Rewriter, values: Sequence[ir.Expr], inputs: Mapping[ir.Expr, Region], outs: Sequence[Region]
+) -> None:
+    """Compute expressions, in which variables stand for the tiles `inputs`. One alone is safe in place."""
+    tiles, steps = dict(inputs), _steps(values, list(inputs))
     last_reader = {part: at for at, step in enumerate(steps) for part in operands(step)}
+    targets = dict(zip(values, outs, strict=True))
     busy_until: dict[Region, int] = {}
+    masks: dict[tuple[str, int], Region] = {}
+
+    def operand(step: ir.Expr, part: ir.Expr) -> Region | ir.Expr:
+        """`and` takes no scalar, so a mask that is used again is worth a tile."""
+        if not (isinstance(step, tirx.BitwiseAnd) and isinstance(part, tirx.IntImm)) or b.has_registers:
+            return tiles.get(part, part)
+        if (key := (dtype_of(part), part.value)) not in masks:
+            masks[key] = b.op("brc", part, out=b.temp(outs[0], dtype_of(part)))
+        return masks[key]
+
     for at, step in enumerate(steps):
-        result, dtype = out, dtype_of(step)
-        if step in last_reader:
+        result, dtype = targets.get(step), dtype_of(step)
+        if result is None:
             spare = (tile for tile, end in busy_until.items() if end <= at and tile.dtype == dtype)
-            result = next(spare, None) or b.temp(out, dtype)
+            result = next(spare, None) or b.temp(outs[0], dtype)
             busy_until[result] = last_reader[step]
         name, attrs = _op_of(step)
-        tiles[step] = b.op(name, *(tiles.get(part, part) for part in operands(step)), out=result, **attrs)
+        tiles[step] = b.op(name, *(operand(step, part) for part in operands(step)), out=result, **attrs)
+    for value, out in zip(values, outs, strict=True):
+        if tiles.get(value) is not out:
+            b.op("brc", tiles.get(value, value), out=out)
 
 
-def _steps(value: ir.Expr, inputs: list[ir.Var]) -> list[ir.Expr]:
-    """The parts of `value` that depend on the inputs: each once, and after its own parts."""
+def _steps(values: Sequence[ir.Expr], inputs: list[ir.Expr]) -> list[ir.Expr]:
+    """The parts of `values` that depend on the inputs: each once, and after its own parts."""
     found = dict.fromkeys(inputs)
 
     def depends(expr: ir.Expr) -> bool:
@@ -44,7 +65,8 @@ def _steps(value: ir.Expr, inputs: list[ir.Var]) -> list[ir.Expr]:
             found[expr] = None
         return expr in found
 
-    depends(value)
+    for value in values:
+        depends(value)
     return list(found)[len(inputs) :]
 
 

@@ -10,7 +10,7 @@ from tvm import ir, tirx
 from tilelang_ascend import tile_ir
 from tilelang_ascend.errors import CompileError
 from tilelang_ascend.rewrite.dtypes import vector_dtype
-from tilelang_ascend.rewrite.pieces import squeezed, warn_scalar
+from tilelang_ascend.rewrite.pieces import is_few, squeezed, warn_scalar
 from tilelang_ascend.rewrite.rewriter import Rewriter, Rule
 from tilelang_ascend.tile_ir import Region, layout
 from tilelang_ascend.tile_ir import signatures as s
@@ -28,9 +28,9 @@ def _has_library_function(b: Rewriter, op: s.AlongRows, is_supported: bool = Tru
         return False
     if not is_supported:
         warn_scalar(b, "the vector unit handles two channels, in rows of a fixed length")
-    elif vector_dtype(op) is None:
+    elif vector_dtype(b, op) is None:
         warn_scalar(b, f"the vector unit has no {op.name} for {op.out.dtype}")
-    return is_supported and vector_dtype(op) is not None
+    return is_supported and vector_dtype(b, op) is not None
 
 
 def _concat(b: Rewriter, op: s.Concat) -> None:
@@ -123,8 +123,15 @@ def _arange(b: Rewriter, op: s.Arange) -> None:
     offset, *steps = map(tile_ir.as_expr, (op.offset, *op.steps))
     dims = _spanned(out) or [out.rank - 1]
     out, steps = out.seen_as(dims), [steps[dim] for dim in dims]
-    is_scalar = vector_dtype(op) is None
-    if is_scalar:
+    is_scalar = vector_dtype(b, op) is None
+    if is_scalar and not is_few(b, op):
+        strides, sizes = [*map(tile_ir.const_int, steps)], b.facts.largest_shape(out)
+        reach = sum(abs(2**31 if n is None else n) * size for n, size in zip(strides, sizes, strict=True))
+        if not b.limit and (reach < 2**31 or layout.bits(out.dtype) < 64):
+            narrow = tuple(converted(step, "int32") for step in steps)
+            b.emit(replace(op, out=(counted := b.temp(out, "int32")), offset=0, steps=narrow))
+            b.op("add", b.op("cast", counted, out=out), converted(offset, out.dtype), out=out)
+            return
         warn_scalar(b, f"the vector unit cannot count in {out.dtype}")
     looped = out.rank if is_scalar else max(out.rank - 3, 0)
     with b.loops(out.shape[:looped]) as position:

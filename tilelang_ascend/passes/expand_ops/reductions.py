@@ -82,7 +82,7 @@ def _reduce_strip(b: Rewriter, op: Reduce) -> None:
         partial = b.temp(source.at(dims[-1], 0))
         b.emit(_with(op, out=partial, dims=dims[-1:]))
         b.emit(_with(op, partial, dims=dims[:-1]))
-    elif vector_dtype(op) is None:
+    elif vector_dtype(b, op) is None:
         warn_scalar(b, f"the vector unit cannot reduce {source.dtype}")
         scan_by_element(b, op, dims[0], _JOINS[mode])
     else:
@@ -98,7 +98,7 @@ def _folding(b: Rewriter, op: Reduce) -> Rule | None:
     sizes = b.facts.largest_shape(source)
     if not b.limit or 4 * math.prod(sizes) <= b.limit or len(dims) != 1 or op.accumulate:
         return None
-    if join in ("and", "or", "xor") or source.dtype == "bool" or vector_dtype(op) is None:
+    if join in ("and", "or", "xor") or source.dtype == "bool" or vector_dtype(b, op) is None:
         return None
     dim, width = dims[0], 1
     if dim == source.rank - 1:
@@ -165,7 +165,7 @@ def _scan_strip(b: Rewriter, op: Scan) -> None:
     """The library runs down the rows of a matrix."""
     source, out, dim, join = op.source, op.out, op.dim, _JOINS[op.name]
     others = [axis for axis in range(out.rank) if axis != dim]
-    if not others or vector_dtype(op) is None:
+    if not others or vector_dtype(b, op) is None:
         scan_by_element(b, op, dim, join)
     elif len(others) > 1:
         with each_slice(b, op, others[:-1]) as matrix:

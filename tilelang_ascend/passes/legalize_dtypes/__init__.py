@@ -12,7 +12,7 @@ from tilelang_ascend.options import Options
 from tilelang_ascend.passes.legalize_dtypes.casts import convert
 from tilelang_ascend.passes.legalize_dtypes.masks import store_in_bytes, unpackable_masks
 from tilelang_ascend.rewrite.dtypes import check_dtypes, vector_dtype, working_dtype
-from tilelang_ascend.rewrite.pieces import by_element, in_dtype, in_strips, squeezed, warn_scalar
+from tilelang_ascend.rewrite.pieces import by_element, in_dtype, in_strips, is_few, squeezed, warn_scalar
 from tilelang_ascend.rewrite.rewriter import Rewriter, apply_rule
 from tilelang_ascend.tile_ir import Region, Space, TileOp, layout
 from tilelang_ascend.tile_ir.numbers import constant
@@ -53,15 +53,13 @@ def _legalize(b: Rewriter, op: TileOp) -> None:
         in_strips(b, op, _broadcast_in_float16)
     elif isinstance(op, Broadcast) and isinstance(op.x, Region) and not op.x.broadcast_dims(op.out):
         _copy(b, Copy(op.x, op.out, span=op.span))
-    elif (dtype := vector_dtype(op)) is None:
-        warn_scalar(b, f"the vector unit has no {op.name} for {working_dtype(op)}")
+    elif (dtype := vector_dtype(b, op)) is None:
+        if not is_few(b, op):
+            warn_scalar(b, f"the vector unit has no {op.name} for {working_dtype(op)}")
         in_strips(b, op, _by_element)
-    elif isinstance(op, Shift) and isinstance(op.y, Region):
-        if dtype.startswith("int") and not op.round:
-            in_strips(b, op, functools.partial(in_dtype, dtype=dtype, compute=_shift_by_tile))
-        else:
-            warn_scalar(b, "the vector unit shifts a whole tile by one amount")
-            _by_element(b, op)
+    elif isinstance(op, Shift) and isinstance(op.y, Region) and op.round:
+        warn_scalar(b, "the vector unit rounds only a shift of a whole tile by one amount")
+        _by_element(b, op)
     elif dtype == working_dtype(op):
         b.keep(op)
     else:
@@ -128,20 +126,6 @@ def _broadcast_in_float16(b: Rewriter, op: Elementwise) -> None:
         return
     narrow = {id(x): spread(x, b.temp(out, x.dtype)) for x in op.sources if _cannot_broadcast(x, out)}
     b.emit(op.with_ins(narrow.get(id(x), x) for x in op.ins))
-
-
-def _shift_by_tile(b: Rewriter, op: Shift) -> None:
-    """The instruction shifts by one amount. Shift by each power of two, keeping it where its bit is set."""
-    out = op.out
-    value, amount = (b.op("brc", x, out=b.temp(out)) for x in (op.x, op.y))
-    half, change = b.temp(out), b.temp(out)
-    for power in range(layout.bits(out.dtype).bit_length() - 1):
-        b.op("shr", amount, 1, out=half)
-        bit = b.op("sub", amount, b.op("add", half, half, out=change), out=amount)
-        b.op("sub", b.op(op.name, value, 2**power, out=change), value, out=change)
-        b.op("add", value, b.op("mul", change, bit, out=change), out=value)
-        amount, half = half, amount
-    b.op("copy", value, out=out)
 
 
 def _by_element(b: Rewriter, op: Producer) -> None:

@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import functools
 from dataclasses import replace
 
-from tvm import ir, tirx
-
 from tilelang_ascend.errors import CompileError
-from tilelang_ascend.rewrite.pieces import by_element, warn_scalar
 from tilelang_ascend.rewrite.rewriter import Rewriter
-from tilelang_ascend.tile_ir import Region, dtype_of
+from tilelang_ascend.rewrite.unsigned_casts import float_to_unsigned, widen_unsigned
+from tilelang_ascend.tile_ir import Region
 from tilelang_ascend.tile_ir.layout import bits
-from tilelang_ascend.tile_ir.numbers import constant, is_float, is_unsigned
+from tilelang_ascend.tile_ir.numbers import is_float, is_unsigned
 from tilelang_ascend.tile_ir.ops import EIGHT_BIT_FLOATS
 from tilelang_ascend.tile_ir.signatures import Cast
 
@@ -49,6 +46,8 @@ def convert(b: Rewriter, op: Cast) -> None:
         b.keep(replace(op, source=b.cast(source, "float32")))
     elif start in EIGHT_BIT_FLOATS and end != "float32":
         b.op("cast", b.cast(source, "float32"), out=out, round_mode=mode)
+    elif start == end and not is_float(start):
+        b.op("copy", source, out=out)
     elif end == "bool":
         b.op("cmp", source, 0, out=out, mode="ne")
     elif end in _EXACT.get(start, ()):
@@ -60,31 +59,18 @@ def convert(b: Rewriter, op: Cast) -> None:
     elif start == "float32" and bits(end) == 8:
         # Round once, to whole numbers. Those that fit a byte are exact in f16, and the rest saturate.
         b.op("cast", b.cast(b.cast(source, "int16", mode), "float16"), out=out)
-    elif (step := _next_step(start, end)) is not None:
-        b.op("cast", b.cast(source, step, mode), out=out, round_mode=mode)
+    elif is_unsigned(start) and bits(start) > 8:
+        widen_unsigned(b, op)
+    elif is_float(start) and is_unsigned(end) and bits(end) > 8:
+        float_to_unsigned(b, op)
     else:
-        warn_scalar(b, f"the vector unit cannot convert {start} to {end}")
-        if is_float(start):  # a scalar conversion truncates
-            whole = b.temp(source, "float32")
-            source = b.op("cast", b.cast(source, "float32"), out=whole, round_mode=mode)
-        by_element(b, replace(op, source=source), functools.partial(_converted_element, end))
+        b.op("cast", b.cast(source, _next_step(start, end), mode), out=out, round_mode=mode)
 
 
-def _converted_element(end: str, value: ir.Expr) -> ir.Expr:
-    """The scalar unit's conversion to an unsigned integer is defined only within its range."""
-    if not is_float(dtype_of(value)):
-        return tirx.Cast(end, value)
-    zero, limit = (constant(number, dtype_of(value)) for number in (0, 2.0 ** bits(end)))
-    inside = tirx.Cast(end, tirx.Select(tirx.And(value > zero, value < limit), value, zero))
-    return tirx.Select(value >= limit, constant(-1, end), inside)
-
-
-def _next_step(start: str, end: str) -> str | None:
+def _next_step(start: str, end: str) -> str:
     """A dtype on the way, such that the value is rounded to the end's precision only once."""
-    if is_unsigned(start) and bits(start) > 8:
-        return None
     if is_unsigned(end) and bits(end) > 8:
-        return None if is_float(start) else end.removeprefix("u")
+        return end.removeprefix("u")
     return "float16" if bits(start) <= 8 else "float32"
 
 

@@ -130,9 +130,10 @@ class Arena:
             group_of: dict[Storage, AddressGroup] = {}
             for storage in self.storages:
                 group = group_of[storage] = self._alone(storage)
+                wanted = max(in_place, InPlace.ONE_COPY) if _is_renamed(storage) else in_place
                 for donor in self._donors[storage]:
                     host = group_of[donor]
-                    if host.members[-1] is donor and _may_join(host, group, in_place):
+                    if host.members[-1] is donor and _may_join(host, group, wanted):
                         host.absorb(group)
                         group_of[storage] = host
                         break
@@ -236,17 +237,28 @@ def _donors(storage: Storage, narrowing: bool) -> list[Storage]:
         uses = [access for access in step.accesses if access.storage is source]
         if source.space is not storage.space or source.accesses[-1].step is not step:
             continue
-        if _is_free_at(source, step) and all(
-            use.region is not None
-            and use.box == born.box
-            and (
-                instructions.may_run_in_place(step.op, use.region)
-                or (narrowing and instructions.may_narrow_in_place(step.op, use.region))
+        if (_is_free_at(source, step) and _is_renamed(storage)) or (
+            _is_free_at(source, step)
+            and all(
+                use.region is not None
+                and use.box == born.box
+                and (
+                    instructions.may_run_in_place(step.op, use.region)
+                    or (narrowing and instructions.may_narrow_in_place(step.op, use.region))
+                )
+                for use in uses
             )
-            for use in uses
         ):
             donors.append(source)
     return donors
+
+
+def _is_renamed(storage: Storage) -> bool:
+    """Whether it is a temporary that starts as the bytes of a recipe's. Lying on those saves a copy."""
+    step = storage.accesses[0].step if storage.accesses else None
+    if step is None or step.op is None or not instructions.only_renames(step.op):
+        return False
+    return storage.notes.temporary and step.accesses[0].storage.notes.in_budget
 
 
 def _is_free_at(storage: Storage, step: Step) -> bool:

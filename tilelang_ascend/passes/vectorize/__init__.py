@@ -10,7 +10,9 @@ stays a serial loop around them, and a store with no such loop left is scalar co
     nest         splits the nest into single stores; guards become extents or masks
     bounds       checks the indices that could not be checked before the nest
     stores       one store: elementwise, a reduction, or a matrix product
+    narrowing    gives its integers the fewest bits that will do
     values       one expression
+    divisions    the parts of it that see a lane only through `//` or `%`
     temporaries  shares the buffers of intermediate results
     initial      folds an accumulator's first fill into the op that accumulates
 """

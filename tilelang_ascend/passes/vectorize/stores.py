@@ -14,6 +14,7 @@ from tilelang_ascend.analysis.occupancy import VECTOR_SPACES, bytes_of
 from tilelang_ascend.analysis.updates import Update
 from tilelang_ascend.passes.vectorize.cube import drain, multiply
 from tilelang_ascend.passes.vectorize.lanes import Lane, LaneAccess, NestPosition, NotALane, TooWide
+from tilelang_ascend.passes.vectorize.narrowing import narrowed
 from tilelang_ascend.passes.vectorize.temporaries import OpSequence
 from tilelang_ascend.passes.vectorize.values import Evaluator, LaneValues, unconditional_loads
 from tilelang_ascend.tile_ir import (
@@ -91,7 +92,7 @@ def _elementwise(
     evaluator = Evaluator(order, scope, code, safe)
     target = evaluator.access(store.buffer, store.indices, False).region(order)
     if speculative or not _transfer(value, target, evaluator):
-        result = evaluator.value(value, speculative)
+        result = evaluator.value(narrowed(value, scope), speculative)
         if isinstance(result, LaneValues) or target.space not in (Space.L1, Space.L0C):
             code.deliver(evaluator.tile(result, frozenset(order)).region, target)
         else:
@@ -119,7 +120,7 @@ def _reduce(store: tirx.BufferStore, update: Update, target: LaneAccess, scope: 
     term = update.term if scope.mask is None else tirx.Select(scope.mask, update.term, update.identity)
     order, code = _order_of(term, scope), OpSequence(store.span)
     evaluator = Evaluator(order, scope, code, list(unconditional_loads(term)))
-    terms = evaluator.tile(evaluator.value(term, False), frozenset(order)).region
+    terms = evaluator.tile(evaluator.value(narrowed(term, scope), False), frozenset(order)).region
     dims = tuple(at for at, lane in enumerate(order) if lane not in target.lanes)
     kept = [lane if lane in target.lanes else None for lane in order]
     if (

@@ -24,6 +24,8 @@ from tilelang_ascend.tile_ir import (
     seq,
     static_shape,
 )
+from tilelang_ascend.tile_ir.checks import Check
+from tilelang_ascend.tile_ir.layout import bits
 from tilelang_ascend.tile_ir.restructure import bounding_shape
 from tilelang_ascend.tile_ir.signatures import Copy, Elementwise, Producer
 
@@ -38,7 +40,7 @@ class OpSequence:
     """Straight-line ops. Each result starts with a buffer of its own, and `finish` shares them out."""
 
     def __init__(self, span: ir.Span | None) -> None:
-        self._span = span
+        self.span = span
         self._bindings: list[tirx.Stmt] = []
         self._steps: list[_Step] = []
         self._temporaries: dict[ir.Var, Region] = {}
@@ -47,12 +49,16 @@ class OpSequence:
     def bind(self, scalar: ir.Expr) -> ir.Var:
         """Compute a scalar before all the ops."""
         var = tirx.Var("scalar", dtype_of(scalar))
-        self._bindings.append(tirx.Bind(var, scalar, self._span))
+        self._bindings.append(tirx.Bind(var, scalar, self.span))
         return var
+
+    def check(self, check: Check) -> None:
+        """Before all the ops, too."""
+        self._bindings += check.statements()
 
     def temporary(self, name: str, dtype: str, axes: Sequence[Lane | None], staging: bool = False) -> Region:
         """A `staging` tile is one end of a transfer. It is not shared, so that transfers can overlap ops."""
-        buffer = new_buffer(name, [x.bound if x else 1 for x in axes], dtype, Space.UB, self._span)
+        buffer = new_buffer(name, [x.bound if x else 1 for x in axes], dtype, Space.UB, self.span)
         self._temporaries[buffer] = Region.of(buffer, extents=[x.extent if x else 1 for x in axes])
         if staging:
             self._staging.add(buffer)
@@ -67,7 +73,7 @@ class OpSequence:
         when: ir.Expr | None = None,
         **attrs: Any,
     ) -> None:
-        op = named_op(name, ins, [out], params, self._span, **attrs)
+        op = named_op(name, ins, [out], params, self.span, **attrs)
         assert isinstance(op, Producer)
         if when is None or const_int(when) != 0:
             self._steps.append(_Step(op, None if const_int(when) else when))
@@ -84,7 +90,8 @@ class OpSequence:
     def _compute_in(self, target: Region) -> None:
         """Work backwards from the last op, moving one operand after another into `target`."""
         at = len(self._steps) - 1
-        while isinstance(op := self._steps[at].op, Elementwise):
+        # A temporary of 64 bits may be kept as two of 32, which the target cannot.
+        while isinstance(op := self._steps[at].op, Elementwise) and bits(target.dtype) < 64:
             fitting = [
                 source
                 for source in op.sources
@@ -146,12 +153,12 @@ class OpSequence:
             free = [x for x in released + free if out not in home or not x.same_as(home[out])]
             stmt = op.map_regions(housed).to_stmt()
             if step.when is not None:
-                stmt = tirx.IfThenElse(step.when, stmt, None, self._span)
+                stmt = tirx.IfThenElse(step.when, stmt, None, self.span)
             # Loads go first: the transfer unit then never waits behind the arithmetic.
             is_load = isinstance(op, Copy) and op.source.space.is_global and step.when is None
             (transfers if is_load and self._lifetime(out)[0] == at and out in home else work).append(stmt)
         buffers = list(dict.fromkeys(home.values()))
-        allocations = [allocate_temporary(buffer, self._span) for buffer in buffers]
+        allocations = [allocate_temporary(buffer, self.span) for buffer in buffers]
         size = sum(map(bytes_of, buffers))
         size += max((_hidden_bytes(step.op) for step in self._steps), default=0)
         return seq([*self._bindings, *allocations, *transfers, *work]), size
