@@ -21,7 +21,8 @@ CUBE = (*FLOATS, "int8")
 
 Shape = tuple[int, ...]
 Statement = Callable[["KernelWriter", str], None]
-STATEMENTS: dict[str, tuple[Statement, Sequence[str]]] = {}
+StatementTable = dict[str, tuple[Statement, Sequence[str]]]
+STATEMENTS: StatementTable = {}
 """By name: what writes the op for a dtype, and the dtypes that it takes."""
 
 _SHAPES = [
@@ -49,8 +50,8 @@ class KernelWriter:
         self._lines: list[str] = []
         self._stores: list[str] = []
 
-    def add(self, name: str, dtype: str) -> None:
-        STATEMENTS[name][0](self, dtype)
+    def add(self, name: str, dtype: str, table: StatementTable = STATEMENTS) -> None:
+        table[name][0](self, dtype)
         self._lines += self._stores
         self._stores = []
 
@@ -105,9 +106,9 @@ class KernelWriter:
         return self.around(shape, lambda whole: self.tensor(whole, dtype))
 
 
-def _statement(dtypes: Sequence[str]) -> Callable[[Statement], Statement]:
+def statement(dtypes: Sequence[str], table: StatementTable = STATEMENTS) -> Callable[[Statement], Statement]:
     def register(write: Statement) -> Statement:
-        STATEMENTS[write.__name__.strip("_")] = write, dtypes
+        table[write.__name__.strip("_")] = write, dtypes
         return write
 
     return register
@@ -123,25 +124,25 @@ def _narrowed(w: KernelWriter, shape: Shape) -> Shape:
     return shape if w.rng.random() < 0.4 else _with(shape, axis, 1)
 
 
-@_statement(EVERY_DTYPE)
+@statement(EVERY_DTYPE)
 def _copy(w: KernelWriter, dtype: str) -> None:
     shape = w.shape()
     w.line(f"T.copy({w.source(shape, dtype)}, {w.result(shape, dtype)})")
 
 
-@_statement(EVERY_DTYPE)
+@statement(EVERY_DTYPE)
 def _load(w: KernelWriter, dtype: str) -> None:
     shape = w.shape()
     w.line(f"T.copy({w.in_gm(shape, dtype)}, {w.result(shape, dtype)})")
 
 
-@_statement(EVERY_DTYPE)
+@statement(EVERY_DTYPE)
 def _store(w: KernelWriter, dtype: str) -> None:
     shape = w.shape()
     w.line(f"T.copy({w.source(shape, dtype)}, {w.in_gm(shape, dtype)})")
 
 
-@_statement((*FLOATS, "int8", "int16", "int32"))
+@statement((*FLOATS, "int8", "int16", "int32"))
 def _atomic(w: KernelWriter, dtype: str) -> None:
     shape = w.shape()
     w.line(
@@ -149,19 +150,19 @@ def _atomic(w: KernelWriter, dtype: str) -> None:
     )
 
 
-@_statement(EVERY_DTYPE)
+@statement(EVERY_DTYPE)
 def _fill(w: KernelWriter, dtype: str) -> None:
     w.line(f"T.fill({w.result(w.shape(), dtype)}, {dtype == 'bool' or 3})")
 
 
-@_statement(EVERY_DTYPE)
+@statement(EVERY_DTYPE)
 def _broadcast(w: KernelWriter, dtype: str) -> None:
     shape = w.shape()
     small = _with(_narrowed(w, shape), w.rng.randrange(len(shape)), 1)
     w.line(f"T.vbrc({w.source(small, dtype)}, {w.result(shape, dtype)})")
 
 
-@_statement(NUMBERS)
+@statement(NUMBERS)
 def _arithmetic(w: KernelWriter, dtype: str) -> None:
     shape, name = w.shape(), w.rng.choice(["add", "sub", "mul", "max", "min"])
     out = w.result(shape, dtype)
@@ -170,14 +171,14 @@ def _arithmetic(w: KernelWriter, dtype: str) -> None:
     w.line("T.v{}({}, {}, {})".format(name, *w.rng.sample(operands, 2), out))
 
 
-@_statement(NUMBERS)
+@statement(NUMBERS)
 def _divide(w: KernelWriter, dtype: str) -> None:
     shape, name = w.shape(2), w.rng.choice(["div", "div", "mod", "floordiv"])
     a, b = w.source(shape, dtype), w.source(shape, dtype, nonzero=True)
     w.line(f"T.v{name}({a}, {b}, {w.result(shape, dtype)})")
 
 
-@_statement(NUMBERS)
+@statement(NUMBERS)
 def _unary(w: KernelWriter, dtype: str) -> None:
     names = ["abs", "neg", "relu"] + ["exp", "ln", "sqrt", "rec", "floor", "tanh", "sigmoid"] * (
         dtype in FLOATS
@@ -186,7 +187,7 @@ def _unary(w: KernelWriter, dtype: str) -> None:
     w.line(f"T.v{w.rng.choice(names)}({w.source(shape, dtype, low=-4, high=4)}, {w.result(shape, dtype)})")
 
 
-@_statement(FLOATS)
+@statement(FLOATS)
 def _erfinv(w: KernelWriter, dtype: str) -> None:
     """Of numbers that reach a little past its domain."""
     shape = w.shape()
@@ -195,7 +196,7 @@ def _erfinv(w: KernelWriter, dtype: str) -> None:
     w.line(f"T.verfinv({out}, {out})")
 
 
-@_statement((*SMALL_INTEGERS, "uint16", "uint32", "int64", "bool"))
+@statement((*SMALL_INTEGERS, "uint16", "uint32", "int64", "bool"))
 def _bits(w: KernelWriter, dtype: str) -> None:
     shape, name = (
         w.shape(),
@@ -205,7 +206,7 @@ def _bits(w: KernelWriter, dtype: str) -> None:
     w.line(f"T.v{name}({w.source(shape, dtype)}{second}, {w.result(shape, dtype)})")
 
 
-@_statement((*NUMBERS, "int64", "bool"))
+@statement((*NUMBERS, "int64", "bool"))
 def _cast(w: KernelWriter, dtype: str) -> None:
     shape, target = (
         w.shape(),
@@ -217,7 +218,7 @@ def _cast(w: KernelWriter, dtype: str) -> None:
     w.line(f"T.vcast({w.source(shape, dtype, low=-most, high=most)}, {w.result(shape, target)}, {mode!r})")
 
 
-@_statement(NUMBERS)
+@statement(NUMBERS)
 def _select(w: KernelWriter, dtype: str) -> None:
     shape, mode = w.shape(), w.rng.choice(["eq", "ne", "lt", "le", "gt", "ge"])
     mask = w.tile(shape, "bool", stored=w.rng.random() < 0.5)
@@ -228,7 +229,7 @@ def _select(w: KernelWriter, dtype: str) -> None:
     w.line(f"T.vselect({mask}, {yes}, {no}, {w.result(shape, dtype)})")
 
 
-@_statement(NUMBERS)
+@statement(NUMBERS)
 def _reduce(w: KernelWriter, dtype: str) -> None:
     shape, name = w.shape(), w.rng.choice(["sum", "max", "min"])
     axis = w.rng.randrange(len(shape))
@@ -236,7 +237,7 @@ def _reduce(w: KernelWriter, dtype: str) -> None:
     w.line(f"T.reduce_{name}({source}, {out}, dim={axis}, clear={w.rng.random() < 0.7})")
 
 
-@_statement((*FLOATS, "int32"))
+@statement((*FLOATS, "int32"))
 def _reduce_with_index(w: KernelWriter, dtype: str) -> None:
     shape, axis = w.shape(2), w.rng.randrange(2)
     mode = f"{w.rng.choice(['max', 'min'])}_with_index_{w.rng.choice(['left', 'right'])}"
@@ -244,14 +245,14 @@ def _reduce_with_index(w: KernelWriter, dtype: str) -> None:
     w.line(f"T.reduce({w.source(shape, dtype, low=-3, high=3)}, {out}, {axis}, {mode!r}, indices={indices})")
 
 
-@_statement(NUMBERS)
+@statement(NUMBERS)
 def _cumsum(w: KernelWriter, dtype: str) -> None:
     shape = w.shape(2)
     source, out = w.source(shape, dtype, low=-3, high=3), w.result(shape, dtype)
     w.line(f"T.cumsum({source}, {out}, dim={w.rng.randrange(2)}, reverse={w.rng.random() < 0.3})")
 
 
-@_statement((*FLOATS, "int8", "int16"))
+@statement((*FLOATS, "int8", "int16"))
 def _sort(w: KernelWriter, dtype: str) -> None:
     shape = (w.rng.choice([1, 1, 3]), w.rng.choice([1, 7, 32, 50, 64, 100, 128, 150, 200, 300, 700]))
     indices = w.result(shape, "int32") if w.rng.random() < 0.6 else None
@@ -259,7 +260,7 @@ def _sort(w: KernelWriter, dtype: str) -> None:
     w.line(f"T.sort({source}, {out}, indices={indices}, descending={w.rng.random() < 0.5})")
 
 
-@_statement(EVERY_DTYPE)
+@statement(EVERY_DTYPE)
 def _transpose(w: KernelWriter, dtype: str) -> None:
     shape = w.shape()
     order = [1, 0] if len(shape) == 2 else w.rng.choice([[1, 0, 2], [0, 2, 1], [2, 1, 0]])
@@ -268,7 +269,7 @@ def _transpose(w: KernelWriter, dtype: str) -> None:
     )
 
 
-@_statement(NUMBERS)
+@statement(NUMBERS)
 def _rearrange(w: KernelWriter, dtype: str) -> None:
     rows, columns = shape = w.shape(2)
     kind, a = w.rng.choice(["flip", "gather", "interleave", "deinterleave", "concat"]), w.source(shape, dtype)
@@ -286,12 +287,12 @@ def _rearrange(w: KernelWriter, dtype: str) -> None:
         w.line(f"T.{kind}({a}, {w.source(shape, dtype)}, {w.result((rows, 2 * columns), dtype)}{axis})")
 
 
-@_statement(("float16", "float32", "int16", "int32", "int64"))
+@statement(("float16", "float32", "int16", "int32", "int64"))
 def _arange(w: KernelWriter, dtype: str) -> None:
     w.line(f"T.arange({w.result(w.shape(2), dtype)}, [{w.rng.randint(0, 5)}, {w.rng.randint(0, 2)}], 3)")
 
 
-@_statement(CUBE)
+@statement(CUBE)
 def _gemm(w: KernelWriter, dtype: str) -> None:
     """Of part of each buffer, which holds other numbers beyond it."""
     sizes = [16, 20, 40, 48, 64, 96, 128] + [200, 256] * (dtype != "float32")
@@ -317,7 +318,7 @@ def _gemm(w: KernelWriter, dtype: str) -> None:
     )
 
 
-@_statement(CUBE)
+@statement(CUBE)
 def _sliced_gemm(w: KernelWriter, dtype: str) -> None:
     """Of slices of buffers whose sizes have nothing to do with each other. Some are deep and narrow."""
     m, n = (w.rng.choice([7, 16, 21, 40, 64]) for _ in range(2))

@@ -37,8 +37,8 @@ def _division(expr: Any, scope: NestPosition) -> _Division | None:
     if not isinstance(expr, _DIVIDING) or dtype_of(expr) != "int32" or (right := const_int(expr.b)) is None:
         return None
     is_mask = isinstance(expr, tirx.BitwiseAnd)
-    divisor = right + 1 if is_mask else 2**right if isinstance(expr, tirx.RShift) and right < 31 else right
-    form = None if divisor < 2 or loads(expr.a) else linear(expr.a, scope.vars)
+    divisor = right + 1 if is_mask else 2 ** min(right, 31) if isinstance(expr, tirx.RShift) else right
+    form = None if not 2 <= divisor < 2**31 or loads(expr.a) else linear(expr.a, scope.vars)
     if form is None or list(form.steps.values()) != [1]:
         return None
     is_remainder, is_power = is_mask or isinstance(expr, tirx.FloorMod | tirx.Mod), divisor.bit_count() == 1
