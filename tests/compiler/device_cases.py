@@ -7,7 +7,7 @@ import threading
 import numpy as np
 import pytest
 import torch
-from device_kernels import add, copy_twice, mixed, scalars, strided
+from device_kernels import add, copy_twice, mixed, scalars, strided, tickets
 
 import tilelang_ascend as tla
 import tilelang_ascend.language as T
@@ -77,6 +77,13 @@ def test_a_workspace_parameter_and_the_hidden_workspace_last_until_the_kernel_ha
     assert all(torch.equal(result.cpu(), (a.float() @ a.float()) * 4) for result in results)
     ffts, lock, workspace = struct.unpack_from("QQQ", standin.launches[0].block)
     assert ffts and workspace and not lock
+
+
+def test_each_launch_gets_a_lock_that_is_free(standin):
+    kernel, counter = tla.compile(tickets(), out_idx=-1, device="npu"), torch.tensor([5]).int().npu()
+    drawn = [kernel(counter) for _ in range(2)]
+    assert [sorted(each.cpu()[:, 0].tolist()) for each in drawn] == [[5, 6, 7, 8], [9, 10, 11, 12]]
+    assert struct.unpack_from("QQ", standin.launches[0].block)[1]
 
 
 def test_views_and_overlapping_tensors_give_what_separate_ones_would(dynamic_add):

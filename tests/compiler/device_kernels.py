@@ -96,3 +96,16 @@ def strided():
                 T.copy(a, C[row, :])
 
     return strided
+
+
+def tickets():
+    """Each of four blocks draws the next number, under the lock."""
+
+    @T.prim_func
+    def tickets(Next: T.Tensor((1,), "int32"), Drawn: T.Tensor((4, 16), "int32")):
+        with T.Kernel(4, is_npu=True) as (cid, _):
+            row = T.alloc_ub((16,), "int32")
+            T.fill(row, T.atomic_add(Next[0], 1))
+            T.copy(row, Drawn[cid, :])
+
+    return tickets

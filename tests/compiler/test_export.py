@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import struct
 import subprocess
 import sys
 import zipfile
@@ -31,6 +32,7 @@ int = tla.compile(mixed, out_idx=-1, workspace_idx=1)
 scalars = tla.compile(kernels.scalars(), out_idx=[0, 1])
 in_place = tla.compile(kernels.copy_twice(), chip="910B4")
 strided = tla.compile(kernels.strided(), out_idx=-1)
+tickets = tla.compile(kernels.tickets(), out_idx=-1)
 _hidden = add[0]
 """
 SCALARS = [True, -3, 200, -30000, 2**32 - 2, -(2**40), 1 + 2**-11 + 2**-30, 1.01171875, 1e40]
@@ -42,6 +44,7 @@ def calls():
         *(OpCall("add", [each, each], [2 * each]) for each in (x, x[:256], half)),
         OpCall("int", [a], [4 * np.eye(32, k=2, dtype="f4")]),
         OpCall("scalars", SCALARS, [np.array(SCALARS[:6]), np.array([1 + 2**-10, 1.015625, np.inf], "f4")]),
+        OpCall("tickets", [np.array([5], "i4")], [np.arange(5, 9, dtype="i4").repeat(16)]),
     ]
 
 
@@ -66,7 +69,7 @@ MORE_PYTHON = """
 import my_ops, unittest
 from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
-assert sorted(my_ops.__all__) == ["add", "in_place", "int", "scalars", "strided"]
+assert sorted(my_ops.__all__) == ["add", "in_place", "int", "scalars", "strided", "tickets"]
 x, out = torch.arange(8.0).npu(), torch.zeros(2, 8).npu()
 torch.ops.my_ops.in_place(x, out[0], out[1])
 assert out.cpu().tolist() == [list(range(8))] * 2
@@ -124,6 +127,10 @@ if (words[1][0] == 'b') {
     CHECK(host[2][8] != 56 || host[2][16] != 112 || host[2][17] != 65);
     right.strides[0] = 4;
     SHOW(my_ops_strided(&left, &right, &out, NULL, 0, stream));
+} else if (words[1][0] == 'l') {
+    tla_tensor next = {x.data, TLA_INT32, 1, {1}, false, {0}};
+    tla_tensor drawn = {allocate(256), TLA_INT32, 2, {4, 16}, false, {0}};
+    SHOW(my_ops_tickets(&next, &drawn, allocate(64), 64, stream));
 } else {
     SHOW(my_ops_add(&x, &x, &y, NULL, 0, stream));
     SHOW(my_ops_add(&x, &x, &y, NULL, 0, stream));
@@ -135,6 +142,9 @@ def test_a_c_program_builds_from_the_source_tree_and_reports_each_failure(unfini
     standin.chips = ["Ascend910B4"]
     results = from_c(unfinished / "my_ops-1.2", "my_ops", calls(), tmp_path, MORE_C)
     assert results == [call.bits for call in calls()] and not standin.complaints
+    # Byte for byte what Huawei's own launcher would pass: each field is aligned to its size.
+    fields = struct.unpack("QQQ QQ iiiiIq fff III", standin.launches[4].block)
+    assert fields[5:] == (*SCALARS[:6], 1 + 2**-10, 1.015625, np.inf, 1, 1, 1)
     refusals = run(["build/server", "bad"], tmp_path)
     assert refusals.count("-1 ") == 9
     for words in [
@@ -162,6 +172,8 @@ def test_a_c_program_builds_from_the_source_tree_and_reports_each_failure(unfini
         )
         passed = [call.name for call in standin.calls if not call.code]
         assert passed.count("rtDevBinaryRegister") - passed.count("rtDevBinaryUnRegister") == 1
+    standin.fail("rtMemsetAsync")
+    assert "rtMemsetAsync failed" in run(["build/server", "lock"], tmp_path)
     standin.chips = ["Ascend910B1"]
     assert "-2 my_ops_add has no variant for this machine's Ascend910B1" in run(
         ["build/server", "x"], tmp_path

@@ -132,6 +132,8 @@ class Kernel:
                 launch.arrays += [values[-1]] * isinstance(parameter.type, MemRefType)
         pointers = (each for each in launch.arguments if each.role in ("workspace", "sync_block_lock"))
         room = {each.role: bytes_at(each.value).size for each in pointers if each.value}
+        if "sync_block_lock" in room and bytes_at(by_role["sync_block_lock"].value)[:8].any():
+            raise Misuse("the lock does not start at zero")
         grid = [by_role[role].value for role in convention.GRID[:3] if role in by_role] or [launch.blocks]
         if math.prod(grid) != launch.blocks:
             raise Misuse(f"the grid {grid} is not the {launch.blocks} blocks of the launch")

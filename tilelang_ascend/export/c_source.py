@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from tilelang_ascend.export.operators import ExportedKernel, ExportedOp, ExportError
 from tilelang_ascend.runtime.arrays import numpy_dtype
 from tilelang_ascend.runtime.npu.variant import Variant
-from tilelang_ascend.runtime.program import Parameter
+from tilelang_ascend.runtime.program import LOCK, LOCK_BYTES, Parameter
 from tilelang_ascend.runtime.sizes import Size
 
 _MOST_AXES = 8  # as in tensor.h
@@ -22,7 +22,8 @@ _HEADER = """\
 // needs. It reads no tensor's data, and leaves the outputs' `data` as it is.
 //
 // OP puts the kernel on `stream`, an aclrtStream of the thread's current device, and returns at once.
-// The tensors and the workspace must stay allocated until the stream has run it.
+// The tensors and the workspace must stay allocated until the stream has run it. The workspace must be
+// aligned to 64 bytes, as aclrtMalloc's memory is, and serve only one stream at a time.
 //
 // Both take the first variant that suits the chip and the inputs, and return TLA_OK or a code of tensor.h.
 #ifndef TLA_OPS_{name}_H
@@ -166,6 +167,7 @@ class _Tables:
             "has_ffts": int(variant.has_ffts),
             "blocks": self._size(signature.blocks),
             "workspace_bytes": self._size(signature.workspace_bytes or 0),
+            "lock_bytes": LOCK_BYTES * (LOCK in signature.hidden),
             "count": len(rows),
             "parameters": self._array("tla_parameter", rows or [{"text": "NULL"}]),
         }

@@ -117,9 +117,12 @@ static int tla_launch(const char *op, const tla_variant *variants, const tla_arg
     uint32_t ffts_length;
     if ((code = tla_load(plan.variant, &stub))) return code;
     if (plan.variant->has_ffts && (code = TLA_CALL(rtGetC2cCtrlAddr, &ffts, &ffts_length))) return code;
+    uint64_t lock_bytes = (uint64_t)plan.variant->lock_bytes;
+    char *lock = lock_bytes ? (char *)workspace + plan.lock_offset : NULL;
+    if (lock && (code = TLA_CALL(rtMemsetAsync, lock, lock_bytes, 0, lock_bytes, stream))) return code;
     tla_block block = {.size = 0};
     tla_put(&block, ffts, 8);
-    tla_put(&block, 0, 8);  // the lock, which these kernels do not take
+    tla_put(&block, (uintptr_t)lock, 8);
     tla_put(&block, plan.own_workspace_bytes > 0 ? (uintptr_t)workspace : 0, 8);
     for (int i = 0; i < plan.variant->count; i++)
         tla_put(&block, tla_bits(&plan, i, arguments), plan.variant->parameters[i].field_bytes);

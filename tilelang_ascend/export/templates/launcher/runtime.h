@@ -14,6 +14,7 @@ int32_t rtDevBinaryRegister(const tla_device_binary *binary, void **handle);
 int32_t rtDevBinaryUnRegister(void *handle);
 int32_t rtFunctionRegister(void *handle, const void *stub, const char *name, const void *symbol, uint32_t mode);
 int32_t rtGetC2cCtrlAddr(uint64_t *address, uint32_t *length);
+int32_t rtMemsetAsync(void *to, uint64_t capacity, uint32_t value, uint64_t count, void *stream);
 int32_t rtKernelLaunch(const void *stub, uint32_t blocks, void *arguments, uint32_t size, void *l2, void *stream);
 
 enum { TLA_MAGIC = 0x43554245, TLA_VECTOR_MAGIC = 0x41415246, TLA_MOST_BLOCKS = 65535 };

@@ -29,6 +29,7 @@ typedef struct {
     uint64_t binary_bytes;
     bool is_vector, has_ffts;
     const tla_size *blocks, *workspace_bytes;
+    int64_t lock_bytes;  // 0 if the kernel takes no lock
     int count;
     const tla_parameter *parameters;
 } tla_variant;
@@ -46,6 +47,8 @@ typedef struct {
     bool is_known[TLA_MOST_NAMES];
     tla_tensor declared[TLA_MOST_PARAMETERS];
     int64_t bytes[TLA_MOST_PARAMETERS];    // from the first element to the end of the last
-    int64_t offsets[TLA_MOST_PARAMETERS];  // of the scratch tensors, which follow the kernel's own workspace
-    int64_t blocks, own_workspace_bytes, workspace_bytes;
+    int64_t offsets[TLA_MOST_PARAMETERS];  // of the scratch tensors, in the caller's workspace
+    int64_t blocks;
+    // The caller's workspace holds the kernel's own, then the lock, and then the scratch tensors.
+    int64_t own_workspace_bytes, lock_offset, workspace_bytes;
 } tla_plan;

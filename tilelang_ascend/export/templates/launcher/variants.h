@@ -67,6 +67,11 @@ static bool tla_count(const tla_size *size, const tla_plan *plan, int64_t *resul
     return tla_evaluate(size, plan, result) && 0 <= *result && *result <= INT32_MAX;
 }
 
+static bool tla_reserve(tla_plan *plan, int64_t bytes, int64_t *offset) {
+    *offset = (plan->workspace_bytes + TLA_ALIGNMENT - 1) / TLA_ALIGNMENT * TLA_ALIGNMENT;
+    return !__builtin_add_overflow(*offset, bytes, &plan->workspace_bytes);
+}
+
 static bool tla_declare(tla_plan *plan, int position) {
     const tla_parameter *p = &plan->variant->parameters[position];
     tla_tensor *declared = &plan->declared[position];
@@ -79,9 +84,7 @@ static bool tla_declare(tla_plan *plan, int position) {
         if (__builtin_add_overflow(reach, (declared->shape[axis] - 1) * declared->strides[axis], &reach)) return false;
     }
     if (__builtin_mul_overflow(elements && p->strides[0] ? reach : elements, p->element_bytes, bytes)) return false;
-    if (p->role != TLA_SCRATCH) return true;
-    plan->offsets[position] = (plan->workspace_bytes + TLA_ALIGNMENT - 1) / TLA_ALIGNMENT * TLA_ALIGNMENT;
-    return !__builtin_add_overflow(plan->offsets[position], *bytes, &plan->workspace_bytes);
+    return p->role != TLA_SCRATCH || tla_reserve(plan, *bytes, &plan->offsets[position]);
 }
 
 static int tla_try(const tla_variant *variant, const tla_argument *arguments, tla_plan *plan) {
@@ -93,6 +96,7 @@ static int tla_try(const tla_variant *variant, const tla_argument *arguments, tl
     if (!tla_evaluate(variant->workspace_bytes, plan, &plan->own_workspace_bytes))
         return tla_fail(TLA_BAD_ARGUMENTS, "these sizes give no size for the workspace");
     plan->workspace_bytes = plan->own_workspace_bytes > 0 ? plan->own_workspace_bytes : 0;
+    if (variant->lock_bytes) tla_reserve(plan, variant->lock_bytes, &plan->lock_offset);
     for (int i = 0; i < variant->count; i++) {
         const tla_parameter *p = &variant->parameters[i];
         if (p->role > TLA_SCRATCH) continue;
