@@ -16,6 +16,7 @@ from tilelang_ascend.passes.check_footprint import check_footprint
 from tilelang_ascend.passes.clip_copies import clip_copies
 from tilelang_ascend.passes.expand_ops import expand_ops
 from tilelang_ascend.passes.expand_sorts import expand_sorts
+from tilelang_ascend.passes.find_exchanges import find_exchanges
 from tilelang_ascend.passes.flatten_branches import flatten_branches
 from tilelang_ascend.passes.fold_l0_operands import fold_l0_operands
 from tilelang_ascend.passes.foresee_exits import foresee_exits
@@ -66,6 +67,7 @@ LEGALIZE: tuple[Pass, ...] = (
     stage_copies,
     peel_prints,
     vectorize,
+    find_exchanges,
     place_buffers,
     order_blocks,
     overlap_cores,

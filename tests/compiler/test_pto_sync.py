@@ -50,11 +50,17 @@ def test_flags_by_hand_are_enough():
     np.testing.assert_array_equal(run(chain(), x), (x + 1) ** 2)
 
 
-@pytest.mark.parametrize("left_out", ["mte2", "barrier", "v", "mte3"])
+@pytest.mark.parametrize("left_out", ["mte2", "v", "mte3"])
 def test_a_missing_flag_is_a_race_unless_sync_is_automatic(left_out):
     x = whole(6, 21, dtype="float32")
     assert first_fault(chain(left_out), x).kind == "race"
     np.testing.assert_array_equal(run(chain(left_out), x, configs=SYNC), (x + 1) ** 2)
+
+
+def test_a_barrier_that_huaweis_compiler_would_add_is_added_with_a_warning():
+    x = whole(6, 21, dtype="float32")
+    with pytest.warns(tla.KernelWarning, match="orders this use of y on V after the one on V"):
+        np.testing.assert_array_equal(run(chain("barrier"), x), (x + 1) ** 2)
 
 
 def mixed(scopes, flags):

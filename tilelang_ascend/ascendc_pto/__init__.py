@@ -15,7 +15,7 @@ from tilelang_ascend.ascendc_pto.buffers import (
     reshape,
     view,
 )
-from tilelang_ascend.ascendc_pto.control import Kernel, Persistent, Pipelined, Scope, use_swizzle
+from tilelang_ascend.ascendc_pto.control import Kernel, Parallel, Persistent, Pipelined, Scope, use_swizzle
 from tilelang_ascend.ascendc_pto.copies import copy
 from tilelang_ascend.ascendc_pto.cube import gemm_v0, mma
 from tilelang_ascend.ascendc_pto.debug import dump_tensor, printf
@@ -34,7 +34,7 @@ from tilelang_ascend.ascendc_pto.tile.reductions import reduce, reduce_max, redu
 from tilelang_ascend.statements import declarations as _declarations
 from tilelang_ascend.statements import placement as _placement
 from tilelang_ascend.statements.declarations import Tensor
-from tilelang_ascend.statements.loops import Parallel, grid, loop_break, serial, unroll, vectorized
+from tilelang_ascend.statements.loops import grid, loop_break, serial, unroll, vectorized
 from tilelang_ascend.statements.scalar_names import *
 from tilelang_ascend.statements.scalar_names import symbolic
 from tilelang_ascend.statements.script_names import evaluate, func_attr, meta_var

@@ -40,6 +40,13 @@ def Scope(name: str) -> CoreScope:
     return CoreScope(_SCOPES[one_of("scope", name, _SCOPES)])
 
 
+def Parallel(*extents: Any, coalesced_width: Any = None) -> LoopRanges:
+    """Independent iterations over elements, which become vector instructions."""
+    if len(extents) > 2:
+        raise error("T.Parallel has one or two extents in this dialect", "loop over the others with T.serial")
+    return loops.Parallel(*extents)
+
+
 def Pipelined(*args: Any, cross_interval: int = 1, **keywords: Any) -> LoopRanges:
     """A serial loop whose buffers get `num_stages` copies. `cross_interval` changes no result."""
     constant_at_least(1, cross_interval, "cross_interval")

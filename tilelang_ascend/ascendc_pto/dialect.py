@@ -19,6 +19,8 @@ from tilelang_ascend.tracing.scalars import is_scalar
 _SEMANTICS = Semantics(
     overhang=Overhang.PADDED,
     auto_sync=False,
+    orders_compute_pipes=True,  # Upstream builds with BiSheng, whose --cce-auto-sync is on by default.
+    signals_late=True,
     auto_cv_sync=False,
     exchanged="workspace",
     plans_memory=False,

@@ -19,7 +19,7 @@ from tilelang_ascend.tile_ir.signatures import (
 from tilelang_ascend.tracing.builder import current, error, one_of
 from tilelang_ascend.tracing.scalars import index
 
-_CROSS_CORE_IDS = 16
+CROSS_CORE_IDS = 16
 
 
 def _id(value: Any, count: int) -> ir.Expr:
@@ -49,4 +49,4 @@ def pipe_barrier(pipe: str) -> None:
 
 def cross_core_flag(kind: type[CoreFlag], pipe: str, flag_id: Any, mode: CoreFlagMode) -> None:
     """A `CoreSignal` or a `CoreWait`. `mode` says between which cores."""
-    current().emit_op(kind(_id(flag_id, _CROSS_CORE_IDS), _pipe(pipe), mode))
+    current().emit_op(kind(_id(flag_id, CROSS_CORE_IDS), _pipe(pipe), mode))

@@ -141,6 +141,8 @@ class KernelNotes(_Notes):
     """The width of the panels in which blocks visit a 2-D grid."""
 
     # What the passes find.
+    paired: bool = False
+    """The cube's and the vector cores' statements have no order between them, as in sections."""
     authors_block: tuple[ir.Expr, ...] = ()
     """For the source map: the author's block number, and then any counter of waves that it follows from."""
     workspace_bytes: int | ir.Expr = 0

@@ -48,6 +48,10 @@ class Semantics:
     """After a reshape from one whole UB buffer to another, a write to either shows in both."""
     auto_sync: bool = True
     """The compiler orders the pipes of a core, unless a pass config says otherwise."""
+    orders_compute_pipes: bool = False
+    """With `auto_sync` off, it still orders vector ops among themselves, and scalar accesses to UB."""
+    signals_late: bool = False
+    """Its flags for loads are set just before they are waited for. Flags between cores may rely on that."""
     auto_cv_sync: bool = True
     """The compiler orders the cube's and the vector cores' uses of any tensor, if there are no sections.
 

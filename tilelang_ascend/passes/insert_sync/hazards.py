@@ -8,13 +8,15 @@ from collections.abc import Collection
 from tilelang_ascend.analysis.core_flow import SCALAR_PIPE, Access, CoreFlow, Loop, Step
 from tilelang_ascend.analysis.dependence import Clash, Dependences
 from tilelang_ascend.options import Options
-from tilelang_ascend.tile_ir import Space, instructions
+from tilelang_ascend.tile_ir import Semantics, Space, instructions
 from tilelang_ascend.tile_ir.origin import statement_of
 from tilelang_ascend.tile_ir.signatures import Copy
 
 
 class Hazards:
-    def __init__(self, program: CoreFlow, unit_flagged: Collection[Step], options: Options) -> None:
+    def __init__(
+        self, program: CoreFlow, unit_flagged: Collection[Step], options: Options, semantics: Semantics
+    ) -> None:
         on_pipe = program.by_pipe()
         self._dependences = dependences = Dependences(program)
         # The cube's library puts its own barrier between accumulations that need one.
@@ -27,8 +29,14 @@ class Hazards:
         )
         self.to_test = list(dependences.nearby)
         """For each access, a bit set of those to test it against."""
+        self._unasked = [0] * len(program.accesses)
+        self.added_unasked: list[tuple[Access, Access]] = []
+        """The pairs that got an edge although the author could have ordered them."""
         if not options.auto_sync:
-            self.to_test = [a & b for a, b in zip(self.to_test, _hidden_from_author(program), strict=True)]
+            hidden = _hidden_from_author(program)
+            if semantics.orders_compute_pipes:
+                self._unasked = [a & ~b for a, b in zip(_on_compute_pipes(program), hidden, strict=True)]
+            self.to_test = [a & (b | c) for a, b, c in zip(self.to_test, hidden, self._unasked, strict=True)]
         flagged = sum(1 << a.index for s in unit_flagged for a in s.accesses if a.storage.space is Space.L0C)
         for access in program.accesses:
             if flagged >> access.index & 1:
@@ -37,6 +45,10 @@ class Hazards:
                 self.to_test[access.index] |= self._scratch
             if access.pipe in in_order:
                 self.to_test[access.index] &= ~on_pipe[access.pipe]
+
+    def note_edge(self, earlier: Access, later: Access) -> None:
+        if self._unasked[later.index] >> earlier.index & 1 and not self._share_scratch(earlier, later):
+            self.added_unasked.append((earlier, later))
 
     def within(self, earlier: Access, later: Access, depth: int) -> bool:
         return self._share_scratch(earlier, later) or self._dependences.within(earlier, later, depth)
@@ -53,6 +65,16 @@ class Hazards:
 
     def _share_scratch(self, a: Access, b: Access) -> bool:
         return bool(self._scratch and self._scratch >> a.index & self._scratch >> b.index & 1)
+
+
+def _on_compute_pipes(program: CoreFlow) -> list[int]:
+    """For each access to UB, a bit set of those that it shares the vector pipe with, or either is scalar."""
+    on_pipe = program.by_pipe()
+    partners = {SCALAR_PIPE: -1, "PIPE_V": on_pipe["PIPE_V"] | on_pipe[SCALAR_PIPE]}
+    return [
+        partners.get(access.pipe, on_pipe[SCALAR_PIPE]) if access.storage.space is Space.UB else 0
+        for access in program.accesses
+    ]
 
 
 def _hidden_from_author(program: CoreFlow) -> list[int]:

@@ -165,6 +165,7 @@ class _Solver:
             (miss for miss in misses if miss[1].pipe == pipe),
             key=lambda miss: (miss[0].pipe != pipe, miss[0].index),
         )
+        self.hazards.note_edge(source, sink)
         src, dst, block = source.pipe, sink.pipe, sweep.block
         after = line.gap_after(source)
         since = line.firsts[0 if sweep.loop else after]

@@ -11,6 +11,7 @@ from tvm import ir, tirx
 
 from tilelang_ascend import tile_ir
 from tilelang_ascend.analysis.cores import cores_needed, is_scalar_store_to_gm, is_split_by_hand
+from tilelang_ascend.analysis.exchanges import exchanged_tensors
 from tilelang_ascend.options import Options
 from tilelang_ascend.passes.split_cores.coupling import couple
 from tilelang_ascend.passes.split_cores.deal import deal_sync, lower_launch_barriers
@@ -25,7 +26,8 @@ from tilelang_ascend.passes.split_cores.project import (
 from tilelang_ascend.passes.split_cores.share_rows import share_rows
 from tilelang_ascend.passes.split_cores.turns import refuse_fetches_on_cube, taking_turns
 from tilelang_ascend.passes.split_cores.workspace import with_workspace
-from tilelang_ascend.tile_ir import Core, Launch, Semantics, ops_of, with_launch_body
+from tilelang_ascend.tile_ir import Core, Launch, Semantics, Space, allocations, ops_of, with_launch_body
+from tilelang_ascend.tile_ir.annotations import KernelNotes
 from tilelang_ascend.tile_ir.semantics import VectorCores
 from tilelang_ascend.tile_ir.signatures import CoreFlag, LaunchBarrier
 
@@ -50,7 +52,7 @@ def split_cores(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
     else:
         if sharing is not VectorCores.AS_NEEDED:
             body = deal_sync(body, options.cv_combine)
-        split = _as_written if by_hand else _in_order
+        split = _as_written if by_hand or KernelNotes.of(func).paired else _in_order
         programs = split(lower_launch_barriers(body), func, options)
     programs = taking_turns(programs, launch, is_shared=not by_hand and sharing is not VectorCores.BOTH)
     sections = (tile_ir.core_section(core, program, launch.span) for core, program in programs.items())
@@ -58,13 +60,15 @@ def split_cores(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
 
 
 def _as_written(body: tirx.Stmt, func: tirx.PrimFunc, options: Options) -> dict[Core, tirx.Stmt]:
-    """The two programs of a kernel that its author has split."""
+    """The two programs of a kernel whose cores have no order between their statements."""
     vid, ids = Launch.of(func).vector_core, FlagIds(body)
     programs = {
         Core.CUBE: _as_core_zero(project(body, Core.CUBE), vid),
         Core.VECTOR: project(body, Core.VECTOR),
     }
-    programs = pair_copies(programs, _exchanged(func, options), ids)
+    ours = [x.buffer for x in allocations(body) if tile_ir.space_of(x.buffer) is Space.WORKSPACE]
+    is_paired = KernelNotes.of(func).paired
+    programs = pair_copies(programs, exchanged_tensors(func, options) + ours * is_paired, ids)
     if Semantics.of(func).vector_cores in (VectorCores.SHARED, VectorCores.ONCE):
         programs[Core.VECTOR] = share_rows(programs[Core.VECTOR], vid, ids)
     return programs
@@ -73,7 +77,7 @@ def _as_written(body: tirx.Stmt, func: tirx.PrimFunc, options: Options) -> dict[
 def _in_order(body: tirx.Stmt, func: tirx.PrimFunc, options: Options) -> dict[Core, tirx.Stmt]:
     """The two programs of a kernel that is one sequence."""
     vid, ids, semantics = Launch.of(func).vector_core, FlagIds(body), Semantics.of(func)
-    left_alone = set() if semantics.auto_cv_sync else {*func.params} - {*_exchanged(func, options)}
+    left_alone = set() if semantics.auto_cv_sync else {*func.params} - {*exchanged_tensors(func, options)}
     body, rings = add_cross_core_flags(body, ids, left_alone)
     runs_twice, vector = semantics.vector_cores is VectorCores.BOTH, project(body, Core.VECTOR)
     cube = for_both_vector_cores(project(body, Core.CUBE), vid, only_ours=runs_twice)
@@ -83,11 +87,6 @@ def _in_order(body: tirx.Stmt, func: tirx.PrimFunc, options: Options) -> dict[Co
     if options.chip.has.direct_core_paths and options.planned and options.optimize:
         return couple(programs, rings, vid)
     return programs
-
-
-def _exchanged(func: tirx.PrimFunc, options: Options) -> list[ir.Var]:
-    part = Semantics.of(func).exchanged
-    return [param for param in func.params if options.cv_sync and part and part in str(param.name)]
 
 
 def _as_core_zero(program: tirx.Stmt, vector_core: ir.Var) -> tirx.Stmt:
