@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tilelang_ascend.api import compile, jit, lower
+    from tilelang_ascend.compat import activate
     from tilelang_ascend.errors import ArgumentError, CapacityError, CompileError, DeviceError, KernelWarning
     from tilelang_ascend.options import PassConfigKey, get_chip
     from tilelang_ascend.runtime.kernel import Kernel, load
@@ -24,6 +25,7 @@ __all__ = [
     "Kernel",
     "KernelWarning",
     "PassConfigKey",
+    "activate",
     "autotune",
     "compile",
     "get_chip",
@@ -40,6 +42,7 @@ _MODULES = {
     "Kernel": "runtime.kernel",
     "KernelWarning": "errors",
     "PassConfigKey": "options",
+    "activate": "compat",
     "autotune": "tuning.tuner",
     "compile": "api",
     "get_chip": "options",

@@ -15,7 +15,7 @@ from pathlib import Path
 
 from ascend_sim.chips import get_chip
 from ascend_sim.cli import debugging as flags
-from tilelang_ascend.compat import card
+from tilelang_ascend.compat import card, imports
 from tilelang_ascend.compat.dialect_table import DIALECT_VARIABLE, DIALECTS
 from tilelang_ascend.errors import DeviceError
 from tilelang_ascend.runtime import launch_log
@@ -37,6 +37,24 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     rest = argparse.REMAINDER
     parser.add_argument("-m", dest="module", nargs=rest, help="run a module with its arguments, as python -m")
     parser.add_argument("script", nargs=rest, help="a Python script and its arguments")
+
+
+def activate(
+    chip: str | os.PathLike[str] | None = None, profile: str | os.PathLike[str] | None = None
+) -> None:
+    """Do for this process, such as a notebook's, what `tilelang-ascend run` does for a program.
+
+    Call it again to change the chip or the folder for profiles. With no `profile`, none are saved.
+    """
+    if getattr(sys.modules.get("torch_npu"), "__file__", None):
+        raise RuntimeError(
+            "the real torch_npu is loaded, so this process cannot simulate an NPU. "
+            "Call activate() before anything imports torch"
+        )
+    settings = _simulation(os.fspath(chip or ""), os.fspath(profile or ""))
+    os.environ.pop("TILELANG_ASCEND_PROFILE_DIR", None)
+    os.environ.update(settings, TORCH_DEVICE_BACKEND_AUTOLOAD="0")
+    imports.install()
 
 
 def run(args: argparse.Namespace) -> int:
@@ -95,17 +113,20 @@ def _environment(args: argparse.Namespace) -> dict[str, str]:
         print(f"tilelang-ascend run: {notice}", file=sys.stderr)
     else:  # A real torch_npu would load itself when torch is imported, and look for a driver.
         environment["TORCH_DEVICE_BACKEND_AUTOLOAD"] = "0"
-    if args.chip:
-        chip = get_chip(args.chip)
-        is_file = args.chip.lower().endswith(".toml")
-        environment["TILELANG_ASCEND_CHIP"] = os.path.abspath(args.chip) if is_file else chip.name
     if args.dialect:
         environment[DIALECT_VARIABLE] = args.dialect
-    if args.profile:
-        os.makedirs(args.profile, exist_ok=True)
-        environment["TILELANG_ASCEND_PROFILE_DIR"] = os.path.abspath(args.profile)
-    environment |= _debugging(args)
-    return environment
+    return environment | _simulation(args.chip, args.profile) | _debugging(args)
+
+
+def _simulation(chip: str | None, profile: str | None) -> dict[str, str]:
+    settings = {}
+    if chip:
+        name = get_chip(chip).name
+        settings["TILELANG_ASCEND_CHIP"] = os.path.abspath(chip) if chip.lower().endswith(".toml") else name
+    if profile:
+        os.makedirs(profile, exist_ok=True)
+        settings["TILELANG_ASCEND_PROFILE_DIR"] = os.path.abspath(profile)
+    return settings
 
 
 def _debugging(args: argparse.Namespace) -> dict[str, str]:

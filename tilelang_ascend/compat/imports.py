@@ -14,7 +14,11 @@ from typing import Any
 from tilelang_ascend.compat import card
 
 # For each stand-in, the module that lists its contents. Neither loads before it is asked for.
-_CONTENTS = {"tilelang": "tilelang_ascend.compat.tilelang_api", "torch_npu": "tilelang_ascend.compat.npu_api"}
+_CONTENTS = {
+    "tilelang": "tilelang_ascend.compat.tilelang_api",
+    "torch_npu": "tilelang_ascend.compat.npu_api",
+    "tbe": "tilelang_ascend.compat.tbe_api",
+}
 # For each package that gets extended, the module whose `install` does that. Most programs call `.npu()`
 # without importing torch_npu, which torch loads by itself.
 _EXTENSIONS = {"torch": "tilelang_ascend.compat.npu_device", "triton": "tilelang_ascend.triton_driver"}
@@ -41,7 +45,7 @@ class _StandIns(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         package = name.partition(".")[0]
         if name == "shmem" and not card.device() and not importlib.machinery.PathFinder.find_spec(name):
             raise ModuleNotFoundError("shmem needs several devices, and the simulator has one", name=name)
-        if package not in _CONTENTS or (package == "torch_npu" and card.device()):
+        if package not in _CONTENTS or (package != "tilelang" and card.device()):
             return None
         if name != package and name not in _modules(package):
             raise ModuleNotFoundError(f"{name} is not available under `tilelang-ascend run`", name=name)
@@ -80,7 +84,12 @@ class _ExtendingFinder(importlib.abc.MetaPathFinder):
         load = spec.loader.exec_module
 
         def load_and_extend(module: ModuleType) -> None:
-            load(module)
+            try:
+                load(module)
+            except (ImportError, AttributeError, RuntimeError) as error:
+                if name == "triton":
+                    importlib.import_module(_EXTENSIONS[name]).explain_failed_import(error)
+                raise
             _extend(name)
 
         spec.loader.exec_module = load_and_extend  # type: ignore[method-assign]

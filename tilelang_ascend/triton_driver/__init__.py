@@ -10,17 +10,21 @@ driver     the device, and the launch of a compiled kernel
 
 from __future__ import annotations
 
+import importlib.metadata
 from typing import Any
 
 from tilelang_ascend.errors import CompileError
+
+_WHY = "Huawei's triton-ascend installs under the same name, so an environment can hold only one of the two"
+_ADVICE = "pip uninstall -y triton triton-ascend && pip install triton-ascend==3.2.0 pybind11"
 
 
 def install() -> None:
     import triton
 
-    if "ascend" not in getattr(getattr(triton, "backends", None), "backends", ()):
+    if "ascend" not in triton.backends.backends or not triton.__version__.startswith("3.2."):
         # Not an error yet: torch imports whatever Triton it finds, in programs that never use it.
-        triton.runtime.driver.set_active(_WrongTriton(triton.__version__))
+        triton.runtime.driver.set_active(_StockTriton(triton.__version__))
         return
     from tilelang_ascend.triton_driver import backend, driver
 
@@ -28,16 +32,20 @@ def install() -> None:
     driver.install()
 
 
-class _WrongTriton:
+def explain_failed_import(error: Exception) -> None:
+    """pip installs one Triton over the other without a word, and then neither imports."""
+    if all(any(importlib.metadata.distributions(name=name)) for name in ("triton", "triton-ascend")):
+        raise ImportError(f"stock Triton is installed too. {_WHY}. Run: {_ADVICE}") from error
+
+
+class _StockTriton:
+    """A driver that fails at its first use."""
+
     def __init__(self, version: str) -> None:
         self._version = version
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):
             raise AttributeError(name)
-        raise CompileError(
-            f"this is stock Triton {self._version}, which cannot compile for Ascend. Huawei's triton-ascend "
-            "installs under the same name, so an environment can hold only one of the two",
-            hint="pip uninstall -y triton triton-ascend, and then install the 'triton' extra of "
-            "tilelang-ascend-sim: pip install '.[triton]'",
-        )
+        message = f"this is stock Triton {self._version}, which cannot compile for Ascend. {_WHY}"
+        raise CompileError(message, hint=_ADVICE)
