@@ -41,7 +41,7 @@ def with_rates(chip, **rates):
 
 
 def errors_left_out(output):
-    return map(float, re.search(r"left out of the fit: (\S+)% before, (\S+)% after", output).groups())
+    return map(float, re.search(r"left out of the fit \(\d+\): (\S+)% before, (\S+)% after", output).groups())
 
 
 @pytest.mark.filterwarnings("ignore:this kernel has no inputs")
@@ -52,7 +52,7 @@ def test_known_constants_are_recovered_from_noisy_profiles(start, tmp_path, caps
         func = make()
         kernel = tla.compile(func, chip=card)
         links = {"X": zeros(func)[0]} if "latency" in name else {}
-        profile, suffix = kernel.estimate(**links), "_mix_aic" * ("cross_core" in name)
+        profile, suffix = kernel.estimate(**links), "_mix_aic" * (kernel.signature.core_type == "MIX")
         # Each kernel has an error of its own, which repeats cannot average away.
         for time_us in profile.time_us * rng.normal(1, 0.02) * rng.normal(1, 0.04, 3):
             rows.append(f"{name}{suffix},vector,{time_us:.6f},{profile.block_dim},NA,0,77,NA,1800,\n")
@@ -118,7 +118,7 @@ EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
         ("性能数据\n\n" + CLEAN + ",,,,\n").encode("gbk"),
         ("sep=;\n" + EUROPEAN).encode(),
         EUROPEAN.replace("1234", "1.234").replace("1800", "1.800").encode(),
-        CLEAN.replace("1234.5", '"1,234.50"').replace("48", "48.0").encode(),
+        CLEAN.replace("1234.5", '"1,234.50"').replace("48", "48.000").encode(),
         CLEAN.replace(",", " , ").replace("Task Duration(us)", "TASK DURATION (µs)").encode(),
         CLEAN.replace("(us)", "(ms)").replace("1234.5", "1.2345E+00").replace("7.25", ".00725").encode(),
         CLEAN.replace("second", HEADER + "skipped,vector,N/A,1\nsecond").encode(),

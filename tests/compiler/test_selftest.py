@@ -127,7 +127,7 @@ def test_planted_differences_are_reported_and_a_fault_loses_only_its_probe(
     assert rows["op copy bfloat16"].startswith("DIFFERENT")
     assert re.match(r"same bits \| (\S+) \| \1 \| [-+]0%", rows["op reduce int32"])
     assert re.search(r"far off\n.*\n.*\n.*\n\| assumption scalar_time \| same bits .* -50% .*\n\n", report)
-    assert "torch_npu | 0.standin" in report and "l2_bytes = 1e+06" in report
+    assert "torch_npu | 0.standin" in report and "l2_bytes = 1000000" in report
     for private in ("secret", "/", getpass.getuser(), socket.gethostname()):
         assert not re.search(rf"(?<!\w){re.escape(private)}(?!\w)" if private != "/" else "/", report)
     assert "assumption exp: DIFFERENT" in capsys.readouterr().out

@@ -49,13 +49,18 @@ def replay(kernel: tla.Kernel, func: Any) -> Replay:
 def read_kernel(path: Path, chip: Chip, named: Mapping[str, Any]) -> Replay:
     """A saved kernel or HIVM text. `named` has its dynamic sizes, its scalars and what steers it."""
     if path.suffix != ".mlir":
-        return Replay.of(tla.load(path, chip).estimate(**named))
+        kernel = tla.load(path, chip)
+        try:
+            return Replay.of(kernel.estimate(**named))
+        except tla.ArgumentError as error:
+            raise ProfileError(f"{error.message}. Give each as in --kernel {path},NAME=VALUE") from None
     if named:
         raise ProfileError(f"{path} is HIVM text, which takes no sizes. Give a file from kernel.save()")
     try:
         return Replay.of(ascend_sim.estimate(read_text(path), chip=chip, filename=str(path)))
-    except TypeError as error:
-        raise ProfileError(f"{path}: {error}. Give a file from kernel.save(), with --kernel") from None
+    except (TypeError, ValueError) as error:
+        hint = "If it has dynamic sizes or scalars, give a file from kernel.save() with --kernel"
+        raise ProfileError(f"{path} cannot be timed: {error}\n{hint}") from None
 
 
 def match(

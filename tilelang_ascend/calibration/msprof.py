@@ -6,11 +6,12 @@ import csv
 import io
 import math
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from ascend_sim.files import display_name, read_text
+from ascend_sim.files import read_text
 
 FILE_NAMES = ("OpBasicInfo*.csv", "op_summary*.csv", "kernel_details*.csv")
 
@@ -79,7 +80,7 @@ def read_timings(path: Path) -> list[Timing]:
         if time_us is None:
             raise ProfileError(f"{path}:{line}: the duration {cells['time']!r} is not a number")
         if time_us > 0:
-            blocks, clock = (_count(path, line, cells.get(name, "0")) for name in ("blocks", "clock"))
+            blocks, clock = (_count(path, line, cells.get(name, "0"), mark) for name in ("blocks", "clock"))
             # A profile that we saved puts a quote before a name that a spreadsheet would run.
             name = re.sub(r"^'|_mix_ai[cv]$", "", cells["name"])
             timings.append(Timing(path, line, name, time_us * scale, blocks, clock, cells))
@@ -90,9 +91,9 @@ def read_timings(path: Path) -> list[Timing]:
 
 def _rows(path: Path) -> Iterator[tuple[int, float, dict[str, str]]]:
     """Each row's line, its duration's unit in microseconds, and its cells. Joined files repeat the header."""
-    text = read_text(path if str(path) != "-" else "-")
+    text = read_text(path)
     if "\0" in text:
-        raise ProfileError(f"{display_name(path)} is not text. Save a workbook as CSV, in UTF-8")
+        raise ProfileError(f"{path} is not text. Save a workbook as CSV, in UTF-8")
     reader = csv.reader(
         io.StringIO(text, newline=None), delimiter=_delimiter(path, text), skipinitialspace=True, strict=False
     )
@@ -158,17 +159,17 @@ def _decimal_mark(path: Path, cells: Sequence[tuple[int, str]]) -> str:
 
 
 def _number(cell: str, mark: str) -> float | None:
-    found = _NUMBERS[mark].fullmatch(_SPACES.sub("", cell))
+    found = _NUMBERS[mark].fullmatch(_SPACES.sub("", unicodedata.normalize("NFKC", cell)))
     if not found or not re.search(r"\d", found[1] + (found[2] or "")):
         return None
     value = float(f"{re.sub('[.,]', '', found[1])}.{(found[2] or '')[1:]}{found[3] or ''}")
     return value if math.isfinite(value) else None
 
 
-def _count(path: Path, line: int, cell: str) -> int | None:
+def _count(path: Path, line: int, cell: str, mark: str) -> int | None:
     """None for 0, which the profiler writes when it did not record the figure."""
-    readings = (_number(cell, mark) for mark in ".,")
+    readings = (_number(cell, each) for each in (mark, *".,"))
     whole = [int(value) for value in readings if value is not None and value.is_integer()]
     if not whole:
         raise ProfileError(f"{path}:{line}: {cell!r} is not a number of blocks or of MHz")
-    return max(whole) or None
+    return whole[0] or None

@@ -108,7 +108,10 @@ def _calibrate(args: argparse.Namespace, console: Console, progress: Progress) -
         if args.launch:
             console.print(f"Launched {len(benchmarks.benchmarks(chip))} benchmarks for {chip.target}.")
             return None
-    return outcome.calibrate(measurements, chip, args.fit, known, progress)
+    result = outcome.calibrate(measurements, chip, args.fit, known, progress)
+    if not result.uncertainties:
+        raise ProfileError(f"no time of these kernels depends much on {', '.join(args.fit)}")
+    return result
 
 
 def _from_card(card: Card, runs: int, progress: Progress) -> list[Measurement]:
@@ -141,7 +144,7 @@ def _from_profiles(
     kernels = [_kernel(word, chip) for word in dict.fromkeys(args.kernel)]
     measurements, unknown = matching.match(timings, kernels, chip, progress)
     used = [timing for each in measurements for timing in each.timings]
-    console.print(f"Read {len(timings):,} launches. {len(used):,} are of {len(measurements)} known kernels.")
+    console.print(f"Launches read: {len(timings):,}. Used: {len(used):,}. Kernels: {len(measurements)}.")
     if not measurements:
         raise ProfileError(
             f"no kernel in the profiles is known. They name {_commonest(unknown)}. Pass your own kernels "
@@ -156,7 +159,7 @@ def _from_profiles(
 
 
 def _commonest(names: Counter[str]) -> str:
-    listed = ", ".join(repr(name[:60]) for name, _ in names.most_common(4))
+    listed = ", ".join(ascii(name[:60]) for name, _ in names.most_common(4))
     return listed + f" and {len(names) - 4} more" * (len(names) > 4)
 
 
@@ -203,7 +206,7 @@ def _show(result: outcome.Calibration, console: Console) -> None:
         count, before, after = result.mean_errors(is_left_out)
         if count:
             console.print(
-                f"Mean error on the {count} kernels {which}: {before:.1%} before, {after:.1%} after."
+                f"Mean error on the kernels {which} ({count}): {before:.1%} before, {after:.1%} after."
             )
     if not count:
         console.print("With fewer than three kernels none is left out, so nothing checks this fit.")

@@ -165,7 +165,7 @@ def _benchmark(claim: str, kind: str) -> Assumption:
 
 
 def _looped(claim: str, op: Callable[[Any, Any], None]) -> Assumption:
-    return _timed(claim, lambda chip: benchmarks.vector_loop(1, 64, op))
+    return _timed(claim, lambda chip: benchmarks.vector_loop(64, op))
 
 
 def _row_maxima(source: Any, result: Any) -> None:

@@ -24,7 +24,7 @@ def benchmarks(chip: Chip) -> dict[str, Callable[[], Any]]:
     kinds: dict[str, Callable[[int], Any]] = {
         "launch": lambda n: write(n, 1, _LANES),
         "dispatch": lambda n: write(4 * n * cores, 1, _LANES),
-        "block_start": lambda n: vector_loop(2 * n * cores, 8, T.vexp),
+        "block_start": lambda n: ping_pong(3, blocks=4 * n * chip.cube_cores),
         "hbm_read": lambda n: read(cores, n * tiles_in_l2 // 8),
         "hbm_read_one_core": lambda n: read(1, 32 * n),
         "hbm_latency": lambda n: chase(32 * n),
@@ -67,7 +67,7 @@ def read(blocks: int, tiles: int, passes: int = 1) -> Any:
             total = T.alloc_ub((_LANES,), "float16")
             T.clear(total)
             for i in T.Pipelined(tiles * passes, num_stages=3):
-                # With one tile, a start that moves keeps the load inside the loop.
+                # The start moves, or the load of a single tile would be taken out of the loop.
                 start = i % 2 * 256 if passes > 1 else 0
                 T.copy(X[cid * tiles + i % tiles, start : start + _TILE - 256], tile)
                 T.vadd(total, tile[0:_LANES], total)
@@ -139,19 +139,19 @@ def short_rows(passes: int) -> Any:
     return kernel
 
 
-def vector_loop(blocks: int, steps: int, op: Callable[[Any, Any], None]) -> Any:
+def vector_loop(steps: int, op: Callable[[Any, Any], None]) -> Any:
     """`op(source, result)` goes back and forth between two square tiles."""
 
     @T.prim_func
-    def kernel(Y: T.Tensor((blocks, 64), "float16")) -> None:
-        with T.Kernel(blocks, is_npu=True) as (cid, _):
+    def kernel(Y: T.Tensor((64,), "float16")) -> None:
+        with T.Kernel(1, is_npu=True):
             a = T.alloc_ub((64, 64), "float16")
             b = T.alloc_ub((64, 64), "float16")
             T.fill(a, -1)
             for _step in T.serial(steps):
                 op(a, b)
                 op(b, a)
-            T.copy(a[0, :], Y[cid, :])
+            T.copy(a[0, :], Y)
 
     return kernel
 
@@ -197,12 +197,12 @@ def scalar_loop(steps: int) -> Any:
     return kernel
 
 
-def ping_pong(rounds: int) -> Any:
+def ping_pong(rounds: int, blocks: int = 1) -> Any:
     """The cube core and its vector cores do nothing but signal each other."""
 
     @T.prim_func
-    def kernel(Y: T.Tensor((2, _LANES), "float16")) -> None:
-        with T.Kernel(1, is_npu=True) as (_, vid):
+    def kernel(Y: T.Tensor((blocks, 2, _LANES), "float16")) -> None:
+        with T.Kernel(blocks, is_npu=True) as (cid, vid):
             with T.Scope("Cube"):
                 for _round in T.serial(rounds):
                     with T.rs("PIPE_FIX"):
@@ -215,6 +215,6 @@ def ping_pong(rounds: int) -> Any:
                     with T.rs("PIPE_MTE3"):
                         T.sync_block_wait(0)
                         T.sync_block_set(1)
-                T.copy(tile, Y[vid, :])
+                T.copy(tile, Y[cid, vid, :])
 
     return kernel

@@ -154,7 +154,7 @@ def _setup(chip: Chip, on_device: bool) -> dict[str, str]:
     figures = {key: value for key, value in changes.items() if isinstance(value, int) and key != "format"}
     setup = {
         "Chip": chip.target,
-        "Changed by a chip file": ", ".join(f"{k} = {v:g}" for k, v in (figures | changes["rates"]).items()),
+        "Changed by a chip file": ", ".join(f"{k} = {v}" for k, v in (figures | changes["rates"]).items()),
         "Python": f"{platform.python_version()} on {platform.system()} {platform.machine()}",
     }
     versions = {}
