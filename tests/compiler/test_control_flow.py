@@ -259,6 +259,15 @@ def test_a_break_saves_the_time_of_the_iterations_that_it_skips():
     assert searching < 2 * plain
 
 
+def test_unrolled_breaks_work_up_to_their_limit():
+    body = (
+        "r = 0\nfor k in T.unroll({}):\n    if X[k // 8, k % 8] == n:\n        break\n    r += k\nOut[0] = r"
+    )
+    assert run_text(body.format(32), ((1,), "int32"), X=X, n=99) == sum(range(32))
+    with pytest.raises(tla.CompileError, match=r"(?s)limit of 32.*T.serial"):
+        run_text(body.format(33), ((1,), "int32"), X=X, n=99)
+
+
 def test_a_search_that_runs_off_its_table_is_out_of_bounds():
     with pytest.raises(KernelFault, match="out-of-bounds") as caught:
         run_text("e = 0\nwhile Off[e + 1] <= n:\n    e += 1\nOut[0] = e", ((1,), "int32"), Off=OFFSETS, n=12)

@@ -19,7 +19,7 @@ from tilelang_ascend.tile_ir.restructure import bounding_shape
 from tilelang_ascend.tile_ir.signatures import Atomic, AtomicKind, Broadcast, Copy
 from tilelang_ascend.tracing.buffers import Tile, allocate, describe, shape_text
 from tilelang_ascend.tracing.builder import current, error, one_statement, warn
-from tilelang_ascend.tracing.fetches import OldValue
+from tilelang_ascend.tracing.fetches import NoOldValues, OldValue
 from tilelang_ascend.tracing.scalars import convert, index, is_scalar, wrap
 
 
@@ -29,14 +29,14 @@ def copy(src: Any, dst: Any, size: Any = None, relu: bool = False) -> None:
     current().emit_op(Copy(source, target, relu=relu))
 
 
-def atomic(kind: AtomicKind, src: Any, dst: Any, size: Any = None) -> Tile | OldValue | None:
+def atomic(kind: AtomicKind, src: Any, dst: Any, size: Any = None) -> Tile | OldValue:
     """Combine a tile or a scalar into global memory, by "add", "max" or "min", and give what was there."""
     builder = current()
     _update(kind, src, dst, size)
     op = Atomic.of(stmt := builder.statements[-1])
     assert op is not None
-    if op.source.space.is_global:  # which may be larger than UB
-        return None
+    if op.source.space.is_global and None in op.source.static_shape:
+        return NoOldValues(kind)
     tile = new_buffer(builder.name_or("old"), bounding_shape(op.source), op.out.dtype, Space.UB, op.span)
     old = builder.old_values[stmt] = Region.of(tile, extents=op.out.shape)
     if is_point(dst) and set(old.static_shape) == {1}:

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from tvm import ir, tirx
 
-from tilelang_ascend.tile_ir.buffers import Space, dtype_of, new_buffer, space_of, static_shape
+from tilelang_ascend.tile_ir.buffers import Space, dtype_of, new_buffer, space_of
 from tilelang_ascend.tile_ir.exprs import as_expr, const_int, simplify, substitute
 from tilelang_ascend.tile_ir.origin import renaming
 from tilelang_ascend.tile_ir.region import Region
@@ -96,9 +96,9 @@ def same_place(a: Region, b: Region) -> bool:
 
 def bounding_shape(region: Region) -> tuple[int, ...]:
     """A static shape that holds an on-chip region, whatever its run-time extents."""
-    whole = static_shape(region.buffer)
+    whole = region.buffer.ty.shape
     return tuple(
-        whole[axis] if extent is None and axis is not None else extent or 1
+        int(whole[axis]) if extent is None and axis is not None else extent or 1
         for axis, extent in zip(region.axes, region.static_shape, strict=True)
     )
 

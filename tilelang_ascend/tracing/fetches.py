@@ -12,11 +12,26 @@ from tilelang_ascend.tile_ir import Region, Space, allocate_temporary, rewrite
 from tilelang_ascend.tile_ir.restructure import buffer_like
 from tilelang_ascend.tile_ir.signatures import Atomic, Copy
 from tilelang_ascend.tile_ir.walk import Piece
-from tilelang_ascend.tracing.buffers import Element
+from tilelang_ascend.tracing.buffers import Element, Tile
+from tilelang_ascend.tracing.builder import error
 
 
 class OldValue(Element):
     """What an atomic on one element returns. Unlike other scalars, it may go unused."""
+
+
+class NoOldValues(Tile):
+    """What an atomic returns if no tile can be sized for its old values. Only to use it is a mistake."""
+
+    def __init__(self, kind: str) -> None:
+        self._kind, self.is_whole = kind, False
+
+    @property
+    def region(self) -> Region:  # type: ignore[override]
+        raise error(
+            f"T.atomic_{self._kind} cannot return old values if its source is a tensor of dynamic shape",
+            "copy the source into a buffer first",
+        )
 
 
 def with_fetches(body: tirx.Stmt, old_values: Mapping[tirx.Stmt, Region]) -> tirx.Stmt:

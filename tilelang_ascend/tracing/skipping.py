@@ -15,8 +15,8 @@ from tilelang_ascend.tile_ir import Space, as_expr, children, new_buffer, seq, s
 from tilelang_ascend.tile_ir.early_exit import only_while
 from tilelang_ascend.tile_ir.exprs import negated
 
-#: Each puts the rest of its block one branch deeper, and the simulator's nesting has a limit.
-MAX_JUMPS_IN_A_ROW = 64
+#: Each puts the rest of its block one branch deeper, and the simulator reads at most 64 levels of nesting.
+MAX_JUMPS_IN_A_ROW = 32
 
 
 def without_markers(

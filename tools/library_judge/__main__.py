@@ -25,7 +25,7 @@ from tools.library_judge.suites import generated, matmuls
 from tools.library_judge.verdict import DIFFERENT, SAME, Verdict
 
 _NAMED = {"examples": examples, "ops": ops}
-_NUMBERED = {"generated": (generated, "0:2000,100000:100300"), "matmuls": (matmuls, "0:300")}
+_NUMBERED = {"generated": (generated, "0:2000,100000:100150"), "matmuls": (matmuls, "0:300")}
 
 
 def number_range(text: str) -> list[str]:

@@ -47,8 +47,8 @@ def shape_of(region: Region) -> list[Count]:
     return [wrap(extent) for extent in region.shape]
 
 
-def atomic_add(dst: Any, src: Any) -> None:
-    copies.atomic("add", src, dst)
+def atomic_add(dst: Any, src: Any) -> Any:
+    return copies.atomic("add", src, dst)
 
 
 def createvecindex(dst: Any, firstValue: Any) -> None:

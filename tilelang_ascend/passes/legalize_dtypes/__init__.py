@@ -75,7 +75,11 @@ def _copy(b: Rewriter, op: Move) -> None:
         _check_cube_copy(op)
         b.keep(op)
     elif isinstance(op, Atomic) and out.dtype not in op.info.native:
-        raise CompileError(f"there is no atomic {op.kind} on {out.dtype}", op)
+        raise CompileError(
+            f"there is no atomic {op.kind} on {out.dtype}",
+            op,
+            f"T.atomic_{op.kind} takes a tensor of {', '.join(sorted(op.info.native))}",
+        )
     elif source.space is out.space and source.dtype != out.dtype:
         b.op("cast", source, out=out)
     elif stored == ("bool", "bool"):

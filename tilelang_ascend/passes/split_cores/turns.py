@@ -14,10 +14,12 @@ from tvm import ir, tirx
 from tilelang_ascend import tile_ir
 from tilelang_ascend.errors import CompileError, warn
 from tilelang_ascend.passes.split_cores.flags import WHOLE_CORE, FlagIds, flag_ops
-from tilelang_ascend.tile_ir import Core, Launch, layout, ops_of
-from tilelang_ascend.tile_ir.restructure import when
+from tilelang_ascend.tile_ir import Core, Launch, ops_of
+from tilelang_ascend.tile_ir.restructure import bounding_shape, when
 from tilelang_ascend.tile_ir.signatures import Atomic, Copy, CoreSignal, CoreWait, Lock, Producer, Unlock
 from tilelang_ascend.tile_ir.walk import Piece
+
+_FEW_ELEMENTS = 256
 
 
 def refuse_fetches_on_cube(body: tirx.Stmt) -> None:
@@ -83,4 +85,5 @@ def _is_heavy(op: Producer) -> bool:
     """Whether it is more than an atomic or a few numbers."""
     if isinstance(op, Atomic) or (isinstance(op, Copy) and op.fetches):
         return False
-    return math.prod(size or math.inf for size in op.out.static_shape) > layout.REPEAT_BYTES
+    tile = next(region for region in reversed(op.regions) if not region.space.is_global)
+    return math.prod(bounding_shape(tile)) > _FEW_ELEMENTS
