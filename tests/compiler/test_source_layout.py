@@ -74,8 +74,12 @@ def test_two_lines_may_move_into_a_helper_or_a_macro_or_onto_one_line(pair, conf
     assert lowered(call, moved=execute(f"@T.macro\n{helper}")["moved"]) == expected
 
 
+# The kernels of a workload are traced only once. And manual sync refuses the prefill's dynamic grid.
+TRACED = [name for name in examples.names("Ascend910B1") if not re.search(r"schedule|\.|varlen", name)]
+
+
 @both_syncs
-@pytest.mark.parametrize("name", [name for name in examples.names("Ascend910B1") if "schedule" not in name])
+@pytest.mark.parametrize("name", TRACED)
 def test_an_example_compiles_the_same_with_one_span_for_all_its_statements(name, configs, monkeypatch):
     expected = code(examples.case(name, "Ascend910B1").function(name), configs)
     monkeypatch.setattr(FunctionSource, "span", lambda *_: ONE_SPAN)
