@@ -76,6 +76,8 @@ class TileWrite(NamedTuple):
     """If the buffer holds the tile as several matrices: how many rows each has."""
     part: Sequence[Sequence[int]] | None = None
     """For a value in registers, the start and the extent on each axis. One extent may be -1, for unknown."""
+    row: int | None = None
+    """For such a value, the length of the rows that its registers go along, if that is known."""
 
 
 class LineOrigin(NamedTuple):

@@ -19,7 +19,7 @@ from ascend_sim.dtypes import Array
 from ascend_sim.mlir import Op
 
 NAN, INFINITY = "NaN", "infinity"
-CONSTANT, INTERMEDIATE = "a constant", "an intermediate result"
+CONSTANT, SCALAR, INTERMEDIATE = "a constant", "a scalar", "an intermediate result"
 _TESTS: dict[str, Callable[[Array], Array]] = {NAN: np.isnan, INFINITY: np.isinf}
 
 
@@ -44,6 +44,9 @@ class Held(NamedTuple):
     """The buffer or the SSA value."""
     part: int = 0
     """Where it starts in its home."""
+
+    def copied(self) -> Held:
+        return self._replace(values=self.values.copy())
 
     def lanes_that_are(self, kind: str) -> Array:
         if self.values.dtype.kind != "f":
@@ -148,7 +151,7 @@ class AnomalyFinder:
             elif earlier and earlier.part != result.part and _is_same_statement(earlier.birth.op, op):
                 self._pending[kind, result.home] = earlier._replace(lanes=None)
             elif birth is not None:
-                kept = [each._replace(values=each.values.copy()) for each in birth.sources]
+                kept = [each.copied() for each in birth.sources]
                 self._pending[kind, result.home] = _Pending(birth._replace(sources=kept), result.part, lanes)
 
     def _origin(

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import linecache
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -30,6 +31,8 @@ class Place:
     @property
     def source(self) -> str:
         """The text of the line, if it is Python and at hand."""
+        if self.file.startswith("<"):  # A notebook's cell, which is no file.
+            return linecache.getline(self.file, self.line).strip()
         return Site("", 0, self.file, self.line).source_text()
 
     @property

@@ -18,17 +18,26 @@ from ascend_sim.engine.memory import Memory
 from ascend_sim.mlir import Op, Value
 from ascend_sim.registers.call import VectorPlan
 from ascend_sim.registers.machine import RegisterFile
-from ascend_sim.registers.trace import Register, Trace
+from ascend_sim.registers.trace import CONSTANT, Register, Trace
 
 
 class _KeptTrace(Trace):
     keeps_registers = True
 
-    def __init__(self) -> None:
+    def __init__(self, rows: Mapping[Op, int]) -> None:
         super().__init__()
+        self.rows = rows
         self.runs: dict[Op, list[Sequence[Any]]] = defaultdict(list)
+        self.counts_of: dict[Op, list[int]] = defaultdict(list)
 
     def ran(self, op: Op, *values: Any) -> None:
+        if op in self.rows and isinstance(result := values[0], Register):
+            strip = len(self.runs[op]) % -(-self.rows[op] // result.lanes)
+            self.counts_of[op].append(count := min(self.rows[op] - strip * result.lanes, result.lanes))
+            result.live = max(result.live, count)
+        for source in values[len(op.results) :]:
+            if isinstance(source, Register) and source.kind == CONSTANT:
+                source.live = max(source.live, 1)  # A mask may be folded away, and is still an operand.
         self.runs[op].append(values)
 
 
@@ -48,13 +57,14 @@ class KeptOp(NamedTuple):
 
 
 class KeptRegisters:
-    def __init__(self, plan: VectorPlan) -> None:
-        trace = _KeptTrace()
+    def __init__(self, plan: VectorPlan, rows: Mapping[Op, int]) -> None:
+        """The ops in `rows` go along rows of that length. Of others, only lanes that reach memory run."""
+        trace = _KeptTrace(rows)
         replay = plan.replay(lambda: trace)
         self._file = RegisterFile(replay)
-        kept = (_kept(op, runs, replay.places) for op, runs in trace.runs.items())
+        kept = (_kept(op, runs, trace.counts_of[op], replay.places) for op, runs in trace.runs.items())
         self.ops = [each for each in kept if each is not None]
-        """In the order of the text. Only lanes that can reach memory are computed, and so listed."""
+        """In the order of the text."""
 
     def run(self, memory: Memory, scalars: Sequence[Any]) -> None:
         copy = Memory(memory.space, memory.data.copy(), shadowed=True)
@@ -72,14 +82,16 @@ class KeptRegisters:
         return self._file.undefined.view(lanes.dtype.raw)[lanes.places] != 0
 
 
-def _kept(op: Op, runs: Sequence[Sequence[Any]], places: Mapping[Register, int]) -> KeptOp | None:
-    """Each run has the op's results and then its operands."""
+def _kept(
+    op: Op, runs: Sequence[Sequence[Any]], known: Sequence[int], places: Mapping[Register, int]
+) -> KeptOp | None:
+    """Each run has the op's results and then its operands. `known` may have how many lanes each has."""
     values = [*op.results, *op.operands]
     columns = [(value, column) for value, column in zip(values, zip(*runs, strict=True), strict=True)]
     columns = [(value, column) for value, column in columns if all(isinstance(x, Register) for x in column)]
     if not columns or len(op.results) > 1 or (op.results and columns[0][0] is not op.result):
         return None
-    counts = np.array([register.live for register in columns[0][1]])
+    counts = np.array(known or [register.live for register in columns[0][1]])
     if not counts.any():
         return None
     is_folding = "reduction" in op.name

@@ -10,6 +10,7 @@ from ascend_sim.debugging.anomalies import INFINITY, NAN
 from ascend_sim.debugging.places import Locator
 from ascend_sim.debugging.probe import Probe
 from ascend_sim.debugging.request import BadRequest, TraceRequest
+from ascend_sim.debugging.scene import Scene
 from ascend_sim.debugging.snapshots import Album
 from ascend_sim.debugging.trace import KernelTrace
 from ascend_sim.debugging.watching import BufferWatch, TileWatch, unknown_key
@@ -38,7 +39,7 @@ class TraceSession:
         watch = (
             BufferWatch(module.module.walk(), *chosen) if source is None else TileWatch(source.map, *chosen)
         )
-        self._probe = Probe(locator, watch, WriterLog() if request.follows_writes else None)
+        self._probe = Probe(Scene(shared, locator, watch, WriterLog() if request.follows_writes else None))
         shared.observers[Probe] = self._probe
         arguments = convention.user_arguments(function)
         tensors = [
@@ -68,15 +69,15 @@ class TraceSession:
         self._finish(arguments, None)
 
     def _finish(self, arguments: Sequence[Any], fault: KernelFault | None) -> None:
-        probe, album, notes = self._probe, self._album, self._notes
+        scene, album, notes = self._probe.scene, self._album, self._notes
         if not self._has_map:
-            self._check_blocks(max((context.launch.block_dim for context in probe.launches), default=0))
-        probe.watch.finish()
+            self._check_blocks(max(scene.block_counts, default=0))
+        scene.watch.finish()
         snapshots = album.snapshots()
         by_key = {key: [x for x in snapshots if key in (x.name, x.line)] for key in self._keys}
-        nans, infs = probe.finder.found(NAN), probe.finder.found(INFINITY)
+        nans, infs = scene.finder.found(NAN), scene.finder.found(INFINITY)
         if not nans:
-            notes += [f"line {line} reads NaNs from {name}" for name, line in probe.nans_read.items()]
+            notes += [f"line {line} reads NaNs from {name}" for name, line in self._probe.nans_read.items()]
         if fault is not None and snapshots:
             notes.append("the cores stopped at different statements, so the last snapshots may be unfinished")
         overflow = ""
@@ -85,10 +86,10 @@ class TraceSession:
                 f"the snapshots reached the limit of {album.max_bytes:,.0f} bytes, so they stop before line "
                 f"{lost.line} in {lost.when}. Watch fewer tiles, choose blocks, or raise max_bytes"
             )
-        trace = KernelTrace(self._name, by_key, probe.watch.names, nans, infs, fault, notes, overflow)
-        if probe.writers is not None:
+        trace = KernelTrace(self._name, by_key, scene.watch.names, nans, infs, fault, notes, overflow)
+        if scene.writers is not None:
             arrays = ((index, x) for index, x in enumerate(arguments) if isinstance(x, MemrefView))
-            trace.authors = {index: probe.writers.of(x) for index, x in arrays if x.buffer.was_written}
+            trace.authors = {index: scene.writers.of(x) for index, x in arrays if x.buffer.was_written}
         self._request.traces.append(trace)
 
     def _check_blocks(self, count: int) -> None:

@@ -134,7 +134,7 @@ class Album:
     ) -> None:
         """`at` indexes the flattened tile."""
         if (draft := self._draft(launch, moment, watched)) is not None:
-            draft.values[at] = values
+            draft.values[at], draft.moment = values, moment
             draft.states[at] = _DEFINED if undefined is None else np.where(undefined, _UNDEFINED, _DEFINED)
 
     def copy(self, launch: int, moment: Moment, watched: Watched, source: Watched) -> None:

@@ -26,7 +26,7 @@ class ProbedTranslator(Translator):
             value
             for op in ops
             for value in op.operands
-            if not op.name.startswith(_ARITHMETIC) or op.loc.position != value.loc.position
+            if not op.name.startswith(_ARITHMETIC) or op.loc.position != _line_of(value)
         }
         return super().translate(functions)
 
@@ -73,6 +73,10 @@ class ProbedTranslator(Translator):
 
 class ProbedTaintTranslator(TaintTranslator, ProbedTranslator):
     """In this order the probe goes around the tags' work, and so sees the tags of each result."""
+
+
+def _line_of(value: Value) -> object:
+    return value.owner.loc.position if isinstance(value.owner, Op) else None
 
 
 def _is_float_arithmetic(op: Op) -> bool:

@@ -105,8 +105,13 @@ class TileWatch:
         else:
             self._shared[at.launch_block].append((at, written._replace(values=written.values.copy())))
 
+    def record_unknown(self, at: Whereabouts, write: TileWrite, core: int | None) -> None:
+        moment = self.locator.of_statement(write.statement, write.late, at)._replace(note=_NEVER_HELD)
+        self.album.patch(at.launch, moment, self._of(write.tile, core), ..., 0, True)
+
     def witness(self, step: int, late: Sequence[int], at: Whereabouts, core: int | None) -> None:
         """The statement `step` is running, which shows that some that left no instruction have run too."""
+        self.locator.block(at)  # Which notes that the block has run.
         for absence in self._implied(step):
             tile, loops = self.source.tiles[absence.tile], self.source.statements[absence.statement].loops
             if not self.wants(absence.tile, at) or (tile.per_core and core is None):

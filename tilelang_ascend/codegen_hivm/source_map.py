@@ -104,13 +104,13 @@ class _Writes:
 
     def in_registers(self, step: Step) -> tuple[TileWrite, ...]:
         assert step.register is not None
-        name, shape, dtype, part = step.register[:4]
+        name, shape, dtype, part, row = step.register[:5]
         write = self._write(step, tile_ir.new_buffer(name, shape, dtype, Space.UB), None)
         if write is None:
             return ()
         slots = len(shape) - len(self.outline.tiles[write.tile].shape)
         part = ((0, 1),) * slots + part[slots:]  # Any slot will do.
-        return () if any(start is None for start, _ in part) else (write._replace(part=part),)
+        return () if any(start is None for start, _ in part) else (write._replace(part=part, row=row),)
 
     def _candidates(self, body: tirx.Stmt, loops: frozenset[int]) -> Iterator[_Candidate]:
         for stmt in tile_ir.statements(body):

@@ -47,7 +47,7 @@ class Step(NamedTuple):
     stores: tuple[tuple[str, Step], ...] = ()
     """Of a vector function: each buffer that it stores, with the statement whose result that is."""
     register: tuple[Any, ...] | None = None
-    """Of an op in one: the name, shape and dtype of the buffer that it stands for, and the part of that."""
+    """Of an op in one: the name, shape and dtype of the buffer that it stands for, its part, and its row."""
     is_wave: bool = False
     """Whether it is the loop that runs several of the author's blocks on one core."""
 

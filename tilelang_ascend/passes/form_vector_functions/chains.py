@@ -182,6 +182,7 @@ class _Lowering:
             shape,
             out.dtype,
             [(x, -1 if n is None else n) for x, n in zip(starts, extents, strict=True)],
+            tile_ir.const_int(math.prod(out.shape) if self.is_flat else out.shape[-1]),
             len(self.registers),
         )
 
