@@ -22,12 +22,14 @@ pytestmark = pytest.mark.filterwarnings("ignore:this kernel has no inputs")
 
 # Words with which the manual takes something on trust.
 TRUSTS = re.compile(
-    r"\b(?:(?:we|they|checks|model|model therefore) assumes?|(?:is|are) assumed|unverified|not verified"
-    r"|we do not know|is a guess|nothing (?:independent )?checks (?:what|the predictions))\b",
+    r"\b(?:(?:we|they|checks|model|model therefore) assumes?|(?:is|are) assumed|unverified"
+    r"|no card has run anything|we do not know|is a guess"
+    r"|nothing (?:independent )?checks (?:what|the predictions))\b",
     re.IGNORECASE,
 )
 # A part of each sentence that has such words, and the probes that test it.
 PROBES = {
+    "No card has run anything on this page": "argument_block",
     "a device's own four instructions": "exp ln sqrt div",
     "what a single instruction computes": "f16_arithmetic f32_arithmetic rounding_modes saturation "
     "fp8_overflow load_padding fractal_padding",
@@ -74,6 +76,16 @@ def test_an_assumption_holds_in_the_simulator(name):
     if name in SIGNS:
         text = tla.lower(assumption.case(chip).function(name), chip=chip)
         assert re.search(SIGNS[name], assumption.edit(text))
+
+
+def test_each_tile_op_of_the_manual_is_in_a_probe():
+    chip, page = tla.get_chip(), (ROOT / "docs/language.md").read_text()
+    tables = re.findall(r"^\|.*", page[page.index("## Vector ops") : page.index("## Matrix products")], re.M)
+    probes = [
+        worker.case_of(name, chip).kernel for name in worker.probe_names(chip) if name.startswith("op ")
+    ]
+    documented, probed = (set(re.findall(r"T\.(\w+)", " ".join(texts))) for texts in (tables, probes))
+    assert len(documented) > 70 and documented - probed == {"clear"}  # which is a fill
 
 
 def test_ulps_count_the_floats_between():

@@ -152,6 +152,15 @@ def _memory_barrier(chip: Chip) -> Case:
     )
 
 
+def _scalar_arguments(chip: Chip) -> Case:
+    """The 64-bit one follows an odd number of 32-bit ones, so the block has a gap."""
+    scalars = {"bool": True, "int8": -3, "float16": 2.5, "int64": -(2**40), "float32": 7.0, "int32": 9}
+    parameters = "".join(f"s{i}: T.{dtype}, " for i, dtype in enumerate(scalars))
+    body = "; ".join(f"G0[{i}] = T.cast(s{i}, 'int64')" for i in range(len(scalars)))
+    case = _kernel(body, _small((len(scalars),), "int64"))
+    return Case(case.kernel.replace("kernel(", f"kernel({parameters}"), [*scalars.values(), *case.arguments])
+
+
 def _timed(claim: str, function: Callable[[Chip], Any]) -> Assumption:
     def case(chip: Chip) -> Case:
         func = function(chip)
@@ -175,6 +184,7 @@ def _row_maxima(source: Any, result: Any) -> None:
 
 
 ASSUMPTIONS = {
+    "argument_block": Assumption("Scalars of each width lie where hivmc expects them.", _scalar_arguments),
     "exp": _function("exp", _uniform(-80, 80)),
     "ln": _function("ln", np.exp(_uniform(-20, 20))),
     "sqrt": _function("sqrt", np.exp(_uniform(-80, 80))),

@@ -52,6 +52,9 @@ class KernelWriter:
 
     def add(self, name: str, dtype: str, table: StatementTable = STATEMENTS) -> None:
         table[name][0](self, dtype)
+        self.store_results()
+
+    def store_results(self) -> None:
         self._lines += self._stores
         self._stores = []
 

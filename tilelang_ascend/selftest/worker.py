@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import importlib.metadata
 import platform
 import re
@@ -21,9 +20,10 @@ import tilelang_ascend as tla
 from ascend_sim import vendor
 from ascend_sim.chips import Chip, to_table
 from tilelang_ascend.errors import UserError
-from tilelang_ascend.probes import differences, examples, ops
+from tilelang_ascend.probes import differences, examples, ops, other_ops
 from tilelang_ascend.probes.assumptions import ASSUMPTIONS, Assumption
 from tilelang_ascend.probes.card import Card
+from tilelang_ascend.probes.case import Case
 from tilelang_ascend.selftest.findings import ProbeResult, ProbeStatus, SelftestSettings
 
 # Ops whose last bits depend on an approximation, or on the order of a sum. All others must agree exactly.
@@ -60,8 +60,17 @@ def probe_names(chip: Chip) -> list[str]:
     return [
         *(f"example {name}" for name in examples.names(chip.target)),
         *(f"assumption {name}" for name, each in ASSUMPTIONS.items() if each.holds_for(chip)),
-        *(f"op {name}" for name in ops.names(chip.target)),
+        *(f"op {name}" for name in [*ops.names(chip.target), *other_ops.names()]),
     ]
+
+
+def case_of(name: str, chip: Chip) -> Case:
+    kind, _, own_name = name.partition(" ")
+    if kind == "assumption":
+        return ASSUMPTIONS[own_name].case(chip)
+    if kind == "example":
+        return examples.case(own_name, chip.target)
+    return other_ops.case(own_name) if own_name in other_ops.names() else ops.case(own_name, chip.target)
 
 
 def chosen(names: Sequence[str], only: Sequence[str]) -> list[str]:
@@ -80,8 +89,7 @@ def run_probe(name: str, chip: Chip, card: Card | None, runs: int) -> tuple[Prob
     result = ProbeResult(name, ProbeStatus.SIMULATED, claim=assumption.claim if assumption else "")
     step = "compiling"
     try:
-        suite: Any = examples if kind == "example" else ops
-        case = assumption.case(chip) if assumption else suite.case(own_name, chip.target)
+        case = case_of(name, chip)
         try:
             func = case.function(name)
             kernel = tla.compile(func, list(case.out_idx), chip=chip, pass_configs=case.pass_configs)
@@ -92,23 +100,21 @@ def run_probe(name: str, chip: Chip, card: Card | None, runs: int) -> tuple[Prob
         if assumption:
             kernel.program = replace(kernel.program, hivm=assumption.edit(kernel.program.hivm))
         step = "simulating"
-        ours = [each.copy() if isinstance(each, np.ndarray) else each for each in case.arguments]
-        with ascend_sim.record() as profiles:
-            ours += _listed(kernel(*ours))
-        result = replace(result, predicted_us=sum(profile.time_us for profile in profiles))
+        before, ours, predicted_us = _simulated(kernel, case.arguments)
+        result = replace(result, predicted_us=predicted_us)
         if card is None:
             return result, True
         step = "building its binary"
-        placed = copy.copy(kernel).placed("npu")
+        placed = tla.Kernel(kernel.program, chip).placed("npu")
         step = "running on the card"
-        arguments = [card.upload(each) for each in case.arguments]
-        theirs = arguments + _listed(placed(*arguments))
+        theirs = [card.upload(each) for each in before]
+        placed(*theirs)
         card.synchronize()
         pairs = [
             (a, card.download(b, a)) for a, b in zip(ours, theirs, strict=True) if isinstance(a, np.ndarray)
         ]
         status, note = _compared(pairs, kernel.program.hivm, assumption)
-        measured_us = card.time_us(lambda: placed(*arguments), runs)
+        measured_us = card.time_us(lambda: placed(*theirs), runs)
         return replace(result, status=status, note=note, measured_us=measured_us), True
     except Exception as error:  # A card and its toolkit can fail in any way, and the other probes must go on.
         detail = getattr(error, "message", str(error))
@@ -117,8 +123,21 @@ def run_probe(name: str, chip: Chip, card: Card | None, runs: int) -> tuple[Prob
         return replace(result, status=ProbeStatus.FAILED, note=note, detail=detail), "card" not in step
 
 
-def _listed(outputs: Any) -> list[Any]:
-    return [] if outputs is None else outputs if isinstance(outputs, list) else [outputs]
+def _simulated(kernel: tla.Kernel, inputs: Sequence[Any]) -> tuple[list[Any], list[Any], float]:
+    """Every argument before and after the launch, and its predicted time.
+
+    An output starts with all its bits set, as the simulator leaves the elements that a kernel does not write.
+    """
+    before, after = list(inputs), [each.copy() if isinstance(each, np.ndarray) else each for each in inputs]
+    with ascend_sim.record() as profiles:
+        returned = kernel(*after)
+    outputs = [returned] if len(kernel.out_idx) == 1 else returned or []
+    for index, output in sorted(zip(kernel.out_idx, outputs, strict=True), key=lambda pair: pair[0]):
+        position = index - sum(each < index for each in kernel.workspace_idx)
+        blank = np.full(output.nbytes, 0xFF, np.uint8)
+        before.insert(position, blank.view(output.dtype).reshape(output.shape))
+        after.insert(position, output)
+    return before, after, sum(profile.time_us for profile in profiles)
 
 
 def _compared(
@@ -138,14 +157,10 @@ def _compared(
         if assumption and distance <= assumption.ulps:
             continue
         if message := differences.mismatch(ours, theirs, tolerance, "the card"):
-            return (
-                ProbeStatus.DIFFERENT,
-                f"Tensor {index}: {message}" + f". Up to {distance:,.0f} ULP" * bool(distance < np.inf),
-            )
-    return (
-        ProbeStatus.CLOSE,
-        f"Up to {most:,.0f} ULP" if most else "Only the bits of a NaN or the sign of a zero",
-    )
+            how_far = f". Up to {distance:,.0f} ULP" if distance < np.inf else ""
+            return ProbeStatus.DIFFERENT, f"Tensor {index}: {message}{how_far}"
+    note = f"Up to {most:,.0f} ULP" if most else "Only the bits of a NaN or the sign of a zero"
+    return ProbeStatus.CLOSE, note
 
 
 def _setup(chip: Chip, on_device: bool) -> dict[str, str]:
