@@ -242,6 +242,10 @@ class Recorder:
             self.write(self.file, report.longreprtext)
 
     def pytest_runtest_makereport(self, item, call):
+        import pytest
+
+        if call.excinfo and call.excinfo.errisinstance((pytest.skip.Exception, pytest.xfail.Exception)):
+            return  # Upstream does not run it either.
         if call.when == "call" or call.excinfo:
             self.write(self.case_of(item), describe(call.excinfo.value) if call.excinfo else "")
 

@@ -128,7 +128,7 @@ def test_what_only_upstreams_pto_target_or_its_launcher_forgives(module):
             return tilelang.jit(out_idx=[1], target=target, pass_configs=configs)(rounded)()
     """)
     with pytest.raises(tla.CompileError, match=r"py:9: this takes 4096 elements"):
-        loose.compiled("ascendc")
+        loose.compiled("auto")
     a, surplus = torch.full((8,), 1.5).npu(), torch.zeros(8, dtype=torch.int8).npu()
     surplus[0] = 255
     with pytest.warns(tla.KernelWarning, match="neither reads nor writes the rest"):

@@ -343,6 +343,19 @@ def reductions_by_repeat(a, c):
 
 
 @case(
+    """T.tile.wholereducemax(c[0, :], a, n + 30, n, 1, 1, 8, "ORDER_ONLY_VALUE")
+    T.tile.brcb(d, a[0, :], n - 2, 1, 8)
+    T.tile.topk(c[2, :], a[1, :], n, 64)
+    T.tile.fill(i, -1)""",
+    scalars={"n": 3}, a=real(4, 64), c=real(3, 16), d=real(16, 8), i=np.zeros(3, np.uint16),
+)  # fmt: skip
+def run_time_repeats(a, c, d, i):
+    best = ranking(a[1])[:4]
+    c[0, :3], c[2, :8] = a[:3, :33].max(1), records(a[1, best], best)
+    d[:8], i[:] = a[0, :8, None], 65535
+
+
+@case(
     """T.tile.brcb_experiment(c[0, :], a, 2, 1, 8)
     T.tile.brcb(c[1, :], a, 1, 2, 8)
     T.tile.gatherb(c[2, :], a, offsets, 1, 2, 8)

@@ -151,31 +151,17 @@ class Memrefs:
             offset = self._combine("addi", offset, self.scalars.opaque_zero())
         return self._reinterpret(self._arrays[region.buffer], offset, [length], [1])
 
-    def as_bytes(self, *regions: Region) -> list[SsaValue]:
-        """As much of each static region as the shortest spans, disguised as in `flat`."""
-        places = [(*self._strided(region), layout.bits(region.dtype)) for region in regions]
-        length = min(
-            -(-(1 + sum((int(n) - 1) * int(step) for n, step in zip(sizes, steps, strict=True))) * bits // 8)  # type: ignore[arg-type]
-            for _, sizes, steps, bits in places
-        )
-        views = []
-        for region, (offset, *_, bits) in zip(regions, places, strict=True):
-            base = self.bytes_of[region.buffer]
-            start = self._combine("muli", offset, bits // 8) if bits > 1 else self._eighth(offset)
-            array = _Array(base, base, [], [], "i8", Space.UB)
-            views.append(
-                self._reinterpret(
-                    array, self._combine("addi", start, self.scalars.opaque_zero()), [length], [1]
-                )
-            )
-        return views
-
-    def _eighth(self, size: Size) -> Size:
-        return (
-            size // 8
-            if isinstance(size, int)
-            else self.w.apply("arith.divsi", size, self.w.constant(8, "index"))
-        )
+    def as_bytes(self, region: Region, length: int) -> SsaValue:
+        """`length` bytes from a region's first element on, disguised as in `flat`."""
+        offset, base = self._strided(region)[0], self.bytes_of[region.buffer]
+        if region.dtype != "bool":
+            start = self._combine("muli", offset, layout.bits(region.dtype) // 8)
+        elif isinstance(offset, int):
+            start = offset // 8
+        else:
+            start = self.w.apply("arith.divsi", offset, self.w.constant(8, "index"))
+        start = self._combine("addi", start, self.scalars.opaque_zero())
+        return self._reinterpret(_Array(base, base, [], [], "i8", Space.UB), start, [length], [1])
 
     def in_columns(self, region: Region) -> SsaValue:
         """A matrix in UB or L1 as its columns of fractals, each a block wide."""

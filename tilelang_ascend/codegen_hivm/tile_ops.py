@@ -229,7 +229,9 @@ class TileOps:
                 indices, out = map(typed, self._values(op, (op.indices, op.out)))
                 return f"vgather ins({source}) indices({indices}) outs({out}){self._scratch(op)}"
             case s.Reinterpret():
-                return "copy ins({}) outs({})".format(*map(typed, self.memrefs.as_bytes(*op.regions)))
+                length = min(map(layout.spanned_bytes, op.regions))
+                source, out = (typed(self.memrefs.as_bytes(x, length)) for x in op.regions)
+                return f"copy ins({source}) outs({out})"
             case s.Reshape():
                 source, out = (typed(self.memrefs.flat(x, is_disguised=True)) for x in (op.source, op.out))
                 return f"copy ins({source}) outs({out})"

@@ -150,7 +150,7 @@ def _scan(file: str, lines: tuple[str, ...]) -> _Source:
         if re.fullmatch(dialect.signs, spelling)
     ]
     functions = [
-        range(min(each.lineno for each in [node, *node.decorator_list]), (node.end_lineno or 0) + 1)
+        range(min([node.lineno, *(each.lineno for each in node.decorator_list)]), (node.end_lineno or 0) + 1)
         for node in nodes
         if isinstance(node, ast.FunctionDef)
     ]

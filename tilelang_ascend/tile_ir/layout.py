@@ -83,6 +83,12 @@ def padded_strides(buffer: ir.Var) -> tuple[int, ...]:
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
+def spanned_bytes(region: Region) -> int:
+    """From the first element of a static region of a row-major buffer to the end of its last."""
+    reaches = ((int(n) - 1) * step for n, step in zip(region.extents, strides(region.buffer), strict=True))
+    return -(-(1 + sum(reaches)) * bits(region.dtype) // 8)
+
+
 def fractal_columns(buffer: ir.Var) -> int:
     """What the cube rounds a matrix's columns up to: it moves squares, of 32 for one-byte operands."""
     return 32 if dtype_of(buffer) == "int32" else max(FRACTAL_ROWS, block_elements(dtype_of(buffer)))

@@ -17,7 +17,7 @@ from tilelang_ascend.ascendc_pto.tile.runs import (
     tile_or_scalar,
     writing,
 )
-from tilelang_ascend.tile_ir import Region
+from tilelang_ascend.tile_ir import Region, static_shape
 from tilelang_ascend.tile_ir.layout import REPEAT_BYTES, bits
 from tilelang_ascend.tracing.buffers import Tile
 from tilelang_ascend.tracing.builder import error, one_of, one_statement, warn
@@ -36,10 +36,9 @@ def _shapes(data: Any, count: Count) -> tuple[list[Count], list[int]]:
     shape = natural_shape(region, count)
     if isinstance(count, int):
         return shape, shape
-    whole = natural_shape(Region.of(region.buffer), size_of(Tile(Region.of(region.buffer))))
-    return shape, whole[-len(shape) :] if len(shape) > 1 or region.squeezed().rank == 1 else [
-        math.prod(whole)
-    ]
+    whole = [size for size in static_shape(region.buffer) if size != 1] or [1]
+    is_across_rows = len(shape) == 1 and region.squeezed().rank > 1
+    return shape, [math.prod(whole)] if is_across_rows else whole[-len(shape) :]
 
 
 def _words(mask: Region, lanes: int) -> int:

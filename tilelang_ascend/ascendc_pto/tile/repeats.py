@@ -18,6 +18,7 @@ from tilelang_ascend.ascendc_pto.tile.runs import (
     read,
     scalar_operand,
     scratch,
+    simplified,
     size_of,
     start_of,
     write,
@@ -28,7 +29,7 @@ from tilelang_ascend.tile_ir import Region
 from tilelang_ascend.tile_ir.layout import bits, block_elements
 from tilelang_ascend.tracing.buffers import Tile, temporary
 from tilelang_ascend.tracing.builder import error, one_of, one_statement
-from tilelang_ascend.tracing.scalars import constant_at_least
+from tilelang_ascend.tracing.scalars import constant_at_least, index
 
 _BLOCKS = 8
 _ORDERS = ("ORDER_VALUE_INDEX", "ORDER_INDEX_VALUE", "ORDER_ONLY_VALUE", "ORDER_ONLY_INDEX")
@@ -107,7 +108,14 @@ def whole_reduce(mode: str) -> Callable[..., None]:
     ) -> None:
         """One result for each repeat. An extreme's index is an integer in the bits of an element."""
         order = one_of("order", ReduceOrder, _ORDERS[2:3] if mode == "sum" else _ORDERS)
-        dtype, repeats = start_of(src).dtype, _repeats(repeattimes)
+        dtype, shape = start_of(src).dtype, [simplified(repeattimes), simplified(mask)]
+        if not all(isinstance(extent, int) for extent in shape):
+            if order != "ORDER_ONLY_VALUE" or _strides(dstrepstride, srcblkstride) != [1, 1]:
+                raise error("with a run-time mask or number of repeats, this gives only values, side by side")
+            rows = read(start_of(src), [shape[0], _strides(srcrepstride)[0] * block_elements(dtype)])
+            reduce_into(rows.narrowed(1, 0, index(shape[1])), dst, mode, 1)
+            return
+        repeats = _repeats(repeattimes)
         rows = _rows(src, repeats, _lanes(mask, dtype), srcblkstride, srcrepstride)
         values = scratch("reduced", [repeats, 1], dtype)
         if order == "ORDER_ONLY_VALUE":
@@ -168,14 +176,14 @@ def reduce_sum_mask_experiment(dst: Any, src: Any, mask: Any, repeatTime: Any, s
 @one_statement
 def brcb(dst: Any, src: Any, repeat_times: Any, dst_blk_stride: Any, dst_repeat_stride: Any) -> None:
     """Fill a block with each element."""
-    source, repeats = start_of(src), _repeats(repeat_times)
+    source, repeats = start_of(src), simplified(repeat_times)
     column, block = read(source, [repeats * _BLOCKS, 1]), block_elements(source.dtype)
     shape = [repeats * _BLOCKS, block]
     if _strides(dst_blk_stride, dst_repeat_stride) == [1, _BLOCKS]:
         with writing(start_of(dst), shape) as out:
             emit("brc", column, out=out)
         return
-    runs = _block_runs(source.dtype, repeats, _BLOCKS * block, dst_blk_stride, dst_repeat_stride)
+    runs = _block_runs(source.dtype, _repeats(repeats), _BLOCKS * block, dst_blk_stride, dst_repeat_stride)
     _scatter(dst, emit("brc", column, out=scratch("blocks", shape, source.dtype)), runs)
 
 

@@ -17,6 +17,7 @@ from tilelang_ascend.tile_ir.ops import OPS
 from tilelang_ascend.tile_ir.signatures import PipeBarrier
 from tilelang_ascend.tracing.buffers import Tile, allocate, describe
 from tilelang_ascend.tracing.builder import current, error, warn
+from tilelang_ascend.tracing.scalar_math import cast
 from tilelang_ascend.tracing.scalars import convert, index, is_scalar, wrap
 
 Count = Any
@@ -53,7 +54,7 @@ def scalar_operand(value: Any, dtype: str) -> Any:
         value = value[(0,) * len(value.region.mins)]
     if not is_scalar(value):
         raise error(f"expected a scalar, got {value!r}")
-    return current().without_loads(convert(value, dtype))
+    return current().without_loads(convert(cast(value, dtype), dtype))  # As in C, any number converts.
 
 
 def tile_or_scalar(value: Any, dtype: str) -> Any:

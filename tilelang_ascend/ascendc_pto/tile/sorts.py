@@ -23,6 +23,7 @@ from tilelang_ascend.tile_ir import Region
 from tilelang_ascend.tile_ir.layout import bits, block_elements, round_up
 from tilelang_ascend.tracing.buffers import Tile, describe
 from tilelang_ascend.tracing.builder import error, one_statement
+from tilelang_ascend.tracing.scalar_math import minimum
 from tilelang_ascend.tracing.scalars import constant_at_least
 
 _RUN = 32
@@ -95,12 +96,13 @@ def sort(dst: Any, src: Any, actual_num: Any) -> None:
 @one_statement
 def topk(dst: Any, src: Any, K: Any, actual_num: Any) -> None:
     """The first `K` records of `sort`, and those that fill their last block."""
-    wanted, padded = constant_at_least(1, K, "K"), round_up(_constant_size(src), _RUN)
-    room = min(padded, _constant_size(dst) // 2)
-    if wanted > room:
+    wanted, padded = simplified(K, "K"), round_up(_constant_size(src), _RUN)
+    room, pairs = min(padded, _constant_size(dst) // 2), block_elements(_floats(src).dtype) // 2
+    if isinstance(wanted, int) and not 0 < wanted <= room:
         raise error(f"K is {wanted}, and {start_of(src).name} and {start_of(dst).name} have room for {room}")
-    kept = min(round_up(wanted, block_elements(_floats(src).dtype) // 2), room)
-    write(start_of(dst), _ranked(src, simplified(actual_num), padded, kept))
+    kept = simplified(minimum((wanted + pairs - 1) // pairs * pairs, room))
+    records = _ranked(src, simplified(actual_num), padded, kept if isinstance(kept, int) else room)
+    write(start_of(dst), read(records, [2 * kept]))
 
 
 @one_statement
