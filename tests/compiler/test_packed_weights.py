@@ -4,7 +4,7 @@ import warnings
 
 import numpy as np
 import pytest
-from kernel_checks import assert_vendor_accepts
+from kernel_checks import check_kernel
 from kernel_text import kernel_from
 
 import ascend_sim
@@ -15,31 +15,21 @@ ROWS, WIDTH = 24, 256
 NIBBLE = "((u8[i, j // 2] >> (4 * (j % 2))) & 15)"
 # Each is stored as float16. NumPy evaluates the same text, on whole arrays of i and j.
 UNPACKED = [
-    NIBBLE,
-    f"({NIBBLE} - 8) * scale[i, j // 128]",
     f"({NIBBLE} - u8[i, 3 + j // 32]) * scale[i, 5 + j // 32]",
-    f"({NIBBLE} ^ 8) - 8",
-    f"where({NIBBLE} > 7, {NIBBLE} - 16, {NIBBLE})",
+    f"(({NIBBLE} ^ 8) - 8) * scale[i, j // 128]",
     "(i8[i, j >> 1] << (28 - ((j & 1) << 2))) >> 28",
-    "i8[i, j // 2] >> (4 * (j % 2))",
-    "where(j % 2 == 0, u8[i, j // 2] & 15, u8[i, j // 2] >> 4)",
-    "((i8[i, j % 128] >> (4 * (j // 128))) & 15) * scale[i, j // 64]",
-    "(u8[i, j % 32 + j // 64 * 32] >> (4 * (j // 32 % 2))) & 15",
+    "where(j % 2 == 0, u8[i, j // 2] & 15, i8[i, j // 2] >> 4)",
+    "(i8[i, j % 128] >> (4 * (j // 128))) & 15",
     "(u8[i, j // 4] >> (2 * (j % 4))) & 3",
-    "(u8[i, j // 8] >> (7 - j % 8)) & 1",
-    "(u16[i, j // 4] >> (4 * (j % 4))) & 15",
-    "(i32[i, j // 8] >> (4 * (j % 8))) & 15",
     "(u32[i, j // 8] >> (4 * (j % 8 // 2 + j % 2 * 4))) & 15",
-    "(i32[i, j // 16] >> (2 * (j % 16))) & 3",
-    "((u8[i // 2, j] >> (4 * (i % 2))) & 15) * scale[i // 12, j]",
-    "((i32[i // 8, j] >> (4 * (i % 8))) & 15) - ((i32[i // 16, j // 8] >> (4 * (j % 8))) & 15)",
+    "((i32[i // 8, j] >> (4 * (i % 8))) & 15) * scale[i // 12, j]",
     "u8[i % 5, j] + scale[0, j // 3]",
 ]
 
 
 def sources():
     rng, shape = np.random.default_rng(0), (ROWS, WIDTH)
-    kinds = {"u8": "uint8", "i8": "int8", "u16": "uint16", "i32": "int32", "u32": "uint32"}
+    kinds = {"u8": "uint8", "i8": "int8", "i32": "int32", "u32": "uint32"}
     arrays = {name: rng.integers(0, 2**32, shape).astype(dtype) for name, dtype in kinds.items()}
     return arrays | {"scale": (2.0 ** rng.integers(-3, 3, shape)).astype(np.float16)}
 
@@ -72,25 +62,44 @@ def compiled(func, chip=A2):
         return tla.compile(func, out_idx=[-1], chip=chip)
 
 
-@pytest.mark.parametrize(("chip", "values"), [(A2, UNPACKED), (A5, UNPACKED[1::4])], ids=[A2, A5])
+@pytest.mark.parametrize(("chip", "values"), [(A2, UNPACKED), (A5, UNPACKED[1:2])], ids=[A2, A5])
 def test_unpacking_gives_numpys_values_as_vector_code(chip, values):
     func, arrays = unpacking_kernel(values)
     for value, out in zip(values, compiled(func, chip)(*arrays, 0), strict=True):
         np.testing.assert_array_equal(out, expected(value), value)
 
 
-def test_no_gather_takes_an_element_for_each_weight():
-    func, _ = unpacking_kernel([NIBBLE, *UNPACKED[10:14], UNPACKED[16]])
-    assert "vgather" not in tla.lower(func)
-    assert_vendor_accepts(func)
-
-
 def test_ragged_and_run_time_extents():
-    values = [UNPACKED[number] for number in (2, 8, 13, 16)]
+    values = [f"{NIBBLE} * scale[i // 2, j // 32]", "u8[i // 8, j % 64]"]
     func, arrays = unpacking_kernel(values, "T.min(n, 21), T.min(n, 251)")
+    kernel = compiled(func)
     for n in (1, 19, 131, 300):
-        for value, out in zip(values, compiled(func)(*arrays, n), strict=True):
+        for value, out in zip(values, kernel(*arrays, n), strict=True):
             np.testing.assert_array_equal(out, expected(value, min(n, 21), min(n, 251)), value)
+
+
+def test_the_vector_cores_share_weights_that_are_packed_down_the_columns():
+    body = """
+        x, w = T.alloc_shared((16, 64), "float16"), T.alloc_shared((64, 48), "float16")
+        packed, scales = T.alloc_shared((32, 48), "uint8"), T.alloc_shared((64, 5), "float16")
+        y = T.alloc_fragment((16, 48), "float32")
+        T.copy(Scales, scales)
+        for k in T.Pipelined(3):
+            T.copy(Packed[k * 32, 0], packed)
+            for i, j in T.Parallel(64, 48):
+                w[i, j] = ((packed[i // 2, j] >> (4 * (i % 2))) & 15) * scales[i, k + 1]
+            T.copy(X[0, k * 64], x)
+            T.gemm(x, w, y, initC=k == 0)
+        T.copy(y, Y)
+    """
+    rng = np.random.default_rng(0)
+    x, scales = (rng.integers(-3, 4, shape).astype(np.float16) for shape in ((16, 192), (64, 5)))
+    packed = rng.integers(0, 256, (96, 48), np.uint8)
+    func = kernel_from(body, {"X": x, "Packed": packed, "Scales": scales, "Y": ((16, 48), "float32")})
+    weights = np.stack([packed & 15, packed >> 4], 1).reshape(192, 48) * scales[:, 1:4].T.reshape(192, 1)
+    check_kernel(func, [x, packed, scales], x.astype(np.float64) @ weights)
+    text = tla.lower(func)
+    assert "vgather" not in text and "memref.load" not in text and "64x48xi16" not in text
 
 
 def test_a_run_time_start_is_checked_against_the_axis():

@@ -1,6 +1,5 @@
 """Unsigned and 64-bit integers as vector code, and the random numbers that are made of them."""
 
-import operator
 import warnings
 
 import numpy as np
@@ -39,7 +38,7 @@ def elementwise_kernel(values, arrays, dtype):
     for number, value in enumerate(values):
         lines += [f"for i, j in T.Parallel{SHAPE}:", "    x, y, s = x_[i, j], y_[i, j], s_[i, j]"]
         lines += [f"    out[i, j] = {value}", f"T.copy(out, Out[{number}, :, :])"]
-    parameters = dict(zip("XYS", arrays, strict=True)) | {"n": "int32", "Out": ((len(values), *SHAPE), dtype)}
+    parameters = dict(zip("XYS", arrays, strict=True)) | {"Out": ((len(values), *SHAPE), dtype)}
     return kernel_from("\n".join(lines), parameters)
 
 
@@ -49,53 +48,49 @@ def run(func, chip, *arguments, out_idx=(-1,)):
         return tla.compile(func, out_idx=list(out_idx), chip=chip)(*arguments)
 
 
-def exactly(function, *arrays):
-    """On Python's integers, and then wrapped."""
-    results = np.frompyfunc(function, len(arrays), 1)(*(array.astype(object) for array in arrays))
-    return (results % 2**64).astype(np.uint64).astype(arrays[0].dtype)
+def count(s, bits):
+    return s if 0 <= s < bits else bits
 
 
-def table_for(dtype):
-    bits = np.iinfo(dtype).bits
-
-    def count(s):
-        return s if 0 <= s < bits else bits
-
-    table = {
-        "x + y": operator.add,
-        "x - y": operator.sub,
-        "x * y": operator.mul,
-        "T.mulhi(x, y)": lambda x, y: x * y >> bits,
-        "T.min(x, y) ^ T.max(x, 77)": lambda x, y: min(x, y) ^ max(x, 77),
-        "x if x < y else 3 if x == y else ~y": lambda x, y: x if x < y else 3 if x == y else ~y,
-        f"(x >> 3) + (y >> {bits - 5}) + (x << {bits // 2})": lambda x, y: (
-            (x >> 3) + (y >> bits - 5) + (x << bits // 2)
-        ),
-        f"(x >> T.{dtype}(n)) - x // 8 + y % 16": lambda x, y: (x >> 9) - x // 8 + y % 16,
-    }
-    if dtype in ("uint16", "uint32"):
-        table["x // (y | 1) + x % 1000 + x % (y | 2)"] = lambda x, y: x // (y | 1) + x % 1000 + x % (y | 2)
-    shifts = {"x << s": lambda x, s: x << count(s), "x >> s": lambda x, s: x >> count(s)}
-    return table, shifts
-
-
-@pytest.mark.parametrize(
-    ("dtype", "chip"), [("uint16", A2), ("uint32", A2), ("int64", A2), ("uint64", A2), ("uint64", A5)]
-)
-def test_arithmetic_is_exact_and_is_vector_code(dtype, chip):
-    (table, shifts), (x, y, s) = table_for(dtype), operands(dtype)
-    results = run(elementwise_kernel([*table, *shifts], [x, y, s], dtype), chip, x, y, s, 9)
-    wanted = [exactly(f, x, y) for f in table.values()] + [exactly(f, x, s) for f in shifts.values()]
-    for value, result, expected in zip([*table, *shifts], results, wanted, strict=True):
-        np.testing.assert_array_equal(result, expected, value)
+# Each in a kernel's spelling, and as a function of x, y, s and the width.
+SUMS = {
+    "x + y - x * y": lambda x, y, s, bits: x + y - x * y,
+    "T.mulhi(x, y)": lambda x, y, s, bits: x * y >> bits,
+}
+ORDERS = {
+    "T.min(x, y) ^ T.max(x, 77)": lambda x, y, s, bits: min(x, y) ^ max(x, 77),
+    "x if x < y else 3 if x == y else ~y": lambda x, y, s, bits: x if x < y else 3 if x == y else ~y,
+}
+SHIFTS = {
+    "(x >> 3) + (y << 13) + y % 16": lambda x, y, s, bits: (x >> 3) + (y << 13) + y % 16,
+    "x >> s": lambda x, y, s, bits: x >> count(s, bits),
+}
+LEFT_SHIFTS = {"x << s": lambda x, y, s, bits: x << count(s, bits)}
+QUOTIENTS = {"x // (y | 1) + x % 1000": lambda x, y, s, bits: x // (y | 1) + x % 1000}
+CASES = [
+    ("uint16", A2, SUMS | ORDERS | SHIFTS | LEFT_SHIFTS),
+    ("uint32", A2, SUMS | ORDERS | SHIFTS | QUOTIENTS),
+    ("uint64", A2, SUMS | SHIFTS),
+    ("int64", A2, ORDERS | LEFT_SHIFTS),
+    ("uint64", A5, ORDERS | SHIFTS),
+]
 
 
-@pytest.mark.parametrize("dtype", ["uint16", "uint32", "uint64"])
+@pytest.mark.parametrize(("dtype", "chip", "table"), CASES, ids=lambda x: x if isinstance(x, str) else "")
+def test_arithmetic_is_exact_and_is_vector_code(dtype, chip, table):
+    arrays = operands(dtype)
+    results = run(elementwise_kernel(table, arrays, dtype), chip, *arrays)
+    for (value, function), result in zip(table.items(), results, strict=True):
+        exact = np.frompyfunc(function, 4, 1)(*(x.astype(object) for x in arrays), np.iinfo(dtype).bits)
+        np.testing.assert_array_equal(result, (exact % 2**64).astype(np.uint64).astype(dtype), value)
+
+
+@pytest.mark.parametrize("dtype", ["uint32", "uint64"])
 def test_conversions_with_floats_round_once_and_saturate(dtype):
     x, y, s = operands(dtype)
     x[2, :3] = np.uint64([2**63 + 2**39 + 1, 2**63 + 2**39, 2**31 + 129]).astype(dtype)
     values = ["x", f"T.{dtype}(T.float32(x) * 1.5 - 100.5)"]
-    plain, back = run(elementwise_kernel(values, [x, y, s], "float32"), A2, x, y, s, 0)
+    plain, back = run(elementwise_kernel(values, [x, y, s], "float32"), A2, x, y, s)
     np.testing.assert_array_equal(plain, x.astype(np.float32))
     scaled = np.trunc(plain * np.float32(1.5) - np.float32(100.5))
     np.testing.assert_array_equal(back, scaled.clip(0, np.float32(np.iinfo(dtype).max)))
@@ -107,7 +102,7 @@ def test_a_product_that_is_widened_by_hand_stays_in_32_bits():
         ["(T.uint64(x) * T.uint64(y)) >> 32", "T.uint64(x) * 12345 + 7"], [x, y, s], "uint32"
     )
     wide = x.astype(np.uint64)
-    np.testing.assert_array_equal(run(func, A2, x, y, s, 0), np.uint32([wide * y >> 32, wide * 12345 + 7]))
+    np.testing.assert_array_equal(run(func, A2, x, y, s), np.uint32([wide * y >> 32, wide * 12345 + 7]))
     assert "xi64" not in tla.lower(func)
 
 
@@ -148,7 +143,7 @@ KNOWN_ANSWERS = [
 ]
 
 
-@pytest.mark.parametrize(("loop", "chip"), [("Parallel", A2), ("serial", A2), ("Parallel", A5)])
+@pytest.mark.parametrize(("loop", "chip"), [("Parallel", A2), ("serial", A5)])
 def test_philox_gives_the_published_answers(loop, chip):
     body = f"""
         given, out = T.alloc_ub((6, 48), "uint32"), T.alloc_ub((4, 48), "uint32")

@@ -16,7 +16,7 @@ from tilelang_ascend.analysis.core_flow import CoreFlow, Loop, Node, Step, Stora
 from tilelang_ascend.analysis.indices import variables
 from tilelang_ascend.analysis.uses import scalar_expressions
 from tilelang_ascend.options import Options
-from tilelang_ascend.tile_ir import Space, instructions, with_launch_body
+from tilelang_ascend.tile_ir import Launch, Space, instructions, with_launch_body
 from tilelang_ascend.tile_ir.signatures import Arange, Copy, Elementwise
 
 _LARGEST_TABLE = 8192
@@ -28,14 +28,14 @@ def hoist_invariants(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
     found = programs(func)
     # Another core may write these while the loop runs.
     written = {a.storage.buffer for p in found for a in p.accesses if a.writes and a.storage.space.is_global}
-    sections = [_Hoister(program, written, options).run() for program in found]
+    sections = [_Hoister(program, written, Launch.of(func).vector_core, options).run() for program in found]
     unchanged = all(section is program.section for section, program in zip(sections, found, strict=True))
     return func if unchanged else with_launch_body(func, *sections)
 
 
 class _Hoister:
-    def __init__(self, program: CoreFlow, written: set[ir.Var], options: Options) -> None:
-        self._program, self._written = program, written
+    def __init__(self, program: CoreFlow, written: set[ir.Var], vid: ir.Var, options: Options) -> None:
+        self._program, self._written, self._vid = program, written, vid
         self._depths: dict[Storage, int] = {}
         """For a buffer whose one write has moved, how many loops are still around that."""
         self._changed: dict[Loop, set[Storage]] = {}
@@ -63,11 +63,11 @@ class _Hoister:
         return self._program.with_moved(moves) if moves else self._program.section
 
     def _tables(self) -> set[Storage]:
-        """The temporaries in loops that are computed from constants alone, starting with a count.
+        """The temporaries in loops that are computed from a count, constants and the core's number.
 
         Unlike other buffers, they may take several steps in place.
         """
-        tables = {storage for storage in self._program.on_chip() if _may_be_table(storage)}
+        tables = {storage for storage in self._program.on_chip() if _may_be_table(storage, self._vid)}
         while True:
             fed = {table for table in tables if _is_closed(table, tables)}
             if fed == tables:
@@ -86,8 +86,9 @@ class _Hoister:
             table.size for table in counted if table.accesses[-1].step.accesses[-1].storage not in counted
         )
         begun, ended = self._bytes_by_position[Space.UB]
-        fits = kept <= 2 * _LARGEST_TABLE and (begun - ended).max() + kept <= self._room[Space.UB]
-        return counted if fits else set()
+        # The peak counts both sides of an op in place. Where even that is too much, it tells nothing.
+        tips_over = 0 <= self._room[Space.UB] - (begun - ended).max() < kept
+        return set() if tips_over or kept > 2 * _LARGEST_TABLE else counted
 
     def _outermost_exit(self, step: Step) -> Loop | None:
         """The outermost loop that `step` can leave."""
@@ -147,7 +148,7 @@ class _Hoister:
         return {space: change.cumsum(axis=1) for space, change in changes.items()}
 
 
-def _may_be_table(storage: Storage) -> bool:
+def _may_be_table(storage: Storage, vid: ir.Var) -> bool:
     alloc, writers = storage.alloc, [access.step for access in storage.accesses if access.writes]
     if storage.space is not Space.UB or not storage.notes.temporary or storage.size > _LARGEST_TABLE:
         return False
@@ -155,7 +156,7 @@ def _may_be_table(storage: Storage) -> bool:
         isinstance(step.op, Elementwise | Arange | Copy)
         and alloc is not None
         and step.block is alloc.block
-        and not variables(scalar_expressions(step.stmt))
+        and variables(scalar_expressions(step.stmt)) <= {vid}
         for step in writers
     )
 

@@ -6,6 +6,7 @@ import functools
 
 from tvm import tirx
 
+from tilelang_ascend.analysis.occupancy import Occupancy
 from tilelang_ascend.options import Options
 from tilelang_ascend.passes.expand_ops import (
     arithmetic,
@@ -38,11 +39,22 @@ def expand_ops(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
         func = apply_rule(func, options, reinterpret.pack_by_arithmetic)
     func = move_math_to_vector_unit(func)
     twins = wide.twins_of(func, options)
-    func = apply_rule(func, options, functools.partial(_expand, twins), in_functions=True)
+    func = apply_rule(
+        func, options, functools.partial(_expand, twins, _least_budget(func, options)), in_functions=True
+    )
     return wide.with_twins_allocated(func, twins)
 
 
-def _expand(twins: wide.Twins, b: Rewriter, op: TileOp) -> None:
+def _least_budget(func: tirx.PrimFunc, options: Options) -> int:
+    """Where one integer op becomes dozens, long strips gain more than second buffers for the copies would."""
+    is_heavy = any(op.name == "mulhi" or wide.is_computed(op) for op in tile_ops(func.body))
+    if not is_heavy or options.temporary_bytes or options.chip.has.vector_registers:
+        return 0
+    return (options.ub_bytes - Occupancy(func).peak) * 7 // 8
+
+
+def _expand(twins: wide.Twins, least_budget: int, b: Rewriter, op: TileOp) -> None:
+    b.budget = max(b.budget, least_budget)
     if not isinstance(op, Producer) or any(region.space is not Space.UB for region in op.regions):
         b.keep(op)
         return

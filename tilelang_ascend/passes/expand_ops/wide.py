@@ -82,12 +82,17 @@ def _has_words(op: TileOp) -> bool:
     return is_on_integers and all(region.space is Space.UB for region in op.regions)
 
 
+def is_computed(op: TileOp) -> bool:
+    """Whether it is arithmetic on 64 bits, for which the A2 has no instruction."""
+    is_arithmetic = op.name in _COMPUTED and _has_words(op)
+    return is_arithmetic and isinstance(op, s.Producer) and working_dtype(op) in WIDE
+
+
 def takes(b: Rewriter, op: s.Producer, twins: Twins) -> bool:
     if any(region.buffer in twins for region in op.regions):
         return True
-    if b.has_registers or working_dtype(op) not in WIDE or op.name not in _COMPUTED or not _has_words(op):
-        return False
-    return (b.limit or _LEAST_BUDGET) >= _LEAST_BUDGET and not is_few(b, op)
+    has_room = (b.limit or _LEAST_BUDGET) >= _LEAST_BUDGET
+    return is_computed(op) and has_room and not b.has_registers and not is_few(b, op)
 
 
 def on_words(b: Rewriter, op: s.Producer, twins: Twins) -> None:

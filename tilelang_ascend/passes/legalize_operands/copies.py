@@ -14,11 +14,15 @@ import tvm_ffi
 from tvm import ir, tirx
 
 from tilelang_ascend import tile_ir
-from tilelang_ascend.rewrite.pieces import by_element, each_slice, in_strips, is_same, squeezed
+from tilelang_ascend.rewrite.pieces import FEW, by_element, each_slice, in_strips, is_same, squeezed
 from tilelang_ascend.rewrite.rewriter import Rewriter
+from tilelang_ascend.rewrite.views import SQUARE
 from tilelang_ascend.tile_ir import Region, Space, TileOp, layout
 from tilelang_ascend.tile_ir.ops import OPS
 from tilelang_ascend.tile_ir.signatures import Copy, Move
+
+_LONGEST_COLUMN = 256
+"""That is turned into a row, which takes temporaries of 32 times its size."""
 
 
 def reloaded_buffers(func: tirx.PrimFunc) -> set[ir.Var]:
@@ -75,10 +79,33 @@ def _within_ub(b: Rewriter, op: Move) -> None:
     if is_same(source, out):
         return
     is_stray_element = set(out.static_shape) == {1} and not all(map(b.facts.starts_on_block, op.regions))
-    if is_stray_element or layout.is_strided(source) or layout.is_strided(out):
+    if _is_long_column(b, source) and not layout.is_strided(out):
+        _copy_column(b, source, out)
+    elif is_stray_element or layout.is_strided(source) or layout.is_strided(out):
         by_element(b, op, lambda value: value)
     else:
         b.keep(op)
+
+
+def _is_long_column(b: Rewriter, source: Region) -> bool:
+    if b.limit or source.rank != 1 or not layout.is_strided(source):
+        return False
+    block, (length,) = layout.block_elements(source.dtype), b.facts.largest_shape(source)
+    is_alone = tile_ir.static_shape(source.buffer)[layout.inner_axis(source.buffer)] % block == 1
+    return layout.bits(source.dtype) in (16, 32) and FEW <= length <= _LONGEST_COLUMN and not is_alone
+
+
+def _copy_column(b: Rewriter, source: Region, out: Region) -> None:
+    """Turn the blocks that it lies in, which makes it a row."""
+    axis, block = layout.inner_axis(source.buffer), layout.block_elements(source.dtype)
+    place = b.bind(tile_ir.simplify(source.mins[axis] % block), "place")
+    width = tile_ir.simplify(tirx.min(source.buffer.ty.shape[axis] - (source.mins[axis] - place), block))
+    blocks = replace(source, axes=(*source.axes, axis)).narrowed(1, 0 - place, width)
+    rows = layout.round_up(b.facts.largest_shape(source)[0], SQUARE)
+    squares, turned = (Region.of(b.alloc(shape, source.dtype)) for shape in ([rows, SQUARE], [SQUARE, rows]))
+    b.keep(Copy(blocks, Region.of(squares.buffer, extents=blocks.shape), span=b.span))
+    b.op("transpose", squares, out=turned, permutation=(1, 0))
+    b.op("copy", Region.of(turned.buffer, [place, 0], [1, out.shape[0]], [1]), out=out)
 
 
 def _through_temporary(b: Rewriter, op: Move) -> None:

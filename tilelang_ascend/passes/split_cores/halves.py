@@ -17,7 +17,7 @@ from tvm import ir, tirx
 from tilelang_ascend import tile_ir
 from tilelang_ascend.analysis.uses import loaded_elements
 from tilelang_ascend.tile_ir import Region, Space, TileOp
-from tilelang_ascend.tile_ir.signatures import Arange, Producer
+from tilelang_ascend.tile_ir.signatures import Arange, Producer, Repeat
 
 Halved = Mapping[ir.Var, int]
 """The halved axis of each halved buffer."""
@@ -77,14 +77,28 @@ class SplitStatement:
         if tile_ir.const_int(region.extents[axis]) == 1:
             return Cut(half, row=tile_ir.simplify(region.mins[axis]))
         dim = region.axes.index(axis)
-        return Cut(half, dim) if dim in self.dims and tile_ir.const_int(region.mins[axis]) == 0 else None
+        is_free = dim in self.dims and tile_ir.const_int(region.mins[axis]) == 0
+        return Cut(half * self.scale(region, dim), dim) if is_free else None
+
+    def scale(self, region: Region, dim: int) -> int:
+        """How many positions of the result each position of `region` gives."""
+        op = self.op
+        return op.times if isinstance(op, Repeat) and region is op.source and dim == op.dim else 1
 
 
 def _independent_dims(op: TileOp) -> set[int]:
     """The dimensions along which each slice of the output comes from the same slice of the inputs."""
     if not isinstance(op, Producer):
         return set()
-    return set(range(op.out.rank)) - set(() if isinstance(op, Arange) else op.coupled_dims)
+    is_free = isinstance(op, Arange) or (isinstance(op, Repeat) and _repeats_evenly(op))
+    return set(range(op.out.rank)) - set(() if is_free else op.coupled_dims)
+
+
+def _repeats_evenly(op: Repeat) -> bool:
+    """Whether each half of the result comes from that half of the source."""
+    length = op.source.static_shape[op.dim] or 1
+    is_even = length % 2 == 0 and length * op.times == op.out.static_shape[op.dim]
+    return is_even and not op.is_cyclic and all(region.is_whole() for region in op.regions)
 
 
 def choose_halves(steps: list[SplitStatement]) -> Halved:

@@ -92,14 +92,17 @@ def _is_done_once(step: SplitStatement) -> bool:
 def _own_half(step: SplitStatement, cut: Cut, halved: Halved, vid: ir.Var) -> tirx.Stmt:
     op, dim, start = step.op, cut.dim, vid * cut.half
     assert op is not None and dim is not None
-    whole = next(region for region in op.regions if region.buffer in halved).shape[dim]
+    first = next(region for region in op.regions if region.buffer in halved)
+    whole = first.shape[dim] * step.scale(first, dim)
     is_full = tile_ir.const_int(whole) == 2 * cut.half
     extent = tile_ir.as_expr(cut.half) if is_full else tirx.min(whole - start, cut.half)
 
     def narrowed(region: Region) -> Region:
         if region.static_shape[dim] == 1:  # broadcast
             return region
-        return region.narrowed(dim, 0 if region.buffer in halved else start, extent)
+        scale = step.scale(region, dim)
+        own_start = 0 if region.buffer in halved else vid * (cut.half // scale)
+        return region.narrowed(dim, own_start, extent // scale)
 
     if isinstance(op, Arange):
         stride = op.steps[dim]

@@ -29,6 +29,9 @@ from tilelang_ascend.tile_ir.layout import bits
 from tilelang_ascend.tile_ir.restructure import bounding_shape
 from tilelang_ascend.tile_ir.signatures import Copy, Elementwise, Producer
 
+_SCRATCH_OF_WORDS = 8
+"""As `OpInfo.scratch`, for an op on 64-bit integers, which is done on their 32-bit words."""
+
 
 @dataclass
 class _Step:
@@ -168,7 +171,8 @@ def _hidden_bytes(op: TileOp) -> int:
     elements = max(
         (math.prod(bounding_shape(region)) for region in op.regions if not region.space.is_global), default=0
     )
-    return op.info.scratch * 4 * elements
+    in_words = op.info.on_integer_lanes and any(bits(region.dtype) == 64 for region in op.regions)
+    return max(op.info.scratch, _SCRATCH_OF_WORDS * in_words) * 4 * elements
 
 
 def _interchangeable(a: ir.Var, b: ir.Var) -> bool:
