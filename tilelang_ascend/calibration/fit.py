@@ -21,15 +21,15 @@ Times = Callable[[dict[str, float], Sequence[bool]], Sequence[float]]
 """The predicted times, at some constants, of the rows that are marked."""
 
 
-class Replay(NamedTuple):
+class Recording(NamedTuple):
     """The events of one launch. Timing them at other rates does not run the kernel again."""
 
     launch: LaunchRecord
     rows: np.ndarray
 
     @staticmethod
-    def of(profile: Profile) -> Replay:
-        return Replay(profile._timeline.launch, profile._timeline.rows)
+    def of(profile: Profile) -> Recording:
+        return Recording(profile._timeline.launch, profile._timeline.rows)
 
     def timeline(self, constants: Mapping[str, float]) -> Timeline:
         chip = self.launch.chip

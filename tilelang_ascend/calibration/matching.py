@@ -16,7 +16,7 @@ import ascend_sim
 import tilelang_ascend as tla
 from ascend_sim.chips import Chip
 from ascend_sim.files import read_text
-from tilelang_ascend.calibration.fit import Replay
+from tilelang_ascend.calibration.fit import Recording
 from tilelang_ascend.calibration.msprof import ProfileError, Timing
 from tilelang_ascend.errors import held_warnings
 from tilelang_ascend.probes import benchmarks
@@ -34,44 +34,44 @@ class Measurement:
     """A kernel, and the median of its measured times."""
 
     name: str
-    replay: Replay
+    replay: Recording
     time_us: float
     timings: Sequence[Timing] = ()
 
 
-def replay(kernel: tla.Kernel, func: Any) -> Replay:
+def replay(kernel: tla.Kernel, func: Any) -> Recording:
     """Of a benchmark. One of them follows the links in its tensor, which on the card holds zeros too."""
     tensors = zip(kernel.inputs, benchmarks.zeros(func), strict=True)
     links = {parameter.name: tensor for parameter, tensor in tensors if parameter.dtype == "int32"}
-    return Replay.of(kernel.estimate(**links))
+    return Recording.of(kernel.estimate(**links))
 
 
-def read_kernel(path: Path, chip: Chip, named: Mapping[str, Any]) -> Replay:
+def read_kernel(path: Path, chip: Chip, named: Mapping[str, Any]) -> Recording:
     """A saved kernel or HIVM text. `named` has its dynamic sizes, its scalars and what steers it."""
     if path.suffix != ".mlir":
         kernel = tla.load(path, chip)
         try:
-            return Replay.of(kernel.estimate(**named))
+            return Recording.of(kernel.estimate(**named))
         except tla.ArgumentError as error:
             raise ProfileError(f"{error.message}. Give each as in --kernel {path},NAME=VALUE") from None
     if named:
         raise ProfileError(f"{path} is HIVM text, which takes no sizes. Give a file from kernel.save()")
     try:
-        return Replay.of(ascend_sim.estimate(read_text(path), chip=chip, filename=str(path)))
+        return Recording.of(ascend_sim.estimate(read_text(path), chip=chip, filename=str(path)))
     except (TypeError, ValueError) as error:
         hint = "If it has dynamic sizes or scalars, give a file from kernel.save() with --kernel"
         raise ProfileError(f"{path} cannot be timed: {error}\n{hint}") from None
 
 
 def match(
-    timings: Sequence[Timing], kernels: Sequence[Replay], chip: Chip, progress: Callable[[str], None]
+    timings: Sequence[Timing], kernels: Sequence[Recording], chip: Chip, progress: Callable[[str], None]
 ) -> tuple[list[Measurement], Counter[str]]:
     """The measurements, and how many rows of each name have no kernel."""
     built_in = benchmarks.benchmarks(chip)
     in_folder, from_file = functools.cache(_kernels_in), functools.cache(lambda x: read_kernel(x, chip, {}))
     benchmark = functools.cache(lambda name: _compiled(built_in[name], chip))
     stream = functools.cache(lambda *sizes: _compiled(lambda: benchmarks.stream(*sizes), chip))
-    groups: dict[int, tuple[str, Replay, list[Timing]]] = {}
+    groups: dict[int, tuple[str, Recording, list[Timing]]] = {}
     unknown: Counter[str] = Counter()
     for timing in timings:
         name, symbol = timing.name, symbol_for(timing.name)
@@ -95,7 +95,7 @@ def match(
     return measurements, unknown
 
 
-def _compiled(make: Callable[[], Any], chip: Chip) -> Replay:
+def _compiled(make: Callable[[], Any], chip: Chip) -> Recording:
     with held_warnings():
         func = make()
         return replay(tla.compile(func, chip=chip), func)
@@ -110,7 +110,7 @@ def _kernels_in(folder: Path) -> dict[str, list[Path]]:
     return files
 
 
-def _only(timing: Timing, named: Sequence[Replay]) -> Replay:
+def _only(timing: Timing, named: Sequence[Recording]) -> Recording:
     fitting = [each for each in named if timing.blocks in (None, each.launch.block_dim)]
     if not fitting:
         counts = " or ".join(str(each.launch.block_dim) for each in named)

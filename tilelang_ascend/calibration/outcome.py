@@ -25,7 +25,7 @@ _LEAST_SLOPE = 0.1  # A constant is left alone unless some time follows at least
 
 
 @dataclass(frozen=True)
-class Comparison:
+class KernelErrors:
     name: str
     is_left_out: bool
     measured_us: float
@@ -43,7 +43,7 @@ class Calibration:
     constants: dict[str, float]
     uncertainties: dict[str, float]
     """Of the constants that were fitted, and not read from a file."""
-    comparisons: list[Comparison]
+    comparisons: list[KernelErrors]
 
     def mean_errors(self, left_out: bool) -> tuple[int, float, float]:
         """How many kernels were left out, or were not, and their mean absolute errors before and after."""
@@ -93,7 +93,7 @@ def calibrate(
     constants, uncertainties = _fit(times, [each.time_us for each in fitted], prior)
     constants = {**known, **constants}
     comparisons = [
-        Comparison(each.name, is_out, each.time_us, before[id(each)], each.replay.time_us(constants))
+        KernelErrors(each.name, is_out, each.time_us, before[id(each)], each.replay.time_us(constants))
         for each, is_out in zip(ordered, is_left_out, strict=True)
     ]
     return Calibration(chip, constants, uncertainties, comparisons)

@@ -22,7 +22,7 @@ from ascend_sim.chips.rates import Rates
 from ascend_sim.errors import ParseError, UnsupportedError
 from ascend_sim.files import write_whole
 from tilelang_ascend.calibration import matching, msprof, outcome
-from tilelang_ascend.calibration.fit import Replay
+from tilelang_ascend.calibration.fit import Recording
 from tilelang_ascend.calibration.matching import Measurement
 from tilelang_ascend.calibration.msprof import ProfileError, Timing
 from tilelang_ascend.cli.numbers import positive
@@ -174,7 +174,7 @@ def _recorded_clock(timings: Sequence[Timing]) -> dict[str, float]:
     return {"clock_mhz": float(statistics.median(figures))} if figures else {}
 
 
-def _kernel(word: str, chip: Chip) -> Replay:
+def _kernel(word: str, chip: Chip) -> Recording:
     path, *settings = [word] if Path(word).exists() else word.split(",")
     named = {}
     for setting in settings:

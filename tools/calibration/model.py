@@ -7,7 +7,7 @@ from itertools import compress
 from typing import NamedTuple
 
 from ascend_sim.report import Profile
-from tilelang_ascend.calibration.fit import Fitter, Replay
+from tilelang_ascend.calibration.fit import Fitter, Recording
 
 from .rows import Row, StandIn
 
@@ -52,7 +52,7 @@ class Model:
             progress(f"building {row.id}")
             kernel = stand_in(row)
             if (key := (kernel.text, row.chip)) not in self.events:
-                self.events[key] = Replay.of(kernel.profile(row.chip))
+                self.events[key] = Recording.of(kernel.profile(row.chip))
             self.kernels.append((key, kernel.scale))
 
     def predict(self, constants: dict[str, float], use: Sequence[bool] | None = None) -> list[Prediction]:
