@@ -6,7 +6,6 @@ no care, as they would with a subclass. A function mode marks what is computed f
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import threading
 import weakref
@@ -125,29 +124,31 @@ class NpuMode(TorchFunctionMode):
             inputs = list(_tensors_in([args, kwargs]))
             return npu_graph.step(lambda: _dispatch(func, args, dict(kwargs or {})), inputs)
         if not kwargs and getattr(func, "__name__", "") in _ON_ELEMENTS:
-            with contextlib.suppress(_NotPlain, RuntimeError):  # The full route has remedies for the latter.
-                return _on_plain_operands(func, args)
+            try:
+                if (result := _on_plain_operands(func, args)) is not NotImplemented:
+                    return result
+            except RuntimeError:  # `_dispatch` has remedies for some, such as a tensor with no storage.
+                pass
         return _dispatch(func, args, dict(kwargs or {}))
 
 
-class _NotPlain(Exception):
-    pass
-
-
 def _on_plain_operands(func: Any, args: Any) -> Any:
-    """What `_dispatch` does, for tensors of one device that hold no blanks, in a fraction of the time."""
-    storages = []
+    """What `_dispatch` does, but faster, if the tensors are on one device and hold no blanks."""
+    is_npu = None
     for arg in args:
         for part in arg if type(arg) is tuple else (arg,):
             if type(part) is torch.Tensor:
-                storages.append(part.untyped_storage())
+                storage = part.untyped_storage()
+                is_npu = hasattr(storage, _MARK) if is_npu is None else is_npu
+                is_stray = is_npu != hasattr(storage, _MARK) and func.__name__ != "__setitem__"
+                if is_stray or blanks.tag_of(storage):
+                    return NotImplemented
             elif type(part) not in _PLAIN or (func.__name__ == "to" and type(part) is not torch.dtype):
-                raise _NotPlain
-    marks = {getattr(storage, _MARK, False) for storage in storages}
-    if len(marks) != 1 or any(map(blanks.tag_of, storages)):
-        raise _NotPlain
+                return NotImplemented
     result = func(*args)
-    return _marked(result) if True in marks and isinstance(result, torch.Tensor) else result
+    if is_npu and type(result) is torch.Tensor:
+        setattr(result.untyped_storage(), _MARK, True)
+    return result
 
 
 def _dispatch(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
