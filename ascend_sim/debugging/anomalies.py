@@ -157,14 +157,13 @@ class AnomalyFinder:
     def _origin(
         self, kind: str, op: Op, reach: Reach, sources: Sequence[Held], result: Held
     ) -> tuple[_Birth | None, Array]:
-        """The op of this statement that gave the result some lanes of this kind, and those lanes."""
+        """The op that gave the result some lanes of this kind that are not yet reported, and those lanes."""
         lanes = result.lanes_that_are(kind)
         if not lanes.any():
             return None, lanes
         own = [source.lanes_that_are(kind) for source in sources]
         for at, source in enumerate(sources):
-            pending = self._pending.get((kind, source.home))
-            if pending and _is_same_statement(pending.birth.op, op):
+            if pending := self._pending.get((kind, source.home)):
                 marked = [np.zeros((), bool)] * len(sources)
                 is_exact = pending.lanes is not None and pending.lanes.size == own[at].size
                 marked[at] = own[at] & np.reshape(pending.lanes, own[at].shape) if is_exact else own[at]  # type: ignore[arg-type]

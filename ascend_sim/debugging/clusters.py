@@ -48,7 +48,7 @@ def describe(wrong: Array, actual: Array, expected: Array, authors: Authorship) 
     if unwritten := int(np.count_nonzero(wrong & (authors.numbers < 0))):
         yield f"the kernel never writes {_share(unwritten, wrong)}"
     if tiles := wrong_tiles(wrong, authors):
-        yield from _by_writer(tiles, authors)
+        yield from _by_writer(tiles, authors, "the others" if unwritten else "they")
     for axis, extent in enumerate(tile_shape(authors)):
         if sentence := _along(_hit(wrong, axis), wrong.shape[axis], extent):
             yield f"on axis {axis}, {sentence}"
@@ -64,20 +64,22 @@ def _share(count: int, wrong: Array) -> str:
     return "any of them" if count == np.count_nonzero(wrong) else f"{count:,} of them"
 
 
-def _by_writer(tiles: Sequence[WrongTile], authors: Authorship) -> Iterator[str]:
+def _by_writer(tiles: Sequence[WrongTile], authors: Authorship, they: str) -> Iterator[str]:
     present = np.flatnonzero(np.bincount(authors.numbers.ravel() + 1)[1:])
     places = [authors.places[at] for at in present.tolist()]
     blocks, lines = sorted({tile.place.block for tile in tiles}), {tile.place.line for tile in tiles}
     if len(tiles) == len(places):
-        yield f"they are in all {len(places):,} tiles" if len(places) > 1 else "one statement wrote them all"
+        yield (
+            f"{they} are in all {len(places):,} tiles" if len(places) > 1 else f"{they} are in the only tile"
+        )
         return
-    yield f"they are in {len(tiles):,} of {len(places):,} tiles, from {_listed('block', blocks)}"
+    yield f"{they} are in {len(tiles):,} of {len(places):,} tiles, from {_listed('block', blocks)}"
     if lines != {place.line for place in places}:
-        yield f"they all come from {_listed('line', sorted(lines))}"
+        yield f"{they} all come from {_listed('line', sorted(lines))}"
     for name in tiles[0].place.loops:
         own, everyone = ({x.loops.get(name, -1) for x in each} for each in ([t.place for t in tiles], places))
         if own != everyone and -1 not in own:
-            yield f"they are written only when {name} is {_runs(sorted(own))}"
+            yield f"{they} are written only when {name} is {_runs(sorted(own))}"
 
 
 def _along(hit: Array, size: int, extent: int) -> str:
@@ -88,7 +90,7 @@ def _along(hit: Array, size: int, extent: int) -> str:
     tiles = np.unique(hit // extent)
     if tail and hit[0] >= size - tail:
         return f"only in the tail, at {_runs(hit)}: the last tile has {tail} of {extent}"
-    if len(tiles) > 1 and len(within) < extent and _is_regular(within) and len(hit) > len(within):
+    if len(tiles) > 1 and len(within) < extent and _is_regular(within) and 2 * len(hit) >= 3 * len(within):
         return f"only at {_runs(within)} within a tile of {extent}"
     if 1 < extent < size and len(tiles) < -(-size // extent):
         return f"only in {_listed('tile', tiles)} of {-(-size // extent)}, at {_runs(hit)}"

@@ -106,8 +106,9 @@ class OutputErrors:
         """A matplotlib figure of the errors."""
         from ascend_sim.debugging import heat_map
 
-        is_nan = np.isnan(np.atleast_1d(self.actual).astype(np.float64)) & np.atleast_1d(self.wrong)
-        marks = heat_map.Marks(is_nan, np.atleast_1d(self.wrong) & (self._authors.numbers < 0))
+        wrong, is_written = np.atleast_1d(self.wrong), self._authors.numbers >= 0
+        is_nan = np.isnan(np.atleast_1d(self.actual).astype(np.float64))
+        marks = heat_map.Marks(wrong & is_written & is_nan, wrong & ~is_written)
         worst = self.worst.index if self.worst and self.count else None
         words = "; ".join(self.clusters[:3])
         return heat_map.draw(

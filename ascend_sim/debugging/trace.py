@@ -131,17 +131,20 @@ class KernelTrace(Mapping[str | int, list[Snapshot]]):
         if not snapshots:
             return f"{title}: no statement wrote it in the chosen blocks", []
         shapes = dict.fromkeys(f"{x.name} {'x'.join(map(str, x.shape))} {x.dtype}" for x in snapshots)
-        title = f"{f'{title}: ' * isinstance(key, int)}{', '.join(shapes)}: {len(snapshots)} snapshots"
+        title = f"{f'{title}: ' * isinstance(key, int)}{', '.join(shapes)}: {len(snapshots)} snapshot{'s' * (len(snapshots) > 1)}"
         if most is not None and len(snapshots) > most:
             title += f", of which these are the first {most}"
-        return title, [_COLUMNS, *(_row(*each) for each in enumerate(snapshots[:most]))]
+        has_one_file = len({x.file for x in snapshots}) == 1
+        rows = (_row(number, x, has_one_file) for number, x in enumerate(snapshots[:most]))
+        return title, [_COLUMNS, *rows]
 
 
-def _row(number: int, snapshot: Snapshot) -> Sequence[str]:
+def _row(number: int, snapshot: Snapshot, has_one_file: bool) -> Sequence[str]:
     known = snapshot.compressed().astype(np.float64)
     numbers = known[~np.isnan(known)]
     extremes = [f"{x:.5g}" for x in (numbers.min(), numbers.max())] if numbers.size else ["", ""]
     counts = {"NaN": known.size - numbers.size, "undefined": snapshot.size - known.size}
     remarks = [f"{count} {what}" for what, count in counts.items() if count]
     remarks = [*remarks, snapshot.note] if snapshot.note else remarks
-    return str(number), str(snapshot.line), snapshot.when, *extremes, "; ".join(remarks)
+    where = str(snapshot.line) if has_one_file else os.path.basename(snapshot.location)
+    return str(number), where, snapshot.when, *extremes, "; ".join(remarks)

@@ -153,6 +153,7 @@ NEST, MASK = "for i, j in T.Parallel(4, 20):\n    ", "-T.infinity('float32')"
 SPECIAL = {
     "log of a negative": ("T.vsub(x, 5, x)\nT.vln(x, y)", 1, 1),
     "0 / 0 in a nest": (NEST + "y[i, j] = (x[i, j] - 3) / (x[i, j] - 3) + 1", 1, None),
+    "through a name": (NEST + "t = T.sqrt(x[i, j] - 3)\n    y[i, j] = t * t + t", 1, None),
     "dropped": (NEST + f"y[i, j] = T.if_then_else(x[i, j] > 5, T.log(x[i, j] - 5), {MASK})", None, None),
     "beside a mask": (
         NEST + f"x[i, j] = T.if_then_else(j < 9, x[i, j] * 20, {MASK})\nT.vexp(x, x)\nT.vrec(x, y)",

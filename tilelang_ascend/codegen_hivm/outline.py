@@ -19,7 +19,7 @@ from tilelang_ascend import tile_ir
 from tilelang_ascend.analysis.uses import own_uses, uses, variables_in
 from tilelang_ascend.codegen_hivm.host_sizes import host_size
 from tilelang_ascend.errors import CompileError, Location
-from tilelang_ascend.tile_ir import Launch, Space, TileOp
+from tilelang_ascend.tile_ir import Launch, Region, Space, TileOp
 from tilelang_ascend.tile_ir.annotations import BufferNotes, LoopNotes
 from tilelang_ascend.tile_ir.numbers import value_of
 from tilelang_ascend.tile_ir.origin import Step, step_of
@@ -129,7 +129,7 @@ class Outline:
                 at.file, at.line, loops, sorted(tiles), isinstance(op, CubeOp)
             )
             if own_uses(stmt).writes & self._numbers.keys():
-                self._ops.setdefault(step.number, []).append(op)
+                self._ops.setdefault(step.number, []).append(op or _as_fill(whole))
             added.append(step.number)
         return added
 
@@ -153,3 +153,17 @@ def _is_one_statement(stmt: tirx.Stmt, step: Step) -> bool:
         return True
     inner = tile_ir.statements(tile_ir.children(stmt)[0])
     return any(step_of(each) == step for each in inner)
+
+
+def _as_fill(nest: tirx.Stmt) -> TileOp | None:
+    """The op that a nest stands for, if it only stores one number to all of a buffer."""
+    loops = []
+    while isinstance(nest, tirx.For):
+        loops.append(nest)
+        nest = nest.body
+    if not isinstance(nest, tirx.BufferStore) or value_of(nest.value) is None:
+        return None
+    extents = {loop.loop_var: tile_ir.const_int(loop.extent) for loop in loops}
+    covered = tuple(extents.pop(index, 1) for index in nest.indices)
+    is_whole = covered == tile_ir.static_shape(nest.buffer)
+    return Broadcast(nest.value, Region.of(nest.buffer)) if is_whole else None

@@ -40,7 +40,7 @@ def emit_with_map(
 ) -> tuple[str, str | None]:
     """The text of `func` and its map, given the kernel as it was `written` before the passes.
 
-    A kernel that has no source, such as one that was scheduled, gets no map.
+    A kernel whose statements have no places gets no map.
     """
     convention = Convention.of(func)
     lines = emit_functions(func, convention, options)
