@@ -91,7 +91,7 @@ def _compile(func: tirx.PrimFunc, options: Options) -> Program:
     signature = Convention.of(fitted.func).signature(memory_uses(fitted.func), _read_before_written(func))
     assert fitted.written is not None
     text, source_map = emit_with_map(fitted.written, fitted.func, signature, options)
-    return Program(text, (signature,), fitted.given_up, source_map)
+    return Program(text, (signature,), fitted.given_up, source_map, tile_ir.Semantics.of(func).spellings)
 
 
 def _read_before_written(func: tirx.PrimFunc) -> set[int]:

@@ -131,7 +131,8 @@ class KernelTrace(Mapping[str | int, list[Snapshot]]):
         if not snapshots:
             return f"{title}: no statement wrote it in the chosen blocks", []
         shapes = dict.fromkeys(f"{x.name} {'x'.join(map(str, x.shape))} {x.dtype}" for x in snapshots)
-        title = f"{f'{title}: ' * isinstance(key, int)}{', '.join(shapes)}: {len(snapshots)} snapshot{'s' * (len(snapshots) > 1)}"
+        count = f"{len(snapshots)} snapshot{'s' * (len(snapshots) > 1)}"
+        title = ": ".join([*[title] * isinstance(key, int), ", ".join(shapes), count])
         if most is not None and len(snapshots) > most:
             title += f", of which these are the first {most}"
         has_one_file = len({x.file for x in snapshots}) == 1

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from ascend_sim import events as ev
+from ascend_sim.findings import Site
 from ascend_sim.report.hotspots import Spot, op_name
 from ascend_sim.report.scalar_advice import instead_of_scalar_code
 from ascend_sim.timing import steps as st
@@ -103,11 +105,14 @@ def _single_buffering(path: _Path) -> Iterator[Problem]:
     if copies := [copy for copy in path.copies if path.buffers(copy) == 1]:
         worst, share = copies[0], path.overlap_to_gain(copies)
         name = next(operand.name for operand in worst.form.operands if operand.space != ev.GM)
+        # A name that the copy's own line does not have is one that the compiler made up.
+        source = Site("", 0, worst.site.filename, worst.site.line).source_text()
+        named = f", {name}" if not source or name in re.findall(r"(?<![\w.])\w+", source) else ""
         yield _at(
             worst,
             "single-buffered",
             share,
-            f"{worst.what} always uses the same buffer, {name}, so copying and computing take turns.",
+            f"{worst.what} always uses the same buffer{named}, so copying and computing take turns.",
             f"Double buffering can hide up to {share:.0%} of the time, if two tiles fit.",
         )
 

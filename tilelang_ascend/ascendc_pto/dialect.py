@@ -24,6 +24,15 @@ _SEMANTICS = Semantics(
     auto_cv_sync=False,
     exchanged="workspace",
     plans_memory=False,
+    spellings=(
+        ("set_flag", 'T.set_flag("$src", "$dst", $id)'),
+        ("wait_flag", 'T.wait_flag("$src", "$dst", $id)'),
+        ("pipe_barrier", 'T.pipe_barrier("$src")'),
+        ("sync_block_set", "T.set_cross_flag"),
+        ("sync_block_wait", "T.wait_cross_flag"),
+        ("sync_block", "T.sync_all"),
+        ("get_sub_block_idx", "vid"),
+    ),
     review="tilelang_ascend.ascendc_pto.targets:review",
 )
 

@@ -17,6 +17,16 @@ from tilelang_ascend.tracing.dialect import Dialect
 from tilelang_ascend.tracing.function import inline, trace
 from tilelang_ascend.tracing.scalars import is_scalar
 
+_SPELLINGS = {
+    "set_flag": '`with T.rs("PIPE_$src"): T.set_flag("PIPE_$dst", $id)`',
+    "wait_flag": '`with T.rs("PIPE_$dst"): T.wait_flag("PIPE_$src", $id)`',
+    "pipe_barrier": 'T.pipe_barrier("PIPE_$src")',
+    "sync_block_set": "T.sync_block_set",
+    "sync_block_wait": "T.sync_block_wait",
+    "sync_block": "T.block_barrier",
+    "get_sub_block_idx": "vid",
+}
+
 
 def _semantics() -> Semantics:
     mode = os.environ.get("TILELANG_ASCEND_MODE", "").lower().strip()
@@ -27,6 +37,7 @@ def _semantics() -> Semantics:
         checks_axes=True,
         allocators_are_hints=is_developer_mode,
         reshape_aliases=not is_developer_mode,
+        spellings=tuple(_SPELLINGS.items()),
         review="tilelang_ascend.language.portability:review",
     )
 

@@ -118,6 +118,8 @@ class Program:
     """None for a saved kernel of version 1, which kept no record."""
     source_map: str | None = None
     """For `trace` and `compare`: an `ascend_sim.source_map.SourceMap` of the text."""
+    spellings: tuple[tuple[str, str], ...] = ()
+    """Its dialect's words for the ops that a finding's advice names."""
 
     @property
     def entry(self) -> LaunchSignature:
@@ -136,4 +138,5 @@ class Program:
     def from_json(data: dict[str, Any]) -> Program:
         entry, *others = map(LaunchSignature.from_json, data["functions"])
         given_up = None if data["given_up"] is None else tuple(Concession(**x) for x in data["given_up"])
-        return Program(str(data["hivm"]), (entry, *others), given_up, data.get("source_map"))
+        spellings = tuple((str(op), str(words)) for op, words in data.get("spellings", ()))
+        return Program(str(data["hivm"]), (entry, *others), given_up, data.get("source_map"), spellings)

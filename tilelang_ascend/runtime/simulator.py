@@ -21,6 +21,7 @@ from tilelang_ascend.runtime.arguments import BoundCall
 from tilelang_ascend.runtime.launch_log import logged_launch, note_unwritten
 from tilelang_ascend.runtime.overlaps import Overlap
 from tilelang_ascend.runtime.program import Program
+from tilelang_ascend.runtime.spellings import respelled
 
 if TYPE_CHECKING:
     from ascend_sim import Profile
@@ -43,7 +44,7 @@ class SimulatorLauncher:
             source = functools.partial(self._source, call)
             result = self._launch(ascend_sim.run, self.program, call, arguments, source=source, outputs=dense)
         for finding in result.warnings:
-            warn(str(finding))
+            warn(str(respelled(finding, self.program.spellings)))
             if finding.kind == "uninitialized":
                 note_unwritten(uuid.uuid4(), f"{name}: {finding.message}")
         for i in sorted(call.views.keys() & outputs):
@@ -81,7 +82,11 @@ class SimulatorLauncher:
         entry = program.entry
         # The kernels that a host function launches have block counts of their own.
         blocks = None if entry.core_type == "HOST" else sizes.evaluate(entry.blocks, call.sizes)
-        return how(program.hivm, *arguments, chip=self.chip, block_dim=blocks, entry=entry.name, **more)
+        try:
+            return how(program.hivm, *arguments, chip=self.chip, block_dim=blocks, entry=entry.name, **more)
+        except ascend_sim.KernelFault as fault:
+            fault.findings[:] = [respelled(finding, program.spellings) for finding in fault.findings]
+            raise
 
     @contextlib.contextmanager
     def _checked(self, call: BoundCall) -> Iterator[list[Any]]:

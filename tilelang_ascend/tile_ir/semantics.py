@@ -62,6 +62,8 @@ class Semantics:
     plans_memory: bool = True
     """If not, the author's buffers must fit side by side, unless a pass config says otherwise."""
     vector_cores: VectorCores = VectorCores.AS_NEEDED
+    spellings: tuple[tuple[str, str], ...] = ()
+    """Its words for the HIVM ops that a finding's advice names. See `runtime/spellings.py`."""
     review: str = ""
     """The "module:function" of the dialect's own warnings. It gets the function and the options."""
 
@@ -69,7 +71,10 @@ class Semantics:
     def of(func: tirx.PrimFunc) -> Semantics:
         semantics = Semantics(**json.loads(str(func.attrs.get(_KEY, "{}"))))
         return replace(
-            semantics, overhang=Overhang(semantics.overhang), vector_cores=VectorCores(semantics.vector_cores)
+            semantics,
+            overhang=Overhang(semantics.overhang),
+            vector_cores=VectorCores(semantics.vector_cores),
+            spellings=tuple((op, words) for op, words in semantics.spellings),
         )
 
     def attached_to(self, func: tirx.PrimFunc) -> tirx.PrimFunc:
