@@ -6,6 +6,7 @@ This directory has its spellings and its semantics. docs/ascendc-pto.md is its r
 # ruff: noqa: F401, F403
 from typing import Any as _Any
 
+from tilelang_ascend.ascendc_pto import sizes as _sizes
 from tilelang_ascend.ascendc_pto import tile
 from tilelang_ascend.ascendc_pto.buffers import (
     alloc_var,
@@ -33,7 +34,7 @@ from tilelang_ascend.ascendc_pto.tile.elementwise import set_deq_scale
 from tilelang_ascend.ascendc_pto.tile.reductions import reduce, reduce_max, reduce_min, reduce_sum
 from tilelang_ascend.statements import declarations as _declarations
 from tilelang_ascend.statements import placement as _placement
-from tilelang_ascend.statements.declarations import Tensor
+from tilelang_ascend.statements.declarations import StridedTensor, Tensor
 from tilelang_ascend.statements.loops import grid, loop_break, serial, unroll, vectorized
 from tilelang_ascend.statements.scalar_names import *
 from tilelang_ascend.statements.scalar_names import symbolic
@@ -49,6 +50,8 @@ alloc_L0C = _declarations.allocator("alloc_L0C", _Space.L0C)
 alloc_shared = _declarations.allocator("alloc_shared", _Space.SHARED)
 alloc_fragment = _declarations.allocator("alloc_fragment", _Space.FRAGMENT)
 annotate_address = _placement.place
+
+ceildiv, min, max = _sizes.CEILDIV, _sizes.MIN, _sizes.MAX
 
 # Other spellings.
 Buffer = FragmentBuffer = SharedBuffer = LocalBuffer = Tensor

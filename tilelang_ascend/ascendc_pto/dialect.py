@@ -24,6 +24,7 @@ _SEMANTICS = Semantics(
     auto_cv_sync=False,
     exchanged="workspace",
     plans_memory=False,
+    addresses_may_clash=True,
     spellings=(
         ("set_flag", 'T.set_flag("$src", "$dst", $id)'),
         ("wait_flag", 'T.wait_flag("$src", "$dst", $id)'),

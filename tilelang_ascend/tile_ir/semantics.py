@@ -61,6 +61,8 @@ class Semantics:
     """The tensors whose names contain this."""
     plans_memory: bool = True
     """If not, the author's buffers must fit side by side, unless a pass config says otherwise."""
+    addresses_may_clash: bool = False
+    """Buffers that the author placed may overlap while both are in use. The simulator judges what is read."""
     vector_cores: VectorCores = VectorCores.AS_NEEDED
     spellings: tuple[tuple[str, str], ...] = ()
     """Its words for the HIVM ops that a finding's advice names. See `runtime/spellings.py`."""

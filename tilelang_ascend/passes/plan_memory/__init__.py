@@ -13,9 +13,10 @@ from tvm import tirx
 
 from tilelang_ascend.analysis.core_flow import CoreFlow, Step, iteration_count, programs
 from tilelang_ascend.options import Options
+from tilelang_ascend.passes.plan_memory import diagnostics
 from tilelang_ascend.passes.plan_memory.arena import Arena, Place
 from tilelang_ascend.passes.plan_memory.search import need_of, plan_arena
-from tilelang_ascend.tile_ir import Space, instructions, with_launch_body
+from tilelang_ascend.tile_ir import Semantics, Space, instructions, with_launch_body
 from tilelang_ascend.tile_ir.annotations import BufferNotes, KernelNotes
 
 
@@ -34,6 +35,9 @@ def plan_memory(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
                 continue
             scratch, user = _largest_scratch(program) if space is Space.UB else (0, None)
             arena = Arena(space, capacity, storages, program.length, scratch, user, options.narrow_in_place)
+            diagnostics.check_addresses(arena)
+            if not Semantics.of(func).addresses_may_clash:
+                diagnostics.check_clashes(arena)
             plan = plan_arena(arena, options)
             if space is Space.UB:
                 ub_need = need_of(arena)

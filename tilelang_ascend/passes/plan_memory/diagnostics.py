@@ -109,7 +109,7 @@ def warn_of_lost_stages(arena: Arena, places: dict[Storage, Place], wanted: list
 
 
 def check_addresses(arena: Arena) -> None:
-    """Refuse addresses from `T.annotate_address` that are misaligned, too high, or on a live buffer."""
+    """Refuse addresses from `T.annotate_address` that are misaligned or too high."""
     pinned = [(g.address, g) for g in arena.groups(InPlace.NEVER) if g.address is not None]
     unit, space = layout.alignment(arena.space), arena.space.name
     for address, group in pinned:
@@ -132,6 +132,12 @@ def check_addresses(arena: Arena) -> None:
                 address + group.size + arena.scratch,
                 arena.capacity,
             )
+
+
+def check_clashes(arena: Arena) -> None:
+    """Refuse such addresses on a buffer that is live."""
+    pinned = [(g.address, g) for g in arena.groups(InPlace.NEVER) if g.address is not None]
+    space = arena.space.name
     for (low, a), (high, b) in itertools.combinations(sorted(pinned, key=lambda pair: pair[0]), 2):
         (a_start, a_end), (b_start, b_end) = a.members[0].span, b.members[0].span
         if high < low + a.size and a_start <= b_end and b_start <= a_end:

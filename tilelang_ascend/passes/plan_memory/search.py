@@ -27,7 +27,6 @@ _MOST_SEPARATE_TRIES = 12
 
 
 def plan_arena(arena: Arena, options: Options) -> dict[Storage, Place]:
-    diagnostics.check_addresses(arena)
     slots = _grant_slots(arena)
     banked = options.optimize and arena.space is Space.UB and options.chip.has.ub_bank_conflicts
     offsets = _least_sharing(arena, slots, banked)
