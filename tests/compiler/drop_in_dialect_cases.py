@@ -8,6 +8,7 @@ import uuid
 import pytest
 import torch
 
+import ascend_sim
 import tilelang_ascend as tla
 from tilelang_ascend.options import make_options
 from tilelang_ascend.tile_ir import Semantics
@@ -158,3 +159,23 @@ def test_host_names_that_programs_use(module):
     assert (program.seen, program.target) == ([(32,), (("n", 16),)], "pto")
     with pytest.raises(ImportError, match="several devices"):
         importlib.import_module("shmem")
+
+
+@pytest.mark.filterwarnings("ignore:.*only its address is used")
+def test_tensor_of_another_size_is_checked_against_its_own_memory(module):
+    rows = module("""
+        import tilelang, tilelang.language as T
+        @T.prim_func
+        def main(A: T.Tensor((10**8, 64)), B: T.Tensor((2, 64)), row: T.int32):
+            with T.Kernel(1, is_npu=True) as (cid, vid):
+                a = T.alloc_ub((64,), "float32")
+                T.copy(A[row + vid, :], a)
+                T.barrier_all()
+                T.copy(a, B[vid, :])
+        kernel = tilelang.compile(main)
+    """)
+    a, b = torch.arange(192.0).reshape(3, 64).npu(), torch.zeros(4, 64).npu()
+    rows.kernel(a, b, 1)
+    assert torch.equal(b[:2], a[1:]) and not b[2:].any()
+    with pytest.raises(ascend_sim.KernelFault, match="out-of-bounds"):
+        rows.kernel(a, b, 2)

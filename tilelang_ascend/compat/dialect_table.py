@@ -18,8 +18,8 @@ class DropInDialect:
     signs: str
     """A pattern for what only its programs say. A call is tried as `T.name('text', 1, _)`, with `_` for
     what is no literal, and then as `T.name(keyword=value)` for each keyword."""
-    drops_surplus_arguments: bool = False
-    """Its kernels take a call that has too many arguments."""
+    passes_addresses: bool = False
+    """Its launcher checks neither the sizes of tensors nor their number. See pointers.py."""
     gives_configs_two_tuples: bool = False
     """`autotune` calls a function that lists configurations with the call's arguments, and its keywords."""
 
@@ -52,7 +52,7 @@ _ROWS = (  # The first is the default.
             | .*\((target='(ascendc|pto)'|workspace_idx=.*|platform=.*)\) | 'ascendc'
             | .*\.TL_ASCEND_\w+ | 'tl\.ascend_\w+' | tilelang\.intrinsics\.make_(zn|nz)_layout
         """,
-        drops_surplus_arguments=True,
+        passes_addresses=True,
         gives_configs_two_tuples=True,
     ),
 )

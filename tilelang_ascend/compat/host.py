@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import importlib.util
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from tilelang_ascend import api
 from tilelang_ascend.analysis.indices import variables
 from tilelang_ascend.ascendc_pto.targets import for_target
 from tilelang_ascend.build import as_prim_func
-from tilelang_ascend.compat import card, dialects, npu_graph
+from tilelang_ascend.compat import card, dialects, npu_graph, pointers
 from tilelang_ascend.compat.dialect_table import DIALECTS
 from tilelang_ascend.compat.profiler import Profiler, TensorSupplyType
 from tilelang_ascend.errors import CompileError, user_facing, warn
@@ -35,14 +35,20 @@ _PLATFORMS = {"910B": "A2", "910_93": "A3", "910C": "A3", "950": "A5", "910_95":
 class NpuKernel(Kernel):
     unused: frozenset[int] = frozenset()
     """The positions of the tensors that the kernel never touches, for which a call may pass None."""
-    drops_surplus = False
-    """Whether a call may pass more arguments than there are inputs."""
+    twin: Callable[[frozenset[int]], NpuKernel] | None = None
+    """If its dialect passes bare addresses: gives the kernel that takes these tensors flat."""
 
     @user_facing
     def __call__(self, *args: Any) -> Any:
-        if self.drops_surplus and len(args) > (count := len(self.inputs)):
-            warn(f"{self.signature.name} takes {count} arguments, so it neither reads nor writes the rest")
-            args = args[:count]
+        positions = [i for i in range(len(self.signature.parameters)) if i not in self._made]
+        if self.twin and len(args) >= len(positions):
+            if len(args) > len(positions):
+                name = self.signature.name
+                warn(f"{name} takes {len(positions)} arguments, so it neither reads nor writes the rest")
+            given = dict(zip(positions, args, strict=False))
+            if misfits := pointers.misfits(self.signature, given):
+                return self.twin(misfits)(*pointers.flattened(given, misfits))
+            args = args[: len(positions)]
         return npu_graph.step(functools.partial(super().__call__, *args), args)
 
     @property
@@ -94,7 +100,13 @@ def _on_npu(array: np.ndarray) -> Any:
 def _compile(func: Any, out_idx: api.OutIdx, workspace_idx: api.OutIdx, options: Options) -> NpuKernel:
     func = as_prim_func(func)
     kernel = api.new_kernel(NpuKernel, func, options, out_idx, workspace_idx)
-    kernel.drops_surplus = dialects.of_caller().drops_surplus_arguments
+
+    @functools.cache
+    def twin(flat: frozenset[int]) -> NpuKernel:
+        twin_func = pointers.with_flat_parameters(func, flat)
+        return api.new_kernel(NpuKernel, twin_func, options, out_idx, workspace_idx).placed(card.device())
+
+    kernel.twin = twin if dialects.of_caller().passes_addresses else None
     used = variables(func.body)
     kernel.unused = frozenset(i for i, p in enumerate(func.params) if tirx.is_buffer_var(p) and p not in used)
     return kernel

@@ -24,6 +24,7 @@ _DEVICE_TYPES = {"npu"}
 _HALVES = {torch.float16, torch.bfloat16}
 # The CPU's 16-bit products are many times slower than its 32-bit ones. An NPU sums them in 32 bits too.
 _PRODUCTS = {"matmul", "__matmul__", "mm", "bmm", "mv", "addmm", "baddbmm", "einsum", "linear", "conv2d"}
+_LOSSES = {"cross_entropy", "nll_loss"}  # On an NPU, their classes may be int32.
 # References that loop over elements in Python call these millions of times.
 _ON_ELEMENTS = {
     "__getitem__",
@@ -225,6 +226,8 @@ def _computed(func: Any, name: str, args: Any, kwargs: dict[str, Any], inputs: l
                 return func(
                     *args[:2], torch.tensor(args[2], device="cpu").to(args[0].dtype)
                 )  # An NPU wraps it.
+            if name in _LOSSES and inputs[1].dtype == torch.int32:
+                return func(*_retyped(args, {torch.int32}, torch.int64), **kwargs)
             if not can_widen or "not implemented for" not in str(failure):
                 raise
     wide_args, wide_kwargs = _retyped((args, kwargs), _HALVES, torch.float32)
