@@ -24,7 +24,6 @@ _DEVICE_TYPES = {"npu"}
 _HALVES = {torch.float16, torch.bfloat16}
 # The CPU's 16-bit products are many times slower than its 32-bit ones. An NPU sums them in 32 bits too.
 _PRODUCTS = {"matmul", "__matmul__", "mm", "bmm", "mv", "addmm", "baddbmm", "einsum", "linear", "conv2d"}
-_LOSSES = {"cross_entropy", "nll_loss"}  # On an NPU, their classes may be int32.
 # References that loop over elements in Python call these millions of times.
 _ON_ELEMENTS = {
     "__getitem__",
@@ -222,16 +221,23 @@ def _computed(func: Any, name: str, args: Any, kwargs: dict[str, Any], inputs: l
         try:
             return func(*args, **kwargs)
         except RuntimeError as failure:
-            if name == "__setitem__" and isinstance(args[2], int) and is_on_npu(args[0]):
-                return func(
-                    *args[:2], torch.tensor(args[2], device="cpu").to(args[0].dtype)
-                )  # An NPU wraps it.
-            if name in _LOSSES and inputs[1].dtype == torch.int32:
-                return func(*_retyped(args, {torch.int32}, torch.int64), **kwargs)
+            if inputs and is_on_npu(inputs[0]) and (mended := _as_an_npu_takes(name, args)):
+                return func(*mended, **kwargs)
             if not can_widen or "not implemented for" not in str(failure):
                 raise
     wide_args, wide_kwargs = _retyped((args, kwargs), _HALVES, torch.float32)
     return _retyped(func(*wide_args, **wide_kwargs), {torch.float32}, floats[0])
+
+
+def _as_an_npu_takes(name: str, args: Any) -> Any:
+    """Arguments that the CPU refused, in a form that means what they do on an NPU, if there is one."""
+    if name in ("cross_entropy", "nll_loss"):
+        return _retyped(args, {torch.int32}, torch.int64)
+    if name == "__setitem__" and isinstance(args[2], int):  # It wraps.
+        return (*args[:2], torch.tensor(args[2], device="cpu").to(args[0].dtype))
+    if name in ("__setitem__", "copy_") and isinstance(args[-1], torch.Tensor):  # It may overlap the target.
+        return (*args[:-1], args[-1].clone())
+    return None
 
 
 def _retyped(value: Any, old: Any, new: Any) -> Any:

@@ -11,6 +11,9 @@ from tilelang_ascend.rewrite.rewriter import Rewriter, Rule
 from tilelang_ascend.tile_ir import Region, TileOp, const_int, layout, static_shape
 from tilelang_ascend.tile_ir.signatures import Cast, Deinterleave, GatherFlat, Reinterpret
 
+_INDEX_BYTES = 4096
+"""Longer strips gain little, since the gather itself goes row by row."""
+
 
 def _reinterpret(b: Rewriter, op: Reinterpret) -> None:
     """A legal one is a single copy of bytes."""
@@ -125,6 +128,7 @@ def _gather_flat(b: Rewriter, op: GatherFlat) -> None:
             if not is_aligned:
                 b.op("copy", result, out=row.out)
 
+    b.budget = min(b.budget, _INDEX_BYTES)
     # The indices and the result are cut into strips together, as those of a cast would be.
     in_strips(b, squeezed(Cast(op.indices, op.out, span=op.span)), strip)
 
