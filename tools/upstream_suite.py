@@ -134,6 +134,7 @@ def run_files(args):
             child.join()
             if child.exitcode != 0:
                 timed_out = child.exitcode == -signal.SIGPROF
+                recorder.started = time.process_time() - args.timeout * timed_out
                 recorder.write(name, "timed out" if timed_out else f"ended with status {child.exitcode}")
 
 

@@ -1,7 +1,7 @@
 """Huawei's own operators, which programs use as references, in plain torch.
 
-They follow the formulas in torch_npu's manual, compute in float32, and round once. An option that would
-change the result and is not modelled is refused. Outputs that only a backward operator reads are None.
+Each is the textbook formula, computed in float32 and rounded once. An option that would change the
+result and is not modelled is refused. Outputs that only a backward operator reads are None.
 """
 
 from __future__ import annotations
