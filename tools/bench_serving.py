@@ -15,8 +15,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+import ascend_sim
 import tilelang_ascend as tla
-from examples import paged_decode
+from examples import gemm, gemm_w4a16, paged_decode, sampling
 
 
 class Row(NamedTuple):
@@ -50,11 +51,34 @@ def decode(page_size: int, batch: int, allowed: float) -> Row:
     return Row(min(map(time_us, (1, 2, 3))), reading_us(cache_bytes), "reading the keys and values", allowed)
 
 
+def quantised(packing: str) -> Row:
+    """A linear layer of 16 x 6144 x 4096, with a scale for every 128 weights."""
+    func, inputs = gemm_w4a16.problem(16, 6144, 4096, packing)
+    kernel = tla.compile(func, out_idx=[-1])
+    with ascend_sim.record() as launches:
+        result = kernel(*inputs)
+    np.testing.assert_allclose(result, gemm_w4a16.reference(*inputs, packing), **gemm_w4a16.TOLERANCE)
+    plain = (gemm.matmul(16, 6144, 4096, 16, 256, block_K) for block_K in (128, 256))
+    fastest = min(tla.compile(func).estimate().time_us for func in plain)
+    return Row(launches.time_us, fastest, "the same with float16 weights", 1.0)
+
+
+def top_64() -> Row:
+    """Both kernels of the sampler, which also draws a token, on 151,936 float32 logits."""
+    run, inputs = sampling.workload(1, 151_936, 64)
+    with ascend_sim.record() as launches:
+        result = run(*inputs)
+    np.testing.assert_array_equal(result, sampling.reference(*inputs))
+    return Row(launches.time_us, 40.0, "a fixed goal", 1.0)
+
+
 ROWS: dict[str, Callable[[], Row]] = {
     f"decode, {batch} sequences, pages of {page_size}": partial(decode, page_size, batch, allowed)
     for batch in (8, 32)
     for page_size, allowed in ((128, 1.3), (16, 2.0))
 }
+ROWS |= {f"W4A16, packed as {packing}": partial(quantised, packing) for packing in ("neighbours", "halves")}
+ROWS["sampling from the top 64"] = top_64
 
 
 def main() -> int:

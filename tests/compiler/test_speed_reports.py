@@ -92,11 +92,12 @@ def test_attention_tiles_are_ranked():
     ("line", "dtype", "is_scalar"),
     [
         ("T.arange(x, [256, 1])", "float32", False),
-        ("T.arange(x, [256, 1])", "int64", True),
+        ("T.arange(x, [256, 1])", "int64", False),
+        ("T.vdiv(x, 3, x)", "int64", True),
         ("for i, j in T.Parallel(16, 255): x[i, j + 1] = x[i, j]", "float32", True),
         ("for i, j in T.Parallel(16, 256): x[i, j] = T.if_then_else(j <= i, x[i, j], 0)", "float32", False),
         ("T.vcmp(x, 1, mask, 'gt'); T.vselect(mask, x, 0, x)", "int16", False),
-        ("T.vcmp(x, 1, mask, 'gt'); T.vselect(mask, x, 0, x)", "int64", True),
+        ("T.vcmp(x, 1, mask, 'gt'); T.vselect(mask, x, 0, x)", "int64", False),
     ],
 )
 def test_scalar_fallback_is_flagged_at_its_line(line, dtype, is_scalar):

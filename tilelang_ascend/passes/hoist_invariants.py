@@ -20,6 +20,8 @@ from tilelang_ascend.tile_ir import Launch, Space, instructions, with_launch_bod
 from tilelang_ascend.tile_ir.signatures import Arange, Copy, Elementwise
 
 _LARGEST_TABLE = 8192
+_FEWEST_STEPS = 4
+"""A table that takes fewer is cheap, and on the 950 may share a vector function with its reader."""
 
 
 def hoist_invariants(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
@@ -74,14 +76,9 @@ class _Hoister:
                 break
             tables = fed
         counted: set[Storage] = set()
-        for step in self._program.steps:
-            storages = [access.storage for access in step.accesses]
-            is_own = bool(storages) and storages[-1] in tables
-            if is_own and (isinstance(step.op, Arange) or not counted.isdisjoint(storages)):
-                counted.update(storages)
-        for step in reversed(self._program.steps):  # and the constants that these are computed from
-            if step.accesses and step.accesses[-1].storage in counted:
-                counted.update(access.storage for access in step.accesses)
+        for group, steps in _recipes(self._program.steps, tables):
+            if len(steps) >= _FEWEST_STEPS and any(isinstance(step.op, Arange) for step in steps):
+                counted |= group
         kept = sum(
             table.size for table in counted if table.accesses[-1].step.accesses[-1].storage not in counted
         )
@@ -166,3 +163,15 @@ def _is_closed(table: Storage, tables: set[Storage]) -> bool:
     last = max(access.index for access in table.accesses if access.writes)
     steps = (access.step for access in table.accesses if access.index <= last)
     return all(access.storage in tables for step in steps for access in step.accesses)
+
+
+def _recipes(steps: list[Step], tables: set[Storage]) -> list[tuple[set[Storage], list[Step]]]:
+    """The groups of tables that are computed from each other, each with its steps."""
+    groups: list[tuple[set[Storage], list[Step]]] = []
+    for step in (step for step in steps if step.accesses and step.accesses[-1].storage in tables):
+        used, own = {access.storage for access in step.accesses}, [step]
+        for group in [group for group in groups if group[0] & used]:
+            groups.remove(group)
+            used, own = used | group[0], own + group[1]
+        groups.append((used, own))
+    return groups

@@ -139,7 +139,7 @@ def _order_of_digit(b: Rewriter, digit: Region, descending: bool) -> Region:
     words = b.op("mul", digit, sign * LONGEST, out=b.temp(digit))
     start = _LEAST_NORMAL + descending * (_DIGIT - 1) * LONGEST
     b.op("add", words, count_up(b, b.temp(words), start), out=words)
-    keys = _padded(b, digit, descending=False)
+    keys = _padded(b, digit, constant(math.inf, "float32"))
     b.op("bitcast", words, out=first(keys, length))
     b.op("bitcast", first(_library_sort(b, keys, descending=False)[0], length), out=words)
     return b.op("and", words, LONGEST - 1, out=words)
@@ -152,18 +152,18 @@ def _library_order(b: Rewriter, tile: Region, descending: bool) -> Region:
     return first(_library_sort(b, keys, descending, with_order=True)[1], tile.shape[-1])
 
 
-def _padded(b: Rewriter, like: Region, descending: bool) -> Region:
-    """Room for keys. Each row is whole runs, and what lies beyond the length of `like` stays last."""
+def _padded(b: Rewriter, like: Region, padding: ir.Expr) -> Region:
+    """Room for keys. Each row is whole runs, with `padding` beyond the length of `like`."""
     *rows, length = b.facts.largest_shape(like)
     width = layout.round_up(length, RUN)
     keys = Region.of(b.alloc([*rows, width], "float32"), extents=[*like.shape[:-1], width])
     if like.static_shape[-1] != width:
-        b.op("brc", last_in_order("float32", descending), out=keys)
+        b.op("brc", padding, out=keys)
     return keys
 
 
 def _padded_keys(b: Rewriter, tile: Region, descending: bool) -> Region:
-    keys = _padded(b, tile, descending)
+    keys = _padded(b, tile, last_in_order("float32", descending))
     _with_one_nan(b, tile, first(keys, tile.shape[-1]))
     return keys
 

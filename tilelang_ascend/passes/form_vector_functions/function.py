@@ -29,7 +29,8 @@ class FunctionDraft:
         self._outs: list[tuple[ir.Var, Region]] = []
 
     def scalar(self, value: ir.Expr) -> ir.Expr:
-        if isinstance(value, tirx.IntImm | tirx.FloatImm):
+        # The vendor does not see that a constant vector of NaNs is uniform, and fails on one of bf16.
+        if isinstance(value, tirx.IntImm | tirx.FloatImm) and not math.isnan(value.value):
             return value
         for var, operand in self._ins:
             if not isinstance(operand, Region) and operand.same_as(value):

@@ -130,7 +130,8 @@ class _Narrowing:
         is_step = is_cast or is_choice(expr) or not isinstance(expr, ir.TensorLoad | ir.Call | tirx.Cast)
         if not is_step or (bits(dtype) == self.width and not is_cast and not self._gains(expr)):
             return self._leaf(expr, need)
-        if need > bits(dtype) and self.ranges.may_wrap(expr):
+        wraps = isinstance(expr, tirx.BitwiseNot) and is_unsigned(dtype)
+        if need > bits(dtype) and (wraps or self.ranges.may_wrap(expr)):
             return self._extended(self._low(expr, bits(dtype)), dtype)
         if is_cast:
             return self._low(expr.value, need)
