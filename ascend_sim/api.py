@@ -25,6 +25,7 @@ from ascend_sim.engine.launcher import LacksData
 from ascend_sim.engine.memory import MemrefView
 from ascend_sim.engine.session import MAX_BLOCKS, Session
 from ascend_sim.engine.shared import SharedState
+from ascend_sim.engine.translate import follows_undefined
 from ascend_sim.engine.translated import TranslatedModule, is_kernel
 from ascend_sim.errors import KernelFault, UnsupportedError
 from ascend_sim.events import Consumer
@@ -232,6 +233,8 @@ def _simulate(
     with np.errstate(all="ignore"):
         params = convention.user_arguments(function)
         arguments = Arguments(shared, function, params, args, tensors or {}, reachable)
+        if not has_data and not (is_kernel(function) and follows_undefined(module.halves(function))):
+            arguments.values = [1.0 if type(value) is Undefined else value for value in arguments.values]
         watching: contextlib.AbstractContextManager[None] = contextlib.nullcontext()
         if request is not None:
             from ascend_sim.debugging.session import TraceSession

@@ -68,6 +68,8 @@ class TileWrite(NamedTuple):
     tile: int
     name: str
     space: str
+    element: str
+    """The buffer's type, as MLIR names it. An op may see the same bytes as another."""
     storage: Sequence[int]
     """The buffer's shape with its padding, and in fractals if it has them."""
     halved: int | None

@@ -8,7 +8,7 @@ from typing import Any
 
 from ascend_sim.debugging.anomalies import INTERMEDIATE, AnomalyFinder, Destination, Held, Reach
 from ascend_sim.debugging.places import EnclosingLoop, Locator, Moment, Whereabouts
-from ascend_sim.debugging.watching import NEW_BUFFERS, BufferWatch, TileWatch, Written
+from ascend_sim.debugging.watching import NEW_BUFFERS, BufferWatch, TileWatch
 from ascend_sim.debugging.writers import WriterLog
 from ascend_sim.dtypes import Array
 from ascend_sim.engine.cores import CoreState
@@ -66,8 +66,7 @@ class Scene:
             self._borrowed[home_of(tile)] = self.is_reworked(op, write)
             watch.witness(write.statement, write.late, at, core)
             if watch.wants(write.tile, at):
-                positions = watch.positions_of(write, core, tile)
-                watch.record(at, Written(write, core, positions, tile.array, tile.undefined()))
+                watch.record(at, watch.written(write, core, tile))
 
     def step(self, op: Op, sources: Sequence[Held], result: Held, destination: Destination | None) -> None:
         """Look for NaNs and infinities in what `op` has made."""
@@ -101,6 +100,8 @@ class Scene:
             if self.is_reworked(op, write):
                 return None
             own = watch.source.tiles[write.tile]
+            if tile.layout.dtype.name != write.element:
+                return Destination(own.name)
             positions = watch.positions_of(write, self.vector_core(tile), tile)
             return Destination(own.name, own.shape, _as_matrix(tile, positions))
         if tile.layout.space == UB:

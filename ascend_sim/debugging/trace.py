@@ -130,7 +130,7 @@ class KernelTrace(Mapping[str | int, list[Snapshot]]):
         snapshots, title = self[key], f"line {key}" if isinstance(key, int) else key
         if not snapshots:
             return f"{title}: no statement wrote it in the chosen blocks", []
-        shapes = dict.fromkeys(f"{x.name} {'x'.join(map(str, x.shape))} {x.dtype}" for x in snapshots)
+        shapes = dict.fromkeys(map(_described, snapshots))
         count = f"{len(snapshots)} snapshot{'s' * (len(snapshots) > 1)}"
         title = ": ".join([*[title] * isinstance(key, int), ", ".join(shapes), count])
         if most is not None and len(snapshots) > most:
@@ -138,6 +138,11 @@ class KernelTrace(Mapping[str | int, list[Snapshot]]):
         has_one_file = len({x.file for x in snapshots}) == 1
         rows = (_row(number, x, has_one_file) for number, x in enumerate(snapshots[:most]))
         return title, [_COLUMNS, *rows]
+
+
+def _described(snapshot: Snapshot) -> str:
+    name = f"%{snapshot.name}" if snapshot.name.isdecimal() else snapshot.name
+    return f"{name} {'x'.join(map(str, snapshot.shape))} {snapshot.dtype}"
 
 
 def _row(number: int, snapshot: Snapshot, has_one_file: bool) -> Sequence[str]:

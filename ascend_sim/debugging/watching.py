@@ -12,9 +12,10 @@ import numpy as np
 
 from ascend_sim.debugging.places import Locator, Whereabouts
 from ascend_sim.debugging.snapshots import Album, Watched, positions
-from ascend_sim.dtypes import Array
-from ascend_sim.engine.layout import Layout
+from ascend_sim.dtypes import Array, dtype_of
+from ascend_sim.engine.layout import Layout, layout_of
 from ascend_sim.engine.memory import MemrefView
+from ascend_sim.engine.shadow import POISON
 from ascend_sim.events import GM, L0C, L1, SPACE_NAMES, UB
 from ascend_sim.mlir import MemRefType, Op
 from ascend_sim.source_map import Absence, SourceMap, SourceTile, TileWrite
@@ -59,6 +60,11 @@ class TileWatch:
             for each in source.absences
             if each.tile in asked and not each.witnesses
         ]
+        written = {tile for each in source.statements.values() for tile in each.tiles}
+        self.notes += [
+            f"{source.tiles[number].name} is never held: nothing writes it, or its readers take its source"
+            for number in sorted(asked - written)
+        ]
         # A copy that was removed has the values of its source.
         self.tiles = asked
         while (
@@ -84,6 +90,19 @@ class TileWatch:
         if reach >= flat.size:
             flat = np.append(flat, np.full(reach + 1 - flat.size, -1))
         return np.ndarray(layout.shape, flat.dtype, flat, tile.offset * flat.itemsize, strides)
+
+    def written(self, write: TileWrite, core: int | None, tile: MemrefView) -> Written:
+        if tile.layout.dtype.name == write.element:
+            return Written(write, core, self.positions_of(write, core, tile), tile.array, tile.undefined())
+        # The op saw the bytes as another type, so read the buffer's own elements that they are part of.
+        found, layout = self.positions(write, core).ravel(), tile.layout
+        own = layout_of(layout.name, layout.space, dtype_of(write.element), found.shape, (1,))
+        whole, touched = tile.buffer.tile(own, 0), np.full(len(tile.memory.data), POISON, np.uint8)
+        tile.clear_in(touched)
+        firsts = whole.start + np.arange(found.size) * own.bits // 8
+        return Written(
+            write, core, np.where(touched[firsts] == POISON, -1, found), whole.array, whole.undefined()
+        )
 
     def positions_in_registers(self, write: TileWrite, core: int | None, count: int) -> Array | None:
         """Of `count` lanes that go through the write's part of the buffer row by row, if they fill it."""

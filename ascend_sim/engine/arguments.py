@@ -21,6 +21,7 @@ from ascend_sim import arrays
 from ascend_sim.dtypes import Array, DType, dtype_of
 from ascend_sim.engine.convention import argument_name
 from ascend_sim.engine.estimating import MAX_KEPT_BYTES
+from ascend_sim.engine.faults import Undefined
 from ascend_sim.engine.layout import UNKNOWN_SIZE, Ints, Layout, layout_of, strides_for
 from ascend_sim.engine.memory import Buffer, Memory, MemrefView
 from ascend_sim.engine.shared import SharedState
@@ -65,6 +66,7 @@ class Arguments:
     """`values` are the run-time values of `params`.
 
     When estimating, arrays may be shapes, or left out. Only `tensors`, by name or position, have contents.
+    A float may then be None, which makes it undefined.
     `reachable` is memory that is no argument, but whose addresses the kernel may come by.
     """
 
@@ -114,6 +116,9 @@ class Arguments:
         except KeyError:
             raise self.function.unsupported(f"the type of {label} is not supported") from None
         if isinstance(param.type, ScalarType):
+            if arg is None and dtype.is_float and not self.shared.has_data:
+                self.shared.left_out.append(argument_name(param))
+                return Undefined(argument_name(param))
             return scalar_argument(label, dtype, arg)
         if isinstance(arg, Pointer):
             return self._point(index, arg, dtype)

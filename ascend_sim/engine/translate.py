@@ -44,6 +44,7 @@ _UNDEFINED_SOURCES = (
     *("memref.load", "memref.atomic_rmw", "affine.load", "llvm.load", "hivm.hir.load_scalar"),
     *("tensor.extract", "vector.extract", "vector.extractelement", "vector.reduction"),
     *("ub.poison", "llvm.mlir.undef", "llvm.mlir.poison"),
+    *("arith.cmpf", "arith.fptosi", "arith.fptoui"),  # Of a float argument that `estimate` was not given.
     "tile.fits",  # An attribute: see `ops.overflow`.
 )
 
@@ -75,6 +76,11 @@ def instruction(
         return planner
 
     return register
+
+
+def follows_undefined(functions: Sequence[Op]) -> bool:
+    """Whether the code for these functions can take an `Undefined` scalar. If not, no float steers them."""
+    return any(op.name in _UNDEFINED_SOURCES for function in functions for op in function.walk())
 
 
 class OpTable(NamedTuple):

@@ -83,6 +83,21 @@ def test_a_steering_tensor_that_the_kernel_rewrites_is_followed_and_left_as_it_w
         kernel.estimate(Lens=LENS)
 
 
+def test_a_float_is_asked_for_only_if_it_steers():
+    @T.prim_func
+    def repeat(scale: T.float32, limit: T.float32, Y: T.Tensor((8,), "float32")):
+        with T.Kernel(1, is_npu=True):
+            y = T.alloc_ub((8,), "float32")
+            T.fill(y, T.exp(scale) * 2)
+            if limit < 0.5:
+                T.copy(y, Y)
+
+    kernel = tla.compile(repeat)
+    assert kernel.estimate(limit=0.25).time_us == kernel.profile(3, 0.25, np.zeros(8, np.float32)).time_us
+    with pytest.raises(ascend_sim.UnsupportedError, match="Pass limit to"):
+        kernel.estimate()
+
+
 def test_the_autotuner_times_and_checks_with_steering_tensors(monkeypatch):
     monkeypatch.setattr(sweep, "run_isolated", lambda name, trial, *_: pickle.loads(trial).run())
     factory = tla.jit(out_idx=[-1])(page_sums)

@@ -15,6 +15,7 @@ from statement_oracle import check_trace, held_after_each_line
 import ascend_sim
 import tilelang_ascend as tla
 import tilelang_ascend.language as T
+from tilelang_ascend import ascendc_pto
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*npuir branch")
 
@@ -139,6 +140,19 @@ def test_each_vector_core_has_its_own_snapshots_if_the_author_tells_them_apart()
 """
     snapshots = compiled(body, blocks=50).trace(X, watch=["x"], blocks=[4])["x"]
     assert [x.core for x in snapshots] == [0, 1] and (filled(snapshots) == X[8:10]).all()
+
+
+@both_chips
+def test_a_tile_that_is_written_as_bytes_is_shown_in_its_own_type(chip):
+    body = """x = T.alloc_ub((64,), 'float32'); bits = T.alloc_ub((128,), 'int16')
+T.copy(X, x)
+T.reinterpretcast(bits, x, 'int16_t')
+T.copy(bits, Out[vid, :])
+"""
+    x = X.ravel()[:64] / 7
+    func = kernel_from(body, {"X": x, "Out": ((2, 128), "int16")}, T=ascendc_pto)
+    kernel = tla.compile(func, out_idx=[-1], chip=chip, pass_configs={"tl.ascend_auto_sync": True})
+    np.testing.assert_array_equal(filled(kernel.trace(x, watch="bits")["bits"]), [x.view(np.int16)] * 2)
 
 
 def test_a_result_that_never_exists_is_said_not_to():

@@ -51,11 +51,11 @@ class Outline:
     def tiles_as(self, made: Sequence[TileWrite], is_mixed: bool) -> dict[int, SourceTile]:
         """The tiles, given the writes that hold them."""
         common = {x.tile for x in made if x.halved is not None or x.space != Space.UB.name}
+        own = {x.tile for x in made} - common if is_mixed and self._tells_cores_apart else set()
         for absence in self.absences(made):
-            if absence.copy_of in common:
-                common.add(absence.tile)
-        differs = is_mixed and self._tells_cores_apart
-        return {n: tile._replace(per_core=differs and n not in common) for n, tile in self.tiles.items()}
+            if absence.copy_of in own:
+                own.add(absence.tile)
+        return {n: tile._replace(per_core=n in own) for n, tile in self.tiles.items()}
 
     def absences(self, made: Sequence[TileWrite]) -> list[Absence]:
         present = {(write.statement, write.tile) for write in made}

@@ -15,7 +15,7 @@ from tilelang_ascend.codegen_hivm.convention import Convention, sections_of
 from tilelang_ascend.codegen_hivm.host_sizes import host_size
 from tilelang_ascend.codegen_hivm.module import emit_functions, module_text
 from tilelang_ascend.codegen_hivm.outline import Outline
-from tilelang_ascend.codegen_hivm.writer import Line
+from tilelang_ascend.codegen_hivm.writer import Line, Writer
 from tilelang_ascend.options import Options
 from tilelang_ascend.runtime.program import LaunchSignature
 from tilelang_ascend.tile_ir import Launch, Space, layout
@@ -158,5 +158,5 @@ class _Writes:
                 self.is_mixed and space is Space.UB and len(short) == 1 and 2 * own[halved] == wanted[halved]
             ):
                 return None
-        storage = layout.storage_shape(buffer)
-        return TileWrite(step.number, step.late, number, str(buffer.name), space.name, storage, halved, band)
+        form = Writer().type_of(layout.stored_dtype(buffer)), layout.storage_shape(buffer), halved, band
+        return TileWrite(step.number, step.late, number, str(buffer.name), space.name, *form)

@@ -99,9 +99,7 @@ def bind_named(signature: LaunchSignature, named: Mapping[str, Any]) -> BoundCal
         raise ArgumentError(
             f"{signature.name} has no size {unknown[0]!r}, nor such a parameter; it has {', '.join(known)}"
         )
-    # A float never steers a loop or an address in practice, so it may be left out.
-    floats = {p.name: 1.0 for p in signature.parameters if p.shape is None and "float" in p.dtype}
-    given = {x: _checked(replace(known[x], written=False), value) for x, value in {**floats, **named}.items()}
+    given = {x: _checked(replace(known[x], written=False), value) for x, value in named.items()}
     tensors = {
         i: given[p.name].shape for i, p in enumerate(signature.parameters) if p.shape and p.name in given
     }
@@ -109,13 +107,15 @@ def bind_named(signature: LaunchSignature, named: Mapping[str, Any]) -> BoundCal
     values = matching.sizes_from(signature, tensors, scalars)
     steps = _strides(signature, {i: given[signature.parameters[i].name] for i in tensors})
     values = matching.with_strides(signature, tensors, steps, values)
-    if missing := [name for name, p in known.items() if p.shape is None and name not in values]:
+    # A float seldom steers, so it may be left out like a tensor.
+    needed = (name for name, p in known.items() if p.shape is None and "float" not in p.dtype)
+    if missing := [name for name in needed if name not in values]:
         example = ", ".join(f"{name}=4096" for name in missing)
         raise ArgumentError(f"{signature.name} needs {', '.join(missing)}", hint=f"call estimate({example})")
     call = BoundCall(matching.evaluate(signature.blocks, values), sizes=values)
     for i, parameter in enumerate(signature.parameters):
         if parameter.shape is None:
-            call.arguments.append(values[parameter.name])
+            call.arguments.append(values.get(parameter.name))
             continue
         shape = matching.declared_shape(parameter, values)
         passed = (math.prod(shape),) if parameter.is_dynamic and not signature.shaped else shape
