@@ -33,7 +33,7 @@ class SourceTile(NamedTuple):
 
 class SourceLoop(NamedTuple):
     name: str
-    index: Formula | None
+    value: Formula | None
     """The value of the author's variable, if the counter is not that already."""
 
 

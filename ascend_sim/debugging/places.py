@@ -129,10 +129,10 @@ class Locator:
             order += [number, counters.get(number, math.inf if statement.is_product else -math.inf)]
             if number not in counters:
                 left.append(f"the iterations of {loop.name}")
-            elif loop.index is None:
+            elif loop.value is None:
                 indices.append((loop.name, counters[number]))
             else:
-                indices.append((loop.name, source.evaluate(loop.index, values)))
+                indices.append((loop.name, source.evaluate(loop.value, values)))
         note = f"the compiler writes it once for all {' and '.join(left)}" if left else ""
         return Moment(Place(statement.file, statement.line, block, _named(indices)), (*order, step), note)
 

@@ -73,7 +73,7 @@ class ObservedCall:
     def _search(self, each: KeptOp, values: Array, destination: Destination | None) -> None:
         scene, op, memory = self._scene, each.op, self._touched_by(each.op)
         home = op.result if op.results else memory and home_of(memory)
-        if scene.finder.is_ordinary(values, home):
+        if not op.operands or scene.finder.is_ordinary(values, home):  # A constant counts where it is used.
             return
         fillers = [lanes for tile in self._memory.values() if (lanes := scene.filler(tile)) is not None]
         result = self._held(each.result, fillers)._replace(home=home)
