@@ -104,8 +104,8 @@ def _rows(stream: EventStream, steps: _Steps) -> list[bytes]:
                 rows.append(stream.row(flag._replace(kind=events.WAIT_FLAG)))
             signals.clear()
         elif mark.step in _KINDS:
-            form = Form(_KINDS[mark.step], mark.site, mark.pipe, mark.to_pipe, *map(clamp_flag, numbers))
-            rows.append(stream.row(form))
+            flag_id = clamp_flag(numbers[0]) if numbers else 0
+            rows.append(stream.row(Form(_KINDS[mark.step], mark.site, mark.pipe, mark.to_pipe, flag_id)))
         elif numbers[0] >= 0 and min(numbers[1:]) > 0:
             form = Form(events.INSTRUCTION, mark.site, mark.pipe, operands=(_operand(mark, *numbers[1:]),))
             rows.append(stream.row(form, numbers[0]))

@@ -205,6 +205,10 @@ def test_buffers_that_the_author_overlaps_are_the_authors_to_order():
     np.testing.assert_array_equal(run(two_large_buffers((0, 64)), x, configs=SYNC), x)
 
 
+def test_sizes_computed_on_the_host_have_a_value():
+    assert [size.value for size in (T.ceildiv(7, 2), T.min(7, 2), T.max(7, 2))] == [4, 2, 7]
+
+
 def test_printf_and_dump_tensor(capsys):
     @T.prim_func
     def main(X: T.Tensor((3, 8), "int32")):
@@ -236,6 +240,8 @@ def test_printf_and_dump_tensor(capsys):
         (lambda x: T.mma(x, x, x), "T.mma takes x from L0A"),
         (lambda x: T.reinterpretcast(T.alloc_ub((4, 16), "int32"), x, "half"), "is int32"),
         (lambda x: T.view(x, (65,)), "more than"),
+        (lambda x: T.Parallel(2, 2, 16), "one or two extents"),
+        (lambda x: T.init_flag({"V": [0]}), "listed by their two pipes"),
     ],
 )
 def test_mistakes_are_named(statement, message):

@@ -17,6 +17,7 @@ from pto_kernels import (
 
 import tilelang_ascend as tla
 import tilelang_ascend.ascendc_pto as T
+from tools import mutate_upstream
 
 
 def chain(left_out=""):
@@ -61,6 +62,57 @@ def test_a_barrier_that_huaweis_compiler_would_add_is_added_with_a_warning():
     x = whole(6, 21, dtype="float32")
     with pytest.warns(tla.KernelWarning, match="orders this use of y on V after the one on V"):
         np.testing.assert_array_equal(run(chain("barrier"), x), (x + 1) ** 2)
+
+
+def test_flags_may_be_listed_and_large_ids_wrap():
+    flags = {"MTE3": {"MTE2": [0, 1]}}
+    with pytest.warns(tla.KernelWarning, match="modulo 8"):
+
+        @T.prim_func
+        def main(X: T.Tensor((10, 9), "float"), Y: T.Tensor((10, 9), "float")):
+            with T.Kernel(1, is_npu=True) as (_, vid):
+                x = T.alloc_ub((2, 16), "float")
+                T.init_flag(flags)
+                for row in T.serial(5):
+                    T.wait_flag("mte3", "mte2", row % 2)
+                    T.copy(X[vid * 5 + row, :], x[row % 2, :9])
+                    T.set_flag("mte2", "mte3", 11)
+                    T.wait_flag("mte2", "mte3", 3)
+                    T.copy(x[row % 2, :9], Y[vid * 5 + row, :])
+                    T.set_flag("mte3", "mte2", row % 2)
+                T.clear_flag(flags)
+
+    x = whole(10, 9, dtype="float32")
+    np.testing.assert_array_equal(run(main, x), x)
+
+
+SCRIPT = """
+import tilelang_ascend as tla
+import tilelang_ascend.ascendc_pto as T
+
+@tla.jit(out_idx=[1])
+def square(n):
+    @T.prim_func
+    def main(X: T.Tensor((2, n), "float"), Y: T.Tensor((2, n), "float")):
+        with T.Kernel(1, is_npu=True) as (_, vid):
+            x = T.alloc_ub((n,), "float")
+            T.barrier_all()
+            T.copy(X[vid, :], x)
+            T.barrier_all()
+            T.tile.mul(x, x, x)
+            T.pipe_barrier("v")
+            T.tile.add(x, x, 1.0)
+            T.barrier_all()
+            T.copy(x, Y[vid, :])
+    return main
+
+raise SystemExit("the tool leaves a script's own run out")
+"""
+
+
+def test_each_deleted_barrier_is_reported_or_harmless():
+    counts = mutate_upstream.tally(SCRIPT, "square(8)", orders=4)
+    assert counts == {"mutants": 4, "fault": 2, "warning": 1, "harmless": 1}
 
 
 def mixed(scopes, flags):
@@ -147,6 +199,58 @@ def test_tiles_pass_between_cores_without_a_tensor(chip):
     np.testing.assert_array_equal(
         run(main, a, b, configs=AUTOMATIC, chip=chip), product(np.maximum(product(a, b), 0), b)
     )
+
+
+def three_products(order):
+    """The absolute values of three products, with the two cores' statements in some `order`."""
+
+    @T.prim_func
+    def main(A: T.Tensor((3, 16, 16), "float16"), workspace: T.Tensor((3, 16, 16)), C: T.Tensor((3, 16, 16))):
+        with T.Kernel(1, threads=2, is_npu=True):
+            a, c = T.alloc_L1((16, 16), "float16"), T.alloc_L0C((16, 16), "float")
+            x = T.alloc_ub((16, 16), "float")
+
+            def cube(k):
+                T.copy(A[k, :, :], a)
+                T.gemm_v0(a, a, c, init=True)
+                T.copy(c, workspace[k, :, :])
+
+            def vector(k):
+                T.copy(workspace[k, :, :], x)
+                T.tile.abs(x, x)
+                T.copy(x, C[k, :, :])
+
+            if order == "pipelined":
+                for k in T.Pipelined(3, num_stages=2):
+                    cube(k)
+                    vector(k)
+            else:
+                for k in T.serial(3):
+                    vector(k)
+                for k in T.serial(3):
+                    cube(k)
+
+    return main
+
+
+@pytest.mark.parametrize("order", ["pipelined", "reader first"])
+def test_each_read_of_a_workspace_waits_for_its_write(order):
+    a, func = whole(3, 16, 16), three_products(order)
+    kernel = tla.compile(func, out_idx=[2], workspace_idx=[1], pass_configs=AUTOMATIC)
+    np.testing.assert_array_equal(kernel(a), abs(product(a, a)))
+    assert ("one copy each" in " ".join(str(kernel.estimate()).split())) == (order == "pipelined")
+    assert_vendor_accepts(func, pass_configs=AUTOMATIC)
+
+
+def test_a_kernel_of_scalars_alone_needs_no_flags():
+    @T.prim_func
+    def main(X: T.Tensor((3, 32), "float"), Y: T.Tensor((3, 32), "float")):
+        with T.Kernel(3, is_npu=True) as (cid, vid):
+            for j in T.serial(16):
+                Y[cid, vid * 16 + j] = X[cid, 31 - vid * 16 - j]
+
+    x = whole(3, 32, dtype="float32")
+    np.testing.assert_array_equal(run(main, x, configs=AUTOMATIC), x[:, ::-1])
 
 
 def exchange(meet, partner):

@@ -23,6 +23,8 @@ from tilelang_ascend.ascendc_pto.debug import dump_tensor, printf
 from tilelang_ascend.ascendc_pto.dialect import macro, prim_func
 from tilelang_ascend.ascendc_pto.sync import (
     barrier_all,
+    clear_flag,
+    init_flag,
     pipe_barrier,
     set_cross_flag,
     set_flag,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from tilelang_ascend.statements import sync
@@ -19,6 +20,7 @@ from tilelang_ascend.tracing.scalars import index
 
 _PIPES = ("S", "V", "M", "MTE1", "MTE2", "MTE3", "FIX")
 _MODES: dict[int, CoreFlagMode] = {0: "inter_block", 1: "inter_subblock", 2: "intra_block"}
+_FlagTable = Mapping[str, Mapping[str, Iterable[Any]]]
 
 
 def _pipe(name: Any, choices: tuple[str, ...] = _PIPES) -> str:
@@ -43,6 +45,24 @@ def set_flag(src: str, dst: str, eventId: Any) -> None:
 def wait_flag(src: str, dst: str, eventId: Any) -> None:
     """The pipe `dst` waits for a signal from `src`."""
     sync.flag(WaitFlag, _pipe(src), _pipe(dst), _wrapped(eventId, EVENT_IDS))
+
+
+def init_flag(fmap: _FlagTable) -> None:
+    """Set each flag of `{src: {dst: ids}}`, as a double buffer needs before its first round."""
+    for flag in _listed(fmap):
+        set_flag(*flag)
+
+
+def clear_flag(fmap: _FlagTable) -> None:
+    """Wait for each, after its last round."""
+    for flag in _listed(fmap):
+        wait_flag(*flag)
+
+
+def _listed(table: _FlagTable) -> list[tuple[str, str, Any]]:
+    if not isinstance(table, Mapping) or not all(isinstance(row, Mapping) for row in table.values()):
+        raise error("flags are listed by their two pipes", 'write {"MTE3": {"MTE2": [0, 1]}}')
+    return [(src, dst, flag) for src, row in table.items() for dst, flags in row.items() for flag in flags]
 
 
 def pipe_barrier(pipe: str) -> None:

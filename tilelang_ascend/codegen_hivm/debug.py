@@ -65,7 +65,7 @@ def write_note(op: ScheduleStep | TimingNote, scalars: Scalars) -> None:
     if isinstance(op, TimingNote):
         note = f"{{tile.note = {quoted(op.text)}}}"
     else:
-        texts = {"step": op.step, "pipe": op.pipe, "to_pipe": op.to_pipe}
+        texts: dict[str, str] = {"step": op.step, "pipe": op.pipe, "to_pipe": op.to_pipe}
         texts |= {"buffer": op.buffer, "memory": op.memory} if op.memory else {}
         attrs = [f"tile.{key} = {quoted(text)}" for key, text in texts.items()]
         note = f"{{{', '.join(attrs + [f'tile.pitch = {op.pitch}'] * bool(op.memory))}}}"

@@ -18,10 +18,15 @@ from tilelang_ascend.analysis.cores import is_split_by_hand
 from tilelang_ascend.analysis.exchanges import Visit, exchanged_tensors, is_sequential, paired_depths, visits
 from tilelang_ascend.options import Options
 from tilelang_ascend.tile_ir import Launch, Region, Semantics, Space, ops_of, with_launch_body
-from tilelang_ascend.tile_ir.annotations import KernelNotes
+from tilelang_ascend.tile_ir.annotations import KernelNotes, LoopNotes
 from tilelang_ascend.tile_ir.restructure import buffer_like, for_each_matrix, with_children
-from tilelang_ascend.tile_ir.signatures import Copy, CubeOp, LoadOperand
+from tilelang_ascend.tile_ir.signatures import Copy, CubeOp, LoadOperand, TimingNote
 from tilelang_ascend.tile_ir.walk import Piece
+
+_ONE_COPY = (
+    "The workspace tensors of a T.Pipelined loop were timed with one copy each, and not num_stages, so the "
+    "cube and vector cores overlap less than the kernel asks."
+)
 
 
 def find_exchanges(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
@@ -33,6 +38,7 @@ def find_exchanges(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
         order = list(visits(body, tensor))
         writes, reads = ([visit for visit in order if visit.writes is wanted] for wanted in (True, False))
         pairs += [(*pair, order) for pair in zip(writes, reads, strict=False) if len(writes) == len(reads)]
+    repeating = [loop for writer, reader, _ in pairs for loop in writer.loops if loop in reader.loops]
     readers: dict[tirx.Stmt, tirx.Stmt] = {}  # For each copy, the statement that its load precedes.
     for tile, copies in _copies_between_cores(body).items():
         order = list(visits(body, tile))
@@ -44,7 +50,8 @@ def find_exchanges(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
             pairs.append((writer, reader, order))
             readers[writer.stmt] = reader.at_depth(paired_depths(writer, reader)[1])
     if not is_split_by_hand(body) and all(is_sequential(*pair) for pair in pairs):
-        return func
+        notes = [TimingNote(_ONE_COPY, span=x.span) for x in repeating if LoopNotes.of(x).num_stages > 1]
+        return with_launch_body(func, tile_ir.seq([notes[0], body])) if notes else func
     return KernelNotes(paired=True).added_to(with_launch_body(func, _through_workspace(body, readers)))
 
 

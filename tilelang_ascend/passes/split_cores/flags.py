@@ -180,7 +180,7 @@ def add_cross_core_flags(
         return tile_ir.seq(pieces)
 
     body = rebuild(body, False)
-    span = next(op.span for op in tile_ir.tile_ops(body))
+    span = next((op.span for op in tile_ir.tile_ops(body)), None)
     opening = [piece for link in links.all for piece in link.open(span)]
     closing = [piece for link in links.all for piece in link.close(span)]
     return tile_ir.seq([*prologue, *opening, body, *closing]), rings
