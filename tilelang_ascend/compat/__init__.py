@@ -103,8 +103,10 @@ def _environment(args: argparse.Namespace) -> dict[str, str]:
     environment = dict(os.environ)
     paths = [str(Path(__file__).parent / "site"), environment.get("PYTHONPATH", "")]
     environment["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
-    if (simulates := args.chip or args.profile) and args.device == "npu":
-        raise ValueError("--chip and --profile are for the simulator, so they do not go with --device npu")
+    debugging = _debugging(args)
+    if (simulates := args.chip or args.profile or debugging) and args.device == "npu":
+        options = "--trace, --watch and --compare" if debugging else "--chip and --profile"
+        raise ValueError(f"{options} are for the simulator, so they do not go with --device npu")
     present = None if simulates else card.chosen_chip(args.device)
     environment[card.DEVICE_VARIABLE] = "npu" if present else "sim"
     if present:
@@ -115,7 +117,7 @@ def _environment(args: argparse.Namespace) -> dict[str, str]:
         environment["TORCH_DEVICE_BACKEND_AUTOLOAD"] = "0"
     if args.dialect:
         environment[DIALECT_VARIABLE] = args.dialect
-    return environment | _simulation(args.chip, args.profile) | _debugging(args)
+    return environment | _simulation(args.chip, args.profile) | debugging
 
 
 def _simulation(chip: str | None, profile: str | None) -> dict[str, str]:
