@@ -252,3 +252,5 @@ def test_mistakes_are_named(statement, message):
             with T.Kernel(1, is_npu=True):
                 x = T.alloc_ub((4, 16), "float")
                 statement(x)
+
+        tla.lower(main)

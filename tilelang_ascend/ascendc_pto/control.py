@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from tilelang_ascend.ascendc_pto.targets import refuse_when_compiled
 from tilelang_ascend.statements import loops
 from tilelang_ascend.tile_ir import Core
 from tilelang_ascend.tile_ir.semantics import VectorCores
@@ -43,7 +44,7 @@ def Scope(name: str) -> CoreScope:
 def Parallel(*extents: Any, coalesced_width: Any = None) -> LoopRanges:
     """Independent iterations over elements, which become vector instructions."""
     if len(extents) > 2:
-        raise error("T.Parallel has one or two extents in this dialect", "loop over the others with T.serial")
+        refuse_when_compiled("T.Parallel has one or two extents here", "loop over the others with T.serial")
     return loops.Parallel(*extents)
 
 

@@ -1,6 +1,7 @@
-"""Statements that are right for upstream's target "pto", and wrong for its default, "ascendc".
+"""Errors that a kernel carries until it is compiled.
 
-The target is chosen after a kernel is traced. So the kernel carries the error, until it is compiled.
+Some statements are right for upstream's target "pto" and wrong for its default, "ascendc", and the target is
+chosen after a kernel is traced. Others are refused only by upstream's passes, and its programs rely on that.
 """
 
 from __future__ import annotations
@@ -14,19 +15,23 @@ from tilelang_ascend.errors import CompileError, Location
 from tilelang_ascend.options import Options
 from tilelang_ascend.tracing.builder import current, error
 
-_KEY = "ascend.unless_pto"
+_ALWAYS, _UNLESS_PTO = "ascend.refused", "ascend.unless_pto"
+
+
+def refuse_when_compiled(message: str, hint: str, key: str = _ALWAYS) -> None:
+    where = error(message).location
+    current().attrs.setdefault(key, json.dumps([message, where and astuple(where), hint]))
 
 
 def refuse_unless_pto(message: str, hint: str) -> None:
-    where = error(message).location
-    current().attrs.setdefault(_KEY, json.dumps([message, where and astuple(where), hint]))
+    refuse_when_compiled(message, hint, _UNLESS_PTO)
 
 
 def for_target(func: tirx.PrimFunc, target: object) -> tirx.PrimFunc:
-    return func.without_attr(_KEY) if target == "pto" and _KEY in func.attrs else func
+    return func.without_attr(_UNLESS_PTO) if target == "pto" and _UNLESS_PTO in func.attrs else func
 
 
 def review(func: tirx.PrimFunc, options: Options) -> None:
-    if _KEY in func.attrs:
-        message, where, hint = json.loads(str(func.attrs[_KEY]))
+    for key in (key for key in (_ALWAYS, _UNLESS_PTO) if key in func.attrs):
+        message, where, hint = json.loads(str(func.attrs[key]))
         raise CompileError(message, where and Location(*where), hint)
