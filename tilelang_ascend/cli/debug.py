@@ -14,6 +14,7 @@ from ascend_sim.cli.outputs import OutputFolder
 from ascend_sim.debugging.request import MAX_BYTES
 from ascend_sim.errors import UnsupportedError
 from tilelang_ascend.cli.compile import CommandError, show_warning
+from tilelang_ascend.errors import ArgumentError
 from tilelang_ascend.runtime.arguments import random_arguments
 from tilelang_ascend.runtime.arrays import numpy_dtype
 from tilelang_ascend.runtime.kernel import Kernel, load
@@ -44,6 +45,9 @@ def run(args: argparse.Namespace) -> int:
             given = [os.stat(word) for word in (args.kernel, *args.arguments) if os.path.exists(word)]
             folder = OutputFolder(args.out, given) if args.out else None
             report = _report(args)
+    except ArgumentError as error:  # It would point at its caller's line, which here is the command's own.
+        print(f"error: {error.message}" + f"\nhint: {error.hint}" * bool(error.hint), file=sys.stderr)
+        return 2
     except (CommandError, UnsupportedError, ValueError) as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
