@@ -39,6 +39,7 @@ def main():
     parser.add_argument("checkout", type=lambda path: Path(path).resolve())
     parser.add_argument("--results", type=lambda path: Path(path).resolve(), help="keep the outcomes here")
     parser.add_argument("--judge", type=lambda path: Path(path).resolve(), help="keep library verdicts here")
+    parser.add_argument("--judge-seconds", type=float, default=60, help="CPU seconds for each judged launch")
     parser.add_argument("--hivm", type=lambda path: Path(path).resolve(), help="write each case's HIVM here")
     parser.add_argument("--only", choices=["tests", "examples", "table"], help="`table` runs nothing")
     parser.add_argument("-k", default="", help="only files whose path has one of these comma-separated words")
@@ -209,8 +210,9 @@ class Recorder:
         """Sends each launch to the library judge, if there is a file for its verdicts."""
         if self.judged is None:
             return contextlib.nullcontext()
-        from tools.library_judge import judging
+        from tools.library_judge import judge, judging
 
+        judge.CPU_SECONDS = self.args.judge_seconds
         return judging(lambda chip, verdict: self.verdicts.append((chip, verdict)))
 
     def write(self, case, error):
