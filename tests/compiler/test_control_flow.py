@@ -155,6 +155,16 @@ PROGRAMS = {
             if k == 1:
                 return 5
         return k""",
+    "searches in a branch": """
+        j, k = 20, 30
+        if n % 3:
+            for j in range(8):
+                if X[n, j] > 3:
+                    break
+            for k in (5, 2, 7):
+                if X[n, k] > 0:
+                    break
+        return j * 100 + k""",
     "while over a Python list": """
         stack = [3, 1, 0]
         while stack:
@@ -230,6 +240,32 @@ def test_each_element_of_a_parallel_loop_may_search():
     with pytest.warns(tla.KernelWarning, match="scalar code"):
         found = run_text(body, ((12,), "int32"), Off=OFFSETS)
     np.testing.assert_array_equal(found, np.searchsorted(OFFSETS, np.arange(12), "right") - 1)
+
+
+def test_what_a_search_found_may_be_part_of_a_gathers_index():
+    body = """
+        x, y = T.alloc_shared((64,), "float32"), T.alloc_shared((16,), "float32")
+        T.copy(X, x)
+        e = 0
+        while Off[e + 1] <= 5:
+            e += 1
+            for i in T.Parallel(16):
+                y[i] = x[i * 2 + 9 - (e + 1) % 9]
+            T.copy(y, Out)"""
+    x = np.arange(64, dtype=np.float32)
+    np.testing.assert_array_equal(run_text(body, ((16,), "float32"), X=x, Off=OFFSETS), x[6:38:2])
+
+
+def test_a_list_cannot_change_after_a_doubtful_break():
+    body = """
+        last = [0]
+        for k in (1, 2):
+            if Off[k] > 0:
+                break
+            last[0] = k
+        Out[0] = last[0]"""
+    with pytest.raises(tla.CompileError, match="where a run-time jump may skip it"):
+        run_text(body, ((1,), "int32"), Off=OFFSETS)
 
 
 def summed_products(stop):

@@ -9,7 +9,8 @@ import tilelang_ascend as tla
 
 CHIPS = ["Ascend910B1", "Ascend950PR_9589"]
 SLOTS = """
-    for t in T.serial(cid * 3, cid * 3 + 3):
+    for i in T.Parallel(3):
+        t = cid * 3 + i
         e = Expert[t]
         Slot[t] = T.atomic_add(Count[e], 1) if e >= 0 else -1
     if cid % 2 == 0:

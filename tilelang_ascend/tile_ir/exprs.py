@@ -124,7 +124,9 @@ class IntegerFacts(ABC):
         return bool(self._ask(lambda analyzer: analyzer.can_prove(expr)))
 
     def bounds(self, expr: ir.Expr) -> tuple[int, int]:
-        """The least and the greatest value that an integer may have."""
+        """The least and the greatest value that an integer, or the buffer of a mutable one, may have."""
+        if tirx.is_buffer_var(expr):
+            expr = expr[0]
         if (known := const_int(expr)) is not None:
             return known, known
         found = self._ask(lambda analyzer: analyzer.const_int_bound(expr))

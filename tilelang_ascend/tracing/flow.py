@@ -89,7 +89,7 @@ class ControlFlow(ABC):
 
     def _For(self, node: ast.For) -> None:
         loop = self._iterable(node.iter)
-        with self._ending_at("break", node) as end:
+        with self.names.keeping_carried(), self._ending_at("break", node) as end:
             if isinstance(loop, LoopRanges):
                 self._run_time_for(node, loop, end)
             else:

@@ -25,7 +25,7 @@ def evaluated_if(test: Scalar, outcome: bool, operand: Callable[[], Any]) -> tup
     with builder.block(depth=builder.depth + 1) as arm, contextlib.suppress(Jump):
         value = operand()
     # What can do no harm runs in any case, since a branch on an undefined element is a fault.
-    if builder.in_parallel or not any(_has_effect(stmt) for stmt in walk(seq(arm))):
+    if not any(map(_may_harm, walk(seq(arm)))):
         builder.statements.extend(arm)
         return test, value
     test = Scalar(builder.bind("holds", test.expr))
@@ -38,8 +38,9 @@ def evaluated_if(test: Scalar, outcome: bool, operand: Callable[[], Any]) -> tup
     return test, value
 
 
-def _has_effect(stmt: tirx.Stmt) -> bool:
-    """Or may fault, or may never end."""
+def _may_harm(stmt: tirx.Stmt) -> bool:
+    """Whether it writes memory, jumps, may never end, or may load outside a tensor."""
     is_jump = isinstance(stmt, tirx.Evaluate) and not isinstance(stmt.value, tirx.IntImm)
-    loads_from_gm = any(element.space.is_global for element in loaded_elements(stmt))
-    return is_work(stmt) or is_jump or loads_from_gm or running_condition(stmt) is not None
+    # A parallel loop's loads are clipped, and a branch could keep it from becoming vector code.
+    may_fault = not current().in_parallel and any(x.space.is_global for x in loaded_elements(stmt))
+    return is_work(stmt) or is_jump or may_fault or running_condition(stmt) is not None

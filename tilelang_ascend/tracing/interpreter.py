@@ -15,7 +15,7 @@ from tilelang_ascend.tracing.control import CoreScope, GridIndices
 from tilelang_ascend.tracing.fetches import OldValue
 from tilelang_ascend.tracing.flow import ControlFlow
 from tilelang_ascend.tracing.joining import NO_VALUE
-from tilelang_ascend.tracing.jumps import RESULT, Jump, Label, ending_at
+from tilelang_ascend.tracing.jumps import RESULT, Jump, Label, ending_at, may_be_skipped
 from tilelang_ascend.tracing.names import snapshot
 from tilelang_ascend.tracing.scalars import Scalar
 
@@ -135,6 +135,10 @@ class Interpreter(ControlFlow):
         if not isinstance(container, Tile | Variable):
             if self.builder.depth:
                 raise error("a Python container cannot change in a run-time loop or branch", "use a buffer")
+            if may_be_skipped():
+                raise error(
+                    "a Python container cannot change where a run-time jump may skip it", "use a buffer"
+                )
             container[key] = snapshot("value", value)
         elif isinstance(place := container[key], Element):
             place.store(value)
@@ -168,7 +172,7 @@ class Interpreter(ControlFlow):
 
     def _launched(self, body: Sequence[ast.stmt]) -> None:
         """A `return` ends the work of one block."""
-        with ending_at(Label("return", lambda: {RESULT: None})) as end:
+        with ending_at(Label("return", lambda: {RESULT: None}, ends_kernel=True)) as end:
             self.run(body)
         if end.arrived and not end.markers:
             raise Jump(next(x for x in reversed(self.builder.labels) if x.kind == "return"), end.arrived)

@@ -34,6 +34,7 @@ class Label:
     """The values that the code after the label needs, as they are now."""
     loop: Literal["unrolled", "serial", "parallel"] | None = None
     """If it ends an iteration, the kind of that loop."""
+    ends_kernel: bool = False
     depth: int = field(default_factory=lambda: current().depth)
     lanes: int | None = field(default_factory=lambda: current().lanes)
     markers: dict[tirx.Stmt, Values] = field(default_factory=dict)
@@ -70,6 +71,11 @@ def jump_to(label: Label, values: Values | None = None) -> Jump:
     builder.emit(marker)
     label.markers[marker] = values
     return Jump()
+
+
+def may_be_skipped() -> bool:
+    """Whether a run-time jump may pass this place, and go on to more of the kernel."""
+    return any(label.markers and not label.ends_kernel for label in current().labels)
 
 
 def _check_route(label: Label, passed: list[Label]) -> None:

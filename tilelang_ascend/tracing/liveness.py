@@ -16,7 +16,8 @@ class NameLiveness:
 
     def escaping(self, block: ast.If | Loop) -> list[str]:
         """The names that `block` assigns and that are read after it, or in its next iteration."""
-        return sorted(assigned([*block.body, *block.orelse]) & self._live[block])
+        body = [*block.body, *block.orelse]
+        return sorted((assigned(body) | _search_results(body)) & self._live[block])
 
     def joined(self, loop: Loop, jump: str | None) -> list[str]:
         """The names that `loop` binds and that are read after a "break", a "continue" or its last test."""
@@ -65,6 +66,18 @@ def assigned(body: Iterable[ast.stmt]) -> set[str]:
     """The names that assignments in `body` may bind. Loop variables belong to their loops."""
     kinds = ast.Assign | ast.AugAssign | ast.AnnAssign
     return {name for s in body for node in ast.walk(s) if isinstance(node, kinds) for name in _stored(node)}
+
+
+def _search_results(body: Iterable[ast.stmt]) -> set[str]:
+    """The variables of the loops in `body` that may `break`. They outlive their loops."""
+    loops = (node for s in body for node in ast.walk(s) if isinstance(node, ast.For))
+    return {name for loop in loops if any(map(_breaks, loop.body)) for name in _stored(loop.target)}
+
+
+def _breaks(node: ast.AST) -> bool:
+    if isinstance(node, ast.stmt) and _leaves_iteration(node):
+        return not isinstance(node, ast.Continue)
+    return any(map(_breaks, node.orelse if isinstance(node, Loop) else ast.iter_child_nodes(node)))
 
 
 def always_assigned(body: Iterable[ast.stmt]) -> set[str]:

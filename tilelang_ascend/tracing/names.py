@@ -114,6 +114,17 @@ class Names:
         del self.values[name]
         self.expired[name] = line
 
+    @contextlib.contextmanager
+    def keeping_carried(self) -> Iterator[None]:
+        """A carried name that is declared anew inside, as a loop variable, ends up in its variable again."""
+        carried = {name: x for name, x in self._variables.items() if isinstance(x, _Carried)}
+        yield
+        for name, variable in carried.items():
+            if self.is_value(name) and is_scalar(self.values[name]):
+                self._update(name, variable, self.values[name])
+                self._variables[name] = variable
+                self.define(name, variable)
+
     def saved(self) -> Callable[[], None]:
         """A function that undoes every binding from now on."""
         parts: list[Any] = [self.values, self._variables, self._fixed, self._shadowed[-1]]
