@@ -42,6 +42,13 @@ def _repeat(w: KernelWriter, dtype: str) -> None:
         _in_lanes(w, rows, columns, dtype, f"{source}[{index.format(start, times)}]")
 
 
+@_recipe(("float16", "int32"))
+def _column(w: KernelWriter, dtype: str) -> None:
+    rows, columns = w.rng.choice([32, 45, 256]), w.rng.choice([2, 19, 64])
+    source, out = w.tile((rows, columns), dtype), w.result((rows,), dtype)
+    w.line(f"T.copy({source}[:, {w.rng.randrange(columns)}], {out})")
+
+
 @_recipe(("uint8", "int8", "int32"))
 def _unpack(w: KernelWriter, dtype: str) -> None:
     rows, columns = w.rng.choice([(1, 700), (5, 131), (18, 256)])
