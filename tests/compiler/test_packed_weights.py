@@ -111,3 +111,17 @@ def test_a_run_time_start_is_checked_against_the_axis():
     for n in (-1, 253):
         with pytest.raises(ascend_sim.KernelFault, match="out-of-bounds"):
             kernel(*arrays, n)
+
+
+def test_repeated_rows_of_a_tensor_reach_the_cube_by_copies_alone():
+    body = """
+        a, c = T.alloc_L1((32, 16), "float16"), T.alloc_L0C((32, 32), "float32")
+        for i, j in T.Parallel(32, 16):
+            a[i, j] = X[i // 2, j]
+        T.gemm(a, a, c, initC=True, b_transpose=True)
+        T.copy(c, Y)
+    """
+    x = sources()["scale"][:16, :16].copy()
+    func, rows = kernel_from(body, {"X": x, "Y": ((32, 32), "float32")}), x.astype(np.float64).repeat(2, 0)
+    np.testing.assert_array_equal(compiled(func)(x), rows @ rows.T)
+    assert "address_space<ub>" not in tla.lower(func)

@@ -71,19 +71,16 @@ def _along_rows(b: Rewriter, op: Repeat) -> None:
         _double_bytes(b, op)
     elif not b.has_registers and times % block == 0:
         _into_blocks(b, op)
-    elif not b.has_registers and times <= SQUARE:
+    elif not (b.has_registers or b.limit) and times <= SQUARE:
         copy = dense(b, source, layout.round_up(b.facts.largest_shape(source)[-1], block))
         *rows, width = static_shape(copy.buffer)
         _deliver(b, zipped(b, [copy] * times), [*rows, width * times], out)
     else:
         places = _numbers(b, out.seen_as([out.rank - 1]))
         places = b.op("floordiv", places, times, out=places).seen_as([*[None] * (out.rank - 1), 0])
-        b.op(
-            "gather",
-            source,
-            places if b.has_registers else b.op("brc", places, out=b.temp(out, "int32")),
-            out=out,
-        )
+        if out.rank > 1 and not b.has_registers:
+            places = b.op("brc", places, out=b.temp(out, "int32"))
+        b.op("gather", source, places, out=out)
 
 
 def _double_bytes(b: Rewriter, op: Repeat) -> None:

@@ -8,17 +8,20 @@ lanes, and these are repeated in a cycle.
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import tvm_ffi
 from tvm import ir, tirx
 
-from tilelang_ascend.analysis.indices import linear, variables
+from tilelang_ascend.analysis.indices import linear, same, variables
+from tilelang_ascend.analysis.overruns import Overrun
 from tilelang_ascend.analysis.widths import Ranges
-from tilelang_ascend.passes.vectorize.lanes import Lane, NestPosition
-from tilelang_ascend.tile_ir import const_int, dtype_of
+from tilelang_ascend.passes.vectorize.lanes import Lane, LaneAccess, NestPosition
+from tilelang_ascend.tile_ir import const_int, dtype_of, space_of
 from tilelang_ascend.tile_ir.exprs import loads, nodes_of
+from tilelang_ascend.tile_ir.layout import BLOCK_BYTES
 
 _DIVIDING = (tirx.FloorDiv, tirx.FloorMod, tirx.Div, tirx.Mod, tirx.RShift, tirx.BitwiseAnd)
 
@@ -93,6 +96,26 @@ class Shortening:
                 return found
         return None
 
+    def is_better_than_gather(self, skippable: Sequence[ir.TensorLoad], along_rows: bool) -> bool:
+        """Only a gather finds a wrong index in loads that some lanes skip, or cycles within blocks."""
+        if any(same(load, other) for load in skippable for other, _ in self.scope.gathers):
+            return False
+        return not (self.is_cyclic and along_rows and self.times % BLOCK_BYTES)
+
+    def among(self, lanes: Sequence[Lane]) -> tuple[Lane, ...]:
+        return tuple(self.short if lane is self.lane else lane for lane in lanes)
+
+    def inside(self) -> NestPosition:
+        """Where what `applied_to` gives is computed."""
+        scope, short = self.scope, self.short
+        return replace(
+            scope,
+            lanes=self.among(scope.lanes),
+            facts=scope.facts.in_loop(short.var, 0, short.extent),
+            gathers=tuple((self.applied_to(load), wanted) for load, wanted in scope.gathers),
+            shortened=(*scope.shortened, short.var),
+        )
+
     def applied_to(self, expr: ir.Expr) -> ir.Expr:
         def change(node: ir.Expr) -> ir.Expr:
             found, var = _division(node, self.scope), self.short.var
@@ -107,3 +130,17 @@ class Shortening:
             return (self.scope.facts.simplify(base // self.times) + var) // (divisor // self.times)
 
         return tvm_ffi.structural_map(expr, (_DIVIDING, change))
+
+
+def overruns_of(load: ir.TensorLoad, access: LaneAccess, scope: NestPosition) -> Iterator[Overrun]:
+    """What is left to check of a load that was taken for a gather, whose indices the simulator checks."""
+    if not scope.shortened or not any(same(load, other) for other, _ in scope.gathers):
+        return
+    for axis, index in enumerate(load.indices):
+        for is_before in () if variables(index).isdisjoint(scope.shortened) else (True, False):
+            start, extent = access.mins[axis], access.extents[axis]
+            overrun = Overrun(access.buffer, axis, access.mins, start, extent, (), is_before)
+            if space_of(access.buffer).is_global and scope.checked_axes.get(overrun.axis_name, True):
+                overrun = replace(overrun, extent=None)  # the tile may overhang
+            if not scope.facts.proves(overrun.inside):
+                yield overrun

@@ -41,6 +41,8 @@ class NestPosition:
     """The loops that count the strips of lanes that were too wide."""
     gathers: tuple[tuple[ir.TensorLoad, ir.Expr], ...] = ()
     """The statement's gathers from those, each with the condition under which a lane wants it."""
+    shortened: tuple[ir.Var, ...] = ()
+    """The lanes that stand for a quotient or a remainder of one of the nest's."""
 
     def lanes_in(self, node: Any) -> tuple[Lane, ...]:
         used = variables(node) if self.lanes else ()

@@ -13,6 +13,7 @@ from tilelang_ascend.analysis.indices import is_choice, same, subexpressions
 from tilelang_ascend.analysis.occupancy import VECTOR_SPACES, bytes_of
 from tilelang_ascend.analysis.updates import Update
 from tilelang_ascend.passes.vectorize.cube import drain, multiply
+from tilelang_ascend.passes.vectorize.divisions import Shortening
 from tilelang_ascend.passes.vectorize.lanes import Lane, LaneAccess, NestPosition, NotALane, TooWide
 from tilelang_ascend.passes.vectorize.narrowing import narrowed
 from tilelang_ascend.passes.vectorize.temporaries import OpSequence
@@ -108,6 +109,9 @@ def _transfer(value: ir.Expr, target: Region, evaluator: Evaluator) -> bool:
     try:
         source = LaneAccess.of(load.source, load.indices, evaluator.scope)
     except NotALane:
+        cut = Shortening.of(load, evaluator.scope) if space_of(load.source).is_global else None
+        if cut and cut.lane is not evaluator.order[-1]:  # a copy for each row needs no vector core
+            raise
         return False
     if source.lanes != evaluator.order or load.source.same_as(target.buffer):
         return False

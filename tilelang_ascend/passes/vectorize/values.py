@@ -12,18 +12,17 @@ from tvm import ir, tirx
 
 from tilelang_ascend.analysis.indices import IndexFacts, all_of, call_name, is_choice, linear, map_loads, same
 from tilelang_ascend.analysis.occupancy import VECTOR_SPACES
-from tilelang_ascend.analysis.overruns import Overrun
 from tilelang_ascend.analysis.widths import Ranges
-from tilelang_ascend.passes.vectorize.divisions import Shortening, periodic
+from tilelang_ascend.passes.vectorize.divisions import Shortening, overruns_of, periodic
 from tilelang_ascend.passes.vectorize.lanes import Lane, LaneAccess, NestPosition, NotALane
 from tilelang_ascend.passes.vectorize.narrowing import HIGH_PRODUCT
 from tilelang_ascend.passes.vectorize.positions import unwrapped_positions
 from tilelang_ascend.passes.vectorize.temporaries import OpSequence
 from tilelang_ascend.tile_ir import Region, as_expr, const_int, dtype_of, space_of, substitute
 from tilelang_ascend.tile_ir.exprs import loads, operands
-from tilelang_ascend.tile_ir.layout import bits, block_elements
+from tilelang_ascend.tile_ir.layout import bits
 from tilelang_ascend.tile_ir.numbers import DIVISIONS, constant, never_by_zero
-from tilelang_ascend.tile_ir.ops import COMPARISON_MODES, op_for
+from tilelang_ascend.tile_ir.ops import COMPARISON_MODES, NUMBERS, op_for
 
 # float32 holds every integer below this.
 _EXACT = 2**24
@@ -149,51 +148,28 @@ class Evaluator:
 
     def _repeated(self, expr: ir.Expr, guarded: bool) -> LaneValues | None:
         """What has the same value in several lanes is computed for one of them. See divisions.py."""
-        dtype, scope = dtype_of(expr), self.scope
-        cut = None if dtype == "bool" or bits(dtype) == 64 else Shortening.of(expr, scope)
-        if cut is None or not all(self._may_shorten(load, cut, guarded) for load in loads(expr)):
+        dtype = dtype_of(expr)
+        cut = Shortening.of(expr, self.scope) if dtype in NUMBERS and bits(dtype) < 64 else None
+        if cut is None:
+            return None
+        skippable = [x for x in loads(expr) if guarded and not any(same(x, other) for other in self._safe)]
+        if not cut.is_better_than_gather(skippable, along_rows=cut.lane is self.order[-1]):
             return None
         # Bytes are widened as they are repeated.
         is_widened = isinstance(expr, tirx.Cast) and (dtype_of(expr.value), dtype) == ("uint8", "int16")
-        short = cut.applied_to(expr.value if is_widened else expr)
-        inside = replace(
-            scope,
-            lanes=tuple(cut.short if lane is cut.lane else lane for lane in scope.lanes),
-            facts=scope.facts.in_loop(cut.short.var, 0, cut.short.extent),
-            gathers=tuple((cut.applied_to(load), wanted) for load, wanted in scope.gathers),
-        )
-        order = [cut.short if lane is cut.lane else lane for lane in self.order]
-        evaluator = Evaluator(order, inside, self.code, [*map(cut.applied_to, self._safe)])
+        short, inside = cut.applied_to(expr.value if is_widened else expr), cut.inside()
+        evaluator = Evaluator(cut.among(self.order), inside, self.code, [*map(cut.applied_to, self._safe)])
         try:
-            source = evaluator.value(short, guarded)
+            source = evaluator.tile(evaluator.value(short, guarded), frozenset(inside.lanes_in(short)))
         except NotALane as refusal:
-            raise (
-                NotALane(cut.lane, refusal.reason) if refusal.var.same_as(cut.short.var) else refusal
-            ) from None
-        source = evaluator.tile(source, frozenset(inside.lanes_in(short)))
-        lanes, dim = source.lanes - {cut.short} | {cut.lane}, self.order.index(cut.lane)
-        out = self.temporary("repeated", dtype, lanes)
+            refusal.var = cut.lane.var if refusal.var.same_as(cut.short.var) else refusal.var
+            raise
+        out = self.temporary("repeated", dtype, source.lanes - {cut.short} | {cut.lane})
+        dim = self.order.index(cut.lane)
         self.code.add(
             "repeat", [source.region], out.region, dim=dim, times=cut.times, is_cyclic=cut.is_cyclic
         )
         return out
-
-    def _may_shorten(self, load: ir.TensorLoad, cut: Shortening, guarded: bool) -> bool:
-        """It takes a gather to find a wrong index under a guard, or to repeat less than whole blocks."""
-        is_guarded = guarded and not any(same(load, other) for other in self._safe)
-        is_unchecked = any(same(load, other) for other, _ in self.scope.gathers)
-        in_row = cut.is_cyclic and cut.lane is self.order[-1]
-        return not (is_guarded and is_unchecked) and not (in_row and cut.times % block_elements("int8"))
-
-    def _check_inside(self, access: LaneAccess) -> None:
-        """For what would have been a gather, which the simulator checks. A tile in GM may overhang."""
-        in_gm = space_of(access.buffer).is_global
-        for axis, (start, extent) in enumerate(zip(access.mins, access.extents, strict=True)):
-            for is_before in (True, False):
-                overrun = Overrun(access.buffer, axis, access.mins, start, extent, (), is_before)
-                overrun = replace(overrun, extent=None) if in_gm else overrun
-                if not self.scope.facts.proves(overrun.inside):
-                    self.code.check(overrun.check(self.code.span))
 
     def _count(self, expr: ir.Expr, guarded: bool) -> LaneValues | None:
         """A linear function of one lane is one op. A sum of several is cheaper by broadcasting."""
@@ -268,8 +244,8 @@ class Evaluator:
             if gathered := self._gather(load, guarded):
                 return gathered
             raise
-        if not guarded and any(same(load, other) for other, _ in self.scope.gathers):
-            self._check_inside(access)
+        for overrun in () if guarded else overruns_of(load, access, self.scope):
+            self.code.check(overrun.check(self.code.span))
         lanes = frozenset(access.lanes)
         if not lanes:
             return self.scalar(tirx.BufferLoad(access.buffer, access.mins), guarded)
