@@ -180,6 +180,20 @@ def test_rand_is_the_top_24_bits_at_a_64_bit_offset():
     assert out.min() >= 0 and out.max() < 1 and np.abs(np.sort(out) - np.linspace(0, 1, 4096)).max() < 0.03
 
 
+def test_a_condition_guards_the_loads_of_a_random_number():
+    body = """
+        x, out = T.alloc_ub((40,), "int32"), T.alloc_ub((64,), "float32")
+        T.copy(X, x)
+        for j in T.Parallel(64):
+            out[j] = T.rand(5, x[j]) if j < 40 else 0
+        T.copy(out, Out)
+    """
+    x = np.arange(40, dtype=np.int32) % 3 - 1
+    out = run(kernel_from(body, {"X": x, "Out": ((64,), "float32")}), A2, x)
+    wanted = np.float32([float(T.rand(5, offset)) for offset in (-1, 0, 1)])
+    np.testing.assert_array_equal(out, np.pad(wanted[x + 1], (0, 24)))
+
+
 @pytest.mark.parametrize(
     ("call", "message"),
     [

@@ -81,4 +81,5 @@ def _unsigned_cast(w: KernelWriter, dtype: str) -> None:
 
 @_recipe(("float32",))
 def _rand(w: KernelWriter, dtype: str) -> None:
-    _in_lanes(w, *w.shape(2), dtype, f"T.rand({w.rng.getrandbits(64)}, i * 1000 + j)")
+    rows, columns = w.shape(2)
+    _in_lanes(w, rows, columns, dtype, f"T.rand({w.rng.getrandbits(64)}, i * 1000 + j)")

@@ -10,7 +10,7 @@ from tvm import tirx
 
 from tilelang_ascend.analysis.cores import is_work
 from tilelang_ascend.analysis.uses import loaded_elements
-from tilelang_ascend.tile_ir import seq, walk
+from tilelang_ascend.tile_ir import Space, seq, walk
 from tilelang_ascend.tile_ir.early_exit import running_condition
 from tilelang_ascend.tile_ir.exprs import negated
 from tilelang_ascend.tracing.buffers import Variable
@@ -25,7 +25,8 @@ def evaluated_if(test: Scalar, outcome: bool, operand: Callable[[], Any]) -> tup
     with builder.block(depth=builder.depth + 1) as arm, contextlib.suppress(Jump):
         value = operand()
     # What can do no harm runs in any case, since a branch on an undefined element is a fault.
-    if not any(map(_may_harm, walk(seq(arm)))):
+    inside = list(walk(seq(arm)))
+    if not any(map(_may_harm, inside)) and not _loops_and_loads(inside):
         builder.statements.extend(arm)
         return test, value
     test = Scalar(builder.bind("holds", test.expr))
@@ -36,6 +37,12 @@ def evaluated_if(test: Scalar, outcome: bool, operand: Callable[[], Any]) -> tup
         value = Scalar(kept.expr)
     builder.emit(tirx.IfThenElse(test.expr if outcome else negated(test.expr), seq(arm), None, builder.span))
     return test, value
+
+
+def _loops_and_loads(stmts: list[tirx.Stmt]) -> bool:
+    """As `T.rand(seed, x[j])` does. Its load comes before the choice, which therefore does not guard it."""
+    elements = (element for stmt in stmts for element in loaded_elements(stmt))
+    return any(isinstance(x, tirx.For) for x in stmts) and any(x.space is not Space.SCALAR for x in elements)
 
 
 def _may_harm(stmt: tirx.Stmt) -> bool:
