@@ -79,14 +79,18 @@ def cached(key: str, compile: Callable[[], Program]) -> Program:
 def as_written(func: tirx.PrimFunc, options: Options) -> Program:
     """The kernel with its statements in their author's order."""
     with held_warnings():
-        return build(func, replace(options, planned=False))
+        # No pass moves a statement of a kernel that its author orders.
+        return build(func, replace(options, planned=False) if _has_auto_sync(func, options) else options)
+
+
+def _has_auto_sync(func: tirx.PrimFunc, options: Options) -> bool:
+    return options.auto_sync if options.is_sync_chosen else tile_ir.Semantics.of(func).auto_sync
 
 
 def _compile(func: tirx.PrimFunc, options: Options) -> Program:
     if "global_symbol" not in func.attrs:
         func = func.with_attr("global_symbol", "main")
-    if not options.is_sync_chosen:
-        options = replace(options, auto_sync=tile_ir.Semantics.of(func).auto_sync)
+    options = replace(options, auto_sync=_has_auto_sync(func, options))
     fitted = fit(to_tile_level(func, options), options)
     signature = Convention.of(fitted.func).signature(memory_uses(fitted.func), _read_before_written(func))
     assert fitted.written is not None

@@ -51,6 +51,28 @@ def test_flags_by_hand_are_enough():
     np.testing.assert_array_equal(run(chain(), x), (x + 1) ** 2)
 
 
+@pytest.mark.parametrize("is_ordered", [True, False])
+def test_two_parameters_on_one_array_are_the_authors_to_order(is_ordered):
+    @T.prim_func
+    def main(X: T.Tensor((2, 9)), Rows: T.Tensor((2, 9)), Flat: T.Tensor((18,)), Y: T.Tensor((2, 9))):
+        with T.Kernel(1, is_npu=True) as (_, vid):
+            x, y = T.alloc_ub((9,), "float"), T.alloc_ub((9,), "float")
+            T.copy(X[vid, :], x)
+            T.barrier_all()
+            T.copy(x, Rows[vid, :])
+            if is_ordered:
+                T.barrier_all()
+            T.copy(Flat[vid * 9], y)
+            T.barrier_all()
+            T.copy(y, Y[vid, :])
+
+    x, shared = whole(2, 9, dtype="float32"), np.zeros((2, 9), "float32")
+    if is_ordered:
+        np.testing.assert_array_equal(run(main, x, shared, shared.ravel()), x)
+    else:
+        assert first_fault(main, x, shared, shared.ravel()).kind == "race"
+
+
 @pytest.mark.parametrize("left_out", ["mte2", "v", "mte3"])
 def test_a_missing_flag_is_a_race_unless_sync_is_automatic(left_out):
     x = whole(6, 21, dtype="float32")

@@ -113,5 +113,7 @@ class SimulatorLauncher:
             raise overlap.refusal(
                 "a saved kernel of version 1 cannot check that", "pass a copy, or compile it again"
             )
+        if as_written.hivm == self.program.hivm:  # Its author orders it, and the checks see shared bytes.
+            return contextlib.nullcontext()
         runs = (functools.partial(self._launch, ascend_sim.run, x, call) for x in (self.program, as_written))
         return overlap.harmless(*runs)
