@@ -197,8 +197,9 @@ class Recorder:
             return programs[key]
 
         def build_and_keep(func, options):
+            program = build.build(func, options)  # first, since a test may expect it to fail
             self.kernels[build.cache_key(func, options)] = func, options
-            return build.build(func, options)
+            return program
 
         build._compile, api.build = compile_once, build_and_keep
 
