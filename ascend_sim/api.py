@@ -137,6 +137,10 @@ def record() -> Iterator[Launches]:
         _recordings.set(tuple(other for other in _recordings.get() if other is not launches))
 
 
+def is_recording() -> bool:
+    return bool(_recordings.get())
+
+
 @contextlib.contextmanager
 def held_profiles() -> Iterator[Callable[[], None]]:
     """Keep the block's launches from all recordings, until the function that this gives is called."""

@@ -119,8 +119,9 @@ def _read(run: SourceRun, op: Op, pointers: Lanes, mask: Lanes | None, other: La
         elif part.storage.may_be_written:
             run.note_access(op, READ, part)
         values.reshape(-1)[part.which] = loaded = part.storage.read(part.at, dtype)
+        run.has_read_data = run.has_read_data or bool(loaded.any())
         # A plain copy carries blank memory along, as it does in torch.
-        if part.tensor.find_blanks and not op not in run.flow.plain_copies:
+        if part.tensor.find_blanks and op not in run.flow.plain_copies:
             blank = np.zeros(shape, bool)
             blank.reshape(-1)[part.which] = part.tensor.find_blanks(loaded)
             if blank.any():

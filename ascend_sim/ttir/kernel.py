@@ -20,11 +20,12 @@ from ascend_sim.dtypes import Array
 from ascend_sim.engine.arguments import Pointer
 from ascend_sim.errors import KernelFault, UnsupportedError
 from ascend_sim.findings import Finding
+from ascend_sim.ttir.flow import LOADS
 from ascend_sim.ttir.mismatch import find_mismatch
 from ascend_sim.ttir.source import SourceKernel
 from ascend_sim.ttir.state import Resolver, SourceRun
 from ascend_sim.ttir.tensors import HostTensor
-from ascend_sim.ttir.verdicts import LoweringVerdicts, position_in, stray_access
+from ascend_sim.ttir.verdicts import LoweringVerdicts, as_hang, position_in, stray_access
 
 #: Masked-off lanes that point further than this from their tensor are taken to reach unmapped memory.
 MAX_STRAY_BYTES = 1 << 28
@@ -85,14 +86,18 @@ class TritonKernel:
                 with contextlib.suppress(KernelFault, UnsupportedError), api.held_profiles():
                     self._run_lowered(args, grid, _Staging(tensors, {}))
             raise
-        with api.held_profiles() as publish:
-            staging, warnings = self._run_reviewed(source, run, args, grid)
+        try:
+            with api.held_profiles() as publish:
+                staging, warnings = self._run_reviewed(source, run, args, grid)
+        except UnsupportedError as error:
+            raise as_hang(error) or error from None
         results = staging.results()
         rerun = partial(source.run, args, grid, resolve)
         if mismatch := find_mismatch(run, results, self._tolerance, rerun):
             raise KernelFault([mismatch])
         # Zeros, as from a call that only warms up, show too little.
-        self._is_compared |= any(storage.is_copy and storage.data.any() for storage in run.storages.values())
+        has_data = run.has_read_data or not any(op.name in LOADS for op in source.flow.ops)
+        self._is_compared |= has_data and any(storage.is_copy for storage in run.storages.values())
         staging.write_back()
         publish()
         return warnings

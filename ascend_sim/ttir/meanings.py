@@ -10,12 +10,14 @@ from typing import Any
 
 import numpy as np
 
+from ascend_sim import events
 from ascend_sim.dtypes import DType
 from ascend_sim.engine.faults import Undefined
 from ascend_sim.engine.tensor_form import partial
 from ascend_sim.engine.translate import Translate, Translator
 from ascend_sim.mlir import Op, ShapedType, Value
 from ascend_sim.tensor.loops import Lanes
+from ascend_sim.ttir.flow import ATOMICS, LOADS, STORES
 from ascend_sim.ttir.shortcuts import shortcut
 from ascend_sim.ttir.state import SourceRun
 
@@ -70,6 +72,10 @@ def emit(t: Translator, op: Op, meaning: Meaning, operands: Sequence[Value] | No
         call = f"{t.constant(quick)}({t.join(operands)}) if {is_plain} else {call}"
     t.line(f"{results}{' = ' * bool(results)}{call}")
     t.doubt(*op.results)
+    # A transfer takes at least so many instructions once lowered. They count towards the limit here too,
+    # so that a launch that is too long is refused at once.
+    for _ in range(3 if op.name in (*LOADS, *STORES, *ATOMICS) else 0):
+        t.event(t.form(events.SCALAR))
 
 
 def means(*names: str) -> Callable[[Meaning], Meaning]:

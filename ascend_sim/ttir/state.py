@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 
+from ascend_sim import api
 from ascend_sim.chips import Chip
 from ascend_sim.dtypes import Array
 from ascend_sim.engine.budget import Budget
@@ -104,13 +105,14 @@ class SourceRun(SharedState):
         resolve: Resolver,
         noise: int | None,
     ) -> None:
-        super().__init__(chip, None, lambda log: (), Budget(None, False), None)
+        super().__init__(chip, None, lambda log: (), Budget(None, api.is_recording()), None)
         self.flow, self.grid, self.resolve = flow, tuple(grid), resolve
         self.tensors: list[HostTensor] = []
         self.storages: dict[int, Storage] = {}
         self.reach: dict[HostTensor, tuple[int, int]] = {}
         """The offsets that masked-off lanes point at, if any is outside its tensor."""
         self.order = AccessOrder()
+        self.has_read_data = False  # Anything but zeros.
         self.program: tuple[int, ...] = ()
         self.causes: dict[Op, tuple[str, str, str]] = {}
         self._unit = unit  # Of a storage whose pointers may be cast to a narrower type.

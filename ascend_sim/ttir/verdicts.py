@@ -7,7 +7,8 @@ import os
 import re
 from collections.abc import Sequence
 
-from ascend_sim.findings import Finding
+from ascend_sim.errors import KernelFault, UnsupportedError
+from ascend_sim.findings import Finding, Site
 from ascend_sim.mlir import Op, Position
 from ascend_sim.ttir.flow import ATOMICS, STORES
 
@@ -33,9 +34,14 @@ class LoweringVerdicts:
         """The finding as it should be reported, or None if it does no harm."""
         if not finding.is_fault:
             return finding
-        is_shared = finding.buffer.startswith("GM") and finding.buffer != "GM workspace"
-        if finding.kind == "race" and is_shared and finding.fix.startswith("blocks run"):
-            return self._race_between_programs(finding)
+        if finding.kind == "race" and finding.buffer.startswith("GM") and finding.buffer != "GM workspace":
+            blocks = {tuple(re.findall(r"of block (\d+)", site.role)) for site in finding.sites}
+            if len(blocks) > 1:
+                return self._race_between_programs(finding)
+            # If the compiler cannot share out the work, both vector cores compute, and only the first stores.
+            is_spare = any(re.fullmatch("reads .* AIV1", site.role) for site in finding.sites)
+            if is_spare and "limit_sub_block_id0" in self._hivm:
+                return None
         return _blamed(finding)
 
     def _race_between_programs(self, finding: Finding) -> Finding | None:
@@ -51,7 +57,7 @@ class LoweringVerdicts:
             )
             fix = "do not rely on the value that this atomic returns"
             return dataclasses.replace(finding, message=message, fix=fix, is_fault=False)
-        if reads & self._stores:
+        if reads & self._stores or not (reads or self._atomics):
             message = (
                 "Huawei's compiler turns this masked store into a load, a select and a store of the whole "
                 "block. That writes old values over what another program stores in the masked-off lanes"
@@ -59,8 +65,7 @@ class LoweringVerdicts:
             fix = f"keep the programs' blocks apart, or {_SIMPLE_MASKS}"
             return dataclasses.replace(finding, message=message, fix=fix)
         # What is left is a read of lanes that are then dropped, or is ordered by the kernel's own atomics.
-        is_harmless = reads or (self._atomics and not writes & self._atomics)
-        return None if is_harmless else _blamed(finding)
+        return _blamed(finding) if writes & self._atomics else None
 
 
 def _blamed(finding: Finding) -> Finding:
@@ -72,11 +77,20 @@ def _blamed(finding: Finding) -> Finding:
     )
 
 
+def as_hang(error: UnsupportedError) -> KernelFault | None:
+    """A loop that ends as written, and not once lowered."""
+    if not error.message.startswith("this loop does not seem to end"):
+        return None
+    hang = Finding("deadlock", "this loop never ends", (Site("while", 0, error.filename, error.line),))
+    return KernelFault([_blamed(hang)])
+
+
 def stray_access(finding: Finding, is_near: bool) -> Finding:
     """For an access past a tensor, by lanes that are masked off. It is a warning if they point near it."""
+    access = finding.message.partition(": on axis")[0]
     outcome = "does no harm unless" if is_near else "is so far off that it is likely that"
     message = (
-        f"Huawei's compiler also accesses the lanes that this mask turns off: {finding.message}. "
+        f"Huawei's compiler also accesses the lanes that this mask turns off: {access}. "
         f"On a card that {outcome} the address is unmapped"
     )
     fix = f"keep those lanes inside the tensor, as in tl.where(mask, offsets, 0), or {_SIMPLE_MASKS}"

@@ -15,7 +15,7 @@ import torch.nn.functional as F
 import ascend_sim
 from ascend_sim import KernelFault
 from tilelang_ascend import KernelWarning, triton_driver
-from tilelang_ascend.runtime import host_tensors
+from tilelang_ascend.runtime import blanks, host_tensors
 
 pytest.importorskip("triton.backends.ascend")
 triton_driver.install()
@@ -54,7 +54,12 @@ def fault_of(launch):
 
 def test_softmax_matmul_and_attention_match_pytorch_in_both_kinds_of_launch():
     for _ in range(2):
-        x, a, b, q = torch.randn(5, 100), torch.randn(40, 50).half(), torch.randn(50, 33).half(), torch.randn(2, 64, 32)
+        x, a, b, q = (
+            torch.randn(5, 100),
+            torch.randn(40, 50).half(),
+            torch.randn(50, 33).half(),
+            torch.randn(2, 64, 32),
+        )
         torch.testing.assert_close(softmax(x), x.softmax(1))
         torch.testing.assert_close(matmul(a, b, 32, 32), (a.double() @ b.double()).half())
         found = attention(q.half(), q.half(), q.half(), 32).float()
@@ -74,10 +79,16 @@ def copy_rows(x, y, stride, BLOCK: tl.constexpr):
         (torch.ones(100), torch.zeros(128), 64, "load", "program 1 reads x + 100, which is outside"),
         (torch.ones(128), torch.zeros(200)[:120], 64, "store", "writes y + 120"),
         (torch.ones(256)[128:], torch.zeros(128), -64, "load", "reads x - 64"),
-        (torch.ones(3, 64)[:, :48], torch.zeros(128), 64, "load", "program 0 reads x + 48, which is in a gap"),
+        (
+            torch.ones(3, 64)[:, :48],
+            torch.zeros(128),
+            64,
+            "load",
+            "program 0 reads x + 48, which is in a gap",
+        ),
     ],
 )
-def test_pointer_is_checked_against_its_view_in_any_launch_and_a_fault_changes_nothing(x, y, stride, line, words):
+def test_pointer_is_checked_against_its_view_and_a_fault_changes_nothing(x, y, stride, line, words):
     copy_rows[(2,)](torch.ones(128), torch.zeros(128), 64, 64)
     kind, lines, message = fault_of(lambda: copy_rows[(2,)](x, y, stride, 64))
     assert (kind, lines) == ("out-of-bounds", [line]) and words in message
@@ -118,11 +129,37 @@ def last_one_sums(x, parts, count, total):
         tl.store(total, tl.sum(tl.load(parts + tl.arange(0, 4))))
 
 
-def test_atomics_order_programs_but_huaweis_old_value_gets_a_warning():
+def test_a_counter_orders_programs():
     x, total = torch.randn(128), torch.zeros(1)
-    with pytest.warns(KernelWarning, match="two programs can get the same old value"):
-        last_one_sums[(4,)](x, torch.zeros(4), torch.zeros(1, dtype=torch.int32), total)
+    last_one_sums[(4,)](x, torch.zeros(4), torch.zeros(1, dtype=torch.int32), total)
     torch.testing.assert_close(total[0], x.sum())
+
+
+@triton.jit
+def exchange(shared, olds, n):
+    at = tl.arange(0, 8)
+    old = tl.atomic_xchg(shared + at, at + tl.program_id(0), mask=at < n)
+    tl.store(olds + tl.program_id(0) * 8 + at, old, mask=at < n)
+
+
+def test_old_value_that_huaweis_compiler_fetches_outside_its_lock_gets_a_warning():
+    shared, olds = torch.zeros(8, dtype=torch.int32), torch.zeros(2, 8, dtype=torch.int32)
+    with pytest.warns(KernelWarning, match="two programs can get the same old value"):
+        exchange[(2,)](shared, olds, 8)
+    assert olds[1].tolist() == list(range(8)) and shared.tolist() == list(range(1, 9))
+
+
+@triton.jit
+def accumulate(a, c):
+    tile = tl.arange(0, 16)[:, None] * 16 + tl.arange(0, 16)[None, :]
+    factor = tl.load(a + tile)
+    tl.store(c + tile, tl.load(c + tile) * 0.5 + tl.exp(tl.dot(factor, factor)))
+
+
+def test_update_in_place_after_a_product_is_no_race_between_the_vector_cores():
+    a, c = (torch.randn(16, 16) / 4).half(), torch.ones(16, 16)
+    accumulate[(1,)](a, c, enable_auto_bind_sub_block=False)
+    torch.testing.assert_close(c, 0.5 + (a.float() @ a.float()).exp())
 
 
 @triton.jit
@@ -153,6 +190,15 @@ def test_undefined_lane_that_is_replaced_is_fine():
     y = torch.zeros(1)
     use_tail[(1,)](torch.ones(48), y, 48, "where")
     assert y == 48
+
+
+def test_memory_of_torch_empty_may_be_copied_but_not_computed_on():
+    blank = torch.empty(128)
+    blanks.tag(blank.untyped_storage())  # As `torch.empty` does on the "npu".
+    blanks.fill(blank.numpy().view("u1"))
+    copy_rows[(2,)](blank, torch.zeros(128), 64, 64)
+    assert fault_of(lambda: use_tail[(1,)](blank, torch.zeros(64), 64, "store"))[0] == "uninitialized"
+    assert fault_of(lambda: add_up[(1,)](torch.ones(32), blank, "first"))[1] == ["atomic", "atomic"]
 
 
 @triton.jit
@@ -287,7 +333,7 @@ def test_every_op_of_a_profile_has_the_users_line_on_the_chosen_chip(chip, monke
     monkeypatch.setenv("TILELANG_ASCEND_CHIP", chip)
     with ascend_sim.record() as launches:
         torch.testing.assert_close(softmax(x), x.softmax(1))
-    (launch,) = [profile.timeline.launch for profile in launches]
+    (launch,) = [profile._timeline.launch for profile in launches]
     assert launch.chip.name == chip
     assert {Path(site.filename).name for site in launch.sites} == {"triton_kernels.py"}
 

@@ -38,6 +38,7 @@ _ON_ELEMENTS = {
 }
 _ON_ELEMENTS |= {"add", "sub", "mul", "__floordiv__", "__and__", "__rshift__", "eq", "lt", "gt", "le", "ge"}
 _PLAIN = {int, float, bool, slice, torch.dtype}
+_DIVISIONS = {"floor_divide", "__floordiv__"}  # An NPU has these for bool too.
 
 
 def install() -> None:
@@ -223,6 +224,14 @@ def _computed(func: Any, name: str, args: Any, kwargs: dict[str, Any], inputs: l
         except RuntimeError as failure:
             if inputs and is_on_npu(inputs[0]) and (mended := _as_an_npu_takes(name, args)):
                 return func(*mended, **kwargs)
+            if (
+                str(failure).endswith("not implemented for 'Bool'")
+                and name in _DIVISIONS
+                and is_on_npu(inputs[0])
+            ):
+                return _retyped(
+                    func(*_retyped(args, {torch.bool}, torch.uint8), **kwargs), {torch.uint8}, torch.bool
+                )
             if not can_widen or "not implemented for" not in str(failure):
                 raise
     wide_args, wide_kwargs = _retyped((args, kwargs), _HALVES, torch.float32)
@@ -233,7 +242,7 @@ def _as_an_npu_takes(name: str, args: Any) -> Any:
     """Arguments that the CPU refused, in a form that means what they do on an NPU, if there is one."""
     if name in ("cross_entropy", "nll_loss"):
         return _retyped(args, {torch.int32}, torch.int64)
-    if name == "__setitem__" and isinstance(args[2], int):  # It wraps.
+    if name == "__setitem__" and isinstance(args[2], int | float):  # It is cast, whether it fits or not.
         return (*args[:2], torch.tensor(args[2], device="cpu").to(args[0].dtype))
     if name in ("__setitem__", "copy_") and isinstance(args[-1], torch.Tensor):  # It may overlap the target.
         return (*args[:-1], args[-1].clone())

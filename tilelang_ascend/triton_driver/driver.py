@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -12,6 +13,7 @@ from triton.backends.ascend import driver as ascend
 from triton.backends.compiler import GPUTarget
 from triton.backends.driver import DriverBase
 
+from ascend_sim import UnsupportedError
 from ascend_sim.chips import Chip
 from tilelang_ascend.errors import user_facing, warn
 from tilelang_ascend.options import get_chip
@@ -132,7 +134,7 @@ class SimulatorDriver(DriverBase):
         return 0
 
     def get_benchmarker(self) -> Callable[..., Any]:
-        return do_bench
+        return _bench_configuration
 
     def get_device_interface(self) -> Any:
         return sys.modules["torch"].npu
@@ -156,6 +158,17 @@ def do_bench(
     if quantiles is not None:
         return [time_ms] * len(quantiles) if len(quantiles) > 1 else time_ms
     return [time_ms] if return_mode == "all" else time_ms
+
+
+def _bench_configuration(fn: Callable[[], Any], quantiles: Sequence[float] | None = None, **_: Any) -> Any:
+    """For the autotuner. A configuration that is too long to simulate would hardly be the fastest."""
+    try:
+        return do_bench(fn, quantiles=quantiles)
+    except UnsupportedError as error:
+        if "raise the limit with max_instructions" not in error.message:
+            raise
+        warn(f"the autotuner skips a configuration: {error}")
+        return [math.inf] * len(quantiles) if quantiles else math.inf
 
 
 def do_bench_npu(fn: Callable[[], Any], *args: Any, **kwargs: Any) -> float:
