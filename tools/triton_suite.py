@@ -133,7 +133,7 @@ class Recorder:
 
     def __init__(self, args, file, done, only):
         self.args, self.file, self.done, self.only = args, file, done, only
-        self.started, self.warnings, self.collected = 0.0, [], 0
+        self.started, self.warnings = cpu_seconds(), []
 
     @contextlib.contextmanager
     def running(self, case):
@@ -162,12 +162,11 @@ class Recorder:
             "error": error,
             "skipped": skipped,
             "warnings": notes[:4],
-            "of": self.collected,
         }
-        seconds = cpu_seconds() - self.started if self.started else 0.0
+        seconds = max(cpu_seconds() - self.started, 0.0)  # A fork's clock starts again.
         with self.args.results.open("a") as results:
             results.write(json.dumps(record | {"seconds": seconds}) + "\n")
-        self.started, self.warnings = 0.0, []
+        self.started, self.warnings = cpu_seconds(), []
 
     def case_of(self, item):
         return f"{self.file}::{item.nodeid.partition('::')[2]}"
@@ -177,7 +176,6 @@ class Recorder:
         return is_drawn and (self.only is None or case in self.only)
 
     def pytest_collection_modifyitems(self, items):
-        self.collected = len(items)
         wanted = [item for item in items if self.is_wanted(self.case_of(item))][: self.args.most]
         items[:] = [item for item in wanted if self.case_of(item) not in self.done]
 

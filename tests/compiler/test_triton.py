@@ -387,13 +387,14 @@ def test_manuals_page_runs_without_tvm_and_prints_what_it_shows(tmp_path):
     (tmp_path / "demo.py").write_text("\n".join([*code, "import sys", "assert 'tvm' not in sys.modules"]))
     done = subprocess.run([sys.executable, "demo.py"], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
-    assert done.stdout.replace(f"{tmp_path}/", "").split() == "".join(shown).split()
+    printed = re.sub(r"(?m)^\[WARNING\].*", "", done.stdout.replace(f"{tmp_path}/", ""))  # Triton's own.
+    assert printed.split() == "".join(shown).split()
 
 
 @pytest.mark.parametrize(
     "package",
     [
-        "__version__ = '3.5.0'\nfrom types import SimpleNamespace as S\nbackends = S(backends={'nvidia': 0})\n"
+        "__version__ = '3.5.0'\nfrom types import SimpleNamespace as S\nbackends = S(backends={})\n"
         "runtime = S(driver=S(set_active=lambda new: setattr(runtime.driver, 'active', new)))",
         "raise ImportError('one Triton over the other')",
     ],

@@ -38,6 +38,7 @@ _ON_ELEMENTS = {
 }
 _ON_ELEMENTS |= {"add", "sub", "mul", "__floordiv__", "__and__", "__rshift__", "eq", "lt", "gt", "le", "ge"}
 _PLAIN = {int, float, bool, slice, torch.dtype}
+_NORMS = {"layer_norm", "group_norm"}  # The CPU rounds their steps to 16 bits.
 _DIVISIONS = {"floor_divide", "__floordiv__"}  # An NPU has these for bool too.
 
 
@@ -218,7 +219,7 @@ def _computed(func: Any, name: str, args: Any, kwargs: dict[str, Any], inputs: l
     is_in_place = "out" in kwargs or (name.endswith("_") and name != "__matmul__")
     can_widen = bool(_HALVES & set(floats)) and not is_in_place
     # An NPU also multiplies matrices of different dtypes, and gives the first one's.
-    if not (can_widen and name in _PRODUCTS):
+    if not (can_widen and name in _PRODUCTS | _NORMS):
         try:
             return func(*args, **kwargs)
         except RuntimeError as failure:
