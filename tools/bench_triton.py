@@ -34,6 +34,11 @@ def measure(is_simulated):
 
     if is_simulated:
         tla.activate()
+    else:
+        import triton.language as tl
+
+        # The interpreter has no fast path for Triton-Ascend's own `max`, and would be many times slower.
+        tl.max = tl.standard.max
     torch.manual_seed(0)
     times = {}
     for name, function, inputs, reference in cases(torch):

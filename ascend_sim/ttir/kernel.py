@@ -49,25 +49,24 @@ class TritonKernel:
                 f"this kernel cannot run as written, so nothing checks how it was lowered: {error.message}"
             )
             self._notes.append(Finding("miscompile", message, is_fault=False))
-        # The lowered form cannot show these faults, or needs the other run to find its tensors.
-        self._always_as_written = self._source is not None and (
-            self._source.makes_pointers or self._source.flow.may_use_undefined_lanes()
-        )
+        # The lowered form cannot show this fault, since it fills such lanes with zeros.
+        self._always_as_written = self._source is not None and self._source.flow.may_use_undefined_lanes()
 
     def launch(
-        self, args: Sequence[Any], grid: Sequence[int], resolve: Resolver, compare: bool = False
+        self, args: Sequence[Any], grid: Sequence[int], resolve: Resolver, compare: bool | None = None
     ) -> list[Finding]:
         """Run on `HostTensor`s and numbers, and return the warnings. A fault leaves the tensors as they were.
 
-        `compare` runs both forms even if an earlier launch has.
+        If `compare` is True, both forms run. If it is False, the one as written runs only if it must.
         """
         tensors = [arg for arg in args if isinstance(arg, HostTensor)]
         source = self._source
         if source is None:
             with _undone_on_error(tensors):
                 return self._notes + self._run_lowered(args, grid)
-        is_routine = self._is_compared and not self._always_as_written and not compare
-        if is_routine and not any(tensor.has_gaps for tensor in tensors):
+        if compare is None:
+            compare = not self._is_compared or self._always_as_written or any(t.has_gaps for t in tensors)
+        if not compare and not source.makes_pointers:  # Only the other run finds what those point into.
             pairs = zip(args, source.written, strict=True)
             written = [arg for arg, is_written in pairs if is_written and isinstance(arg, HostTensor)]
             # Only the other form can say whose fault it is.

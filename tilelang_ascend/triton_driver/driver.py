@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextvars
 import math
 import os
 import sys
@@ -23,6 +24,9 @@ if TYPE_CHECKING:
     from ascend_sim.ttir.kernel import TritonKernel
 
 COMPARE_VARIABLE = "TILELANG_ASCEND_TRITON_COMPARE"
+
+# False while the autotuner tries a configuration: only the one that it picks hands back any values.
+_compare: contextvars.ContextVar[bool | None] = contextvars.ContextVar("compare", default=None)
 
 
 class DeviceUtils:
@@ -78,13 +82,13 @@ class KernelLauncher:
         args = [host_tensors.of(name, arg) if type.startswith("*") else arg for name, type, arg in passed]
         if enter_hook is not None:
             enter_hook(details)
-        always = os.environ.get(COMPARE_VARIABLE) == "always"
+        compare = True if os.environ.get(COMPARE_VARIABLE) == "always" else _compare.get()
         grid = [int(size) for size in (x, y, z)]
         if min(grid) < 0:
             raise ValueError(f"the grid {tuple(grid)} has a negative size")
         if min(grid) > 0:
             with logged_launch(self._metadata.kernel_name):
-                findings = self._kernel(get_chip(), hivm).launch(args, grid, host_tensors.at_address, always)
+                findings = self._kernel(get_chip(), hivm).launch(args, grid, host_tensors.at_address, compare)
             for finding in findings:
                 warn(str(finding))
         if exit_hook is not None:
@@ -162,6 +166,7 @@ def do_bench(
 
 def _bench_configuration(fn: Callable[[], Any], quantiles: Sequence[float] | None = None, **_: Any) -> Any:
     """For the autotuner. A configuration that is too long to simulate would hardly be the fastest."""
+    token = _compare.set(False)
     try:
         return do_bench(fn, quantiles=quantiles)
     except UnsupportedError as error:
@@ -169,6 +174,8 @@ def _bench_configuration(fn: Callable[[], Any], quantiles: Sequence[float] | Non
             raise
         warn(f"the autotuner skips a configuration: {error}")
         return [math.inf] * len(quantiles) if quantiles else math.inf
+    finally:
+        _compare.reset(token)
 
 
 def do_bench_npu(fn: Callable[[], Any], *args: Any, **kwargs: Any) -> float:
