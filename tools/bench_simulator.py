@@ -240,6 +240,8 @@ def triton_kernels() -> dict[str, Callable[..., Any]] | None:
     import triton
     import triton.language as tl
 
+    tl.max = tl.standard.max  # The interpreter has no fast path for Triton-Ascend's own.
+
     @triton.jit
     def add(a, b, c, TILE: tl.constexpr):
         at = tl.program_id(0) * TILE + tl.arange(0, TILE)

@@ -6,13 +6,14 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
 
-from ascend_sim.mlir import Op, Value, loop_nest
+from ascend_sim.mlir import Op, ShapedType, Value, loop_nest
 
 #: An attribute of a `tt.load` whose author gave no `other`. Triton-Ascend then puts in a zero of its own.
 NO_OTHER = "ascend_sim.no_other"
 ATOMICS = ("tt.atomic_rmw", "tt.atomic_cas")
 STORES = ("tt.store", "tt.descriptor_store")
 LOADS = ("tt.load", "tt.descriptor_load", "tt.index_select_simd")
+_FRAGILE_ON_BLOCKS = tuple(f"arith.{name}" for name in ("divsi", "divui", "shrui", "maxui", "minui"))
 _MOVES = (
     "arith.select",
     "tensor.extract_slice",
@@ -68,6 +69,14 @@ class ValueFlow:
         return all(
             self._is_only_moved(user.result) if user.name in _MOVES else user.name in STORES
             for user in self.users[value]
+        )
+
+    def has_fragile_ops(self) -> bool:
+        """Whether it has an op that Huawei's compiler is known to get wrong on some data, but not on all."""
+        return any(
+            (op.name in ("tt.atomic_cas", "tt.mulhiui") and not op.attrs.get("is_signed"))
+            or (op.name in _FRAGILE_ON_BLOCKS and isinstance(op.result.type, ShapedType))
+            for op in self.ops
         )
 
     def may_use_undefined_lanes(self) -> bool:

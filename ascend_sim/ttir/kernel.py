@@ -49,8 +49,9 @@ class TritonKernel:
                 f"this kernel cannot run as written, so nothing checks how it was lowered: {error.message}"
             )
             self._notes.append(Finding("miscompile", message, is_fault=False))
-        # The lowered form cannot show this fault, since it fills such lanes with zeros.
-        self._always_as_written = self._source is not None and self._source.flow.may_use_undefined_lanes()
+        # These depend on the data, and the lowered form alone shows neither.
+        flow = self._source.flow if self._source else None
+        self._always_as_written = bool(flow and (flow.may_use_undefined_lanes() or flow.has_fragile_ops()))
 
     def launch(
         self, args: Sequence[Any], grid: Sequence[int], resolve: Resolver, compare: bool | None = None

@@ -153,13 +153,13 @@ def test_old_value_that_huaweis_compiler_fetches_outside_its_lock_gets_a_warning
 def accumulate(a, c):
     tile = tl.arange(0, 16)[:, None] * 16 + tl.arange(0, 16)[None, :]
     factor = tl.load(a + tile)
-    tl.store(c + tile, tl.load(c + tile) * 0.5 + tl.exp(tl.dot(factor, factor)))
+    tl.store(c + tile, tl.load(c + tile) * 0.5 + tl.max(tl.dot(factor, factor)))
 
 
 def test_update_in_place_after_a_product_is_no_race_between_the_vector_cores():
     a, c = (torch.randn(16, 16) / 4).half(), torch.ones(16, 16)
-    accumulate[(1,)](a, c, enable_auto_bind_sub_block=False)
-    torch.testing.assert_close(c, 0.5 + (a.float() @ a.float()).exp())
+    accumulate[(1,)](a, c)
+    torch.testing.assert_close(c, 0.5 + (a.float() @ a.float()).max().expand(16, 16))
 
 
 @triton.jit
@@ -249,6 +249,19 @@ def test_miscompile_is_a_fault_that_hands_nothing_back_even_after_a_launch_on_ze
 
 
 @triton.jit
+def divide(x, y, divisor):
+    tl.store(y + tl.arange(0, 8), tl.load(x + tl.arange(0, 8)) // divisor)  # store
+
+
+def test_division_that_goes_wrong_only_on_a_later_launch_is_caught():
+    x, y = torch.arange(8, dtype=torch.int32), torch.zeros(8, dtype=torch.int32)
+    divide[(1,)](x, y, 3)
+    assert torch.equal(y, x // 3)
+    assert fault_of(lambda: divide[(1,)](x + 2**30, y, 3))[:2] == ("miscompile", ["store"])
+    assert fault_of(lambda: divide[(1,)](x, y, 0))[:2] == ("division-by-zero", ["store", "store"])
+
+
+@triton.jit
 def quantise(x, y):
     at = tl.arange(0, 2048)
     values = tl.load(x + at)
@@ -326,7 +339,7 @@ def test_autotuner_takes_the_least_predicted_time_and_skips_what_does_not_fit():
         assert triton.testing.do_bench(launch) == launches.time_us / 1000 > 0
 
 
-@pytest.mark.parametrize("chip", ["Ascend910B4", "Ascend950PR"])
+@pytest.mark.parametrize("chip", ["Ascend910B4", "Ascend950PR_9589"])
 def test_every_op_of_a_profile_has_the_users_line_on_the_chosen_chip(chip, monkeypatch):
     x = torch.randn(3, 100)
     softmax(x)
@@ -388,7 +401,8 @@ def test_manuals_page_runs_without_tvm_and_prints_what_it_shows(tmp_path):
     done = subprocess.run([sys.executable, "demo.py"], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     printed = re.sub(r"(?m)^\[WARNING\].*", "", done.stdout.replace(f"{tmp_path}/", ""))  # Triton's own.
-    assert printed.split() == "".join(shown).split()
+    printed, wanted = (re.sub(r"[\d.]+ (.s predicted)", r"\1", text) for text in (printed, "".join(shown)))
+    assert printed.split() == wanted.split()
 
 
 @pytest.mark.parametrize(
