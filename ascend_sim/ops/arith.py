@@ -110,6 +110,12 @@ _INTEGER_OPS = {
 }
 # The i1 that decides these whatever the other operand is, defined or not.
 _ABSORBING = {"arith.andi": 0, "arith.ori": 1}
+_DIVISIONS = ("arith.divsi", "arith.divui", "arith.remsi", "arith.remui")
+
+
+def _is_from_triton(op: Op) -> bool:
+    """Huawei's compiler divides a block lane by lane, in the lanes that a mask turns off too."""
+    return "func_dyn_memref_args" in op.attrs or (op.parent_op is not None and _is_from_triton(op.parent_op))
 
 
 def _integer_op(templates: str) -> Callable[[Translator, Op], None]:
@@ -121,7 +127,10 @@ def _integer_op(templates: str) -> Callable[[Translator, Op], None]:
         names.update(a=_signed(t, op, 0), b=_signed(t, op, last), bits=str(t.dtype(op.operands[0]).bits))
         names.update(x=_unsigned(t, op, 0), y=_unsigned(t, op, last))
         for result, template in enumerate(templates.split("; ")):
-            _integer(t, op, f"({template.format(**names)})", result)
+            expression = template.format(**names)
+            if op.name in _DIVISIONS and t.is_doubtful(op.operands[1]) and _is_from_triton(op):
+                expression = f"({expression}) if {{1}} else {t.constant(Undefined('a division by zero'))}"
+            _integer(t, op, f"({expression})", result)
         if op.name in _ABSORBING and t.is_doubtful(op.result) and t.dtype(op.result).bits == 1:
             absorbing = _ABSORBING[op.name]
             t.line(f"if {absorbing} in ({t.join(op.operands)}): {t[op.result]} = {absorbing}")

@@ -42,7 +42,15 @@ class LoweringVerdicts:
             is_spare = any(re.fullmatch("reads .* AIV1", site.role) for site in finding.sites)
             if is_spare and "limit_sub_block_id0" in self._hivm:
                 return None
+        if finding.kind == "overlap" and self._is_on_columns(finding.sites[0]):
+            return None
         return _blamed(finding)
+
+    def _is_on_columns(self, site: Site) -> bool:
+        """Operands with one element in a row, and equal pitches, may share their bytes."""
+        line = self._hivm.splitlines()[site.mlir_line - 1]
+        columns = re.findall(r"memref<(?:\d+x)+1x[a-z]+(\d+), strided<\[(?:\d+, )*(\d+), 1\]", line)
+        return len(columns) == line.count("memref<") and len({int(a) * int(b) for a, b in columns}) == 1
 
     def _race_between_programs(self, finding: Finding) -> Finding | None:
         lines = self._hivm.splitlines()

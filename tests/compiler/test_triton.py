@@ -262,6 +262,19 @@ def test_division_that_goes_wrong_only_on_a_later_launch_is_caught():
 
 
 @triton.jit
+def remainders(x, y, n):
+    at = tl.arange(0, 16)[:, None] * 3 + tl.arange(0, 3)[None, :]
+    a, b = tl.load(x + at, mask=at < n, other=0), tl.load(y + at, mask=at < n, other=0)
+    tl.store(y + at, a % b, mask=at < n)
+
+
+def test_zero_divisor_in_a_masked_off_lane_is_fine():
+    x, y = torch.arange(48, dtype=torch.int32), torch.full((48,), 7, dtype=torch.int32)
+    remainders[(1,)](x, y, 40)
+    assert torch.equal(y[:40], x[:40] % 7)
+
+
+@triton.jit
 def quantise(x, y):
     at = tl.arange(0, 2048)
     values = tl.load(x + at)

@@ -39,7 +39,7 @@ _ON_ELEMENTS = {
 _ON_ELEMENTS |= {"add", "sub", "mul", "__floordiv__", "__and__", "__rshift__", "eq", "lt", "gt", "le", "ge"}
 _PLAIN = {int, float, bool, slice, torch.dtype}
 _NORMS = {"layer_norm", "group_norm"}  # The CPU rounds their steps to 16 bits.
-_DIVISIONS = {"floor_divide", "__floordiv__"}  # An NPU has these for bool too.
+_ON_BOOLS = {"abs", "floor_divide", "__floordiv__"}  # An NPU has these for bool too.
 
 
 def install() -> None:
@@ -227,7 +227,7 @@ def _computed(func: Any, name: str, args: Any, kwargs: dict[str, Any], inputs: l
                 return func(*mended, **kwargs)
             if (
                 str(failure).endswith("not implemented for 'Bool'")
-                and name in _DIVISIONS
+                and name in _ON_BOOLS
                 and is_on_npu(inputs[0])
             ):
                 return _retyped(
