@@ -21,7 +21,7 @@ from ascend_sim.ttir.state import BLANK, MASKED_OFF, SourceRun
 _PAD_NAN = 2
 
 # By the numbers of Triton's RMWOp, from 1.
-_UPDATES: tuple[Callable[[Array, Array], Array], ...] = (
+_UPDATES: tuple[Callable[..., Any], ...] = (
     *(np.bitwise_and, np.bitwise_or, np.bitwise_xor, np.add, np.add, np.maximum, np.minimum),
     lambda old, new: np.where(as_unsigned(old) > as_unsigned(new), old, new),
     lambda old, new: np.where(as_unsigned(old) < as_unsigned(new), old, new),
@@ -207,7 +207,7 @@ def _update(
     op: Op,
     pointers: Lanes,
     mask: Lanes | None,
-    update: Callable[..., Array],
+    update: Callable[..., Any],
     *operands: Lanes,
 ) -> Lanes:
     on, dtype = _active(run, op, pointers, mask), operands[0][0].dtype

@@ -22,7 +22,8 @@ from ascend_sim.ttir.state import SourceRun
 
 def _product(run: SourceRun, op: Op, a: Lanes, b: Lanes, c: Lanes) -> Lanes:
     is_float = element_type(op.result.type).is_float
-    left, right = (each[0].astype(np.float32 if is_float else np.float64, copy=False) for each in (a, b))
+    wide: Any = np.float32 if is_float else np.float64  # BLAS has no integers.
+    left, right = a[0].astype(wide, copy=False), b[0].astype(wide, copy=False)
     total = left @ right + c[0] if is_float else (left @ right).astype(np.int64) + c[0]
     if run.noise is not None:
         coarse = 1024 if op.attrs.get("inputPrecision") not in (None, 2) else 1  # 2 is "ieee".

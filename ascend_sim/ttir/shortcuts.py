@@ -43,7 +43,7 @@ def shortcut(op: Op) -> Callable[..., Any] | None:
         return lambda x: x.astype(storage)
     if op.name == "arith.truncf" and source.name == "f32" and not op.attrs.get("roundingmode"):
         return lambda x: x.astype(storage)
-    itemsize = op.attrs.get("itemsize")
+    itemsize = op.attrs.get("itemsize", 1)
 
     def insert(part: Array, whole: Array, *offsets: int) -> Array:
         whole = whole.copy()
@@ -55,7 +55,7 @@ def shortcut(op: Op) -> Callable[..., Any] | None:
         "tensor.insert_slice": insert,
         "tt.addptr": lambda pointers, offsets: pointers + np.multiply(offsets, itemsize, dtype=np.int64),
         "tt.expand_dims": lambda x: x.reshape(shape),
-        "tt.splat": lambda x: np.full(shape, x, storage),  # type: ignore[arg-type]
+        "tt.splat": lambda x: np.full(shape, x, storage),
     }
     return forms.get(op.name)
 

@@ -72,7 +72,8 @@ class SourceKernel:
         self, args: Sequence[Any], grid: Sequence[int], resolve: Resolver, noise: int | None = None
     ) -> SourceRun:
         """Raises `KernelFault` at the first fault. The tensors are left as they are."""
-        run, given = SourceRun(self._chip, self.flow, grid, self._unit, resolve, noise), []
+        run = SourceRun(self._chip, self.flow, grid, self._unit, resolve, noise)
+        given: list[int | float] = []
         for param, arg, is_written in zip(self.function.body.args, args, self.written, strict=True):
             if isinstance(arg, HostTensor):
                 given.append(run.pointer_to(arg, is_written))

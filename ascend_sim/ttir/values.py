@@ -128,7 +128,8 @@ def _move(run: SourceRun, op: Op, *operands: Lanes) -> Any:
 @means("tt.gather")
 def _gather(run: SourceRun, op: Op, source: Lanes, indices: Lanes) -> Lanes:
     axis = op.attrs["axis"]
-    at = checked_indices(np.where(indices[1], 0, indices[0]), source[0].shape[axis])
+    at = indices[0] if indices[1] is None else np.where(indices[1], 0, indices[0])
+    checked_indices(at, source[0].shape[axis])
     mask = None if source[1] is None else np.take_along_axis(source[1], at, axis)
     return np.take_along_axis(source[0], at, axis), any_of(mask, indices[1])
 
@@ -137,16 +138,15 @@ def _gather(run: SourceRun, op: Op, source: Lanes, indices: Lanes) -> Lanes:
 def _sort(run: SourceRun, op: Op, x: Lanes) -> Lanes:
     axis = op.attrs["dim"]
     ordered = np.sort(x[0].astype(element_type(op.result.type).compute), axis)
-    mask = None if x[1] is None else x[1].any(axis, keepdims=True)
+    mask = None if x[1] is None else np.asarray(x[1].any(axis, keepdims=True))
     return np.flip(ordered, axis) if op.attrs["descending"] else ordered, mask
 
 
 @means("tt.histogram")
 def _histogram(run: SourceRun, op: Op, x: Lanes) -> Lanes:
     (bins,), values = shape_of(op.result.type), as_unsigned(x[0])
-    return np.bincount(values[values < bins].astype(np.int64), minlength=bins), None if x[1] is None else x[
-        1
-    ].any()
+    counts = np.bincount(values[values < bins].astype(np.int64), minlength=bins)
+    return counts, None if x[1] is None else np.asarray(x[1].any())
 
 
 @means("tensor.extract")

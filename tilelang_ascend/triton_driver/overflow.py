@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import re
 from collections import defaultdict
 from collections.abc import Sequence
@@ -29,7 +30,7 @@ class OnChipOverflow(KernelFault, MLIRCompilationError):
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> OnChipOverflow:
         sites = tuple(Site(**site) for site in fields["sites"])
-        return cls([Finding(**fields | {"sites": sites, "pipes": ()})])
+        return cls([dataclasses.replace(Finding(**fields), sites=sites, pipes=())])
 
 
 def explain(report: re.Match[str], unplanned: str) -> Finding:
