@@ -47,7 +47,7 @@ def main():
     parser.add_argument("--failed", action="store_true", help="run again what --results lists as failed")
     parser.add_argument("--sample", type=float, default=1.0, help="the share of the cases to run")
     parser.add_argument("--seed", default="0", help="of the sample, and of each case's data")
-    parser.add_argument("--most", type=int, help="run at most so many cases of each file")
+    parser.add_argument("--cases", default="", help="only tests whose name matches this pattern")
     parser.add_argument("--timeout", type=float, default=600, help="CPU seconds for each case")
     parser.add_argument("-v", "--verbose", action="store_true", help="print whole error messages")
     args = parser.parse_intermixed_args()
@@ -173,10 +173,10 @@ class Recorder:
 
     def is_wanted(self, case):
         is_drawn = random.Random(case + self.args.seed).random() < self.args.sample
-        return is_drawn and (self.only is None or case in self.only)
+        return is_drawn and re.search(self.args.cases, case) and (self.only is None or case in self.only)
 
     def pytest_collection_modifyitems(self, items):
-        wanted = [item for item in items if self.is_wanted(self.case_of(item))][: self.args.most]
+        wanted = [item for item in items if self.is_wanted(self.case_of(item))]
         items[:] = [item for item in wanted if self.case_of(item) not in self.done]
 
     def pytest_collectreport(self, report):

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ascend_sim.dtypes import Array, as_unsigned
+from ascend_sim.dtypes import as_unsigned
 from ascend_sim.engine.memory import any_of
 from ascend_sim.engine.translate import Translator
 from ascend_sim.events import ATOMIC, READ, WRITE

@@ -18,7 +18,7 @@ from ascend_sim import api, comparison
 from ascend_sim.chips import Chip
 from ascend_sim.dtypes import Array
 from ascend_sim.engine.arguments import Pointer
-from ascend_sim.errors import KernelFault, UnsupportedError
+from ascend_sim.errors import KernelFault, ParseError, UnsupportedError
 from ascend_sim.findings import Finding
 from ascend_sim.ttir.flow import LOADS
 from ascend_sim.ttir.mismatch import find_mismatch
@@ -44,7 +44,7 @@ class TritonKernel:
         try:
             self._source = SourceKernel(ttir, chip)
             self._notes = self._source.warnings()
-        except UnsupportedError as error:
+        except (ParseError, UnsupportedError) as error:
             message = (
                 f"this kernel cannot run as written, so nothing checks how it was lowered: {error.message}"
             )

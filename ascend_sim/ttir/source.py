@@ -21,7 +21,7 @@ from ascend_sim.findings import Finding
 from ascend_sim.mlir import Op, ScalarType, ShapedType
 from ascend_sim.tensor.values import element_type
 from ascend_sim.ttir import accesses, folds, values  # noqa: F401  Fills MEANINGS.
-from ascend_sim.ttir.flow import ATOMICS, LOADS, STORES, ValueFlow
+from ascend_sim.ttir.flow import ValueFlow
 from ascend_sim.ttir.meanings import MEANINGS
 from ascend_sim.ttir.state import Resolver, SourceRun, python_site
 from ascend_sim.ttir.tensors import HostTensor
@@ -63,16 +63,12 @@ class SourceKernel:
         self.makes_pointers = any(op.name == "tt.int_to_ptr" for op in self.flow.ops)
         self.written = [self.makes_pointers or arg in written for arg in self.function.body.args]
         """For each argument, whether the kernel may write through it."""
-        accessed = (op for op in self.flow.ops if op.name in (*LOADS, *STORES, *ATOMICS))
-        sizes = [element_type((op.results or op.operands[1:])[0].type).storage.itemsize for op in accessed]
-        is_recast = self.makes_pointers or re.search(r'"tt\.bitcast".*!tt\.ptr', text)
-        self._unit = min(sizes, default=1) if is_recast else 8
 
     def run(
         self, args: Sequence[Any], grid: Sequence[int], resolve: Resolver, noise: int | None = None
     ) -> SourceRun:
         """Raises `KernelFault` at the first fault. The tensors are left as they are."""
-        run = SourceRun(self._chip, self.flow, grid, self._unit, resolve, noise)
+        run = SourceRun(self._chip, self.flow, grid, resolve, noise)
         given: list[int | float] = []
         for param, arg, is_written in zip(self.function.body.args, args, self.written, strict=True):
             if isinstance(arg, HostTensor):

@@ -61,11 +61,19 @@ class Storage:
     """An allocation. It is the caller's own memory, until the first write makes a copy."""
 
     data: Array
-    unit: int
-    """Accesses are counted in units of so many bytes."""
+    unit: int = 8
+    """Accesses are counted in units of so many bytes: the most that divides every size and offset so far."""
     may_be_written: bool = False
     is_copy: bool = False
     marks: Marks = field(default_factory=dict)
+
+    def refine(self, *sizes: int) -> None:
+        if (unit := math.gcd(self.unit, *sizes)) < self.unit:
+            count = len(self.data) // unit
+            self.marks = {
+                mode: np.resize(marks.repeat(self.unit // unit), count) for mode, marks in self.marks.items()
+            }
+            self.unit = unit
 
     @property
     def units(self) -> Array:
@@ -115,7 +123,6 @@ class SourceRun(SharedState):
         self.has_read_data = False  # Anything but zeros.
         self.program: tuple[int, ...] = ()
         self.causes: dict[Op, tuple[str, str, str]] = {}
-        self._unit = unit  # Of a storage whose pointers may be cast to a narrower type.
         # Seeds come in pairs that err in opposite directions.
         self.noise = None if noise is None else np.random.default_rng(noise // 2)
         self.noise_sign = -1 if noise and noise % 2 else 1
@@ -135,13 +142,8 @@ class SourceRun(SharedState):
     # Pointers
 
     def pointer_to(self, tensor: HostTensor, may_be_written: bool) -> int:
-        unit = math.gcd(self._unit, tensor.itemsize, tensor.start)
-        storage = self.storages.setdefault(tensor.storage_address, Storage(tensor.storage, unit))
-        if storage.unit > unit:
-            storage.marks = {
-                mode: marks.repeat(storage.unit // unit) for mode, marks in storage.marks.items()
-            }
-            storage.unit = unit
+        storage = self.storages.setdefault(tensor.storage_address, Storage(tensor.storage))
+        storage.refine(tensor.itemsize)
         storage.may_be_written |= may_be_written
         self.tensors.append(tensor)
         return (len(self.tensors) << _SHIFT) + _BIAS
@@ -190,6 +192,7 @@ class SourceRun(SharedState):
         if low < base or high + size > base + tensor.nbytes or tensor.has_gaps:
             self._check_bounds(op, mode, tensor, flat - base, size, which, pointers.shape)
         storage = self.storages[tensor.storage_address]
+        storage.refine(size, low - base + tensor.start, high - low)
         at = flat - (base - tensor.start) >> storage.unit.bit_length() - 1
         if size > storage.unit:
             at = np.add.outer(at, np.arange(size // storage.unit)).reshape(-1)

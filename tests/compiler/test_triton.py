@@ -95,6 +95,14 @@ def test_pointer_is_checked_against_its_view_and_a_fault_changes_nothing(x, y, s
     assert not y.any()
 
 
+def test_tensor_that_is_reinterpreted_as_a_narrower_type_is_checked_by_its_bytes():
+    x, y = torch.arange(32, dtype=torch.int32), torch.zeros(32, dtype=torch.int32)
+    halves = [triton.reinterpret(tensor, tl.int16) for tensor in (x, y)]
+    copy_rows[(2,)](*halves, 32, 32)
+    assert torch.equal(x, y)
+    assert fault_of(lambda: copy_rows[(2,)](*halves, 33, 32))[:2] == ("out-of-bounds", ["load"])
+
+
 def test_interleaved_views_and_an_empty_grid_are_fine():
     both, y = torch.randn(2, 2, 64), torch.zeros(2, 64)
     copy_rows[(0,)](torch.ones(0), y, 128, 64)
