@@ -1,4 +1,7 @@
-"""A softmax, a matmul and an attention in Triton, for the benchmark and the tests."""
+"""A softmax, a matmul and an attention in Triton, for the benchmark and the tests.
+
+Loop bounds are constants, since Triton 3.2's interpreter fails on others with a recent NumPy.
+"""
 
 import torch
 import triton
@@ -21,7 +24,7 @@ def softmax(x):
 
 
 @triton.jit
-def matmul_kernel(a, b, c, M, N, K, BLOCK: tl.constexpr, STEP: tl.constexpr):
+def matmul_kernel(a, b, c, M, N, K: tl.constexpr, BLOCK: tl.constexpr, STEP: tl.constexpr):
     rows = tl.program_id(0) * BLOCK + tl.arange(0, BLOCK)[:, None]
     columns = tl.program_id(1) * BLOCK + tl.arange(0, BLOCK)[None, :]
     total = tl.zeros((BLOCK, BLOCK), tl.float32)
@@ -41,7 +44,7 @@ def matmul(a, b, block=128, step=128):
 
 
 @triton.jit
-def attention_kernel(q, k, v, out, scale, length, DIM: tl.constexpr, BLOCK: tl.constexpr):
+def attention_kernel(q, k, v, out, scale, length: tl.constexpr, DIM: tl.constexpr, BLOCK: tl.constexpr):
     head = tl.program_id(0) * length * DIM
     tile = tl.arange(0, BLOCK)[:, None] * DIM + tl.arange(0, DIM)[None, :]
     own = head + tl.program_id(1) * BLOCK * DIM + tile

@@ -109,7 +109,6 @@ class SourceRun(SharedState):
         chip: Chip,
         flow: ValueFlow,
         grid: Sequence[int],
-        unit: int,
         resolve: Resolver,
         noise: int | None,
     ) -> None:
