@@ -28,7 +28,7 @@ from pathlib import Path
 
 TESTS = ("testing/npuir", "testing/python")  # of the two branches; npuir also has the latter, for GPUs
 LEFT_OUT = {"broken", "torch_tl_ops", "inference"}  # filed as broken, prebuilt binaries, model weights
-READS_ASCEND_C = re.compile(r"::test_\w+_codegen\b")
+READS_ASCEND_C = re.compile(r"testing/python/.*::test_\w+_codegen\b")
 # Some examples catch their own failed comparisons, and only say so.
 SAYS_IT_FAILED = re.compile(r"^.*(\bFAIL(ED)?\b|❌).*$", re.MULTILINE)
 
@@ -313,7 +313,9 @@ def print_table(heading, results):
     for case, record in results.items():
         for group in groups_of(case):
             groups[group].append(record)
-    print(f"\n| {heading} | Cases | Pass | Of those, compile no kernel | The vendor accepts | CPU seconds |")
+    print(
+        f"\n| {heading} | Cases | Pass | Of those, compile no new kernel | The vendor accepts | CPU seconds |"
+    )
     print("|---" * 6 + "|")
     for group in sorted(groups, key=lambda name: (name.startswith("*"), name)):
         records = groups[group]

@@ -9,7 +9,7 @@ import ascend_sim
 import tilelang_ascend as tla
 import tilelang_ascend.ascendc_pto as T
 from tests.compiler.tile_cases import CASES, TileCase, real
-from tests.kernel_checks import run_lowered_by_vendor
+from tests.kernel_checks import assert_vendor_accepts, run_lowered_by_vendor
 from tests.kernel_text import kernel_from
 
 pytestmark = pytest.mark.filterwarnings("ignore::tilelang_ascend.KernelWarning")
@@ -31,6 +31,11 @@ def test_vendor_keeps_the_bits_of_a_mask(name, planned):
     arguments = CASES[name].arguments()
     run_lowered_by_vendor(CASES[name].kernel(), *arguments, planned=planned, out_idx=())
     CASES[name].check(arguments)
+
+
+def test_vendor_has_room_for_the_scratch_of_many_records():
+    arrays = {"a": real(40, 64), "indices": np.zeros((40, 64), np.uint32), "c": real(40, 128)}
+    assert_vendor_accepts(TileCase("T.tile.sort32(c, a, indices)", arrays, None).kernel())
 
 
 def test_every_name_has_a_case():

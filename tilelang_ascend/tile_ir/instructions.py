@@ -138,6 +138,10 @@ def scratch(op: TileOp) -> Scratch:
     if isinstance(op, s.Gather):
         return Scratch(layout.round_up(length, 8), "int32", follows_allocation=True)
     if isinstance(op, s.Interleave):
+        if all(
+            x.is_contiguous() and layout.storage_shape(x.buffer) == static_shape(x.buffer) for x in op.regions
+        ):
+            length = math.prod(_largest_shape(out))  # The vendor joins adjacent rows into one.
         return Scratch(layout.round_up(length // 2, 8) * block + layout.round_up(length, block), out.dtype)
     if isinstance(op, s.Sort):
         return Scratch(layout.round_up(length, 32) * sort_scratch_tiles(op), out.dtype)

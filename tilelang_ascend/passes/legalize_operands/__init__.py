@@ -9,7 +9,7 @@ from tilelang_ascend.options import Options
 from tilelang_ascend.passes.legalize_operands import copies, cube, detours, gemm_sizes, one_byte, vector
 from tilelang_ascend.rewrite.rewriter import Rewriter, apply_rule
 from tilelang_ascend.tile_ir import TileOp, layout
-from tilelang_ascend.tile_ir.signatures import Arange, Move, Producer
+from tilelang_ascend.tile_ir.signatures import Arange, Interleave, Move, Producer
 
 
 def legalize_operands(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
@@ -26,6 +26,8 @@ def legalize_operands(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
             copies.legalize(b, op, reloaded, written)
         elif isinstance(op, Arange) and op.out.rank > 1 and not options.chip.has.vector_registers:
             vector.arange_on_one_axis(b, op)
+        elif isinstance(op, Interleave) and not options.chip.has.vector_registers:
+            vector.interleave_few_rows(b, op)
         else:
             vector.legalize(b, op)
 

@@ -20,6 +20,8 @@ _MIRRORED: dict[s.Comparison, s.Comparison] = {
     "eq": "eq",
     "ne": "ne",
 }
+_INTERLEAVED = 1024
+"""The most results of one interleave of several rows. Their scratch is 20 KiB."""
 
 
 def legalize(b: Rewriter, op: s.Producer) -> None:
@@ -54,6 +56,27 @@ def arange_on_one_axis(b: Rewriter, op: s.Arange) -> None:
         return
     with b.loop(out.shape[dim]) as index:
         count(out.at(dim, index), offset + converted(index, dtype_of(offset)) * steps[dim])
+
+
+def interleave_few_rows(b: Rewriter, op: s.Interleave) -> None:
+    """The A2's library takes a block of scratch for each pair, and the vendor joins adjacent rows."""
+    op = squeezed(op)
+    *outer, width = b.facts.largest_shape(op.out)
+    step = max(_INTERLEAVED // width, 1)
+    if len(outer) > 1:
+        with each_slice(b, op, range(len(outer) - 1)) as matrix:
+            b.emit(matrix)
+    elif not outer or outer[0] <= step:
+        legalize(b, op)
+    else:
+        rows = op.out.shape[0]
+        with b.loop(simplify(tirx.ceildiv(rows, step))) as index:
+            count = (
+                step
+                if op.out.static_shape[0] and outer[0] % step == 0
+                else b.bind(simplify(tirx.min(rows - index * step, step)))
+            )
+            legalize(b, op.map_regions(lambda region: region.narrowed(0, index * step, count)))
 
 
 def _is_on_blocks(b: Rewriter, region: Region) -> bool:
