@@ -138,3 +138,15 @@ def test_results_resume_with_the_last_verdict_on_each_case(tmp_path):
     results.add("ops", A2, Verdict("b", unjudged="no model"))
     results.add("ops", A2, Verdict("a", calls=["vadd"]))
     assert f"| ops | {A2} | 2 | 1 | 0 | 1 | 0 | 1 |" in Results(tmp_path / "results.jsonl").table()
+
+
+@pytest.mark.parametrize("rows", ["n", "19"])
+def test_interleave_of_adjacent_rows_stays_in_its_scratch(rows):
+    arrays = {"A": np.arange(640, dtype="f4").reshape(20, 32), "C": np.zeros((20, 64), "f4")}
+    body = f"""
+        a, c = T.alloc_ub((20, 32), "float32"), T.alloc_ub((20, 64), "float32")
+        T.copy(A, a)
+        T.interleave(a[0:{rows}, :], a[0:{rows}, :], c[0:{rows}, :])
+        T.copy(c[0:{rows}, :], C[0:{rows}, :])"""
+    verdict = compare("interleave", kernel_from(body, arrays | {"n": "int32"}), [*arrays.values(), 19])
+    assert verdict, verdict

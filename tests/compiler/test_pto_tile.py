@@ -4,13 +4,13 @@ import re
 
 import numpy as np
 import pytest
+from kernel_checks import assert_vendor_accepts, run_lowered_by_vendor
+from kernel_text import kernel_from
+from tile_cases import CASES, TileCase, real
 
 import ascend_sim
 import tilelang_ascend as tla
 import tilelang_ascend.ascendc_pto as T
-from tests.compiler.tile_cases import CASES, TileCase, real
-from tests.kernel_checks import assert_vendor_accepts, run_lowered_by_vendor
-from tests.kernel_text import kernel_from
 
 pytestmark = pytest.mark.filterwarnings("ignore::tilelang_ascend.KernelWarning")
 MASKS = [name for name in CASES if name.startswith("masks")]

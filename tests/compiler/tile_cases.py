@@ -8,9 +8,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
+from kernel_text import kernel_from
 
 import tilelang_ascend.ascendc_pto as T
-from tests.kernel_text import kernel_from
 
 rng = np.random.default_rng(0)
 F16, F32 = np.float16, np.float32

@@ -59,24 +59,26 @@ def arange_on_one_axis(b: Rewriter, op: s.Arange) -> None:
 
 
 def interleave_few_rows(b: Rewriter, op: s.Interleave) -> None:
-    """The A2's library takes a block of scratch for each pair, and the vendor joins adjacent rows."""
+    """The A2's library takes a block of scratch for each pair, and the vendor joins adjacent rows.
+
+    If their number is known only at run time, it gives the joined row too little scratch.
+    """
     op = squeezed(op)
-    *outer, width = b.facts.largest_shape(op.out)
-    step = max(_INTERLEAVED // width, 1)
-    if len(outer) > 1:
-        with each_slice(b, op, range(len(outer) - 1)) as matrix:
-            b.emit(matrix)
-    elif not outer or outer[0] <= step:
+    *outer, width = op.out.static_shape
+    if not outer:
         legalize(b, op)
+    elif len(outer) > 1 or outer[0] is None:
+        with each_slice(b, op, [0]) as part:
+            b.emit(part)
     else:
-        rows = op.out.shape[0]
-        with b.loop(simplify(tirx.ceildiv(rows, step))) as index:
-            count = (
-                step
-                if op.out.static_shape[0] and outer[0] % step == 0
-                else b.bind(simplify(tirx.min(rows - index * step, step)))
+        step = min(max(_INTERLEAVED // (width or _INTERLEAVED), 1), outer[0])
+        groups, rest = divmod(outer[0], step)
+        with b.loop(groups) as index:
+            legalize(
+                b, op.map_regions(lambda x: x if step == outer[0] else x.narrowed(0, index * step, step))
             )
-            legalize(b, op.map_regions(lambda region: region.narrowed(0, index * step, count)))
+        if rest:
+            legalize(b, op.map_regions(lambda x: x.narrowed(0, groups * step, rest)))
 
 
 def _is_on_blocks(b: Rewriter, region: Region) -> bool:
