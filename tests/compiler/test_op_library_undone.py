@@ -6,6 +6,7 @@ from importlib import import_module
 import numpy as np
 import pytest
 import test_op_library as kernels
+import test_op_library_gemms as gemms
 from test_op_library import A2, A950, run
 
 import tilelang_ascend.language as T
@@ -46,10 +47,10 @@ def nothing(*_):
 
 GEMMS, BYTES, WRONG = "legalize_operands.gemm_sizes", "legalize_operands.one_byte", "wrong values"
 DETOURS = "legalize_operands.detours"
-narrow_floats = partial(kernels.corner_gemm, *[(16, 400, 40)] * 2, dtype="float32")
-short_m = partial(kernels.corner_gemm, *kernels.SHORT_M)
-short_n = partial(kernels.corner_gemm, *kernels.SHORT_N, flip_b=True)
-short_a = partial(kernels.corner_gemm, (16, 512, 16), (16, 512, 16), rows=128)
+narrow_floats = partial(gemms.corner_gemm, *[(16, 400, 40)] * 2, dtype="float32")
+short_m = partial(gemms.corner_gemm, *gemms.SHORT_M)
+short_n = partial(gemms.corner_gemm, *gemms.SHORT_N, flip_b=True)
+short_a = partial(gemms.corner_gemm, (16, 512, 16), (16, 512, 16), rows=128)
 shifted, chosen_rows = kernels.shifted_rows, kernels.rows_chosen_by_vector_cores
 around_sum, around_gemm = (
     partial(kernels.flagged, *x) for x in ((kernels.V_TO_S, 7), (kernels.M_TO_MTE1, 0))
