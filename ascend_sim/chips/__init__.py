@@ -62,6 +62,10 @@ class Chip:
     rates: Rates = field(repr=False)
     calibration: str = field(default="", repr=False)  # which published timings validate `target`'s rates
 
+    def is_a(self, target: str) -> bool:
+        """Whether this is the vendor's chip `target`, or a file based on it. A binary is for one target."""
+        return self.target == target
+
 
 _COUNTS = tuple(f.name for f in fields(Chip) if f.type == "int")
 _NOT_FIGURES = ("family", "like", "calibration", "capabilities", "toolchain", "sku")

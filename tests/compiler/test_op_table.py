@@ -118,6 +118,7 @@ def reference(name, *arrays):
 def test_the_table_has_every_elementwise_op():
     tested = {*ELEMENTWISE, *BITWISE, "brc", "cast", "bitcast", "cmp", "select"}
     tested |= {row.op for row in MATH_FUNCTIONS.values() if row.formula}  # in test_math_functions.py
+    tested |= {"leaky_relu", "mul_add", "silu"}  # in tile_cases.py
     tested.add("mulhi")  # in test_wide_integers.py
     assert tested == {name for name, info in OPS.items() if issubclass(info.signature, Elementwise)}
 

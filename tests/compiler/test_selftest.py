@@ -41,6 +41,7 @@ PROBES = {
     "checks the predictions for": "hbm_bandwidth scalar_time reduction_time fp4_time",
     "latency of a cross-core flag is a guess": "cross_core_flag_time transpose_time interleave_time",
     # These are about other people's kernels, which a card cannot tell us anything of.
+    "takes them modulo the count": "",  # Our own text never has such an id.
     "We assume its default tile": "",
     "in which the operands move only once": "",
 }

@@ -147,10 +147,8 @@ def _chip(target: Any, others: dict[str, Any]) -> str | None:
     platform = others.get("platform", "auto")
     if platform not in ("auto", *_PLATFORMS.values()):
         raise CompileError(f"there is no platform {platform!r}", hint="use A2, A3, A5 or auto")
-    # A2 and A3 run the same code.
-    if platform == "auto" or (platform == "A5") == (_platform_of(get_chip(None).target) == "A5"):
-        return None
-    return "Ascend950PR" if platform == "A5" else DEFAULT_CHIP
+    wanted = {"A5": "Ascend950PR"}.get(platform, DEFAULT_CHIP)  # A2 and A3 run the same code.
+    return None if platform == "auto" or get_chip(wanted).toolchain == get_chip(None).toolchain else wanted
 
 
 @user_facing

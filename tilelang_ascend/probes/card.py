@@ -26,7 +26,7 @@ class Card:
     def __init__(self, chip: str | None = None) -> None:
         present = toolkit.card_chip()
         self.chip: Chip = get_chip(chip or present)
-        if self.chip.target != present.target:
+        if not self.chip.is_a(present.target):
             raise DeviceError(
                 f"this machine has {present.target}, not {self.chip.target}", hint="omit --chip"
             )

@@ -20,11 +20,11 @@ from tilelang_ascend.probes.case import Case
 
 
 def names(chip: str) -> list[str]:
-    """An example that names its chip needs a 950."""
+    """An example that names its chip runs only on chips that take the same code."""
     found = []
     for path in sorted(_folder().glob("*.py")):
         text = path.read_text(encoding="utf-8")
-        if "\nCHIP =" in text and get_chip(chip).family != "950":
+        if "\nCHIP =" in text and get_chip(_load(path.stem).CHIP).toolchain != get_chip(chip).toolchain:
             continue
         if "\ndef problem(" in text:
             found.append(path.stem)

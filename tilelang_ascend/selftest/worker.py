@@ -178,7 +178,8 @@ def _setup(chip: Chip, on_device: bool) -> dict[str, str]:
         versions[package] = found.version if found else ""
     if on_device:
         versions |= {name: getattr(sys.modules[name], "__version__", "") for name in ("torch", "torch_npu")}
-        found_hivmc = re.search(r"\d+\.\d+\.\d+(?: \([0-9a-f]+ [\d-]+\))?", vendor.hivmc_version(chip.target))
+        banner = vendor.hivmc_version(chip.target)
+        found_hivmc = re.search(r"\d+\.\d+\.\d+(?: \([0-9a-f]+ [\d-]+\))?", banner)
         versions["hivmc"] = found_hivmc[0] if found_hivmc else "unknown"
     setup |= {name: str(version).partition("+")[0] for name, version in versions.items()}
     return {key: value for key, value in setup.items() if value}

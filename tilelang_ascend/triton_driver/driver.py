@@ -100,7 +100,7 @@ class KernelLauncher:
         kernel = self._kernels.get(chip.name)
         if kernel is None:
             # Triton's cache in memory takes no note of the target, so the chip may have changed since.
-            if chip.target != self._metadata.target.arch:
+            if not chip.is_a(self._metadata.target.arch):
                 options = {
                     k: tuple(v) if isinstance(v, list) else v for k, v in self._metadata._asdict().items()
                 }

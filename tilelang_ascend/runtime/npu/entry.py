@@ -76,7 +76,7 @@ def _check(program: Program) -> None:
 def _check_chip(name: str, module: Op, chip: Chip) -> None:
     """A saved kernel can be simulated on another chip, and a chip file can describe one that nobody makes."""
     real = get_chip(chip.target)
-    if (own := module.attrs["hacc.target"]) != chip.target:
+    if not chip.is_a(own := module.attrs["hacc.target"]):
         problem = f"{name} was compiled for {own}, and then loaded for {chip.target}"
         raise CompileError(problem, hint="compile it again for that chip")
     if chip.has != real.has or any(getattr(chip, x) > getattr(real, x) for x in _RESOURCES):

@@ -72,7 +72,7 @@ def _problems(*probes: Callable[[], Any]) -> list[str]:
 
 def launcher_for(program: Program, out_idx: Sequence[int], chip: Chip) -> NpuLauncher:
     name, present = program.entry.name, card_chip().target
-    if chip.target != present:
+    if not chip.is_a(present):
         raise DeviceError(
             f"{name} is compiled for {chip.target}, but this machine has {present}",
             hint=f'compile it with chip="{present}", or with no chip',
