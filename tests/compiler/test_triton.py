@@ -415,10 +415,40 @@ def test_a_copy_of_a_kernel_is_reported_in_its_own_file(tmp_path):
             runpy.run_path(str(path))["k"][(1,)](torch.ones(1))
 
 
+def test_profiler_hands_over_the_launches_of_its_active_steps():
+    from tilelang_ascend.compat import npu_profiler
+
+    traces, schedule = [], npu_profiler.schedule(wait=1, warmup=1, active=2, repeat=1)
+    with npu_profiler.NpuProfiler(
+        schedule=schedule, on_trace_ready=lambda p: traces.append(p.launches)
+    ) as profiler:
+        for rows in range(1, 6):
+            softmax(torch.ones(rows, 100))
+            profiler.step()
+    assert [[launch.block_dim for launch in trace] for trace in traces] == [[3, 4]]
+
+
+# Runs after the manual's snippets, since it needs the "npu" too.
+EPILOGUE = """
+import sys, pytest
+from tbe.common.platform import get_soc_spec
+
+@triton.jit
+def clear(address):
+    tl.store(tl.load(address).to(tl.pointer_type(tl.float32)), 0.0)
+
+clear[(1,)](torch.tensor([out[7:].data_ptr()]).npu())
+assert out[7] == 0 and out[6] != 0
+with pytest.raises(ValueError, match="argument y cannot be accessed"):
+    add[(1,)](x, y.cpu(), out, n, BLOCK=1024)
+assert get_soc_spec("UB_SIZE") == 192 * 1024 and "tvm" not in sys.modules
+"""
+
+
 def test_manuals_page_runs_without_tvm_and_prints_what_it_shows(tmp_path):
     page = (ROOT / "docs" / "triton.md").read_text(encoding="utf-8")
     code, shown = (re.findall(rf"```{kind}\n(.*?)```", page, re.S) for kind in ("python", "text"))
-    (tmp_path / "demo.py").write_text("\n".join([*code, "import sys", "assert 'tvm' not in sys.modules"]))
+    (tmp_path / "demo.py").write_text("\n".join([*code, EPILOGUE]))
     done = subprocess.run([sys.executable, "demo.py"], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     printed = re.sub(r"(?m)^\[WARNING\].*", "", done.stdout.replace(f"{tmp_path}/", ""))  # Triton's own.

@@ -21,6 +21,7 @@ from triton.compiler import ASTSource
 from triton.triton_patch.language import semantic
 
 from ascend_sim import vendor
+from ascend_sim.chips import get_chip
 from ascend_sim.ttir.flow import NO_OTHER
 from tilelang_ascend.triton_driver import locations, overflow
 
@@ -44,9 +45,20 @@ _FLAGS = {
 Metadata = dict[str, Any]
 
 
+@functools.cache
+def default_options(arch: str) -> dict[str, bool]:
+    """Those that Triton-Ascend has for the chip. Its wheel is built with the A2's."""
+    is_950 = not get_chip(arch).toolchain.stock_hivm_pipeline
+    own = dict.fromkeys(("compile_on_910_95", "enable_select_analysis"), is_950)
+    return own | dict.fromkeys(("multibuffer", "enable_auto_bind_sub_block"), not is_950)
+
+
 class SimulatorBackend(ascend.AscendBackend):
     def hash(self) -> str:
         return f"{self.target}-{_toolchain_key()}"
+
+    def parse_options(self, options: dict[str, Any]) -> Any:
+        return super().parse_options(default_options(self.target.arch) | options)
 
     def add_stages(self, stages: dict[str, Callable[[Any, Metadata], Any]], options: Any) -> None:
         if options.force_simt_only:

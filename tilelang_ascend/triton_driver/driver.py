@@ -19,6 +19,7 @@ from ascend_sim.chips import Chip
 from tilelang_ascend.errors import user_facing, warn
 from tilelang_ascend.options import get_chip
 from tilelang_ascend.runtime.launch_log import logged_launch, predicted_ms
+from tilelang_ascend.triton_driver.backend import default_options
 
 if TYPE_CHECKING:
     from ascend_sim.ttir.kernel import TritonKernel
@@ -101,8 +102,11 @@ class KernelLauncher:
         if kernel is None:
             # Triton's cache in memory takes no note of the target, so the chip may have changed since.
             if not chip.is_a(self._metadata.target.arch):
+                defaults = default_options(self._metadata.target.arch)
                 options = {
-                    k: tuple(v) if isinstance(v, list) else v for k, v in self._metadata._asdict().items()
+                    name: tuple(value) if isinstance(value, list) else value
+                    for name, value in self._metadata._asdict().items()
+                    if name not in defaults or value != defaults[name]
                 }
                 hivm = triton.compile(self._source, options=options).asm["hivm"]
             kernel = self._kernels[chip.name] = TritonKernel(self._metadata.generic_ttir, hivm, chip)
