@@ -46,16 +46,27 @@ def cube_events(
     hidden, mode = library_cube.l0_flags(call, slices), unit_flag(call)
     if mode and call.chip.has.update_only_unit_flags:
         mode = events.UNIT_FLAG_UPDATE
-    steps = [
-        PlannedEvent(events.WAIT_FLAG, PIPE_MTE2, (), PIPE_MTE1, flag) for flag in flags[:2] if flag != -1
-    ]
-    sets = [PlannedEvent(events.SET_FLAG, PIPE_MTE1, (), PIPE_MTE2, flag) for flag in flags[2:] if flag != -1]
+    wait_a, wait_b = (_flag(events.WAIT_FLAG, PIPE_MTE2, PIPE_MTE1, flag) for flag in flags[:2])
+    set_a, set_b = (_flag(events.SET_FLAG, PIPE_MTE1, PIPE_MTE2, flag) for flag in flags[2:])
+    if not work:
+        return [*wait_a, *wait_b, *set_a, *set_b] or [PlannedEvent(events.SCALAR, events.PIPE_S)]
+    # The library starts on A before it waits for B, and releases A before it has finished with B.
+    steps = [*wait_a, *(_untimed_read(work[0][0][0]) if wait_b else ()), *wait_b]
     for index, (sources, result) in enumerate(work):
         steps.append(PlannedEvent(events.CUBE_LOAD, PIPE_MTE1, sources, params=params, hidden=hidden))
         if index == len(work) - 1:
-            steps += sets
+            steps += [*set_a, *(_untimed_read(sources[1]) if set_a else ()), *set_b]
         steps.append(PlannedEvent(events.CUBE_COMPUTE, PIPE_M, [result], mode=mode, params=params))
-    return (steps if work else steps + sets) or [PlannedEvent(events.SCALAR, events.PIPE_S)]
+    return steps
+
+
+def _flag(kind: int, source: int, target: int, flag: int) -> list[PlannedEvent]:
+    return [] if flag == -1 else [PlannedEvent(kind, source, (), target, flag)]
+
+
+def _untimed_read(operand: Use) -> list[PlannedEvent]:
+    """For the checks alone. The CUBE_LOAD has its cost."""
+    return [PlannedEvent(events.INSTRUCTION, PIPE_MTE1, [operand], params={"untimed": 1})]
 
 
 def _mmad_state(t: Translator, op: Op) -> list[str]:

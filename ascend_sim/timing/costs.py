@@ -58,6 +58,8 @@ class _Coster:
         return Costs(np.array(table, st.STEP), np.array(first, np.int64), *self.work)
 
     def issue_cycles(self, form: Form) -> float:
+        if "untimed" in form.params:
+            return 0.0
         if form.kind == ev.INSTRUCTION:
             return 0.0 if form.pipe == ev.PIPE_S else self.rates.issue_cycles
         return 0.0 if form.kind in (ev.BEGIN, ev.SCALAR) else self.rates.scalar_op_cycles
@@ -96,7 +98,7 @@ class _Coster:
                 mmad = Mmad(load, site.attributes, self.chip)
                 self.count_cube_work(index, cube_flops(form), mmad)
                 return mmad.compute_steps()
-            case ev.INSTRUCTION:
+            case ev.INSTRUCTION if "untimed" not in form.params:
                 return self.instruction(index, form)
         return []
 

@@ -155,6 +155,22 @@ def test_an_mmad_needs_the_flags_that_it_is_given_for_l0():
     assert summary(cube=[*start, given]) == {("deadlock", 4)}
 
 
+@pytest.mark.parametrize(
+    ("events", "races"),
+    [
+        ("zero none none zero", set()),
+        ("none zero none zero", {("race", 2, 4)}),  # A is read before the wait for B.
+        ("zero none zero none", {("race", 4, 6)}),  # B is read after the release of A.
+    ],
+)
+def test_an_mmads_flag_for_one_operand_does_not_cover_the_other(events, races):
+    names = ", ".join(f"%{name}" for name in [*events.split(), "none", "none", "none"])
+    given = mmad(f"sync_related_args({names} : {', '.join(['i64'] * 7)})")
+    constants = "%none = arith.constant -1 : i64 %zero = arith.constant 0 : i64"
+    program = [constants, nd2nz(), set_flag("MTE2", "MTE1"), given, wait_flag("MTE1", "MTE2"), nd2nz()]
+    assert summary(cube=program) == races
+
+
 def test_the_950s_mmad_always_needs_flags_for_l0():
     start = [nd2nz(), sync("MTE2", "MTE1")]
     sets, waits = ([op("M", "MTE1", event) for event in (0, 1)] for op in (set_flag, wait_flag))
