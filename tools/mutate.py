@@ -90,10 +90,15 @@ def main() -> int:
         print(f"{chip:<26}" + "".join(f"{column:>10}" for column in _COLUMNS))
         on_chip: Counter[str] = Counter()
         for example in rows:
-            counts = tally(subject_of(example, chip), options)
+            try:
+                subject = subject_of(example, chip)
+            except NotImplementedError as gap:
+                print(f"{example:<26}not mutated: {gap}", flush=True)
+                continue
+            counts = tally(subject, options)
             on_chip += counts
             _print_row(example, counts)
-        _print_row(f"all {len(rows)}", on_chip)
+        _print_row("all", on_chip)
         total += on_chip
     if not total["mutants"]:
         parser.error("no example of these names runs on this chip")
