@@ -10,7 +10,8 @@ from plans import line_of
 
 import tilelang_ascend as tla
 from ascend_sim import KernelFault
-from tilelang_ascend.tile_ir.signatures import Copy, PipeBarrier, UnaryOp
+from tilelang_ascend.tile_ir.signatures import Copy, UnaryOp
+from tilelang_ascend.tile_ir.sync_ops import PipeBarrier
 from tilelang_ascend.tracing.builder import current
 
 X = np.random.default_rng(0).uniform(-4, -1, (8, 100)).astype(np.float32)

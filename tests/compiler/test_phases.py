@@ -14,7 +14,7 @@ from tilelang_ascend.frontends.hfusion.phases import KernelPhase, joined
 from tilelang_ascend.frontends.hfusion.requirements import Interface
 from tilelang_ascend.options import make_options
 from tilelang_ascend.tile_ir import ops_of
-from tilelang_ascend.tile_ir.signatures import CoreFlag
+from tilelang_ascend.tile_ir.sync_ops import CoreFlag
 
 SORTED_SUM = """!t = tensor<384x4096xf32>
 func.func @f(%a: !t, %b: !t) -> !t attributes {hacc.entry, hacc.function_kind = #hacc.function_kind<DEVICE>} {

@@ -8,7 +8,7 @@ from tvm import ir, tirx
 
 import tilelang_ascend as tla
 from tilelang_ascend import pipeline, tile_ir
-from tilelang_ascend.tile_ir import OPS, Launch, Region, Space, TileOp, as_expr, named_op
+from tilelang_ascend.tile_ir import OPS, Launch, Region, Space, TileOp, as_expr, debug_ops, named_op, sync_ops
 from tilelang_ascend.tile_ir import signatures as s
 from tilelang_ascend.tile_ir.vector_function import call
 from tilelang_ascend.tile_ir.verify import verify
@@ -90,9 +90,9 @@ OPS_TO_SPOIL = [
     (s.Gemm(A, B, C, True, 16, 32, 32), {"k": ONE}, "`k` must be of integers, not float32"),
     (s.Gemm(A, B, C, True, 16, 32, 32), {"m": A}, "`m` must be a scalar, not the region of a"),
     (s.Gemm(A, B, C, True, 16, 32, 32), {"b": FLAT}, "must have 2 axes, but that of flat has 1"),
-    (s.PipeBarrier("PIPE_V"), {"pipe": "V"}, "`pipe` must be one of PIPE_S, PIPE_V"),
-    (s.Print((X,), ("x is ", ""), ("",)), {"texts": ("x",)}, "each format needs a value"),
-    (s.Assert(True, "never"), {"shown": (ZERO,)}, "each value that it shows needs a label"),
+    (sync_ops.PipeBarrier("PIPE_V"), {"pipe": "V"}, "`pipe` must be one of PIPE_S, PIPE_V"),
+    (debug_ops.Print((X,), ("x is ", ""), ("",)), {"texts": ("x",)}, "each format needs a value"),
+    (debug_ops.Assert(True, "never"), {"shown": (ZERO,)}, "each value that it shows needs a label"),
 ]
 
 
@@ -198,7 +198,7 @@ def test_an_op_keeps_its_fields_through_tir():
     ops = [op for op, _, _ in OPS_TO_SPOIL] + [
         s.GemmMx(A, B, C, True, 1, 2, 3, a_scales=X, b_scales=Y, unit_flag="keep", events=events),
         s.Deinterleave(X, Y, 3, "ALL_CHANNELS", (HALF, MASK)),
-        s.CoreWait(3, "PIPE_S", channel="ring", awaits="tile", if_stuck="stuck"),
+        sync_ops.CoreWait(3, "PIPE_S", channel="ring", awaits="tile", if_stuck="stuck"),
     ]
 
     def described(value):

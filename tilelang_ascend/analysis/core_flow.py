@@ -34,7 +34,8 @@ from tilelang_ascend.tile_ir import (
 from tilelang_ascend.tile_ir.annotations import NO_NOTES, BufferNotes, LoopNotes
 from tilelang_ascend.tile_ir.exprs import loads
 from tilelang_ascend.tile_ir.restructure import with_children
-from tilelang_ascend.tile_ir.signatures import Broadcast, CubeOp, Pipe
+from tilelang_ascend.tile_ir.signatures import Broadcast, CubeOp
+from tilelang_ascend.tile_ir.sync_ops import Pipe
 from tilelang_ascend.tile_ir.walk import Piece
 
 SCALAR_PIPE: Pipe = "PIPE_S"

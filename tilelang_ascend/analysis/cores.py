@@ -10,7 +10,7 @@ from tvm import ir, tirx
 from tilelang_ascend import tile_ir
 from tilelang_ascend.analysis.uses import is_scalar_definition, own_uses, uses
 from tilelang_ascend.tile_ir import Core, Space, TileOp, allocations
-from tilelang_ascend.tile_ir.signatures import CoreFlag, PipeBarrier, PipeFlag
+from tilelang_ascend.tile_ir.sync_ops import CoreFlag, PipeBarrier, PipeFlag
 
 _CORE_OF_SPACE = {Space.UB: Core.VECTOR} | dict.fromkeys(
     (Space.L1, Space.L0A, Space.L0B, Space.L0C), Core.CUBE

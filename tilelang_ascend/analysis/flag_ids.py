@@ -5,7 +5,7 @@ from __future__ import annotations
 from tvm import tirx
 
 from tilelang_ascend.tile_ir import const_int, ops_of, simplify
-from tilelang_ascend.tile_ir.signatures import CoreFlag
+from tilelang_ascend.tile_ir.sync_ops import CoreFlag
 
 FREE_IDS = range(14)
 BARRIER_IDS = (14, 15)

@@ -8,7 +8,7 @@ from tvm import tirx
 
 from tilelang_ascend.analysis.cores import is_work
 from tilelang_ascend.analysis.uses import slice_for
-from tilelang_ascend.tile_ir.signatures import Print
+from tilelang_ascend.tile_ir.debug_ops import Print
 
 
 def is_print(stmt: tirx.Stmt) -> bool:

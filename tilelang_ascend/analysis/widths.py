@@ -23,10 +23,11 @@ from tilelang_ascend import tile_ir
 from tilelang_ascend.analysis.indices import is_choice, is_integer
 from tilelang_ascend.analysis.uses import scalar_expressions
 from tilelang_ascend.tile_ir import Space, TileOp, const_int, dtype_of
+from tilelang_ascend.tile_ir.debug_ops import Assert
 from tilelang_ascend.tile_ir.exprs import loads, operands, with_operands
 from tilelang_ascend.tile_ir.layout import bits
 from tilelang_ascend.tile_ir.numbers import is_float, limits
-from tilelang_ascend.tile_ir.signatures import Assert, CubeOp
+from tilelang_ascend.tile_ir.signatures import CubeOp
 
 Range: TypeAlias = tuple[int, int]
 """The least and the greatest value."""

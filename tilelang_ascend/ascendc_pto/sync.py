@@ -7,7 +7,7 @@ from typing import Any
 
 from tilelang_ascend.statements import sync
 from tilelang_ascend.tile_ir.instructions import EVENT_IDS
-from tilelang_ascend.tile_ir.signatures import (
+from tilelang_ascend.tile_ir.sync_ops import (
     CoreFlagMode,
     CoreSignal,
     CoreWait,

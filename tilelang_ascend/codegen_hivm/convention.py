@@ -17,7 +17,7 @@ from tilelang_ascend.runtime.sizes import Size
 from tilelang_ascend.tile_ir import Core, Launch, ops_of
 from tilelang_ascend.tile_ir.annotations import BufferNotes, KernelNotes
 from tilelang_ascend.tile_ir.buffers import declared_strides
-from tilelang_ascend.tile_ir.signatures import CoreFlag, Lock
+from tilelang_ascend.tile_ir.sync_ops import CoreFlag, Lock
 
 CORE_TYPES = {Core.CUBE: "AIC", Core.VECTOR: "AIV"}
 

@@ -9,11 +9,11 @@ from tilelang_ascend.codegen_hivm.scalars import Scalars
 from tilelang_ascend.codegen_hivm.writer import SsaValue, quoted, typed
 from tilelang_ascend.tile_ir import Core
 from tilelang_ascend.tile_ir.checks import Check
+from tilelang_ascend.tile_ir.debug_ops import PrintValue, ScheduleStep, TimingNote
 from tilelang_ascend.tile_ir.exprs import negated
 from tilelang_ascend.tile_ir.layout import bits
 from tilelang_ascend.tile_ir.numbers import is_unsigned
 from tilelang_ascend.tile_ir.ops import COMPARISON_MODES
-from tilelang_ascend.tile_ir.signatures import PrintValue, ScheduleStep, TimingNote
 
 
 def debug_op(

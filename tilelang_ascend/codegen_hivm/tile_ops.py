@@ -13,7 +13,7 @@ from tilelang_ascend.codegen_hivm.opaque_views import is_single_point, needs_opa
 from tilelang_ascend.codegen_hivm.vector_functions import VectorFunctions
 from tilelang_ascend.codegen_hivm.writer import SsaValue, listed, mark, quoted, typed
 from tilelang_ascend.options import Options
-from tilelang_ascend.tile_ir import Core, Region, Space, TileOp, instructions, layout
+from tilelang_ascend.tile_ir import Core, Region, Space, TileOp, debug_ops, instructions, layout, sync_ops
 from tilelang_ascend.tile_ir import signatures as s
 from tilelang_ascend.tile_ir.checks import Check
 from tilelang_ascend.tile_ir.numbers import is_unsigned
@@ -47,17 +47,17 @@ class TileOps:
     def write(self, op: TileOp) -> None:
         if isinstance(op, s.VectorCall):
             self.functions.call(op, self.memrefs)
-        elif isinstance(op, s.PrintValue) and any(region.space is Space.L1 for region in op.sources):
+        elif isinstance(op, debug_ops.PrintValue) and any(region.space is Space.L1 for region in op.sources):
             write_l1_print(op, self.scalars)
-        elif isinstance(op, s.PrintValue):
+        elif isinstance(op, debug_ops.PrintValue):
             self.w.line(
                 debug_op("print", op.message, self._value(op, op.value), self.core, print_notes(op), op.hex)
             )
-        elif isinstance(op, s.ScheduleStep | s.TimingNote):
+        elif isinstance(op, debug_ops.ScheduleStep | debug_ops.TimingNote):
             write_note(op, self.scalars)
-        elif isinstance(op, s.Assert) and op.finding:
+        elif isinstance(op, debug_ops.Assert) and op.finding:
             write_check(Check.of(op), self.scalars, self.core)
-        elif isinstance(op, s.Assert):
+        elif isinstance(op, debug_ops.Assert):
             self.w.line(debug_op("assert", op.message, self.scalars.as_dtype(op.holds, "bool"), self.core))
         else:
             self.w.line("hivm.hir." + self._text(op))
@@ -76,13 +76,13 @@ class TileOps:
                 return self._elementwise(op)
             case s.CrossLane():
                 return self._vector(op)
-            case s.PipeBarrier():
+            case sync_ops.PipeBarrier():
                 return f"pipe_barrier[<{op.pipe}>]"
-            case s.Turn():
+            case sync_ops.Turn():
                 return self._turn(op)
-            case s.CacheFlush():
+            case sync_ops.CacheFlush():
                 return "dcci(<all_cache_lines>, <all>)"
-        assert isinstance(op, s.PipeFlag | s.CoreFlag), op.name
+        assert isinstance(op, sync_ops.PipeFlag | sync_ops.CoreFlag), op.name
         return self._sync_flag(op)
 
     def _note_product(self, gemm: s.CubeOp) -> None:
@@ -253,18 +253,18 @@ class TileOps:
                     op = op.map_regions(lambda region: region.at(1, 0).seen_as([0]))
         return f"v{op.name} {self._operands(op)} {settings}"
 
-    def _turn(self, op: s.Turn) -> str:
+    def _turn(self, op: sync_ops.Turn) -> str:
         type, start = memref_type("i64", Space.GM, [1]), self.w.constant(0, "index")
         word = self.w.pure(f"memref.view {self.lock.name}[{start.name}][] : {self.lock.type} to {type}", type)
         return f"{op.name}{' {hivm.sync_block_lock_with_subblock}' * op.by_core} lock_var({typed(word)})"
 
-    def _sync_flag(self, op: s.PipeFlag | s.CoreFlag) -> str:
+    def _sync_flag(self, op: sync_ops.PipeFlag | sync_ops.CoreFlag) -> str:
         known, core = tile_ir.const_int(op.id), self.core.name
         flag = self.scalars.as_dtype(op.id, "int64").name if known is None else str(known)
-        if isinstance(op, s.PipeFlag):
+        if isinstance(op, sync_ops.PipeFlag):
             event = flag if known is None else f"<EVENT_ID{known}>"
             return f"{op.name}[<{op.src}>, <{op.dst}>, {event}]"
-        if isinstance(op, s.CoreWait):
+        if isinstance(op, sync_ops.CoreWait):
             note = f" {{tile.if_stuck = {quoted(op.if_stuck)}}}" if op.if_stuck else ""
             return f"sync_block_wait{note}[<{core}>, <PIPE_S>, <{op.pipe}>] flag = {flag}"
         mode = f"{op.mode.upper()}_SYNCHRONIZATION"

@@ -13,7 +13,8 @@ from tilelang_ascend.errors import CompileError
 from tilelang_ascend.tile_ir import Region, TileOp, const_int
 from tilelang_ascend.tile_ir.exprs import nodes_of
 from tilelang_ascend.tile_ir.layout import block_elements
-from tilelang_ascend.tile_ir.signatures import MemoryBarrier, VectorCall
+from tilelang_ascend.tile_ir.signatures import VectorCall
+from tilelang_ascend.tile_ir.sync_ops import MemoryBarrier
 from tilelang_ascend.tile_ir.vector_function import arguments_of, function_of
 
 _MARKS = "hivm.vector_function, no_inline"

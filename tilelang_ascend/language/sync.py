@@ -9,7 +9,7 @@ from typing import Any
 
 from tilelang_ascend.language import other_branch
 from tilelang_ascend.statements.sync import cross_core_flag, flag
-from tilelang_ascend.tile_ir.signatures import CoreSignal, CoreWait, PipeFlag, SetFlag, WaitFlag
+from tilelang_ascend.tile_ir.sync_ops import CoreSignal, CoreWait, PipeFlag, SetFlag, WaitFlag
 from tilelang_ascend.tracing.builder import error
 
 _PIPE: ContextVar[str | None] = ContextVar("pipe", default=None)

@@ -35,10 +35,11 @@ from tilelang_ascend.tile_ir import (
 )
 from tilelang_ascend.tile_ir.annotations import BufferNotes, LoopNotes
 from tilelang_ascend.tile_ir.checks import Check, is_assertion
+from tilelang_ascend.tile_ir.debug_ops import Assert
 from tilelang_ascend.tile_ir.exprs import loads
 from tilelang_ascend.tile_ir.numbers import constant, may_divide_by_zero
 from tilelang_ascend.tile_ir.restructure import keep_only, with_children, with_fresh_variables
-from tilelang_ascend.tile_ir.signatures import Assert, CubeOp, Move, VectorCall
+from tilelang_ascend.tile_ir.signatures import CubeOp, Move, VectorCall
 
 Path = Sequence[tuple[tirx.For | tirx.Bind | ir.Expr, IndexFacts]]
 """The loops, bindings and conditions that lead to a statement, each with the facts from before it."""

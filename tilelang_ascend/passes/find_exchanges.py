@@ -19,8 +19,9 @@ from tilelang_ascend.analysis.exchanges import Visit, exchanged_tensors, is_sequ
 from tilelang_ascend.options import Options
 from tilelang_ascend.tile_ir import Launch, Region, Semantics, Space, ops_of, with_launch_body
 from tilelang_ascend.tile_ir.annotations import KernelNotes, LoopNotes
+from tilelang_ascend.tile_ir.debug_ops import TimingNote
 from tilelang_ascend.tile_ir.restructure import buffer_like, for_each_matrix, with_children
-from tilelang_ascend.tile_ir.signatures import Copy, CubeOp, LoadOperand, TimingNote
+from tilelang_ascend.tile_ir.signatures import Copy, CubeOp, LoadOperand
 from tilelang_ascend.tile_ir.walk import Piece
 
 _ONE_COPY = (

@@ -15,8 +15,9 @@ from tilelang_ascend import tile_ir
 from tilelang_ascend.options import Options
 from tilelang_ascend.rewrite.value_ranges import ValueRanges, rewrite_with_facts
 from tilelang_ascend.tile_ir import Region, Space, TileOp, allocations, layout
+from tilelang_ascend.tile_ir.debug_ops import Debug
 from tilelang_ascend.tile_ir.restructure import buffer_like
-from tilelang_ascend.tile_ir.signatures import Debug, Elementwise, Move
+from tilelang_ascend.tile_ir.signatures import Elementwise, Move
 
 
 def lay_out_buffers(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:

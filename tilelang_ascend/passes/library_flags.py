@@ -16,7 +16,7 @@ from tilelang_ascend import tile_ir
 from tilelang_ascend.errors import CompileError
 from tilelang_ascend.options import Options
 from tilelang_ascend.rewrite.value_ranges import ValueRanges, rewrite_with_facts
-from tilelang_ascend.tile_ir import Space, TileOp, layout, ops_of
+from tilelang_ascend.tile_ir import Space, TileOp, layout, ops_of, sync_ops
 from tilelang_ascend.tile_ir import signatures as s
 from tilelang_ascend.tile_ir.instructions import EVENT_IDS, L0_FREE, LIBRARY_ID
 
@@ -28,7 +28,7 @@ class Flag(NamedTuple):
 
 
 def avoid_library_flags(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
-    if not any(ops_of(s.SetFlag, func.body)):
+    if not any(ops_of(sync_ops.SetFlag, func.body)):
         return func
     flags: dict[tirx.Stmt, set[Flag]] = {}
 
@@ -36,7 +36,7 @@ def avoid_library_flags(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
         if (op := TileOp.of(stmt)) is not None:
             found = (
                 _authors_flags(op, facts)
-                if isinstance(op, s.PipeFlag)
+                if isinstance(op, sync_ops.PipeFlag)
                 else _library_flags(op, facts, options.chip)
             )
             flags.setdefault(stmt, set()).update(found)
@@ -47,7 +47,7 @@ def avoid_library_flags(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:
     return _off_ids_of_gemms(func, flags) if options.chip.has.preset_l0_flags else func
 
 
-def _authors_flags(op: s.PipeFlag, facts: ValueRanges) -> set[Flag]:
+def _authors_flags(op: sync_ops.PipeFlag, facts: ValueRanges) -> set[Flag]:
     low, high = facts.bounds(op.id)
     return {Flag(op.src, op.dst, id) for id in range(max(low, 0), min(high + 1, EVENT_IDS))}
 
@@ -81,7 +81,7 @@ def _library_flags(op: TileOp, facts: ValueRanges, chip: Chip) -> set[Flag]:
 
 
 def _refuse_held_flags(
-    stmt: tirx.Stmt, held: dict[Flag, s.SetFlag], flags: dict[tirx.Stmt, set[Flag]]
+    stmt: tirx.Stmt, held: dict[Flag, sync_ops.SetFlag], flags: dict[tirx.Stmt, set[Flag]]
 ) -> None:
     """`held` has the set that each flag is left from. Where only a run would tell, the simulator does."""
     op = TileOp.of(stmt)
@@ -91,9 +91,9 @@ def _refuse_held_flags(
             _refuse_held_flags(child, held, flags)
             if isinstance(stmt, tirx.For) and held.keys() - before:
                 _refuse_held_flags(child, held, flags)
-    elif isinstance(op, s.SetFlag):
+    elif isinstance(op, sync_ops.SetFlag):
         held.update(dict.fromkeys(flags[stmt], op))
-    elif isinstance(op, s.WaitFlag):
+    elif isinstance(op, sync_ops.WaitFlag):
         awaited = flags[stmt] & held.keys()
         twins = {flag for flag in awaited if tvm_ffi.structural_equal(held[flag].id, op.id)}
         for flag in twins or awaited:
@@ -118,8 +118,8 @@ def _off_ids_of_gemms(func: tirx.PrimFunc, flags: dict[tirx.Stmt, set[Flag]]) ->
     for stmt, found in flags.items():
         ids = {flag.id for flag in found if flag[:2] == L0_FREE}
         if ids and (op := TileOp.of(stmt)) is not None:
-            (own if isinstance(op, s.PipeFlag) else taken).update(ids)
-            users += [op] * isinstance(op, s.PipeFlag)
+            (own if isinstance(op, sync_ops.PipeFlag) else taken).update(ids)
+            users += [op] * isinstance(op, sync_ops.PipeFlag)
     if not own & taken:
         return func
     free = [id for id in range(EVENT_IDS) if id not in taken]
@@ -134,7 +134,7 @@ def _off_ids_of_gemms(func: tirx.PrimFunc, flags: dict[tirx.Stmt, set[Flag]]) ->
 
     def change(stmt: tirx.Stmt) -> list[TileOp] | None:
         op = TileOp.of(stmt)
-        if op is None or not isinstance(op, s.PipeFlag) or (op.src, op.dst) != L0_FREE:
+        if op is None or not isinstance(op, sync_ops.PipeFlag) or (op.src, op.dst) != L0_FREE:
             return None
         # A run-time id has a range without gaps, and so do the free ids, so its whole range moves as one.
         first = min((flag.id for flag in flags[stmt]), default=min(own))

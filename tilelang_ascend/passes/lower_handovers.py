@@ -11,7 +11,7 @@ from tilelang_ascend.options import Options
 from tilelang_ascend.rewrite.value_ranges import ValueRanges, rewrite_with_facts
 from tilelang_ascend.tile_ir import TileOp, ops_of
 from tilelang_ascend.tile_ir.instructions import LIBRARY_ID
-from tilelang_ascend.tile_ir.signatures import PipeBarrier, PipeFlag, PipeHandover, SetFlag, WaitFlag
+from tilelang_ascend.tile_ir.sync_ops import PipeBarrier, PipeFlag, PipeHandover, SetFlag, WaitFlag
 
 
 def lower_handovers(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:

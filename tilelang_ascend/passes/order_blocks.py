@@ -23,7 +23,8 @@ from tilelang_ascend.tile_ir.annotations import KernelNotes, LoopNotes
 from tilelang_ascend.tile_ir.exprs import nodes_of
 from tilelang_ascend.tile_ir.origin import Origin, Step
 from tilelang_ascend.tile_ir.semantics import VectorCores
-from tilelang_ascend.tile_ir.signatures import Copy, Sync
+from tilelang_ascend.tile_ir.signatures import Copy
+from tilelang_ascend.tile_ir.sync_ops import Sync
 
 _LARGEST_WORKSPACE = 256 << 20
 _WAVES_COMPARED = 32

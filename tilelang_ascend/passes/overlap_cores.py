@@ -19,7 +19,8 @@ from tilelang_ascend.tile_ir import Core, Launch, Region, Space, TileOp, changed
 from tilelang_ascend.tile_ir.annotations import LoopNotes
 from tilelang_ascend.tile_ir.origin import delayed, with_stand_ins
 from tilelang_ascend.tile_ir.restructure import buffer_like, when
-from tilelang_ascend.tile_ir.signatures import Copy, Sync
+from tilelang_ascend.tile_ir.signatures import Copy
+from tilelang_ascend.tile_ir.sync_ops import Sync
 from tilelang_ascend.tile_ir.walk import Piece
 
 _MOST_DELAYED_TRANSFERS = 4  # each needs two cross-core flags of its own

@@ -16,7 +16,8 @@ from tilelang_ascend.tile_ir import Core, Launch, Region, Space, TileOp, layout,
 from tilelang_ascend.tile_ir.annotations import BufferNotes
 from tilelang_ascend.tile_ir.exprs import loads
 from tilelang_ascend.tile_ir.numbers import converted
-from tilelang_ascend.tile_ir.signatures import CacheFlush, Copy, CoreSignal, PipeBarrier
+from tilelang_ascend.tile_ir.signatures import Copy
+from tilelang_ascend.tile_ir.sync_ops import CacheFlush, CoreSignal, PipeBarrier
 from tilelang_ascend.tile_ir.walk import Piece
 
 

@@ -8,8 +8,8 @@ from tilelang_ascend import tile_ir
 from tilelang_ascend.analysis.prints import is_print
 from tilelang_ascend.options import Options
 from tilelang_ascend.tile_ir import Region, dtype_of
+from tilelang_ascend.tile_ir.debug_ops import Print, PrintValue
 from tilelang_ascend.tile_ir.numbers import converted
-from tilelang_ascend.tile_ir.signatures import Print, PrintValue
 
 
 def split_prints(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:

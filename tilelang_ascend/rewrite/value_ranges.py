@@ -12,9 +12,9 @@ from tvm import ir, sym, tirx
 
 from tilelang_ascend import tile_ir
 from tilelang_ascend.tile_ir import Region, layout
+from tilelang_ascend.tile_ir.debug_ops import Assert
 from tilelang_ascend.tile_ir.early_exit import most_trips
 from tilelang_ascend.tile_ir.exprs import IntegerFacts, loads
-from tilelang_ascend.tile_ir.signatures import Assert
 from tilelang_ascend.tile_ir.walk import Piece
 
 

@@ -10,8 +10,8 @@ from tvm import ir, tirx
 from tilelang_ascend.statements.operands import checked
 from tilelang_ascend.tile_ir import Region, dtype_of
 from tilelang_ascend.tile_ir.checks import Check
+from tilelang_ascend.tile_ir.debug_ops import Assert, Print
 from tilelang_ascend.tile_ir.numbers import is_float
-from tilelang_ascend.tile_ir.signatures import Assert, Print
 from tilelang_ascend.tracing import messages
 from tilelang_ascend.tracing.buffers import Tile
 from tilelang_ascend.tracing.builder import current, error, warn

@@ -8,14 +8,7 @@ from tvm import ir
 
 from tilelang_ascend.tile_ir import const_int
 from tilelang_ascend.tile_ir.instructions import EVENT_IDS
-from tilelang_ascend.tile_ir.signatures import (
-    CoreFlag,
-    CoreFlagMode,
-    Pipe,
-    PipeBarrier,
-    PipeFlag,
-    PipeHandover,
-)
+from tilelang_ascend.tile_ir.sync_ops import CoreFlag, CoreFlagMode, Pipe, PipeBarrier, PipeFlag, PipeHandover
 from tilelang_ascend.tracing.builder import current, error, one_of
 from tilelang_ascend.tracing.scalars import index
 

@@ -4,7 +4,7 @@ A kernel is a stock PrimFunc. Its parameters are GM buffers and scalars, and its
 Inside are only AllocBuffer, Bind, For, IfThenElse, BufferStore, core sections and tile ops. An
 AllocBuffer or a Bind holds to the end of its sequence, and each variable is bound once. Every store, and
 every op but a flag or a barrier, has the span of the user's line, with lines and columns counted from 1.
-`verify` checks all this, each op against signatures.py, and each annotation against annotations.py.
+`verify` checks all this, each op against its signature, and each annotation against annotations.py.
 
 The classes here are typed views: read one from a node, change it, and turn it back into a node.
 """

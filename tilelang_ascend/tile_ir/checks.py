@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 
 from tvm import ir, tirx
 
+from tilelang_ascend.tile_ir.debug_ops import Assert
 from tilelang_ascend.tile_ir.exprs import is_exact, loads, simplify
-from tilelang_ascend.tile_ir.signatures import Assert
 
 
 @dataclass(frozen=True, eq=False)

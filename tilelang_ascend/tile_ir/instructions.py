@@ -6,7 +6,7 @@ import math
 from typing import NamedTuple
 
 from ascend_sim.chips import Chip
-from tilelang_ascend.tile_ir import layout
+from tilelang_ascend.tile_ir import layout, sync_ops
 from tilelang_ascend.tile_ir import signatures as s
 from tilelang_ascend.tile_ir.buffers import Space, static_shape
 from tilelang_ascend.tile_ir.region import Region
@@ -16,15 +16,15 @@ EVENT_IDS = 8
 """How many flags there are from one pipe to another."""
 LIBRARY_ID = 7
 """The library's vector and copy functions set and wait for this one themselves (LIB_EVENT_ID0 in Utils.h)."""
-L0_FREE: tuple[s.Pipe, s.Pipe] = ("PIPE_M", "PIPE_MTE1")
+L0_FREE: tuple[sync_ops.Pipe, sync_ops.Pipe] = ("PIPE_M", "PIPE_MTE1")
 """The pipes of the flags by which a gemm learns that it may refill L0A and L0B."""
 
 
 class Pipes(NamedTuple):
     """The pipe that reads an op's ins, and the one that writes (and, to accumulate, reads) its outs."""
 
-    reads: s.Pipe
-    writes: s.Pipe
+    reads: sync_ops.Pipe
+    writes: sync_ops.Pipe
 
 
 def pipes(op: TileOp) -> Pipes | None:
@@ -33,7 +33,7 @@ def pipes(op: TileOp) -> Pipes | None:
         return None
     if isinstance(op, s.CubeOp):
         return Pipes("PIPE_MTE1", "PIPE_M")
-    pipe: s.Pipe
+    pipe: sync_ops.Pipe
     if isinstance(op, s.VectorCall):
         pipe = "PIPE_V"
     elif not isinstance(op, s.Producer):

@@ -6,6 +6,7 @@ from typing import Any
 
 from tvm import ir, tirx
 
+from tilelang_ascend.tile_ir import debug_ops, sync_ops
 from tilelang_ascend.tile_ir import signatures as s
 from tilelang_ascend.tile_ir.math_functions import MATH_FUNCTIONS, math_function_of
 from tilelang_ascend.tile_ir.products import high_product
@@ -108,19 +109,28 @@ _add(s.Deinterleave, "deinterleave", DTYPES, _WORDS, selects=True)
 
 # Of these the table has nothing to say but their names.
 for _signature in (
-    *(s.GemmMx, s.GlobalMatmul, s.Concat, s.Pad, s.VectorCall, s.Print, s.PrintValue, s.Assert),
-    *(
-        s.SetFlag,
-        s.WaitFlag,
-        s.PipeBarrier,
-        s.MemoryBarrier,
-        s.CacheFlush,
-        s.Lock,
-        s.Unlock,
-        s.CoreSignal,
-        s.CoreWait,
-    ),
-    *(s.PipeHandover, s.LaunchBarrier, s.LoadOperand, s.ScheduleStep, s.TimingNote),
+    s.GemmMx,
+    s.GlobalMatmul,
+    s.Concat,
+    s.Pad,
+    s.VectorCall,
+    s.LoadOperand,
+    sync_ops.SetFlag,
+    sync_ops.WaitFlag,
+    sync_ops.PipeBarrier,
+    sync_ops.MemoryBarrier,
+    sync_ops.CacheFlush,
+    sync_ops.Lock,
+    sync_ops.Unlock,
+    sync_ops.CoreSignal,
+    sync_ops.CoreWait,
+    sync_ops.PipeHandover,
+    sync_ops.LaunchBarrier,
+    debug_ops.Print,
+    debug_ops.PrintValue,
+    debug_ops.Assert,
+    debug_ops.ScheduleStep,
+    debug_ops.TimingNote,
 ):
     _add(_signature, _signature.name)
 

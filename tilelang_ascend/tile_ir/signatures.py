@@ -1,5 +1,6 @@
-"""Each tile op's operands, attributes and effects. The op table in ops.py has the rest.
+"""The operands, attributes and effects of each op that moves or computes data.
 
+The other ops are in sync_ops.py and debug_ops.py, and the op table in ops.py has the rest.
 Shapes are `Region.shape`, as the op sees them. `verify` holds every op to what is said here.
 """
 
@@ -14,7 +15,6 @@ from tvm import ir
 from tilelang_ascend.tile_ir.region import Region
 from tilelang_ascend.tile_ir.tile_op import In, InOrScalar, Out, Param, TileOp
 
-Pipe = Literal["PIPE_S", "PIPE_V", "PIPE_M", "PIPE_MTE1", "PIPE_MTE2", "PIPE_MTE3", "PIPE_FIX", "PIPE_ALL"]
 AtomicKind = Literal["add", "max", "min"]
 UnitFlagMode = Literal["keep", "update", "update_if"]
 Mark = Literal["filler", "running", "divisor"]
@@ -27,7 +27,6 @@ ReduceMode = Literal[
     "sum", "prod", "max", "min", "abssum", "absmax", "any", "all", "xori", "ori", IndexedMode
 ]
 ChannelChoice = Literal["ALL_CHANNELS", "CHANNEL_0", "CHANNEL_1"]
-CoreFlagMode = Literal["intra_block", "inter_subblock", "inter_block"]
 
 
 class _HasResult:
@@ -491,162 +490,3 @@ class VectorCall(TileOp):
     """For each parameter of the function, which of the operands it stands for."""
     json: str
     """The function as text, so that a pass which walks the kernel does not take its insides for its own."""
-
-
-# Synchronisation.
-
-
-class Sync(TileOp):
-    """It orders work, and has no operand in memory."""
-
-
-class PipeFlag(Sync):
-    """The pipe `src` sets the flag, and `dst` waits for it."""
-
-    id: Param
-    src: Pipe
-    dst: Pipe
-
-
-class SetFlag(PipeFlag):
-    name = "set_flag"
-
-
-class WaitFlag(PipeFlag):
-    name = "wait_flag"
-
-
-class PipeBarrier(Sync):
-    name = "pipe_barrier"
-    pipe: Pipe
-
-
-class PipeHandover(Sync):
-    """What `dst` does from here on follows what `src` was given so far: a set and its wait, with any id."""
-
-    name = "pipe_handover"
-    src: Pipe
-    dst: Pipe
-
-
-class LaunchBarrier(Sync):
-    """Every core of every block finishes its work, and waits for all the others."""
-
-    name = "launch_barrier"
-
-
-class MemoryBarrier(Sync):
-    """Orders the loads and stores of a vector function. V is the vector unit, and S the scalar unit."""
-
-    name = "membar"
-    kind: Literal["VV_ALL", "VS_ALL", "SV_ALL"]
-
-
-class CacheFlush(Sync):
-    """Writes back and drops all that the scalar unit has cached of GM."""
-
-    name = "dcci"
-
-
-class Turn(Sync):
-    """The library's lock, which the vector cores get once each, in the order of their blocks."""
-
-    by_core: bool = False
-    """The two of a block have a turn each."""
-
-
-class Lock(Turn):
-    name = "sync_block_lock"
-
-
-class Unlock(Turn):
-    """It first waits for all pipes."""
-
-    name = "sync_block_unlock"
-
-
-class CoreFlag(Sync):
-    """A counter between cores."""
-
-    id: Param
-    pipe: Pipe
-    mode: CoreFlagMode = "intra_block"
-    channel: str | None = None
-    """The name of the channel whose slots it counts."""
-
-
-class CoreSignal(CoreFlag):
-    name = "sync_block_set"
-
-
-class CoreWait(CoreFlag):
-    name = "sync_block_wait"
-    awaits: Literal["room", "tile", "drain"] | None = None
-    """In a channel: a free slot, a full one, or at the end that all are free again."""
-    if_stuck: str | None = None
-    """What to tell the author if it never ends."""
-
-
-# Prints and assertions.
-
-
-class Debug(TileOp):
-    """It changes no memory."""
-
-
-class Print(Debug):
-    """An author's print. Its `texts` stand around the values that have `formats`. One more may follow."""
-
-    name = "print"
-    shown: tuple[InOrScalar, ...]
-    texts: tuple[str, ...]
-    formats: tuple[str, ...] = ()
-    hex: bool = False
-
-
-class PrintValue(Debug):
-    """A print as a device has it. The simulator joins each `part` to the print that follows it."""
-
-    name = "print_value"
-    value: InOrScalar
-    message: str
-    hex: bool = False
-    format: str | None = None
-    part: Literal["value", "text"] | None = None
-
-
-class Assert(Debug):
-    """Build one with `Check`. With no `finding` it is the device's plain assert, and shows no values."""
-
-    name = "assert"
-    holds: Param
-    message: str
-    shown: tuple[Param, ...] = ()
-    labels: tuple[str, ...] = ()
-    finding: str | None = None
-    fix: str = ""
-    warns: bool = False
-
-
-class ScheduleStep(Debug):
-    """A step of a cube core's schedule as its author wrote it, where the code follows another.
-
-    Only the simulator acts on it. `numbers` has a flag's id, or for an access its first byte, its rows and
-    the bytes of each. A "signal" and an "await" stand beside the flags between cores.
-    """
-
-    name = "schedule_step"
-    step: Literal["read", "write", "set", "wait", "barrier", "signal", "await", "end"]
-    numbers: tuple[Param, ...] = ()
-    pipe: Pipe = "PIPE_S"
-    to_pipe: Pipe = "PIPE_S"
-    buffer: str = ""
-    memory: str = ""
-    pitch: int = 0
-
-
-class TimingNote(Debug):
-    """A sentence for the profile, on how what is timed differs from what the author wrote."""
-
-    name = "timing_note"
-    text: str

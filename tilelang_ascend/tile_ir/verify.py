@@ -15,6 +15,7 @@ import tvm_ffi
 from tvm import ir, tirx
 
 from tilelang_ascend.errors import CompileError
+from tilelang_ascend.tile_ir import debug_ops
 from tilelang_ascend.tile_ir import signatures as s
 from tilelang_ascend.tile_ir.annotations import BufferNotes, LoopNotes
 from tilelang_ascend.tile_ir.buffers import Space, dtype_of
@@ -134,7 +135,7 @@ def _problems(op: TileOp, in_registers: bool) -> Iterator[str]:
         if not isinstance(scalar.ty, ir.PrimType):
             yield f"`{scalar}` is not a scalar"
     match op:
-        case s.Producer() | s.Debug() | s.VectorCall() if op.span is None:
+        case s.Producer() | debug_ops.Debug() | s.VectorCall() if op.span is None:
             yield f"it {_NO_SPAN}"
         case s.Atomic() if not op.out.space.is_global:
             yield f"it updates GM, and {op.out.name} is on the chip"
@@ -146,12 +147,14 @@ def _problems(op: TileOp, in_registers: bool) -> Iterator[str]:
             yield "it has too few parts to join"
         case s.Deinterleave() if len(op.outs) != (op.channels if op.index_mode == "ALL_CHANNELS" else 1):
             yield f"it has {len(op.outs)} outputs for {op.index_mode} of {op.channels} channels"
-        case s.Print() if len(op.texts) != len(op.formats) + 1 or len(op.shown) - len(op.formats) not in (
+        case debug_ops.Print() if len(op.texts) != len(op.formats) + 1 or len(op.shown) - len(
+            op.formats
+        ) not in (
             0,
             1,
         ):
             yield "each format needs a value, and a text on either side"
-        case s.Assert() if len(op.shown) != len(op.labels) or (op.shown and not op.finding):
+        case debug_ops.Assert() if len(op.shown) != len(op.labels) or (op.shown and not op.finding):
             yield "each value that it shows needs a label, and the op a finding"
         case s.Producer():
             yield from _dtype_problems(op)

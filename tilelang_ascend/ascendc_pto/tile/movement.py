@@ -25,7 +25,8 @@ from tilelang_ascend.statements.operands import on_chip, same_dtype
 from tilelang_ascend.tile_ir import Region
 from tilelang_ascend.tile_ir.layout import bits, block_elements
 from tilelang_ascend.tile_ir.numbers import is_float
-from tilelang_ascend.tile_ir.signatures import CacheFlush, Deinterleave, GatherFlat
+from tilelang_ascend.tile_ir.signatures import Deinterleave, GatherFlat
+from tilelang_ascend.tile_ir.sync_ops import CacheFlush
 from tilelang_ascend.tracing.buffers import Tile, describe, shape_text, temporary
 from tilelang_ascend.tracing.builder import current, error, one_of, one_statement
 from tilelang_ascend.tracing.scalar_math import minimum

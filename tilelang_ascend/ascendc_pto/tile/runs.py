@@ -14,7 +14,7 @@ from typing import Any
 from tilelang_ascend.statements.operands import is_point, on_chip
 from tilelang_ascend.tile_ir import Region, Space, const_int, named_op, static_shape
 from tilelang_ascend.tile_ir.ops import OPS
-from tilelang_ascend.tile_ir.signatures import PipeBarrier
+from tilelang_ascend.tile_ir.sync_ops import PipeBarrier
 from tilelang_ascend.tracing.buffers import Tile, allocate, describe
 from tilelang_ascend.tracing.builder import current, error, warn
 from tilelang_ascend.tracing.scalar_math import cast

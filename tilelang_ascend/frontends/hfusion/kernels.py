@@ -27,10 +27,11 @@ from tilelang_ascend.tile_ir import (
     seq,
     simplify,
 )
+from tilelang_ascend.tile_ir.debug_ops import PrintValue
 from tilelang_ascend.tile_ir.numbers import constant
 from tilelang_ascend.tile_ir.ops import FLOATS, OPS
 from tilelang_ascend.tile_ir.restructure import serial_loop
-from tilelang_ascend.tile_ir.signatures import BinaryOp, Broadcast, Copy, Gemm, PrintValue, Scan, Sort
+from tilelang_ascend.tile_ir.signatures import BinaryOp, Broadcast, Copy, Gemm, Scan, Sort
 
 Maker = Callable[[Chip], Tiled]
 

@@ -30,7 +30,8 @@ from tilelang_ascend.schedule.auto.graph import Stage
 from tilelang_ascend.schedule.auto.matmul import Matmul
 from tilelang_ascend.schedule.to_tile_level import to_tile_level
 from tilelang_ascend.tile_ir import Core, Launch, Region
-from tilelang_ascend.tile_ir.signatures import GlobalMatmul, PipeBarrier
+from tilelang_ascend.tile_ir.signatures import GlobalMatmul
+from tilelang_ascend.tile_ir.sync_ops import PipeBarrier
 
 
 @dataclass(frozen=True)

@@ -18,14 +18,7 @@ from tilelang_ascend.codegen_hivm.convention import sections_of
 from tilelang_ascend.frontends.hfusion.requirements import Interface
 from tilelang_ascend.tile_ir import Core, Launch, Space, TileOp, as_expr, layout
 from tilelang_ascend.tile_ir.annotations import BufferNotes, KernelNotes
-from tilelang_ascend.tile_ir.signatures import (
-    CacheFlush,
-    CoreFlagMode,
-    CoreSignal,
-    CoreWait,
-    Pipe,
-    PipeBarrier,
-)
+from tilelang_ascend.tile_ir.sync_ops import CacheFlush, CoreFlagMode, CoreSignal, CoreWait, Pipe, PipeBarrier
 
 _ALIGNMENT = 512
 _ALL_BLOCKS, _RELEASED = BARRIER_IDS

@@ -18,7 +18,9 @@ from tilelang_ascend.options import Options
 from tilelang_ascend.passes.fold_l0_operands.sources import with_gemms_from_l1
 from tilelang_ascend.passes.fold_l0_operands.steps import with_steps_noted
 from tilelang_ascend.tile_ir import Core, Launch, Semantics, Space, allocations, layout, with_launch_body
-from tilelang_ascend.tile_ir.signatures import PipeBarrier, Producer, TimingNote
+from tilelang_ascend.tile_ir.debug_ops import TimingNote
+from tilelang_ascend.tile_ir.signatures import Producer
+from tilelang_ascend.tile_ir.sync_ops import PipeBarrier
 from tilelang_ascend.tile_ir.walk import Piece
 
 _NOTE = (

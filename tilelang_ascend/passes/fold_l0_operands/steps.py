@@ -9,7 +9,16 @@ from tvm import ir, tirx
 
 from tilelang_ascend import tile_ir
 from tilelang_ascend.analysis.uses import uses
-from tilelang_ascend.tile_ir import Region, Space, TileOp, allocations, instructions, layout
+from tilelang_ascend.tile_ir import (
+    Region,
+    Space,
+    TileOp,
+    allocations,
+    debug_ops,
+    instructions,
+    layout,
+    sync_ops,
+)
 from tilelang_ascend.tile_ir import signatures as s
 from tilelang_ascend.tile_ir.annotations import BufferNotes
 from tilelang_ascend.tile_ir.walk import Piece
@@ -21,25 +30,25 @@ def with_steps_noted(body: tirx.Stmt, with_accesses: bool) -> tirx.Stmt:
 
     def noted(stmt: tirx.Stmt) -> list[Piece] | None:
         op, at = TileOp.of(stmt), stmt.span
-        if isinstance(op, s.PipeFlag):
+        if isinstance(op, sync_ops.PipeFlag):
             return [
-                s.ScheduleStep(
-                    "set" if isinstance(op, s.SetFlag) else "wait", (op.id,), op.src, op.dst, span=at
+                debug_ops.ScheduleStep(
+                    "set" if isinstance(op, sync_ops.SetFlag) else "wait", (op.id,), op.src, op.dst, span=at
                 )
             ]
         if not with_accesses or op is None:
             return None
-        if isinstance(op, s.PipeBarrier):
-            return [s.ScheduleStep("barrier", pipe=op.pipe, span=at), stmt]
-        if isinstance(op, s.CoreFlag):
-            step = s.ScheduleStep(
-                "signal" if isinstance(op, s.CoreSignal) else "await", pipe=op.pipe, span=at
+        if isinstance(op, sync_ops.PipeBarrier):
+            return [debug_ops.ScheduleStep("barrier", pipe=op.pipe, span=at), stmt]
+        if isinstance(op, sync_ops.CoreFlag):
+            step = debug_ops.ScheduleStep(
+                "signal" if isinstance(op, sync_ops.CoreSignal) else "await", pipe=op.pipe, span=at
             )
             return [step, stmt]
         return [*_accesses(op, starts), stmt] if isinstance(op, s.Producer) else None
 
     last = tile_ir.statements(body)[-1].span
-    return tile_ir.seq([tile_ir.rewrite(body, noted), s.ScheduleStep("end", span=last)])
+    return tile_ir.seq([tile_ir.rewrite(body, noted), debug_ops.ScheduleStep("end", span=last)])
 
 
 def _accesses(op: s.Producer, starts: dict[ir.Var, int]) -> list[Piece]:
@@ -54,10 +63,10 @@ def _accesses(op: s.Producer, starts: dict[ir.Var, int]) -> list[Piece]:
         is_result = region is op.out
         if is_result and pipes.reads != pipes.writes:  # A gemm from L1 orders its two halves.
             spare = (instructions.LIBRARY_ID,)
-            steps += [s.ScheduleStep(step, spare, *pipes, span=op.span) for step in ("set", "wait")]
+            steps += [debug_ops.ScheduleStep(step, spare, *pipes, span=op.span) for step in ("set", "wait")]
         pitch, *numbers = _bytes_of(region, starts[region.buffer])
         steps.append(
-            s.ScheduleStep(
+            debug_ops.ScheduleStep(
                 "write" if is_result else "read",
                 tuple(numbers),
                 pipes.writes if is_result else pipes.reads,

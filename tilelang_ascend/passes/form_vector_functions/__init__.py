@@ -18,9 +18,10 @@ from tilelang_ascend.rewrite.rewriter import apply_rule
 from tilelang_ascend.rewrite.value_ranges import ValueRanges
 from tilelang_ascend.tile_ir import Space, TileOp, layout
 from tilelang_ascend.tile_ir.annotations import BufferNotes
+from tilelang_ascend.tile_ir.debug_ops import Assert
 from tilelang_ascend.tile_ir.exprs import loads
 from tilelang_ascend.tile_ir.restructure import buffer_like, rewrite_sequences
-from tilelang_ascend.tile_ir.signatures import Assert, Copy, Producer, VectorCall
+from tilelang_ascend.tile_ir.signatures import Copy, Producer, VectorCall
 from tilelang_ascend.tile_ir.walk import Piece
 
 

@@ -20,7 +20,8 @@ from tilelang_ascend.rewrite.value_ranges import ValueRanges
 from tilelang_ascend.tile_ir import Region, TileOp, layout
 from tilelang_ascend.tile_ir.exprs import loads
 from tilelang_ascend.tile_ir.restructure import with_children
-from tilelang_ascend.tile_ir.signatures import MemoryBarrier, VectorCall
+from tilelang_ascend.tile_ir.signatures import VectorCall
+from tilelang_ascend.tile_ir.sync_ops import MemoryBarrier
 from tilelang_ascend.tile_ir.vector_function import arguments_of, function_of, with_function
 from tilelang_ascend.tile_ir.walk import Piece
 

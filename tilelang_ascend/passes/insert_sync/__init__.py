@@ -18,7 +18,7 @@ from tilelang_ascend.passes.insert_sync.ordering import find_edges
 from tilelang_ascend.passes.insert_sync.statements import with_sync
 from tilelang_ascend.passes.insert_sync.unit_flags import unit_flags
 from tilelang_ascend.tile_ir import Semantics, ops_of, with_launch_body
-from tilelang_ascend.tile_ir.signatures import CoreSignal
+from tilelang_ascend.tile_ir.sync_ops import CoreSignal
 
 
 def insert_sync(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:

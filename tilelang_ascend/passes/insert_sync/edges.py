@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from tilelang_ascend.analysis.affine import Term
 from tilelang_ascend.analysis.core_flow import Body
-from tilelang_ascend.tile_ir.signatures import Pipe
+from tilelang_ascend.tile_ir.sync_ops import Pipe
 
 ALL_PIPES: Pipe = "PIPE_ALL"
 

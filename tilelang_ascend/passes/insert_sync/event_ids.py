@@ -15,7 +15,7 @@ from tilelang_ascend.analysis.core_flow import Body, CoreFlow, blocks_in
 from tilelang_ascend.passes.insert_sync.edges import ALL_PIPES, Edge, Gap
 from tilelang_ascend.tile_ir import Core
 from tilelang_ascend.tile_ir.instructions import EVENT_IDS, LIBRARY_ID
-from tilelang_ascend.tile_ir.signatures import PipeFlag
+from tilelang_ascend.tile_ir.sync_ops import PipeFlag
 
 Busy = dict[int, int]
 """For each id that we may use, a bit set of the times at which it is taken."""

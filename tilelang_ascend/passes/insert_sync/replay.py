@@ -18,7 +18,7 @@ from tilelang_ascend.analysis.core_flow import (
     blocks_in,
 )
 from tilelang_ascend.passes.insert_sync.edges import ALL_PIPES, Edge, Gap
-from tilelang_ascend.tile_ir.signatures import PipeBarrier
+from tilelang_ascend.tile_ir.sync_ops import PipeBarrier
 
 Known = dict[str, int]
 """For each pipe, a bit set of the accesses that are complete before it does anything more."""

@@ -16,7 +16,8 @@ from tilelang_ascend.passes.insert_sync.unit_flags import UnitFlag
 from tilelang_ascend.tile_ir import TileOp, as_expr, instructions
 from tilelang_ascend.tile_ir.instructions import L0_FREE
 from tilelang_ascend.tile_ir.origin import statement_of
-from tilelang_ascend.tile_ir.signatures import Gemm, Move, Pipe, PipeBarrier, SetFlag, Sync, WaitFlag
+from tilelang_ascend.tile_ir.signatures import Gemm, Move
+from tilelang_ascend.tile_ir.sync_ops import Pipe, PipeBarrier, SetFlag, Sync, WaitFlag
 from tilelang_ascend.tile_ir.walk import Piece
 
 _LOADED = ("PIPE_MTE2", "PIPE_MTE1")

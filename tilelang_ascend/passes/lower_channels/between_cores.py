@@ -16,7 +16,7 @@ from tilelang_ascend.passes.lower_channels.misuses import CONSUMED_EARLY, LEFT_O
 from tilelang_ascend.tile_ir import Core, Space
 from tilelang_ascend.tile_ir.annotations import BufferNotes
 from tilelang_ascend.tile_ir.restructure import rewrite_sequences
-from tilelang_ascend.tile_ir.signatures import CoreSignal, CoreWait, Pipe
+from tilelang_ascend.tile_ir.sync_ops import CoreSignal, CoreWait, Pipe
 from tilelang_ascend.tile_ir.walk import Piece
 
 _MOST_PENDING = 15  # what a cross-core counter holds

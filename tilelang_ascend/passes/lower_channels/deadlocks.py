@@ -20,7 +20,7 @@ from tilelang_ascend.passes.lower_channels.misuses import HINT
 from tilelang_ascend.tile_ir import Core, Launch
 from tilelang_ascend.tile_ir.early_exit import running_condition
 from tilelang_ascend.tile_ir.restructure import keep_only
-from tilelang_ascend.tile_ir.signatures import CoreFlag, CoreSignal, CoreWait
+from tilelang_ascend.tile_ir.sync_ops import CoreFlag, CoreSignal, CoreWait
 
 _MOST_STEPS = 5000  # for the whole kernel, to keep compiling quick
 _CORES = ((Core.CUBE, 0), (Core.VECTOR, 0), (Core.VECTOR, 1))

@@ -18,6 +18,7 @@ from tilelang_ascend.analysis.prints import is_print, needed_without
 from tilelang_ascend.analysis.uses import own_uses, slice_for, uses
 from tilelang_ascend.tile_ir import Region, Space, TileOp, allocations
 from tilelang_ascend.tile_ir.annotations import BufferNotes
+from tilelang_ascend.tile_ir.debug_ops import Print
 from tilelang_ascend.tile_ir.restructure import (
     buffer_like,
     for_each_matrix,
@@ -25,7 +26,7 @@ from tilelang_ascend.tile_ir.restructure import (
     rewrite_sequences,
     with_children,
 )
-from tilelang_ascend.tile_ir.signatures import Copy, Print
+from tilelang_ascend.tile_ir.signatures import Copy
 from tilelang_ascend.tile_ir.walk import Piece
 
 

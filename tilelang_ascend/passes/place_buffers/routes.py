@@ -11,13 +11,13 @@ from tilelang_ascend.analysis.uses import loaded_elements, variables_in
 from tilelang_ascend.errors import CompileError, warn
 from tilelang_ascend.tile_ir import Region, Space, TileOp, layout
 from tilelang_ascend.tile_ir.buffers import declared_strides
+from tilelang_ascend.tile_ir.debug_ops import Debug
 from tilelang_ascend.tile_ir.restructure import bounding_shape
 from tilelang_ascend.tile_ir.signatures import (
     Atomic,
     Broadcast,
     Copy,
     CubeOp,
-    Debug,
     Gemm,
     LoadOperand,
     Move,

@@ -29,7 +29,7 @@ from tilelang_ascend.passes.split_cores.workspace import with_workspace
 from tilelang_ascend.tile_ir import Core, Launch, Semantics, Space, allocations, ops_of, with_launch_body
 from tilelang_ascend.tile_ir.annotations import KernelNotes
 from tilelang_ascend.tile_ir.semantics import VectorCores
-from tilelang_ascend.tile_ir.signatures import CoreFlag, LaunchBarrier
+from tilelang_ascend.tile_ir.sync_ops import CoreFlag, LaunchBarrier
 
 
 def split_cores(func: tirx.PrimFunc, options: Options) -> tirx.PrimFunc:

@@ -23,15 +23,8 @@ from tilelang_ascend.tile_ir.annotations import BufferNotes
 from tilelang_ascend.tile_ir.instructions import pipes
 from tilelang_ascend.tile_ir.origin import renaming
 from tilelang_ascend.tile_ir.restructure import in_slot, keep_only, rewrite_sequences, same_place
-from tilelang_ascend.tile_ir.signatures import (
-    Copy,
-    CoreFlag,
-    CoreSignal,
-    CoreWait,
-    CubeOp,
-    GemmMx,
-    Pipe,
-)
+from tilelang_ascend.tile_ir.signatures import Copy, CubeOp, GemmMx
+from tilelang_ascend.tile_ir.sync_ops import CoreFlag, CoreSignal, CoreWait, Pipe
 from tilelang_ascend.tile_ir.walk import Piece
 
 _ALIGNMENT = 512

@@ -10,7 +10,7 @@ from tilelang_ascend import tile_ir
 from tilelang_ascend.analysis.cores import core_needed, cores_needed
 from tilelang_ascend.tile_ir import Core, TileOp, core_section, ops_of
 from tilelang_ascend.tile_ir.restructure import with_children
-from tilelang_ascend.tile_ir.signatures import (
+from tilelang_ascend.tile_ir.sync_ops import (
     CoreFlag,
     CoreSignal,
     CoreWait,

@@ -22,7 +22,7 @@ from tilelang_ascend.passes.split_cores.project import runs_on
 from tilelang_ascend.tile_ir import Core, Space, TileOp, changed, ops_of
 from tilelang_ascend.tile_ir.instructions import pipes
 from tilelang_ascend.tile_ir.restructure import buffer_like, in_slot, with_children
-from tilelang_ascend.tile_ir.signatures import CoreFlag, CoreFlagMode, CoreSignal, CoreWait, Pipe, PipeBarrier
+from tilelang_ascend.tile_ir.sync_ops import CoreFlag, CoreFlagMode, CoreSignal, CoreWait, Pipe, PipeBarrier
 from tilelang_ascend.tile_ir.walk import Piece
 
 _LOAD_PIPE: Pipe = "PIPE_MTE2"

@@ -17,7 +17,7 @@ from tilelang_ascend.errors import CompileError
 from tilelang_ascend.passes.split_cores.flags import WHOLE_CORE, FlagIds, flag_ops, pipe_of
 from tilelang_ascend.tile_ir import Core
 from tilelang_ascend.tile_ir.restructure import with_children
-from tilelang_ascend.tile_ir.signatures import CoreSignal, CoreWait
+from tilelang_ascend.tile_ir.sync_ops import CoreSignal, CoreWait
 from tilelang_ascend.tile_ir.walk import Piece
 
 

@@ -24,7 +24,8 @@ from tilelang_ascend.tile_ir.restructure import (
     with_children,
     with_fresh_variables,
 )
-from tilelang_ascend.tile_ir.signatures import Move, Sync
+from tilelang_ascend.tile_ir.signatures import Move
+from tilelang_ascend.tile_ir.sync_ops import Sync
 from tilelang_ascend.tile_ir.walk import Piece
 
 

@@ -14,17 +14,10 @@ from tilelang_ascend.passes.split_cores.flags import WHOLE_CORE, FlagIds, flag_o
 from tilelang_ascend.passes.split_cores.halves import Cut, Halved, SplitStatement, choose_halves
 from tilelang_ascend.tile_ir import Region, Space, TileOp
 from tilelang_ascend.tile_ir.annotations import LoopNotes
+from tilelang_ascend.tile_ir.debug_ops import Print, PrintValue
 from tilelang_ascend.tile_ir.restructure import buffer_like, when, with_children
-from tilelang_ascend.tile_ir.signatures import (
-    Arange,
-    Atomic,
-    Copy,
-    CoreSignal,
-    CoreWait,
-    Pipe,
-    Print,
-    PrintValue,
-)
+from tilelang_ascend.tile_ir.signatures import Arange, Atomic, Copy
+from tilelang_ascend.tile_ir.sync_ops import CoreSignal, CoreWait, Pipe
 from tilelang_ascend.tile_ir.walk import Piece
 
 

@@ -16,7 +16,8 @@ from tilelang_ascend.errors import CompileError, warn
 from tilelang_ascend.passes.split_cores.flags import WHOLE_CORE, FlagIds, flag_ops
 from tilelang_ascend.tile_ir import Core, Launch, ops_of
 from tilelang_ascend.tile_ir.restructure import bounding_shape, when
-from tilelang_ascend.tile_ir.signatures import Atomic, Copy, CoreSignal, CoreWait, Lock, Producer, Unlock
+from tilelang_ascend.tile_ir.signatures import Atomic, Copy, Producer
+from tilelang_ascend.tile_ir.sync_ops import CoreSignal, CoreWait, Lock, Unlock
 from tilelang_ascend.tile_ir.walk import Piece
 
 _FEW_ELEMENTS = 256
