@@ -20,13 +20,28 @@ def tolerance_of(text: str) -> float:
     return next((value for type, value in _TOLERANCES.items() if type in text), 0.0)
 
 
-def differences(wanted: Array, found: Array, tolerance: float) -> tuple[Array, float]:
-    """Which elements differ, and the largest difference. That is relative to a typical element."""
+def are_close(wanted: Array, found: Array, tolerance: float) -> Array:
+    """A quick test that is stricter than `differences`."""
+    if wanted.dtype.kind in "biu":
+        return np.asarray(wanted == found)
+    a, b = (each if each.itemsize >= 4 else each.astype(np.float32) for each in (wanted, found))
+    with np.errstate(all="ignore"):
+        return np.asarray(np.abs(a - b) < tolerance * np.abs(a))
+
+
+def differences(
+    wanted: Array, found: Array, tolerance: float, sample: Array | None = None
+) -> tuple[Array, float]:
+    """Which elements differ, and the largest difference.
+
+    That is relative to a typical element of `sample`, which is `wanted` by default.
+    """
     wrong = np.asarray(wanted != found.astype(wanted.dtype))
     if wanted.dtype.kind in "biu" or not wrong.any():
         return wrong, 0.0
     a, b = wanted.astype(np.float64), found.astype(np.float64)
-    finite = np.abs(a[np.isfinite(a)])
+    sample = a if sample is None else sample.astype(np.float64)
+    finite = np.abs(sample[np.isfinite(sample)])
     with np.errstate(all="ignore"):
         errors = np.abs(a - b) / (np.abs(a) + (np.median(finite) if finite.size else 0))
     wrong &= ~(errors <= tolerance) & ~(np.isnan(a) & np.isnan(b))

@@ -10,11 +10,13 @@ mismatch  whether the two runs' results differ by more than rounding
 source    reads TTIR, and runs it on the engine
 flow      what is known before it runs: which arguments it writes, and where undefined lanes can go
 meanings  from an op to a function on lanes; `shortcuts` has quicker ones for lanes that are all defined
+ramps     evenly spaced offsets and their masks, as a few numbers; `strided` loads and stores through them
 values    the ops that compute lane by lane, and those that move lanes
 folds     products, reductions and scans
 noise     other roundings of their results
 accesses  the ops that touch memory
 state     one run: its pointers, and the faults that it raises
+storage   its copy of an allocation
 races     accesses of different programs that nothing orders
 tensors   the memory behind a pointer argument
 """

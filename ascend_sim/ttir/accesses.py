@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -9,13 +10,16 @@ import numpy as np
 
 from ascend_sim.dtypes import as_unsigned
 from ascend_sim.engine.memory import any_of
+from ascend_sim.engine.tensor_form import partial
 from ascend_sim.engine.translate import Translator
 from ascend_sim.events import ATOMIC, READ, WRITE
 from ascend_sim.mlir import Op, ShapedType
 from ascend_sim.tensor.loops import Lanes
 from ascend_sim.tensor.values import Mask, element_type, index_grid, shape_of
+from ascend_sim.ttir import strided
 from ascend_sim.ttir.flow import load_operands
 from ascend_sim.ttir.meanings import MEANINGS, defined_numbers, emit, means
+from ascend_sim.ttir.ramps import Box, Ramp, Shape
 from ascend_sim.ttir.state import BLANK, MASKED_OFF, SourceRun
 
 _PAD_NAN = 2
@@ -63,17 +67,17 @@ class _Window(NamedTuple):
             offsets=[offset + step for offset, step in zip(self.offsets, steps, strict=True)]
         )
 
-    def lanes(
-        self, block: Sequence[int], itemsize: int, checked: Sequence[int]
-    ) -> tuple[Lanes, Lanes | None]:
+    def block(self, shape: Shape, itemsize: int, checked: Sequence[int]) -> tuple[Ramp, Box]:
         """The pointers of a block, and its mask."""
-        indices = [index_grid(block, axis) + offset for axis, offset in enumerate(self.offsets)]
-        pointers, mask = np.asarray(self.base), None
-        for axis, index in enumerate(indices):
-            pointers = pointers + index * (self.strides[axis] * itemsize)
-            if axis in checked and not 0 <= self.offsets[axis] <= self.shape[axis] - block[axis]:
-                mask = (index >= 0) & (index < self.shape[axis]) & (True if mask is None else mask)
-        return (pointers, None), None if mask is None else (np.broadcast_to(mask, block), None)
+        start = self.base + sum(map(operator.mul, self.offsets, self.strides)) * itemsize
+        steps = [
+            stride * itemsize if size > 1 else 0 for stride, size in zip(self.strides, shape, strict=True)
+        ]
+        bounds = [
+            (max(-offset, 0), max(min(self.shape[axis] - offset, size), 0)) if axis in checked else (0, size)
+            for axis, (offset, size) in enumerate(zip(self.offsets, shape, strict=True))
+        ]
+        return Ramp(start, steps, shape, np.dtype(np.int64)), Box(bounds, shape)
 
 
 def _block_pointer(base: int, *numbers: int) -> _Window:
@@ -143,19 +147,23 @@ def _write(run: SourceRun, op: Op, pointers: Lanes, values: Lanes, mask: Lanes |
     for part in run.locate(op, WRITE, pointers[0], on, values[0].itemsize):
         _require_defined(run, op, values[1], on, part.tensor.name)
         storage, new = part.storage, values[0].reshape(-1)[part.which]
-        run.note_access(op, WRITE, part, storage.units.take(part.at) != storage.as_units(new))
+        run.note_access(op, WRITE, part, storage.would_change(part.at, new))
         storage.write(part.at, new)
 
 
 def _read_window(run: SourceRun, op: Op, window: _Window, checked: Sequence[int]) -> Lanes:
-    pointers, mask = window.lanes(shape_of(op.result.type), element_type(op.result.type).bits // 8, checked)
-    padding = np.nan if op.attrs.get("padding") == _PAD_NAN else 0
-    return _read(run, op, pointers, mask, (np.asarray(padding), None))
+    dtype = element_type(op.result.type).storage
+    pointers, mask = window.block(shape_of(op.result.type), dtype.itemsize, checked)
+    padding = np.asarray(np.nan if op.attrs.get("padding") == _PAD_NAN else 0)
+    if (values := strided.read(run, op, dtype, pointers, mask, padding)) is not None:
+        return values, None
+    return _read(run, op, (np.asarray(pointers), None), (np.asarray(mask), None), (padding, None))
 
 
 def _write_window(run: SourceRun, op: Op, window: _Window, values: Lanes, checked: Sequence[int]) -> None:
-    pointers, mask = window.lanes(values[0].shape, values[0].itemsize, checked)
-    _write(run, op, pointers, values, mask)
+    pointers, mask = window.block(values[0].shape, values[0].itemsize, checked)
+    if not strided.write(run, op, pointers, partial(*values), mask):
+        _write(run, op, (np.asarray(pointers), None), values, (np.asarray(mask), None))
 
 
 @means("tt.load")

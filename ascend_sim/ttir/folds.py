@@ -12,6 +12,7 @@ from ascend_sim.dtypes import Array
 from ascend_sim.engine.memory import any_of
 from ascend_sim.engine.translate import Translator
 from ascend_sim.mlir import Op, Value, loop_nest
+from ascend_sim.numerics import native
 from ascend_sim.tensor import scalars
 from ascend_sim.tensor.loops import Lanes, captured, run_body
 from ascend_sim.tensor.values import element_type
@@ -20,10 +21,22 @@ from ascend_sim.ttir.noise import ROUNDED, blurred
 from ascend_sim.ttir.state import SourceRun
 
 
+def _as_f32(x: Array) -> Array:
+    """NumPy takes longer to widen f16 than to multiply it."""
+    if x.dtype != np.float16 or not native.HAS_F16:
+        return x.astype(np.float32, copy=False)
+    if not x.flags.c_contiguous and x.T.flags.c_contiguous:
+        return _as_f32(x.T).T
+    x, wide = np.ascontiguousarray(x), np.empty(x.shape, np.float32)
+    native.widen_f16(x.ctypes.data, np.zeros(1, np.int64), x.size, wide.reshape(-1))
+    return wide
+
+
 def _product(run: SourceRun, op: Op, a: Lanes, b: Lanes, c: Lanes) -> Lanes:
     is_float = element_type(op.result.type).is_float
-    wide: Any = np.float32 if is_float else np.float64  # BLAS has no integers.
-    left, right = a[0].astype(wide, copy=False), b[0].astype(wide, copy=False)
+    left, right = (
+        _as_f32(x) if is_float else x.astype(np.float64) for x, _ in (a, b)
+    )  # BLAS has no integers.
     total = left @ right + c[0] if is_float else (left @ right).astype(np.int64) + c[0]
     if run.noise is not None:
         coarse = 1024 if op.attrs.get("inputPrecision") not in (None, 2) else 1  # 2 is "ieee".

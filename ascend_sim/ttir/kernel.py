@@ -8,7 +8,7 @@ import io
 import linecache
 import re
 import sys
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -97,8 +97,9 @@ class TritonKernel:
             raise KernelFault([mismatch])
         # Zeros, as from a call that only warms up, show too little.
         has_data = run.has_read_data or not any(op.name in LOADS for op in source.flow.ops)
-        self._is_compared |= has_data and any(storage.is_copy for storage in run.storages.values())
-        staging.write_back()
+        written = [address for address, storage in run.storages.items() if storage.is_copy]
+        self._is_compared |= has_data and bool(written)
+        staging.write_back(written)
         publish()
         return warnings
 
@@ -186,9 +187,11 @@ class _Staging:
     def results(self) -> dict[int, Array]:
         return {key: copy[before : before + len(own)] for key, (own, copy, before) in self._copies.items()}
 
-    def write_back(self) -> None:
+    def write_back(self, written: Collection[int]) -> None:
+        """Storages that are not known to be `written` may be read-only."""
         for address, data in self.results().items():
-            if not np.array_equal(storage := self._copies[address][0], data):  # It may be read-only.
+            storage = self._copies[address][0]
+            if address in written or not np.array_equal(storage, data):
                 storage[...] = data
 
 

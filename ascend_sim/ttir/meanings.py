@@ -1,6 +1,6 @@
 """From an op of TTIR to a function of its operands' lanes: their values, and which are undefined.
 
-A block is a NumPy array and a scalar a Python number, as elsewhere in the engine.
+A block is a NumPy array and a scalar a Python number, as elsewhere in the engine. But see `ramps`.
 """
 
 from __future__ import annotations
@@ -13,11 +13,13 @@ import numpy as np
 from ascend_sim import events
 from ascend_sim.dtypes import DType
 from ascend_sim.engine.faults import Undefined
-from ascend_sim.engine.tensor_form import partial
+from ascend_sim.engine.tensor_form import Partial, partial
 from ascend_sim.engine.translate import Translate, Translator
 from ascend_sim.mlir import Op, ShapedType, Value
 from ascend_sim.tensor.loops import Lanes
+from ascend_sim.ttir import ramps, strided
 from ascend_sim.ttir.flow import ATOMICS, LOADS, STORES
+from ascend_sim.ttir.ramps import Box, Ramp
 from ascend_sim.ttir.shortcuts import shortcut
 from ascend_sim.ttir.state import SourceRun
 
@@ -31,6 +33,8 @@ MEANINGS: dict[str, Translate] = {}
 def lanes(value: Any, dtype: DType) -> Lanes:
     if isinstance(value, np.ndarray):
         return np.asarray(value), getattr(value, "undefined", None)
+    if type(value) in (Ramp, Box):
+        return np.asarray(value), None
     if type(value) is Undefined:
         return np.zeros((), dtype.storage), np.ones((), bool)
     return np.asarray(value, dtype.storage), None
@@ -63,19 +67,28 @@ def emit(t: Translator, op: Op, meaning: Meaning, operands: Sequence[Value] | No
     results = ", ".join(t[result] for result in op.results)
     call = f"{t.constant(run)}(context.shared, {t.join(operands)})"
     if quick := shortcut(op):
-        tests = (
-            f"type({t[value]}) "
-            + (f"is {t.constant(np.ndarray)}" if isinstance(value.type, ShapedType) else "is not Undefined")
-            for value in operands
-        )
+        tests, arrays = zip(*(_if_defined(t, value) for value in operands), strict=True)
         is_plain = " and ".join(["context.shared.noise is None", *tests])
-        call = f"{t.constant(quick)}({t.join(operands)}) if {is_plain} else {call}"
+        call = f"{t.constant(quick)}({', '.join(arrays)}) if {is_plain} else {call}"
+    if rule := ramps.rule_for(op):
+        call = f"{t.constant(rule)}({t.join(operands)}) or ({call})"
+    elif rule := strided.rule_for(op):
+        attempt = f"done := {t.constant(rule)}(context.shared, {t.join(operands)})"
+        call = f"done if ({attempt}) is not None else {call}"
     t.line(f"{results}{' = ' * bool(results)}{call}")
     t.doubt(*op.results)
     # A transfer takes at least so many instructions once lowered. They count towards the limit here too,
     # so that a launch that is too long is refused at once.
     for _ in range(3 if op.name in (*LOADS, *STORES, *ATOMICS) else 0):
         t.event(t.form(events.SCALAR))
+
+
+def _if_defined(t: Translator, value: Value) -> tuple[str, str]:
+    """Expressions for whether all of `value` is defined, and for it as a shortcut takes it."""
+    if not isinstance(value.type, ShapedType):
+        return f"type({t[value]}) is not Undefined", t[value]
+    array = f"{t.constant(np.asarray)}({t[value]})" if ramps.may_be_compact(value.type) else t[value]
+    return f"type({t[value]}) is not {t.constant(Partial)}", array
 
 
 def means(*names: str) -> Callable[[Meaning], Meaning]:

@@ -8,6 +8,7 @@ and an element passes if the noise moves it about as far.
 from __future__ import annotations
 
 import contextlib
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -17,7 +18,6 @@ import numpy as np
 from ascend_sim import comparison
 from ascend_sim.dtypes import Array
 from ascend_sim.errors import KernelFault, UnsupportedError
-from ascend_sim.events import ATOMIC, WRITE
 from ascend_sim.findings import Finding
 from ascend_sim.mlir import Op
 from ascend_sim.tensor.values import element_type
@@ -26,6 +26,8 @@ from ascend_sim.ttir.state import SourceRun, python_site
 
 _NOISY_RUNS = 12
 _MARGIN = 2  # Over the furthest that the noise moves an element.
+_PIECE = 1 << 18  # Bytes.
+_SAMPLE = 1024  # About so many elements of each piece say what a typical one is.
 
 
 @dataclass
@@ -77,25 +79,46 @@ def _typed(data: Array, dtype: np.dtype[Any]) -> Array:
 
 
 def _suspects(run: SourceRun, address: int, data: Array, tolerance: float) -> Iterator[_Suspects]:
-    storage = run.storages[address]
-    units = np.flatnonzero(storage.units != _typed(data, storage.units.dtype))
-    if not units.size:
-        return
-    accesses = np.zeros(units.size, np.int32)
-    for mode in storage.marks.keys() & {WRITE, ATOMIC}:
-        accesses = np.maximum(accesses, storage.marks[mode][units])
-    writers = list(dict.fromkeys(run.order.ops))
-    numbers = np.array(list(map(writers.index, run.order.ops)))[accesses]
-    for number in np.flatnonzero(np.bincount(numbers)):
-        writer = writers[number]
-        dtype = element_type(writer.operands[1].type).storage if writer else np.dtype(f"i{storage.unit}")
-        at = units[numbers == number] * storage.unit // dtype.itemsize
-        at = at[np.diff(at, prepend=-1) != 0]
-        group = _Suspects(
-            address, writer, dtype, at, _typed(storage.data, dtype)[at], _typed(data, dtype)[at]
-        )
-        group.keep(comparison.differences(group.wanted, group.found, tolerance)[0])
+    places: dict[tuple[Op | None, np.dtype[Any]], list[Array]] = defaultdict(list)
+    samples: dict[Op | None, list[Array]] = defaultdict(list)
+    for writer, first, wanted, found, differs in _changed_pieces(run, address, data):
+        step = 1 + np.count_nonzero(differs) // _SAMPLE
+        samples[writer].append(wanted[::step][differs[::step]])
+        at = np.flatnonzero(differs & ~comparison.are_close(wanted, found, tolerance))
+        places[writer, wanted.dtype].append(first + at)
+    for (writer, dtype), parts in places.items():
+        at, sample = np.concatenate(parts), np.concatenate(samples[writer])
+        wanted, found = (_typed(each, dtype)[at] for each in (run.storages[address].data, data))
+        group = _Suspects(address, writer, dtype, at, wanted, found)
+        group.keep(comparison.differences(wanted, found, tolerance, sample)[0])
         yield group
+
+
+def _changed_pieces(
+    run: SourceRun, address: int, data: Array
+) -> Iterator[tuple[Op | None, int, Array, Array, Array]]:
+    """For each op that last wrote some of a piece: the piece's first element, its two versions in that op's
+    type, and which of that op's elements differ.
+
+    Most elements of a large tensor may differ in their last bit, so a whole one would take too much memory.
+    """
+    storage = run.storages[address]
+    writers = list(dict.fromkeys(run.order.ops))
+    writer_of = np.array(list(map(writers.index, run.order.ops)))  # By access.
+    size = min(tensor.itemsize for tensor in run.tensors if tensor.storage_address == address)
+    for start in range(0, len(data), _PIECE):
+        versions = [each[start : start + _PIECE] for each in (storage.data, data)]
+        if np.array_equal(versions[0], versions[1]):
+            continue
+        numbers = writer_of[storage.last_writes(start, start + _PIECE)]
+        for number in np.flatnonzero(np.bincount(numbers)):
+            writer = writers[number]
+            dtype = element_type(writer.operands[1].type).storage if writer else np.dtype(f"i{size}")
+            wanted, found = (_typed(each, dtype) for each in versions)
+            differs = wanted.view(f"u{dtype.itemsize}") != found.view(f"u{dtype.itemsize}")
+            if not (is_own := numbers == number).all():
+                differs &= is_own.repeat(storage.unit)[: wanted.nbytes].view(f"u{dtype.itemsize}") != 0
+            yield writer, start // dtype.itemsize, wanted, found, differs
 
 
 def _finding(run: SourceRun, groups: list[_Suspects]) -> Finding:

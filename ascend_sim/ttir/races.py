@@ -8,7 +8,8 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections import defaultdict
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
+from typing import Any
 
 import numpy as np
 
@@ -68,14 +69,18 @@ class AccessOrder:
                     return number, int(at[foreign & (earlier == number)][0])
             if mode == WRITE:
                 marks[other][at[foreign]] = 0
-        if mode not in marks:
-            marks[mode] = np.zeros(size, np.int32)
-        if mode == WRITE:
-            marks[mode][at] = access
-        else:
-            first = marks[mode][at]
-            marks[mode][at] = np.where(first, first, access)
+        _mark(marks, size, mode, access, lambda marks: marks, at)
         return None
+
+    def claim(self, marks: Marks, size: int, mode: int, op: Op, among: Callable[[Array], Array]) -> bool:
+        """Note an access to the elements that `among` views, unless `conflict` would have to judge it."""
+        for other in _CONFLICTS[mode]:
+            if other not in marks or not np.count_nonzero(earlier := among(marks[other])):
+                continue
+            if ((earlier > 0) & (earlier < self._firsts[-1])).any():
+                return False
+        _mark(marks, size, mode, self.number(op), among, ...)
+        return True
 
     def _is_ordered(self, access: int) -> bool:
         """Whether a chain of atomics leads from `access` to what this program does now."""
@@ -93,3 +98,10 @@ class AccessOrder:
                 known[program] = latest
                 pending += (earlier for own, earlier in self._follows[program] if own <= latest)
         return False
+
+
+def _mark(marks: Marks, size: int, mode: int, access: int, among: Callable[[Array], Array], at: Any) -> None:
+    if mode not in marks:
+        marks[mode] = np.zeros(size, np.int32)
+    own = among(marks[mode])
+    own[at] = access if mode == WRITE else np.where(first := own[at], first, access)

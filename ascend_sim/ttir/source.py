@@ -142,7 +142,7 @@ def _find(op: Op) -> Translate | None:
     is_shaped = any(isinstance(type, ShapedType) for type in types)
     if op.name in MEANINGS and not (is_integer and op.name.startswith("arith.")):
         return MEANINGS[op.name]
-    if is_shaped and op.name.startswith(("tensor.", "arith.constant")):
+    if is_shaped and op.name == "tensor.from_elements":
         return ARRAY_TRANSLATORS.get(op.name)
     return TRANSLATORS.get(op.name)
 

@@ -1,4 +1,4 @@
-"""One run of a kernel as written: its pointers, its copy of what it writes, and the faults that it raises.
+"""One run of a kernel as written: its pointers, and the faults that it raises.
 
 A pointer is an i64. Its top 16 bits number the tensor that it came from, from 1, and the rest is a biased
 offset in bytes. So every op that moves integers moves pointers too, and none loses track of their tensors.
@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -23,7 +23,8 @@ from ascend_sim.events import ATOMIC, READ, WRITE
 from ascend_sim.findings import Finding, Site
 from ascend_sim.mlir import Op, Value
 from ascend_sim.ttir.flow import ValueFlow
-from ascend_sim.ttir.races import AccessOrder, Marks
+from ascend_sim.ttir.races import AccessOrder
+from ascend_sim.ttir.storage import Storage
 from ascend_sim.ttir.tensors import HostTensor
 
 _SHIFT = 48
@@ -54,41 +55,6 @@ def python_site(op: Op, role: str = "") -> Site:
         located = located.parent_op
     at = located.loc.position
     return Site(op.name.replace("tt.", "tl."), 0, at.filename if at else None, at.line if at else None, role)
-
-
-@dataclass
-class Storage:
-    """An allocation. It is the caller's own memory, until the first write makes a copy."""
-
-    data: Array
-    unit: int = 8
-    """Accesses are counted in units of so many bytes: the most that divides every size and offset so far."""
-    may_be_written: bool = False
-    is_copy: bool = False
-    marks: Marks = field(default_factory=dict)
-
-    def refine(self, *sizes: int) -> None:
-        if (unit := math.gcd(self.unit, *sizes)) < self.unit:
-            count = len(self.data) // unit
-            self.marks = {
-                mode: np.resize(marks.repeat(self.unit // unit), count) for mode, marks in self.marks.items()
-            }
-            self.unit = unit
-
-    @property
-    def units(self) -> Array:
-        return self.data[: len(self.data) // self.unit * self.unit].view(f"u{self.unit}")
-
-    def read(self, at: Array, dtype: np.dtype[Any]) -> Array:
-        return self.units.take(at).view(dtype)
-
-    def write(self, at: Array, values: Array) -> None:
-        if not self.is_copy:
-            self.data, self.is_copy = self.data.copy(), True
-        self.units[at] = self.as_units(values)
-
-    def as_units(self, values: Array) -> Array:
-        return np.ascontiguousarray(values).view(f"u{self.unit}")
 
 
 @dataclass(frozen=True)
@@ -142,16 +108,20 @@ class SourceRun(SharedState):
 
     def pointer_to(self, tensor: HostTensor, may_be_written: bool) -> int:
         storage = self.storages.setdefault(tensor.storage_address, Storage(tensor.storage))
-        storage.refine(tensor.itemsize)
         storage.may_be_written |= may_be_written
         self.tensors.append(tensor)
         return (len(self.tensors) << _SHIFT) + _BIAS
 
-    def address_of(self, pointer: int) -> int:
+    def tensor_at(self, pointer: int) -> tuple[HostTensor | None, int]:
+        """The tensor that `pointer` came from, and the pointer to its first element."""
         number = pointer >> _SHIFT
-        if not 0 < number <= len(self.tensors):
-            return pointer
-        return self.tensors[number - 1].address + pointer - (number << _SHIFT) - _BIAS
+        return self.tensors[number - 1] if 0 < number <= len(self.tensors) else None, (
+            number << _SHIFT
+        ) + _BIAS
+
+    def address_of(self, pointer: int) -> int:
+        tensor, base = self.tensor_at(pointer)
+        return pointer if tensor is None else tensor.address + pointer - base
 
     def pointer_at(self, address: int) -> int:
         """An address in no tensor stays as it is, and is a fault only if it is used."""
@@ -171,7 +141,7 @@ class SourceRun(SharedState):
         low, high = int(flat.min()), int(flat.max())
         which: Any = slice(None)
         if mask is not None and not mask.all():
-            self._note_reach(low, high + size)
+            self.note_reach(low, high + size)
             which = np.flatnonzero(mask)
             if not which.size:
                 return
@@ -182,12 +152,11 @@ class SourceRun(SharedState):
                 part = pointers >> _SHIFT == number
                 yield from self.locate(op, mode, pointers, part if mask is None else part & mask, size)
             return
-        number = low >> _SHIFT
-        if not 0 < number <= len(self.tensors):
+        tensor, base = self.tensor_at(low)
+        if tensor is None:
             what = "is null" if abs(low) < 1 << 24 else f"holds {low:#x}, which is in no live tensor"
             message = f"{self._name(self.program)} {_VERBS[mode]} through a pointer that {what}"
             raise self.fault("out-of-bounds", message, [python_site(op)], "test the pointer, or mask it off")
-        tensor, base = self.tensors[number - 1], (number << _SHIFT) + _BIAS
         if low < base or high + size > base + tensor.nbytes or tensor.has_gaps:
             self._check_bounds(op, mode, tensor, flat - base, size, which, pointers.shape)
         storage = self.storages[tensor.storage_address]
@@ -197,13 +166,12 @@ class SourceRun(SharedState):
             at = np.add.outer(at, np.arange(size // storage.unit)).reshape(-1)
         yield Lanes(tensor, storage, which, at)
 
-    def _note_reach(self, low: int, end: int) -> None:
-        number = low >> _SHIFT
-        if number == end >> _SHIFT and 0 < number <= len(self.tensors):
-            tensor, base = self.tensors[number - 1], (number << _SHIFT) + _BIAS
-            if low < base or end > base + tensor.nbytes:
-                first, last = self.reach.get(tensor, (0, tensor.nbytes))
-                self.reach[tensor] = min(first, low - base), max(last, end - base)
+    def note_reach(self, low: int, end: int) -> None:
+        """The pointers of a masked access run from `low` to `end`."""
+        tensor, base = self.tensor_at(low)
+        if tensor and low >> _SHIFT == end >> _SHIFT and (low < base or end > base + tensor.nbytes):
+            first, last = self.reach.get(tensor, (0, tensor.nbytes))
+            self.reach[tensor] = min(first, low - base), max(last, end - base)
 
     def _check_bounds(
         self, op: Op, mode: int, tensor: HostTensor, offsets: Array, size: int, which: Any, shape: Any
@@ -238,8 +206,8 @@ class SourceRun(SharedState):
     def note_access(self, op: Op, mode: int, lanes: Lanes, changes: Array | None = None) -> int:
         """Raises if it races. Returns the access's number."""
         storage, tensor, access = lanes.storage, lanes.tensor, self.order.number(op)
-        size = len(storage.data) // storage.unit
-        if not (found := self.order.conflict(storage.marks, size, mode, access, lanes.at, changes)):
+        found = self.order.conflict(storage.marks, storage.unit_count, mode, access, lanes.at, changes)
+        if not found:
             return access
         earlier, offset = self.order.ops[found[0]], found[1] * storage.unit - tensor.start
         assert earlier is not None

@@ -9,12 +9,13 @@ import numpy as np
 
 from ascend_sim.dtypes import Array, as_unsigned
 from ascend_sim.engine.memory import any_of
-from ascend_sim.engine.translate import Translator
-from ascend_sim.mlir import Op
+from ascend_sim.engine.translate import ARRAY_TRANSLATORS, TRANSLATORS, Translator
+from ascend_sim.mlir import Op, ShapedType
 from ascend_sim.numerics.casts import cast
 from ascend_sim.tensor import scalars
 from ascend_sim.tensor.loops import Lanes
 from ascend_sim.tensor.values import Mask, checked_indices, element_type, shape_of
+from ascend_sim.ttir import ramps
 from ascend_sim.ttir.meanings import MEANINGS, defined_numbers, emit, means
 from ascend_sim.ttir.noise import noisy
 from ascend_sim.ttir.shortcuts import element_at, slice_at
@@ -68,9 +69,7 @@ def _saturate(run: SourceRun, op: Op, x: Lanes) -> Lanes:
 
 MEANINGS["tt.get_program_id"] = lambda t, op: t.compute(op, f"context.shared.program[{op.attrs['axis']:d}]")
 MEANINGS["tt.get_num_programs"] = lambda t, op: t.compute(op, f"context.shared.grid[{op.attrs['axis']:d}]")
-MEANINGS["tt.make_range"] = lambda t, op: t.alias(
-    op.result, t.constant(np.arange(op.attrs["start"], op.attrs["end"], dtype=np.int32))
-)
+MEANINGS["tt.make_range"] = lambda t, op: t.alias(op.result, t.constant(ramps.of_range(op)))
 # Programs run in order and one op after another, and the lowered kernel does the printing.
 MEANINGS.update(
     dict.fromkeys(("tt.annotation", "tt.print", "gpu.barrier", "llvm.intr.assume"), lambda t, op: None)
@@ -78,6 +77,18 @@ MEANINGS.update(
 MEANINGS["ub.poison"] = lambda t, op: emit(
     t, op, lambda run, op: (np.zeros(getattr(op.result.type, "shape", ())), np.ones((), bool))
 )
+
+
+def _translate_constant(t: Translator, op: Op) -> None:
+    if not isinstance(op.result.type, ShapedType):
+        TRANSLATORS[op.name](t, op)
+    elif compact := ramps.of_constant(op):
+        t.alias(op.result, t.constant(compact))
+    else:
+        ARRAY_TRANSLATORS[op.name](t, op)
+
+
+MEANINGS["arith.constant"] = _translate_constant
 
 
 def _translate_signal(t: Translator, op: Op) -> None:

@@ -75,12 +75,16 @@ class SimulatorBackend(ascend.AscendBackend):
         return super().pack_metadata(metadata)
 
 
-def _adapt(module: Any, metadata: Metadata, options: Any) -> str:
-    ttir = str(module)
+def generic_form(ttir: str) -> str:
+    """In MLIR's generic syntax, which is what `ascend_sim.ttir` reads."""
     command = [_get_triton_adapter_opt_path(), "--mlir-print-op-generic", "--mlir-print-debuginfo"]
     named = locations.with_tritons_own_named(ttir).encode()
-    generic = subprocess.run(command, input=named, capture_output=True, check=True)
-    metadata["generic_ttir"] = generic.stdout.decode()
+    return subprocess.run(command, input=named, capture_output=True, check=True).stdout.decode()
+
+
+def _adapt(module: Any, metadata: Metadata, options: Any) -> str:
+    ttir = str(module)
+    metadata["generic_ttir"] = generic_form(ttir)
     return ascend.ttir_to_linalg(locations.without_tritons_own(ttir), metadata, options, named_ops=True)
 
 
