@@ -12,10 +12,10 @@ import numpy as np
 
 from ascend_sim.dtypes import Array
 from ascend_sim.engine.faults import Fault
-from ascend_sim.mlir import CMPI_PREDICATES, DYNAMIC, Op, ShapedType
+from ascend_sim.mlir import CMPI_PREDICATES, DYNAMIC, Op, ShapedType, Value
 from ascend_sim.numerics.functions import COMPARISONS
 from ascend_sim.tensor import scalars
-from ascend_sim.tensor.values import element_type
+from ascend_sim.tensor.values import element_type, shape_of
 
 _NATIVE = ("i8", "i16", "i32", "i64", "f32")
 _BITWISE = ("arith.andi", "arith.ori", "arith.xori")
@@ -43,16 +43,11 @@ def shortcut(op: Op) -> Callable[..., Any] | None:
         return lambda x: x.astype(storage)
     if op.name == "arith.truncf" and source.name == "f32" and not op.attrs.get("roundingmode"):
         return lambda x: x.astype(storage)
+    if op.name == "tensor.insert_slice":
+        return _insert(slicer(op, op.operands[1]))
     itemsize = op.attrs.get("itemsize", 1)
-
-    def insert(part: Array, whole: Array, *offsets: int) -> Array:
-        whole = whole.copy()
-        whole[slice_at(op, whole.shape, offsets)] = part
-        return whole
-
     forms: dict[str, Callable[..., Any]] = {
         "arith.select": np.where,
-        "tensor.insert_slice": insert,
         "tt.addptr": lambda pointers, offsets: pointers + np.multiply(offsets, itemsize, dtype=np.int64),
         "tt.expand_dims": lambda x: x.reshape(shape),
         "tt.splat": lambda x: np.full(shape, x, storage),
@@ -60,19 +55,37 @@ def shortcut(op: Op) -> Callable[..., Any] | None:
     return forms.get(op.name)
 
 
+def _insert(slice_at: Callable[[Sequence[int]], Any]) -> Callable[..., Array]:
+    def insert(part: Array, whole: Array, *offsets: int) -> Array:
+        whole = whole.copy()
+        whole[slice_at(offsets)] = part
+        return whole
+
+    return insert
+
+
 def element_at(shape: Sequence[int], at: Sequence[int]) -> tuple[int, ...]:
-    if not all(0 <= index < size for index, size in zip(at, shape, strict=True)):
-        raise Fault("out-of-bounds", f"the lane {list(at)} is outside a block of shape {list(shape)}")
+    for index, size in zip(at, shape, strict=True):
+        if not 0 <= index < size:
+            raise Fault("out-of-bounds", f"the lane {list(at)} is outside a block of shape {list(shape)}")
     return tuple(at)
 
 
-def slice_at(op: Op, shape: Sequence[int], offsets: Sequence[int]) -> tuple[slice, ...]:
-    """Of `tl.extract_slice` or `tl.insert_slice`, whose sizes and strides are constants."""
-    given, window = iter(offsets), []
+def slicer(op: Op, whole: Value) -> Callable[[Sequence[int]], tuple[slice, ...]]:
+    """From the offsets of a `tl.extract_slice` or `tl.insert_slice` to its window. The rest is constant."""
     lists = (op.attrs[f"static_{name}"] for name in ("offsets", "sizes", "strides"))
-    for static, size, stride, extent in zip(*lists, shape, strict=True):
-        start = next(given) if static == DYNAMIC else static
-        window.append(slice(start, start + (size - 1) * stride + 1, stride or 1))
-        if start < 0 or window[-1].stop > extent:
-            raise Fault("out-of-bounds", f"a slice of {size} lanes from {start} leaves an axis of {extent}")
-    return tuple(window)
+    axes = list(zip(*lists, shape_of(whole.type), strict=True))
+
+    def slice_at(offsets: Sequence[int]) -> tuple[slice, ...]:
+        given, window = iter(offsets), []
+        for static, size, stride, extent in axes:
+            start = next(given) if static == DYNAMIC else static
+            stop = start + (size - 1) * stride + 1
+            if start < 0 or stop > extent:
+                raise Fault(
+                    "out-of-bounds", f"a slice of {size} lanes from {start} leaves an axis of {extent}"
+                )
+            window.append(slice(start, stop, stride or 1))
+        return tuple(window)
+
+    return slice_at

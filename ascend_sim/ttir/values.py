@@ -18,7 +18,7 @@ from ascend_sim.tensor.values import Mask, checked_indices, element_type, shape_
 from ascend_sim.ttir import ramps
 from ascend_sim.ttir.meanings import MEANINGS, defined_numbers, emit, means
 from ascend_sim.ttir.noise import noisy
-from ascend_sim.ttir.shortcuts import element_at, slice_at
+from ascend_sim.ttir.shortcuts import element_at, slicer
 from ascend_sim.ttir.state import ZERO_DIVISOR, SourceRun, python_site
 
 _DIVISIONS = ("arith.divsi", "arith.divui", "arith.remsi", "arith.remui")
@@ -168,13 +168,13 @@ def _extract(run: SourceRun, op: Op, source: Lanes, *indices: Lanes) -> Lanes:
 
 @means("tensor.extract_slice")
 def _extract_slice(run: SourceRun, op: Op, source: Lanes, *offsets: Lanes) -> Lanes:
-    at = slice_at(op, source[0].shape, defined_numbers(run, op, offsets))
+    at = slicer(op, op.operands[0])(defined_numbers(run, op, offsets))
     return source[0][at], None if source[1] is None else source[1][at]
 
 
 @means("tensor.insert_slice")
 def _insert_slice(run: SourceRun, op: Op, part: Lanes, whole: Lanes, *offsets: Lanes) -> Lanes:
-    at = slice_at(op, whole[0].shape, defined_numbers(run, op, offsets))
+    at = slicer(op, op.operands[1])(defined_numbers(run, op, offsets))
     values, mask = whole[0].copy(), np.full(whole[0].shape, False if whole[1] is None else whole[1])
     values[at], mask[at] = part[0], False if part[1] is None else part[1]
     return values, mask
