@@ -24,6 +24,7 @@ _DUMP_OPTIONS = ("--mlir-disable-threading", "--mlir-print-ir-before=convert-hiv
 _DUMP_BANNER = re.compile(r"^// -----// IR Dump .*\n", re.MULTILINE)
 # A diagnostic starts its line; an IR line that happens to hold the word is indented or quotes it.
 _ERROR_LINE = re.compile(r'^(?:[^\s"][^"\n]*: |loc\(.*\): |)error: .*', re.MULTILINE)
+_NOISE = re.compile(r"^\[\w+\] .*hivmc|^PLEASE submit|^Stack dump|^\d\.\t|^ *#?\d+ +\S.*0x[0-9a-f]{8}")
 _DUMP_LINE = re.compile(r"[ }#!]|module\b|func\.func\b|$")
 
 # The 950's stock pipelines fail on memref-form mmadL1 and add their flags on top of the kernel's own.
@@ -304,7 +305,7 @@ def _errors(log: str) -> list[str]:
 def _refusal(done: subprocess.CompletedProcess[str]) -> VendorError:
     tool = Path(done.args[0]).name
     outcome = f"crashed with signal {-done.returncode}" if done.returncode < 0 else "refused the module"
-    lines = _errors(done.stderr) or done.stderr.strip().splitlines()
+    lines = _errors(done.stderr) or [x for x in done.stderr.strip().splitlines() if not _NOISE.search(x)]
     return VendorError("\n  ".join([f"{tool} {outcome}:", *(line[:500] for line in lines[:6])]), done.stderr)
 
 

@@ -277,7 +277,7 @@ class AttributeParser(TypeParser):
             self.expect("(")
             callee = self._location_body()
             self.expect("at")
-            loc = _merged([callee, self._location_body()])
+            loc = _call_site(callee, self._location_body())
             self.expect(")")
         elif self.accept("fused"):
             if self.token == "<":
@@ -302,9 +302,14 @@ class AttributeParser(TypeParser):
             return Loc(name=text)
         inner = self._location_body()
         self.expect(")")
-        return Loc(inner.position, text)
+        return Loc(inner.position, text, inner.callers)
 
 
 def _merged(parts: list[Loc]) -> Loc:
-    position = next((part.position for part in parts if part.position), None)
-    return Loc(position, next((part.name for part in parts if part.name), None))
+    placed = next((part for part in parts if part.position), NO_LOC)
+    return Loc(placed.position, next((part.name for part in parts if part.name), None), placed.callers)
+
+
+def _call_site(callee: Loc, caller: Loc) -> Loc:
+    places = [at for part in (callee, caller) for at in (part.position, *part.callers) if at]
+    return Loc(places[0] if places else None, callee.name or caller.name, tuple(places[1:]))

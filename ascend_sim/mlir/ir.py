@@ -38,6 +38,8 @@ class Loc:
 
     position: Position | None = None
     name: str | None = None
+    callers: tuple[Position, ...] = field(default=(), compare=False)
+    """The places that the callee was inlined into, from the innermost."""
 
 
 NO_LOC = Loc()

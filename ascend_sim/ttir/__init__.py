@@ -4,7 +4,9 @@ Huawei's adapter already changes what a kernel does: it reads lanes that a mask 
 atomic into a load and a store. So only the TTIR says what the author wrote. Its run finds the author's
 faults, lane by lane. What goes wrong only in the lowered run is then the compiler's.
 
-kernel    one specialisation: which of the two forms a launch runs, and what it reports
+kernel    one specialisation: how a launch runs its two forms, and what it reports
+policy    which launches run both
+staging   copies of the tensors, so that a fault leaves them as they were
 verdicts  what a finding of the lowered run means, once the kernel has passed as written
 mismatch  whether the two runs' results differ by more than rounding
 source    reads TTIR, and runs it on the engine

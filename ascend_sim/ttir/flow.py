@@ -24,6 +24,12 @@ _MOVES = (
 )
 
 
+_MASK_POSITIONS = {"tt.store": 2, "tt.atomic_rmw": 2, "tt.load": 1, "arith.select": 0}
+
+#: An access, and whether it runs with some lanes masked off. The compiler has other code for that.
+Path = tuple[Op, bool]
+
+
 def load_operands(op: Op) -> tuple[Value | None, Value | None]:
     """The mask and the `other` of a `tt.load`."""
     mask, other = (*op.operands[1:], None, None)[:2]
@@ -33,6 +39,7 @@ def load_operands(op: Op) -> tuple[Value | None, Value | None]:
 class ValueFlow:
     def __init__(self, functions: Mapping[str, Op]) -> None:
         self.ops = [op for function in functions.values() for op in function.walk()]
+        self.loads = [op for op in self.ops if op.name in LOADS]
         self.users: dict[Value, list[Op]] = defaultdict(list)
         self._passed: dict[Value, list[Value]] = defaultdict(list)  # By branches, loops and calls.
         for op in self.ops:
@@ -56,14 +63,17 @@ class ValueFlow:
                 pending += value.owner.operands
         return found
 
-    def written_pointers(self) -> set[Value]:
-        pointers = (op.operands[0] for op in self.ops if op.name in (*STORES, *ATOMICS))
-        return self.sources(pointers, lambda op: op.name not in (*LOADS, *ATOMICS))
+    def pointers_of(self, accesses: Iterable[Op]) -> set[Value]:
+        return self.sources((op.operands[0] for op in accesses), lambda op: op.name not in (*LOADS, *ATOMICS))
+
+    def access_paths(self) -> set[Path]:
+        accesses = [op for op in self.ops if op.name in (*LOADS, *STORES, *ATOMICS)]
+        return {(op, False) for op in accesses} | {(op, True) for op in accesses if _has_mask(op)}
 
     @cached_property
     def plain_copies(self) -> set[Op]:
         """The loads whose lanes are only moved about and stored."""
-        return {op for op in self.ops if op.name in LOADS and self._is_only_moved(op.result)}
+        return {op for op in self.loads if self._is_only_moved(op.result)}
 
     def _is_only_moved(self, value: Value) -> bool:
         return all(
@@ -100,9 +110,15 @@ class ValueFlow:
         return False
 
 
+def _has_mask(access: Op) -> bool:
+    masks = access.operands[_MASK_POSITIONS[access.name] :][:1] if access.name in _MASK_POSITIONS else []
+    is_masked = any(getattr(mask.owner, "name", "") != "arith.constant" for mask in masks)
+    return is_masked or bool(access.attrs.get("boundaryCheck")) or "descriptor" in access.name
+
+
 def _mask_over(user: Op, value: Value) -> Value | None:
     """The mask outside which `user` ignores its operand `value`."""
-    position = {"tt.store": 2, "tt.atomic_rmw": 2, "tt.load": 1, "arith.select": 0}.get(user.name)
+    position = _MASK_POSITIONS.get(user.name)
     if position is None or position >= len(user.operands) or value is user.operands[position]:
         return None
     is_fallback = user.name in ("tt.load", "arith.select") and value in user.operands[2:]

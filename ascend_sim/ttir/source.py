@@ -21,7 +21,7 @@ from ascend_sim.findings import Finding
 from ascend_sim.mlir import Op, ScalarType, ShapedType
 from ascend_sim.tensor.values import element_type
 from ascend_sim.ttir import accesses, folds, values  # noqa: F401  Fills MEANINGS.
-from ascend_sim.ttir.flow import ValueFlow
+from ascend_sim.ttir.flow import ATOMICS, LOADS, STORES, ValueFlow
 from ascend_sim.ttir.meanings import MEANINGS
 from ascend_sim.ttir.state import Resolver, SourceRun, python_site
 from ascend_sim.ttir.tensors import HostTensor
@@ -59,10 +59,16 @@ class SourceKernel:
         for op in self.flow.ops:
             _normalize(op)
         self._module.kernel(self.function, chip)
-        written = self.flow.written_pointers()
         self.makes_pointers = any(op.name == "tt.int_to_ptr" for op in self.flow.ops)
-        self.written = [self.makes_pointers or arg in written for arg in self.function.body.args]
+        self.written = self._pointers_of({*STORES, *ATOMICS})
         """For each argument, whether the kernel may write through it."""
+        self.computed_on = self._pointers_of({*LOADS, *ATOMICS})
+        """And whether it may do more than copy what it finds there."""
+
+    def _pointers_of(self, names: set[str]) -> list[bool]:
+        ops = (op for op in self.flow.ops if op.name in names and op not in self.flow.plain_copies)
+        pointers = self.flow.pointers_of(ops)
+        return [self.makes_pointers or arg in pointers for arg in self.function.body.args]
 
     def run(
         self, args: Sequence[Any], grid: Sequence[int], resolve: Resolver, noise: int | None = None

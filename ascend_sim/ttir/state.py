@@ -21,8 +21,8 @@ from ascend_sim.engine.shared import SharedState
 from ascend_sim.errors import KernelFault
 from ascend_sim.events import ATOMIC, READ, WRITE
 from ascend_sim.findings import Finding, Site
-from ascend_sim.mlir import Op, Value
-from ascend_sim.ttir.flow import ValueFlow
+from ascend_sim.mlir import Loc, Op, Value
+from ascend_sim.ttir.flow import Path, ValueFlow
 from ascend_sim.ttir.races import AccessOrder
 from ascend_sim.ttir.storage import Storage
 from ascend_sim.ttir.tensors import HostTensor
@@ -48,12 +48,19 @@ ZERO_DIVISOR = ("division-by-zero", "divides by zero", "guard the divisor, as in
 Resolver = Callable[[int], HostTensor | None]
 
 
+def called_from(loc: Loc) -> str:
+    """For a line in a function that the kernel calls, perhaps in several places."""
+    callers = ", from ".join(f"{at.filename}:{at.line}" for at in loc.callers)
+    return f"(called from {callers})" if callers else ""
+
+
 def python_site(op: Op, role: str = "") -> Site:
     """Ops with no line of their own, such as constants, get that of the nearest op around them."""
     located = op
     while located.loc.position is None and located.parent_op is not None:
         located = located.parent_op
     at = located.loc.position
+    role = f"{role} {called_from(located.loc)}".strip()
     return Site(op.name.replace("tt.", "tl."), 0, at.filename if at else None, at.line if at else None, role)
 
 
@@ -86,11 +93,17 @@ class SourceRun(SharedState):
         """The offsets that masked-off lanes point at, if any is outside its tensor."""
         self.order = AccessOrder()
         self.has_read_data = False  # Anything but zeros.
+        self.paths: set[Path] = set()
         self.program: tuple[int, ...] = ()
         self.causes: dict[Op, tuple[str, str, str]] = {}
         # Seeds come in pairs that err in opposite directions.
         self.noise = None if noise is None else np.random.default_rng(noise // 2)
         self.noise_sign = -1 if noise and noise % 2 else 1
+
+    @property
+    def written(self) -> list[int]:
+        """The addresses of the storages that it has written to."""
+        return [address for address, storage in self.storages.items() if storage.is_copy]
 
     def begin_program(self, block: int) -> None:
         self.program = self._ids(block)
@@ -141,7 +154,7 @@ class SourceRun(SharedState):
         low, high = int(flat.min()), int(flat.max())
         which: Any = slice(None)
         if mask is not None and not mask.all():
-            self.note_reach(low, high + size)
+            self.note_masked(op, low, high + size)
             which = np.flatnonzero(mask)
             if not which.size:
                 return
@@ -164,10 +177,12 @@ class SourceRun(SharedState):
         at = flat - (base - tensor.start) >> storage.unit.bit_length() - 1
         if size > storage.unit:
             at = np.add.outer(at, np.arange(size // storage.unit)).reshape(-1)
+        self.paths.add((op, False))
         yield Lanes(tensor, storage, which, at)
 
-    def note_reach(self, low: int, end: int) -> None:
-        """The pointers of a masked access run from `low` to `end`."""
+    def note_masked(self, op: Op, low: int, end: int) -> None:
+        """An access has lanes that are off. Its pointers run from `low` to `end`."""
+        self.paths.add((op, True))
         tensor, base = self.tensor_at(low)
         if tensor and low >> _SHIFT == end >> _SHIFT and (low < base or end > base + tensor.nbytes):
             first, last = self.reach.get(tensor, (0, tensor.nbytes))

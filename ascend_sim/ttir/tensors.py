@@ -24,6 +24,8 @@ class HostTensor:
     strides: tuple[int, ...]
     find_blanks: Callable[[Array], Array] | None = None
     """If the storage may hold memory that nothing has written: which of some loaded values are that."""
+    holds_blanks: Callable[[], bool] = lambda: False
+    """Whether it holds any. That may take a look at every element."""
 
     @cached_property
     def storage_address(self) -> int:

@@ -5,14 +5,18 @@ from __future__ import annotations
 import dataclasses
 import os
 import re
-from collections.abc import Sequence
 
 from ascend_sim.errors import KernelFault, UnsupportedError
 from ascend_sim.findings import Finding, Site
-from ascend_sim.mlir import Op, Position
-from ascend_sim.ttir.flow import ATOMICS, STORES
+from ascend_sim.mlir import Position
+from ascend_sim.ttir.flow import ATOMICS, STORES, ValueFlow
 
 _SIMPLE_MASKS = "use a mask that the compiler can follow, such as offsets < n on evenly spaced offsets"
+_TRY_AGAIN = "Try other block sizes, multibuffer=False, or another way to write these lines"
+_PARTIAL_PRODUCTS = (
+    "Its tl.dot leaves out the rows and columns whose loads were masked off, whatever their `other`, so "
+    "replace those with tl.where. It also leaves a sum of products unset if its loop never runs"
+)
 
 
 def position_in(hivm_line: str) -> Position | None:
@@ -25,25 +29,32 @@ def position_in(hivm_line: str) -> Position | None:
 
 
 class LoweringVerdicts:
-    def __init__(self, ops: Sequence[Op], hivm: str) -> None:
+    def __init__(self, flow: ValueFlow | None, hivm: str) -> None:
+        ops = flow.ops if flow else []
         self._atomics = {op.loc.position for op in ops if op.name in ATOMICS}
         self._stores = {op.loc.position for op in ops if op.name in STORES}
+        self._has_products = any(op.name == "tt.dot" for op in ops)
         self._hivm = hivm
 
+    def is_harmless(self, finding: Finding) -> bool:
+        """Whatever the data, and so in a launch that does not run as written too."""
+        if finding.kind == "overlap":
+            return self._is_on_columns(finding.sites[0])
+        if not _is_race_in_gm(finding) or len(_programs(finding)) > 1:
+            return False
+        # If the compiler cannot share out the work, both vector cores compute, and only the first stores.
+        # Both may also store a number for the cube, and then they store the same.
+        is_spare = any(re.fullmatch("reads .* AIV1", site.role) for site in finding.sites)
+        return not finding.is_fault or (is_spare and "limit_sub_block_id0" in self._hivm)
+
     def review(self, finding: Finding) -> Finding | None:
-        """The finding as it should be reported, or None if it does no harm."""
+        """The finding as it should be reported, or None if it did no harm in this launch."""
         if not finding.is_fault:
             return finding
-        if finding.kind == "race" and finding.buffer.startswith("GM") and finding.buffer != "GM workspace":
-            blocks = {tuple(re.findall(r"of block (\d+)", site.role)) for site in finding.sites}
-            if len(blocks) > 1:
-                return self._race_between_programs(finding)
-            # If the compiler cannot share out the work, both vector cores compute, and only the first stores.
-            is_spare = any(re.fullmatch("reads .* AIV1", site.role) for site in finding.sites)
-            if is_spare and "limit_sub_block_id0" in self._hivm:
-                return None
-        if finding.kind == "overlap" and self._is_on_columns(finding.sites[0]):
-            return None
+        if _is_race_in_gm(finding) and finding.buffer != "GM workspace" and len(_programs(finding)) > 1:
+            return self._race_between_programs(finding)
+        if finding.kind == "uninitialized" and self._has_products:
+            return _blamed(finding, _PARTIAL_PRODUCTS)
         return _blamed(finding)
 
     def _is_on_columns(self, site: Site) -> bool:
@@ -76,12 +87,19 @@ class LoweringVerdicts:
         return _blamed(finding) if writes & self._atomics else None
 
 
-def _blamed(finding: Finding) -> Finding:
+def _is_race_in_gm(finding: Finding) -> bool:
+    return finding.kind == "race" and finding.buffer.startswith("GM")
+
+
+def _programs(finding: Finding) -> set[tuple[str, ...]]:
+    return {tuple(re.findall(r"of block (\d+)", site.role)) for site in finding.sites}
+
+
+def _blamed(finding: Finding, advice: str = _TRY_AGAIN) -> Finding:
     return dataclasses.replace(
         finding,
         message=f"after Huawei's compiler has lowered the kernel, {finding.message}",
-        fix="the kernel is right as written, so this is that compiler's doing. Try other block sizes, "
-        "multibuffer=False, or another way to write these lines",
+        fix=f"the kernel is right as written, so this is that compiler's doing. {advice}",
     )
 
 

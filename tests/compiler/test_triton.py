@@ -5,51 +5,20 @@ import re
 import runpy
 import subprocess
 import sys
-import warnings
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 import torch
 import torch.nn.functional as F
+from triton_support import fault_of, marks, own_cache_and_no_stray_warnings, tl, triton  # noqa: F401
 
 import ascend_sim
 from ascend_sim import KernelFault
-from tilelang_ascend import KernelWarning, triton_driver
 from tilelang_ascend.runtime import blanks, host_tensors
-
-pytest.importorskip("triton.backends.ascend")
-triton_driver.install()
-
-import triton  # noqa: E402
-import triton.language as tl  # noqa: E402
-
-from tools.triton_kernels import attention, matmul, softmax  # noqa: E402
+from tools.triton_kernels import attention, matmul, softmax
 
 ROOT = Path(__file__).parents[2]
-LINES = Path(__file__).read_text(encoding="utf-8").splitlines()
-
-
-@pytest.fixture(autouse=True)
-def _own_cache_and_no_stray_warnings(monkeypatch, tmp_path_factory):
-    monkeypatch.setenv("TRITON_HOME", str(tmp_path_factory.getbasetemp()))
-    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path_factory.getbasetemp() / "triton"))
-    torch.manual_seed(0)
-    with warnings.catch_warnings():
-        warnings.simplefilter("error", KernelWarning)
-        yield
-
-
-def marks(sites):
-    """The comments on the lines of this file that the sites name."""
-    assert {site.filename for site in sites} == {__file__}
-    return [LINES[site.line - 1].partition("# ")[2] for site in sites]
-
-
-def fault_of(launch):
-    with pytest.raises(KernelFault) as caught:
-        launch()
-    finding = caught.value.findings[0]
-    return finding.kind, marks(finding.sites), finding.message
 
 
 def test_softmax_matmul_and_attention_match_pytorch_in_both_kinds_of_launch():
@@ -111,6 +80,39 @@ def test_interleaved_views_and_an_empty_grid_are_fine():
 
 
 @triton.jit
+def fetch(pointer):
+    return tl.load(pointer + tl.arange(0, 32))  # load
+
+
+@triton.jit
+def add_fetched(x, y):
+    first = fetch(x)
+    second = fetch(y)  # call
+    tl.store(x + tl.arange(0, 32), first + second)
+
+
+def test_fault_in_a_helper_names_the_call_too():
+    with pytest.raises(KernelFault) as caught:
+        add_fetched[(1,)](torch.ones(32), torch.ones(30))
+    (site,) = caught.value.findings[0].sites
+    call = re.fullmatch(r"\(called from (.*):(\d+)\)", site.role)
+    assert marks([site, replace(site, filename=call[1], line=int(call[2]))]) == ["load", "call"]
+
+
+@pytest.mark.parametrize(
+    ("grid", "x", "error", "words"),
+    [
+        (1.5, torch.ones(32), TypeError, "must hold integers"),
+        (-1, torch.ones(32), ValueError, "negative size"),
+        (1, torch.ones(32).numpy(), TypeError, "the pointer x needs a torch tensor, not ndarray"),
+    ],
+)
+def test_bad_launch_says_what_is_wrong(grid, x, error, words):
+    with pytest.raises(error, match=words):
+        add_fetched[(grid,)](x, torch.ones(32))
+
+
+@triton.jit
 def add_up(x, total, HOW: tl.constexpr):
     part = tl.sum(tl.load(x + tl.program_id(0) * 32 + tl.arange(0, 32)))
     if HOW == "plain":
@@ -141,33 +143,6 @@ def test_a_counter_orders_programs():
     x, total = torch.randn(128), torch.zeros(1)
     last_one_sums[(4,)](x, torch.zeros(4), torch.zeros(1, dtype=torch.int32), total)
     torch.testing.assert_close(total[0], x.sum())
-
-
-@triton.jit
-def exchange(shared, olds, n):
-    at = tl.arange(0, 8)
-    old = tl.atomic_xchg(shared + at, at + tl.program_id(0), mask=at < n)
-    tl.store(olds + tl.program_id(0) * 8 + at, old, mask=at < n)
-
-
-def test_old_value_that_huaweis_compiler_fetches_outside_its_lock_gets_a_warning():
-    shared, olds = torch.zeros(8, dtype=torch.int32), torch.zeros(2, 8, dtype=torch.int32)
-    with pytest.warns(KernelWarning, match="two programs can get the same old value"):
-        exchange[(2,)](shared, olds, 8)
-    assert olds[1].tolist() == list(range(8)) and shared.tolist() == list(range(1, 9))
-
-
-@triton.jit
-def accumulate(a, c):
-    tile = tl.arange(0, 16)[:, None] * 16 + tl.arange(0, 16)[None, :]
-    factor = tl.load(a + tile)
-    tl.store(c + tile, tl.load(c + tile) * 0.5 + tl.max(tl.dot(factor, factor)))
-
-
-def test_update_in_place_after_a_product_is_no_race_between_the_vector_cores():
-    a, c = (torch.randn(16, 16) / 4).half(), torch.ones(16, 16)
-    accumulate[(1,)](a, c)
-    torch.testing.assert_close(c, 0.5 + (a.float() @ a.float()).max().expand(16, 16))
 
 
 @triton.jit
@@ -205,107 +180,10 @@ def test_memory_of_torch_empty_may_be_copied_but_not_computed_on():
     blanks.tag(blank.untyped_storage())  # As `torch.empty` does on the "npu".
     blanks.fill(blank.numpy().view("u1"))
     copy_rows[(2,)](blank, torch.zeros(128), 64, 64)
+    add_up[(1,)](torch.ones(32), torch.zeros(1), "first")  # So the launches below are not the first.
+    assert fault_of(lambda: add_up[(1,)](blank, torch.zeros(1), "first"))[0] == "uninitialized"
     assert fault_of(lambda: use_tail[(1,)](blank, torch.zeros(64), 64, "store"))[0] == "uninitialized"
     assert fault_of(lambda: add_up[(1,)](torch.ones(32), blank, "first"))[1] == ["atomic", "atomic"]
-
-
-@triton.jit
-def look_up(table, ids, y):
-    at = tl.arange(0, 32)
-    chosen = tl.load(ids + at)
-    tl.store(y + at, tl.load(table + chosen, mask=chosen >= 0, other=-1.0))  # gather
-
-
-def test_masked_off_lanes_that_huaweis_compiler_still_reads_are_reported():
-    table, ids, y = torch.randn(32), torch.arange(32), torch.zeros(32)
-    ids[5] = -1
-    with pytest.warns(KernelWarning, match=r"(?s)lanes that this mask turns off.*# gather"):
-        look_up[(1,)](table, ids, y)
-    assert torch.equal(y, torch.where(ids >= 0, table, -1))
-    ids[5] = -(2**40)
-    assert fault_of(lambda: look_up[(1,)](table, ids, y))[:2] == ("out-of-bounds", ["gather"])
-
-
-@triton.jit
-def keep_positive(x, y, n):
-    at = tl.arange(0, 64)
-    values = tl.load(x + tl.program_id(0) * n + at, mask=at < n, other=0.0)
-    tl.store(y + tl.program_id(0) * n + at, values, mask=values > 0)  # store
-
-
-def test_masked_store_that_huaweis_compiler_writes_whole_races_with_the_next_program():
-    kind, lines, message = fault_of(lambda: keep_positive[(2,)](torch.randn(96), torch.zeros(128), 48))
-    assert (kind, lines) == ("race", ["store", "store"]) and "a load, a select and a store" in message
-
-
-@triton.jit
-def multiply_high(x, y):
-    values = tl.load(x + tl.arange(0, 8))
-    tl.store(y + tl.arange(0, 8), tl.umulhi(values, values + 1))  # store
-
-
-def test_miscompile_is_a_fault_that_hands_nothing_back_even_after_a_launch_on_zeros():
-    """Huawei's adapter multiplies as signed."""
-    x, y = torch.zeros(8, dtype=torch.int32), torch.zeros(8, dtype=torch.int32)
-    multiply_high[(1,)](x, y)
-    x[3] = -5
-    wanted = ((2**32 - 5) * (2**32 - 4) >> 32) - 2**32
-    for _ in range(2):
-        kind, lines, message = fault_of(lambda: multiply_high[(1,)](x, y))
-        assert (kind, lines) == ("miscompile", ["store"]) and not y.any()
-        assert f"y[3] is 0 once lowered, and {wanted} as written" in message
-
-
-@triton.jit
-def divide(x, y, divisor):
-    tl.store(y + tl.arange(0, 8), tl.load(x + tl.arange(0, 8)) // divisor)  # store
-
-
-def test_division_that_goes_wrong_only_on_a_later_launch_is_caught():
-    x, y = torch.arange(8, dtype=torch.int32), torch.zeros(8, dtype=torch.int32)
-    divide[(1,)](x, y, 3)
-    assert torch.equal(y, x // 3)
-    assert fault_of(lambda: divide[(1,)](x + 2**30, y, 3))[:2] == ("miscompile", ["store"])
-    assert fault_of(lambda: divide[(1,)](x, y, 0))[:2] == ("division-by-zero", ["store", "store"])
-
-
-@triton.jit
-def remainders(x, y, n):
-    at = tl.arange(0, 16)[:, None] * 3 + tl.arange(0, 3)[None, :]
-    a, b = tl.load(x + at, mask=at < n, other=0), tl.load(y + at, mask=at < n, other=0)
-    tl.store(y + at, a % b, mask=at < n)
-
-
-def test_zero_divisor_in_a_masked_off_lane_is_fine():
-    x, y = torch.arange(48, dtype=torch.int32), torch.full((48,), 7, dtype=torch.int32)
-    remainders[(1,)](x, y, 40)
-    assert torch.equal(y[:40], x[:40] % 7)
-
-
-@triton.jit
-def quantise(x, y):
-    at = tl.arange(0, 2048)
-    values = tl.load(x + at)
-    tl.store(y + at, tl.floor(tl.sin(values) * 1e5).to(tl.int32))
-
-
-def test_rounding_that_tips_a_value_over_an_edge_is_no_miscompile():
-    x, y = torch.randn(2048), torch.zeros(2048, dtype=torch.int32)
-    quantise[(1,)](x, y)
-    assert (y - (x.double().sin() * 1e5).floor()).abs().max() == 1
-
-
-def test_kernel_runs_as_written_only_once_for_a_specialisation(monkeypatch):
-    from ascend_sim.ttir.source import SourceKernel
-
-    runs, run = [], SourceKernel.run
-    monkeypatch.setattr(SourceKernel, "run", lambda *args: runs.append(args) or run(*args))
-    for size in (200, 210, 220):
-        softmax(torch.randn(2, size))
-    assert len(runs) == 1
-    monkeypatch.setenv("TILELANG_ASCEND_TRITON_COMPARE", "always")
-    softmax(torch.randn(2, 200))
-    assert len(runs) == 2
 
 
 @triton.jit
@@ -343,6 +221,22 @@ def test_overflow_names_the_values_that_take_the_room():
     assert isinstance(caught.value, KernelFault) and "UB overflow" in finding.message
     assert "196,608" in finding.message and {"a", "b"} <= set(marks(finding.sites))
     assert all(site.op == "131,072 bytes" for site in finding.sites)
+
+
+@triton.jit
+def three_results(x):
+    at = tl.arange(0, 16384)
+    values = tl.load(x + at)  # values
+    powers = tl.exp(values)  # powers
+    roots = tl.sqrt(values)  # roots
+    squares = powers * roots  # squares
+    tl.store(x + at, (squares + powers) * roots + values)
+
+
+def test_overflow_gives_each_intermediate_value_the_line_that_computes_it():
+    with pytest.raises(KernelFault) as caught:
+        three_results[(1,)](torch.ones(16384))
+    assert {"values", "powers", "roots", "squares"} <= set(marks(caught.value.findings[0].sites))
 
 
 def test_autotuner_takes_the_least_predicted_time_and_skips_what_does_not_fit():
@@ -441,6 +335,8 @@ clear[(1,)](torch.tensor([out[7:].data_ptr()]).npu())
 assert out[7] == 0 and out[6] != 0
 with pytest.raises(ValueError, match="argument y cannot be accessed"):
     add[(1,)](x, y.cpu(), out, n, BLOCK=1024)
+assert torch.rand(3, dtype=torch.int32, device="npu").tolist() == [0, 0, 0]
+assert torch.distributed.tensor.DTensor
 assert get_soc_spec("UB_SIZE") == 192 * 1024 and "tvm" not in sys.modules
 """
 

@@ -4,21 +4,13 @@ import numpy as np
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
+from triton_support import tl, triton
 
 from ascend_sim import KernelFault
 from ascend_sim.chips import get_chip
 from ascend_sim.ttir.source import SourceKernel
 from ascend_sim.ttir.tensors import HostTensor
-from tilelang_ascend import triton_driver
-
-pytest.importorskip("triton.backends.ascend")
-triton_driver.install()
-
-import triton  # noqa: E402
-import triton.language as tl  # noqa: E402
-from triton._C.libtriton import ir  # noqa: E402
-
-from tilelang_ascend.triton_driver import backend  # noqa: E402
+from tilelang_ascend.triton_driver import backend
 
 PROGRAMS, SIZE = 3, 256
 
@@ -41,6 +33,7 @@ def window(x, y, top, left, down, across):
 
 def source_of(kernel):
     """Only Triton's front end runs, since Huawei's adapter refuses a transposed block of pointers."""
+    ir = triton._C.libtriton.ir
     compiler, context = (
         backend.SimulatorBackend(triton.runtime.driver.active.get_current_target()),
         ir.context(),

@@ -41,6 +41,7 @@ _ON_ELEMENTS = {
     "long",
 }
 _ON_ELEMENTS |= {"add", "sub", "mul", "__floordiv__", "__and__", "__rshift__", "eq", "lt", "gt", "le", "ge"}
+_INTEGERS = {torch.int8, torch.uint8, torch.int16, torch.int32, torch.int64}
 _PLAIN = {int, float, bool, slice, torch.dtype}
 _NORMS = {"layer_norm", "group_norm"}  # The CPU rounds their steps to 16 bits.
 _FIRST_ABOUT_CUDA = (
@@ -66,6 +67,7 @@ def install() -> None:
     _replace(threading.Thread, "start", _start_thread)
     _replace(torch.library.Library, "impl", _register)
     torch.Generator = _Generator
+    torch.distributed.__getattr__ = _distributed_submodule
     # Nothing is transferred and no stream runs ahead, so these have nothing to do.
     torch.Tensor.pin_memory = lambda self, *_, **__: self
     torch.Tensor.record_stream = lambda self, stream: None
@@ -78,6 +80,13 @@ def install() -> None:
         for name in _FIRST_ABOUT_CUDA.split():
             _replace(torch.cuda, name, functools.partial(_ask_about_cuda, name))
     NpuMode().__enter__()
+
+
+def _distributed_submodule(name: str) -> Any:
+    """torch_npu imports this one, and libraries count on that. It takes a second, so here it waits."""
+    if name != "tensor":
+        raise AttributeError(f"module 'torch.distributed' has no attribute {name!r}")
+    return importlib.import_module("torch.distributed.tensor")
 
 
 def transfer_to_npu() -> None:
@@ -208,7 +217,10 @@ def _dispatch(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     sources = _held([args, {key: value for key, value in kwargs.items() if key != "out"}])
     if name in empty_tensors.READS:
         empty_tensors.warn_of_reads(name, sources)
-    result = _computed(func, name, args, kwargs, inputs)
+    if to_npu and name in ("rand", "randn") and kwargs.get("dtype") in _INTEGERS:  # An NPU draws, and casts.
+        result = func(*args, **kwargs | {"dtype": torch.float32}).to(kwargs["dtype"])
+    else:
+        result = _computed(func, name, args, kwargs, inputs)
     if target is not None and isinstance(result, torch.Tensor):
         # A move copies, or a reference computed on one side would alias a kernel's output on the other.
         is_input = any(_storage(result) is _storage(tensor) for tensor in inputs)

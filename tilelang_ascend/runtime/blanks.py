@@ -60,7 +60,9 @@ def describe(where: np.ndarray) -> str:
 def lanes(array: np.ndarray) -> np.ndarray:
     """Which elements hold the pattern."""
     flat = np.ascontiguousarray(array).reshape(-1)
-    if array.itemsize >= 4:
+    if array.itemsize == 4:
+        found = flat.view(np.uint32) == _WORD
+    elif array.itemsize > 4:
         found = (flat.view(np.uint32).reshape(flat.size, array.itemsize // 4) == _WORD).all(axis=1)
     elif array.itemsize == 2 and "float" in array.dtype.name:
         found = (flat.view(np.uint16) == _PATTERN[0]) | (flat.view(np.uint16) == _PATTERN[1])

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import ctypes
+import dataclasses
+import functools
 import sys
 import weakref
 from collections.abc import Sequence
@@ -14,6 +16,8 @@ from ascend_sim.engine.arguments import Pointer
 from ascend_sim.ttir.tensors import HostTensor
 from tilelang_ascend.runtime import blanks
 from tilelang_ascend.runtime.arrays import is_torch
+
+_PIECE = 1 << 20  # Bytes.
 
 #: A view's first byte in its storage, the size of an element, its shape and its strides.
 _View = tuple[int, int, tuple[int, ...], tuple[int, ...]]
@@ -57,11 +61,11 @@ def pointed_to(arguments: Sequence[Any]) -> list[Pointer]:
 
 def of(name: str, argument: Any) -> HostTensor:
     """For a tensor, a wrapper such as `triton.reinterpret` gives, an address, or None."""
-    tensor = getattr(argument, "base", argument)
+    tensor = getattr(argument, "base", argument) if hasattr(argument, "data_ptr") else argument
     if is_torch(tensor):
         return _host_tensor(name, *_parts(tensor))
-    address = argument.data_ptr() if hasattr(argument, "data_ptr") else argument or 0
-    if not isinstance(address, int):
+    address = argument.data_ptr() if hasattr(argument, "data_ptr") else argument
+    if not isinstance(address, int | None):
         raise TypeError(f"the pointer {name} needs a torch tensor, not {type(argument).__name__}")
     if not address:
         return HostTensor(name, np.zeros(0, np.uint8), 0, 1, (0,), (1,))
@@ -86,7 +90,24 @@ def _host_tensor(name: str, storage: Any, view: _View) -> HostTensor:
     if storage.device.type != "cpu":
         raise ValueError(f"{name} is on the device {storage.device}, whose memory the simulator cannot read")
     memory = np.frombuffer((ctypes.c_uint8 * storage.nbytes()).from_address(storage.data_ptr()), np.uint8)
-    return HostTensor(name, memory, *view, _blank_values if blanks.tag_of(storage) else None)
+    tensor = HostTensor(name, memory, *view)
+    if not blanks.tag_of(storage):
+        return tensor
+    holds_blanks = functools.partial(_holds_blanks, storage, tensor)
+    return dataclasses.replace(tensor, find_blanks=_blank_values, holds_blanks=holds_blanks)
+
+
+def _holds_blanks(storage: Any, tensor: HostTensor) -> bool:
+    """If a whole storage has none, it is not searched again."""
+    if tensor.itemsize == 1:
+        return False
+    span = tensor.storage[tensor.start : tensor.start + tensor.nbytes]
+    pieces = (span[start : start + _PIECE] for start in range(0, len(span), _PIECE))
+    if any(blanks.lanes(piece.view(f"f{min(tensor.itemsize, 4)}")).any() for piece in pieces):
+        return True
+    if len(span) == len(tensor.storage):
+        blanks.untag(storage)
+    return False
 
 
 def _blank_values(values: np.ndarray) -> np.ndarray:

@@ -23,7 +23,7 @@ from triton.triton_patch.language import semantic
 from ascend_sim import vendor
 from ascend_sim.chips import get_chip
 from ascend_sim.ttir.flow import NO_OTHER
-from tilelang_ascend.triton_driver import locations, overflow
+from tilelang_ascend.triton_driver import atomics, locations, overflow
 
 # Each launch option, and the flag of `bishengir-compile` that Triton-Ascend makes of it.
 _FLAGS = {
@@ -85,11 +85,23 @@ def generic_form(ttir: str) -> str:
 def _adapt(module: Any, metadata: Metadata, options: Any) -> str:
     ttir = str(module)
     metadata["generic_ttir"] = generic_form(ttir)
-    return ascend.ttir_to_linalg(locations.without_tritons_own(ttir), metadata, options, named_ops=True)
+    try:
+        return ascend.ttir_to_linalg(locations.without_tritons_own(ttir), metadata, options, named_ops=True)
+    except subprocess.CalledProcessError as error:
+        outcome = f"crashed with signal {-error.returncode}" if error.returncode < 0 else "refused it"
+        log = error.stderr.decode(errors="replace").partition("PLEASE submit a bug report")[0]
+        raise _refusal(ttir, f"triton-adapter-opt {outcome}:\n{log}") from None
+
+
+def _refusal(text: str, report: str) -> RuntimeError:
+    """Triton raises its text as an `MLIRCompilationError`. A crash names no line, so this adds one."""
+    return RuntimeError(f"{locations.of_kernel(text)}: Huawei's tools cannot compile this kernel. {report}")
 
 
 def _lower(linalg: str, metadata: Metadata) -> bytes:
     linalg, _ = ascend._parse_linalg_metadata(linalg, metadata)
+    if metadata["mix_mode"] != "aiv" and not metadata["compile_on_910_95"]:
+        linalg = atomics.as_stores(linalg)
     flags = [f"--{flag}={metadata[name]}" for name, flag in _FLAGS.items() if metadata[name] is not None]
     flags.append("--mlir-print-local-scope")
     lower = functools.partial(
@@ -100,7 +112,7 @@ def _lower(linalg: str, metadata: Metadata) -> bytes:
         return locations.with_gaps_filled(lower(options=flags).hivm).encode()
     except vendor.VendorError as error:
         if not overflow.REPORT.search(str(error)):
-            raise
+            raise _refusal(linalg, str(error)) from None
     try:
         lower(options=[*flags, "--mlir-print-ir-before=hivm-plan-memory"])
     except vendor.VendorError as error:
@@ -115,7 +127,7 @@ def _lower(linalg: str, metadata: Metadata) -> bytes:
 def _toolchain_key() -> str:
     """Changes with the code that decides what a stage makes."""
     vendor.package_folder()  # Says what to install, if the compiler is missing.
-    files = (__file__, locations.__file__, overflow.__file__)
+    files = (__file__, atomics.__file__, locations.__file__, overflow.__file__)
     code = hashlib.sha256(b"".join(Path(file).read_bytes() for file in files)).hexdigest()
     return f"{code}-{importlib.metadata.version('ascendnpu-ir')}"
 

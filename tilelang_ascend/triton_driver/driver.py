@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextvars
 import math
+import operator
 import os
 import sys
 from collections.abc import Callable, Sequence
@@ -84,9 +85,7 @@ class KernelLauncher:
         if enter_hook is not None:
             enter_hook(details)
         compare = True if os.environ.get(COMPARE_VARIABLE) == "always" else _compare.get()
-        grid = [int(size) for size in (x, y, z)]
-        if min(grid) < 0:
-            raise ValueError(f"the grid {tuple(grid)} has a negative size")
+        grid = _checked_grid(x, y, z)
         if min(grid) > 0:
             with logged_launch(self._metadata.kernel_name):
                 findings = self._kernel(get_chip(), hivm).launch(args, grid, host_tensors.at_address, compare)
@@ -111,6 +110,16 @@ class KernelLauncher:
                 hivm = triton.compile(self._source, options=options).asm["hivm"]
             kernel = self._kernels[chip.name] = TritonKernel(self._metadata.generic_ttir, hivm, chip)
         return kernel
+
+
+def _checked_grid(*sizes: Any) -> list[int]:
+    try:
+        grid = list(map(operator.index, sizes))
+    except TypeError:
+        raise TypeError(f"the grid {sizes} must hold integers. triton.cdiv divides and rounds up") from None
+    if min(grid) < 0:
+        raise ValueError(f"the grid {tuple(grid)} has a negative size")
+    return grid
 
 
 def _require_one_device(pointers: Sequence[tuple[str, Any]]) -> None:

@@ -28,3 +28,9 @@ def with_gaps_filled(hivm: str) -> str:
             line = found[1] + (latest or found[2])
         lines.append(line)
     return "\n".join(lines) + "\n"
+
+
+def of_kernel(text: str) -> str:
+    """The file and line of the `def`, which is the only place with a column of 0."""
+    found = re.search(r'loc\("([^"]+)":(\d+):0\)', text)
+    return f"{found[1]}:{found[2]}" if found else "the kernel"

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
-import dataclasses
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from triton.compiler.errors import MLIRCompilationError
 
 from ascend_sim import KernelFault
 from ascend_sim.findings import Finding, Site
 from ascend_sim.mlir import MemRefType, Op, Value, parse
+from ascend_sim.ttir.state import python_site
 
 REPORT = re.compile(r"(ub|cbuf|cc|ca|cb) overflow, requires (\d+) bits while (\d+) bits available")
 _MEMORIES = {"ub": "UB", "cbuf": "L1", "cc": "L0C", "ca": "L0A", "cb": "L0B"}
@@ -30,30 +31,38 @@ class OnChipOverflow(KernelFault, MLIRCompilationError):
     @classmethod
     def from_json(cls, fields: dict[str, Any]) -> OnChipOverflow:
         sites = tuple(Site(**site) for site in fields["sites"])
-        return cls([dataclasses.replace(Finding(**fields), sites=sites, pipes=())])
+        return cls([replace(Finding(**fields), sites=sites, pipes=())])
+
+
+class _Buffer(NamedTuple):
+    alloc: Op
+    writer: Op
+    """Its first use. The alloc's own line says nothing, since the compiler merges those of one shape."""
+    nbytes: int
 
 
 def explain(report: re.Match[str], unplanned: str) -> Finding:
     """`unplanned` is the text that the planner was given."""
     space, need, capacity = report[1], int(report[2]) // 8, int(report[3]) // 8
     functions = [op for op in parse(unplanned).walk() if op.name == "func.func"]
-    peak = max((_at_peak(function, space) for function in functions), key=lambda live: sum(live.values()))
-    by_line: dict[tuple[Any, Any], list[Op]] = defaultdict(list)
-    for alloc in sorted(peak, key=lambda alloc: -peak[alloc]):
-        at = alloc.loc.position
-        by_line[(at.filename, at.line) if at else (None, None)].append(alloc)
-    sites = []
-    for (filename, line), allocs in by_line.items():
-        nbytes, shapes = sum(peak[alloc] for alloc in allocs), " + ".join(_shape(a, peak[a]) for a in allocs)
-        sites.append((nbytes, Site(f"{nbytes:,} bytes", 0, filename, line, f"for {shapes}")))
-    largest = tuple(site for _, site in sorted(sites, key=lambda pair: -pair[0])[:_LINES_SHOWN])
+    peak = max((_at_peak(function, space) for function in functions), key=_total_bytes)
+    by_line: dict[Site, list[_Buffer]] = defaultdict(list)
+    for buffer in sorted(peak, key=lambda buffer: -buffer.nbytes):
+        by_line[replace(python_site(buffer.writer), op="")].append(buffer)
+    lines = sorted(by_line.items(), key=lambda pair: -_total_bytes(pair[1]))[:_LINES_SHOWN]
+    largest = tuple(
+        replace(
+            site, op=f"{_total_bytes(buffers):,} bytes", role=f"for {_shapes(buffers)} {site.role}".strip()
+        )
+        for site, buffers in lines
+    )
     memory = _MEMORIES[space]
     message = (
         f"{memory} overflow: the kernel needs {need:,} bytes, and the chip has {capacity:,}. Huawei's "
         f'compiler says "{report[0]}". These values are live at the fullest point, though a result may take '
         "the place of its input"
     )
-    fix = f"make the blocks about {need / capacity:.1f} times smaller, and loop over them"
+    fix = f"shrink the blocks to {100 * capacity // need}% of their size or less, and loop over them"
     return Finding("out-of-bounds", message, largest, buffer=memory, fix=fix)
 
 
@@ -66,14 +75,21 @@ def _one_copy(alloc: Op) -> int:
     return -(-count * memref.element.bits // 8)
 
 
-def _shape(alloc: Op, nbytes: int) -> str:
-    copies = nbytes // max(_one_copy(alloc), 1)
-    shape = re.sub(r"memref<([^,>]*).*", r"\1", str(alloc.result.type))
-    return f"{copies} copies of {shape}" if copies > 1 else shape
+def _total_bytes(buffers: Sequence[_Buffer]) -> int:
+    return sum(buffer.nbytes for buffer in buffers)
 
 
-def _at_peak(function: Op, space: str) -> dict[Op, int]:
-    """The allocs that are live where most bytes are, and their sizes."""
+def _shapes(buffers: Sequence[_Buffer]) -> str:
+    counts: Counter[str] = Counter()
+    for alloc, _, nbytes in buffers:
+        counts[re.sub(r"memref<([^,>]*).*", r"\1", str(alloc.result.type))] += nbytes // max(
+            _one_copy(alloc), 1
+        )
+    return " + ".join(f"{count} of {shape}" if count > 1 else shape for shape, count in counts.items())
+
+
+def _at_peak(function: Op, space: str) -> list[_Buffer]:
+    """The buffers that are live where most bytes are."""
     ops = list(function.walk())
     index = {op: number for number, op in enumerate(ops)}
     owners: dict[Value, set[Op]] = defaultdict(set)
@@ -96,8 +112,9 @@ def _at_peak(function: Op, space: str) -> dict[Op, int]:
             elif not op.name.startswith("memref.") or op.name in ("memref.load", "memref.store"):
                 uses[alloc] += (index[each] for each in _lasts_through(op, alloc))
     spans = {alloc: range(min(at), max(at) + 1) for alloc, at in uses.items()}
-    choices = ({alloc: sizes[alloc] for alloc in spans if span[0] in spans[alloc]} for span in spans.values())
-    return max(choices, key=lambda live: sum(live.values()), default={})
+    buffers = [_Buffer(alloc, ops[span[0]], sizes[alloc]) for alloc, span in spans.items()]
+    choices = ([each for each in buffers if span[0] in spans[each.alloc]] for span in spans.values())
+    return max(choices, key=_total_bytes, default=[])
 
 
 def _same(alloc: Op, value: Value) -> bool:
