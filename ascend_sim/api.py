@@ -206,13 +206,12 @@ def run_on_pointers(
     reachable: Sequence[Pointer],
     chip: Chip,
     grid: Sequence[int],
-    review: Callable[[Finding], Finding | None] | None,
+    review: Callable[[Finding], Finding | None],
+    observer: Consumer,
 ) -> Result:
     """`run`, as Triton launches a kernel. `review` sees each finding first."""
-    options = (chip, grid, None, "<hivm>", None, None)
-    return _simulate(text, args, *options, timed=bool(_recordings.get()), reachable=reachable, review=review)[
-        0
-    ]
+    options = (chip, grid, None, "<hivm>", None, None, bool(_recordings.get()))
+    return _simulate(text, args, *options, reachable=reachable, review=review, observers=[observer])[0]
 
 
 def signature(text: str, entry: str | None = None, filename: str = "<string>") -> list[UserArgument]:
@@ -249,6 +248,7 @@ def _simulate(
     tensors: Mapping[str | int, Any] | None = None,
     reachable: Sequence[Pointer] = (),
     review: Callable[[Finding], Finding | None] | None = None,
+    observers: Sequence[Consumer] = (),
 ) -> tuple[Result, list[Timer]]:
     """A run on data, or with an `effort` an estimate."""
     has_data = effort is None
@@ -260,7 +260,7 @@ def _simulate(
     timers: list[Timer] = []
 
     def consumers(log: FindingLog) -> list[Consumer]:
-        found: list[Consumer] = []
+        found = list(observers)
         if has_data:
             from ascend_sim.checks import Checker
 

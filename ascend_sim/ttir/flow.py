@@ -24,12 +24,6 @@ _MOVES = (
 )
 
 
-_MASK_POSITIONS = {"tt.store": 2, "tt.atomic_rmw": 2, "tt.load": 1, "arith.select": 0}
-
-#: An access, and whether it runs with some lanes masked off. The compiler has other code for that.
-Path = tuple[Op, bool]
-
-
 def load_operands(op: Op) -> tuple[Value | None, Value | None]:
     """The mask and the `other` of a `tt.load`."""
     mask, other = (*op.operands[1:], None, None)[:2]
@@ -65,10 +59,6 @@ class ValueFlow:
 
     def pointers_of(self, accesses: Iterable[Op]) -> set[Value]:
         return self.sources((op.operands[0] for op in accesses), lambda op: op.name not in (*LOADS, *ATOMICS))
-
-    def access_paths(self) -> set[Path]:
-        accesses = [op for op in self.ops if op.name in (*LOADS, *STORES, *ATOMICS)]
-        return {(op, False) for op in accesses} | {(op, True) for op in accesses if _has_mask(op)}
 
     @cached_property
     def plain_copies(self) -> set[Op]:
@@ -110,15 +100,9 @@ class ValueFlow:
         return False
 
 
-def _has_mask(access: Op) -> bool:
-    masks = access.operands[_MASK_POSITIONS[access.name] :][:1] if access.name in _MASK_POSITIONS else []
-    is_masked = any(getattr(mask.owner, "name", "") != "arith.constant" for mask in masks)
-    return is_masked or bool(access.attrs.get("boundaryCheck")) or "descriptor" in access.name
-
-
 def _mask_over(user: Op, value: Value) -> Value | None:
     """The mask outside which `user` ignores its operand `value`."""
-    position = _MASK_POSITIONS.get(user.name)
+    position = {"tt.store": 2, "tt.atomic_rmw": 2, "tt.load": 1, "arith.select": 0}.get(user.name)
     if position is None or position >= len(user.operands) or value is user.operands[position]:
         return None
     is_fallback = user.name in ("tt.load", "arith.select") and value in user.operands[2:]

@@ -2,15 +2,36 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
+from ascend_sim.events import LaunchRecord, Stall
 from ascend_sim.ttir.source import SourceKernel
 from ascend_sim.ttir.state import SourceRun
 from ascend_sim.ttir.tensors import HostTensor
 
-#: A kernel may have a branch or a tail that no launch ever takes, so only so many sizes are tried for one.
-MAX_SIZES = 8
+
+class Coverage:
+    """A consumer of a lowered run's events. It notes the parts of the code that the run reaches."""
+
+    def __init__(self) -> None:
+        self._launches: list[LaunchRecord] = []
+
+    def begin(self, launch: LaunchRecord) -> None:
+        self._launches.append(launch)
+
+    def feed(self, rows: Any) -> None: ...
+
+    def stalled(self, stalls: Sequence[Stall], unstarted_blocks: int) -> None: ...
+
+    def finish(self) -> None: ...
+
+    def parts(self) -> Iterator[tuple[int, str, int]]:
+        """Ops by their lines. At a tail a product leaves out whole fractals, so each count is a part."""
+        for launch in self._launches:
+            for form in launch.forms:
+                line = launch.sites[form.site].mlir_line
+                yield from ((line, axis, -(-form.params.get(axis, 0) // 16)) for axis in "mn")
 
 
 class ComparisonPolicy:
@@ -18,26 +39,23 @@ class ComparisonPolicy:
         self._source = source
         # These depend on the data, and the lowered form alone shows neither.
         self.is_always = source.flow.may_use_undefined_lanes() or source.flow.has_fragile_ops()
-        self._sizes: set[tuple[int, ...]] = set()  # Of the launches that counted.
-        self._unseen = source.flow.access_paths()
+        self._compared: set[tuple[int, str, int]] = set()
 
-    def wants(self, args: Sequence[Any], grid: Sequence[int]) -> bool:
-        if self.is_always or not self._sizes:
-            return True
-        if self._unseen and len(self._sizes) < MAX_SIZES and _sizes_of(args, grid) not in self._sizes:
-            return True
-        return any(
-            isinstance(arg, HostTensor) and (arg.has_gaps or (is_used and arg.holds_blanks()))
-            for arg, is_used in zip(args, self._source.computed_on, strict=True)
+    def wants(self, args: Sequence[Any]) -> bool:
+        """Before a launch."""
+        pairs = zip(args, self._source.computed_on, strict=True)
+        tensors = ((arg, is_used) for arg, is_used in pairs if isinstance(arg, HostTensor))
+        return (
+            self.is_always
+            or not self._compared
+            or any(tensor.has_gaps or (is_used and tensor.holds_blanks()) for tensor, is_used in tensors)
         )
 
-    def note(self, run: SourceRun, args: Sequence[Any], grid: Sequence[int]) -> None:
+    def has_compared(self, coverage: Coverage) -> bool:
+        """After a launch that ran only as lowered. It may have been the first to take a branch or a tail."""
+        return self._compared.issuperset(coverage.parts())
+
+    def note(self, run: SourceRun, coverage: Coverage) -> None:
         """The two forms agreed. Zeros, as from a call that only warms up, show too little to count."""
-        has_data = run.has_read_data or not self._source.flow.loads
-        if has_data and run.written and len(self._sizes) < MAX_SIZES:
-            self._sizes.add(_sizes_of(args, grid))
-            self._unseen -= run.paths
-
-
-def _sizes_of(args: Sequence[Any], grid: Sequence[int]) -> tuple[int, ...]:
-    return (*grid, *(arg for arg in args if isinstance(arg, int)))
+        if run.written and (run.has_read_data or not self._source.flow.loads):
+            self._compared.update(coverage.parts())

@@ -22,7 +22,7 @@ from ascend_sim.errors import KernelFault
 from ascend_sim.events import ATOMIC, READ, WRITE
 from ascend_sim.findings import Finding, Site
 from ascend_sim.mlir import Loc, Op, Value
-from ascend_sim.ttir.flow import Path, ValueFlow
+from ascend_sim.ttir.flow import ValueFlow
 from ascend_sim.ttir.races import AccessOrder
 from ascend_sim.ttir.storage import Storage
 from ascend_sim.ttir.tensors import HostTensor
@@ -93,7 +93,6 @@ class SourceRun(SharedState):
         """The offsets that masked-off lanes point at, if any is outside its tensor."""
         self.order = AccessOrder()
         self.has_read_data = False  # Anything but zeros.
-        self.paths: set[Path] = set()
         self.program: tuple[int, ...] = ()
         self.causes: dict[Op, tuple[str, str, str]] = {}
         # Seeds come in pairs that err in opposite directions.
@@ -154,7 +153,7 @@ class SourceRun(SharedState):
         low, high = int(flat.min()), int(flat.max())
         which: Any = slice(None)
         if mask is not None and not mask.all():
-            self.note_masked(op, low, high + size)
+            self.note_reach(low, high + size)
             which = np.flatnonzero(mask)
             if not which.size:
                 return
@@ -177,12 +176,10 @@ class SourceRun(SharedState):
         at = flat - (base - tensor.start) >> storage.unit.bit_length() - 1
         if size > storage.unit:
             at = np.add.outer(at, np.arange(size // storage.unit)).reshape(-1)
-        self.paths.add((op, False))
         yield Lanes(tensor, storage, which, at)
 
-    def note_masked(self, op: Op, low: int, end: int) -> None:
+    def note_reach(self, low: int, end: int) -> None:
         """An access has lanes that are off. Its pointers run from `low` to `end`."""
-        self.paths.add((op, True))
         tensor, base = self.tensor_at(low)
         if tensor and low >> _SHIFT == end >> _SHIFT and (low < base or end > base + tensor.nbytes):
             first, last = self.reach.get(tensor, (0, tensor.nbytes))

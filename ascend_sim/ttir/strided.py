@@ -50,7 +50,7 @@ def rule_for(op: Op) -> Callable[..., Any] | None:
 
 
 def read(run: SourceRun, op: Op, dtype: np.dtype[Any], pointers: Any, mask: Any, other: Any) -> Array | None:
-    patch = _locate(run, op, pointers, mask, dtype.itemsize)
+    patch = _locate(run, pointers, mask, dtype.itemsize)
     if patch is None or type(other) is Partial or op.attrs.get("isVolatile"):
         return None
     values = patch.of(patch.storage.data, dtype)
@@ -74,7 +74,7 @@ def read(run: SourceRun, op: Op, dtype: np.dtype[Any], pointers: Any, mask: Any,
 
 def write(run: SourceRun, op: Op, pointers: Any, values: Any, mask: Any) -> bool | None:
     undefined, values = getattr(values, "undefined", None), np.asarray(values)
-    patch = _locate(run, op, pointers, mask, values.itemsize)
+    patch = _locate(run, pointers, mask, values.itemsize)
     if patch is None or _overlaps_itself(patch, values.itemsize):
         return None
     window = ... if patch.window is None else patch.window
@@ -86,7 +86,7 @@ def write(run: SourceRun, op: Op, pointers: Any, values: Any, mask: Any) -> bool
     return True
 
 
-def _locate(run: SourceRun, op: Op, pointers: Any, mask: Any, size: int) -> _Patch | None:
+def _locate(run: SourceRun, pointers: Any, mask: Any, size: int) -> _Patch | None:
     """None unless some lanes are on, and they are all elements of one tensor."""
     if type(pointers) is not Ramp or (mask is not None and type(mask) is not Box):
         return None
@@ -94,7 +94,7 @@ def _locate(run: SourceRun, op: Op, pointers: Any, mask: Any, size: int) -> _Pat
     if mask is not None and (shape := tuple([stop - start for start, stop in mask.bounds])) != pointers.shape:
         if min(shape) <= 0:
             return None
-        run.note_masked(op, pointers.low, pointers.high + size)
+        run.note_reach(pointers.low, pointers.high + size)
         skipped = sum(start * step for (start, _), step in zip(mask.bounds, pointers.steps, strict=True))
         steps = [step if count > 1 else 0 for step, count in zip(pointers.steps, shape, strict=True)]
         active, window = Ramp(pointers.start + skipped, steps, shape, pointers.dtype), mask.window
@@ -104,7 +104,6 @@ def _locate(run: SourceRun, op: Op, pointers: Any, mask: Any, size: int) -> _Pat
     offset = active.start - base
     if tensor.has_gaps and not _is_in_view(tensor, offset, active, size):
         return None
-    run.paths.add((op, False))
     storage = run.storages[tensor.storage_address]
     return _Patch(tensor, storage, tensor.start + offset, active.steps, active.shape, window)
 

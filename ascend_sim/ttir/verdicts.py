@@ -14,7 +14,7 @@ from ascend_sim.ttir.flow import ATOMICS, STORES, ValueFlow
 _SIMPLE_MASKS = "use a mask that the compiler can follow, such as offsets < n on evenly spaced offsets"
 _TRY_AGAIN = "Try other block sizes, multibuffer=False, or another way to write these lines"
 _PARTIAL_PRODUCTS = (
-    "Its tl.dot leaves out the rows and columns whose loads were masked off, whatever their `other`, so "
+    "Huawei's tl.dot leaves out the rows and columns whose loads were masked off, whatever their `other`, so "
     "replace those with tl.where. It also leaves a sum of products unset if its loop never runs"
 )
 
@@ -56,6 +56,10 @@ class LoweringVerdicts:
         if finding.kind == "uninitialized" and self._has_products:
             return _blamed(finding, _PARTIAL_PRODUCTS)
         return _blamed(finding)
+
+    def with_advice(self, mismatch: Finding) -> Finding:
+        advice = f". {_PARTIAL_PRODUCTS}" * self._has_products
+        return dataclasses.replace(mismatch, fix=mismatch.fix + advice)
 
     def _is_on_columns(self, site: Site) -> bool:
         """Operands with one element in a row, and equal pitches, may share their bytes."""

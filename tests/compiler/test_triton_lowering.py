@@ -180,9 +180,10 @@ def row_sums_of_product(a, b, sums, n, steps, IS_REPLACED: tl.constexpr):
     tl.store(sums + at, total)  # store
 
 
-def test_product_whose_padding_huaweis_compiler_leaves_out_is_caught_at_the_first_tail():
+def test_product_whose_padding_huaweis_compiler_leaves_out_is_caught_on_a_later_launch():
     a, b, sums = torch.randn(32, 32).half(), torch.randn(8, 32, 32).half(), torch.zeros(32)
     row_sums_of_product[(1,)](a, b, sums, 256, 8, False)
+    row_sums_of_product[(1,)](a, b, sums, 250, 8, False)  # This tail ends in the last fractal.
     # The columns that are left out still hold an earlier product, so only a comparison shows them.
     assert fault_of(lambda: row_sums_of_product[(1,)](a, b, sums, 240, 8, False))[:2] == (
         "miscompile",
