@@ -267,6 +267,22 @@ def test_every_op_of_a_profile_has_the_users_line_on_the_chosen_chip(chip, monke
 
 
 @triton.jit
+def chosen_rows(x, flags, y):
+    rows, columns = tl.arange(0, 16), tl.arange(0, 32)
+    tile = rows[:, None] * 32 + columns[None, :]
+    is_chosen = tl.load(flags + rows) > 0
+    for i in range(2):
+        tl.store(y + i * 512 + tile, tl.where(is_chosen[:, None], tl.load(x + i * 512 + tile), 0.0))
+
+
+def test_mask_of_rows_is_spread_over_their_columns_on_the_950(monkeypatch):
+    monkeypatch.setenv("TILELANG_ASCEND_CHIP", "Ascend950PR_9589")
+    x, flags, y = torch.randn(2, 16, 32), torch.randn(16), torch.zeros(2, 16, 32)
+    assert "1xi1 processed" in chosen_rows[(1,)](x, flags, y).asm["hivm"]
+    assert torch.equal(y, x * (flags > 0)[:, None])
+
+
+@triton.jit
 def report(x):
     values = tl.load(x + tl.arange(0, 4))
     tl.device_print("values", values)
