@@ -267,19 +267,35 @@ def test_every_op_of_a_profile_has_the_users_line_on_the_chosen_chip(chip, monke
 
 
 @triton.jit
-def chosen_rows(x, flags, y):
-    rows, columns = tl.arange(0, 16), tl.arange(0, 32)
-    tile = rows[:, None] * 32 + columns[None, :]
-    is_chosen = tl.load(flags + rows) > 0
-    for i in range(2):
-        tl.store(y + i * 512 + tile, tl.where(is_chosen[:, None], tl.load(x + i * 512 + tile), 0.0))
+def product_of_chosen_rows(a, ids, b, c, n, K):
+    at = tl.arange(0, 32)
+    chosen = tl.load(ids + at)
+    total = tl.zeros((32, 32), tl.float32)
+    pointers = a + chosen[:, None] * K + at[None, :]
+    is_chosen = chosen < n
+    for start in range(0, K, 32):
+        left = tl.load(pointers, mask=is_chosen[:, None], other=0.0)
+        total += tl.dot(left, tl.load(b + (start + at)[:, None] * 32 + at[None, :]))
+        pointers += 32
+    total += tl.where(is_chosen, 0.0, 1.0)[:, None]
+    tl.store(c + at[:, None] * 32 + at[None, :], total)
 
 
-def test_mask_of_rows_is_spread_over_their_columns_on_the_950(monkeypatch):
+def test_masked_operands_of_products_are_right_on_the_950(monkeypatch):
     monkeypatch.setenv("TILELANG_ASCEND_CHIP", "Ascend950PR_9589")
-    x, flags, y = torch.randn(2, 16, 32), torch.randn(16), torch.zeros(2, 16, 32)
-    assert "1xi1 processed" in chosen_rows[(1,)](x, flags, y).asm["hivm"]
-    assert torch.equal(y, x * (flags > 0)[:, None])
+    a, b, ids, c = (
+        torch.randn(32, 64).half(),
+        torch.randn(64, 32).half(),
+        torch.randperm(32).int(),
+        torch.zeros(32, 32),
+    )
+    kernel = product_of_chosen_rows[(1,)](a, ids, b, c, 20, 64)
+    assert "1xi1 processed" in kernel.asm["hivm"]  # How the vendor spreads a mask along rows.
+    torch.testing.assert_close(
+        c, torch.where((ids < 20)[:, None], a[ids].float() @ b.float(), 1), atol=1e-4, rtol=1e-4
+    )
+    left, right = a[:, :40].contiguous(), b[:40]
+    torch.testing.assert_close(matmul(left, right, 32, 32), (left.double() @ right.double()).half())
 
 
 @triton.jit

@@ -99,9 +99,10 @@ def _refusal(text: str, report: str) -> RuntimeError:
 
 
 def _lower(linalg: str, metadata: Metadata) -> bytes:
-    linalg, _ = ascend._parse_linalg_metadata(linalg, metadata)
-    if metadata["mix_mode"] != "aiv" and not metadata["compile_on_910_95"]:
-        linalg = atomics.as_stores(linalg)
+    # The 950's compiler picks its pipeline by `mix_mode`. Without it, products lose their loads' `other`.
+    without_mix_mode, _ = ascend._parse_linalg_metadata(linalg, metadata)
+    if not metadata["compile_on_910_95"]:
+        linalg = without_mix_mode if metadata["mix_mode"] == "aiv" else atomics.as_stores(without_mix_mode)
     flags = [f"--{flag}={metadata[name]}" for name, flag in _FLAGS.items() if metadata[name] is not None]
     flags.append("--mlir-print-local-scope")
     lower = functools.partial(
