@@ -51,7 +51,10 @@ class Site:
     def source_text(self) -> str:
         """The line of Python that `loc` names, or "" if it is not at hand."""
         # The name comes from the input, so it must not make us quote from any file it likes.
-        if self.filename is None or self.line is None or not self.filename.endswith(".py"):
+        # A notebook's cell is in no file, but Python already holds its text.
+        if self.filename is None or self.line is None:
+            return ""
+        if not self.filename.endswith(".py") and not self.filename.startswith("<ipython-input-"):
             return ""
         return linecache.getline(self.filename, self.line).strip()
 

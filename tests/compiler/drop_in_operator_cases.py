@@ -60,6 +60,15 @@ def test_attention_agrees_with_torchs(sparse_mode):
         torch_npu.npu_fusion_attention(q, k, v, 4, "BNSD", keep_prob=0.9)
 
 
+def test_attention_has_torchs_gradients():
+    inputs = [randn(2, 2, 5, 8).requires_grad_() for _ in range(3)]
+    results = (
+        torch_npu.npu_fusion_attention(*inputs, 2, "BNSD", scale=0.3)[0],
+        F.scaled_dot_product_attention(*inputs, scale=0.3),
+    )
+    assert_close(*(torch.autograd.grad(result.square().sum(), inputs) for result in results))
+
+
 def test_sparse_attention_reads_the_listed_keys_through_the_page_table():
     q, cache = randn(1, 3, 8), randn(2, 4, 1, 8)
     lengths = {"actual_seq_lengths_query": [1], "actual_seq_lengths_kv": [7]}

@@ -368,6 +368,7 @@ assert out[7] == 0 and out[6] != 0
 with pytest.raises(ValueError, match="argument y cannot be accessed"):
     add[(1,)](x, y.cpu(), out, n, BLOCK=1024)
 assert torch.rand(3, dtype=torch.int32, device="npu").tolist() == [0, 0, 0]
+assert torch.randint(-9, 9, (3,), dtype=torch.bool, device="npu").dtype == torch.bool
 assert torch.distributed.tensor.DTensor
 assert get_soc_spec("UB_SIZE") == 192 * 1024 and "tvm" not in sys.modules
 """

@@ -41,7 +41,12 @@ _ON_ELEMENTS = {
     "long",
 }
 _ON_ELEMENTS |= {"add", "sub", "mul", "__floordiv__", "__and__", "__rshift__", "eq", "lt", "gt", "le", "ge"}
-_INTEGERS = {torch.int8, torch.uint8, torch.int16, torch.int32, torch.int64}
+# Random numbers in types that the CPU refuses. An NPU draws them, and casts.
+_DRAWN_AS = {
+    (name, dtype): torch.float32
+    for name in ("rand", "randn")
+    for dtype in (torch.int8, torch.uint8, torch.int16, torch.int32, torch.int64)
+} | {("randint", torch.bool): torch.int64}
 _PLAIN = {int, float, bool, slice, torch.dtype}
 _NORMS = {"layer_norm", "group_norm"}  # The CPU rounds their steps to 16 bits.
 _FIRST_ABOUT_CUDA = (
@@ -217,8 +222,8 @@ def _dispatch(func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
     sources = _held([args, {key: value for key, value in kwargs.items() if key != "out"}])
     if name in empty_tensors.READS:
         empty_tensors.warn_of_reads(name, sources)
-    if to_npu and name in ("rand", "randn") and kwargs.get("dtype") in _INTEGERS:  # An NPU draws, and casts.
-        result = func(*args, **kwargs | {"dtype": torch.float32}).to(kwargs["dtype"])
+    if to_npu and (drawn_as := _DRAWN_AS.get((name, kwargs.get("dtype")))):
+        result = func(*args, **kwargs | {"dtype": drawn_as}).to(kwargs["dtype"])
     else:
         result = _computed(func, name, args, kwargs, inputs)
     if target is not None and isinstance(result, torch.Tensor):

@@ -6,12 +6,15 @@ result and is not modelled is refused. Outputs that only a backward operator rea
 
 from __future__ import annotations
 
+import functools
+import itertools
 import math
 from collections.abc import Sequence
 from typing import Any
 
 import torch
 import torch.nn.functional as F
+from torch.utils.checkpoint import checkpoint
 
 Tensor = Any
 _NO_LIMIT = 2**31 - 1
@@ -149,13 +152,23 @@ def npu_fusion_attention(
         hidden = _hidden(atten_mask, q.shape[2], k.shape[2], sparse_mode, pre_tockens, next_tockens)
     shape = (*q.shape[:3], k.shape[2])
     out, top, total = (q.new_zeros(*q.shape[:3], width) for width in (v.shape[-1], 8, 8))
-    for at in torch.cartesian_prod(torch.arange(len(q)), torch.arange(head_num)).tolist():
-        head, shared = tuple(at), (at[0], at[1] * k.shape[1] // head_num)  # One at a time, to save memory.
+
+    def attend(head: tuple[int, int]) -> tuple[Tensor, Tensor, Tensor]:
+        shared = head[0], head[1] * k.shape[1] // head_num
         scores = (q[head] @ k[shared].T + (0 if pse is None else pse.expand(shape)[head])) * scale
         scores = scores if hidden is None else scores.masked_fill(hidden.expand(shape)[head], -math.inf)
-        top[head] = largest = scores.detach().amax(-1, keepdim=True)
-        total[head] = (scores.detach() - largest).exp().sum(-1, keepdim=True)
-        out[head] = scores.softmax(-1) @ v[shared]
+        largest = scores.detach().amax(-1, keepdim=True)
+        return (
+            scores.softmax(-1) @ v[shared],
+            largest,
+            (scores.detach() - largest).exp().sum(-1, keepdim=True),
+        )
+
+    # One head at a time, and a backward pass computes its scores again, to save memory.
+    if torch.is_grad_enabled() and any(x.requires_grad for x in (q, k, v)):
+        attend = functools.partial(checkpoint, attend, use_reentrant=False, preserve_rng_state=False)
+    for head in itertools.product(range(len(q)), range(head_num)):
+        out[head], top[head], total[head] = attend(head)
     result = torch.einsum(f"BNSD->{layout}", out).to(query.dtype).contiguous()
     return result.flatten(-2) if is_merged else result, top, total, None, 0, 0, 0
 
