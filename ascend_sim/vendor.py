@@ -24,7 +24,8 @@ _DUMP_OPTIONS = ("--mlir-disable-threading", "--mlir-print-ir-before=convert-hiv
 _DUMP_BANNER = re.compile(r"^// -----// IR Dump .*\n", re.MULTILINE)
 # A diagnostic starts its line; an IR line that happens to hold the word is indented or quotes it.
 _ERROR_LINE = re.compile(r'^(?:[^\s"][^"\n]*: |loc\(.*\): |)error: .*', re.MULTILINE)
-_NOISE = re.compile(r"^\[\w+\] .*hivmc|^PLEASE submit|^Stack dump|^\d\.\t|^ *#?\d+ +\S.*0x[0-9a-f]{8}")
+# What the tools print about the missing `hivmc`, and a crash's native stack.
+_NOISE = re.compile(r"^\[\w+\] .*hivmc|^PLEASE submit|^Stack dump|^\d\.\t|^ *#?\d+ .*0x[0-9a-f]{8}")
 _DUMP_LINE = re.compile(r"[ }#!]|module\b|func\.func\b|$")
 
 # The 950's stock pipelines fail on memref-form mmadL1 and add their flags on top of the kernel's own.

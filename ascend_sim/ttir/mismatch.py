@@ -97,10 +97,10 @@ def _suspects(run: SourceRun, address: int, data: Array, tolerance: float) -> It
 def _changed_pieces(
     run: SourceRun, address: int, data: Array
 ) -> Iterator[tuple[Op | None, int, Array, Array, Array]]:
-    """For each op that last wrote some of a piece: the piece's first element, its two versions in that op's
-    type, and which of that op's elements differ.
+    """Goes through a storage in pieces, since most elements of a large tensor may differ in their last bit.
 
-    Most elements of a large tensor may differ in their last bit, so a whole one would take too much memory.
+    For each op that last wrote some of a piece, it gives the op, the index of the piece's first element, the
+    piece's two versions in that op's type, and which of that op's elements differ.
     """
     storage = run.storages[address]
     writers = list(dict.fromkeys(run.order.ops))
