@@ -19,7 +19,7 @@ from typing import Any
 import numpy as np
 from tvm import ir
 
-from tilelang_ascend.tile_ir import formulas, hif8
+from tilelang_ascend.tile_ir import formulas, hif8, hif8_formulas
 
 
 @dataclass(frozen=True)
@@ -136,8 +136,8 @@ _row("erfinv", _erfinv, formulas.erfinv, scratch=4, mlir="scalar.erfinv", in_lib
 _row("copysign", np.copysign, formulas.copysign, scratch=3, arity=2)
 
 _PRIVATE: dict[str, Any] = {"scratch": 4, "mlir": None, "aten": None, "in_libm": False, "is_public": False}
-_row("hif8_value", hif8.value_of_code, hif8.decoded, **_PRIVATE)
-_row("hif8_code", hif8.code_of_value, hif8.encoded, **_PRIVATE)
+_row("hif8_value", hif8.value_of_code, hif8_formulas.decoded, **_PRIVATE)
+_row("hif8_code", hif8.code_of_value, hif8_formulas.encoded, **_PRIVATE)
 
 PUBLIC_FUNCTIONS = {name: function for name, function in MATH_FUNCTIONS.items() if function.is_public}
 
