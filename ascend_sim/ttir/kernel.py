@@ -14,7 +14,6 @@ from typing import Any
 
 from ascend_sim import api, comparison
 from ascend_sim.chips import Chip
-from ascend_sim.debugging.request import active_request
 from ascend_sim.errors import KernelFault, ParseError, UnsupportedError
 from ascend_sim.findings import Finding
 from ascend_sim.ttir.mismatch import find_mismatch
@@ -64,9 +63,7 @@ class TritonKernel:
             with undone_on_error([arg for arg in args if isinstance(arg, HostTensor)]):
                 return self._notes + self._run_lowered(args, grid, Coverage())
         # Only the run as written finds what stored pointers point into, and whose fault a fault is.
-        # A run that is traced should not be repeated.
-        is_needed = source.makes_pointers or active_request() is not None
-        if not is_needed and not (self._policy.wants(args) if compare is None else compare):
+        if not source.makes_pointers and not (self._policy.wants(args) if compare is None else compare):
             with contextlib.suppress(KernelFault, _NotYetCompared):
                 return self._launch_lowered(source, args, grid, must_be_covered=compare is None)
         return self._notes + self._launch_both(source, args, grid, resolve)

@@ -367,6 +367,12 @@ clear[(1,)](torch.tensor([out[7:].data_ptr()]).npu())
 assert out[7] == 0 and out[6] != 0
 with pytest.raises(ValueError, match="argument y cannot be accessed"):
     add[(1,)](x, y.cpu(), out, n, BLOCK=1024)
+with torch.npu.graph(graph := torch.npu.NPUGraph()):
+    add[(1,)](x, y, out, 1000, BLOCK=1024)
+assert out[7] == 0
+x.fill_(2)
+graph.replay()
+assert torch.equal(out[:1000], 2 + y[:1000])
 assert torch.rand(3, dtype=torch.int32, device="npu").tolist() == [0, 0, 0]
 assert torch.randint(-9, 9, (3,), dtype=torch.bool, device="npu").dtype == torch.bool
 assert torch.distributed.tensor.DTensor

@@ -16,13 +16,14 @@ from tilelang_ascend import api
 from tilelang_ascend.analysis.indices import variables
 from tilelang_ascend.ascendc_pto.targets import for_target
 from tilelang_ascend.build import as_prim_func
-from tilelang_ascend.compat import card, dialects, mainline_calls, npu_graph, pointers
+from tilelang_ascend.compat import card, dialects, mainline_calls, pointers
 from tilelang_ascend.compat.dialect_table import DIALECTS
 from tilelang_ascend.compat.profiler import Profiler, TensorSupplyType, on_npu
 from tilelang_ascend.errors import ArgumentError, CompileError, user_facing, warn
 from tilelang_ascend.mainline.hints import pass_configs_of
 from tilelang_ascend.mainline.tensors import packed_parameters
 from tilelang_ascend.options import Options, get_chip, make_options
+from tilelang_ascend.runtime import npu_graph
 from tilelang_ascend.runtime.arguments import BoundCall, bind
 from tilelang_ascend.runtime.kernel import Kernel
 from tilelang_ascend.runtime.npu.toolkit import chip_for

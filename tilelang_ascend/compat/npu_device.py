@@ -18,9 +18,9 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._device import DeviceContext, _device_constructors
 
-from tilelang_ascend.compat import cuda, empty_tensors, npu_graph
+from tilelang_ascend.compat import cuda, empty_tensors
 from tilelang_ascend.errors import is_users
-from tilelang_ascend.runtime import blanks, host_tensors
+from tilelang_ascend.runtime import blanks, host_tensors, npu_graph
 
 _MARK = "_is_on_npu"
 _names = {"npu": "npu"}

@@ -12,8 +12,8 @@ from typing import Any
 import torch
 
 import ascend_sim
-from tilelang_ascend.compat import npu_graph
 from tilelang_ascend.options import get_chip
+from tilelang_ascend.runtime import npu_graph
 
 
 def is_available() -> bool:

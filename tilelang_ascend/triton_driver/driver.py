@@ -7,7 +7,7 @@ import math
 import operator
 import os
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import triton
@@ -19,6 +19,7 @@ from ascend_sim import UnsupportedError
 from ascend_sim.chips import Chip
 from tilelang_ascend.errors import user_facing, warn
 from tilelang_ascend.options import get_chip
+from tilelang_ascend.runtime import npu_graph
 from tilelang_ascend.runtime.launch_log import logged_launch, predicted_ms
 from tilelang_ascend.triton_driver.backend import default_options
 
@@ -69,8 +70,6 @@ class KernelLauncher:
 
     @user_facing
     def __call__(self, *launch: Any) -> None:
-        from tilelang_ascend.runtime import host_tensors
-
         x, y, z, _, hivm, _, details, enter_hook, exit_hook, *given = launch
         if len(given) != len(self._parameters):
             raise TypeError(f"the kernel takes {len(self._parameters)} arguments, not {len(given)}")
@@ -80,19 +79,26 @@ class KernelLauncher:
             for each, arg in zip(self._parameters, given, strict=True)
             if each[0] not in constants
         ]
-        _require_one_device([(name, arg) for name, type, arg in passed if type.startswith("*")])
-        args = [host_tensors.of(name, arg) if type.startswith("*") else arg for name, type, arg in passed]
+        # `triton.reinterpret` wraps a tensor.
+        pointers = {name: getattr(arg, "base", arg) for name, type, arg in passed if type.startswith("*")}
+        _require_one_device(pointers)
+        grid = _checked_grid(x, y, z)
         if enter_hook is not None:
             enter_hook(details)
-        compare = True if os.environ.get(COMPARE_VARIABLE) == "always" else _compare.get()
-        grid = _checked_grid(x, y, z)
         if min(grid) > 0:
-            with logged_launch(self._metadata.kernel_name):
-                findings = self._kernel(get_chip(), hivm).launch(args, grid, host_tensors.at_address, compare)
-            for finding in findings:
-                warn(str(finding))
+            npu_graph.step(lambda: self._launch(hivm, passed, grid), list(pointers.values()))
         if exit_hook is not None:
             exit_hook(details)
+
+    def _launch(self, hivm: str, passed: Sequence[tuple[str, str, Any]], grid: Sequence[int]) -> None:
+        from tilelang_ascend.runtime import host_tensors
+
+        args = [host_tensors.of(name, arg) if type.startswith("*") else arg for name, type, arg in passed]
+        compare = True if os.environ.get(COMPARE_VARIABLE) == "always" else _compare.get()
+        with logged_launch(self._metadata.kernel_name):
+            findings = self._kernel(get_chip(), hivm).launch(args, grid, host_tensors.at_address, compare)
+        for finding in findings:
+            warn(str(finding))
 
     def _kernel(self, chip: Chip, hivm: str) -> TritonKernel:
         from ascend_sim.ttir.kernel import TritonKernel
@@ -122,9 +128,9 @@ def _checked_grid(*sizes: Any) -> list[int]:
     return grid
 
 
-def _require_one_device(pointers: Sequence[tuple[str, Any]]) -> None:
+def _require_one_device(pointers: Mapping[str, Any]) -> None:
     """Plain CPU tensors are welcome. One among "npu" tensors was forgotten, and a card could not read it."""
-    places = {name: getattr(getattr(arg, "base", arg), "is_npu", None) for name, arg in pointers}
+    places = {name: getattr(arg, "is_npu", None) for name, arg in pointers.items()}
     if any(places.values()):
         for name in (name for name, is_npu in places.items() if is_npu is False):
             raise ValueError(f"Pointer argument {name} cannot be accessed from Triton (cpu tensor?)")
