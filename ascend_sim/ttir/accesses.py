@@ -119,7 +119,7 @@ def _read(run: SourceRun, op: Op, pointers: Lanes, mask: Lanes | None, other: La
         undefined = other[1] & ~on
     for part in run.locate(op, READ, pointers[0], on, dtype.itemsize):
         if op.attrs.get("isVolatile"):
-            run.order.signal((id(part.storage), int(part.at[0])), run.order.number(op), True)
+            run.note_signal(op, run.order.number(op), part)
         elif part.storage.may_be_written:
             run.note_access(op, READ, part)
         values.reshape(-1)[part.which] = loaded = part.storage.read(part.at, dtype)
@@ -225,7 +225,7 @@ def _update(
         access, numbers = run.note_access(op, ATOMIC, part), np.arange(olds.size)[part.which]
         at = part.at.reshape(len(numbers), -1)
         if len(numbers) == 1:
-            run.order.signal((id(part.storage), int(at[0, 0])), access, bool(run.flow.users[op.result]))
+            run.note_signal(op, access, part)
         # Lanes that share an element take turns, in their order.
         waiting = np.arange(len(numbers))
         while waiting.size:

@@ -18,7 +18,7 @@ from ascend_sim.chips import Chip
 from ascend_sim.dtypes import Array
 from ascend_sim.engine.budget import Budget
 from ascend_sim.engine.shared import SharedState
-from ascend_sim.errors import KernelFault
+from ascend_sim.errors import KernelFault, UnsupportedError
 from ascend_sim.events import ATOMIC, READ, WRITE
 from ascend_sim.findings import Finding, Site
 from ascend_sim.mlir import Loc, Op, Value
@@ -29,6 +29,7 @@ from ascend_sim.ttir.tensors import HostTensor
 
 _SHIFT = 48
 _BIAS = 1 << _SHIFT - 1
+_MAX_POLLS = 1000
 _VERBS = {READ: "reads", WRITE: "writes", ATOMIC: "atomically updates"}
 
 #: The ways in which lanes become undefined: the kind of finding, what the op did, and the fix.
@@ -95,6 +96,8 @@ class SourceRun(SharedState):
         self.has_read_data = False  # Anything but zeros.
         self.program: tuple[int, ...] = ()
         self.causes: dict[Op, tuple[str, str, str]] = {}
+        self._last_poll: Any = None
+        self._repeats = 0
         # Seeds come in pairs that err in opposite directions.
         self.noise = None if noise is None else np.random.default_rng(noise // 2)
         self.noise_sign = -1 if noise and noise % 2 else 1
@@ -234,6 +237,21 @@ class SourceRun(SharedState):
             tensor,
             (offset, offset + tensor.itemsize),
         )
+
+    def note_signal(self, op: Op, access: int, lanes: Lanes) -> None:
+        """Before an atomic on one element, or a volatile load. Programs wait for each other with those."""
+        storage, unit = lanes.storage, int(lanes.at[0])
+        self.order.signal((id(storage), unit), access, bool(self.flow.users[op.result]))
+        poll = op, id(storage), unit, storage.read(lanes.at, np.dtype(np.uint8)).tobytes()
+        self._repeats = self._repeats + 1 if self._last_poll == (poll, access - 1) else 0
+        self._last_poll = poll, access
+        if self._repeats > _MAX_POLLS and getattr(op.parent_op, "name", "") == "scf.while":
+            at, element = python_site(op), lanes.tensor.element(unit * storage.unit - lanes.tensor.start)
+            message = (
+                f"{self._name(self.program)} waits here for {element} to change. No earlier program "
+                "changes it, and the simulator starts the next program only when this one has ended"
+            )
+            raise UnsupportedError(message, at.filename or "", at.line or 0, source_line=at.source_text())
 
     def undefined_use(self, op: Op, operands: Sequence[Value], message: str, role: str = "") -> KernelFault:
         """Names the ops at which the undefined lanes of `operands` may have begun."""

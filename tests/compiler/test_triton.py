@@ -146,6 +146,18 @@ def test_a_counter_orders_programs():
 
 
 @triton.jit
+def barrier(count):
+    tl.atomic_add(count, 1)
+    while tl.atomic_add(count, 0) < tl.num_programs(0):  # wait
+        pass
+
+
+def test_program_that_waits_for_a_later_one_is_refused():
+    with pytest.raises(ascend_sim.UnsupportedError, match=r"(?s)program 0 waits here for count\[0\].*# wait"):
+        barrier[(2,)](torch.zeros(1, dtype=torch.int32))
+
+
+@triton.jit
 def use_tail(x, y, n, USE: tl.constexpr):
     at = tl.arange(0, 64)
     values = tl.load(x + at, mask=at < n)  # masked
