@@ -311,6 +311,19 @@ def test_masked_operands_of_products_are_right_on_the_950(monkeypatch):
 
 
 @triton.jit
+def place_of_largest(x, place):
+    tl.store(place, tl.argmax(tl.load(x + tl.arange(0, 64)), 0))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.int32, torch.uint8])
+def test_argmax_compiles_for_the_950(dtype, monkeypatch):
+    monkeypatch.setenv("TILELANG_ASCEND_CHIP", "Ascend950PR_9589")
+    x, place = (torch.randperm(64) * 4).to(dtype), torch.zeros(1, dtype=torch.int32)
+    place_of_largest[(1,)](x, place)
+    assert place == x.argmax()
+
+
+@triton.jit
 def report(x):
     values = tl.load(x + tl.arange(0, 4))
     tl.device_print("values", values)

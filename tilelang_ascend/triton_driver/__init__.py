@@ -2,11 +2,11 @@
 
 Nothing here imports TVM. `ascend_sim.ttir` runs and judges each launch.
 
-backend    from Triton IR to HIVM, with Huawei's adapter and compiler
-atomics    bridges a change between the versions of those two
-locations  keeps the user's line on every op
-overflow   says which values fill a memory
-driver     the device, and the launch of a compiled kernel
+backend     from Triton IR to HIVM, with Huawei's adapter and compiler
+respelling  bridges the versions of those two
+locations   keeps the user's line on every op
+overflow    says which values fill a memory
+driver      the device, and the launch of a compiled kernel
 """
 
 from __future__ import annotations

@@ -23,7 +23,7 @@ from triton.triton_patch.language import semantic
 from ascend_sim import vendor
 from ascend_sim.chips import get_chip
 from ascend_sim.ttir.flow import NO_OTHER
-from tilelang_ascend.triton_driver import atomics, locations, overflow
+from tilelang_ascend.triton_driver import locations, overflow, respelling
 
 # Each launch option, and the flag of `bishengir-compile` that Triton-Ascend makes of it.
 _FLAGS = {
@@ -99,10 +99,8 @@ def _refusal(text: str, report: str) -> RuntimeError:
 
 
 def _lower(linalg: str, metadata: Metadata) -> bytes:
-    # The 950's compiler picks its pipeline by `mix_mode`. Without it, products lose their loads' `other`.
-    without_mix_mode, _ = ascend._parse_linalg_metadata(linalg, metadata)
-    if not metadata["compile_on_910_95"]:
-        linalg = without_mix_mode if metadata["mix_mode"] == "aiv" else atomics.as_stores(without_mix_mode)
+    ascend._parse_linalg_metadata(linalg, metadata)
+    linalg = respelling.respelled(linalg, metadata["mix_mode"], metadata["compile_on_910_95"])
     flags = [f"--{flag}={metadata[name]}" for name, flag in _FLAGS.items() if metadata[name] is not None]
     flags.append("--mlir-print-local-scope")
     lower = functools.partial(
@@ -128,7 +126,7 @@ def _lower(linalg: str, metadata: Metadata) -> bytes:
 def _toolchain_key() -> str:
     """Changes with the code that decides what a stage makes."""
     vendor.package_folder()  # Says what to install, if the compiler is missing.
-    files = (__file__, atomics.__file__, locations.__file__, overflow.__file__)
+    files = (__file__, respelling.__file__, locations.__file__, overflow.__file__)
     code = hashlib.sha256(b"".join(Path(file).read_bytes() for file in files)).hexdigest()
     return f"{code}-{importlib.metadata.version('ascendnpu-ir')}"
 

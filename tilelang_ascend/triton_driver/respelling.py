@@ -1,14 +1,10 @@
-"""Respells the adapter's atomics, in a kernel that uses the cube, as atomic stores of tensors.
-
-The adapter was written for `ascendnpu-ir` 1.0.0, which does that first. Version 1.2.0 does it only after it
-has split the kernel between the cube and the vector cores. By then it has lost any product that goes straight
-into an atomic, and has left both vector cores to make the same update.
-"""
+"""Respells the adapter's output for `ascendnpu-ir` 1.2.0. The adapter was written for 1.0.0."""
 
 from __future__ import annotations
 
 import re
 
+_WITH_INDEX = re.compile(r'(?P<head>reduce_mode = "\w+_with_index")(?P<body>(?s:.*?)linalg\.yield)')
 _ATOMIC = re.compile(
     r"linalg\.generic \{.*\} ins\(%\w+, (?P<values>%\w+) : .*\) (?P<target>outs\(.*\)) "
     r'attrs = +\{GenericAtomicRMW = "f?(?P<kind>add|max|min)"(?s:.*?)linalg\.yield .*\n *\}'
@@ -18,11 +14,29 @@ _WHOLE = re.compile(r"bufferization\.to_memref (?P<tensor>%[\w#]+) : memref<(?P<
 _PART = re.compile(r"memref\.subview (?P<whole>%\w+)(?P<window>\[.*\]) : .* to memref<(?P<shape>[\w?]+)")
 
 
-def as_stores(linalg: str) -> str:
-    return _ATOMIC.sub(_as_store, linalg)
+def respelled(linalg: str, mix_mode: str, is_950: bool) -> str:
+    if not is_950:
+        # Triton-Ascend removes it for every chip. But the 950's compiler picks its pipeline by it, and
+        # without it products lose their loads' `other`.
+        linalg = linalg.replace(f', mix_mode = "{mix_mode}"', "")
+    else:
+        linalg = _WITH_INDEX.sub(_with_signedness, linalg)
+    return linalg if mix_mode == "aiv" else _ATOMIC.sub(_as_store, linalg)
+
+
+def _with_signedness(reduction: re.Match[str]) -> str:
+    """The 950's compiler refuses an argmax that does not say it."""
+    is_unsigned = re.search(r"arith\.cmpi u[lg]t", reduction["body"]) is not None
+    return f'{reduction["head"]}, unsigned_src = "{str(is_unsigned).lower()}"{reduction["body"]}'
 
 
 def _as_store(atomic: re.Match[str]) -> str:
+    """As 1.0.0 does first. Version 1.2.0 does it only after it has split the kernel between the cores.
+
+    By then it has lost any product that goes straight into an atomic, and has left both vector cores to make
+    the same update.
+    """
+
     def definition(pattern: re.Pattern[str], name: str) -> re.Match[str] | None:
         start = atomic.string.rfind(f" {name} = ", 0, atomic.start())
         return pattern.match(atomic.string, start + len(f" {name} = "))
