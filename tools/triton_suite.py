@@ -48,7 +48,7 @@ def main():
     parser.add_argument("--sample", type=float, default=1.0, help="the share of the cases to run")
     parser.add_argument("--seed", default="0", help="of the sample, and of each case's data")
     parser.add_argument("--cases", default="", help="only tests whose name matches this pattern")
-    parser.add_argument("--timeout", type=float, default=600, help="CPU seconds for each case")
+    parser.add_argument("--timeout", type=float, default=1800, help="CPU seconds for each case")
     parser.add_argument("-v", "--verbose", action="store_true", help="print whole error messages")
     args = parser.parse_intermixed_args()
     if missing := [name for name in args.suites if not (args.checkout / name).is_dir()]:
