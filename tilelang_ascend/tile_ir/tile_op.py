@@ -1,6 +1,6 @@
 """What all tile ops have in common, and their encoding as TIR calls.
 
-An op is an instance of its signature: a frozen dataclass, as in signatures.py. A field annotated `In`,
+An op is an instance of its signature: a frozen dataclass, as in signatures/. A field annotated `In`,
 `InOrScalar`, `Out` or `Param` is an operand, and any other is an attribute, which is a constant.
 Everything here is derived from those annotations.
 """
