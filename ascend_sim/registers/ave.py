@@ -233,9 +233,8 @@ def _while_below(trace: Trace, op: Op, offset: int, bound: int) -> Register:
 @_ave("vload")
 def _load(trace: Trace, op: Op, tile: MemrefView, *indices: int) -> Any:
     pattern, (dtype, lanes) = op.attrs["pattern"].partition("_")[0], shape_of(op, op.results[0])
-    if (
-        "1xi1 processed" in op.attrs
-    ):  # To pick out one bit of a mask, the vendor loads a whole register of it.
+    # To pick out one bit of a mask, the vendor loads a whole register of it.
+    if "1xi1 processed" in op.attrs:
         lanes = _REGISTER_BITS // 8
     start, lane = offset_of(tile, indices), np.arange(lanes)
     trace.counts["vf_loads"] += len(op.results)

@@ -18,6 +18,7 @@ folds     products, reductions and scans
 noise     other roundings of their results
 accesses  the ops that touch memory
 state     one run: its pointers, and the faults that it raises
+sites     the Python line of an op
 storage   its copy of an allocation
 races     accesses of different programs that nothing orders
 tensors   the memory behind a pointer argument

@@ -34,9 +34,8 @@ def _as_f32(x: Array) -> Array:
 
 def _product(run: SourceRun, op: Op, a: Lanes, b: Lanes, c: Lanes) -> Lanes:
     is_float = element_type(op.result.type).is_float
-    left, right = (
-        _as_f32(x) if is_float else x.astype(np.float64) for x, _ in (a, b)
-    )  # BLAS has no integers.
+    # BLAS has no integers.
+    left, right = (_as_f32(x) if is_float else x.astype(np.float64) for x, _ in (a, b))
     total = left @ right + c[0] if is_float else (left @ right).astype(np.int64) + c[0]
     if run.noise is not None:
         coarse = 1024 if op.attrs.get("inputPrecision") not in (None, 2) else 1  # 2 is "ieee".

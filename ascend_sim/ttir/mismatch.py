@@ -22,7 +22,8 @@ from ascend_sim.findings import Finding
 from ascend_sim.mlir import Op
 from ascend_sim.tensor.values import element_type
 from ascend_sim.ttir.flow import ATOMICS, STORES
-from ascend_sim.ttir.state import SourceRun, python_site
+from ascend_sim.ttir.sites import python_site
+from ascend_sim.ttir.state import SourceRun
 
 _NOISY_RUNS = 12
 _MARGIN = 2  # Over the furthest that the noise moves an element.

@@ -45,6 +45,9 @@ def shortcut(op: Op) -> Callable[..., Any] | None:
         return lambda x: x.astype(storage)
     if op.name == "tensor.insert_slice":
         return _insert(slicer(op, op.operands[1]))
+    if op.name == "tensor.extract_slice":
+        slice_at = slicer(op, op.operands[0])
+        return lambda whole, *offsets: whole[slice_at(offsets)]
     itemsize = op.attrs.get("itemsize", 1)
     forms: dict[str, Callable[..., Any]] = {
         "arith.select": np.where,

@@ -23,7 +23,8 @@ from ascend_sim.tensor.values import element_type
 from ascend_sim.ttir import accesses, folds, values  # noqa: F401  Fills MEANINGS.
 from ascend_sim.ttir.flow import ATOMICS, LOADS, STORES, ValueFlow
 from ascend_sim.ttir.meanings import MEANINGS
-from ascend_sim.ttir.state import Resolver, SourceRun, python_site
+from ascend_sim.ttir.sites import python_site
+from ascend_sim.ttir.state import Resolver, SourceRun
 from ascend_sim.ttir.tensors import HostTensor
 
 #: An op from Triton's own library has the name of its module in its location.

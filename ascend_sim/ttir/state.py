@@ -21,9 +21,10 @@ from ascend_sim.engine.shared import SharedState
 from ascend_sim.errors import KernelFault, UnsupportedError
 from ascend_sim.events import ATOMIC, READ, WRITE
 from ascend_sim.findings import Finding, Site
-from ascend_sim.mlir import Loc, Op, Value
+from ascend_sim.mlir import Op, Value
 from ascend_sim.ttir.flow import ValueFlow
 from ascend_sim.ttir.races import AccessOrder
+from ascend_sim.ttir.sites import python_site
 from ascend_sim.ttir.storage import Storage
 from ascend_sim.ttir.tensors import HostTensor
 
@@ -47,22 +48,6 @@ ZERO_DIVISOR = ("division-by-zero", "divides by zero", "guard the divisor, as in
 
 #: Gives the live tensor that an address points into.
 Resolver = Callable[[int], HostTensor | None]
-
-
-def called_from(loc: Loc) -> str:
-    """For a line in a function that the kernel calls, perhaps in several places."""
-    callers = ", from ".join(f"{at.filename}:{at.line}" for at in loc.callers)
-    return f"(called from {callers})" if callers else ""
-
-
-def python_site(op: Op, role: str = "") -> Site:
-    """Ops with no line of their own, such as constants, get that of the nearest op around them."""
-    located = op
-    while located.loc.position is None and located.parent_op is not None:
-        located = located.parent_op
-    at = located.loc.position
-    role = f"{role} {called_from(located.loc)}".strip()
-    return Site(op.name.replace("tt.", "tl."), 0, at.filename if at else None, at.line if at else None, role)
 
 
 @dataclass(frozen=True)
@@ -130,9 +115,8 @@ class SourceRun(SharedState):
     def tensor_at(self, pointer: int) -> tuple[HostTensor | None, int]:
         """The tensor that `pointer` came from, and the pointer to its first element."""
         number = pointer >> _SHIFT
-        return self.tensors[number - 1] if 0 < number <= len(self.tensors) else None, (
-            number << _SHIFT
-        ) + _BIAS
+        tensor = self.tensors[number - 1] if 0 < number <= len(self.tensors) else None
+        return tensor, (number << _SHIFT) + _BIAS
 
     def address_of(self, pointer: int) -> int:
         tensor, base = self.tensor_at(pointer)

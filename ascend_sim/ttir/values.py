@@ -19,7 +19,8 @@ from ascend_sim.ttir import ramps
 from ascend_sim.ttir.meanings import MEANINGS, defined_numbers, emit, means
 from ascend_sim.ttir.noise import noisy
 from ascend_sim.ttir.shortcuts import element_at, slicer
-from ascend_sim.ttir.state import ZERO_DIVISOR, SourceRun, python_site
+from ascend_sim.ttir.sites import python_site
+from ascend_sim.ttir.state import ZERO_DIVISOR, SourceRun
 
 _DIVISIONS = ("arith.divsi", "arith.divui", "arith.remsi", "arith.remui")
 

@@ -13,7 +13,7 @@ from triton.compiler.errors import MLIRCompilationError
 from ascend_sim import KernelFault
 from ascend_sim.findings import Finding, Site
 from ascend_sim.mlir import MemRefType, Op, Value, parse
-from ascend_sim.ttir.state import python_site
+from ascend_sim.ttir.sites import python_site
 
 REPORT = re.compile(r"(ub|cbuf|cc|ca|cb) overflow, requires (\d+) bits while (\d+) bits available")
 _MEMORIES = {"ub": "UB", "cbuf": "L1", "cc": "L0C", "ca": "L0A", "cb": "L0B"}
@@ -82,9 +82,8 @@ def _total_bytes(buffers: Sequence[_Buffer]) -> int:
 def _shapes(buffers: Sequence[_Buffer]) -> str:
     counts: Counter[str] = Counter()
     for alloc, _, nbytes in buffers:
-        counts[re.sub(r"memref<([^,>]*).*", r"\1", str(alloc.result.type))] += nbytes // max(
-            _one_copy(alloc), 1
-        )
+        shape = re.sub(r"memref<([^,>]*).*", r"\1", str(alloc.result.type))
+        counts[shape] += nbytes // max(_one_copy(alloc), 1)
     return " + ".join(f"{count} of {shape}" if count > 1 else shape for shape, count in counts.items())
 
 

@@ -15,12 +15,12 @@ _PART = re.compile(r"memref\.subview (?P<whole>%\w+)(?P<window>\[.*\]) : .* to m
 
 
 def respelled(linalg: str, mix_mode: str, is_950: bool) -> str:
-    if not is_950:
-        # Triton-Ascend removes it for every chip. But the 950's compiler picks its pipeline by it, and
-        # without it products lose their loads' `other`.
-        linalg = linalg.replace(f', mix_mode = "{mix_mode}"', "")
-    else:
+    # Triton-Ascend removes `mix_mode` for every chip. But the 950's compiler picks its pipeline by it, and
+    # without it products lose their loads' `other`.
+    if is_950:
         linalg = _WITH_INDEX.sub(_with_signedness, linalg)
+    else:
+        linalg = linalg.replace(f', mix_mode = "{mix_mode}"', "")
     return linalg if mix_mode == "aiv" else _ATOMIC.sub(_as_store, linalg)
 
 
